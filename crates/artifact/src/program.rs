@@ -1,0 +1,210 @@
+//! A program: the buffers that a model needs and the steps that fill them.
+
+use precast_tensor::{DType, Size};
+
+/// An index into [`Program::buffers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BufferId(pub u32);
+
+/// All that the runtime needs to run a model, but for the code and the constants' bytes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program {
+    /// The symbols that sizes mention, by number.
+    pub symbols: Vec<SymbolDecl>,
+    /// The model's inputs. Each size is fixed, or is a lone symbol that the input binds.
+    pub inputs: Vec<Port>,
+    /// The model's outputs. Their sizes are evaluated after the last step.
+    pub outputs: Vec<Port>,
+    /// The outputs that are an input with more appended.
+    pub growths: Vec<Growth>,
+    /// Every buffer.
+    pub buffers: Vec<Buffer>,
+    /// The names of the kernels' entry points in the variant's code.
+    pub entry_points: Vec<String>,
+    /// What one run does, in order.
+    pub steps: Vec<Step>,
+}
+
+/// A symbol's name for messages, and where its value comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SymbolDecl {
+    /// The model's name for it, or one made up.
+    pub name: String,
+    /// What gives it a value.
+    pub source: SymbolSource,
+}
+
+/// What gives a symbol its value.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SymbolSource {
+    /// The shapes of the inputs that mention it, which must agree.
+    Shape,
+    /// One element of a small integer or bool input.
+    Element {
+        /// The input's position.
+        input: usize,
+        /// The element's row-major position in it.
+        element: usize,
+    },
+    /// The session, as [`Growth::capacity`] describes.
+    Capacity,
+    /// [`Step::Bind`], as often as it is reached.
+    Step,
+}
+
+/// An input or output of the model: a dense row-major tensor at the start of a buffer of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    /// Its name in the model.
+    pub name: String,
+    /// Its element type.
+    pub dtype: DType,
+    /// Its shape.
+    pub shape: Vec<Size>,
+    /// Where it lies.
+    pub buffer: BufferId,
+}
+
+/// An output that begins, along one axis, with an input: a key/value cache.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Growth {
+    /// The input's position.
+    pub input: usize,
+    /// The output's position.
+    pub output: usize,
+    /// The axis that grows.
+    pub axis: usize,
+    /// The number of a symbol that is 0 in an ordinary run. A session may instead give both ports
+    /// the same memory, laid out as if `axis` had this size. The steps then only append.
+    pub capacity: u32,
+}
+
+/// A run of bytes that steps read and write.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    /// Who provides it and how long it lasts.
+    pub kind: BufferKind,
+    /// Its length. One that mentions a [`SymbolSource::Step`] symbol is *late*: it has no place in
+    /// the planned arena, and [`Step::Reserve`] gives it memory.
+    pub bytes: Size,
+}
+
+/// Who provides a buffer and how long it lasts.
+#[derive(Clone, Debug, PartialEq)]
+pub enum BufferKind {
+    /// The caller's, and never written.
+    Input,
+    /// Handed to the caller after the run. Steps may read it back.
+    Output,
+    /// The variant's constant of this number.
+    Constant(usize),
+    /// Alive from the first step that names it to the last, and through any loop that it outlasts.
+    Temporary,
+    /// Kept between runs. A reset restores it from the variant's constant of this number.
+    State(usize),
+}
+
+/// A position in a buffer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    /// The buffer.
+    pub buffer: BufferId,
+    /// The distance from its start, in bytes.
+    pub offset: Size,
+}
+
+/// One thing that a run does.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Runs a kernel.
+    Dispatch(Dispatch),
+    /// Copies between ranges that do not overlap.
+    Copy {
+        /// Where the bytes are.
+        from: Place,
+        /// Where they go.
+        to: Place,
+        /// How many there are.
+        bytes: Size,
+    },
+    /// Sets every byte of a range.
+    Fill {
+        /// Where the range starts.
+        to: Place,
+        /// How long it is.
+        bytes: Size,
+        /// The value of each byte.
+        value: u8,
+    },
+    /// Gives a late buffer the length that its size has now. What it held is lost.
+    Reserve(BufferId),
+    /// Gives a symbol a value.
+    Bind {
+        /// The symbol's number.
+        symbol: u32,
+        /// Its new value.
+        value: Bound,
+    },
+    /// Fails the run unless two sizes are equal.
+    Check(Check),
+    /// Takes one of two ways.
+    If {
+        /// `then` is taken where this is not 0.
+        condition: Size,
+        /// The steps for a true condition.
+        then: Vec<Step>,
+        /// The steps for a false one.
+        otherwise: Vec<Step>,
+    },
+    /// Repeats its body for as long as a condition holds.
+    Loop {
+        /// Evaluated before each round: 0 ends the loop.
+        condition: Size,
+        /// One round.
+        body: Vec<Step>,
+    },
+}
+
+/// The value that [`Step::Bind`] gives.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Bound {
+    /// Worked out on the host.
+    Size(Size),
+    /// The `i64` at the start of a buffer, read back from the device.
+    Read(BufferId),
+}
+
+/// A condition on sizes that could not be proved when compiling.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Check {
+    /// One side.
+    pub left: Size,
+    /// The other.
+    pub right: Size,
+    /// What is wrong where they differ, with `{left}` and `{right}` standing for their values.
+    pub message: String,
+    /// The source nodes that need it.
+    pub nodes: Vec<String>,
+}
+
+/// One run of a kernel over a grid of workgroups.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dispatch {
+    /// An index into [`Program::entry_points`].
+    pub entry_point: usize,
+    /// The buffers that the kernel sees, in its order.
+    pub bindings: Vec<BufferId>,
+    /// The integers that it is given, in its order.
+    pub scalars: Vec<Size>,
+    /// The number of workgroups in x, y and z. Where one is 0 or less, nothing runs. Workgroups
+    /// that are neighbours in x, then in y, share data, so a core should take a run of them.
+    pub grid: [Size; 3],
+    /// The scratch memory that each workgroup needs.
+    pub scratch_bytes: Size,
+    /// The source nodes that it computes, for profiles and for a fault.
+    pub nodes: Vec<String>,
+    /// The arithmetic of those nodes as the model states them, with a multiply-add as two.
+    pub flops: Size,
+    /// The bytes that it must read and write at least once.
+    pub traffic_bytes: Size,
+}

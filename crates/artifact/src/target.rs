@@ -1,0 +1,70 @@
+//! What a variant is compiled for.
+
+use std::collections::BTreeSet;
+
+/// An instruction set architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Arch {
+    /// 64-bit x86, with SSE2.
+    X86_64,
+    /// 64-bit Arm, with NEON.
+    Aarch64,
+}
+
+/// Instructions beyond an architecture's baseline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Feature {
+    /// All of x86-64-v3: AVX2, FMA, F16C, BMI and the rest.
+    V3,
+    /// All of x86-64-v4: AVX-512 F, BW, CD, DQ and VL. It implies `V3`.
+    V4,
+    /// AVX-512 VNNI. It needs `V4`.
+    Vnni,
+    /// AVX-512 BF16. It needs `V4`.
+    Bf16,
+    /// Arm's 8-bit dot products.
+    DotProd,
+}
+
+/// A machine, as far as schedules and toolchains need to know it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// The architecture.
+    pub arch: Arch,
+    /// The instructions that code may use beyond the baseline.
+    pub features: BTreeSet<Feature>,
+}
+
+impl Target {
+    /// Whether code may use `feature`.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    /// The width of a vector register.
+    pub fn vector_bytes(&self) -> usize {
+        if self.has(Feature::V4) {
+            64
+        } else if self.has(Feature::V3) {
+            32
+        } else {
+            16
+        }
+    }
+
+    /// How many vector registers there are.
+    pub fn vector_registers(&self) -> usize {
+        if self.arch == Arch::Aarch64 || self.has(Feature::V4) { 32 } else { 16 }
+    }
+
+    /// Whether a fused multiply-add is one instruction.
+    pub fn has_fma(&self) -> bool {
+        self.arch == Arch::Aarch64 || self.has(Feature::V3)
+    }
+
+    /// The second-level cache that a core of this kind can be counted on to have. It is not read
+    /// from the host, so that one target always gives the same bytes.
+    pub fn l2_bytes(&self) -> usize {
+        if self.has(Feature::V4) { 1 << 20 } else { 512 << 10 }
+    }
+}

@@ -1,0 +1,128 @@
+//! A model as a list of nodes, each with one typed result.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use precast_tensor::{DType, Size};
+
+use crate::Op;
+
+/// The result of a node: its position in [`Graph::nodes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Value(pub u32);
+
+impl Value {
+    /// The node's position, for tables that have one row a node.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The type of a value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// The element type.
+    pub dtype: DType,
+    /// The size of each axis.
+    pub shape: Vec<Size>,
+}
+
+impl Type {
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> Size {
+        self.shape.iter().product()
+    }
+
+    /// The shape, if no size in it is symbolic.
+    pub fn fixed_shape(&self) -> Option<Vec<usize>> {
+        self.shape.iter().map(|size| usize::try_from(size.fixed()?).ok()).collect()
+    }
+}
+
+/// One primitive applied to earlier values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// What it computes.
+    pub op: Op,
+    /// Its operands, all earlier in the same graph.
+    pub inputs: Vec<Value>,
+    /// The type of its result. A node with no result of its own has an empty `bool[0]`.
+    pub ty: Type,
+    /// The name of the source node that it came from. Empty for inputs and initialisers.
+    pub origin: Arc<str>,
+}
+
+/// Nodes in the order in which they run. A node that binds a symbol comes before every node that
+/// mentions it, and a check comes before every node that relies on it; passes keep that order.
+///
+/// The body of an `If` or a `Loop` is a graph too. It is closed: it sees its own inputs and the
+/// model's symbols, and holds its own copy of each constant.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Graph {
+    /// Every node.
+    pub nodes: Vec<Node>,
+    /// The [`Op::Input`] nodes, in the order of their numbers. Unused ones stay.
+    pub inputs: Vec<Value>,
+    /// The results. One may be an input, a constant or a repeat of another.
+    pub outputs: Vec<Value>,
+}
+
+impl Graph {
+    /// Every value, in order.
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = Value> + use<> {
+        (0..self.nodes.len() as u32).map(Value)
+    }
+}
+
+impl Index<Value> for Graph {
+    type Output = Node;
+
+    fn index(&self, value: Value) -> &Node {
+        &self.nodes[value.index()]
+    }
+}
+
+/// A whole model, as an importer gives it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Model {
+    /// What it computes. Each size of an input is fixed, or is a lone symbol.
+    pub graph: Graph,
+    /// The name of each input.
+    pub input_names: Vec<String>,
+    /// The name of each output.
+    pub output_names: Vec<String>,
+    /// The symbols that sizes mention, by number.
+    pub symbols: Vec<SymbolInfo>,
+    /// What the file says about itself, as keys and values.
+    pub metadata: Vec<(String, String)>,
+}
+
+/// A symbol's name for messages, and where its value comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SymbolInfo {
+    /// The model's name for it, or one made up.
+    pub name: String,
+    /// What gives it a value.
+    pub source: SymbolSource,
+}
+
+/// What gives a symbol its value.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SymbolSource {
+    /// The shapes of the model's inputs.
+    Shape,
+    /// One element of a small integer or bool input of the model.
+    Element {
+        /// The input's position.
+        input: usize,
+        /// The element's row-major position in it.
+        element: usize,
+    },
+    /// A `Bind`, an `If` or a `Loop`.
+    Node,
+}

@@ -1,0 +1,9 @@
+//! Element types, symbolic sizes, host tensors, and the files that hold them.
+
+mod dtype;
+mod size;
+mod tensor;
+
+pub use dtype::{DType, Element};
+pub use size::{Atom, MAX_EXTENT, ParseSizeError, Range, Size, Symbol, Term};
+pub use tensor::{Tensor, TensorError, dense_strides};
