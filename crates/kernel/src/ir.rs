@@ -1,0 +1,243 @@
+//! A kernel: pure expressions on explicit vectors, inside structured statements.
+//!
+//! Addresses and loop bounds are [`Size`]s over the kernel's scalars and its own indices, which
+//! are the symbols whose range is `Below` something.
+
+use precast_tensor::{DType, Size, Symbol};
+
+/// A value that is computed once: its position in [`Kernel::values`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Value(pub u32);
+
+/// A register that can be assigned: its position in [`Kernel::variables`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Variable(pub u32);
+
+/// An array: its position in [`Kernel::arrays`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Array(pub u32);
+
+/// The type of a value: a scalar, or a vector of a power of two lanes.
+///
+/// The element type is one that has arithmetic. Storage-only types travel as unsigned integers
+/// of their width. A `bool` is a byte in memory, and in a vector whatever suits the target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Type {
+    /// The type of each lane.
+    pub dtype: DType,
+    /// 1 for a scalar.
+    pub lanes: usize,
+}
+
+impl Type {
+    /// One element.
+    pub const fn scalar(dtype: DType) -> Self {
+        Self { dtype, lanes: 1 }
+    }
+
+    /// `lanes` elements.
+    pub const fn vector(dtype: DType, lanes: usize) -> Self {
+        Self { dtype, lanes }
+    }
+
+    /// As many lanes of another type.
+    pub const fn of(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+}
+
+/// The work of one workgroup.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kernel {
+    /// Its entry point, which the compiler makes up: a C identifier with nothing from the model.
+    pub name: String,
+    /// The model's symbols that it reads, in the order in which a dispatch passes them.
+    pub scalars: Vec<Symbol>,
+    /// The workgroup's x, y and z.
+    pub workgroup: [Symbol; 3],
+    /// Every array.
+    pub arrays: Vec<ArrayDecl>,
+    /// The type of every value.
+    pub values: Vec<Type>,
+    /// The type of every variable.
+    pub variables: Vec<Type>,
+    /// What it does.
+    pub body: Vec<Statement>,
+}
+
+/// An array's element type and where it lives.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ArrayDecl {
+    /// The unit in which addresses count. A load or a store may have another type.
+    pub dtype: DType,
+    /// Where it lives.
+    pub scope: Scope,
+}
+
+/// Where an array lives. No array that is written overlaps another.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    /// In a buffer of the dispatch, aligned only to its element type.
+    Global {
+        /// The binding's position.
+        binding: usize,
+        /// Whether the kernel stores to it.
+        written: bool,
+    },
+    /// In the workgroup's scratch memory, this many bytes in: a multiple of 64.
+    Local(Size),
+    /// On the stack, with this many elements, aligned to 64 bytes.
+    Private(usize),
+}
+
+/// Consecutive elements of an array.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    /// The array.
+    pub array: Array,
+    /// The first element.
+    pub offset: Size,
+    /// If only the first lanes exist, how many: from 0 to all. Memory under the others is not
+    /// touched, and they load as zero.
+    pub count: Option<Size>,
+}
+
+/// One step of a kernel.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Statement {
+    /// Computes a value, which is visible to the end of the block.
+    Let(Value, Expression),
+    /// Names an index, which is visible to the end of the block.
+    Index(Symbol, Size),
+    /// Takes an index from an integer scalar.
+    IndexFrom(Symbol, Value),
+    /// Introduces a variable with its first value.
+    Declare(Variable, Value),
+    /// Changes a variable.
+    Assign(Variable, Value),
+    /// Writes to an array.
+    Store(Access, Value),
+    /// Asks for an element's cache line. The address need not be valid.
+    Prefetch(Array, Size, Cache),
+    /// Records a bad index in the fault word.
+    Fault,
+    /// Runs the body with the index from 0 up to the end of its range.
+    For(Symbol, Vec<Statement>),
+    /// Runs the first block where a `bool` scalar is true, and else the second.
+    If(Value, Vec<Statement>, Vec<Statement>),
+}
+
+/// The cache that a prefetch fills.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cache {
+    /// The first level.
+    L1,
+    /// The second level.
+    L2,
+}
+
+/// How a value is computed. Operands have the result's type unless it says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expression {
+    /// These bits in every lane.
+    Constant(u64),
+    /// An address expression as an `i64` scalar.
+    Size(Size),
+    /// 0, 1, 2 and so on across the lanes of an integer vector.
+    LaneNumbers,
+    /// What a variable holds now.
+    Read(Variable),
+    /// What an array holds now.
+    Load(Access),
+    /// A scalar in every lane.
+    Splat(Value),
+    /// One lane of a vector.
+    Extract(Value, usize),
+    /// These lanes of two vectors of one type laid end to end. Their number may differ from theirs.
+    Shuffle(Value, Value, Vec<usize>),
+    /// A function of each lane.
+    Unary(Unary, Value),
+    /// A function of each pair of lanes.
+    Binary(Binary, Value, Value),
+    /// A `bool` for each pair of lanes, false for NaN.
+    Compare(Compare, Value, Value),
+    /// The second where the first, a `bool` with as many lanes, is true, and else the third.
+    Select(Value, Value, Value),
+    /// `a * b + c` on floats: rounded once if the target has the instruction, and else twice.
+    MulAdd(Value, Value, Value),
+    /// Each lane as another type, as C converts it. A float must fit the integer that it becomes.
+    Convert(Value),
+    /// The same bits as another type of the same total width.
+    Bitcast(Value),
+    /// An instruction that some targets have. Each has a portable definition for the others.
+    Target(TargetOp, Vec<Value>),
+}
+
+/// A function of one lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unary {
+    /// Negation. Integers wrap.
+    Neg,
+    /// Logical for `bool`, bitwise for integers.
+    Not,
+    /// The square root of a float.
+    Sqrt,
+    /// A float rounded down.
+    Floor,
+    /// A float rounded to the nearest integer, ties to even.
+    Round,
+}
+
+/// A function of two lanes. Integers wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binary {
+    /// `a + b`
+    Add,
+    /// `a - b`
+    Sub,
+    /// `a * b`
+    Mul,
+    /// `a / b`. An integer quotient must exist and fit.
+    Div,
+    /// `a < b ? a : b`, which is `b` if either is NaN.
+    Min,
+    /// `a > b ? a : b`, which is `b` if either is NaN.
+    Max,
+    /// `a & b`
+    And,
+    /// `a | b`
+    Or,
+    /// `a ^ b`
+    Xor,
+    /// `a << b`, for a count below the width.
+    Shl,
+    /// `a >> b`, for a count below the width. Signed types fill with their sign.
+    Shr,
+}
+
+/// A comparison.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Compare {
+    /// `a == b`
+    Equal,
+    /// `a < b`
+    Less,
+    /// `a <= b`
+    LessOrEqual,
+}
+
+/// An instruction that some targets have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TargetOp {
+    /// `[bits]`: `u16` lanes that hold `f16`, as `f32`.
+    WidenHalf,
+    /// `[x]`: `f32` lanes that fit, rounded to even, as `i32`.
+    RoundToInt,
+    /// `[x, n]`: `x` times two to the power `n`, both `f32`, for a whole `n` from -252 to 254.
+    Scale,
+    /// `[sum, a, b]`, all `i32`: adds the four products of the unsigned bytes in a lane of `a`
+    /// and the signed bytes in that lane of `b`.
+    DotU8I8,
+    /// `[sum, a, b]`, all `i32`: adds the two products of the signed halves of a lane.
+    DotI16,
+}

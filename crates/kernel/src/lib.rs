@@ -1,0 +1,7 @@
+//! The kernel IR, its verifier and its maths functions.
+
+mod builder;
+mod ir;
+
+pub use builder::{Builder, Operand};
+pub use ir::*;
