@@ -1,9 +1,15 @@
 //! Element types, symbolic sizes, host tensors, and the files that hold them.
 
 mod dtype;
+#[cfg(feature = "files")]
+pub mod file;
+mod packing;
+#[cfg(feature = "proto")]
+pub mod proto;
 mod size;
 mod tensor;
 
 pub use dtype::{DType, Element};
+pub use packing::packed_bytes;
 pub use size::{Atom, MAX_EXTENT, ParseSizeError, Range, Size, Symbol, Term};
 pub use tensor::{Tensor, TensorError, dense_strides};

@@ -1,0 +1,203 @@
+//! Tensors on disk: `.npy`, `.npz`, `.safetensors`, ONNX's `.pb`, and folders of ONNX test data.
+//!
+//! A file is read by what it holds, whatever it is called, and written by its extension.
+
+mod folder;
+mod npy;
+mod npz;
+mod replace;
+mod safetensors;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::Tensor;
+use crate::proto::TensorProto;
+
+pub use replace::Replacement;
+
+/// Why a tensor file could not be read or written.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {verb} {}: {problem}", path.display())]
+pub struct FileError {
+    verb: &'static str,
+    path: PathBuf,
+    problem: Problem,
+}
+
+/// What is wrong with a file, apart from which file it is.
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    /// The system refused.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The contents are not what they should be.
+    #[error("{0}")]
+    Contents(String),
+}
+
+fn contents(message: impl Into<String>) -> Problem {
+    Problem::Contents(message.into())
+}
+
+impl FileError {
+    fn reading(path: &Path, problem: impl Into<Problem>) -> Self {
+        Self { verb: "read", path: path.into(), problem: problem.into() }
+    }
+
+    fn writing(path: &Path, problem: impl Into<Problem>) -> Self {
+        Self { verb: "write", path: path.into(), problem: problem.into() }
+    }
+}
+
+/// Which files of a test-data folder are meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `input_N.pb`.
+    Input,
+    /// `output_N.pb`.
+    Output,
+}
+
+/// One tensor of a set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    /// The name that it is stored under, if any.
+    pub name: Option<String>,
+    /// Its place among the model's inputs or outputs, where the file gives one.
+    pub position: Option<usize>,
+    /// The tensor.
+    pub tensor: Tensor,
+}
+
+/// Reads every tensor of a file, or those of one role in a folder of ONNX test data.
+pub fn read_set(path: &Path, role: Role) -> Result<Vec<Stored>, FileError> {
+    if path.is_dir() { folder::read(path, role) } else { read_file(path) }
+}
+
+/// Reads a file that holds one tensor.
+pub fn read_tensor(path: &Path) -> Result<Tensor, FileError> {
+    Ok(read_one(path)?.tensor)
+}
+
+fn read_one(path: &Path) -> Result<Stored, FileError> {
+    let [only] = <[Stored; 1]>::try_from(read_file(path)?).map_err(|set| {
+        FileError::reading(path, contents(format!("it holds {} tensors where one was expected", set.len())))
+    })?;
+    Ok(only)
+}
+
+fn read_file(path: &Path) -> Result<Vec<Stored>, FileError> {
+    let bytes = std::fs::read(path).map_err(|error| FileError::reading(path, error))?;
+    decode(bytes.into()).map_err(|problem| FileError::reading(path, problem))
+}
+
+/// The tensors in the bytes of a file.
+pub fn decode(bytes: Bytes) -> Result<Vec<Stored>, Problem> {
+    if bytes.starts_with(npy::MAGIC) {
+        Ok(vec![Stored { name: None, position: None, tensor: npy::read(&mut &bytes[..])? }])
+    } else if bytes.starts_with(b"PK") {
+        npz::read(&bytes)
+    } else if safetensors::is_one(&bytes) {
+        safetensors::read(&bytes)
+    } else {
+        decode_proto(bytes).map(|stored| vec![stored])
+    }
+}
+
+fn decode_proto(bytes: Bytes) -> Result<Stored, Problem> {
+    // A protobuf has no magic number, so only a message that names a type counts as one.
+    let Some(proto) = TensorProto::decode(bytes.clone()).ok().filter(|proto| proto.data_type != 0) else {
+        return Err(contents(match mistaken_for(&bytes) {
+            Some(what) => what.to_owned(),
+            None => "it is damaged, or is not a .npy, .npz, .safetensors or ONNX .pb tensor; \
+                     `numpy.save` writes an array as .npy"
+                .to_owned(),
+        }));
+    };
+    let tensor = proto.to_tensor().map_err(|error| contents(error.to_string()))?;
+    let name = (!proto.name.is_empty()).then(|| String::from_utf8_lossy(&proto.name).into_owned());
+    Ok(Stored { name, position: None, tensor })
+}
+
+/// What a file is, if it is one of those that a failed download or checkout leaves behind.
+pub fn mistaken_for(bytes: &[u8]) -> Option<&'static str> {
+    let start = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_start();
+    let start = start[..start.len().min(32)].to_ascii_lowercase();
+    if bytes.is_empty() {
+        Some("the file is empty")
+    } else if start.starts_with(b"version https://git-lfs") {
+        Some("it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
+    } else if [&b"<!doctype"[..], b"<html", b"<head", b"<?xml"].iter().any(|tag| start.starts_with(tag)) {
+        Some("it is a web page; download the file itself, from its raw or `resolve` link")
+    } else {
+        None
+    }
+}
+
+/// How a set of tensors is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Format {
+    Folder,
+    Npy,
+    Npz,
+    Proto,
+    Safetensors,
+}
+
+impl Format {
+    fn of(path: &Path, count: usize) -> Result<Self, Problem> {
+        if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Ok(Self::Folder);
+        }
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        match extension.as_str() {
+            "npz" => Ok(Self::Npz),
+            "safetensors" => Ok(Self::Safetensors),
+            "npy" | "pb" if count != 1 => {
+                Err(contents(format!("a .{extension} file holds one tensor and there are {count}; use .npz")))
+            }
+            "npy" => Ok(Self::Npy),
+            "pb" => Ok(Self::Proto),
+            _ => Err(contents("the name must end in .npz, .safetensors, .npy, .pb or, for a folder, in /")),
+        }
+    }
+}
+
+/// Fails if [`write_set`] would refuse this name for `count` tensors, so that a caller can say so
+/// before it does the work.
+pub fn check_set_name(path: &Path, count: usize) -> Result<(), FileError> {
+    Format::of(path, count).map(drop).map_err(|problem| FileError::writing(path, problem))
+}
+
+/// Writes named tensors, as a folder of ONNX test data if `path` ends in `/`. A failure leaves
+/// what was there before.
+pub fn write_set(path: &Path, role: Role, tensors: &[(&str, &Tensor)]) -> Result<(), FileError> {
+    let write = || -> Result<(), Problem> {
+        let encode: fn(&mut Replacement, &[(&str, &Tensor)]) -> Result<(), Problem> =
+            match Format::of(path, tensors.len())? {
+                Format::Folder => return folder::write(path, role, tensors),
+                Format::Npz => |file, tensors| npz::write(file, tensors),
+                Format::Safetensors => |file, tensors| safetensors::write(file, tensors),
+                Format::Npy => |file, tensors| npy::write(file, tensors[0].1),
+                Format::Proto => |file, tensors| write_proto(file, tensors[0].0, tensors[0].1),
+            };
+        let mut file = Replacement::of(path)?;
+        encode(&mut file, tensors)?;
+        Ok(file.commit()?)
+    };
+    write().map_err(|problem| FileError::writing(path, problem))
+}
+
+fn write_proto(file: &mut impl Write, name: &str, tensor: &Tensor) -> Result<(), Problem> {
+    Ok(file.write_all(&TensorProto::new(name, tensor).encode_to_vec())?)
+}
+
+/// The first tensor of each name. A model may list one output twice, and a keyed file cannot.
+fn distinct<'a>(tensors: &[(&'a str, &'a Tensor)]) -> impl Iterator<Item = (&'a str, &'a Tensor)> {
+    let mut seen = std::collections::HashSet::new();
+    tensors.iter().copied().filter(move |(name, _)| seen.insert(*name))
+}

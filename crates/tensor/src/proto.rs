@@ -1,0 +1,182 @@
+//! ONNX's `TensorProto`, which both models and `.pb` files hold tensors in.
+
+use bytes::Bytes;
+
+use crate::{DType, Tensor, packed_bytes};
+
+/// Why a [`TensorProto`] gives no tensor.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProtoError {
+    /// ONNX's element type of this number has no [`DType`].
+    #[error("{} tensors are not supported", type_name(*.0))]
+    Type(i32),
+    /// A size is negative, or the sizes' product overflows.
+    #[error("{0:?} is not a possible shape")]
+    Shape(Vec<i64>),
+    /// There is more or less data than the shape says.
+    #[error("type {dtype} and shape {shape:?} need {needed} bytes of data, but there are {found}")]
+    Length {
+        /// The declared element type.
+        dtype: DType,
+        /// The declared shape.
+        shape: Vec<usize>,
+        /// The length that they imply.
+        needed: usize,
+        /// The length of the data.
+        found: usize,
+    },
+    /// The data is in another file, and the caller did not fetch it.
+    #[error("its data is in another file")]
+    External,
+}
+
+/// ONNX's `StringStringEntryProto`.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Entry {
+    /// The key.
+    #[prost(string, tag = "1")]
+    pub key: String,
+    /// The value.
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+/// The fields of ONNX's `TensorProto` that carry numbers. Decoded from [`Bytes`], its raw data is
+/// a slice of them and no copy.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct TensorProto {
+    /// The size of each axis.
+    #[prost(int64, repeated, packed = "false", tag = "1")]
+    pub dims: Vec<i64>,
+    /// The element type, as [`dtype`] reads it.
+    #[prost(int32, tag = "2")]
+    pub data_type: i32,
+    /// The elements of an `f32` tensor with no raw data.
+    #[prost(float, repeated, tag = "4")]
+    pub float_data: Vec<f32>,
+    /// The bits of a tensor with no raw data, for every type that has no field of its own.
+    #[prost(int32, repeated, tag = "5")]
+    pub int32_data: Vec<i32>,
+    /// The elements of an `i64` tensor with no raw data.
+    #[prost(int64, repeated, tag = "7")]
+    pub int64_data: Vec<i64>,
+    /// The tensor's name, which may be empty. Exporters do not always write valid UTF-8.
+    #[prost(bytes = "bytes", tag = "8")]
+    pub name: Bytes,
+    /// The elements, little-endian, with the narrow types packed from the lowest bit up.
+    #[prost(bytes = "bytes", tag = "9")]
+    pub raw_data: Bytes,
+    /// The elements of an `f64` tensor with no raw data.
+    #[prost(double, repeated, tag = "10")]
+    pub double_data: Vec<f64>,
+    /// The elements of a `u32` or `u64` tensor with no raw data.
+    #[prost(uint64, repeated, tag = "11")]
+    pub uint64_data: Vec<u64>,
+    /// The `location`, `offset` and `length` of raw data that lies in another file.
+    #[prost(message, repeated, tag = "13")]
+    pub external_data: Vec<Entry>,
+    /// 1 where the data lies in another file.
+    #[prost(int32, tag = "14")]
+    pub data_location: i32,
+}
+
+const TYPES: &[(i32, DType)] = &[
+    (1, DType::F32),
+    (2, DType::U8),
+    (3, DType::I8),
+    (4, DType::U16),
+    (5, DType::I16),
+    (6, DType::I32),
+    (7, DType::I64),
+    (9, DType::Bool),
+    (10, DType::F16),
+    (11, DType::F64),
+    (12, DType::U32),
+    (13, DType::U64),
+    (16, DType::BF16),
+    (17, DType::F8E4M3Fn),
+    (18, DType::F8E4M3Fnuz),
+    (19, DType::F8E5M2),
+    (20, DType::F8E5M2Fnuz),
+    (21, DType::U4),
+    (22, DType::I4),
+    (23, DType::F4E2M1),
+    (24, DType::F8E8M0),
+    (25, DType::U2),
+    (26, DType::I2),
+];
+
+/// The element type that ONNX numbers so.
+pub fn dtype(number: i32) -> Result<DType, ProtoError> {
+    TYPES.iter().find(|row| row.0 == number).map(|row| row.1).ok_or(ProtoError::Type(number))
+}
+
+fn type_name(number: i32) -> String {
+    match number {
+        0 => "untyped".into(),
+        8 => "string".into(),
+        14 | 15 => "complex".into(),
+        27 | 28 => "6-bit float".into(),
+        _ => format!("type-{number}"),
+    }
+}
+
+impl TensorProto {
+    /// `tensor` as raw data.
+    pub fn new(name: &str, tensor: &Tensor) -> Self {
+        Self {
+            name: Bytes::copy_from_slice(name.as_bytes()),
+            dims: tensor.shape().iter().map(|&size| size as i64).collect(),
+            data_type: TYPES.iter().find(|row| row.1 == tensor.dtype()).map_or(0, |row| row.0),
+            raw_data: tensor.packed(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether the data lies in another file: see [`Self::with_raw_data`].
+    pub fn is_external(&self) -> bool {
+        self.data_location == 1
+    }
+
+    /// The tensor that this holds.
+    pub fn to_tensor(&self) -> Result<Tensor, ProtoError> {
+        if self.is_external() {
+            return Err(ProtoError::External);
+        }
+        let raw = match self.raw_data.is_empty() {
+            true => self.listed_data(dtype(self.data_type)?),
+            false => self.raw_data.clone(),
+        };
+        self.with_raw_data(raw)
+    }
+
+    /// The tensor of this type and shape over `raw`, which the caller fetched from another file.
+    pub fn with_raw_data(&self, raw: Bytes) -> Result<Tensor, ProtoError> {
+        let dtype = dtype(self.data_type)?;
+        let impossible = || ProtoError::Shape(self.dims.clone());
+        let shape: Result<Vec<usize>, _> = self.dims.iter().map(|&size| size.try_into()).collect();
+        let shape = shape.map_err(|_| impossible())?;
+        let (needed, found) = (packed_bytes(dtype, &shape).ok_or_else(impossible)?, raw.len());
+        Tensor::from_packed(dtype, shape.clone(), raw).ok_or(ProtoError::Length {
+            dtype,
+            shape,
+            needed,
+            found,
+        })
+    }
+
+    /// The typed field of `dtype`, laid out as raw data would be.
+    fn listed_data(&self, dtype: DType) -> Bytes {
+        fn low_bytes(words: impl Iterator<Item = u64>, width: usize) -> Bytes {
+            words.flat_map(|word| word.to_le_bytes().into_iter().take(width)).collect()
+        }
+        match dtype {
+            DType::F32 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.float_data)),
+            DType::F64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.double_data)),
+            DType::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.int64_data)),
+            DType::U32 | DType::U64 => low_bytes(self.uint64_data.iter().copied(), dtype.bytes()),
+            DType::Bool => self.int32_data.iter().map(|&word| u8::from(word != 0)).collect(),
+            _ => low_bytes(self.int32_data.iter().map(|&word| word as u64), dtype.bytes()),
+        }
+    }
+}
