@@ -176,20 +176,19 @@ pub fn check_set_name(path: &Path, count: usize) -> Result<(), FileError> {
 /// Writes named tensors, as a folder of ONNX test data if `path` ends in `/`. A failure leaves
 /// what was there before.
 pub fn write_set(path: &Path, role: Role, tensors: &[(&str, &Tensor)]) -> Result<(), FileError> {
-    let write = || -> Result<(), Problem> {
-        let encode: fn(&mut Replacement, &[(&str, &Tensor)]) -> Result<(), Problem> =
-            match Format::of(path, tensors.len())? {
-                Format::Folder => return folder::write(path, role, tensors),
-                Format::Npz => |file, tensors| npz::write(file, tensors),
-                Format::Safetensors => |file, tensors| safetensors::write(file, tensors),
-                Format::Npy => |file, tensors| npy::write(file, tensors[0].1),
-                Format::Proto => |file, tensors| write_proto(file, tensors[0].0, tensors[0].1),
-            };
+    let replace = |encode: &dyn Fn(&mut Replacement) -> Result<(), Problem>| {
         let mut file = Replacement::of(path)?;
-        encode(&mut file, tensors)?;
+        encode(&mut file)?;
         Ok(file.commit()?)
     };
-    write().map_err(|problem| FileError::writing(path, problem))
+    let written = Format::of(path, tensors.len()).and_then(|format| match format {
+        Format::Folder => folder::write(path, role, tensors),
+        Format::Npy => replace(&|file| npy::write(file, tensors[0].1)),
+        Format::Npz => replace(&|file| npz::write(file, tensors)),
+        Format::Proto => replace(&|file| write_proto(file, tensors[0].0, tensors[0].1)),
+        Format::Safetensors => replace(&|file| safetensors::write(file, tensors)),
+    });
+    written.map_err(|problem| FileError::writing(path, problem))
 }
 
 fn write_proto(file: &mut impl Write, name: &str, tensor: &Tensor) -> Result<(), Problem> {

@@ -27,7 +27,10 @@ def main() -> None:
     np.savez_compressed(SAVED / "pair-compressed.npz", ids=ids, ramp=ramp)
     safetensors.numpy.save_file({"ids": ids, "ramp": ramp}, SAVED / "pair.safetensors")
 
-    for name, dtype, number in [("i4", ml_dtypes.int4, TensorProto.INT4), ("i2", ml_dtypes.int2, TensorProto.INT2)]:
+    for name, dtype, number in [
+        ("i4", ml_dtypes.int4, TensorProto.INT4),
+        ("i2", ml_dtypes.int2, TensorProto.INT2),
+    ]:
         values = np.array([-2, -1, 0, 1, -2]).astype(dtype)
         onnx.save_tensor(numpy_helper.from_array(values), SAVED / f"{name}-raw.pb")
         onnx.save_tensor(helper.make_tensor("", number, [5], values), SAVED / f"{name}-listed.pb")

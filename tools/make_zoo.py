@@ -1,0 +1,260 @@
+"""Build the benchmark models as ONNX files, with inputs and reference results.
+
+    make_zoo.py [NAME ...]        (`cargo xtask bench` runs it, with requirements-zoo.txt)
+
+Each model lands in $ZOO (default ~/.cache/zoo)/NAME/ as model.onnx, inputs.npz and
+expected.npz. The expected values are ONNX Runtime's, with its graph optimisations off.
+A model that is already there is left alone. All weights are pretrained but those of MobileNetV2,
+EfficientNet and the models in `seeded_models.py`. The whole set takes about six minutes;
+name the models that you need.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import seeded_models
+
+ZOO = Path(os.environ.get("ZOO", Path.home() / ".cache/zoo"))
+Feeds = dict[str, np.ndarray]
+Builder = Callable[[Path], Feeds]
+
+PHOTOS = ("chelsea", "coffee", "astronaut", "rocket")
+TEXT = (
+    "A compiler turns a trained network into machine code before it is shipped, so that the "
+    "device only has to load the result and run it. "
+)
+
+
+def photo(size: int, name: str = "chelsea") -> np.ndarray:
+    """One of scikit-image's sample photographs as a normalised 1x3xHxW batch."""
+    from skimage import data, transform
+
+    pixels = transform.resize(getattr(data, name)(), (size, size), anti_aliasing=True)
+    pixels = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], dtype=np.float32)
+
+
+def tokens(repo: str, length: int) -> np.ndarray:
+    from transformers import AutoTokenizer
+
+    encoded = AutoTokenizer.from_pretrained(repo)(TEXT * 40, truncation=True, max_length=length)
+    return np.array([encoded["input_ids"]], dtype=np.int64)
+
+
+def export(
+    module: Any,
+    call: Callable[..., Any],
+    feeds: Feeds,
+    path: Path,
+    outputs: list[str],
+    dynamic: list[dict[int, Any]] | None = None,
+) -> Feeds:
+    """Export `call(module, *inputs)` with PyTorch's default exporter."""
+    import torch
+
+    class Wrapper(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.module = module
+
+        def forward(self, *inputs: Any) -> Any:
+            return call(self.module, *inputs)
+
+    torch.onnx.export(
+        Wrapper().eval(),
+        tuple(torch.from_numpy(value) for value in feeds.values()),
+        path,
+        input_names=list(feeds),
+        output_names=outputs,
+        dynamic_shapes=dynamic and (tuple(dynamic),),
+        external_data=False,
+        verbose=False,
+    )
+    return feeds
+
+
+def timm_model(name: str) -> Builder:
+    def build(path: Path) -> Feeds:
+        import timm
+
+        model = timm.create_model(name, pretrained=True)
+        return export(model, lambda m, x: m(x), {"image": photo(224)}, path, ["logits"])
+
+    return build
+
+
+def seeded_timm_model(name: str) -> Builder:
+    """The real architecture with seeded weights, its batch norms fitted to the sample photos."""
+
+    def build(path: Path) -> Feeds:
+        import timm
+        import torch
+
+        torch.manual_seed(0)
+        model = timm.create_model(name).train()
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = None
+        with torch.no_grad():
+            model(torch.from_numpy(np.concatenate([photo(224, n) for n in PHOTOS])))
+        return export(model, lambda m, x: m(x), {"image": photo(224)}, path, ["logits"])
+
+    return build
+
+
+def minilm(file: str) -> Builder:
+    """The publisher's own ONNX file, with symbolic batch and sequence length."""
+
+    def build(path: Path) -> Feeds:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), path)
+        ids = tokens("sentence-transformers/all-MiniLM-L6-v2", 128)
+        return {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+        }
+
+    return build
+
+
+def bert_base(path: Path) -> Feeds:
+    from transformers import AutoModel
+
+    repo = "google-bert/bert-base-uncased"
+    ids = tokens(repo, 128)
+    return export(
+        AutoModel.from_pretrained(repo),
+        lambda m, i, mask: m(input_ids=i, attention_mask=mask).last_hidden_state,
+        {"input_ids": ids, "attention_mask": np.ones_like(ids)},
+        path,
+        ["hidden"],
+    )
+
+
+def vit_base(path: Path) -> Feeds:
+    from transformers import AutoModelForImageClassification
+
+    model = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    return export(model, lambda m, x: m(x).logits, {"image": photo(224)}, path, ["logits"])
+
+
+def whisper_encoder(path: Path) -> Feeds:
+    from transformers import AutoFeatureExtractor, AutoModel
+
+    repo = "openai/whisper-tiny"
+    seconds = np.arange(16000 * 30) / 16000
+    chirp = 0.3 * np.sin(2 * np.pi * (100 + 60 * seconds) * seconds)
+    mel = AutoFeatureExtractor.from_pretrained(repo)(chirp, sampling_rate=16000, return_tensors="np")
+    return export(
+        AutoModel.from_pretrained(repo).encoder,
+        lambda m, x: m(x).last_hidden_state,
+        {"mel": mel.input_features.astype(np.float32)},
+        path,
+        ["hidden"],
+    )
+
+
+def smollm2_decode(path: Path) -> Feeds:
+    """A decoder step with a key/value cache; `seq` and `past` are symbolic."""
+    import torch
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = AutoModelForCausalLM.from_pretrained(repo, dtype=torch.float32).eval()
+    ids = tokens(repo, 131)
+    with torch.no_grad():
+        layers = model(torch.from_numpy(ids[:, :128]), use_cache=True).past_key_values.layers
+    past = {
+        f"past_key_values.{n}.{kind}": tensor.contiguous().numpy()
+        for n, layer in enumerate(layers)
+        for kind, tensor in (("key", layer.keys), ("value", layer.values))
+    }
+
+    def step(m: Any, input_ids: Any, position_ids: Any, *flat: Any) -> tuple[Any, ...]:
+        cache = DynamicCache(list(zip(flat[::2], flat[1::2], strict=True)))
+        out = m(input_ids=input_ids, position_ids=position_ids, past_key_values=cache)
+        return out.logits, *(t for c in out.past_key_values.layers for t in (c.keys, c.values))
+
+    positions = np.arange(128, 131)[None]
+    seq, cached = torch.export.Dim("seq", max=2048), torch.export.Dim("past", max=2048)
+    export(
+        model,
+        step,
+        {"input_ids": ids[:, 128:], "position_ids": positions, **past},
+        path,
+        ["logits", *(name.replace("past_key_values", "present") for name in past)],
+        [{1: seq}, {1: seq}, *({2: cached} for _ in past)],
+    )
+    return {"input_ids": ids[:, 128:129], "position_ids": positions[:, :1], **past}
+
+
+def static_int8(source: str) -> Builder:
+    """The QDQ form that ONNX Runtime's quantiser writes, with per-channel weights."""
+
+    def build(path: Path) -> Feeds:
+        from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+
+        photos = ({"image": photo(224, n)} for n in PHOTOS)
+
+        class Reader(CalibrationDataReader):
+            def get_next(self) -> Feeds | None:
+                return next(photos, None)
+
+        make(source, MODELS[source])
+        quantize_static(
+            ZOO / source / "model.onnx",
+            path,
+            Reader(),
+            per_channel=True,
+            activation_type=QuantType.QUInt8,
+        )
+        return {"image": photo(224)}
+
+    return build
+
+
+MODELS: dict[str, Builder] = {
+    "minilm": minilm("onnx/model.onnx"),
+    "minilm-int8": minilm("onnx/model_quantized.onnx"),
+    "resnet18": timm_model("resnet18.a1_in1k"),
+    "resnet50": timm_model("resnet50.a1_in1k"),
+    "resnet50-int8": static_int8("resnet50"),
+    "mobilenetv2": seeded_timm_model("mobilenetv2_100"),
+    "mobilenetv2-int8": static_int8("mobilenetv2"),
+    "bert-base": bert_base,
+    "vit-base": vit_base,
+    "whisper-tiny-encoder": whisper_encoder,
+    "smollm2-decode": smollm2_decode,
+    "efficientnet-b0": seeded_timm_model("efficientnet_b0"),
+    **seeded_models.MODELS,
+}
+
+
+def make(name: str, build: Builder) -> None:
+    import onnxruntime as ort
+
+    folder = ZOO / name
+    if (folder / "expected.npz").exists():
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    feeds = build(folder / "model.onnx")
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(folder / "model.onnx", options)
+    names = [output.name for output in session.get_outputs()]
+    np.savez(folder / "inputs.npz", allow_pickle=False, **feeds)
+    np.savez(folder / "expected.npz", **dict(zip(names, session.run(None, feeds), strict=True)))
+    print(f"{name}: {(folder / 'model.onnx').stat().st_size / 1e6:.1f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    for wanted in sys.argv[1:] or MODELS:
+        make(wanted, MODELS[wanted])

@@ -1,0 +1,25 @@
+//! The tests and lints that a change must pass.
+
+use anyhow::Result;
+
+use crate::setup::Python;
+use crate::shell::{Run, cargo};
+
+/// Tests that need Python or ONNX's cases are marked `#[ignore]`, so that a plain `cargo test`
+/// needs neither. They find both through the environment.
+pub fn test() -> Result<()> {
+    let python = Python::for_tests()?;
+    cargo("test --workspace -- --include-ignored")
+        .env("PRECAST_TEST_PYTHON", python.path())
+        .env("PRECAST_TEST_CASES", python.onnx_cases()?)
+        .run()
+}
+
+pub fn lint() -> Result<()> {
+    let python = Python::for_tests()?;
+    cargo("fmt --all --check").run()?;
+    cargo("clippy --workspace --all-targets -- --deny warnings").run()?;
+    python.command("-m ruff format --check --quiet").run()?;
+    python.command("-m ruff check --quiet").run()?;
+    python.command("-m mypy").run()
+}

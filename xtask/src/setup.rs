@@ -1,0 +1,85 @@
+//! Installs what the chores need into the user's cache folder, and nowhere else.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{Run, command};
+
+fn cached(name: &str) -> Result<PathBuf> {
+    let folder = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let folder = folder.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(folder.context("there is no cache folder; set XDG_CACHE_HOME")?.join(name))
+}
+
+/// Asks before an installation, if there is someone to ask.
+fn consent(action: &str) -> Result<()> {
+    if !io::stdin().is_terminal() {
+        eprintln!("Going to {action}.");
+        return Ok(());
+    }
+    eprint!("May I {action}? [Y/n] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let agreed = !answer.is_empty() && ["", "y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    ensure!(agreed, "nothing was installed");
+    Ok(())
+}
+
+/// A Python virtual environment with pinned packages.
+pub struct Python {
+    folder: PathBuf,
+    pins: Vec<String>,
+}
+
+impl Python {
+    /// ONNX, ONNX Runtime and the linters.
+    pub fn for_tests() -> Result<Self> {
+        Self::with("onnx-venv", "tools/requirements.txt", "300 MB")
+    }
+
+    fn with(name: &str, requirements: &str, size: &str) -> Result<Self> {
+        let pins = fs::read_to_string(requirements)?;
+        let pins = pins.lines().filter(|line| line.contains("==")).map(str::to_owned).collect();
+        let python = Self { folder: cached(name)?, pins };
+        if !python.is_installed() {
+            consent(&format!("install {requirements} (about {size}) into {}", python.folder.display()))?;
+            let made = command("python3", "-m venv").arg(&python.folder).run();
+            made.context("Python 3.11 or later is needed, with its venv module (Debian: python3-venv)")?;
+            python
+                .command("-m pip install --quiet --disable-pip-version-check -r")
+                .arg(requirements)
+                .run()?;
+        }
+        Ok(python)
+    }
+
+    fn is_installed(&self) -> bool {
+        let Ok(installed) = self.command("-m pip freeze").text() else { return false };
+        // A local version, as in `2.16.0+cpu`, meets a pin.
+        let installed: Vec<_> = installed.lines().filter_map(|line| line.split('+').next()).collect();
+        self.pins.iter().all(|pin| installed.contains(&pin.as_str()))
+    }
+
+    /// The interpreter.
+    pub fn path(&self) -> PathBuf {
+        self.folder.join("bin/python")
+    }
+
+    /// The interpreter with the words of `arguments`.
+    pub fn command(&self, arguments: &str) -> Command {
+        command(self.path(), arguments)
+    }
+
+    /// The folder of ONNX's own operator cases, as this environment's `onnx` defines them.
+    pub fn onnx_cases(&self) -> Result<PathBuf> {
+        let folder = cached("onnx-cases")?;
+        if !fs::read_to_string(folder.join("version")).is_ok_and(|version| self.pins.contains(&version)) {
+            self.command("tools/make_cases.py").arg(&folder).run()?;
+        }
+        Ok(folder)
+    }
+}
