@@ -3,7 +3,7 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use precast_tensor::{DType, Size};
+use precast_tensor::{DType, Size, Tensor};
 
 use crate::Op;
 
@@ -41,6 +41,12 @@ impl Type {
     /// The shape, if no size in it is symbolic.
     pub fn fixed_shape(&self) -> Option<Vec<usize>> {
         self.shape.iter().map(|size| usize::try_from(size.fixed()?).ok()).collect()
+    }
+}
+
+impl From<&Tensor> for Type {
+    fn from(tensor: &Tensor) -> Self {
+        Type { dtype: tensor.dtype(), shape: tensor.shape().iter().map(|&size| size.into()).collect() }
     }
 }
 

@@ -1,7 +1,17 @@
 //! The graph IR: its builder, verifier, text form and reference interpreter.
 
+mod builder;
+mod error;
+mod interpret;
 mod ir;
+mod liveness;
 mod op;
+mod text;
+mod verify;
 
+pub use builder::{Builder, Operand};
+pub use error::Error;
+pub use interpret::{evaluate, interpret, interpret_observed, tensor_of, to_f64};
 pub use ir::*;
 pub use op::*;
+pub use verify::{MAX_ELEMENTS, MAX_RANK, verify};

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use precast_tensor::{Size, Symbol, Tensor};
+use precast_tensor::{DType, Size, Symbol, Tensor};
 
-use crate::Graph;
+use crate::{Graph, tensor_of};
 
 /// What a node computes. The node's type gives the shape and element type of the result.
 #[derive(Clone, Debug, PartialEq)]
@@ -184,6 +184,30 @@ pub enum Combine {
     Max,
 }
 
+impl Combine {
+    /// The function that combines two elements.
+    pub fn binary(self) -> Binary {
+        match self {
+            Combine::Sum => Binary::Add,
+            Combine::Product => Binary::Mul,
+            Combine::Min => Binary::Min,
+            Combine::Max => Binary::Max,
+        }
+    }
+
+    /// The scalar that no elements combine into.
+    pub fn identity(self, dtype: DType) -> Tensor {
+        let value = match self {
+            Combine::Sum => 0.0,
+            Combine::Product => 1.0,
+            Combine::Min => f64::INFINITY,
+            Combine::Max if dtype == DType::Bool => 0.0,
+            Combine::Max => f64::NEG_INFINITY,
+        };
+        tensor_of(dtype, [], &[value])
+    }
+}
+
 /// A map from the result's indices to the operand's, which stays in bounds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum View {
@@ -229,6 +253,13 @@ pub struct Check {
     pub right: Size,
     /// What is wrong where they differ, with `{left}` and `{right}` standing for their values.
     pub message: String,
+}
+
+impl Check {
+    /// The message, for sides that have these values.
+    pub fn describe(&self, left: i64, right: i64) -> String {
+        self.message.replace("{left}", &left.to_string()).replace("{right}", &right.to_string())
+    }
 }
 
 /// A choice between two graphs, which both take the node's operands as their inputs.

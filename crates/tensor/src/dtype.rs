@@ -59,6 +59,10 @@ dtypes! {
     U64 "u64" 64,
     /// 4-bit float with neither infinity nor NaN.
     F4E2M1 "f4e2m1" 4,
+    /// 6-bit float with neither infinity nor NaN.
+    F6E2M3 "f6e2m3" 6,
+    /// 6-bit float of wide range, with neither infinity nor NaN.
+    F6E3M2 "f6e3m2" 6,
     /// 8-bit float with no infinity.
     F8E4M3Fn "f8e4m3fn" 8,
     /// 8-bit float with no infinity and no negative zero.

@@ -1,0 +1,213 @@
+//! Builds graphs: the language in which importers define operators and passes rewrite.
+//!
+//! Every node goes through [`Builder::add`], which simplifies it and shares it with an equal one.
+//! The methods in the submodules work out result types, broadcast, and check what a model gives.
+
+mod control;
+mod fractions;
+mod maps;
+mod reductions;
+mod simplify;
+mod sizes;
+mod symbolic;
+mod views;
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+pub use maps::Operand;
+use precast_tensor::{DType, Range, Size, Symbol, Tensor};
+
+use crate::error::Result;
+use crate::liveness::live_nodes;
+use crate::verify::{check_limits, check_types};
+use crate::{Graph, Model, Node, Op, SymbolInfo, SymbolSource, Type, Value, ensure};
+
+/// The most elements of a constant that is folded or compared while building.
+const SMALL: usize = 4096;
+
+/// The most atoms in a size. [`Builder::extent`] keeps real models far below it.
+const MAX_COMPLEXITY: usize = 1024;
+
+/// A graph under construction.
+#[derive(Default)]
+pub struct Builder {
+    /// The outermost graph's nodes, then those of each body that is being built inside it.
+    nodes: Vec<Node>,
+    /// The latest node with each fingerprint. Entries outlive a body's nodes, so a hit is checked.
+    seen: HashMap<u64, Value>,
+    inputs: Vec<Value>,
+    input_names: Vec<String>,
+    /// `None` when rebuilding, where no symbol may be made.
+    symbols: Option<Vec<SymbolInfo>>,
+    /// The symbol for each `(input, element)` that has been read as a size.
+    elements: HashMap<(usize, usize), Symbol>,
+    origin: Arc<str>,
+}
+
+impl Builder {
+    /// A builder for a new model.
+    pub fn importing() -> Self {
+        Self { symbols: Some(Vec::new()), ..Self::default() }
+    }
+
+    /// A builder for a graph over symbols that exist already.
+    pub fn rebuilding() -> Self {
+        Self::default()
+    }
+
+    /// Names the source of the nodes that are added from now on.
+    pub fn set_origin(&mut self, origin: Arc<str>) {
+        self.origin = origin;
+    }
+
+    /// The node that gives a value.
+    pub fn node(&self, value: Value) -> &Node {
+        &self.nodes[value.index()]
+    }
+
+    /// The type of a value.
+    pub fn ty(&self, value: Value) -> &Type {
+        &self.node(value).ty
+    }
+
+    /// The element type of a value.
+    pub fn dtype(&self, value: Value) -> DType {
+        self.ty(value).dtype
+    }
+
+    /// The shape of a value.
+    pub fn shape(&self, value: Value) -> Vec<Size> {
+        self.ty(value).shape.clone()
+    }
+
+    /// The number of axes of a value.
+    pub fn rank(&self, value: Value) -> usize {
+        self.ty(value).rank()
+    }
+
+    /// How many nodes there are so far, dead ones included.
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Adds a well-typed node, or gives a simpler or an earlier value that is equal to it.
+    pub fn add(&mut self, op: Op, inputs: &[Value], ty: Type) -> Value {
+        let node = Node { op, inputs: inputs.to_vec(), ty, origin: self.origin.clone() };
+        match node.op {
+            Op::Input(number) => {
+                let value = self.push(node);
+                self.inputs.resize(self.inputs.len().max(number + 1), value);
+                self.inputs[number] = value;
+                value
+            }
+            Op::If(_) | Op::Loop(_) => self.push(node),
+            _ => self.simplify(&node).unwrap_or_else(|| self.share(node)),
+        }
+    }
+
+    /// Adds a node that a model asks for, which may be ill-typed or beyond the limits.
+    pub fn try_add(&mut self, op: Op, inputs: &[Value], ty: Type) -> Result<Value> {
+        let simple = ty.shape.iter().all(|size| size.complexity(MAX_COMPLEXITY) < MAX_COMPLEXITY);
+        ensure!(simple, "a symbolic size has grown too complicated: fix the inputs' sizes with --shape");
+        check_types(&op, &inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>(), &ty)?;
+        Ok(self.add(op, inputs, ty))
+    }
+
+    fn push(&mut self, node: Node) -> Value {
+        self.nodes.push(node);
+        Value(self.nodes.len() as u32 - 1)
+    }
+
+    fn share(&mut self, node: Node) -> Value {
+        let key = fingerprint(&node.op, &node.inputs, &node.ty);
+        let alike = |other: &Node| match (&other.op, &node.op) {
+            (Op::Check(a), Op::Check(b)) => (&a.left, &a.right) == (&b.left, &b.right),
+            (a, b) => (&other.inputs, &other.ty, a) == (&node.inputs, &node.ty, b),
+        };
+        if let Some(&value) = self.seen.get(&key)
+            && self.nodes.get(value.index()).is_some_and(alike)
+        {
+            return value;
+        }
+        let value = self.push(node);
+        self.seen.insert(key, value);
+        value
+    }
+
+    /// A new symbol.
+    ///
+    /// # Panics
+    /// When rebuilding.
+    pub fn symbol(&mut self, name: impl Into<String>, range: Range, source: SymbolSource) -> Symbol {
+        let symbols = self.symbols.as_mut().expect("a pass makes no symbols");
+        symbols.push(SymbolInfo { name: name.into(), source });
+        Symbol { id: symbols.len() as u32 - 1, range }
+    }
+
+    /// The model's next input.
+    pub fn input(&mut self, name: &str, ty: Type) -> Result<Value> {
+        check_limits(&ty.shape)?;
+        self.input_names.push(name.into());
+        Ok(self.add(Op::Input(self.inputs.len()), &[], ty))
+    }
+
+    /// A known tensor.
+    pub fn constant(&mut self, tensor: Tensor) -> Value {
+        let ty = Type::from(&tensor);
+        self.add(Op::Constant(tensor), &[], ty)
+    }
+
+    /// The graph with these outputs, without the nodes that neither they nor a check need.
+    pub fn into_graph(self, outputs: Vec<Value>) -> Graph {
+        let live = live_nodes(&self.nodes, 0, &outputs);
+        let (mut nodes, mut moved) = (Vec::new(), Vec::with_capacity(live.len()));
+        for (mut node, live) in self.nodes.into_iter().zip(live) {
+            moved.push(Value(nodes.len() as u32));
+            if live {
+                node.inputs.iter_mut().for_each(|input| *input = moved[input.index()]);
+                nodes.push(node);
+            }
+        }
+        let renumber = |values: Vec<Value>| values.into_iter().map(|value| moved[value.index()]).collect();
+        Graph { nodes, inputs: renumber(self.inputs), outputs: renumber(outputs) }
+    }
+
+    /// The model with these named outputs, and no metadata.
+    pub fn into_model(mut self, outputs: Vec<(String, Value)>) -> Model {
+        let (output_names, outputs) = outputs.into_iter().unzip();
+        let (input_names, symbols) = (std::mem::take(&mut self.input_names), self.symbols.take());
+        let graph = self.into_graph(outputs);
+        Model { graph, input_names, output_names, symbols: symbols.unwrap_or_default(), metadata: Vec::new() }
+    }
+}
+
+/// The type of a node that has no result of its own.
+fn no_result() -> Type {
+    Type { dtype: DType::Bool, shape: vec![0.into()] }
+}
+
+/// A hash that equal nodes share. It leaves out a check's message and the symbol of a bind.
+fn fingerprint(op: &Op, inputs: &[Value], ty: &Type) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let state = &mut hasher;
+    (std::mem::discriminant(op), inputs, ty).hash(state);
+    match op {
+        Op::Constant(tensor) if tensor.len() <= SMALL => tensor.bytes().hash(state),
+        Op::Constant(tensor) => tensor.bytes().as_ptr().hash(state),
+        Op::Sizes(sizes) | Op::Pad(sizes) => sizes.hash(state),
+        Op::Map(map) => map.hash(state),
+        Op::View(view) => view.hash(state),
+        Op::Input(number) | Op::Concat(number) | Op::Result(number) => number.hash(state),
+        Op::Reduce(combine, axes) => (combine, axes).hash(state),
+        Op::Scan(combine, axis) => (combine, axis).hash(state),
+        Op::Conv(windows) => windows.hash(state),
+        Op::Gather(coordinates) => coordinates.hash(state),
+        Op::Scatter(coordinates, combine) => (coordinates, combine).hash(state),
+        Op::Sort { descending } => descending.hash(state),
+        Op::Check(check) => (&check.left, &check.right).hash(state),
+        _ => {}
+    }
+    hasher.finish()
+}

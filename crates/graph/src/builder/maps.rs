@@ -1,0 +1,197 @@
+//! Element-wise functions, whose operands broadcast as NumPy's do.
+
+use precast_tensor::{DType, Size};
+
+use super::Builder;
+use crate::error::Result;
+use crate::interpret::integer_tensor;
+use crate::{Binary, Compare, Map, Op, Type, Unary, Value, bail, ensure, tensor_of};
+
+/// A value, or a scalar that takes the element type of the values beside it.
+#[derive(Clone, Debug)]
+pub enum Operand {
+    /// A value.
+    Value(Value),
+    /// A float.
+    Float(f64),
+    /// An integer, which may be symbolic.
+    Size(Size),
+}
+
+macro_rules! operands {
+    ($($rust:ty => $variant:ident),*) => {$(
+        impl From<$rust> for Operand {
+            fn from(operand: $rust) -> Self {
+                Operand::$variant(operand.into())
+            }
+        }
+    )*};
+}
+
+operands!(Value => Value, f32 => Float, f64 => Float, i32 => Size, i64 => Size, usize => Size);
+operands!(Size => Size, &Size => Size);
+
+macro_rules! binaries {
+    ($($(#[$doc:meta])* $name:ident $kind:ident $function:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&mut self, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<Value> {
+            self.map_pair(Map::$kind($kind::$function), a.into(), b.into())
+        }
+    )*};
+}
+
+impl Builder {
+    /// A scalar of this type. A value stays as it is.
+    pub fn scalar(&mut self, dtype: DType, operand: impl Into<Operand>) -> Result<Value> {
+        Ok(match operand.into() {
+            Operand::Value(value) => value,
+            Operand::Float(value) => self.constant(tensor_of(dtype, [], &[value])),
+            Operand::Size(size) => match size.fixed() {
+                Some(value) => self.constant(integer_tensor(dtype, Vec::new(), [value.into()].into_iter())),
+                None => {
+                    let value = self.size_value(size);
+                    self.cast(value, dtype)?
+                }
+            },
+        })
+    }
+
+    /// A tensor whose elements are all `element`.
+    pub fn full(&mut self, dtype: DType, shape: &[Size], element: impl Into<Operand>) -> Result<Value> {
+        let scalar = self.scalar(dtype, element)?;
+        self.broadcast(scalar, shape)
+    }
+
+    /// Two operands as values of one element type.
+    fn pair(&mut self, a: Operand, b: Operand) -> Result<[Value; 2]> {
+        let dtype = match (&a, &b) {
+            (&Operand::Value(value), _) | (_, &Operand::Value(value)) => self.dtype(value),
+            (Operand::Size(_), Operand::Size(_)) => DType::I64,
+            _ => DType::F32,
+        };
+        let (a, b) = (self.scalar(dtype, a)?, self.scalar(dtype, b)?);
+        let other = self.dtype(b);
+        ensure!(other == dtype, "the operands have different element types, {dtype} and {other}");
+        Ok([a, b])
+    }
+
+    fn map_pair(&mut self, map: Map, a: Operand, b: Operand) -> Result<Value> {
+        let [a, b] = self.pair(a, b)?;
+        self.map(map, &[a, b], if matches!(map, Map::Compare(_)) { DType::Bool } else { self.dtype(a) })
+    }
+
+    /// Any element-wise function, with a result of type `dtype`.
+    pub fn map(&mut self, map: Map, operands: &[Value], dtype: DType) -> Result<Value> {
+        let shapes: Vec<_> = operands.iter().map(|&operand| self.shape(operand)).collect();
+        let shape = Self::common_shape(&shapes)?;
+        let operands = operands.iter().map(|&x| self.broadcast(x, &shape)).collect::<Result<Vec<_>>>()?;
+        self.try_add(Op::Map(map), &operands, Type { dtype, shape })
+    }
+
+    /// The shape to which some shapes broadcast. Where they spell a size differently, a fixed one
+    /// wins, and then that of the fullest shape, so that it is the smaller operand that is respelt.
+    pub fn common_shape(shapes: &[Vec<Size>]) -> Result<Vec<Size>> {
+        let mut common = vec![Size::from(1); shapes.iter().map(Vec::len).max().unwrap_or(0)];
+        let mut fullest_first: Vec<_> = shapes.iter().collect();
+        fullest_first.sort_by_key(|shape| std::cmp::Reverse(shape.iter().filter(|size| !size.is(1)).count()));
+        for shape in fullest_first {
+            for (common, size) in common.iter_mut().rev().zip(shape.iter().rev()) {
+                match (common.fixed(), size.fixed()) {
+                    (_, Some(1)) => {}
+                    (Some(1), _) | (None, Some(_)) => *common = size.clone(),
+                    (Some(a), Some(b)) if a != b => {
+                        let shapes = shapes.iter().map(|shape| format!("[{}]", crate::text::list(shape)));
+                        bail!("the shapes {} do not broadcast", shapes.collect::<Vec<_>>().join(" and "));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(common)
+    }
+
+    /// A function of one value.
+    pub fn unary(&mut self, function: Unary, x: Value) -> Result<Value> {
+        self.map(Map::Unary(function), &[x], self.dtype(x))
+    }
+
+    /// A function of two operands.
+    pub fn binary(
+        &mut self,
+        function: Binary,
+        a: impl Into<Operand>,
+        b: impl Into<Operand>,
+    ) -> Result<Value> {
+        self.map_pair(Map::Binary(function), a.into(), b.into())
+    }
+
+    binaries! {
+        /// `a + b`
+        plus Binary Add,
+        /// `a - b`
+        minus Binary Sub,
+        /// `a * b`
+        times Binary Mul,
+        /// `a / b`
+        divide Binary Div,
+        /// `a` to the power `b`.
+        pow Binary Pow,
+        /// The lesser.
+        min Binary Min,
+        /// The greater.
+        max Binary Max,
+        /// `a & b`
+        and Binary And,
+        /// `a | b`
+        or Binary Or,
+        /// `a == b`
+        equal Compare Equal,
+        /// `a < b`
+        less Compare Less,
+        /// `a <= b`
+        at_most Compare LessOrEqual,
+    }
+
+    /// `!x`
+    pub fn not(&mut self, x: Value) -> Result<Value> {
+        self.unary(Unary::Not, x)
+    }
+
+    /// `x * scale + offset`, rounded twice.
+    pub fn mul_add(
+        &mut self,
+        x: Value,
+        scale: impl Into<Operand>,
+        offset: impl Into<Operand>,
+    ) -> Result<Value> {
+        let scaled = self.times(x, scale)?;
+        self.plus(scaled, offset)
+    }
+
+    /// `min(max(x, low), high)`
+    pub fn clamp(&mut self, x: Value, low: impl Into<Operand>, high: impl Into<Operand>) -> Result<Value> {
+        let raised = self.max(x, low)?;
+        self.min(raised, high)
+    }
+
+    /// `then` where `condition` is true, and `otherwise` elsewhere.
+    pub fn select(
+        &mut self,
+        condition: Value,
+        then: impl Into<Operand>,
+        otherwise: impl Into<Operand>,
+    ) -> Result<Value> {
+        let [then, otherwise] = self.pair(then.into(), otherwise.into())?;
+        self.map(Map::Select, &[condition, then, otherwise], self.dtype(then))
+    }
+
+    /// `x` converted to another element type.
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        self.map(Map::Cast, &[x], dtype)
+    }
+
+    /// The bits of `x` as another element type.
+    pub fn bitcast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        self.map(Map::Bitcast, &[x], dtype)
+    }
+}

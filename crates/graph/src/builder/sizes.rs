@@ -1,0 +1,195 @@
+//! Between values and sizes: reading elements as sizes, binding symbols, and checks.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use precast_tensor::{DType, Range, Size, Tensor};
+
+use super::symbolic::{MAX_SIZES, apply};
+use super::{Builder, SMALL, fingerprint, no_result};
+use crate::error::Result;
+use crate::interpret::integers;
+use crate::{Check, Error, Op, SymbolSource, Type, Value, View, bail, ensure};
+
+/// How many nodes are looked at between a size and the model's inputs.
+const REACH: u32 = 64;
+
+/// The most atoms in a size that [`Builder::extent`] leaves as it is spelt.
+const PLAIN: usize = 24;
+
+impl Builder {
+    /// The `i64` vector of these sizes.
+    pub fn vector(&mut self, sizes: &[Size]) -> Value {
+        self.add(Op::Sizes(sizes.to_vec()), &[], Type { dtype: DType::I64, shape: vec![sizes.len().into()] })
+    }
+
+    /// The `i64` scalar of this size.
+    pub fn size_value(&mut self, size: impl Into<Size>) -> Value {
+        self.add(Op::Sizes(vec![size.into()]), &[], Type { dtype: DType::I64, shape: Vec::new() })
+    }
+
+    /// The elements of a small integer or bool value. Those that a kernel computes are read back.
+    pub fn sizes(&mut self, value: Value) -> Result<Vec<Size>> {
+        let ty = self.ty(value).clone();
+        ensure!(!ty.dtype.is_float(), "integers are needed where the model has {ty}");
+        if let Some(tensor) = self.known(value) {
+            return Ok(integers(&tensor)
+                .into_iter()
+                .map(|x| (x.min(i64::MAX.into()) as i64).into())
+                .collect());
+        }
+        if let Some(sizes) = self.trace(value, &mut { REACH }) {
+            return Ok(sizes);
+        }
+        let count = self.fixed_size(&ty.elements(), "the length of a list of sizes")?;
+        ensure!(count <= SMALL as i64, "a list of {count} sizes is over the limit of {SMALL}");
+        let wide = self.cast(value, DType::I64)?;
+        let list = self.reshape(wide, &[count.into()])?;
+        let read = |n| {
+            let element = self.slice_axis(list, 0, n, 1)?;
+            self.bind(element, Range::Any)
+        };
+        (0..count).map(read).collect()
+    }
+
+    /// The only element of an integer or bool value.
+    pub fn size(&mut self, value: Value) -> Result<Size> {
+        let scalar = self.reshape(value, &[])?;
+        Ok(self.sizes(scalar)?.remove(0))
+    }
+
+    /// The elements of a value that depends only on sizes and on small inputs of the model.
+    fn trace(&mut self, value: Value, reach: &mut u32) -> Option<Vec<Size>> {
+        if let Some(sizes) = self.symbolic(value) {
+            return Some(sizes);
+        }
+        *reach = reach.checked_sub(1)?;
+        let node = self.node(value).clone();
+        let count = node.ty.count_within(MAX_SIZES).filter(|_| !node.ty.dtype.is_float())?;
+        if let Op::Input(input) = node.op {
+            let is_the_models = self.inputs.get(input) == Some(&value) && input < self.input_names.len();
+            return is_the_models.then(|| (0..count).map(|element| self.element(input, element)).collect());
+        }
+        let operands = node.inputs.iter().map(|&input| self.trace(input, reach)).collect::<Option<_>>()?;
+        apply(&node, &node.inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>(), operands)
+    }
+
+    fn element(&mut self, input: usize, element: usize) -> Size {
+        if !self.elements.contains_key(&(input, element)) {
+            let name = format!("{}[{element}]", self.input_names[input]);
+            let symbol = self.symbol(name, Range::Any, SymbolSource::Element { input, element });
+            self.elements.insert((input, element), symbol);
+        }
+        (&self.elements[&(input, element)]).into()
+    }
+
+    /// A symbol for the only element of an `i64` value, which must lie in `range`.
+    pub fn bind(&mut self, value: Value, range: Range) -> Result<Size> {
+        let scalar = self.reshape(value, &[])?;
+        if let Some(size) = self.known(scalar).and(self.symbolic(scalar)) {
+            return Ok(size[0].clone());
+        }
+        let any_bind = Op::Bind(precast_tensor::Symbol { id: 0, range: Range::Any });
+        let earlier = self.seen.get(&fingerprint(&any_bind, &[scalar], &no_result()));
+        if let Some(node) = earlier.and_then(|bind| self.nodes.get(bind.index()))
+            && let Op::Bind(symbol) = &node.op
+            && (&node.inputs[..], &symbol.range) == (&[scalar], &range)
+        {
+            return Ok(symbol.into());
+        }
+        let symbol = self.symbol(self.origin.to_string(), range, SymbolSource::Node);
+        self.try_add(Op::Bind(symbol.clone()), &[scalar], no_result())?;
+        Ok((&symbol).into())
+    }
+
+    /// A size that a model gives, made fit to be that of an axis: it is checked not to be negative,
+    /// and a long expression gets a symbol of its own so that later ones stay short.
+    pub fn extent(&mut self, size: Size) -> Result<Size> {
+        self.require_at_most(0, &size, "a size would be {right}, which is negative")?;
+        let mut bounded = true;
+        size.for_each_symbol(&mut |symbol| bounded &= symbol.range == Range::Extent);
+        if bounded && size.complexity(PLAIN) < PLAIN {
+            return Ok(size);
+        }
+        let value = self.size_value(size);
+        self.bind(value, Range::Extent)
+    }
+
+    /// Fails now if two sizes are known to differ, or else when the model runs and they do.
+    /// In `message`, `{left}` and `{right}` stand for their values.
+    pub fn require_equal(
+        &mut self,
+        left: impl Into<Size>,
+        right: impl Into<Size>,
+        message: &str,
+    ) -> Result<()> {
+        let check = Check { left: left.into(), right: right.into(), message: message.into() };
+        match (check.left.fixed(), check.right.fixed()) {
+            _ if check.left == check.right => {}
+            (Some(left), Some(right)) => bail!("{}", check.describe(left, right)),
+            _ => _ = self.add(Op::Check(Arc::new(check)), &[], no_result()),
+        }
+        Ok(())
+    }
+
+    /// As [`require_equal`](Self::require_equal), for `left <= right`.
+    pub fn require_at_most(
+        &mut self,
+        left: impl Into<Size>,
+        right: impl Into<Size>,
+        message: &str,
+    ) -> Result<()> {
+        let (left, right) = (left.into(), right.into());
+        // Where the check fails, the greater of the two is `left`, so the message holds.
+        self.require_equal(left.greater(&right), right, message)
+    }
+
+    /// The elements of a value that decides a rank or an axis. The error names the flags that fix it.
+    pub fn fixed(&self, value: Value, what: &str) -> Result<Tensor> {
+        self.known(value).ok_or_else(|| self.not_known(what, vec![value], &[]))
+    }
+
+    /// The value of a size that decides a rank or an axis. The error names the flags that fix it.
+    pub fn fixed_size(&self, size: &Size, what: &str) -> Result<i64> {
+        size.fixed().ok_or_else(|| self.not_known(what, Vec::new(), std::slice::from_ref(size)))
+    }
+
+    /// Finds the inputs behind some values and sizes.
+    pub(super) fn not_known(&self, what: &str, mut pending: Vec<Value>, sizes: &[Size]) -> Error {
+        let (mut symbols, mut visited, mut constants) = (HashSet::new(), HashSet::new(), BTreeSet::new());
+        let note =
+            |size: &Size, symbols: &mut HashSet<u32>| size.for_each_symbol(&mut |s| _ = symbols.insert(s.id));
+        sizes.iter().for_each(|size| note(size, &mut symbols));
+        visited.extend(pending.drain(..));
+        for (position, node) in self.nodes.iter().enumerate().rev() {
+            let value = Value(position as u32);
+            if visited.contains(&value)
+                || matches!(&node.op, Op::Bind(symbol) if symbols.contains(&symbol.id))
+            {
+                visited.extend(&node.inputs);
+                node.for_each_size(&mut |size| note(size, &mut symbols));
+                constants.extend(self.inputs.iter().position(|&input| input == value));
+            }
+        }
+        constants.extend(self.elements.iter().filter(|(_, s)| symbols.contains(&s.id)).map(|(key, _)| key.0));
+        let mentioned = |size: &Size| size.as_symbol().is_some_and(|symbol| symbols.contains(&symbol.id));
+        let shaped =
+            |n: &usize| !constants.contains(n) && self.ty(self.inputs[*n]).shape.iter().any(mentioned);
+        let name = |n: usize| self.input_names.get(n).cloned();
+        Error::NotKnown {
+            what: what.into(),
+            shapes: (0..self.inputs.len()).filter(shaped).filter_map(name).collect(),
+            constants: constants.iter().copied().filter_map(name).collect(),
+        }
+    }
+
+    /// `x` under `shape`, whose sizes must equal its own. `message` is as for `require_equal`.
+    pub fn respell(&mut self, x: Value, shape: &[Size], message: &str) -> Result<Value> {
+        let ty = Type { dtype: self.dtype(x), shape: shape.to_vec() };
+        ensure!(self.rank(x) == ty.rank(), "{} is given where {ty} is needed", self.ty(x));
+        for (own, wanted) in self.shape(x).iter().zip(shape) {
+            self.require_equal(own, wanted, message)?;
+        }
+        self.try_add(Op::View(View::Respell), &[x], ty)
+    }
+}

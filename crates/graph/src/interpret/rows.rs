@@ -1,0 +1,82 @@
+//! The primitives that combine or order many elements: reductions, scans and sorts.
+
+use std::cmp::Ordering;
+
+use precast_tensor::{Tensor, dense_strides};
+
+use super::elements::{assemble, integer_tensor, integers, tensor_of, to_f64};
+use super::maps::{float_binary, integer_binary};
+use super::{for_each_index, offset};
+use crate::Combine;
+
+/// `totals`, with each element of `x` combined into the one at its position.
+pub(super) fn combine_into(combine: Combine, totals: &Tensor, x: &Tensor, positions: &[usize]) -> Tensor {
+    fn fold<T: Copy>(mut totals: Vec<T>, x: Vec<T>, positions: &[usize], f: impl Fn(T, T) -> T) -> Vec<T> {
+        x.into_iter().zip(positions).for_each(|(value, &at)| totals[at] = f(totals[at], value));
+        totals
+    }
+    let (dtype, shape, function) = (x.dtype(), totals.shape().to_vec(), combine.binary());
+    if dtype.is_float() {
+        tensor_of(
+            dtype,
+            shape,
+            &fold(to_f64(totals), to_f64(x), positions, |a, b| float_binary(function, a, b)),
+        )
+    } else {
+        let totals = fold(integers(totals), integers(x), positions, |a, b| integer_binary(function, a, b));
+        integer_tensor(dtype, shape, totals.into_iter())
+    }
+}
+
+pub(super) fn reduce(combine: Combine, x: &Tensor, shape: Vec<usize>) -> Tensor {
+    let mut strides = dense_strides(&shape);
+    (0..shape.len()).filter(|&axis| shape[axis] == 1).for_each(|axis| strides[axis] = 0);
+    let mut positions = Vec::with_capacity(x.len());
+    for_each_index(x.shape(), |index| positions.push(offset(index, &strides)));
+    let totals = combine.identity(x.dtype()).strided(shape, 0, &vec![0; strides.len()]);
+    combine_into(combine, &totals, x, &positions)
+}
+
+pub(super) fn scan(combine: Combine, x: &Tensor, axis: usize) -> Tensor {
+    fn run<T: Copy>(mut values: Vec<T>, size: usize, stride: usize, f: impl Fn(T, T) -> T) -> Vec<T> {
+        for at in (0..values.len()).filter(|at| at % (size * stride) >= stride) {
+            values[at] = f(values[at - stride], values[at]);
+        }
+        values
+    }
+    let (dtype, shape, function) = (x.dtype(), x.shape().to_vec(), combine.binary());
+    let (size, stride) = (shape[axis], dense_strides(&shape)[axis] as usize);
+    if dtype.is_float() {
+        tensor_of(dtype, shape, &run(to_f64(x), size, stride, |a, b| float_binary(function, a, b)))
+    } else {
+        let values = run(integers(x), size, stride, |a, b| integer_binary(function, a, b));
+        integer_tensor(dtype, shape, values.into_iter())
+    }
+}
+
+pub(super) fn sort(x: &Tensor, descending: bool) -> Tensor {
+    fn order<T>(values: &[T], size: usize, descending: bool, compare: fn(&T, &T) -> Ordering) -> Vec<i64> {
+        let sorted = |row: &[T]| {
+            let mut positions: Vec<_> = (0..size).collect();
+            positions.sort_by(
+                |&a, &b| if descending { compare(&row[b], &row[a]) } else { compare(&row[a], &row[b]) },
+            );
+            positions
+        };
+        values.chunks(size).flat_map(sorted).map(|position| position as i64).collect()
+    }
+    let size = x.shape()[x.shape().len() - 1];
+    let nan_last = |a: &f64, b: &f64| a.partial_cmp(b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
+    let positions = Tensor::vector(match x.dtype().is_float() {
+        true => order(&to_f64(x), size, descending, nan_last),
+        false => order(&integers(x), size, descending, i128::cmp),
+    });
+    assemble(positions.dtype(), x.shape().to_vec(), positions.bytes().clone())
+}
+
+pub(super) fn compact(x: &Tensor) -> Tensor {
+    let mut positions: Vec<_> =
+        (0..).zip(x.bytes().iter()).filter(|(_, flag)| **flag != 0).map(|(n, _)| n).collect();
+    positions.resize(x.len(), 0i64);
+    Tensor::vector(positions)
+}

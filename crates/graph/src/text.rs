@@ -1,0 +1,132 @@
+//! The text form of a graph, for snapshots and `--emit`. It is written and never read.
+
+use std::fmt::{self, Display, Formatter};
+
+use precast_tensor::Tensor;
+
+use crate::{Coordinate, Graph, Map, Node, Op, Type, Value, View, Window, to_f64};
+
+/// A constant with no more elements than this shows them.
+const SHOWN_ELEMENTS: usize = 8;
+
+pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn lower_case(name: impl fmt::Debug) -> String {
+    format!("{name:?}").to_lowercase()
+}
+
+fn elements(tensor: &Tensor) -> String {
+    if tensor.len() > SHOWN_ELEMENTS {
+        "..".into()
+    } else if let Some(values) = tensor.values::<f32>() {
+        list(values.iter().map(|value| format!("{value:?}")))
+    } else if let Some(values) = tensor.values::<i64>() {
+        list(values.iter())
+    } else {
+        list(to_f64(tensor))
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "%{}", self.0)
+    }
+}
+
+impl Display for Type {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}[{}]", self.dtype, list(&self.shape))
+    }
+}
+
+impl Display for Window {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "stride {}", self.stride)?;
+        if self.dilation == 1 { Ok(()) } else { write!(f, " dilation {}", self.dilation) }
+    }
+}
+
+impl Display for Coordinate {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Coordinate::Axis(axis) => write!(f, "axis {axis}"),
+            Coordinate::Operand(number) => write!(f, "index {number}"),
+        }
+    }
+}
+
+impl Display for Op {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Op::Input(number) => write!(f, "input({number})"),
+            Op::Constant(tensor) => write!(f, "constant({})", elements(tensor)),
+            Op::Sizes(sizes) => write!(f, "sizes({})", list(sizes)),
+            Op::Iota | Op::MatMul | Op::Compact => f.write_str(&lower_case(self)),
+            Op::Map(Map::Unary(function)) => f.write_str(&lower_case(function)),
+            Op::Map(Map::Binary(function)) => f.write_str(&lower_case(function)),
+            Op::Map(Map::Compare(function)) => f.write_str(&lower_case(function)),
+            Op::Map(function) => f.write_str(&lower_case(function)),
+            Op::View(View::Transpose(order)) => write!(f, "transpose({})", list(order)),
+            Op::View(View::Slice(axes)) => {
+                write!(f, "slice({})", list(axes.iter().map(|(start, step)| format!("{start}::{step}"))))
+            }
+            Op::View(View::Windows(axis, window)) => write!(f, "windows({axis}, {window})"),
+            Op::View(view) => f.write_str(&lower_case(view)),
+            Op::Pad(before) => write!(f, "pad({})", list(before)),
+            Op::Concat(axis) => write!(f, "concat({axis})"),
+            Op::Reduce(combine, axes) => write!(f, "reduce.{}({})", lower_case(combine), list(axes)),
+            Op::Scan(combine, axis) => write!(f, "scan.{}({axis})", lower_case(combine)),
+            Op::Conv(windows) => write!(f, "conv({})", list(windows)),
+            Op::Gather(coordinates) => write!(f, "gather({})", list(coordinates)),
+            Op::Scatter(coordinates, None) => write!(f, "scatter({})", list(coordinates)),
+            Op::Scatter(at, Some(combine)) => write!(f, "scatter.{}({})", lower_case(combine), list(at)),
+            Op::Sort { descending } => write!(f, "sort.{}", if *descending { "down" } else { "up" }),
+            Op::Bind(symbol) => write!(f, "bind({symbol})"),
+            Op::Check(check) => write!(f, "check({} == {})", check.left, check.right),
+            Op::If(choice) => write!(f, "if({})", choice.condition),
+            Op::Loop(repeat) => {
+                let kind = if repeat.conditional { "while" } else { "loop" };
+                write!(f, "{kind}({} < {}, carries {})", repeat.counter, repeat.trips, repeat.carried)
+            }
+            Op::Result(number) => write!(f, "result({number})"),
+        }
+    }
+}
+
+fn write_node(f: &mut Formatter<'_>, value: Value, node: &Node, depth: usize) -> fmt::Result {
+    let indent = "  ".repeat(depth);
+    match node.op {
+        Op::Bind(_) | Op::Check(_) => write!(f, "{indent}{}", node.op)?,
+        Op::If(_) | Op::Loop(_) => write!(f, "{indent}{value} = {}", node.op)?,
+        _ => write!(f, "{indent}{value}: {} = {}", node.ty, node.op)?,
+    }
+    if !node.inputs.is_empty() {
+        write!(f, " {}", list(&node.inputs))?;
+    }
+    if !node.origin.is_empty() {
+        write!(f, "  # {}", node.origin.escape_debug())?;
+    }
+    writeln!(f)?;
+    match &node.op {
+        Op::If(choice) => {
+            write_graph(f, &choice.then, depth + 1)?;
+            writeln!(f, "{indent}else")?;
+            write_graph(f, &choice.otherwise, depth + 1)
+        }
+        Op::Loop(repeat) => write_graph(f, &repeat.body, depth + 1),
+        _ => Ok(()),
+    }
+}
+
+fn write_graph(f: &mut Formatter<'_>, graph: &Graph, depth: usize) -> fmt::Result {
+    graph.values().try_for_each(|value| write_node(f, value, &graph[value], depth))?;
+    writeln!(f, "{}return {}", "  ".repeat(depth), list(&graph.outputs))
+}
+
+impl Display for Graph {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write_graph(f, self, 0)
+    }
+}
