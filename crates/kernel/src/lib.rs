@@ -2,6 +2,10 @@
 
 mod builder;
 mod ir;
+mod operands;
+mod text;
+mod verify;
 
 pub use builder::{Builder, Operand};
 pub use ir::*;
+pub use verify::{VerifyError, verify};

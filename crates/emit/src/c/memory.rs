@@ -1,0 +1,78 @@
+//! Prints loads and stores, whole and partial.
+
+use precast_artifact::Arch;
+use precast_kernel::{Access, Type};
+use precast_tensor::DType;
+
+use super::writer::{Local, Writer};
+use super::{size, x86};
+
+/// Reads a value of type `ty`.
+pub fn load(w: &mut Writer, ty: Type, access: &Access) -> Local {
+    if ty.dtype == DType::Bool {
+        let bytes = load(w, ty.of(DType::U8), access);
+        return w.convert(&bytes, DType::Bool);
+    }
+    let whole = place(w, ty, access);
+    let Some(count) = partial_count(w, ty, access) else {
+        return Local { in_memory: true, ..w.define(ty, &whole) };
+    };
+    if ty.lanes == 1 {
+        return w.define(ty, &format!("{count} ? {whole} : 0"));
+    }
+    if let Some(mask) = mask(w, ty, &count) {
+        return x86::masked_load(w, ty, &whole, &mask);
+    }
+    // Only the copy is indexed, and so forced into memory.
+    let value = w.define(ty, "{0}");
+    let (name, first) = (w.type_name(ty), place(w, Type::scalar(ty.dtype), access));
+    w.line(&format!("if ({count} == {}) {value} = {whole};", ty.lanes));
+    w.line(&format!(
+        "else {{ {name} part = {{0}}; for (i64 l = 0; l < {count}; l++) part[l] = (&{first})[l]; {value} = part; }}"
+    ));
+    value
+}
+
+/// Writes `value`.
+pub fn store(w: &mut Writer, access: &Access, value: &Local) {
+    let ty = value.ty;
+    if ty.dtype == DType::Bool {
+        let bytes = w.convert(value, DType::U8);
+        return store(w, access, &bytes);
+    }
+    let whole = place(w, ty, access);
+    let Some(count) = partial_count(w, ty, access) else {
+        return w.line(&format!("{whole} = {value};"));
+    };
+    if ty.lanes == 1 {
+        return w.line(&format!("if ({count}) {whole} = {value};"));
+    }
+    let partial = match mask(w, ty, &count) {
+        Some(mask) if w.dialect.bit_masks() => return w.line(&x86::masked_store(w, &whole, value, &mask)),
+        Some(mask) => x86::masked_store(w, &whole, value, &mask),
+        None => {
+            let (name, first) = (w.type_name(ty), place(w, Type::scalar(ty.dtype), access));
+            format!("{{ {name} part = {value}; for (i64 l = 0; l < {count}; l++) (&{first})[l] = part[l]; }}")
+        }
+    };
+    // Even AVX2's masked store is slow enough, on AMD's cores, to be worth a branch.
+    w.line(&format!("if ({count} == {}) {whole} = {value};", ty.lanes));
+    w.line(&format!("else {partial}"));
+}
+
+/// A C lvalue of type `ty` at the start of `access`.
+fn place(w: &Writer, ty: Type, access: &Access) -> String {
+    format!("*({}_at *)&a{}[{}]", w.type_name(ty), access.array.0, size::print(&access.offset))
+}
+
+/// How many lanes exist, unless they all do.
+fn partial_count(w: &mut Writer, ty: Type, access: &Access) -> Option<Local> {
+    let count = access.count.as_ref().filter(|count| !count.is(ty.lanes as i64))?;
+    Some(w.define(Type::scalar(DType::I64), &size::print(count)))
+}
+
+/// The mask for a masked move, if there is one. A sanitiser cannot see into those.
+fn mask(w: &mut Writer, ty: Type, count: &Local) -> Option<Local> {
+    let available = w.dialect.arch() == Some(Arch::X86_64) && !w.dialect.options.sanitise;
+    available.then(|| x86::leading_lanes(w, ty, count)).flatten()
+}

@@ -1,0 +1,237 @@
+//! The x86-64 instructions that stand for operations, in AT&T's order: the result comes last.
+
+use precast_artifact::Feature::{V3, V4, Vnni};
+use precast_kernel::{Binary, Compare, TargetOp, Type, Unary};
+use precast_tensor::DType;
+
+use super::Family;
+use super::writer::{Local, Operation, Writer, bytes, is_mask};
+
+/// Writes `operation` as an instruction, if the target has one for these types.
+pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
+    let x = operands[0];
+    match operation {
+        Operation::Compare(op) => compare(w, op, x, operands[1]),
+        _ if is_mask(ty) => mask_logic(w, operation, ty, operands),
+        Operation::Convert => convert(w, x, ty),
+        Operation::Unary(op @ (Unary::Floor | Unary::Round)) => round(w, op, x),
+        _ if !fills_register(w, ty) => None,
+        Operation::Unary(Unary::Sqrt) => Some(simple(w, &format!("sqrt{}", suffix(ty)), ty, operands)),
+        Operation::Binary(op @ (Binary::Min | Binary::Max)) => extremum(w, op, ty, operands),
+        Operation::Select => select(w, x, operands[1], operands[2]),
+        Operation::MulAdd => w.dialect.has(V3).then(|| mul_add(w, x, operands[1], operands[2])),
+        Operation::Target(op) => target_op(w, op, ty, operands),
+        Operation::Unary(_) | Operation::Binary(_) => None,
+    }
+}
+
+fn fills_register(w: &Writer, ty: Type) -> bool {
+    ty.dtype != DType::Bool && (16..=w.dialect.register_bytes()).contains(&bytes(ty))
+}
+
+/// How a mnemonic names an element type.
+fn suffix(ty: Type) -> &'static str {
+    match ty.dtype {
+        DType::F32 => "ps",
+        DType::F64 => "pd",
+        dtype => ["b", "w", "d", "q"][dtype.bytes().ilog2() as usize],
+    }
+}
+
+/// An input that must be in a register.
+fn register(x: &Local) -> (&'static str, &str) {
+    ("v", &x.name)
+}
+
+/// An input that may be in memory. Given the choice, clang would store a register just to read it
+/// back; and SSE needs its memory operands aligned.
+fn anywhere<'a>(w: &Writer, x: &'a Local) -> (&'static str, &'a str) {
+    let folds = x.in_memory && w.dialect.has(V3) && w.dialect.family != Family::Clang;
+    (if folds { "vm" } else { "v" }, &x.name)
+}
+
+/// An instruction of one or two operands, in its AVX form where there is AVX.
+fn simple(w: &mut Writer, mnemonic: &str, ty: Type, operands: &[&Local]) -> Local {
+    let last = anywhere(w, operands[operands.len() - 1]);
+    match (operands, w.dialect.has(V3)) {
+        ([a, _], true) => w.asm(ty, &format!("v{mnemonic} %2, %1, %0"), "v", &[register(a), last]),
+        ([a, _], false) => w.asm(ty, &format!("{mnemonic} %2, %0"), "v", &[("0", &a.name), last]),
+        (_, true) => w.asm(ty, &format!("v{mnemonic} %1, %0"), "v", &[last]),
+        (_, false) => w.asm(ty, &format!("{mnemonic} %1, %0"), "v", &[last]),
+    }
+}
+
+/// An instruction that adds something of `a` and `b` to `sum` in place.
+fn accumulate(w: &mut Writer, mnemonic: &str, sum: &Local, a: &Local, b: &Local) -> Local {
+    let inputs = [("0", &*sum.name), register(a), anywhere(w, b)];
+    w.asm(sum.ty, &format!("{mnemonic} %3, %2, %0"), "v", &inputs)
+}
+
+/// The instruction overwrites an operand, so the form is chosen that needs no copy first.
+fn mul_add(w: &mut Writer, a: &Local, b: &Local, c: &Local) -> Local {
+    let mnemonic = |order| format!("vfmadd{order}{}", suffix(a.ty));
+    let (first, second) = if a.spent || !b.spent { (a, b) } else { (b, a) };
+    if c.spent || !first.spent {
+        let (a, b) = if a.in_memory { (b, a) } else { (a, b) };
+        accumulate(w, &mnemonic(231), c, a, b)
+    } else if second.in_memory && !c.in_memory {
+        accumulate(w, &mnemonic(132), first, c, second)
+    } else {
+        accumulate(w, &mnemonic(213), first, second, c)
+    }
+}
+
+fn round(w: &mut Writer, op: Unary, x: &Local) -> Option<Local> {
+    let mnemonic = if w.dialect.has(V4) { "vrndscale" } else { "vround" };
+    let mode = if op == Unary::Floor { 9 } else { 8 };
+    let template = match x.ty.lanes {
+        _ if !w.dialect.has(V3) => return None,
+        1 => format!("{mnemonic}s{} ${mode}, %1, %1, %0", &suffix(x.ty)[1..]),
+        _ if fills_register(w, x.ty) => format!("{mnemonic}{} ${mode}, %1, %0", suffix(x.ty)),
+        _ => return None,
+    };
+    Some(w.asm(x.ty, &template, "v", &[register(x)]))
+}
+
+fn extremum(w: &mut Writer, op: Binary, ty: Type, operands: &[&Local]) -> Option<Local> {
+    let name = if op == Binary::Min { "min" } else { "max" };
+    let mnemonic = match ty.dtype {
+        dtype if dtype.is_float() => format!("{name}{}", suffix(ty)),
+        dtype if !w.dialect.has(if dtype.bytes() == 8 { V4 } else { V3 }) => return None,
+        dtype => format!("p{name}{}{}", if dtype.is_signed() { "s" } else { "u" }, suffix(ty)),
+    };
+    Some(simple(w, &mnemonic, ty, operands))
+}
+
+fn compare(w: &mut Writer, op: Compare, a: &Local, b: &Local) -> Option<Local> {
+    if !w.dialect.bit_masks() || !fills_register(w, a.ty) {
+        return None;
+    }
+    let stem = match a.ty.dtype {
+        dtype if dtype.is_float() => "vcmp",
+        dtype if dtype.is_signed() => "vpcmp",
+        _ => "vpcmpu",
+    };
+    let predicate = match op {
+        Compare::Equal => 0,
+        Compare::Less => 1,
+        Compare::LessOrEqual => 2,
+    };
+    let template = format!("{stem}{} ${predicate}, %2, %1, %0", suffix(a.ty));
+    Some(w.asm(a.ty.of(DType::Bool), &template, "k", &[register(a), anywhere(w, b)]))
+}
+
+/// Left to itself, a compiler takes masks through the general registers.
+fn mask_logic(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
+    let template = match operation {
+        _ if !w.dialect.bit_masks() || ty.lanes > 16 => return None,
+        Operation::Unary(Unary::Not) => "knotw %1, %0",
+        Operation::Binary(Binary::And) => "kandw %2, %1, %0",
+        Operation::Binary(Binary::Or) => "korw %2, %1, %0",
+        Operation::Binary(Binary::Xor) => "kxorw %2, %1, %0",
+        _ => return None,
+    };
+    Some(w.asm(ty, template, "k", &operands.iter().map(|mask| ("k", &*mask.name)).collect::<Vec<_>>()))
+}
+
+fn select(w: &mut Writer, condition: &Local, then: &Local, otherwise: &Local) -> Option<Local> {
+    let ty = then.ty;
+    let (template, mask) = if w.dialect.bit_masks() {
+        let stem = if ty.dtype.is_float() { "vblendm" } else { "vpblendm" };
+        (format!("{stem}{} %2, %1, %0%{{%3%}}", suffix(ty)), "Yk")
+    } else if w.dialect.has(V3)
+        && ty.dtype.bytes() == 4
+        && ![then.constant, otherwise.constant].contains(&Some(0))
+    {
+        // Against zero, the portable definition is one `and`, which is cheaper.
+        ("vblendvps %3, %2, %1, %0".into(), "v")
+    } else {
+        return None;
+    };
+    Some(w.asm(ty, &template, "v", &[register(otherwise), anywhere(w, then), (mask, &condition.name)]))
+}
+
+/// Changes the width of integer lanes, which gcc does piecemeal and clang does well.
+fn convert(w: &mut Writer, x: &Local, ty: Type) -> Option<Local> {
+    let (narrow, wide) = if bytes(x.ty) < bytes(ty) { (x.ty, ty) } else { (ty, x.ty) };
+    let applies = w.dialect.has(V3) && w.dialect.family != Family::Clang && fills_register(w, wide);
+    let integers = narrow.dtype.is_integer() && wide.dtype.is_integer();
+    if !applies || !integers || !(8..bytes(wide)).contains(&bytes(narrow)) {
+        return None;
+    }
+    let widths = format!("{}{}", suffix(x.ty), suffix(ty));
+    Some(if ty == wide {
+        simple(w, &format!("pmov{}x{widths}", if narrow.dtype.is_signed() { "s" } else { "z" }), ty, &[x])
+    } else if w.dialect.has(V4) {
+        w.asm(ty, &format!("vpmov{widths} %1, %0"), "v", &[register(x)])
+    } else {
+        narrow_by_shuffles(w, x, ty)
+    })
+}
+
+/// AVX2 cannot truncate, nor move bytes between a register's halves: this gathers the wanted
+/// bytes at the start of each half, and then joins the halves.
+fn narrow_by_shuffles(w: &mut Writer, x: &Local, ty: Type) -> Local {
+    let (from, to) = (x.ty.dtype.bytes(), ty.dtype.bytes());
+    let kept = 16 * to / from;
+    let all = w.bitcast(x, DType::U8);
+    let lanes: Vec<_> = (0..all.ty.lanes).map(|n| n / 16 * 16 + n % kept / to * from + n % to).collect();
+    let gathered = w.shuffle(&all, &all, &lanes);
+    let words = w.bitcast(&gathered, DType::U32);
+    let lanes: Vec<_> =
+        (0..words.ty.lanes).map(|n| (4 * n / kept * 4 + n % (kept / 4)) % words.ty.lanes).collect();
+    let joined = w.shuffle(&words, &words, &lanes);
+    let joined = w.bitcast(&joined, ty.dtype);
+    w.define(ty, &format!("BITS({}, {}, {joined})", w.type_name(ty), w.type_name(joined.ty)))
+}
+
+fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Option<Local> {
+    Some(match (op, operands) {
+        (TargetOp::WidenHalf, [half]) if w.dialect.has(V3) && fills_register(w, half.ty) => {
+            simple(w, "cvtph2ps", ty, operands)
+        }
+        (TargetOp::RoundToInt, _) => simple(w, "cvtps2dq", ty, operands),
+        (TargetOp::Scale, _) if w.dialect.has(V4) => simple(w, "scalefps", ty, operands),
+        (TargetOp::DotU8I8, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpbusd", sum, a, b),
+        (TargetOp::DotI16, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpwssd", sum, a, b),
+        (TargetOp::DotI16, [sum, a, b]) => {
+            // As plain C, the additions of a tile would be put off and their operands spilled.
+            let products = simple(w, "pmaddwd", ty, &[a, b]);
+            simple(w, "paddd", ty, &[sum, &products])
+        }
+        _ => return None,
+    })
+}
+
+/// A mask of the first `count` lanes, if there are masked moves of this type.
+pub fn leading_lanes(w: &mut Writer, ty: Type, count: &Local) -> Option<Local> {
+    if !fills_register(w, ty) {
+        None
+    } else if w.dialect.has(V4) {
+        Some(w.define(ty.of(DType::Bool), &format!("__builtin_ia32_bzhi_di(-1, {count})")))
+    } else if w.dialect.has(V3) && ty.dtype.bytes() >= 4 {
+        let words = w.lane_numbers(Type::vector(DType::I32, bytes(ty) / 4));
+        Some(w.define(words.ty, &format!("{words} < (i32){count} * {}", ty.dtype.bytes() / 4)))
+    } else {
+        None
+    }
+}
+
+/// Loads the lanes of the C lvalue `place` that `mask` has, and zeros for the rest.
+pub fn masked_load(w: &mut Writer, ty: Type, place: &str, mask: &Local) -> Local {
+    if w.dialect.has(V4) {
+        let template = format!("vmovdqu{} %1, %0%{{%2%}}%{{z%}}", ty.dtype.bits());
+        w.asm(ty, &template, "v", &[("m", place), ("Yk", &mask.name)])
+    } else {
+        w.asm(ty, "vmaskmovps %1, %2, %0", "v", &[("m", place), register(mask)])
+    }
+}
+
+/// A C statement that stores the lanes of `value` that `mask` has.
+pub fn masked_store(w: &Writer, place: &str, value: &Local, mask: &Local) -> String {
+    let (template, constraint) = match w.dialect.has(V4) {
+        true => (format!("vmovdqu{} %1, %0%{{%2%}}", value.ty.dtype.bits()), "Yk"),
+        false => ("vmaskmovps %1, %2, %0".into(), "v"),
+    };
+    format!("asm(\"{template}\" : \"+m\"({place}) : \"v\"({value}), \"{constraint}\"({mask}));")
+}

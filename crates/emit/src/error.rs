@@ -1,0 +1,51 @@
+//! Why a library could not be built.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why a library could not be built. Each message says what to do about it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum Error {
+    /// The PATH has no C compiler.
+    #[error(
+        "compiling needs a C compiler, and there is no `gcc`, `cc` or `clang` on the PATH\n\
+         help: install one (`apt install gcc`, `dnf install gcc`), or name one with --cc or PRECAST_CC"
+    )]
+    NoCompiler,
+    /// No compiler at hand builds for the target's architecture.
+    #[error(
+        "{} does not compile for {arch}\n\
+         help: install {arch}-linux-gnu-gcc (`apt install gcc-{}-linux-gnu`) or clang and lld; \
+         --cc or PRECAST_CC names the one to use",
+        program.display(), arch.replace('_', "-")
+    )]
+    NoCrossCompiler { program: PathBuf, arch: &'static str },
+    /// The program is missing, too old, or not a C compiler.
+    #[error(
+        "cannot use {} as the C compiler: {reason}\n\
+         help: name gcc 11 or later, or clang 12 or later, with --cc or PRECAST_CC",
+        program.display()
+    )]
+    Unusable { program: PathBuf, reason: String },
+    /// There is no room for the compiler's files.
+    #[error(
+        "the disk that holds {} is full\nhelp: free some space, or set TMPDIR to a folder on another disk",
+        folder.display()
+    )]
+    DiskFull { folder: PathBuf },
+    /// The temporary folder cannot be used.
+    #[error(
+        "cannot keep temporary files in {}: {cause}\nhelp: set TMPDIR to a folder that can be written",
+        folder.display()
+    )]
+    TemporaryFolder { folder: PathBuf, cause: io::Error },
+    /// The compiler or the linker gave up.
+    #[error(
+        "{} could not build the generated code ({status}):\n{log}\n\
+         help: check that it can build a small C program, or name another compiler with --cc",
+        program.display()
+    )]
+    Failed { program: PathBuf, status: String, log: String },
+}

@@ -1,0 +1,128 @@
+//! Finds C compilers, and learns which kind each is.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use precast_artifact::Arch;
+
+use crate::Error;
+use crate::c::Family;
+
+/// The C compiler that builds kernels.
+#[derive(Clone, Debug)]
+pub struct Toolchain {
+    compiler: Compiler,
+    /// Whether the user chose it, so that no other may stand in for it.
+    named: bool,
+}
+
+/// One compiler, ready to run.
+#[derive(Clone, Debug)]
+pub(crate) struct Compiler {
+    pub program: PathBuf,
+    pub family: Family,
+    /// What makes it build for another architecture than its own.
+    pub cross_flags: Vec<String>,
+    arch: Option<Arch>,
+    version: String,
+}
+
+impl Toolchain {
+    /// The compiler `cc`, else the one that `PRECAST_CC` names, else the first usable one on the PATH.
+    pub fn find(cc: Option<&Path>) -> Result<Self, Error> {
+        let from_environment =
+            || env::var_os("PRECAST_CC").filter(|name| !name.is_empty()).map(PathBuf::from);
+        if let Some(program) = cc.map(Path::to_owned).or_else(from_environment) {
+            return Ok(Self { compiler: Compiler::probe(&program)?, named: true });
+        }
+        let mut first_error = None;
+        for program in ["gcc", "cc", "clang"].into_iter().filter_map(on_path) {
+            match Compiler::probe(&program) {
+                Ok(compiler) => return Ok(Self { compiler, named: false }),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.unwrap_or(Error::NoCompiler))
+    }
+
+    /// The compiler's name and version, which the bytes of a library depend on.
+    pub fn version(&self) -> &str {
+        &self.compiler.version
+    }
+
+    /// This compiler if it can build for `arch`, and else a cross compiler from the PATH.
+    pub(crate) fn compiler_for(&self, arch: Arch) -> Result<Compiler, Error> {
+        let name = arch_name(arch);
+        let others = [format!("{name}-linux-gnu-gcc"), "clang".to_owned()];
+        let others =
+            others.iter().filter(|_| !self.named).filter_map(|name| Compiler::probe(&on_path(name)?).ok());
+        [self.compiler.clone()]
+            .into_iter()
+            .chain(others)
+            .find_map(|compiler| compiler.aimed_at(arch))
+            .ok_or_else(|| Error::NoCrossCompiler { program: self.compiler.program.clone(), arch: name })
+    }
+}
+
+impl Compiler {
+    /// Asks a program for its predefined macros.
+    fn probe(program: &Path) -> Result<Self, Error> {
+        let unusable = |reason: String| Error::Unusable { program: program.to_owned(), reason };
+        // Builds run in another folder, where a relative path would mean something else.
+        let program = match program.components().count() {
+            1 => on_path(program).ok_or_else(|| unusable("it is not on the PATH".into()))?,
+            _ => std::path::absolute(program).map_err(|error| unusable(error.to_string()))?,
+        };
+        let output = Command::new(&program)
+            .args(["-dM", "-E", "-x", "c", "-"])
+            .stdin(Stdio::null())
+            .output()
+            .map_err(|error| unusable(error.to_string()))?;
+        let macros = String::from_utf8_lossy(&output.stdout);
+        let defined = |name: &str| {
+            macros
+                .lines()
+                .find_map(|line| line.strip_prefix("#define ")?.strip_prefix(name)?.strip_prefix(' '))
+        };
+        let major = |name| defined(name).and_then(|number| number.trim().parse::<u32>().ok());
+        let (family, name) = match (major("__clang_major__"), major("__GNUC__")) {
+            (Some(12..), _) => (Family::Clang, "clang"),
+            (Some(old), _) => return Err(unusable(format!("clang {old} is too old"))),
+            (None, Some(major @ 11..)) => (Family::Gcc(major), "gcc"),
+            (None, Some(old)) => return Err(unusable(format!("gcc {old} is too old"))),
+            (None, None) => return Err(unusable("it does not answer as gcc or clang does".into())),
+        };
+        let arch = [Arch::X86_64, Arch::Aarch64]
+            .into_iter()
+            .find(|&arch| defined(&format!("__{}__", arch_name(arch))).is_some());
+        let version = format!("{name} {}", defined("__VERSION__").unwrap_or_default().trim_matches('"'));
+        Ok(Self { program, family, cross_flags: Vec::new(), arch, version })
+    }
+
+    /// This compiler set up to build for `arch`, if it can. One gcc has one architecture.
+    fn aimed_at(mut self, arch: Arch) -> Option<Self> {
+        if self.arch == Some(arch) {
+            return Some(self);
+        }
+        let triple = format!("{}-linux-gnu", arch_name(arch));
+        self.cross_flags.push(format!("--target={triple}"));
+        if on_path(format!("{triple}-ld")).is_none() {
+            self.cross_flags.push("-fuse-ld=lld".into());
+        }
+        (self.family == Family::Clang).then_some(self)
+    }
+}
+
+fn arch_name(arch: Arch) -> &'static str {
+    match arch {
+        Arch::X86_64 => "x86_64",
+        Arch::Aarch64 => "aarch64",
+    }
+}
+
+fn on_path(name: impl AsRef<Path>) -> Option<PathBuf> {
+    let found =
+        env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(&name)).find(|path| path.is_file());
+    std::path::absolute(found?).ok()
+}

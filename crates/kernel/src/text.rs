@@ -1,0 +1,183 @@
+//! The text form of a kernel, which is also what tells equal kernels from different ones.
+
+use std::fmt::{self, Display, Write};
+
+use precast_tensor::{Atom, DType, Range, Size, Symbol, Term};
+
+use crate::{Access, Expression, Kernel, Scope, Statement, Type, Value};
+
+impl Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.lanes == 1 { write!(f, "{}", self.dtype) } else { write!(f, "{}x{}", self.dtype, self.lanes) }
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%{}", self.0)
+    }
+}
+
+impl Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "kernel {}", self.name)?;
+        Printer { kernel: self, numbered: None }.kernel(f)
+    }
+}
+
+impl Kernel {
+    /// A text that two kernels share if they differ only in their names and in which of the
+    /// model's symbols their scalars are, so that one can be dispatched for the other.
+    pub fn fingerprint(&self) -> String {
+        let mut text = String::new();
+        let written = Printer { kernel: self, numbered: Some(self.scalars.clone()) }.kernel(&mut text);
+        written.expect("writing to a string cannot fail");
+        text
+    }
+}
+
+struct Printer<'a> {
+    kernel: &'a Kernel,
+    /// For a fingerprint, the model's symbols so far: each is called by its position here.
+    numbered: Option<Vec<Symbol>>,
+}
+
+impl Printer<'_> {
+    fn kernel(&mut self, out: &mut impl Write) -> fmt::Result {
+        let kernel = self.kernel;
+        let scalars: Vec<_> = kernel.scalars.iter().map(|symbol| self.symbol(symbol)).collect();
+        let grid = kernel.workgroup.each_ref().map(|index| self.bounded(index));
+        writeln!(out, "({}) for {}", scalars.join(", "), grid.join(", "))?;
+        for (n, array) in kernel.arrays.iter().enumerate() {
+            let scope = match &array.scope {
+                Scope::Global { binding, written: false } => format!("read from binding {binding}"),
+                Scope::Global { binding, written: true } => format!("written to binding {binding}"),
+                Scope::Local(offset) => format!("in scratch at {}", self.size(offset)),
+                Scope::Private(count) => format!("private, {count} long"),
+            };
+            writeln!(out, "  a{n}: {} {scope}", array.dtype)?;
+        }
+        self.block(out, &kernel.body, 1)
+    }
+
+    fn block(&mut self, out: &mut impl Write, block: &[Statement], depth: usize) -> fmt::Result {
+        let indent = "  ".repeat(depth);
+        for statement in block {
+            writeln!(out, "{indent}{}", self.statement(statement))?;
+            if let Statement::For(_, body) | Statement::If(_, body, _) = statement {
+                self.block(out, body, depth + 1)?;
+            }
+            if let Statement::If(_, _, otherwise) = statement
+                && !otherwise.is_empty()
+            {
+                writeln!(out, "{indent}else")?;
+                self.block(out, otherwise, depth + 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn statement(&mut self, statement: &Statement) -> String {
+        match statement {
+            Statement::Let(value, expression) => {
+                let ty = self.kernel.values[value.0 as usize];
+                format!("{value}: {ty} = {}", self.expression(expression, ty))
+            }
+            Statement::Index(index, value) => format!("index {} = {}", self.bounded(index), self.size(value)),
+            Statement::IndexFrom(index, value) => format!("index {} = {value}", self.bounded(index)),
+            Statement::Declare(variable, value) => format!("variable r{} = {value}", variable.0),
+            Statement::Assign(variable, value) => format!("r{} = {value}", variable.0),
+            Statement::Store(access, value) => format!("{} = {value}", self.access(access)),
+            Statement::Prefetch(array, at, cache) => {
+                format!("prefetch a{}[{}] to {cache:?}", array.0, self.size(at))
+            }
+            Statement::Fault => "fault".into(),
+            Statement::For(index, _) => format!("for {}", self.bounded(index)),
+            Statement::If(condition, ..) => format!("if {condition}"),
+        }
+    }
+
+    fn expression(&mut self, expression: &Expression, ty: Type) -> String {
+        let name = match expression {
+            Expression::Constant(bits) => return constant(*bits, ty.dtype),
+            Expression::Size(size) => return self.size(size),
+            Expression::Read(variable) => return format!("r{}", variable.0),
+            Expression::Load(access) => return self.access(access),
+            Expression::Extract(vector, lane) => return format!("{vector}[{lane}]"),
+            Expression::Shuffle(a, b, lanes) => return format!("Shuffle({a}, {b}, {lanes:?})"),
+            Expression::LaneNumbers => "LaneNumbers".into(),
+            Expression::Splat(_) => "Splat".into(),
+            Expression::Unary(op, _) => format!("{op:?}"),
+            Expression::Binary(op, ..) => format!("{op:?}"),
+            Expression::Compare(op, ..) => format!("{op:?}"),
+            Expression::Select(..) => "Select".into(),
+            Expression::MulAdd(..) => "MulAdd".into(),
+            Expression::Convert(_) => "Convert".into(),
+            Expression::Bitcast(_) => "Bitcast".into(),
+            Expression::Target(op, _) => format!("{op:?}"),
+        };
+        let operands: Vec<_> = expression.operands().iter().map(Value::to_string).collect();
+        format!("{name}({})", operands.join(", "))
+    }
+
+    fn access(&mut self, access: &Access) -> String {
+        let count = access.count.as_ref().map(|count| format!("; {}", self.size(count))).unwrap_or_default();
+        format!("a{}[{}{count}]", access.array.0, self.size(&access.offset))
+    }
+
+    fn bounded(&mut self, index: &Symbol) -> String {
+        match &index.range {
+            Range::Below(end) => format!("{index} < {}", self.size(end)),
+            _ => self.symbol(index),
+        }
+    }
+
+    fn symbol(&mut self, symbol: &Symbol) -> String {
+        match &mut self.numbered {
+            Some(seen) if !matches!(symbol.range, Range::Below(_)) => {
+                let position = seen.iter().position(|other| other == symbol).unwrap_or_else(|| {
+                    seen.push(symbol.clone());
+                    seen.len() - 1
+                });
+                Symbol { id: position as u32, ..symbol.clone() }.to_string()
+            }
+            _ => symbol.to_string(),
+        }
+    }
+
+    /// A size's own order follows the numbers of its symbols, so a fingerprint sorts it anew.
+    fn size(&mut self, size: &Size) -> String {
+        if self.numbered.is_none() {
+            return size.to_string();
+        }
+        sorted(size.terms().iter().map(|term| self.term(term)), "+")
+    }
+
+    fn term(&mut self, term: &Term) -> String {
+        let factors = term.factors.iter().map(|atom| match atom {
+            Atom::Symbol(symbol) => self.symbol(symbol),
+            Atom::Div(a, b) => format!("div({},{})", self.size(a), self.size(b)),
+            Atom::Min(a, b) => format!("min({})", sorted([self.size(a), self.size(b)], ",")),
+            Atom::Max(a, b) => format!("max({})", sorted([self.size(a), self.size(b)], ",")),
+        });
+        sorted(factors.chain([term.coefficient.to_string()]), "*")
+    }
+}
+
+fn sorted(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
+    let mut parts: Vec<_> = parts.into_iter().collect();
+    parts.sort();
+    parts.join(separator)
+}
+
+fn constant(bits: u64, dtype: DType) -> String {
+    let (single, double, unused) =
+        (f32::from_bits(bits as u32), f64::from_bits(bits), 64 - 8 * dtype.bytes());
+    match dtype {
+        DType::F32 if !single.is_nan() => format!("{single:?}"),
+        DType::F64 if !double.is_nan() => format!("{double:?}"),
+        _ if dtype.is_float() => format!("NaN({bits:#x})"),
+        _ if dtype.is_signed() => ((bits << unused) as i64 >> unused).to_string(),
+        _ => bits.to_string(),
+    }
+}

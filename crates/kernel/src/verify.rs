@@ -1,0 +1,238 @@
+//! Checks that a kernel is well typed, and that it uses nothing out of its scope.
+
+use std::collections::HashSet;
+
+use precast_tensor::{DType, Range, Size, Symbol};
+
+use crate::{
+    Access, Array, Binary, Expression, Kernel, Scope, Statement, TargetOp, Type, Unary, Value, Variable,
+};
+
+/// A fault in a kernel, and so in the schedule that wrote it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("kernel {kernel} is malformed: {problem}")]
+pub struct VerifyError {
+    kernel: String,
+    problem: String,
+}
+
+/// The most lanes that a vector has: the bytes in the widest register.
+const MAX_LANES: usize = 64;
+
+type Checked<T = ()> = Result<T, String>;
+
+/// Checks all that an emitter relies on.
+pub fn verify(kernel: &Kernel) -> Result<(), VerifyError> {
+    let mut verifier = Verifier { kernel, visible: HashSet::new(), introduced: Vec::new() };
+    verifier.kernel().map_err(|problem| VerifyError { kernel: kernel.name.clone(), problem })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Name {
+    Value(u32),
+    Variable(u32),
+    Symbol(String),
+}
+
+struct Verifier<'a> {
+    kernel: &'a Kernel,
+    visible: HashSet<Name>,
+    /// What is visible, oldest first.
+    introduced: Vec<Name>,
+}
+
+fn require(holds: bool, problem: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { Err(problem()) }
+}
+
+impl Verifier<'_> {
+    fn kernel(&mut self) -> Checked {
+        let Kernel { name, scalars, workgroup, arrays, values, variables, body } = self.kernel;
+        let identifier = name.starts_with(|first: char| first.is_ascii_alphabetic())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        require(identifier, || "its name is not an identifier".into())?;
+        for ty in values.iter().chain(variables) {
+            let valid =
+                ty.dtype.arithmetic() == ty.dtype && ty.lanes.is_power_of_two() && ty.lanes <= MAX_LANES;
+            require(valid, || format!("no value can have the type {ty}"))?;
+        }
+        scalars.iter().try_for_each(|symbol| self.introduce(Name::Symbol(symbol.to_string())))?;
+        for array in arrays {
+            if let Scope::Local(offset) = &array.scope {
+                self.size(offset)?;
+            }
+        }
+        workgroup.iter().try_for_each(|index| self.introduce_index(index))?;
+        self.block(body)
+    }
+
+    fn introduce(&mut self, name: Name) -> Checked {
+        require(self.visible.insert(name.clone()), || format!("{name:?} is defined twice"))?;
+        self.introduced.push(name);
+        Ok(())
+    }
+
+    fn introduce_index(&mut self, index: &Symbol) -> Checked {
+        require(matches!(index.range, Range::Below(_)), || format!("{index} is not an index"))?;
+        self.introduce(Name::Symbol(index.to_string()))
+    }
+
+    fn forget_since(&mut self, count: usize) {
+        for name in self.introduced.drain(count..) {
+            self.visible.remove(&name);
+        }
+    }
+
+    fn value(&self, value: Value) -> Checked<Type> {
+        require(self.visible.contains(&Name::Value(value.0)), || {
+            format!("{value} is used out of its scope")
+        })?;
+        Ok(self.kernel.values[value.0 as usize])
+    }
+
+    fn variable(&self, Variable(n): Variable) -> Checked<Type> {
+        require(self.visible.contains(&Name::Variable(n)), || format!("r{n} is used out of its scope"))?;
+        Ok(self.kernel.variables[n as usize])
+    }
+
+    fn size(&self, size: &Size) -> Checked {
+        let mut stray = None;
+        size.for_each_symbol(&mut |symbol| {
+            if !self.visible.contains(&Name::Symbol(symbol.to_string())) {
+                stray = Some(format!("{symbol} is used out of its scope, in {size}"));
+            }
+        });
+        stray.map_or(Ok(()), Err)
+    }
+
+    fn array(&self, Array(n): Array) -> Checked<&Scope> {
+        self.kernel
+            .arrays
+            .get(n as usize)
+            .map(|array| &array.scope)
+            .ok_or_else(|| format!("there is no a{n}"))
+    }
+
+    fn access(&self, access: &Access, ty: Type) -> Checked {
+        self.array(access.array)?;
+        [&access.offset].into_iter().chain(&access.count).try_for_each(|size| self.size(size))?;
+        let count = access.count.as_ref().and_then(Size::fixed).unwrap_or(0);
+        require((0..=ty.lanes as i64).contains(&count), || format!("{ty} does not have {count} lanes"))
+    }
+
+    fn block(&mut self, block: &[Statement]) -> Checked {
+        let outer = self.introduced.len();
+        block.iter().try_for_each(|statement| self.statement(statement))?;
+        self.forget_since(outer);
+        Ok(())
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Checked {
+        let operands: Vec<_> =
+            statement.operands().into_iter().map(|x| self.value(x)).collect::<Checked<_>>()?;
+        let mistyped = || format!("{statement:?} cannot take {}", list(&operands));
+        match statement {
+            Statement::Let(value, expression) => {
+                let ty = *self
+                    .kernel
+                    .values
+                    .get(value.0 as usize)
+                    .ok_or_else(|| format!("{value} has no type"))?;
+                let fits = self.gives(expression, &operands, ty)?;
+                require(fits, || format!("{value}: {ty} cannot be {expression:?} of {}", list(&operands)))?;
+                self.introduce(Name::Value(value.0))
+            }
+            Statement::Index(index, value) => self.size(value).and_then(|()| self.introduce_index(index)),
+            Statement::IndexFrom(index, _) => {
+                require(operands[0].lanes == 1 && operands[0].dtype.is_integer(), mistyped)?;
+                self.introduce_index(index)
+            }
+            Statement::Declare(variable, _) => {
+                require(self.kernel.variables.get(variable.0 as usize) == Some(&operands[0]), mistyped)?;
+                self.introduce(Name::Variable(variable.0))
+            }
+            Statement::Assign(variable, _) => require(self.variable(*variable)? == operands[0], mistyped),
+            Statement::Store(access, _) => {
+                let read_only = matches!(self.array(access.array)?, Scope::Global { written: false, .. });
+                require(!read_only, || format!("a{} is stored to, but declared read-only", access.array.0))?;
+                self.access(access, operands[0])
+            }
+            Statement::Prefetch(array, offset, _) => self.array(*array).and_then(|_| self.size(offset)),
+            Statement::Fault => Ok(()),
+            Statement::For(index, body) => {
+                if let Range::Below(end) = &index.range {
+                    self.size(end)?;
+                }
+                let outer = self.introduced.len();
+                self.introduce_index(index)?;
+                self.block(body)?;
+                self.forget_since(outer);
+                Ok(())
+            }
+            Statement::If(_, then, otherwise) => {
+                require(operands[0] == Type::scalar(DType::Bool), || {
+                    format!("an `if` tests {}", operands[0])
+                })?;
+                self.block(then).and_then(|()| self.block(otherwise))
+            }
+        }
+    }
+
+    /// Whether `expression`, on operands of these types, has the type `ty`.
+    fn gives(&self, expression: &Expression, operands: &[Type], ty: Type) -> Checked<bool> {
+        let (dtype, alike) = (ty.dtype, operands.iter().all(|&operand| operand == ty));
+        let bytes = |ty: Type| ty.lanes * ty.dtype.bytes();
+        Ok(match expression {
+            Expression::Constant(bits) => {
+                u128::from(*bits) >> if dtype == DType::Bool { 1 } else { dtype.bits() } == 0
+            }
+            Expression::Size(size) => self.size(size).map(|()| ty == Type::scalar(DType::I64))?,
+            Expression::LaneNumbers => dtype.is_integer(),
+            Expression::Read(variable) => self.variable(*variable)? == ty,
+            Expression::Load(access) => self.access(access, ty).map(|()| true)?,
+            Expression::Splat(_) => operands[0] == Type::scalar(dtype) && ty.lanes > 1,
+            Expression::Extract(_, lane) => {
+                ty == Type::scalar(operands[0].dtype) && *lane < operands[0].lanes
+            }
+            Expression::Shuffle(_, _, lanes) => {
+                operands[0] == operands[1]
+                    && ty == Type::vector(operands[0].dtype, lanes.len())
+                    && lanes.iter().all(|&lane| lane < 2 * operands[0].lanes)
+            }
+            Expression::Unary(Unary::Neg, _) => alike && dtype != DType::Bool,
+            Expression::Unary(Unary::Not, _) => alike && !dtype.is_float(),
+            Expression::Unary(Unary::Sqrt | Unary::Floor | Unary::Round, _) | Expression::MulAdd(..) => {
+                alike && dtype.is_float()
+            }
+            Expression::Binary(op, ..) => match op {
+                Binary::Add | Binary::Sub | Binary::Mul | Binary::Div => alike && dtype != DType::Bool,
+                Binary::Min | Binary::Max => alike,
+                Binary::And | Binary::Or | Binary::Xor => alike && !dtype.is_float(),
+                Binary::Shl | Binary::Shr => alike && dtype.is_integer(),
+            },
+            Expression::Compare(..) => operands[0] == operands[1] && ty == operands[0].of(DType::Bool),
+            Expression::Select(..) => operands == [ty.of(DType::Bool), ty, ty],
+            Expression::Convert(_) => operands[0].lanes == ty.lanes,
+            Expression::Bitcast(_) => bytes(operands[0]) == bytes(ty),
+            Expression::Target(op, _) => {
+                let (takes, gives) = signature(*op);
+                dtype == gives && operands.iter().copied().eq(takes.iter().map(|&dtype| ty.of(dtype)))
+            }
+        })
+    }
+}
+
+/// The element types of the operands and of the result.
+fn signature(op: TargetOp) -> (&'static [DType], DType) {
+    use DType::{F32, I32, U16};
+    match op {
+        TargetOp::WidenHalf => (&[U16], F32),
+        TargetOp::RoundToInt => (&[F32], I32),
+        TargetOp::Scale => (&[F32, F32], F32),
+        TargetOp::DotU8I8 | TargetOp::DotI16 => (&[I32, I32, I32], I32),
+    }
+}
+
+fn list(types: &[Type]) -> String {
+    format!("({})", types.iter().map(Type::to_string).collect::<Vec<_>>().join(", "))
+}
