@@ -1,10 +1,19 @@
 //! The compiled program as data: target descriptions, steps, buffers, memory plan and file format.
 
+mod contents;
+mod file;
+mod plan;
 mod program;
 mod target;
+mod validate;
+mod walk;
 
+pub use contents::{Artifact, Declaration, Extent, Interface, Source, Variant};
+pub use file::{ArtifactFile, FORMAT_VERSION, FormatError, VariantSummary, is_artifact};
+pub use plan::{ALIGNMENT, Lifetimes, Plan};
 pub use program::*;
-pub use target::{Arch, Feature, Target};
+pub use target::{Arch, Feature, ParseTargetError, Target};
+pub use validate::InvalidProgram;
 
 /// The kernel ABI, as the C header that every generated library is built against.
 pub const KERNEL_ABI_HEADER: &str = include_str!("precast_kernel.h");

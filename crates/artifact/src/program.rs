@@ -1,13 +1,16 @@
 //! A program: the buffers that a model needs and the steps that fill them.
+//!
+//! The names of these fields and variants are also their keys in the file, so they never change.
 
 use precast_tensor::{DType, Size};
+use serde::{Deserialize, Serialize};
 
 /// An index into [`Program::buffers`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BufferId(pub u32);
 
 /// All that the runtime needs to run a model, but for the code and the constants' bytes.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     /// The symbols that sizes mention, by number.
     pub symbols: Vec<SymbolDecl>,
@@ -26,7 +29,7 @@ pub struct Program {
 }
 
 /// A symbol's name for messages, and where its value comes from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SymbolDecl {
     /// The model's name for it, or one made up.
     pub name: String,
@@ -35,7 +38,8 @@ pub struct SymbolDecl {
 }
 
 /// What gives a symbol its value.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SymbolSource {
     /// The shapes of the inputs that mention it, which must agree.
     Shape,
@@ -53,7 +57,7 @@ pub enum SymbolSource {
 }
 
 /// An input or output of the model: a dense row-major tensor at the start of a buffer of its own.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     /// Its name in the model.
     pub name: String,
@@ -66,7 +70,7 @@ pub struct Port {
 }
 
 /// An output that begins, along one axis, with an input: a key/value cache.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Growth {
     /// The input's position.
     pub input: usize,
@@ -80,7 +84,7 @@ pub struct Growth {
 }
 
 /// A run of bytes that steps read and write.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Buffer {
     /// Who provides it and how long it lasts.
     pub kind: BufferKind,
@@ -90,7 +94,8 @@ pub struct Buffer {
 }
 
 /// Who provides a buffer and how long it lasts.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum BufferKind {
     /// The caller's, and never written.
     Input,
@@ -105,7 +110,7 @@ pub enum BufferKind {
 }
 
 /// A position in a buffer.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     /// The buffer.
     pub buffer: BufferId,
@@ -114,7 +119,8 @@ pub struct Place {
 }
 
 /// One thing that a run does.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Step {
     /// Runs a kernel.
     Dispatch(Dispatch),
@@ -166,7 +172,8 @@ pub enum Step {
 }
 
 /// The value that [`Step::Bind`] gives.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Bound {
     /// Worked out on the host.
     Size(Size),
@@ -175,7 +182,7 @@ pub enum Bound {
 }
 
 /// A condition on sizes that could not be proved when compiling.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Check {
     /// One side.
     pub left: Size,
@@ -188,7 +195,7 @@ pub struct Check {
 }
 
 /// One run of a kernel over a grid of workgroups.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dispatch {
     /// An index into [`Program::entry_points`].
     pub entry_point: usize,

@@ -1,6 +1,11 @@
 //! What a variant is compiled for.
 
+mod host;
+mod text;
+
 use std::collections::BTreeSet;
+
+pub use text::ParseTargetError;
 
 /// An instruction set architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +41,30 @@ pub struct Target {
 }
 
 impl Target {
+    /// A target with these features.
+    pub fn new(arch: Arch, features: &[Feature]) -> Self {
+        Self { arch, features: features.iter().copied().collect() }
+    }
+
+    /// The targets that between them serve every machine of an architecture well, oldest first.
+    pub fn portable(arch: Arch) -> Vec<Self> {
+        let levels: &[&[Feature]] = match arch {
+            Arch::X86_64 => &[&[], &[Feature::V3], &[Feature::V3, Feature::V4]],
+            Arch::Aarch64 => &[&[], &[Feature::DotProd]],
+        };
+        levels.iter().map(|features| Self::new(arch, features)).collect()
+    }
+
+    /// The features that code for this target may use and `machine` lacks.
+    pub fn missing_on(&self, machine: &Target) -> Vec<Feature> {
+        self.features.difference(&machine.features).copied().collect()
+    }
+
+    /// Whether `machine` has every instruction that code for this target may use.
+    pub fn runs_on(&self, machine: &Target) -> bool {
+        self.arch == machine.arch && self.features.is_subset(&machine.features)
+    }
+
     /// Whether code may use `feature`.
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)

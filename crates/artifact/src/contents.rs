@@ -1,0 +1,121 @@
+//! What an artifact holds: the model's interface, and a variant for each target.
+
+use std::fmt;
+
+use bytes::Bytes;
+use precast_tensor::DType;
+use serde::{Deserialize, Serialize};
+
+use crate::{Port, Program, Target};
+
+/// A compiled model, ready to be written.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Artifact {
+    /// What is the same for every variant.
+    pub interface: Interface,
+    /// The model compiled for each target.
+    pub variants: Vec<Variant>,
+}
+
+/// What a model says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Interface {
+    /// The model's own keys and values.
+    pub metadata: Vec<(String, String)>,
+    /// The inputs, in the model's order.
+    pub inputs: Vec<Declaration>,
+    /// The outputs, in the model's order.
+    pub outputs: Vec<Declaration>,
+}
+
+impl Interface {
+    /// The interface that shows a program's ports as they are.
+    pub fn of(program: &Program, metadata: Vec<(String, String)>) -> Self {
+        let declare = |port: &Port| {
+            let extent = |size: &precast_tensor::Size| match size.fixed().map(usize::try_from) {
+                Some(Ok(size)) => Extent::Fixed(size),
+                _ => Extent::Named(program.spell(size)),
+            };
+            Declaration {
+                name: port.name.clone(),
+                dtype: port.dtype,
+                shape: port.shape.iter().map(extent).collect(),
+            }
+        };
+        let [inputs, outputs] =
+            [&program.inputs, &program.outputs].map(|ports| ports.iter().map(declare).collect());
+        Self { metadata, inputs, outputs }
+    }
+}
+
+/// An input or output, as users are shown it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Declaration {
+    /// Its name in the model.
+    pub name: String,
+    /// Its element type.
+    #[serde(rename = "type")]
+    pub dtype: DType,
+    /// Its shape.
+    pub shape: Vec<Extent>,
+}
+
+/// The type and shape: `f32[batch, 3]`.
+impl fmt::Display for Declaration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shape: Vec<_> = self.shape.iter().map(Extent::to_string).collect();
+        write!(f, "{}[{}]", self.dtype, shape.join(", "))
+    }
+}
+
+/// The declared size of an axis.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Extent {
+    /// The same in every run.
+    Fixed(usize),
+    /// A name, or an expression over names.
+    Named(String),
+}
+
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(f),
+            Self::Named(name) => name.fmt(f),
+        }
+    }
+}
+
+/// A model compiled for one target.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variant {
+    /// The machine that its code needs.
+    pub target: Target,
+    /// The operating system that its code needs, as [`std::env::consts::OS`] spells it.
+    pub os: String,
+    /// Its kernels: for a CPU, a shared library.
+    pub code: Bytes,
+    /// The files that the code's debug information refers to, and none where it has none.
+    pub sources: Vec<Source>,
+    /// Its buffers and steps.
+    pub program: Program,
+    /// The bytes of each constant, by number.
+    pub constants: Vec<Bytes>,
+}
+
+impl Variant {
+    /// A variant for this operating system, with no debug information.
+    pub fn new(target: Target, code: Bytes, program: Program, constants: Vec<Bytes>) -> Self {
+        Self { target, os: std::env::consts::OS.to_owned(), code, sources: Vec::new(), program, constants }
+    }
+}
+
+/// A generated source file, kept for debuggers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// Its name, with no folder.
+    pub name: String,
+    /// Its text.
+    pub text: Bytes,
+}
