@@ -1,0 +1,31 @@
+//! The Rust side of `precast_kernel.h`.
+
+use std::ffi::c_void;
+
+pub const VERSION: u32 = 1;
+
+/// `struct precast_runtime`.
+#[repr(C)]
+pub struct Runtime {
+    vtcm_allocate: Option<unsafe extern "C" fn(usize, usize) -> *mut c_void>,
+    vtcm_free: Option<unsafe extern "C" fn(*mut c_void)>,
+}
+
+/// A CPU has nothing to offer a kernel.
+pub static RUNTIME: Runtime = Runtime { vtcm_allocate: None, vtcm_free: None };
+
+/// `struct precast_dispatch`.
+#[repr(C)]
+pub struct Dispatch {
+    pub abi: u32,
+    pub site: u32,
+    pub binding_count: u32,
+    pub scalar_count: u32,
+    pub bindings: *const *mut u8,
+    pub scalars: *const i64,
+    pub fault: *mut u32,
+    pub runtime: *const Runtime,
+}
+
+/// `precast_kernel`.
+pub type Function = unsafe extern "C" fn(*const Dispatch, scratch: *mut u8, x: u32, y: u32, z: u32);

@@ -1,0 +1,118 @@
+//! The CPU behind the device interface.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use bytes::Bytes;
+use precast_artifact::Target;
+use precast_device::{
+    Attributes, Buffer, Code, CommandList, Device, DeviceError, Driver, Listing, Module, OpenOptions, Result,
+    Scope, Stream, StreamMode,
+};
+
+use crate::background::{BackgroundStream, Queue};
+use crate::list::CpuList;
+use crate::pool::Pool;
+use crate::stream::EagerStream;
+use crate::{library, memory, os};
+
+const NAME: &str = "cpu";
+
+/// More threads than this is a slip of the finger, and each would cost a stack and scratch memory.
+const MAX_THREADS: usize = 1024;
+
+/// This machine's processor.
+///
+/// An eager stream runs kernels on its caller's thread, which needs 256 KiB of stack to spare.
+pub struct CpuDevice {
+    attributes: Attributes,
+    pool: Arc<Pool>,
+    queues: Mutex<Vec<Weak<Queue>>>,
+}
+
+impl CpuDevice {
+    /// A device with its own pool of `threads` threads, counting the caller's. By default there are
+    /// as many as the process's affinity mask and its control group's quota allow.
+    pub fn new(threads: Option<NonZeroUsize>) -> Self {
+        let threads = threads.or_else(|| std::thread::available_parallelism().ok());
+        let threads = threads.map_or(1, NonZeroUsize::get).min(MAX_THREADS);
+        let target = Target::host();
+        let attributes = Attributes {
+            name: NAME.to_owned(),
+            description: os::processor_name().unwrap_or_else(|| format!("{} processor", target.arch)),
+            target,
+            os: std::env::consts::OS.to_owned(),
+            compute_units: threads,
+            memory_bytes: os::memory_bytes(),
+            shares_host_memory: true,
+        };
+        Self { attributes, pool: Arc::new(Pool::new(threads)), queues: Mutex::default() }
+    }
+}
+
+impl Device for CpuDevice {
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
+    fn allocate(&self, bytes: usize, alignment: usize, _: Scope) -> Result<Buffer> {
+        // The system would promise more than it has, and kill the process that believed it.
+        let limit = self.attributes.memory_bytes;
+        if bytes > limit {
+            return Err(DeviceError::OutOfMemory { bytes, reason: format!("this process can have {limit}") });
+        }
+        memory::allocate(bytes, alignment)
+    }
+
+    fn constant(&self, data: Bytes) -> Result<Buffer> {
+        memory::constant(data)
+    }
+
+    unsafe fn load(&self, code: Code<'_>) -> Result<Module> {
+        // SAFETY: the caller's promise.
+        unsafe { library::load(code) }
+    }
+
+    fn command_list(&self) -> Result<Box<dyn CommandList>> {
+        Ok(Box::new(CpuList::default()))
+    }
+
+    fn stream(&self, mode: StreamMode) -> Result<Box<dyn Stream>> {
+        let stream = EagerStream::new(self.pool.clone());
+        if mode == StreamMode::Eager {
+            return Ok(Box::new(stream));
+        }
+        let stream = BackgroundStream::start(stream)?;
+        let mut queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
+        queues.retain(|queue| queue.strong_count() > 0);
+        queues.push(stream.queue());
+        Ok(Box::new(stream))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        queues.iter().filter_map(Weak::upgrade).for_each(|queue| queue.drain());
+        Ok(())
+    }
+}
+
+/// The driver of the device called `cpu`.
+pub struct CpuDriver;
+
+impl Driver for CpuDriver {
+    fn kind(&self) -> &str {
+        NAME
+    }
+
+    fn list(&self) -> Vec<Listing> {
+        vec![Listing { name: NAME.to_owned(), status: Ok(CpuDevice::new(None).attributes) }]
+    }
+
+    fn open(&self, name: &str, options: &OpenOptions) -> Result<Arc<dyn Device>> {
+        if name != NAME {
+            let reason = format!("there is one CPU device, called {NAME:?}");
+            return Err(DeviceError::Unavailable { name: name.to_owned(), reason });
+        }
+        Ok(Arc::new(CpuDevice::new(options.threads)))
+    }
+}

@@ -1,0 +1,144 @@
+//! Linux: files in memory, huge pages, memory limits and `fork`.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
+use memmap2::{Advice, MmapMut};
+
+/// The size of a transparent huge page.
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// Loads a shared library, binding all of its symbols now.
+///
+/// # Safety
+/// Its initialisers run.
+pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloading::Error> {
+    // SAFETY: the caller's promise.
+    unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map(Into::into)
+}
+
+/// A file with these contents that is in no folder, and a path that opens it while it stays open.
+pub fn anonymous_file(contents: &[u8]) -> io::Result<(File, PathBuf)> {
+    // SAFETY: the name is a C string.
+    let descriptor = unsafe { libc::memfd_create(c"precast-kernels".as_ptr(), libc::MFD_CLOEXEC) };
+    if descriptor < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    let mut file = unsafe { File::from_raw_fd(descriptor) };
+    file.write_all(contents)?;
+    // A debugger opens this path too, and to it `/proc/self` is another process.
+    let mut folder = Path::new("/proc").join(fs::read_link("/proc/self")?).join("fd");
+    loop {
+        let path = folder.join(file.as_raw_fd().to_string());
+        // The loader knows libraries by name, and one may have outlived an earlier file with this
+        // number. Another spelling of the path is another name.
+        // SAFETY: nothing is loaded, so nothing runs.
+        if unsafe { Library::open(Some(&path), RTLD_LAZY | libc::RTLD_NOLOAD) }.is_err() {
+            return Ok((file, path));
+        }
+        folder.push(".");
+    }
+}
+
+/// The folders in which a temporary file might be both writable and executable.
+pub fn temporary_folders() -> [PathBuf; 3] {
+    [std::env::temp_dir(), "/dev/shm".into(), "/var/tmp".into()]
+}
+
+/// A lasting folder among the temporary files, in which no other user can put anything.
+pub fn private_folder(name: &str) -> io::Result<PathBuf> {
+    // SAFETY: this call has no conditions.
+    let user = unsafe { libc::geteuid() };
+    let path = std::env::temp_dir().join(format!("{name}-{user}"));
+    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    let found = fs::symlink_metadata(&path)?;
+    match found.is_dir() && found.uid() == user && found.mode() & 0o077 == 0 {
+        true => Ok(path),
+        false => Err(io::Error::other(format!("{} is not private", path.display()))),
+    }
+}
+
+/// Asks for huge pages in a range of a mapping. Without them it works all the same.
+pub fn prefer_huge_pages(map: &MmapMut, offset: usize, bytes: usize) {
+    let _ = map.advise_range(Advice::HugePage, offset, bytes);
+}
+
+/// The machine's memory, or the limit of a control group that this process is in, if that is less.
+pub fn memory_bytes() -> usize {
+    // SAFETY: these calls have no conditions.
+    let (pages, page) = unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
+    let physical = usize::try_from(pages.saturating_mul(page)).unwrap_or(usize::MAX);
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    group_memory_limit(&groups, Path::new("/sys/fs/cgroup")).map_or(physical, |limit| limit.min(physical))
+}
+
+/// The least limit of the groups listed, in either version of the hierarchy, and of their ancestors.
+fn group_memory_limit(groups: &str, root: &Path) -> Option<usize> {
+    let limit = |line: &str| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+        let (root, file) = match controllers {
+            "" => (root.to_owned(), "memory.max"),
+            "memory" => (root.join("memory"), "memory.limit_in_bytes"),
+            _ => return None,
+        };
+        let read = |group| fs::read_to_string(root.join(group).join(file)).ok()?.trim().parse().ok();
+        Path::new(group).ancestors().filter_map(read).min()
+    };
+    groups.lines().filter_map(limit).min()
+}
+
+/// The processor's name for itself.
+pub fn processor_name() -> Option<String> {
+    // The whole file takes milliseconds to make on a large machine, and the name is near its start.
+    let lines = io::BufRead::lines(io::BufReader::with_capacity(512, File::open("/proc/cpuinfo").ok()?));
+    let line = lines.map_while(Result::ok).take(8).find(|line| line.starts_with("model name"))?;
+    Some(line.split_once(':')?.1.trim().to_owned())
+}
+
+/// A number that changes in the child of a `fork`, where no thread but the forking one survives.
+pub fn generation() -> u32 {
+    static GENERATION: AtomicU32 = AtomicU32::new(0);
+    static WATCH: Once = Once::new();
+    extern "C" fn forked() {
+        GENERATION.fetch_add(1, Relaxed);
+    }
+    WATCH.call_once(|| {
+        // SAFETY: the handler only changes an atomic, which a child may do.
+        unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+    });
+    GENERATION.load(Relaxed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_limit_among_a_group_and_its_ancestors_holds() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: &str, limit: &str| {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, limit).unwrap();
+        };
+        write("pod/memory.max", "1000\n");
+        write("pod/job/memory.max", "max\n");
+        write("memory/memory.limit_in_bytes", "500\n");
+        assert_eq!(group_memory_limit("0::/pod/job\n", root.path()), Some(1000));
+        assert_eq!(group_memory_limit("4:memory:/hidden\n0::/pod/job\n", root.path()), Some(500));
+        assert_eq!(group_memory_limit("3:cpu:/pod\n0::/\n", root.path()), None);
+    }
+
+    #[test]
+    fn a_file_in_memory_is_opened_by_its_path() {
+        let (_file, path) = anonymous_file(b"kernels").unwrap();
+        assert_eq!(fs::read(path).unwrap(), b"kernels");
+    }
+}

@@ -1,0 +1,79 @@
+//! A device: what it is, its memory and its code.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use precast_artifact::{Source, Target};
+
+use crate::{Buffer, CommandList, Result, Scope, Stream, StreamMode};
+
+/// What a device is and can do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attributes {
+    /// The name that opens it.
+    pub name: String,
+    /// What its maker calls it.
+    pub description: String,
+    /// The most demanding target whose code it runs.
+    pub target: Target,
+    /// The operating system that its code runs under, as [`std::env::consts::OS`] spells it.
+    pub os: String,
+    /// How many workgroups it runs at once.
+    pub compute_units: usize,
+    /// All the memory that it has, or that this process may use.
+    pub memory_bytes: usize,
+    /// Whether kernels can be bound to [borrowed](Buffer::borrowed) and pinned host memory.
+    pub shares_host_memory: bool,
+}
+
+/// Code to be loaded.
+#[derive(Clone, Copy, Debug)]
+pub struct Code<'a> {
+    /// The code, in the form that the device's target calls for.
+    pub image: &'a [u8],
+    /// The names of the kernels that are wanted from it.
+    pub entry_points: &'a [String],
+    /// Its source files. If there are any, the device does what it can to let debuggers see the code.
+    pub sources: &'a [Source],
+}
+
+/// An entry point, in a form known only to its device. It keeps its code loaded.
+pub type Kernel = Arc<dyn Any + Send + Sync>;
+
+/// Code that has been loaded.
+pub struct Module {
+    /// A kernel for each of [`Code::entry_points`].
+    pub kernels: Vec<Kernel>,
+    /// What the device's compiler said, if it has one.
+    pub build_log: String,
+}
+
+/// Something that runs kernels. What it hands out stays usable after it is dropped.
+pub trait Device: Send + Sync {
+    /// What it is and can do.
+    fn attributes(&self) -> &Attributes;
+
+    /// Memory with unspecified contents, aligned to `alignment`, which is a power of two. Even an
+    /// empty buffer has one element behind it, for a kernel that has replaced a bad index by 0.
+    fn allocate(&self, bytes: usize, alignment: usize, scope: Scope) -> Result<Buffer>;
+
+    /// Read-only memory that holds `data`, aligned to [`ALIGNMENT`](precast_artifact::ALIGNMENT).
+    /// A device that shares the host's memory does not copy data that is already aligned.
+    fn constant(&self, data: Bytes) -> Result<Buffer>;
+
+    /// Loads code. The error of a failed build holds its log.
+    ///
+    /// # Safety
+    /// The code must keep to the kernel ABI, for a target that this device runs.
+    unsafe fn load(&self, code: Code<'_>) -> Result<Module>;
+
+    /// An empty command list.
+    fn command_list(&self) -> Result<Box<dyn CommandList>>;
+
+    /// A new stream.
+    fn stream(&self, mode: StreamMode) -> Result<Box<dyn Stream>>;
+
+    /// Waits for all that has been put on any of its streams. Failures stay with their streams.
+    fn synchronize(&self) -> Result<()>;
+}

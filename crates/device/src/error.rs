@@ -1,0 +1,48 @@
+//! What can go wrong on a device.
+
+use std::time::Duration;
+
+/// The result of a call to a device.
+pub type Result<T, E = DeviceError> = std::result::Result<T, E>;
+
+/// A failure of a device. Events hand copies of it from stream to stream.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeviceError {
+    /// No driver answers to a name.
+    #[error("there is no device called {name:?} (the kinds are: {kinds}); `precast devices` lists them")]
+    Unknown {
+        /// The name asked for.
+        name: String,
+        /// The registered kinds.
+        kinds: String,
+    },
+    /// The kind is known, but the device cannot be used.
+    #[error("the device {name:?} is not available: {reason}")]
+    Unavailable {
+        /// The name asked for.
+        name: String,
+        /// Why not, and what to do.
+        reason: String,
+    },
+    /// An allocation was refused.
+    #[error("not enough memory for {bytes} bytes: {reason}")]
+    OutOfMemory {
+        /// What was asked for.
+        bytes: usize,
+        /// The limit, or the system's own words.
+        reason: String,
+    },
+    /// Code could not be built or loaded.
+    #[error("the artifact's code cannot be loaded: {0}")]
+    Load(String),
+    /// A kernel met a bad index and recorded this [`Launch::site`](crate::Launch::site).
+    #[error("an index is out of range in dispatch {0}")]
+    Fault(u32),
+    /// A wait ran out of time. The work may still finish.
+    #[error("the device did not finish within {0:?}")]
+    TimedOut(Duration),
+    /// Anything else, in the device's own words.
+    #[error("the device failed: {0}")]
+    Failed(String),
+}
