@@ -1,0 +1,132 @@
+//! A variant made ready on a device: all that sessions share.
+
+use std::sync::Arc;
+
+use precast_artifact::{BufferKind, Interface, Lifetimes, Plan, Port, Program, Variant};
+use precast_device::{Buffer, Code, Device, DeviceError, Kernel};
+
+use crate::RunError;
+use crate::schedule::Schedule;
+
+/// The slot that holds the arena, and so every temporary that is not late.
+pub(crate) const ARENA: usize = 0;
+
+pub(crate) struct Executable {
+    pub device: Arc<dyn Device>,
+    pub interface: Interface,
+    /// The program without its steps, which are in `schedule`.
+    pub program: Program,
+    pub schedule: Schedule,
+    pub lifetimes: Lifetimes,
+    /// The plan for every run, where the sizes are fixed.
+    pub plan: Option<Plan>,
+    pub kernels: Vec<Kernel>,
+    pub constants: Vec<Buffer>,
+    /// The slot in which command lists find each buffer.
+    pub slot_of: Vec<usize>,
+    pub slot_count: usize,
+    /// Whether each buffer is late, and the numbers of those that are.
+    pub is_late: Vec<bool>,
+    pub late: Vec<usize>,
+    /// The slot of each state buffer, and its value after a reset.
+    pub state: Vec<(usize, Buffer)>,
+}
+
+impl Executable {
+    /// Loads a variant that `device` can run.
+    pub fn new(
+        device: Arc<dyn Device>,
+        interface: Interface,
+        variant: Variant,
+        plan: Option<Plan>,
+    ) -> Result<Self, DeviceError> {
+        let Variant { code, sources, mut program, constants, .. } = variant;
+        let code = Code { image: &code, entry_points: &program.entry_points, sources: &sources };
+        #[allow(unsafe_code)]
+        // SAFETY: an artifact is trusted as code is. Its checksums show that this is what the compiler wrote.
+        let kernels = unsafe { device.load(code) }?.kernels;
+        let constants: Vec<_> =
+            constants.into_iter().map(|data| device.constant(data)).collect::<Result<_, _>>()?;
+
+        let lifetimes = Lifetimes::of(&program);
+        let (slot_of, slot_count) = assign_slots(&program, &lifetimes);
+        let is_late: Vec<_> = program.buffers.iter().map(|buffer| program.is_late(&buffer.bytes)).collect();
+        let late = (0..is_late.len()).filter(|&n| is_late[n]).collect();
+        let state = |(buffer, &slot): (&precast_artifact::Buffer, &usize)| match buffer.kind {
+            BufferKind::State(constant) => Some((slot, constants[constant].clone())),
+            _ => None,
+        };
+        let state = program.buffers.iter().zip(&slot_of).filter_map(state).collect();
+        let schedule = Schedule::take_from(&mut program);
+        Ok(Self {
+            device,
+            interface,
+            program,
+            schedule,
+            lifetimes,
+            plan,
+            kernels,
+            constants,
+            slot_of,
+            slot_count,
+            is_late,
+            late,
+            state,
+        })
+    }
+
+    pub fn slot(&self, port: &Port) -> usize {
+        self.slot_of[port.buffer.0 as usize]
+    }
+
+    /// The position of the input called `name`, which is likely to be `guess`.
+    pub fn find_input(&self, name: &str, guess: usize) -> Result<usize, RunError> {
+        self.find_port(&self.program.inputs, "input", name, guess)
+    }
+
+    /// The position of the output called `name`, which is likely to be `guess`.
+    pub fn find_output(&self, name: &str, guess: usize) -> Result<usize, RunError> {
+        self.find_port(&self.program.outputs, "output", name, guess)
+    }
+
+    fn find_port(&self, ports: &[Port], role: &str, name: &str, guess: usize) -> Result<usize, RunError> {
+        let guess = guess.min(ports.len());
+        (guess..ports.len()).chain(0..guess).find(|&n| ports[n].name == name).ok_or_else(|| {
+            let known = self.describe_all(ports);
+            RunError::Argument(format!("the model has no {role} {name:?}; its {role}s are: {known}"))
+        })
+    }
+
+    /// `"a" (f32[2]), "b" (i64[n])`.
+    pub fn describe_all<'a>(&self, ports: impl IntoIterator<Item = &'a Port>) -> String {
+        let described: Vec<_> = ports.into_iter().map(|port| self.describe(port)).collect();
+        if described.is_empty() { "none".to_owned() } else { described.join(", ") }
+    }
+
+    /// A port's name, type and shape, for a message: `"image" (f32[batch, 3])`.
+    pub fn describe(&self, port: &Port) -> String {
+        format!("{:?} ({})", port.name, self.signature(port))
+    }
+
+    /// A port's type and shape: `f32[batch, 3]`.
+    pub fn signature(&self, port: &Port) -> String {
+        let shape: Vec<_> = port.shape.iter().map(|size| self.program.spell(size)).collect();
+        format!("{}[{}]", port.dtype, shape.join(", "))
+    }
+}
+
+/// Each buffer's slot, and the number of slots. Late temporaries share slots where they can.
+fn assign_slots(program: &Program, lifetimes: &Lifetimes) -> (Vec<usize>, usize) {
+    let mut slot_of = vec![ARENA; program.buffers.len()];
+    for (buffer, group) in lifetimes.late_groups() {
+        slot_of[buffer.0 as usize] = ARENA + 1 + group;
+    }
+    let mut count = slot_of.iter().max().unwrap_or(&ARENA) + 1;
+    for (slot, buffer) in slot_of.iter_mut().zip(&program.buffers) {
+        if buffer.kind != BufferKind::Temporary {
+            *slot = count;
+            count += 1;
+        }
+    }
+    (slot_of, count)
+}

@@ -1,0 +1,74 @@
+//! The tensors that a caller lends to a run.
+
+use std::marker::PhantomData;
+
+use precast_device::Buffer;
+use precast_tensor::{DType, Element, Tensor};
+
+/// A dense row-major input. The CPU reads it in place, unless it is misaligned for its type.
+#[derive(Clone, Debug)]
+pub struct Input<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) dtype: DType,
+    pub(crate) shape: &'a [usize],
+    /// If borrowed, then for `'a`.
+    pub(crate) data: Buffer,
+}
+
+impl<'a> Input<'a> {
+    /// A tensor as the input called `name`.
+    pub fn new(name: &'a str, tensor: &'a Tensor) -> Self {
+        Self::from_bytes(name, tensor.dtype(), tensor.shape(), tensor.bytes())
+    }
+
+    /// An input made of `values`.
+    pub fn from_slice<T: Element>(name: &'a str, shape: &'a [usize], values: &'a [T]) -> Self {
+        Self::from_bytes(name, T::DTYPE, shape, bytemuck::cast_slice(values))
+    }
+
+    /// An input made of little-endian elements.
+    pub fn from_bytes(name: &'a str, dtype: DType, shape: &'a [usize], data: &'a [u8]) -> Self {
+        Self { name, dtype, shape, data: Buffer::borrowed(data) }
+    }
+
+    /// An input that is already on the device.
+    ///
+    /// # Safety
+    /// `data` must be memory of the model's device that nothing writes during the run.
+    #[allow(unsafe_code)]
+    pub unsafe fn on_device(name: &'a str, dtype: DType, shape: &'a [usize], data: Buffer) -> Self {
+        Self { name, dtype, shape, data }
+    }
+}
+
+/// Room for an output, which is written at its start. The CPU computes straight into it, unless it
+/// is misaligned for its type or the output's size is known only during the run.
+#[derive(Debug)]
+pub struct Output<'a> {
+    pub(crate) name: &'a str,
+    /// The type that the caller expects, if it has said.
+    pub(crate) dtype: Option<DType>,
+    pub(crate) room: Buffer,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Output<'a> {
+    /// Room for the output called `name`, whose elements must be of type `T`.
+    pub fn from_slice<T: Element>(name: &'a str, room: &'a mut [T]) -> Self {
+        Self { dtype: Some(T::DTYPE), ..Self::from_bytes(name, bytemuck::cast_slice_mut(room)) }
+    }
+
+    /// Room for an output of any type.
+    pub fn from_bytes(name: &'a str, room: &'a mut [u8]) -> Self {
+        Self { name, dtype: None, room: Buffer::borrowed_mut(room), borrow: PhantomData }
+    }
+
+    /// Room for an output that is to stay on the device.
+    ///
+    /// # Safety
+    /// `room` must be writable memory of the model's device that nothing else touches during the run.
+    #[allow(unsafe_code)]
+    pub unsafe fn on_device(name: &'a str, room: Buffer) -> Self {
+        Self { name, dtype: None, room, borrow: PhantomData }
+    }
+}

@@ -1,0 +1,32 @@
+//! Loads an artifact, binds its sizes, and runs its steps on any device.
+//!
+//! A [`Model`] is immutable and shared. A [`Session`] has the memory and the command lists for one
+//! run at a time, and keeps them for the next.
+
+mod choice;
+mod error;
+mod executable;
+mod io;
+mod mapping;
+mod model;
+mod schedule;
+mod session;
+
+use std::sync::{Arc, LazyLock};
+
+pub use error::{LoadError, RunError};
+pub use io::{Input, Output};
+pub use mapping::map_file;
+pub use model::{LoadOptions, Model};
+use precast_device::Registry;
+pub use session::{ProfileEntry, Session};
+
+/// The process's registry of devices. It starts with those that are built in, and takes others.
+pub fn devices() -> &'static Registry {
+    static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+        let registry = Registry::default();
+        registry.register(Arc::new(precast_cpu::CpuDriver));
+        registry
+    });
+    &REGISTRY
+}

@@ -1,0 +1,90 @@
+//! A loaded model, which any number of threads can run at once.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use precast_artifact::{ArtifactFile, Interface, Target, VariantSummary};
+use precast_device::Device;
+use precast_tensor::Tensor;
+
+use crate::executable::Executable;
+use crate::{Input, LoadError, RunError, Session, choice};
+
+/// How many sessions [`Model::run`] keeps. Callers beyond these get one that lasts for the call.
+const POOLED_SESSIONS: usize = 256;
+
+/// How to load a model.
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    /// The variant to use, in place of the best one that the device can run.
+    pub variant: Option<Target>,
+    /// How many threads may check the weights. By default, as many as this process can run.
+    pub threads: Option<NonZeroUsize>,
+}
+
+/// A model on a device.
+pub struct Model {
+    executable: Arc<Executable>,
+    variant: VariantSummary,
+    /// A caller takes the first that it can lock, so none ever waits for another.
+    sessions: Box<[Mutex<Option<Box<Session>>>]>,
+}
+
+impl Model {
+    /// Loads an artifact, using its weights where they lie if the device can. See [`map_file`](crate::map_file).
+    ///
+    /// An artifact holds native code: load only those that you would run as a program.
+    pub fn load(artifact: Bytes, device: Arc<dyn Device>, options: &LoadOptions) -> Result<Self, LoadError> {
+        let file = ArtifactFile::parse(artifact)?;
+        let mut variants = file.variants();
+        let chosen = choice::choose(&variants, device.attributes(), options.variant.as_ref())?;
+        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
+        let variant = file.variant(chosen, threads.map_or(1, NonZeroUsize::get))?;
+        let plan = file.plan(chosen, &variant.program)?;
+        Ok(Self {
+            executable: Arc::new(Executable::new(device, file.interface().clone(), variant, plan)?),
+            variant: variants.swap_remove(chosen),
+            sessions: (0..POOLED_SESSIONS).map(|_| Mutex::new(None)).collect(),
+        })
+    }
+
+    /// Its metadata, inputs and outputs.
+    pub fn interface(&self) -> &Interface {
+        &self.executable.interface
+    }
+
+    /// The variant that was chosen.
+    pub fn variant(&self) -> &VariantSummary {
+        &self.variant
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Arc<dyn Device> {
+        &self.executable.device
+    }
+
+    /// A new session, which may outlive the model.
+    pub fn session(&self) -> Result<Session, RunError> {
+        Session::new(self.executable.clone())
+    }
+
+    /// Runs the model from its initial state, and returns its outputs in order.
+    pub fn run(&self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>, RunError> {
+        let Some(mut pooled) = self.sessions.iter().find_map(|session| session.try_lock().ok()) else {
+            return self.session()?.run(inputs);
+        };
+        let session = match &mut *pooled {
+            Some(session) => session,
+            empty => empty.insert(Box::new(self.session()?)),
+        };
+        session.reset();
+        session.run(inputs)
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Model({} on {})", self.variant.name, self.device().attributes().name)
+    }
+}

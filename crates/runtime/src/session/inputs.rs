@@ -1,0 +1,170 @@
+//! Checks the caller's inputs, binds the symbols that they give, and puts them where kernels can read.
+
+use precast_artifact::{Port, SymbolSource};
+use precast_device::Buffer;
+use precast_tensor::{DType, MAX_EXTENT};
+
+use super::{Result, Session, is_bindable, reserve};
+use crate::executable::Executable;
+use crate::{Input, RunError};
+
+#[derive(Default)]
+pub(super) struct InputPort {
+    /// The input's value in this run: the caller's, or one that was fed back.
+    pub data: Option<Buffer>,
+    pub shape: Vec<usize>,
+    /// Memory for a value that kernels cannot read where it is.
+    staging: Buffer,
+}
+
+impl InputPort {
+    pub fn set(&mut self, shape: &[usize], data: &Buffer) {
+        self.data = Some(data.clone());
+        self.shape.clear();
+        self.shape.extend_from_slice(shape);
+    }
+
+    pub fn release(&mut self) {
+        self.data = None;
+    }
+}
+
+/// The length of a dense tensor, unless that overflows.
+pub(super) fn dense_bytes(dtype: DType, shape: &[usize]) -> Option<usize> {
+    match shape.contains(&0) {
+        true => Some(0),
+        false => shape.iter().try_fold(dtype.bytes(), |bytes, &size| bytes.checked_mul(size)),
+    }
+}
+
+#[cold]
+fn misshapen(executable: &Executable, port: &Port, dtype: DType, shape: &[usize]) -> RunError {
+    let (name, expected) = (&port.name, executable.signature(port));
+    let fault = match () {
+        () if dtype != port.dtype => "type",
+        () if shape.len() != port.shape.len() => "rank",
+        () => "shape",
+    };
+    RunError::Argument(format!(
+        "input {name:?} has the wrong {fault}: it is {dtype}{shape:?}, and the model takes {expected}"
+    ))
+}
+
+impl Session {
+    /// Finds a value of the right type and rank for every input.
+    pub(super) fn accept_inputs(&mut self, inputs: &[Input<'_>]) -> Result {
+        let executable = &*self.executable;
+        let ports = &executable.program.inputs;
+        for (guess, Input { name, dtype, shape, data }) in inputs.iter().enumerate() {
+            let n = executable.find_input(name, guess)?;
+            if self.inputs[n].data.is_some() {
+                return Err(RunError::Argument(format!("input {name:?} is given twice")));
+            } else if *dtype != ports[n].dtype || shape.len() != ports[n].shape.len() {
+                return Err(misshapen(executable, &ports[n], *dtype, shape));
+            } else if dense_bytes(*dtype, shape) != Some(data.len()) {
+                let message =
+                    format!("input {name:?} is {dtype}{shape:?}, which {} bytes do not make", data.len());
+                return Err(RunError::Argument(message));
+            }
+            self.inputs[n].set(shape, data);
+        }
+        self.feeds.iter_mut().for_each(|feed| feed.offer(&mut self.inputs));
+
+        let missing =
+            || ports.iter().zip(&self.inputs).filter(|(_, input)| input.data.is_none()).map(|(port, _)| port);
+        match missing().count() {
+            0 => Ok(()),
+            1 => Err(RunError::Argument(format!("input {} is missing", executable.describe_all(missing())))),
+            _ => {
+                Err(RunError::Argument(format!("inputs {} are missing", executable.describe_all(missing()))))
+            }
+        }
+    }
+
+    /// Gives each symbol the value that it has at the start of the run.
+    pub(super) fn bind_symbols(&mut self) -> Result {
+        const UNBOUND: i64 = -1;
+        let executable = &*self.executable;
+        self.sizes.symbols.fill(UNBOUND);
+        for (port, input) in executable.program.inputs.iter().zip(&self.inputs) {
+            for (size, &given) in port.shape.iter().zip(&input.shape) {
+                let Some(symbol) = size.as_symbol() else {
+                    if size.fixed().map(i128::from) != Some(given as i128) {
+                        return Err(misshapen(executable, port, port.dtype, &input.shape));
+                    }
+                    continue;
+                };
+                if given > MAX_EXTENT as usize {
+                    let (name, shape) = (&port.name, &input.shape);
+                    let message =
+                        format!("input {name:?} has shape {shape:?}, and no size may exceed {MAX_EXTENT}");
+                    return Err(RunError::Size(message));
+                }
+                match std::mem::replace(&mut self.sizes.symbols[symbol.id as usize], given as i64) {
+                    earlier if earlier == UNBOUND || earlier == given as i64 => {}
+                    earlier => return Err(self.disagreement(symbol.id, earlier, port, given)),
+                }
+            }
+        }
+        for n in 0..self.sizes.symbols.len() {
+            self.sizes.symbols[n] = match self.executable.program.symbols[n].source {
+                SymbolSource::Element { input, element } => self.element(input, element)?,
+                _ => self.sizes.symbols[n].max(0),
+            };
+        }
+        self.feeds.iter().for_each(|feed| feed.bind_capacity(&mut self.sizes.symbols));
+        Ok(())
+    }
+
+    #[cold]
+    fn disagreement(&self, symbol: u32, earlier: i64, port: &Port, given: usize) -> RunError {
+        let executable = &*self.executable;
+        let binds =
+            |port: &&Port| port.shape.iter().any(|size| size.as_symbol().is_some_and(|s| s.id == symbol));
+        let first = executable.program.inputs.iter().find(binds).unwrap_or(port);
+        RunError::Size(format!(
+            "the inputs disagree on the size {:?}: it is {earlier} in {} and {given} in {}",
+            executable.program.symbols[symbol as usize].name,
+            executable.describe(first),
+            executable.describe(port),
+        ))
+    }
+
+    /// One element of an integer or bool input.
+    fn element(&mut self, input: usize, element: usize) -> Result<i64> {
+        let (port, InputPort { data, shape, .. }) =
+            (&self.executable.program.inputs[input], &self.inputs[input]);
+        let width = port.dtype.bytes();
+        let present = element < dense_bytes(port.dtype, shape).unwrap_or(0) / width;
+        let Some(data) = data.as_ref().filter(|_| present) else {
+            let message = format!("input {:?} has shape {shape:?}, and so no element {element}", port.name);
+            return Err(RunError::Size(message));
+        };
+        let word = self.queue.peek(&data.slice(element * width, width), &self.executable)?;
+        let unused = 64 - 8 * width;
+        Ok(match port.dtype {
+            DType::Bool => i64::from(word != 0),
+            dtype if dtype.is_signed() => (word << unused) as i64 >> unused,
+            _ => word as i64,
+        })
+    }
+
+    /// Fills the slot of each input that does not grow in place.
+    pub(super) fn place_inputs(&mut self) -> Result {
+        let executable = &*self.executable;
+        for (port, input) in executable.program.inputs.iter().zip(&mut self.inputs) {
+            let Some(data) = input.data.take() else { continue };
+            let owner = || format!("input {:?}", port.name);
+            let bytes = self.sizes.buffer_length(executable, port.buffer.0 as usize, owner)?;
+            self.slots[executable.slot(port)] =
+                if is_bindable(&*executable.device, &data, bytes, port.dtype.bytes()) {
+                    data
+                } else {
+                    reserve(&*executable.device, &mut input.staging, bytes.max(data.len()))?;
+                    self.queue.copy(&data, &input.staging);
+                    input.staging.clone()
+                };
+        }
+        Ok(())
+    }
+}

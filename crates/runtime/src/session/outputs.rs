@@ -1,0 +1,171 @@
+//! Decides where each output is computed, and hands it to the caller.
+
+use precast_artifact::Port;
+use precast_device::{Buffer, Loan};
+use precast_tensor::Tensor;
+
+use super::inputs::dense_bytes;
+use super::{Result, Session, Sizes, is_bindable, queue, reserve};
+use crate::executable::Executable;
+use crate::{Output, RunError};
+
+/// Where the caller wants an output.
+#[derive(Default)]
+enum Destination {
+    #[default]
+    Nowhere,
+    Room(Buffer),
+    /// In a new tensor, whose memory is taken once its size is known.
+    Tensor(Option<Loan>),
+}
+
+#[derive(Default)]
+pub(super) struct OutputPort {
+    destination: Destination,
+    /// Whether kernels write to the destination itself.
+    is_direct: bool,
+    /// Whether it is fed back to an input.
+    pub is_fed: bool,
+    /// Its shape and length in the last run that reached its end.
+    pub shape: Vec<usize>,
+    pub bytes: usize,
+    /// Memory for a value that kernels cannot write where it is wanted.
+    pub staging: Buffer,
+}
+
+impl OutputPort {
+    pub fn release(&mut self) {
+        if let Destination::Room(_) = self.destination {
+            self.destination = Destination::Nowhere;
+        }
+    }
+
+    /// Works out the shape and the length from the symbols as they are now.
+    pub fn measure(&mut self, executable: &Executable, port: &Port, sizes: &Sizes) -> Result {
+        let owner = || format!("output {:?}", port.name);
+        self.shape.clear();
+        for size in &port.shape {
+            self.shape.push(sizes.length(executable, size, owner)?);
+        }
+        let overflow = || sizes.error(executable, format!("the size of {} overflows", owner()));
+        self.bytes = dense_bytes(port.dtype, &self.shape).ok_or_else(overflow)?;
+        Ok(())
+    }
+
+    /// Checks that the caller's room, if that is where it goes, holds it as last measured.
+    fn check_room(&self, port: &Port) -> Result {
+        match &self.destination {
+            Destination::Room(room) if room.len() < self.bytes => Err(RunError::Argument(format!(
+                "output {:?} is {}{:?}, which needs {} bytes, and its room is {} bytes",
+                port.name,
+                port.dtype,
+                self.shape,
+                self.bytes,
+                room.len()
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Session {
+    /// The shape that the output called `name` had in the last run, if that run succeeded.
+    pub fn output_shape(&self, name: &str) -> Option<&[usize]> {
+        Some(&self.outputs[self.executable.find_output(name, 0).ok()?].shape)
+    }
+
+    pub(super) fn want_tensors(&mut self) {
+        for output in &mut self.outputs {
+            output.destination = if output.is_fed { Destination::Nowhere } else { Destination::Tensor(None) };
+        }
+    }
+
+    pub(super) fn want_outputs(&mut self, outputs: &[Output<'_>]) -> Result {
+        self.outputs.iter_mut().for_each(|output| output.destination = Destination::Nowhere);
+        for (guess, Output { name, dtype, room, .. }) in outputs.iter().enumerate() {
+            let n = self.executable.find_output(name, guess)?;
+            let (port, output) = (&self.executable.program.outputs[n], &mut self.outputs[n]);
+            let fault = match (&output.destination, dtype) {
+                (Destination::Room(_), _) => "is given room twice".to_owned(),
+                _ if output.is_fed => "is fed back to an input, so it stays in the session".to_owned(),
+                (_, Some(dtype)) if *dtype != port.dtype => {
+                    format!("is given room for elements of type {dtype}")
+                }
+                _ => {
+                    output.destination = Destination::Room(room.clone());
+                    continue;
+                }
+            };
+            return Err(RunError::Argument(format!("output {} {fault}", self.executable.describe(port))));
+        }
+        Ok(())
+    }
+
+    /// Fills the slot of each output, but for those that are late or grow in place.
+    pub(super) fn place_outputs(&mut self) -> Result {
+        let executable = &*self.executable;
+        let device = &*executable.device;
+        for (port, output) in executable.program.outputs.iter().zip(&mut self.outputs) {
+            let (buffer, slot) = (port.buffer.0 as usize, &mut self.slots[executable.slot(port)]);
+            output.is_direct = false;
+            if executable.is_late[buffer] || !slot.is_empty() {
+                continue;
+            }
+            let bytes = self.sizes.buffer_length(executable, buffer, || format!("output {:?}", port.name))?;
+            let direct = match &mut output.destination {
+                Destination::Room(room) if is_bindable(device, room, bytes, port.dtype.bytes()) => {
+                    Some(room.clone())
+                }
+                Destination::Tensor(loan) if device.attributes().shares_host_memory => {
+                    Some(Buffer::clone(loan.insert(self.tensors.take(bytes)?)))
+                }
+                _ => None,
+            };
+            output.is_direct = direct.is_some();
+            if !output.is_direct {
+                // Refusing now, where that is possible, leaves the session's state as it was.
+                if !port.shape.iter().any(|size| executable.program.is_late(size)) {
+                    output.measure(executable, port, &self.sizes)?;
+                    output.check_room(port)?;
+                }
+                reserve(device, &mut output.staging, bytes)?;
+            }
+            *slot = direct.unwrap_or_else(|| output.staging.clone());
+        }
+        Ok(())
+    }
+
+    /// Finds each output's shape, and copies those that were not computed where they are wanted.
+    pub(super) fn deliver_outputs(&mut self) -> Result {
+        let executable = &*self.executable;
+        for (port, output) in executable.program.outputs.iter().zip(&mut self.outputs) {
+            output.measure(executable, port, &self.sizes)?;
+            output.check_room(port)?;
+            let bytes = output.bytes;
+            if bytes > self.sizes.lengths[port.buffer.0 as usize].unwrap_or(0) {
+                let message =
+                    format!("output {:?} has shape {:?}, more than was computed", port.name, output.shape);
+                return Err(self.sizes.error(executable, message));
+            }
+            let to = match &mut output.destination {
+                Destination::Room(room) if !output.is_direct => &*room,
+                Destination::Tensor(loan @ None) => loan.insert(self.tensors.take(bytes)?),
+                _ => continue,
+            };
+            self.queue.copy(&self.slots[executable.slot(port)].slice(0, bytes), to);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_tensors(&mut self) -> Vec<Tensor> {
+        let tensor = |(port, output): (&Port, &mut OutputPort)| {
+            let Destination::Tensor(Some(loan)) = std::mem::take(&mut output.destination) else {
+                return None;
+            };
+            let tensor =
+                Tensor::from_bytes(port.dtype, output.shape.clone(), queue::into_bytes(loan, output.bytes));
+            Some(tensor.expect("the length was found from the shape"))
+        };
+        self.executable.program.outputs.iter().zip(&mut self.outputs).filter_map(tensor).collect()
+    }
+}

@@ -1,0 +1,157 @@
+//! Records a segment as a command list, with every size worked out and every range checked.
+
+use precast_artifact::{Dispatch, Place};
+use precast_device::{Command, CommandList, Device, Launch, Location};
+use precast_tensor::Size;
+
+use super::{ProfileEntry, Result, Sizes};
+use crate::error::name_nodes;
+use crate::executable::Executable;
+use crate::schedule::{Action, Segment};
+
+/// A segment's list, and the values that it was recorded for.
+pub(super) struct Recording {
+    list: Box<dyn CommandList>,
+    /// Empty while the list is good for nothing.
+    key: Vec<i64>,
+}
+
+/// Room for a dispatch's arguments, kept so that recording again allocates nothing.
+#[derive(Default)]
+pub(super) struct Operands {
+    bindings: Vec<Location>,
+    scalars: Vec<i64>,
+}
+
+pub(super) struct Recorder<'a> {
+    pub executable: &'a Executable,
+    pub sizes: &'a Sizes,
+    pub operands: &'a mut Operands,
+    pub profile: Option<&'a mut Vec<ProfileEntry>>,
+}
+
+/// All the values that a segment's list depends on.
+fn key(segment: &Segment, sizes: &Sizes) -> impl Iterator<Item = i64> {
+    let symbols = segment.late_symbols.iter().map(|&n| sizes.symbols[n]);
+    let lengths = segment.late_buffers.iter().map(|&n| sizes.lengths[n].map_or(-1, |length| length as i64));
+    [sizes.epoch as i64].into_iter().chain(symbols).chain(lengths)
+}
+
+impl Recording {
+    pub fn new(device: &dyn Device) -> Result<Self> {
+        Ok(Self { list: device.command_list()?, key: Vec::new() })
+    }
+
+    pub fn list(&self) -> &dyn CommandList {
+        &*self.list
+    }
+
+    pub fn is_current(&self, segment: &Segment, sizes: &Sizes) -> bool {
+        key(segment, sizes).eq(self.key.iter().copied())
+    }
+
+    pub fn record(&mut self, segment: &Segment, mut recorder: Recorder<'_>) -> Result {
+        self.key.clear();
+        self.list.clear();
+        recorder.record(&segment.actions, &mut *self.list)?;
+        self.key.extend(key(segment, recorder.sizes));
+        Ok(())
+    }
+}
+
+impl Recorder<'_> {
+    fn record(&mut self, actions: &[Action], list: &mut dyn CommandList) -> Result {
+        let (executable, sizes) = (self.executable, self.sizes);
+        let length = |size: &Size| sizes.length(executable, size, || "a copy or fill".to_owned());
+        let locate = |place: &Place, bytes| {
+            sizes.locate(executable, place.buffer.0 as usize, length(&place.offset)?, bytes)
+        };
+        for action in actions {
+            match action {
+                Action::Dispatch(n) => {
+                    self.dispatch(&executable.schedule.dispatches[*n], *n as u32 + 1, list)?
+                }
+                Action::Copy { from, to, bytes } => {
+                    let bytes @ 1.. = length(bytes)? else { continue };
+                    list.push(Command::Copy { from: locate(from, bytes)?, to: locate(to, bytes)?, bytes })?;
+                    self.note(|| ProfileEntry::transfer("copy", 2 * bytes as u64));
+                }
+                Action::Fill { to, bytes, value } => {
+                    let bytes @ 1.. = length(bytes)? else { continue };
+                    list.push(Command::Fill { to: locate(to, bytes)?, bytes, value: *value })?;
+                    self.note(|| ProfileEntry::transfer("fill", bytes as u64));
+                }
+                Action::Check(check) => sizes.check(executable, check)?,
+                Action::Choose { condition, then, otherwise } => self
+                    .record(if sizes.value(executable, condition)? != 0 { then } else { otherwise }, list)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, dispatch: &Dispatch, site: u32, list: &mut dyn CommandList) -> Result {
+        let (executable, sizes) = (self.executable, self.sizes);
+        let owner = || name_nodes(&dispatch.nodes);
+        let value = |size: &Size| {
+            size.evaluate(&sizes.symbols).ok_or_else(|| sizes.bad_size(executable, size, &owner()))
+        };
+        let grid = [value(&dispatch.grid[0])?, value(&dispatch.grid[1])?, value(&dispatch.grid[2])?];
+        if grid.iter().any(|&extent| extent <= 0) {
+            return Ok(());
+        } else if grid.into_iter().fold(1, i64::saturating_mul) > u32::MAX.into() {
+            return Err(
+                sizes.error(executable, format!("{} would need too many workgroups ({grid:?})", owner()))
+            );
+        }
+        let Operands { bindings, scalars } = &mut *self.operands;
+        bindings.clear();
+        for buffer in &dispatch.bindings {
+            sizes.buffer_length(executable, buffer.0 as usize, owner)?;
+            bindings.push(sizes.start_of(executable, buffer.0 as usize));
+        }
+        scalars.clear();
+        for scalar in &dispatch.scalars {
+            scalars.push(value(scalar)?);
+        }
+        list.push(Command::Launch(Launch {
+            kernel: &executable.kernels[dispatch.entry_point],
+            bindings,
+            scalars,
+            grid: grid.map(|extent| extent as u32),
+            scratch_bytes: sizes.length(executable, &dispatch.scratch_bytes, owner)?,
+            site,
+        }))?;
+        self.note(|| ProfileEntry::dispatch(&executable.program, dispatch, &sizes.symbols));
+        Ok(())
+    }
+
+    fn note(&mut self, entry: impl FnOnce() -> ProfileEntry) {
+        if let Some(profile) = &mut self.profile {
+            profile.push(entry());
+        }
+    }
+}
+
+impl Sizes {
+    fn start_of(&self, executable: &Executable, buffer: usize) -> Location {
+        Location { slot: executable.slot_of[buffer], offset: self.plan.offsets[buffer] }
+    }
+
+    /// Where `bytes` bytes at `offset` in a buffer are, if they are inside it.
+    pub(super) fn locate(
+        &self,
+        executable: &Executable,
+        buffer: usize,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<Location> {
+        let length = self.buffer_length(executable, buffer, || "a copy or fill".to_owned())?;
+        if offset > length || bytes > length - offset {
+            let message =
+                format!("a step needs {bytes} bytes at offset {offset} of a buffer of {length} bytes");
+            return Err(self.error(executable, message));
+        }
+        let start = self.start_of(executable, buffer);
+        Ok(Location { offset: start.offset + offset, ..start })
+    }
+}
