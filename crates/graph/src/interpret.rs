@@ -11,8 +11,7 @@ mod rows;
 
 use std::borrow::Cow;
 
-pub(crate) use elements::{integer_tensor, integers};
-pub use elements::{tensor_of, to_f64};
+pub use elements::{integer_tensor, integers, tensor_of, to_f64};
 use precast_tensor::{DType, MAX_EXTENT, Range, Size, Symbol, Tensor};
 
 use crate::error::Result;

@@ -3,6 +3,7 @@
 //! A file is read by what it holds, whatever it is called, and written by its extension.
 
 mod folder;
+mod map;
 mod npy;
 mod npz;
 mod replace;
@@ -17,6 +18,7 @@ use prost::Message;
 use crate::Tensor;
 use crate::proto::TensorProto;
 
+pub use map::map;
 pub use replace::Replacement;
 
 /// Why a tensor file could not be read or written.
@@ -91,8 +93,8 @@ fn read_one(path: &Path) -> Result<Stored, FileError> {
 }
 
 fn read_file(path: &Path) -> Result<Vec<Stored>, FileError> {
-    let bytes = std::fs::read(path).map_err(|error| FileError::reading(path, error))?;
-    decode(bytes.into()).map_err(|problem| FileError::reading(path, problem))
+    let bytes = map(path).map_err(|error| FileError::reading(path, error))?;
+    decode(bytes).map_err(|problem| FileError::reading(path, problem))
 }
 
 /// The tensors in the bytes of a file.

@@ -32,7 +32,6 @@ fn every_way_of_saving_an_array_reads_the_same() {
     for way in ways {
         assert_eq!(read_tensor(&saved(&format!("ramp{way}"))).unwrap(), ramp(), "{way}");
     }
-    assert_eq!(read_set(&saved("ramp-positional.npz"), Role::Input).unwrap()[0].position, Some(0));
 }
 
 #[test]

@@ -96,11 +96,12 @@ pub(super) fn write_floats(dtype: DType, bytes: &mut [u8], values: &mut dyn Iter
 }
 
 /// The elements of an integer or `bool` tensor.
-pub(crate) fn integers(tensor: &Tensor) -> Vec<i128> {
+pub fn integers(tensor: &Tensor) -> Vec<i128> {
     read_integers(tensor.dtype(), tensor.bytes())
 }
 
-pub(crate) fn integer_tensor(dtype: DType, shape: Vec<usize>, values: impl Iterator<Item = i128>) -> Tensor {
+/// A tensor of any type, whose elements are `values` converted as by [`Map::Cast`](crate::Map).
+pub fn integer_tensor(dtype: DType, shape: Vec<usize>, values: impl Iterator<Item = i128>) -> Tensor {
     filled(dtype, shape, |bytes| write_integers(dtype, bytes, values))
 }
 

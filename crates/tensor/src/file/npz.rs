@@ -25,12 +25,6 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Stored>, Problem> {
         let tensor = npy::read(&mut entry).map_err(|problem| contents(format!("{name:?}: {problem}")))?;
         set.push(Stored { name: Some(name), position: None, tensor });
     }
-    // `savez(file, x)` calls its argument `arr_0`. With several the order would be a guess.
-    if let [only] = &mut set[..]
-        && only.name.as_deref() == Some("arr_0")
-    {
-        only.position = Some(0);
-    }
     Ok(set)
 }
 

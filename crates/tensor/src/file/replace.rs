@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
+const TEMPORARY_PREFIX: &str = ".precast-";
+
 /// The next contents of a file. Dropped before [`Replacement::commit`], it leaves no trace.
 #[derive(Debug)]
 pub struct Replacement {
@@ -26,13 +28,18 @@ impl Replacement {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // `make_in` leaves the permissions to the umask, as for any other new file.
         let temporary =
-            tempfile::Builder::new().prefix(".precast-").make_in(folder, |name| File::create_new(name))?;
+            tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, |name| File::create_new(name))?;
         let (file, temporary) = temporary.into_parts();
         if let Some(old) = old {
             // Some file systems have no permissions to keep.
             file.set_permissions(old.permissions()).ok();
         }
         Ok(Self { file: BufWriter::new(file), rename: Some((temporary, path)) })
+    }
+
+    /// Whether `path` is the temporary file of a replacement, which a killed process leaves behind.
+    pub fn is_temporary(path: &Path) -> bool {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()))
     }
 
     /// Waits until all that was written is on the disk, which is when a full one may first show.
