@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
-use precast_tensor::DType;
+use precast_tensor::{DType, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::{Port, Program, Target};
@@ -26,6 +26,9 @@ pub struct Interface {
     pub inputs: Vec<Declaration>,
     /// The outputs, in the model's order.
     pub outputs: Vec<Declaration>,
+    /// The model's inputs that were made constants, and so are not among `inputs`, in its order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fixed: Vec<FixedInput>,
 }
 
 impl Interface {
@@ -44,7 +47,7 @@ impl Interface {
         };
         let [inputs, outputs] =
             [&program.inputs, &program.outputs].map(|ports| ports.iter().map(declare).collect());
-        Self { metadata, inputs, outputs }
+        Self { metadata, inputs, outputs, fixed: Vec::new() }
     }
 }
 
@@ -65,6 +68,33 @@ impl fmt::Display for Declaration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shape: Vec<_> = self.shape.iter().map(Extent::to_string).collect();
         write!(f, "{}[{}]", self.dtype, shape.join(", "))
+    }
+}
+
+/// Enough of an input that was made a constant to tell whether a caller repeats its value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FixedInput {
+    /// Its name in the model.
+    pub name: String,
+    /// Its place among the model's inputs.
+    pub position: usize,
+    /// Its element type.
+    #[serde(rename = "type")]
+    pub dtype: DType,
+    shape: Vec<usize>,
+    checksum: u64,
+}
+
+impl FixedInput {
+    /// The record of an input fixed at `value`.
+    pub fn new(name: String, position: usize, value: &Tensor) -> Self {
+        let checksum = twox_hash::XxHash3_64::oneshot(value.bytes());
+        Self { name, position, dtype: value.dtype(), shape: value.shape().into(), checksum }
+    }
+
+    /// Whether it was fixed at `value`.
+    pub fn holds(&self, value: &Tensor) -> bool {
+        *self == Self::new(self.name.clone(), self.position, value)
     }
 }
 

@@ -8,7 +8,7 @@ mod target;
 mod validate;
 mod walk;
 
-pub use contents::{Artifact, Declaration, Extent, Interface, Source, Variant};
+pub use contents::{Artifact, Declaration, Extent, FixedInput, Interface, Source, Variant};
 pub use file::{ArtifactFile, FORMAT_VERSION, FormatError, VariantSummary, is_artifact};
 pub use plan::{ALIGNMENT, Lifetimes, Plan};
 pub use program::*;

@@ -35,19 +35,22 @@ impl Tensor {
 
     /// The elements as a file stores them.
     pub fn packed(&self) -> Bytes {
-        let bits = self.dtype().bits();
-        if bits >= 8 {
-            return self.bytes().clone();
+        match self.dtype().bits() {
+            8.. => self.bytes().clone(),
+            bits => pack(bits, self.bytes()),
         }
-        let mut packed = vec![0u8; (self.len() * bits).div_ceil(8) + 1];
-        for (n, &element) in self.bytes().iter().enumerate() {
-            let [low, high] = (u16::from(element & ((1 << bits) - 1)) << (n * bits % 8)).to_le_bytes();
-            packed[n * bits / 8] |= low;
-            packed[n * bits / 8 + 1] |= high;
-        }
-        packed.pop();
-        packed.into()
     }
+}
+
+pub(crate) fn pack(bits: usize, elements: &[u8]) -> Bytes {
+    let mut packed = vec![0u8; (elements.len() * bits).div_ceil(8) + 1];
+    for (n, &element) in elements.iter().enumerate() {
+        let [low, high] = (u16::from(element & ((1 << bits) - 1)) << (n * bits % 8)).to_le_bytes();
+        packed[n * bits / 8] |= low;
+        packed[n * bits / 8 + 1] |= high;
+    }
+    packed.pop();
+    packed.into()
 }
 
 fn unpack(dtype: DType, data: &[u8], count: usize) -> Bytes {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::packing::pack;
 use crate::{DType, Tensor, packed_bytes};
 
 /// Why a [`TensorProto`] gives no tensor.
@@ -104,6 +105,8 @@ const TYPES: &[(i32, DType)] = &[
     (24, DType::F8E8M0),
     (25, DType::U2),
     (26, DType::I2),
+    (27, DType::F6E2M3),
+    (28, DType::F6E3M2),
 ];
 
 /// The element type that ONNX numbers so.
@@ -116,7 +119,6 @@ fn type_name(number: i32) -> String {
         0 => "untyped".into(),
         8 => "string".into(),
         14 | 15 => "complex".into(),
-        27 | 28 => "6-bit float".into(),
         _ => format!("type-{number}"),
     }
 }
@@ -175,6 +177,8 @@ impl TensorProto {
             DType::F64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.double_data)),
             DType::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.int64_data)),
             DType::U32 | DType::U64 => low_bytes(self.uint64_data.iter().copied(), dtype.bytes()),
+            // Alone of the narrow types, these are listed one to a word.
+            _ if dtype.bits() == 6 => pack(6, &low_bytes(self.int32_data.iter().map(|&word| word as u64), 1)),
             DType::Bool => self.int32_data.iter().map(|&word| u8::from(word != 0)).collect(),
             _ => low_bytes(self.int32_data.iter().map(|&word| word as u64), dtype.bytes()),
         }

@@ -27,8 +27,9 @@ impl Replacement {
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // `make_in` leaves the permissions to the umask, as for any other new file.
-        let temporary =
-            tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, |name| File::create_new(name))?;
+        let temporary = tempfile::Builder::new()
+            .prefix(TEMPORARY_PREFIX)
+            .make_in(folder, |name| File::create_new(name))?;
         let (file, temporary) = temporary.into_parts();
         if let Some(old) = old {
             // Some file systems have no permissions to keep.
