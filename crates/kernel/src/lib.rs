@@ -2,6 +2,7 @@
 
 mod builder;
 mod ir;
+pub mod maths;
 mod operands;
 mod text;
 mod verify;

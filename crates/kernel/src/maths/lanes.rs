@@ -1,0 +1,51 @@
+//! Moves between lanes: folds and transposes.
+
+use crate::{Builder, Value};
+
+/// The width within which shuffles are cheapest, and the least that every target has registers for.
+const SEGMENT_BYTES: usize = 16;
+
+/// Combines all lanes of a vector into a scalar, as a balanced tree.
+pub fn fold_lanes(
+    b: &mut Builder,
+    mut vector: Value,
+    combine: impl Fn(&mut Builder, Value, Value) -> Value,
+) -> Value {
+    let mut live = b.ty(vector).lanes;
+    while live > 1 {
+        let ty = b.ty(vector);
+        live /= 2;
+        let (low, high) = if live * ty.dtype.bytes() >= SEGMENT_BYTES {
+            (b.shuffle(vector, vector, (0..live).collect()), (live..2 * live).collect())
+        } else {
+            (vector, (0..ty.lanes).map(|lane| lane ^ live).collect())
+        };
+        let high = b.shuffle(vector, vector, high);
+        vector = combine(b, low, high);
+    }
+    b.extract(vector, 0)
+}
+
+/// The columns of a square block, which has as many rows as each has lanes.
+pub fn transpose(b: &mut Builder, rows: &[Value]) -> Vec<Value> {
+    let (count, mut rows) = (rows.len(), rows.to_vec());
+    let side = count.min(SEGMENT_BYTES / b.ty(rows[0]).dtype.bytes());
+    // Interleaving transposes each small square in place.
+    for _ in 0..side.ilog2() {
+        let interleaved = |row: usize| {
+            let first = row / side * side + row % side / 2;
+            let lane = |lane| lane % 2 * count + lane / side * side + row % 2 * side / 2 + lane % side / 2;
+            b.shuffle(rows[first], rows[first + side / 2], (0..count).map(lane).collect())
+        };
+        rows = (0..count).map(interleaved).collect();
+    }
+    // Then ever larger squares change places across the diagonal.
+    for step in (side.ilog2()..count.ilog2()).map(|log| 1 << log) {
+        let swapped = |row: usize| {
+            let lane = |lane: usize| (lane & step) / step * count + (lane & !step | row & step);
+            b.shuffle(rows[row & !step], rows[row | step], (0..count).map(lane).collect())
+        };
+        rows = (0..count).map(swapped).collect();
+    }
+    rows
+}
