@@ -1,0 +1,7 @@
+//! Targets, the planner, the validator and the file format.
+
+mod file;
+mod plan;
+mod sample;
+mod target;
+mod validate;

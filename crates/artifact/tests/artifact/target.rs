@@ -1,0 +1,52 @@
+//! The names of targets, and which machine runs which.
+
+use precast_artifact::{Feature, Target};
+
+fn target(name: &str) -> Target {
+    name.parse().unwrap()
+}
+
+#[test]
+fn names_are_read_and_printed_alike() {
+    for name in [
+        "x86-64",
+        "x86-64-v3",
+        "x86-64-v4",
+        "x86-64-v4+bf16",
+        "x86-64-v4+vnni+bf16",
+        "aarch64",
+        "aarch64+dotprod",
+    ] {
+        assert_eq!(target(name).to_string(), name);
+    }
+    assert_eq!(target("x86-64-v4+bf16+vnni").to_string(), "x86-64-v4+vnni+bf16");
+    for name in ["", "x86", "x86-64+", "x86-64-v3+vnni", "aarch64+vnni", "x86-64-v5"] {
+        assert!(name.parse::<Target>().unwrap_err().to_string().contains("x86-64-v4[+vnni][+bf16]"));
+    }
+}
+
+#[test]
+fn code_runs_where_nothing_is_missing() {
+    assert!(target("x86-64-v3").runs_on(&target("x86-64-v4+vnni")));
+    assert!(
+        !target("x86-64-v4").runs_on(&target("x86-64-v3")) && !target("aarch64").runs_on(&target("x86-64"))
+    );
+    assert_eq!(target("x86-64-v4+vnni").missing_on(&target("x86-64-v3")), [Feature::V4, Feature::Vnni]);
+    assert!(Target::expand("portable").unwrap()[0].runs_on(&Target::host()));
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn the_host_claims_nothing_that_the_system_does_not_list() {
+    let listed = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    let host = Target::host();
+    assert_eq!(target(&host.to_string()), host);
+    for (feature, flag) in [
+        (Feature::V3, "avx2"),
+        (Feature::V4, "avx512vl"),
+        (Feature::Vnni, "avx512_vnni"),
+        (Feature::Bf16, "avx512_bf16"),
+    ] {
+        assert!(!host.has(feature) || listed.split_whitespace().any(|word| word == flag), "{flag}");
+    }
+}
