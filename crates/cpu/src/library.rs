@@ -119,3 +119,24 @@ unsafe fn load_from(shelves: impl Iterator<Item = Shelf>, code: Code<'_>) -> Res
         build_log: String::new(),
     })
 }
+
+#[cfg(test)]
+#[path = "../tests/cpu/cc.rs"]
+mod cc;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_folder_that_works_is_used_and_left_empty() {
+        let (folder, image) = (tempfile::tempdir().unwrap(), cc::build("KERNEL(idle) {}"));
+        let code = Code { image: &image, entry_points: &["idle".to_owned()], sources: &[] };
+        let shelves = [folder.path().join("absent"), folder.path().to_owned()].map(Shelf::Temporary);
+        // SAFETY: the kernel keeps to the ABI.
+        let load = |count| unsafe { load_from(shelves.iter().take(count).cloned(), code) };
+        assert!(matches!(load(1), Err(DeviceError::Load(log)) if log.contains("absent")));
+        assert_eq!(load(2).unwrap().kernels.len(), 1);
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    }
+}

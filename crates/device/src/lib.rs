@@ -6,6 +6,7 @@
 
 mod buffer;
 mod command;
+pub mod conformance;
 mod device;
 mod error;
 mod event;

@@ -135,6 +135,11 @@ impl Crew {
         self.generation != os::generation()
     }
 
+    #[cfg(test)]
+    pub fn is_asleep(&self) -> bool {
+        self.shared.lanes[1..].iter().all(|lane| lane.asleep.load(Relaxed))
+    }
+
     pub fn set_on_duty(&self, on_duty: bool) {
         self.shared.on_duty.0.store(on_duty, Relaxed);
     }
