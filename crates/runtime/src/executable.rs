@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use precast_artifact::{BufferKind, Interface, Lifetimes, Plan, Port, Program, Variant};
 use precast_device::{Buffer, Code, Device, DeviceError, Kernel};
+use precast_tensor::{Range, Size};
 
 use crate::RunError;
 use crate::schedule::Schedule;
@@ -28,6 +29,8 @@ pub(crate) struct Executable {
     /// Whether each buffer is late, and the numbers of those that are.
     pub is_late: Vec<bool>,
     pub late: Vec<usize>,
+    /// Whether the compiler took each symbol to be the size of an axis, and so within `MAX_EXTENT`.
+    pub is_extent: Vec<bool>,
     /// The slot of each state buffer, and its value after a reset.
     pub state: Vec<(usize, Buffer)>,
 }
@@ -57,6 +60,7 @@ impl Executable {
             _ => None,
         };
         let state = program.buffers.iter().zip(&slot_of).filter_map(state).collect();
+        let is_extent = find_extents(&program);
         let schedule = Schedule::take_from(&mut program);
         Ok(Self {
             device,
@@ -71,6 +75,7 @@ impl Executable {
             slot_count,
             is_late,
             late,
+            is_extent,
             state,
         })
     }
@@ -113,6 +118,17 @@ impl Executable {
         let shape: Vec<_> = port.shape.iter().map(|size| self.program.spell(size)).collect();
         format!("{}[{}]", port.dtype, shape.join(", "))
     }
+}
+
+fn find_extents(program: &Program) -> Vec<bool> {
+    let mut is_extent = vec![false; program.symbols.len()];
+    let mut note = |size: &Size| {
+        size.for_each_symbol(&mut |symbol| is_extent[symbol.id as usize] |= symbol.range == Range::Extent)
+    };
+    program.walk(|step| step.for_each_size(&mut note));
+    program.buffers.iter().for_each(|buffer| note(&buffer.bytes));
+    program.outputs.iter().flat_map(|port| &port.shape).for_each(note);
+    is_extent
 }
 
 /// Each buffer's slot, and the number of slots. Late temporaries share slots where they can.

@@ -45,10 +45,11 @@ impl Machine<'_> {
                 Block::Segment(segment) => self.submit(*segment)?,
                 Block::Reserve(buffer) => self.reserve(*buffer)?,
                 Block::Bind { symbol, value } => {
-                    self.sizes.symbols[*symbol] = match value {
+                    let value = match value {
                         Bound::Size(size) => self.sizes.value(executable, size)?,
                         Bound::Read(buffer) => self.read_back(buffer.0 as usize)?,
-                    }
+                    };
+                    self.sizes.bind(executable, *symbol, value)?
                 }
                 Block::If { condition, then, otherwise } => {
                     self.run(if self.sizes.value(executable, condition)? != 0 { then } else { otherwise })?

@@ -107,10 +107,11 @@ impl Session {
             }
         }
         for n in 0..self.sizes.symbols.len() {
-            self.sizes.symbols[n] = match self.executable.program.symbols[n].source {
+            let value = match self.executable.program.symbols[n].source {
                 SymbolSource::Element { input, element } => self.element(input, element)?,
                 _ => self.sizes.symbols[n].max(0),
             };
+            self.sizes.bind(&self.executable, n, value)?;
         }
         self.feeds.iter().for_each(|feed| feed.bind_capacity(&mut self.sizes.symbols));
         Ok(())

@@ -2,7 +2,7 @@
 
 use precast_artifact::{BufferKind, Check, Plan, SymbolSource};
 use precast_device::{Buffer, DeviceError};
-use precast_tensor::Size;
+use precast_tensor::{MAX_EXTENT, Size};
 
 use super::{Feed, Result, reserve};
 use crate::RunError;
@@ -84,6 +84,18 @@ impl Sizes {
                 format!("a run needs that much{}, and the device has {limit}", self.context(executable));
             return Err(DeviceError::OutOfMemory { bytes, reason }.into());
         }
+        Ok(())
+    }
+
+    /// Gives a symbol a value that was computed, or read from a tensor.
+    pub fn bind(&mut self, executable: &Executable, symbol: usize, value: i64) -> Result {
+        if executable.is_extent[symbol] && !(0..=MAX_EXTENT).contains(&value) {
+            let name = &executable.program.symbols[symbol].name;
+            return Err(RunError::Size(format!(
+                "the size {name:?} would be {value}, and must be from 0 to {MAX_EXTENT}"
+            )));
+        }
+        self.symbols[symbol] = value;
         Ok(())
     }
 

@@ -1,0 +1,12 @@
+//! Small programs written by hand, run on the CPU and on a device with memory of its own.
+#![allow(unsafe_code)]
+
+mod allocations;
+mod arguments;
+#[path = "../../../cpu/tests/cpu/cc.rs"]
+mod cc;
+mod discrete;
+mod feedback;
+mod loading;
+mod programs;
+mod steps;
