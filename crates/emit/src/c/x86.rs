@@ -61,10 +61,11 @@ fn simple(w: &mut Writer, mnemonic: &str, ty: Type, operands: &[&Local]) -> Loca
     }
 }
 
-/// An instruction that adds something of `a` and `b` to `sum` in place.
+/// An instruction that adds something of `a` and `b` to `sum` in place. Without the `&`, gcc likes
+/// to move the sum into the register of an operand that dies here, and then back.
 fn accumulate(w: &mut Writer, mnemonic: &str, sum: &Local, a: &Local, b: &Local) -> Local {
     let inputs = [("0", &*sum.name), register(a), anywhere(w, b)];
-    w.asm(sum.ty, &format!("{mnemonic} %3, %2, %0"), "v", &inputs)
+    w.asm(sum.ty, &format!("{mnemonic} %3, %2, %0"), "&v", &inputs)
 }
 
 /// The instruction overwrites an operand, so the form is chosen that needs no copy first.

@@ -67,7 +67,8 @@ pub(super) fn write_integers(dtype: DType, bytes: &mut [u8], values: impl Iterat
     match (dtype, dtype.bytes()) {
         (DType::Bool, _) => write(bytes, values, |value| [u8::from(value != 0)]),
         (DType::F32, _) => write(bytes, values, |value| (value as f32).to_le_bytes()),
-        _ if dtype.is_float() => write_floats(dtype, bytes, &mut values.map(|value| value as f64)),
+        (DType::F64, _) => write(bytes, values, |value| (value as f64).to_le_bytes()),
+        _ if dtype.is_float() => write_floats(dtype, bytes, &mut values.map(round_to_odd)),
         (_, 1) if dtype.is_signed() => {
             write(bytes, values, |v| ((v as i8) << unused >> unused).to_le_bytes())
         }
@@ -76,6 +77,13 @@ pub(super) fn write_integers(dtype: DType, bytes: &mut [u8], values: impl Iterat
         (_, 4) => write(bytes, values, |value| (value as u32).to_le_bytes()),
         _ => write(bytes, values, |value| (value as u64).to_le_bytes()),
     }
+}
+
+/// An `f64` that rounds to a narrow float as `value` does: it is a tie only if `value` is.
+fn round_to_odd(value: i128) -> f64 {
+    let dropped = (128 - value.unsigned_abs().leading_zeros()).saturating_sub(f64::MANTISSA_DIGITS);
+    let inexact = value.trailing_zeros() < dropped;
+    ((value >> dropped | i128::from(inexact)) << dropped) as f64
 }
 
 /// Stores floats, converting them as `Map::Cast` does.

@@ -1,0 +1,10 @@
+//! Builds kernels for every target, runs them, and checks what they give.
+
+mod case;
+mod instructions;
+mod machine;
+mod maths;
+mod operations;
+mod primitives;
+mod targets;
+mod toolchain;
