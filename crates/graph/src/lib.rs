@@ -14,4 +14,4 @@ pub use error::Error;
 pub use interpret::{evaluate, integer_tensor, integers, interpret, interpret_observed, tensor_of, to_f64};
 pub use ir::*;
 pub use op::*;
-pub use verify::{MAX_ELEMENTS, MAX_RANK, verify};
+pub use verify::{MAX_ELEMENTS, MAX_RANK, check_limits, verify};

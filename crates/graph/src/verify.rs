@@ -87,7 +87,8 @@ fn admits(general: &Type, ty: &Type) -> bool {
         && general.shape.iter().zip(&ty.shape).all(|(a, b)| a == b || a.as_symbol().is_some())
 }
 
-pub(crate) fn check_limits(shape: &[Size]) -> Result<()> {
+/// Checks that a shape has no negative size, and is within [`MAX_RANK`] and [`MAX_ELEMENTS`].
+pub fn check_limits(shape: &[Size]) -> Result<()> {
     ensure!(shape.len() <= MAX_RANK, "a tensor has {} axes, and the limit is {MAX_RANK}", shape.len());
     let mut fixed = shape.iter().filter_map(Size::fixed);
     ensure!(fixed.clone().all(|size| size >= 0), "the shape [{}] has a negative size", list(shape));

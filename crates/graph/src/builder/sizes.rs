@@ -115,6 +115,15 @@ impl Builder {
         self.bind(value, Range::Extent)
     }
 
+    /// `size`, or a symbol for it if it is long, so that what is made of it stays short.
+    pub fn shorten(&mut self, size: Size) -> Result<Size> {
+        if size.complexity(PLAIN / 2) < PLAIN / 2 {
+            return Ok(size);
+        }
+        let value = self.size_value(size);
+        self.bind(value, Range::Any)
+    }
+
     /// Fails now if two sizes are known to differ, or else when the model runs and they do.
     /// In `message`, `{left}` and `{right}` stand for their values.
     pub fn require_equal(

@@ -1,0 +1,113 @@
+//! The model's inputs: their declared types, as the user's options settle them.
+
+use std::collections::{BTreeSet, HashMap};
+
+use precast_graph::{Builder, Error, SymbolSource, Type, bail, ensure, tensor_of, to_f64};
+use precast_tensor::{DType, Range, Size, Tensor};
+
+use crate::error::{Result, known_names, within};
+use crate::node::Item;
+use crate::proto::GraphProto;
+use crate::scope::Scope;
+use crate::summary::true_inputs;
+use crate::{Declared, Dimension, ImportOptions};
+
+/// Gives every input of the outermost graph a value in `scope`.
+pub(crate) fn declare<'a>(
+    graph: &'a GraphProto,
+    options: &ImportOptions,
+    scope: &mut Scope<'a>,
+    g: &mut Builder,
+) -> Result<()> {
+    let inputs: Vec<_> = true_inputs(graph).map(Declared::from).collect();
+    let mut named = settled_sizes(&inputs, options)?;
+    for (input, proto) in inputs.iter().zip(true_inputs(graph)) {
+        let name = &input.name;
+        let Some(dtype) = input.dtype else {
+            bail!(
+                "input {name:?} is not a tensor of numbers: strings, sequences and optionals cannot be inputs"
+            );
+        };
+        let value = match (given(&options.constants, name), given(&options.shapes, name), &input.shape) {
+            (Some(tensor), ..) => converted(tensor, dtype).map(|tensor| g.constant(tensor)),
+            (_, Some(shape), _) => {
+                g.input(name, Type { dtype, shape: shape.iter().map(|&n| n.into()).collect() })
+            }
+            (.., Some(shape)) => {
+                let size = |(axis, dimension): (usize, &Dimension)| {
+                    let mut fresh =
+                        |name: &str| Size::from(&g.symbol(name, Range::Extent, SymbolSource::Shape));
+                    match dimension {
+                        Dimension::Fixed(size) => (*size).into(),
+                        Dimension::Named(size) => {
+                            named.entry(size.clone()).or_insert_with(|| fresh(size)).clone()
+                        }
+                        Dimension::Open => fresh(&format!("{name}.{axis}")),
+                    }
+                };
+                let shape = shape.iter().enumerate().map(size).collect();
+                g.input(name, Type { dtype, shape })
+            }
+            _ => Err(Error::NotKnown {
+                what: "its rank".into(),
+                constants: Vec::new(),
+                shapes: vec![name.clone()],
+            }),
+        };
+        let value = value.map_err(|error| within(format_args!("input {name:?}"), error))?;
+        scope.define(&proto.name, Item::Tensor(value))?;
+    }
+    Ok(())
+}
+
+fn given<'a, T>(options: &'a [(String, T)], name: &str) -> Option<&'a T> {
+    options.iter().rev().find(|(other, _)| other == name).map(|(_, value)| value)
+}
+
+/// The named sizes that the options fix, once they are seen to name only what the model has.
+fn settled_sizes(inputs: &[Declared], options: &ImportOptions) -> Result<HashMap<String, Size>> {
+    let dimensions = inputs.iter().flat_map(|input| input.shape.iter().flatten());
+    let names: BTreeSet<_> =
+        dimensions.filter_map(|d| if let Dimension::Named(name) = d { Some(name) } else { None }).collect();
+    let mut settled = HashMap::new();
+    for (name, size) in &options.dims {
+        let known = || known_names(names.iter().map(|&name| name.clone()));
+        ensure!(names.contains(name), "--dim {name}: the model has no size of that name; {}", known());
+        settled.insert(name.clone(), Size::from(*size));
+    }
+    let shapes = options.shapes.iter().map(|(name, shape)| ("--shape", name, &shape[..]));
+    let constants = options.constants.iter().map(|(name, tensor)| ("--const", name, tensor.shape()));
+    for (flag, name, shape) in shapes.chain(constants) {
+        let Some(input) = inputs.iter().find(|input| input.name == *name) else {
+            let known = known_names(inputs.iter().map(|input| input.name.clone()));
+            bail!("{flag} {name}: the model has no input of that name; {known}");
+        };
+        let Some(declared) = &input.shape else { continue };
+        ensure!(
+            declared.len() == shape.len(),
+            "{flag} {name}: it has {} axes, not {}",
+            declared.len(),
+            shape.len()
+        );
+        for (dimension, &size) in declared.iter().zip(shape) {
+            if let Dimension::Named(dimension) = dimension {
+                let agrees = given(&options.dims, dimension).is_none_or(|&other| other == size);
+                ensure!(agrees, "{flag} {name} makes {dimension:?} {size}, and --dim says otherwise");
+                settled.entry(dimension.clone()).or_insert(size.into());
+            }
+        }
+    }
+    Ok(settled)
+}
+
+/// `tensor` as `dtype`. A float may round, and an integer must stay as it is.
+fn converted(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+    if tensor.dtype() == dtype {
+        return Ok(tensor.clone());
+    }
+    let values = to_f64(tensor);
+    let converted = tensor_of(dtype, tensor.shape(), &values);
+    let fits = dtype.is_float() || to_f64(&converted) == values;
+    ensure!(fits, "it is {dtype}, which cannot hold the {} values that --const gives", tensor.dtype());
+    Ok(converted)
+}

@@ -1,0 +1,193 @@
+//! The operator table. Each submodule defines one family, and lists it in its `OPERATORS`.
+
+mod activations;
+mod arithmetic;
+mod casts;
+mod constants;
+mod convolution;
+mod indexing;
+mod linear;
+mod manual;
+mod norms;
+mod padding;
+mod pooling;
+mod reductions;
+mod shapes;
+mod slicing;
+mod windows;
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+pub(crate) use indexing::scatter_tuples;
+pub use manual::operator_manual;
+use precast_graph::{Builder, Value};
+
+use crate::error::Result;
+use crate::node::{Item, Node};
+use crate::proto::text;
+
+/// Every family of operators.
+const FAMILIES: &[&[Operator]] = &[
+    activations::OPERATORS,
+    arithmetic::OPERATORS,
+    casts::OPERATORS,
+    constants::OPERATORS,
+    convolution::OPERATORS,
+    indexing::OPERATORS,
+    linear::OPERATORS,
+    norms::OPERATORS,
+    padding::OPERATORS,
+    pooling::OPERATORS,
+    reductions::OPERATORS,
+    shapes::OPERATORS,
+    slicing::OPERATORS,
+];
+
+/// Each known domain, and the newest version of it whose meaning is known.
+const DOMAINS: &[(&str, i64)] = &[("", 29), ("ai.onnx.ml", 5), ("ai.onnx.preview", 1), ("com.microsoft", 1)];
+
+/// Operators that are left out on purpose, by the reason.
+const REFUSED: &[(&str, &[&str])] = &[
+    (
+        "string tensors are not supported",
+        &["CategoryMapper", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"],
+    ),
+    (
+        "a compiled model gives the same result every time: pass the random numbers as an input",
+        &[
+            "Bernoulli",
+            "Multinomial",
+            "RandomNormal",
+            "RandomNormalLike",
+            "RandomUniform",
+            "RandomUniformLike",
+        ],
+    ),
+    ("maps are not supported: export the model without them", &["CastMap", "DictVectorizer", "ZipMap"]),
+    ("decode the image first, and pass its pixels", &["ImageDecoder"]),
+];
+
+type Definition<T> = fn(&Node, &mut Builder) -> Result<T>;
+
+#[derive(Clone, Copy)]
+enum Outputs {
+    One(Definition<Value>),
+    Many(Definition<Vec<Value>>),
+    Items(Definition<Vec<Item>>),
+}
+
+/// One row of the table.
+///
+/// Unless it is [`exact`](Self::exact), a definition never meets a storage-only type such as `f16`.
+/// Those inputs are widened for it, and results of the type that the first input was widened to are
+/// rounded back.
+#[derive(Clone, Copy)]
+pub(crate) struct Operator {
+    domain: &'static str,
+    name: &'static str,
+    /// The oldest version of the domain in which the definition is right.
+    since: i64,
+    definition: Outputs,
+    widens: bool,
+    /// How many leading results may be rounded back.
+    narrowed: usize,
+    /// What a user should know, for the manual.
+    note: &'static str,
+}
+
+/// An operator with one result.
+const fn one(name: &'static str, since: i64, definition: Definition<Value>) -> Operator {
+    Operator::new(name, since, Outputs::One(definition))
+}
+
+/// An operator with several results. It may leave out the last ones where they are not wanted.
+const fn many(name: &'static str, since: i64, definition: Definition<Vec<Value>>) -> Operator {
+    Operator::new(name, since, Outputs::Many(definition))
+}
+
+/// An operator whose results need not be tensors.
+const fn items(name: &'static str, since: i64, definition: Definition<Vec<Item>>) -> Operator {
+    Operator::new(name, since, Outputs::Items(definition)).exact()
+}
+
+impl Operator {
+    const fn new(name: &'static str, since: i64, definition: Outputs) -> Self {
+        Self { domain: "", name, since, definition, widens: true, narrowed: usize::MAX, note: "" }
+    }
+
+    /// Puts it in a domain other than the default one.
+    #[allow(dead_code, reason = "other domains")]
+    const fn domain(self, domain: &'static str) -> Self {
+        Self { domain, ..self }
+    }
+
+    /// Takes inputs in the types that they have, as an operator that only moves elements can.
+    const fn exact(self) -> Self {
+        Self { widens: false, ..self }
+    }
+
+    /// Rounds back only the first `count` results.
+    const fn narrowing(self, count: usize) -> Self {
+        Self { narrowed: count, ..self }
+    }
+
+    const fn note(self, note: &'static str) -> Self {
+        Self { note, ..self }
+    }
+
+    pub fn import(&self, mut node: Node, g: &mut Builder) -> Result<Vec<Item>> {
+        let stored = node.optional(0).map(|first| g.dtype(first)).filter(|_| self.widens);
+        for item in node.items.iter_mut().filter(|_| self.widens) {
+            if let Item::Tensor(value) = item {
+                *value = g.cast(*value, g.dtype(*value).arithmetic())?;
+            }
+        }
+        let mut results = match self.definition {
+            Outputs::One(definition) => vec![definition(&node, g)?],
+            Outputs::Many(definition) => definition(&node, g)?,
+            Outputs::Items(definition) => return definition(&node, g),
+        };
+        for result in results.iter_mut().take(self.narrowed) {
+            if let Some(stored) = stored.filter(|stored| stored.arithmetic() == g.dtype(*result)) {
+                *result = g.cast(*result, stored)?;
+            }
+        }
+        Ok(results.into_iter().map(Item::Tensor).collect())
+    }
+}
+
+/// A domain's name, with the default one always as the empty string.
+pub(crate) fn domain_name(domain: &[u8]) -> Cow<'_, str> {
+    if domain == b"ai.onnx" { "".into() } else { text(domain) }
+}
+
+/// The row for an operator in this version of its domain, or why there is none.
+pub(crate) fn find(domain: &str, name: &str, version: Option<i64>) -> Result<&'static Operator, String> {
+    static TABLE: LazyLock<HashMap<(&str, &str), &Operator>> = LazyLock::new(|| {
+        FAMILIES.iter().copied().flatten().map(|row| ((row.domain, row.name), row)).collect()
+    });
+
+    let Some(&(_, newest)) = DOMAINS.iter().find(|(known, _)| *known == domain) else {
+        return Err(if domain.ends_with("training") {
+            "training is not supported"
+        } else {
+            "unknown domain"
+        }
+        .into());
+    };
+    let Some(&operator) = TABLE.get(&(domain, name)) else {
+        let refused = REFUSED.iter().find(|(_, names)| names.contains(&name));
+        return Err(refused.map_or("unknown operator", |(reason, _)| reason).into());
+    };
+    match version {
+        None if domain.is_empty() => Err("the model does not say which opset it uses".into()),
+        Some(version) if version > newest => Err(format!("the newest known opset is {newest}")),
+        Some(version) if version < operator.since => Err(format!(
+            "it is known from opset {} on: convert the model with onnx.version_converter",
+            operator.since
+        )),
+        _ => Ok(operator),
+    }
+}

@@ -1,0 +1,188 @@
+//! Operators that read a shape, or give the same elements another.
+
+use precast_graph::{Builder, Value, bail, ensure};
+use precast_tensor::Size;
+
+use super::constants::extents;
+use super::{Operator, items, one};
+use crate::error::Result;
+use crate::node::{Node, axes, axis};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Concat", 4, concat).exact(),
+    one("DepthToSpace", 1, depth_to_space).exact(),
+    one("Expand", 8, expand).exact(),
+    one("Flatten", 1, flatten).exact(),
+    items("Identity", 1, |node, _| Ok(node.items.clone())),
+    one("Reshape", 5, reshape).exact(),
+    one("Shape", 1, shape).exact(),
+    one("Size", 1, |node, g| Ok(g.size_value(g.ty(node.input(0)?).elements()))).exact(),
+    one("SpaceToDepth", 1, space_to_depth).exact(),
+    one("Squeeze", 1, squeeze).exact().note("`axes` must be known. Without it, the whole shape must be."),
+    one("Tile", 6, tile).exact(),
+    one("Transpose", 1, transpose).exact(),
+    one("Unsqueeze", 1, unsqueeze).exact().note("`axes` must be known."),
+];
+
+fn shape(node: &Node, g: &mut Builder) -> Result<Value> {
+    let shape = g.shape(node.input(0)?);
+    let rank = shape.len() as i64;
+    let held = |end: i64| (if end < 0 { end + rank } else { end }).clamp(0, rank) as usize;
+    let (start, end) = (held(node.int("start", 0)?), held(node.int("end", rank)?));
+    Ok(g.vector(shape.get(start..end).unwrap_or_default()))
+}
+
+fn concat(node: &Node, g: &mut Builder) -> Result<Value> {
+    let mut parts = node.inputs()?;
+    // PyTorch lets an empty vector stand for an empty tensor of any rank, as an empty cache often does.
+    let rank = parts.iter().map(|&part| g.rank(part)).max().unwrap_or(0);
+    parts.retain(|&part| g.rank(part) == rank || !g.ty(part).elements().is(0));
+    g.concat(&parts, axis(node.required("axis", Node::optional_int)?, rank)?)
+}
+
+/// The product of `shape` over the product of `known`. Equal factors cancel first, so that the
+/// result is spelt as simply as it can be.
+fn missing_size(mut shape: Vec<Size>, known: impl Iterator<Item = Size>) -> Size {
+    let mut divisor = Size::from(1);
+    for size in known {
+        match shape.iter().position(|other| *other == size) {
+            Some(position) => _ = shape.remove(position),
+            None => divisor = divisor * size,
+        }
+    }
+    shape.iter().product::<Size>().floor_div(divisor)
+}
+
+fn reshape(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (x, mut sizes) = (node.input(0)?, g.sizes(node.input(1)?)?);
+    let (old, copies) = (g.shape(x), !node.flag("allowzero", false)?);
+    ensure!(sizes.len() <= precast_graph::MAX_RANK, "a shape of {} sizes is over the limit", sizes.len());
+    // A size that comes from a shape is taken at its word. Only other numbers can be the codes 0 and -1.
+    let is_plain = |size: &Size| {
+        let mut from_shapes = size.fixed().is_none();
+        size.for_each_symbol(&mut |symbol| from_shapes &= symbol.range == precast_tensor::Range::Extent);
+        from_shapes
+    };
+    let (mut open, mut settled) = (Vec::new(), Vec::new());
+    for (axis, size) in sizes.iter().enumerate() {
+        let is_open = if is_plain(size) { 0.into() } else { size.equal_to(-1) };
+        let size = match old.get(axis) {
+            Some(old) if copies && !is_plain(size) => size.equal_to(0).choose(old, size),
+            _ => size.clone(),
+        };
+        settled.push(g.extent(size + &is_open * 2)?);
+        open.push(is_open);
+    }
+    g.require_at_most(open.iter().sum::<Size>(), 1, "the shape has -1 in {left} places")?;
+    let missing = missing_size(old, settled.iter().cloned());
+    for (size, (is_open, settled)) in sizes.iter_mut().zip(open.iter().zip(settled)) {
+        *size = g.extent(is_open.choose(&missing, settled))?;
+    }
+    g.reshape(x, &sizes)
+}
+
+fn flatten(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (x, given) = (node.input(0)?, node.int("axis", 1)?);
+    let shape = g.shape(x);
+    let (rows, columns) =
+        shape.split_at(if given == shape.len() as i64 { shape.len() } else { axis(given, shape.len())? });
+    g.reshape(x, &[rows.iter().product(), columns.iter().product()])
+}
+
+fn squeeze(node: &Node, g: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?;
+    let mut removed = Vec::new();
+    match node.fixed_ints("axes", 1, g)?.filter(|axes| !axes.is_empty()) {
+        Some(given) => removed = axes(&given, g.rank(x))?,
+        None => {
+            for (axis, size) in g.shape(x).iter().enumerate() {
+                if g.fixed_size(&size.equal_to(1), "which of its input's sizes are 1")? == 1 {
+                    removed.push(axis);
+                }
+            }
+        }
+    }
+    remove_axes(g, x, &removed)
+}
+
+/// `x` without some axes of size 1.
+pub(super) fn remove_axes(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    (0..g.rank(x)).rev().filter(|axis| axes.contains(axis)).try_fold(x, |x, axis| g.squeeze(x, axis))
+}
+
+fn unsqueeze(node: &Node, g: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?;
+    let Some(given) = node.fixed_ints("axes", 1, g)? else { bail!("it has no axes") };
+    ensure!(given.len() <= precast_graph::MAX_RANK, "{} new axes are over the limit", given.len());
+    let mut added = axes(&given, g.rank(x) + given.len())?;
+    added.sort_unstable();
+    added.into_iter().try_fold(x, |x, axis| g.unsqueeze(x, axis))
+}
+
+fn transpose(node: &Node, g: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?;
+    let order =
+        node.ints("perm")?.map_or(Ok((0..g.rank(x)).rev().collect()), |order| axes(&order, g.rank(x)))?;
+    g.transpose(x, &order)
+}
+
+fn expand(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (x, mut shape) = (node.input(0)?, g.sizes(node.input(1)?)?);
+    let own = g.shape(x);
+    shape.splice(0..0, vec![Size::from(1); own.len().saturating_sub(shape.len())]);
+    for (size, own) in shape.iter_mut().rev().zip(own.iter().rev()).filter(|(_, own)| !own.is(1)) {
+        // Where the input is not known to be 1 its size stays, and the shape may say that or 1.
+        if size.fixed().is_none() && size != own {
+            let message = "a size of {right} cannot be expanded to {left}; \
+                           a size of 1 broadcasts only if it is fixed when compiling, with --shape";
+            g.require_equal(size.equal_to(1).choose(own, &*size), own, message)?;
+        }
+        if size.fixed().is_none_or(|size| size == 1) {
+            *size = own.clone();
+        }
+    }
+    let shape = shape.into_iter().map(|size| g.extent(size)).collect::<Result<Vec<_>>>()?;
+    g.broadcast(x, &shape)
+}
+
+fn tile(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (mut x, repeats) = (node.input(0)?, extents(g, node.input(1)?)?);
+    ensure!(repeats.len() == g.rank(x), "there are {} repeats for {}", repeats.len(), g.ty(x));
+    for (axis, count) in repeats.into_iter().enumerate() {
+        x = g.unsqueeze(x, axis)?;
+        let mut shape = g.shape(x);
+        shape[axis] = count;
+        x = g.broadcast(x, &shape)?;
+        x = g.merge_axes(x, axis..axis + 2)?;
+    }
+    Ok(x)
+}
+
+/// The input, its four sizes, the side of a block, and whether the channel is the slowest index of
+/// the depth.
+fn blocks(node: &Node, g: &Builder) -> Result<(Value, [Size; 4], Size, bool)> {
+    let x = node.input(0)?;
+    let Ok(shape) = g.shape(x).try_into() else { bail!("{} is not a batch of images", g.ty(x)) };
+    let side = node.required("blocksize", Node::count)?;
+    Ok((x, shape, side.into(), node.choice("mode", &[("DCR", false), ("CRD", true)])?))
+}
+
+fn depth_to_space(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (x, [n, depth, h, w], side, channel_first) = blocks(node, g)?;
+    let c = depth.floor_div(&side * &side);
+    let (parts, order) = match channel_first {
+        true => ([&c, &side, &side], [0, 1, 4, 2, 5, 3]),
+        false => ([&side, &side, &c], [0, 3, 4, 1, 5, 2]),
+    };
+    let x = g.reshape_axes(x, 1..2, &parts.map(Size::clone))?;
+    let x = g.transpose(x, &order)?;
+    g.reshape(x, &[n, c, h * &side, w * side])
+}
+
+fn space_to_depth(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (x, [n, c, h, w], side, channel_first) = blocks(node, g)?;
+    let (h, w) = (h.floor_div(&side), w.floor_div(&side));
+    let x = g.reshape_axes(x, 2..4, &[&h, &side, &w, &side].map(Size::clone))?;
+    let x = g.transpose(x, if channel_first { &[0, 1, 3, 5, 2, 4] } else { &[0, 3, 5, 1, 2, 4] })?;
+    g.reshape(x, &[n, c * &side * side, h, w])
+}

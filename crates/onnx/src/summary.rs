@@ -1,0 +1,159 @@
+//! What a file declares and which operators it uses, found without importing it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use bytes::Bytes;
+use precast_tensor::DType;
+
+use crate::operators::{self, domain_name};
+use crate::proto::{self, DimensionProto, GraphProto, ModelProto, ValueInfoProto, text};
+use crate::scope::{functions, opset_version};
+use crate::{Error, Refusal};
+
+/// What a model's file says, whether or not it can be compiled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    /// The inputs that have no initialiser.
+    pub inputs: Vec<Declared>,
+    /// The outputs.
+    pub outputs: Vec<Declared>,
+    /// What the file says about itself, as keys and values.
+    pub metadata: Vec<(String, String)>,
+    /// The operators, in the order of their names. Those in bodies and functions count once.
+    pub operators: Vec<OperatorUse>,
+    /// The names of the tensors that the outermost graph's nodes give.
+    pub intermediates: Vec<String>,
+}
+
+/// An input or an output as the file declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declared {
+    /// Its name.
+    pub name: String,
+    /// Its element type, unless it is not a tensor of numbers.
+    pub dtype: Option<DType>,
+    /// Its shape, unless even the rank is left open.
+    pub shape: Option<Vec<Dimension>>,
+}
+
+/// A declared size.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    /// A number.
+    Fixed(usize),
+    /// A name. Sizes of one name are equal.
+    Named(String),
+    /// Nothing.
+    Open,
+}
+
+/// The nodes of one operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OperatorUse {
+    /// Its name, after its domain unless that is the default one.
+    pub name: String,
+    /// The version of its domain that the model asks for.
+    pub opset: Option<i64>,
+    /// The first node that uses it.
+    pub first_node: String,
+    /// How many nodes use it.
+    pub count: usize,
+    /// Why it cannot be compiled, if it cannot.
+    pub refusal: Option<String>,
+}
+
+/// What the ONNX file in `bytes` declares.
+pub fn summarise(bytes: Bytes) -> Result<Summary, Error> {
+    let (file, graph) = proto::decode(bytes)?;
+    Ok(Summary {
+        inputs: true_inputs(&graph).map(Declared::from).collect(),
+        outputs: graph.output.iter().map(Declared::from).collect(),
+        metadata: metadata(&file),
+        operators: census(&file, &graph),
+        intermediates: tensor_names(&graph).map(|name| text(name).into()).collect(),
+    })
+}
+
+impl From<&DimensionProto> for Dimension {
+    fn from(dimension: &DimensionProto) -> Self {
+        match (dimension.dim_value.map(usize::try_from), &*text(&dimension.dim_param)) {
+            (Some(Ok(size)), _) => Dimension::Fixed(size),
+            // Exporters write these for any size that they do not know, so two need not be equal.
+            (_, "" | "?" | "-1" | "None") => Dimension::Open,
+            (_, name) => Dimension::Named(name.into()),
+        }
+    }
+}
+
+impl From<&ValueInfoProto> for Declared {
+    fn from(info: &ValueInfoProto) -> Self {
+        let tensor = info.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
+        Declared {
+            name: text(&info.name).into(),
+            dtype: tensor.and_then(|tensor| precast_tensor::proto::dtype(tensor.elem_type).ok()),
+            shape: tensor
+                .and_then(|tensor| Some(tensor.shape.as_ref()?.dim.iter().map(Into::into).collect())),
+        }
+    }
+}
+
+/// The names of a graph's initialisers.
+pub(crate) fn initialised(graph: &GraphProto) -> impl Iterator<Item = &Bytes> {
+    let sparse = graph.sparse_initializer.iter().map(|tensor| &tensor.values);
+    graph.initializer.iter().chain(sparse).map(|tensor| &tensor.name)
+}
+
+/// A graph's inputs, but for the initialisers that older exporters list among them.
+pub(crate) fn true_inputs(graph: &GraphProto) -> impl Iterator<Item = &ValueInfoProto> {
+    let initialised: HashSet<_> = initialised(graph).collect();
+    graph.input.iter().filter(move |input| !initialised.contains(&input.name))
+}
+
+pub(crate) fn tensor_names(graph: &GraphProto) -> impl Iterator<Item = &Bytes> {
+    graph.node.iter().flat_map(|node| &node.output).filter(|name| !name.is_empty())
+}
+
+pub(crate) fn metadata(file: &ModelProto) -> Vec<(String, String)> {
+    let producer = format!("{} {}", text(&file.producer_name), text(&file.producer_version));
+    let own = [("producer", producer.trim()), ("description", &text(&file.doc_string))];
+    let own = own.into_iter().filter(|(_, value)| !value.is_empty());
+    let given = file.metadata_props.iter().map(|entry| (text(&entry.key).into(), text(&entry.value).into()));
+    own.map(|(key, value)| (key.into(), value.into())).chain(given).collect()
+}
+
+fn census(file: &ModelProto, graph: &GraphProto) -> Vec<OperatorUse> {
+    let (functions, mut called) = (functions(file), HashSet::new());
+    let (mut pending, mut uses) = (vec![(&graph.node, &file.opset_import)], BTreeMap::new());
+    while let Some((nodes, opsets)) = pending.pop() {
+        for node in nodes {
+            pending.extend(node.bodies().map(|body| (&body.node, opsets)));
+            let (domain, name) = (domain_name(&node.domain), text(&node.op_type));
+            let opset = opset_version(opsets, &domain).or(opset_version(&file.opset_import, &domain));
+            let refusal = operators::find(&domain, &name, opset).err();
+            let key = (&node.domain, &node.op_type, &node.overload);
+            if let Some(function) = functions.get(&key) {
+                if called.insert(key) {
+                    pending.push((&function.node, &function.opset_import));
+                }
+                continue;
+            }
+            let name = if domain.is_empty() { name.into() } else { format!("{domain}.{name}") };
+            let first = || OperatorUse {
+                name: name.clone(),
+                opset,
+                first_node: node.label().into(),
+                count: 0,
+                refusal,
+            };
+            uses.entry((name.clone(), opset)).or_insert_with(first).count += 1;
+        }
+    }
+    uses.into_values().collect()
+}
+
+pub(crate) fn refusals(file: &ModelProto, graph: &GraphProto) -> Vec<Refusal> {
+    let refused = |OperatorUse { name, opset, first_node, count, refusal }| {
+        Some(Refusal { operator: name, opset, node: first_node, count, reason: refusal? })
+    };
+    census(file, graph).into_iter().filter_map(refused).collect()
+}

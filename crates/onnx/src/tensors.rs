@@ -1,0 +1,78 @@
+//! The tensors that a model holds: inline, sparse, or in another file.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use precast_graph::{Builder, Coordinate, Error, Value, bail, ensure};
+use precast_tensor::{Size, Tensor, packed_bytes};
+
+use crate::error::Result;
+use crate::proto::{SparseTensorProto, TensorProto};
+
+/// Gives the whole file at a location that a model names, or says why not.
+pub(crate) type Fetch<'a> = &'a dyn Fn(&str) -> Result<Bytes, String>;
+
+/// Reads tensors, fetching each external file once.
+pub(crate) struct Tensors<'a> {
+    fetch: Fetch<'a>,
+    files: RefCell<HashMap<String, Bytes>>,
+}
+
+pub(crate) fn invalid(error: impl ToString) -> Error {
+    Error::Invalid(error.to_string())
+}
+
+impl<'a> Tensors<'a> {
+    pub fn new(fetch: Fetch<'a>) -> Self {
+        Self { fetch, files: RefCell::default() }
+    }
+
+    pub fn dense(&self, proto: &TensorProto) -> Result<Tensor> {
+        let tensor = match proto.is_external() {
+            true => proto.with_raw_data(self.external_data(proto)?),
+            false => proto.to_tensor(),
+        };
+        let tensor = tensor.map_err(invalid)?;
+        precast_graph::check_limits(&precast_graph::Type::from(&tensor).shape)?;
+        Ok(tensor)
+    }
+
+    fn external_data(&self, proto: &TensorProto) -> Result<Bytes> {
+        let entry = |key| proto.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let number = |key| match entry(key).map(|value| (value, value.parse::<usize>())) {
+            Some((value, Err(_))) => {
+                bail!("the {key} of its external data is {value:?}, which is not a number")
+            }
+            parsed => Result::<_>::Ok(parsed.and_then(|(_, number)| number.ok())),
+        };
+        let Some(location) = entry("location") else { bail!("its external data has no location") };
+        let mut files = self.files.borrow_mut();
+        if !files.contains_key(location) {
+            files.insert(location.clone(), (self.fetch)(location).map_err(invalid)?);
+        }
+        let (file, offset) = (&files[location], number("offset")?.unwrap_or(0));
+        let implied = || {
+            let shape = proto.dims.iter().map(|&size| size.try_into().ok()).collect::<Option<Vec<_>>>()?;
+            packed_bytes(precast_tensor::proto::dtype(proto.data_type).ok()?, &shape)
+        };
+        let length = number("length")?.filter(|&length| length > 0).or_else(implied).unwrap_or(0);
+        let (end, size) = (offset.saturating_add(length), file.len());
+        ensure!(end <= size, "its data ends at byte {end} of {location:?}, which is cut off at {size}");
+        Ok(file.slice(offset..end))
+    }
+
+    /// A sparse tensor, as its values scattered over zeros.
+    pub fn sparse(&self, proto: &SparseTensorProto, g: &mut Builder) -> Result<Value> {
+        let (values, indices) =
+            (g.constant(self.dense(&proto.values)?), g.constant(self.dense(&proto.indices)?));
+        let shape: Vec<Size> = proto.dims.iter().map(|&size| size.into()).collect();
+        let zeros = g.full(g.dtype(values), &shape, 0)?;
+        if g.rank(indices) == 2 {
+            return crate::operators::scatter_tuples(g, zeros, indices, values, None);
+        }
+        let flat = g.along(zeros, 0, 1)?;
+        let flat = g.scatter(flat, values, &[Coordinate::Operand(0)], &[indices], None)?;
+        g.reshape(flat, &shape)
+    }
+}
