@@ -113,6 +113,8 @@ pub enum Unary {
     /// `1 / (1 + exp(-x))`.
     Sigmoid,
     Erf,
+    /// `x * (1 + erf(x / √2)) / 2`.
+    Gelu,
     Sin,
     Cos,
     Tan,

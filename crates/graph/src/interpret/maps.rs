@@ -93,6 +93,7 @@ fn float_unary(function: Unary) -> fn(f64) -> f64 {
         Unary::Log1p => libm::log1p,
         Unary::Sigmoid => |x| 1.0 / (1.0 + libm::exp(-x)),
         Unary::Erf => libm::erf,
+        Unary::Gelu => |x| 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
         Unary::Sin => libm::sin,
         Unary::Cos => libm::cos,
         Unary::Tan => libm::tan,

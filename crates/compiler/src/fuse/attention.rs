@@ -1,0 +1,137 @@
+//! Finds attention in the form that exporters write it: product, maps, softmax, product.
+
+use std::collections::{HashMap, VecDeque};
+
+use precast_graph::{Binary, Combine, Compare, Graph, Map, Op, Unary, Value, View};
+use precast_tensor::{DType, Size};
+
+use super::epilogue::{self, Epilogue};
+use crate::index;
+use crate::pattern::Nodes;
+
+/// How many nodes back from a softmax its product is looked for.
+const SEARCH_NODES: usize = 64;
+
+/// A head wider than this gains nothing from being one kernel, and would not fit its registers.
+const WIDEST_HEAD: i64 = 512;
+
+/// `softmax(logits(scale * queries · keys)) · values`.
+#[derive(Debug)]
+pub struct Attention {
+    /// `[batch.., queries, depth]`.
+    pub queries: Value,
+    /// `[batch.., depth, keys]`.
+    pub keys: Value,
+    /// `[batch.., keys, width]`.
+    pub values: Value,
+    /// All the uniform factors of the keys and of the product.
+    pub scale: f64,
+    /// From the scaled product to the softmax: masks, biases, a soft cap.
+    pub logits: Epilogue,
+    /// Whether weights that are NaN, as those of a fully masked row are, count as 0.
+    pub zeroes_nan: bool,
+    /// The first product and the softmax, for the profile.
+    pub members: [Value; 2],
+}
+
+impl Attention {
+    /// The batch index of the queries and the keys, given that of the result, whose batch has `shape`.
+    pub fn scores_batch(&self, graph: &Graph, batch: &[Size], shape: &[Size]) -> Vec<Size> {
+        let scores = &graph[self.logits.source].ty.shape;
+        match &scores[..scores.len() - 2] {
+            same if same == shape => batch.to_vec(),
+            other => index::unflatten(&index::flatten(batch, shape), other),
+        }
+    }
+
+    /// The values behind the logits' other operands.
+    pub(super) fn masks(&self, graph: &Graph) -> impl Iterator<Item = Value> {
+        self.logits.operands(graph).map(|operand| graph.viewed(operand))
+    }
+}
+
+/// Every attention in `graph`, by its second product.
+pub fn raise(graph: &Graph, users: &[Vec<Value>]) -> HashMap<Value, Attention> {
+    graph.values().filter_map(|value| Some((value, recognise(graph, users, value)?))).collect()
+}
+
+fn is_float_product(graph: &Graph, value: Value) -> bool {
+    let is_narrow = |size: &Size| size.fixed().is_some_and(|size| (1..=WIDEST_HEAD).contains(&size));
+    let node = &graph[value];
+    node.op == Op::MatMul
+        && node.ty.dtype == DType::F32
+        && graph[node.inputs[1]].ty.shape.iter().rev().take(2).any(is_narrow)
+}
+
+/// `value` without a reshape that only regroups its batch axes.
+fn without_regrouping(graph: &Graph, value: Value) -> Option<Value> {
+    let matrix = |value: Value| graph[value].ty.shape.last_chunk::<2>();
+    let operand =
+        graph.view_operand(value, &View::Reshape).filter(|&operand| matrix(operand) == matrix(value));
+    operand.or(graph.view_operand(value, &View::Respell))
+}
+
+/// `x` if `value` is `x` with 0 for NaN.
+fn without_nan_guard(graph: &Graph, value: Value) -> Option<Value> {
+    let [is_nan, zero, x] = graph.map_operands(value, Map::Select)?;
+    let compared =
+        graph.map_operands(graph.unary_operand(is_nan, Unary::Not)?, Map::Compare(Compare::Equal))?;
+    (compared == [x, x] && graph.uniform(zero)? == 0.0).then_some(x)
+}
+
+/// `x` if `value` is its softmax along the last axis.
+fn without_softmax(graph: &Graph, value: Value) -> Option<Value> {
+    let [powers, total] = graph.binary_operands(value, Binary::Div)?;
+    let [x, greatest] = graph.binary_operands(graph.unary_operand(powers, Unary::Exp)?, Binary::Sub)?;
+    (graph.row_statistic(total, Combine::Sum)? == powers && graph.row_statistic(greatest, Combine::Max)? == x)
+        .then_some(x)
+}
+
+/// The way to `logits` from the nearest product that feeds nothing else.
+fn find_scores(graph: &Graph, users: &[Vec<Value>], logits: Value) -> Option<Epilogue> {
+    let is_foreign =
+        |value| index::as_view(graph, value).is_some() && without_regrouping(graph, value).is_none();
+    let mut queue = VecDeque::from([logits]);
+    for _ in 0..SEARCH_NODES {
+        let value = queue.pop_front()?;
+        if is_float_product(graph, value) {
+            let ways = epilogue::candidates(graph, users, value, is_foreign, |member| member == logits);
+            if let Some(way) = ways.into_iter().find(|way| way.end() == logits) {
+                return Some(way);
+            }
+        } else if matches!(graph[value].op, Op::Map(_)) || without_regrouping(graph, value).is_some() {
+            queue.extend(&graph[value].inputs);
+        }
+    }
+    None
+}
+
+fn recognise(graph: &Graph, users: &[Vec<Value>], product: Value) -> Option<Attention> {
+    let &[weights, values] = &graph[product].inputs[..] else { return None };
+    let weights = without_regrouping(graph, weights).unwrap_or(weights);
+    let guarded = without_nan_guard(graph, weights);
+    let logits =
+        without_softmax(graph, guarded.unwrap_or(weights)).filter(|_| is_float_product(graph, product))?;
+    let mut logits = find_scores(graph, users, logits)?;
+    let members = [logits.source, guarded.unwrap_or(weights)];
+    let &[queries, keys] = &graph[logits.source].inputs[..] else { return None };
+    let is_fixed = |value: Value| {
+        graph[value].ty.shape.last().and_then(Size::fixed).is_some_and(|n| (1..=WIDEST_HEAD).contains(&n))
+    };
+    if !is_fixed(queries) || !is_fixed(values) {
+        return None;
+    }
+
+    // Uniform factors move to the queries, which are copied anyway.
+    let is_mild = |&(_, factor): &(Value, f64)| (1e-6..1e6).contains(&factor.abs());
+    let (keys, mut scale) = graph.scaled(keys).filter(is_mild).unwrap_or((keys, 1.0));
+    while let Some(&next) = logits.members.get(1)
+        && let Some((_, factor)) = graph.scaled(next).filter(is_mild)
+        && users[logits.source.index()] == [next]
+    {
+        scale *= factor;
+        logits.members.remove(0);
+        logits.source = next;
+    }
+    Some(Attention { queries, keys, values, scale, logits, zeroes_nan: guarded.is_some(), members })
+}

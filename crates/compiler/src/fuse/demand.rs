@@ -1,0 +1,196 @@
+//! Works back from the outputs, and stores each value that would otherwise be computed twice.
+
+use std::collections::HashMap;
+
+use precast_graph::{Graph, Op, Value, View};
+
+use super::{Attention, Epilogue};
+use crate::index;
+
+/// The most nodes that one kernel takes in. It bounds the size of the code and the depth of recursion.
+const MOST_NODES: usize = 64;
+
+/// The most views in a row. Each may nest another division in the index.
+const MOST_VIEWS: usize = 12;
+
+/// A concatenation of more than this is not worth a chain of branches for each element.
+const MOST_BRANCHES: usize = 4;
+
+/// What becomes of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Nothing reads it: attention has taken its place.
+    Unused,
+    /// It is computed where it is read.
+    Inlined,
+    /// It is stored, because that is cheaper.
+    Stored,
+    /// It is stored, because a reader needs it in memory.
+    Pinned,
+}
+
+/// How a value is read.
+#[derive(Clone, Copy, PartialEq)]
+enum Demand {
+    None,
+    /// By the kernel of `root`, each element once, at the index that `via` is computed at.
+    Once {
+        root: Value,
+        via: Value,
+    },
+    /// By several kernels, or each element several times, through this many views.
+    Repeated(usize),
+    /// In memory.
+    Memory,
+}
+
+struct Sweep<'a> {
+    graph: &'a Graph,
+    epilogues: &'a HashMap<Value, Epilogue>,
+    demands: Vec<Demand>,
+    sizes: Vec<usize>,
+}
+
+/// The role of each value, given the attentions by their last product and the epilogues by their root.
+pub fn sweep(
+    graph: &Graph,
+    attentions: &HashMap<Value, Attention>,
+    epilogues: &HashMap<Value, Epilogue>,
+) -> Vec<Role> {
+    let count = graph.nodes.len();
+    let mut sweep = Sweep { graph, epilogues, demands: vec![Demand::None; count], sizes: vec![0; count] };
+    let members =
+        epilogues.iter().flat_map(|(&root, epilogue)| epilogue.members.iter().map(move |&m| (m, root)));
+    let owners: HashMap<Value, Value> = members.collect();
+    graph.outputs.iter().for_each(|&output| sweep.demand(output, Demand::Memory));
+
+    let mut roles = vec![Role::Unused; count];
+    for value in graph.values().rev() {
+        let owner = owners.get(&value).copied();
+        let role = match owner {
+            Some(root) if root == value => Role::Stored,
+            Some(_) => Role::Inlined,
+            None => sweep.role(value),
+        };
+        roles[value.index()] = role;
+        let root = owner.unwrap_or(value);
+        let demand = match role {
+            Role::Unused => continue,
+            Role::Inlined if owner.is_none() => sweep.demands[value.index()],
+            _ => Demand::Once { root, via: root },
+        };
+        match attentions.get(&value) {
+            Some(attention) => sweep.demand_attention(attention, root),
+            None => sweep.demand_operands(value, demand, role != Role::Inlined),
+        }
+    }
+    roles
+}
+
+impl Sweep<'_> {
+    fn role(&mut self, value: Value) -> Role {
+        let node = &self.graph[value];
+        let demand = self.demands[value.index()];
+        let fits = match (&node.op, demand) {
+            (Op::Bind(_) | Op::Check(_) | Op::If(_) | Op::Loop(_), _) | (_, Demand::Memory) => {
+                return Role::Pinned;
+            }
+            (_, Demand::None) => return Role::Unused,
+            (Op::Iota, _) => true,
+            (Op::View(_), Demand::Repeated(views)) => views < MOST_VIEWS,
+            (Op::View(_) | Op::Map(_) | Op::Gather(_) | Op::Pad(_), Demand::Once { .. }) => true,
+            (Op::Concat(_), Demand::Once { .. }) => node.inputs.len() <= MOST_BRANCHES,
+            // A product's epilogue sees one tile at a time, so it would reduce each row many times.
+            (Op::Reduce(..), Demand::Once { root, .. }) => !self.epilogues.contains_key(&root),
+            _ => false,
+        };
+        if let Demand::Once { root, .. } = demand {
+            self.sizes[root.index()] += 1;
+            if self.sizes[root.index()] > MOST_NODES {
+                return Role::Stored;
+            }
+        }
+        if fits { Role::Inlined } else { Role::Stored }
+    }
+
+    fn demand(&mut self, value: Value, new: Demand) {
+        let old = &mut self.demands[value.index()];
+        *old = match (*old, new) {
+            (Demand::None, _) => new,
+            (Demand::Memory, _) | (_, Demand::Memory) => Demand::Memory,
+            (Demand::Repeated(a), Demand::Repeated(b)) => Demand::Repeated(a.max(b)),
+            (Demand::Repeated(views), _) | (_, Demand::Repeated(views)) => Demand::Repeated(views),
+            _ if *old == new => new,
+            _ => Demand::Repeated(0),
+        };
+    }
+
+    /// Passes on to its operands the demand under which `value` is computed.
+    fn demand_operands(&mut self, value: Value, demand: Demand, stored: bool) {
+        let node = &self.graph[value];
+        let elsewhere = match demand {
+            Demand::Once { root, .. } => Demand::Once { root, via: value },
+            Demand::Repeated(views) => Demand::Repeated(views + 1),
+            other => other,
+        };
+        let repeated = if let Demand::Repeated(_) = demand { elsewhere } else { Demand::Repeated(0) };
+        for (position, &input) in node.inputs.iter().enumerate() {
+            let passed = match &node.op {
+                Op::Map(_) => demand,
+                // Statistics of a row are computed once, ahead of the loop along that row.
+                Op::View(View::Broadcast) if self.is_along_rows(demand, value, input) => demand,
+                Op::Reduce(..) if self.is_along_rows(demand, input, value) => demand,
+                Op::View(View::Broadcast | View::Windows(..)) => repeated,
+                Op::Gather(_) if position == 0 => repeated,
+                Op::Pad(_) if position == 1 => repeated,
+                // Its parts can then be written straight into it.
+                Op::Concat(_) | Op::Pad(_) if stored => Demand::Memory,
+                Op::View(_) | Op::Reduce(..) | Op::Gather(_) | Op::Concat(_) | Op::Pad(_) => elsewhere,
+                Op::MatMul | Op::Conv(_) if position == 1 => repeated,
+                Op::MatMul => self.strided(input, 1),
+                Op::Conv(windows) => self.strided(input, windows.len() + 1),
+                _ => Demand::Memory,
+            };
+            self.demand(input, passed);
+        }
+    }
+
+    fn demand_attention(&mut self, attention: &Attention, root: Value) {
+        self.demand(attention.queries, Demand::Once { root, via: attention.queries });
+        for operand in [attention.keys, attention.values] {
+            let demand = self.strided(operand, 2);
+            self.demand(operand, demand);
+        }
+        attention.logits.operands(self.graph).for_each(|operand| self.demand(operand, Demand::Repeated(0)));
+    }
+
+    /// Whether `wide` and `narrow` differ in the last axis alone, and have the rows of the kernel.
+    fn is_along_rows(&self, demand: Demand, wide: Value, narrow: Value) -> bool {
+        let Demand::Once { root, via } = demand else { return false };
+        let rows = |value: Value| self.graph[value].ty.shape.split_last().map(|(_, rows)| rows);
+        root == via
+            && !self.epilogues.contains_key(&root)
+            && rows(wide) == rows(narrow)
+            && rows(wide) == rows(root)
+    }
+
+    /// The demand of an inner loop that steps along the last `axes` axes of `operand`: a view will
+    /// do if each step moves the same distance in memory.
+    fn strided(&mut self, operand: Value, axes: usize) -> Demand {
+        let (symbols, probe) = index::probe(&self.graph[operand].ty.shape);
+        let chain = std::iter::successors(Some(operand), |&v| index::as_view(self.graph, v).map(|(_, x)| x));
+        let mut at = probe;
+        // Any view on the way may turn out to be stored, so the steps must be even in each.
+        for (views, value) in chain.enumerate() {
+            let even = |symbol| at.iter().all(|coordinate| coordinate.linear_in(symbol).is_some());
+            if views == MOST_VIEWS || !symbols[symbols.len() - axes..].iter().all(even) {
+                return Demand::Memory;
+            }
+            match self.graph[value].op {
+                Op::View(_) => at = index::pull(self.graph, value, &at),
+                _ => self.demand(value, Demand::Memory),
+            }
+        }
+        Demand::Repeated(0)
+    }
+}

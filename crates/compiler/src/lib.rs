@@ -1,0 +1,62 @@
+//! precast's compiler: passes over the graph, fusion, and the schedules that write kernels.
+//! It does no I/O. [`compile`] shows the whole order.
+
+mod frame;
+mod fuse;
+mod index;
+mod lower;
+mod passes;
+mod pattern;
+mod pipeline;
+mod schedule;
+mod storage;
+
+use bytes::Bytes;
+use precast_artifact::Program;
+use precast_graph::{Model, Value};
+use precast_kernel::Kernel;
+
+pub use pipeline::compile;
+
+/// What the user can ask of the compiler.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options {
+    /// Leaves out the methods that mix neighbouring values, such as Winograd's.
+    pub direct: bool,
+    /// Adds the result of each group to the program's outputs, so that it can be checked.
+    pub observe: bool,
+}
+
+/// A model compiled for one target, but for building its kernels.
+#[derive(Debug)]
+pub struct Compiled {
+    /// Its buffers and steps.
+    pub program: Program,
+    /// The kernel of each of the program's entry points.
+    pub kernels: Vec<Kernel>,
+    /// The bytes of each of the program's constants.
+    pub constants: Vec<Bytes>,
+    /// The model as the passes left it.
+    pub model: Model,
+    /// What each output after the model's own holds.
+    pub observed: Vec<Observed>,
+}
+
+/// The result of one group, which [`Options::observe`] has made an output.
+#[derive(Clone, Debug)]
+pub struct Observed {
+    /// The value of [`Compiled::model`] that it is.
+    pub value: Value,
+    /// The entry point that computed it.
+    pub kernel: String,
+    /// The source nodes that were fused into it.
+    pub nodes: Vec<String>,
+}
+
+/// A fault of the compiler's own, which its verifiers caught. Whatever imports also compiles.
+#[derive(Debug, thiserror::Error)]
+#[error("internal error in the compiler, after {stage}: {fault}")]
+pub struct Error {
+    stage: String,
+    fault: String,
+}

@@ -1,0 +1,115 @@
+//! The program as it grows: its buffers, constants, kernels and steps.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use precast_artifact::{Buffer, BufferId, BufferKind, Dispatch, Program, Step, SymbolDecl, SymbolSource};
+use precast_graph::Type;
+use precast_kernel::Kernel;
+use precast_tensor::{Range, Size, Symbol};
+
+use crate::schedule::{Launch, OVERREAD_BYTES};
+use crate::storage::{Memory, Storage};
+
+/// A program that is being put together.
+#[derive(Default)]
+pub struct Assembly {
+    /// The program so far. Its steps are those of the innermost block that is being written.
+    pub program: Program,
+    /// The kernel of each entry point.
+    pub kernels: Vec<Kernel>,
+    /// The bytes of each constant.
+    pub constants: Vec<Bytes>,
+    entry_points: HashMap<String, usize>,
+    constant_buffers: HashMap<(usize, usize), BufferId>,
+}
+
+impl Assembly {
+    /// A new symbol that stands for the size of an axis.
+    pub fn symbol(&mut self, name: String, source: SymbolSource) -> Symbol {
+        self.program.symbols.push(SymbolDecl { name, source });
+        Symbol { id: self.program.symbols.len() as u32 - 1, range: Range::Extent }
+    }
+
+    /// A new buffer.
+    pub fn buffer(&mut self, kind: BufferKind, bytes: Size) -> BufferId {
+        self.program.buffers.push(Buffer { kind, bytes });
+        BufferId(self.program.buffers.len() as u32 - 1)
+    }
+
+    /// A dense tensor in a new temporary buffer.
+    pub fn temporary(&mut self, ty: &Type) -> Storage {
+        let slack = if ty.dtype.bytes() == 1 { OVERREAD_BYTES } else { 0 };
+        Storage::dense(self.buffer(BufferKind::Temporary, ty.elements() * ty.dtype.bytes() + slack), ty)
+    }
+
+    /// The buffer that stands for `memory`.
+    pub fn buffer_of(&mut self, memory: &Memory) -> BufferId {
+        let bytes = match memory {
+            Memory::Buffer(buffer) => return *buffer,
+            Memory::Constant(bytes) => bytes,
+        };
+        // `constants` keeps the bytes alive, so no other constant can come to have their address.
+        let key = (bytes.as_ptr() as usize, bytes.len());
+        if !self.constant_buffers.contains_key(&key) {
+            let buffer = self.buffer(BufferKind::Constant(self.constants.len()), bytes.len().into());
+            self.constants.push(bytes.clone());
+            self.constant_buffers.insert(key, buffer);
+        }
+        self.constant_buffers[&key]
+    }
+
+    /// Whether `size` is known only once some step has run.
+    pub fn is_late_size(&self, size: &Size) -> bool {
+        let mut late = false;
+        size.for_each_symbol(&mut |symbol| {
+            late |= self.program.symbols[symbol.id as usize].source == SymbolSource::Step
+        });
+        late
+    }
+
+    /// Whether `storage` is in a buffer that must be reserved before it is written.
+    pub fn is_late(&self, storage: &Storage) -> bool {
+        matches!(storage.memory, Memory::Buffer(id) if self.is_late_size(&self.program.buffers[id.0 as usize].bytes))
+    }
+
+    /// Gives `storage` its memory, if it is late.
+    pub fn reserve(&mut self, storage: &Storage) {
+        if self.is_late(storage) {
+            let buffer = self.buffer_of(&storage.memory);
+            self.push(Step::Reserve(buffer));
+        }
+    }
+
+    /// Appends a step.
+    pub fn push(&mut self, step: Step) {
+        self.program.steps.push(step);
+    }
+
+    /// The steps that `write` appends, kept apart as the body of a branch or a loop.
+    pub fn block(&mut self, write: impl FnOnce(&mut Self)) -> Vec<Step> {
+        let outer = std::mem::take(&mut self.program.steps);
+        write(self);
+        std::mem::replace(&mut self.program.steps, outer)
+    }
+
+    /// Appends a dispatch. Equal kernels share one entry point.
+    pub fn launch(&mut self, launch: Launch) {
+        let Launch { mut kernel, bindings, grid, scratch_bytes, condition, nodes, flops, traffic_bytes } =
+            launch;
+        let scalars = kernel.scalars.iter().map(Size::from).collect();
+        let entry_point = *self.entry_points.entry(kernel.fingerprint()).or_insert_with(|| {
+            kernel.name = format!("{}_{}", kernel.name, self.kernels.len());
+            self.program.entry_points.push(kernel.name.clone());
+            self.kernels.push(kernel);
+            self.kernels.len() - 1
+        });
+        let bindings = bindings.iter().map(|memory| self.buffer_of(memory)).collect();
+        let dispatch =
+            Dispatch { entry_point, bindings, scalars, grid, scratch_bytes, nodes, flops, traffic_bytes };
+        self.push(match condition.fixed() {
+            Some(_) => Step::Dispatch(dispatch),
+            None => Step::If { condition, then: vec![Step::Dispatch(dispatch)], otherwise: Vec::new() },
+        });
+    }
+}

@@ -1,0 +1,72 @@
+//! Gives the model's inputs and outputs their buffers, and finds the caches that can grow in place.
+
+use precast_artifact::{BufferKind, Growth, Port, SymbolDecl, SymbolSource};
+use precast_graph::{Graph, Model, Op, Type, Value};
+use precast_tensor::Size;
+
+use super::assembly::Assembly;
+use crate::index;
+use crate::storage::Storage;
+
+/// Declares the model's symbols and ports, and gives the storage of its inputs and of its outputs.
+pub fn declare(model: &Model, assembly: &mut Assembly) -> (Vec<Storage>, Vec<Storage>) {
+    let graph = &model.graph;
+    for symbol in &model.symbols {
+        let source = match symbol.source {
+            precast_graph::SymbolSource::Shape => SymbolSource::Shape,
+            precast_graph::SymbolSource::Element { input, element } => {
+                SymbolSource::Element { input, element }
+            }
+            precast_graph::SymbolSource::Node => SymbolSource::Step,
+        };
+        assembly.program.symbols.push(SymbolDecl { name: symbol.name.clone(), source });
+    }
+
+    let mut input_rooms: Vec<Type> = graph.inputs.iter().map(|&value| graph[value].ty.clone()).collect();
+    let mut output_rooms: Vec<Type> = graph.outputs.iter().map(|&value| graph[value].ty.clone()).collect();
+    for (output, &value) in graph.outputs.iter().enumerate() {
+        let Some((input, axis)) = grown_input(graph, value) else { continue };
+        let is_repeat = assembly.program.growths.iter().any(|growth| growth.input == input);
+        if is_repeat || assembly.is_late_size(&graph[value].ty.elements()) {
+            continue;
+        }
+        let capacity =
+            assembly.symbol(format!("capacity of {}", model.input_names[input]), SymbolSource::Capacity);
+        for room in [&mut input_rooms[input], &mut output_rooms[output]] {
+            room.shape[axis] = room.shape[axis].greater(Size::from(&capacity));
+        }
+        assembly.program.growths.push(Growth { input, output, axis, capacity: capacity.id });
+    }
+
+    let inputs = (0..graph.inputs.len()).map(|n| {
+        let ty = &graph[graph.inputs[n]].ty;
+        let (port, storage) = port(&model.input_names[n], ty, &input_rooms[n], BufferKind::Input, assembly);
+        assembly.program.inputs.push(port);
+        storage
+    });
+    let inputs = inputs.collect();
+    let outputs = (0..graph.outputs.len())
+        .map(|n| output(&model.output_names[n], &graph[graph.outputs[n]].ty, &output_rooms[n], assembly));
+    (inputs, outputs.collect())
+}
+
+/// Declares one more output, of type `ty`, laid out as a dense tensor of type `room` would be.
+pub fn output(name: &str, ty: &Type, room: &Type, assembly: &mut Assembly) -> Storage {
+    let (port, storage) = port(name, ty, room, BufferKind::Output, assembly);
+    assembly.program.outputs.push(port);
+    storage
+}
+
+fn port(name: &str, ty: &Type, room: &Type, kind: BufferKind, assembly: &mut Assembly) -> (Port, Storage) {
+    let buffer = assembly.buffer(kind, room.elements() * ty.dtype.bytes());
+    let storage = Storage { strides: index::strides(&room.shape), ..Storage::dense(buffer, ty) };
+    (Port { name: name.to_owned(), dtype: ty.dtype, shape: ty.shape.clone(), buffer }, storage)
+}
+
+/// The input that `output` begins with, and the axis along which it goes on, if that is symbolic.
+fn grown_input(graph: &Graph, output: Value) -> Option<(usize, usize)> {
+    let Op::Concat(axis) = graph[output].op else { return None };
+    let first = &graph[graph[output].inputs[0]];
+    let Op::Input(input) = first.op else { return None };
+    first.ty.shape[axis].as_symbol().map(|_| (input, axis))
+}

@@ -1,0 +1,46 @@
+//! Passes: functions from a graph to a graph that computes the same.
+
+mod fold_constants;
+mod layout;
+mod simplify;
+
+use std::sync::Arc;
+
+use precast_graph::{Builder, Graph, Node, Op, Value};
+
+pub use fold_constants::fold_constants;
+pub use layout::choose_layouts;
+pub use simplify::simplify;
+
+/// A pass over one graph. It leaves the bodies of branches and loops to [`run`].
+pub type Pass = fn(&Graph) -> Graph;
+
+/// Runs a pass over a graph and over every body inside it.
+pub fn run(pass: Pass, graph: &Graph) -> Graph {
+    let mut graph = pass(graph);
+    for node in &mut graph.nodes {
+        match &mut node.op {
+            Op::If(branch) => {
+                let branch = Arc::make_mut(branch);
+                (branch.then, branch.otherwise) = (run(pass, &branch.then), run(pass, &branch.otherwise));
+            }
+            Op::Loop(repeat) => Arc::make_mut(repeat).body = run(pass, &repeat.body),
+            _ => {}
+        }
+    }
+    graph
+}
+
+/// Builds `graph` anew. `rule` sees each node with its operands rebuilt, and may give a value to
+/// stand for it.
+fn rewrite(graph: &Graph, mut rule: impl FnMut(&mut Builder, &Node) -> Option<Value>) -> Graph {
+    let (mut b, mut rebuilt) = (Builder::rebuilding(), Vec::<Value>::new());
+    for node in &graph.nodes {
+        let node =
+            Node { inputs: node.inputs.iter().map(|input| rebuilt[input.index()]).collect(), ..node.clone() };
+        b.set_origin(node.origin.clone());
+        let value = rule(&mut b, &node).unwrap_or_else(|| b.add(node.op, &node.inputs, node.ty));
+        rebuilt.push(value);
+    }
+    b.into_graph(graph.outputs.iter().map(|output| rebuilt[output.index()]).collect())
+}

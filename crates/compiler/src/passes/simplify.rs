@@ -1,0 +1,42 @@
+//! Replaces maps by cheaper ones that compute the same.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use precast_graph::{Binary, Builder, Graph, Map, Node, Op, Unary, Value};
+use precast_tensor::DType;
+
+use super::rewrite;
+use crate::pattern::Nodes;
+
+/// Simplifies maps.
+pub fn simplify(graph: &Graph) -> Graph {
+    rewrite(graph, |b, node| match node.op {
+        Op::Map(Map::Binary(Binary::Mul)) if node.ty.dtype == DType::F32 => gelu(b, node),
+        Op::Map(Map::Binary(Binary::Div)) if node.ty.dtype.is_float() => divide_by_power_of_two(b, node),
+        _ => None,
+    })
+}
+
+/// `x * 0.5 * (1 + erf(x / √2))`, with its three factors grouped in any way.
+fn gelu(b: &mut Builder, node: &Node) -> Option<Value> {
+    let groupings = [[0, 1], [1, 0]].into_iter().filter_map(|[pair, single]| {
+        let [first, second] = b.binary_operands(node.inputs[pair], Binary::Mul)?;
+        Some([first, second, node.inputs[single]])
+    });
+    let argument = |&factor: &Value| {
+        let (erf, _) = b.with_uniform(factor, Binary::Add).filter(|&(_, addend)| addend == 1.0)?;
+        let (x, scale) = b.scaled(b.unary_operand(erf, Unary::Erf)?)?;
+        ((scale - FRAC_1_SQRT_2).abs() < 1e-7).then_some(x)
+    };
+    let is_half = |&factor: &Value| b.uniform(factor) == Some(0.5);
+    let mut halved = groupings.filter(|factors| factors.iter().any(is_half));
+    let x = halved.find_map(|factors| factors.iter().find_map(argument).filter(|x| factors.contains(x)))?;
+    Some(b.add(Op::Map(Map::Unary(Unary::Gelu)), &[x], node.ty.clone()))
+}
+
+/// The only divisors whose reciprocals give the very same results.
+fn divide_by_power_of_two(b: &mut Builder, node: &Node) -> Option<Value> {
+    let divisor = b.uniform(node.inputs[1])?;
+    let is_exact = (1e-30..1e30).contains(&divisor.abs()) && divisor.to_bits() << 12 == 0;
+    is_exact.then(|| b.times(node.inputs[0], 1.0 / divisor).ok())?
+}

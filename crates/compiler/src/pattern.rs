@@ -1,0 +1,86 @@
+//! Questions about the shape of a graph, for passes and fusion to match patterns with.
+
+use precast_graph::{Binary, Combine, Map, Node, Op, Unary, Value, View};
+use precast_tensor::Tensor;
+
+/// A graph, finished or being built.
+pub trait Nodes {
+    /// The node that gives `value`.
+    fn at(&self, value: Value) -> &Node;
+
+    /// The operands of `value`, if it is this map.
+    fn map_operands<const N: usize>(&self, value: Value, map: Map) -> Option<[Value; N]> {
+        let node = self.at(value);
+        matches!(node.op, Op::Map(other) if other == map).then(|| node.inputs[..].try_into().ok())?
+    }
+
+    /// The operand of `value`, if it is this function.
+    fn unary_operand(&self, value: Value, op: Unary) -> Option<Value> {
+        self.map_operands(value, Map::Unary(op)).map(|[x]| x)
+    }
+
+    /// The operands of `value`, if it is this function.
+    fn binary_operands(&self, value: Value, op: Binary) -> Option<[Value; 2]> {
+        self.map_operands(value, Map::Binary(op))
+    }
+
+    /// The operand of `value`, if it is this view.
+    fn view_operand(&self, value: Value, view: &View) -> Option<Value> {
+        let node = self.at(value);
+        matches!(&node.op, Op::View(other) if other == view).then(|| node.inputs[0])
+    }
+
+    /// What `value` is a view of, through any number of views.
+    fn viewed(&self, mut value: Value) -> Value {
+        while let Op::View(_) = self.at(value).op {
+            value = self.at(value).inputs[0];
+        }
+        value
+    }
+
+    /// The tensor that `value` is, if it is a constant.
+    fn tensor(&self, value: Value) -> Option<&Tensor> {
+        match &self.at(value).op {
+            Op::Constant(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// The number in every element of `value`, if it is a view of a lone constant.
+    fn uniform(&self, value: Value) -> Option<f64> {
+        let tensor = self.tensor(self.viewed(value)).filter(|tensor| tensor.len() == 1)?;
+        Some(precast_graph::to_f64(tensor)[0])
+    }
+
+    /// `(x, c)` if `value` is the commutative `op` of `x` and a uniform `c`.
+    fn with_uniform(&self, value: Value, op: Binary) -> Option<(Value, f64)> {
+        let [a, b] = self.binary_operands(value, op)?;
+        self.uniform(b).map(|c| (a, c)).or_else(|| self.uniform(a).map(|c| (b, c)))
+    }
+
+    /// `(x, c)` if `value` is `x` times a uniform `c`, written as a product or as a quotient.
+    fn scaled(&self, value: Value) -> Option<(Value, f64)> {
+        let quotient =
+            || self.binary_operands(value, Binary::Div).and_then(|[x, c]| Some((x, 1.0 / self.uniform(c)?)));
+        self.with_uniform(value, Binary::Mul).or_else(quotient)
+    }
+
+    /// `x` if `value` is `x` reduced along its last axis and repeated along it again.
+    fn row_statistic(&self, value: Value, combine: Combine) -> Option<Value> {
+        let reduced = self.at(self.view_operand(value, &View::Broadcast)?);
+        let last = reduced.ty.rank().checked_sub(1)?;
+        (reduced.op == Op::Reduce(combine, vec![last])).then(|| reduced.inputs[0])
+    }
+}
+
+impl Nodes for precast_graph::Graph {
+    fn at(&self, value: Value) -> &Node {
+        &self[value]
+    }
+}
+
+impl Nodes for precast_graph::Builder {
+    fn at(&self, value: Value) -> &Node {
+        self.node(value)
+    }
+}

@@ -1,0 +1,318 @@
+//! Attention for many queries, with an online softmax over blocks of keys.
+//!
+//! Vectors run along the queries. A row's greatest logit and its total then need no work across
+//! lanes, and keys and values are read where they lie, an element at a time, in any layout.
+
+use precast_kernel::{Array, Builder, Type, Value, Variable, maths};
+use precast_tensor::{DType, Size};
+
+use super::{Head, Heads, LEAST_PEAK, weight};
+use crate::frame::{Frame, Lanes};
+use crate::index::extended;
+use crate::schedule::Launch;
+use crate::schedule::tile::{self, Cover, Sums, Tile};
+
+/// About how many queries share each block of keys while it is in the first-level cache.
+const GROUP_QUERIES: usize = 64;
+
+/// The most tiles of keys in a block.
+const BLOCK_TILES: usize = 11;
+
+pub(super) fn write(heads: &Heads) -> Launch {
+    let ty = Type::vector(DType::F32, heads.context.lanes());
+    let vectors = heads.queries.ceil_div(ty.lanes);
+    let mut tile = Tile::best(heads.context.target, &720.into(), &vectors);
+    tile.rows = tile.rows.min(8);
+    let width = tile.vectors * ty.lanes;
+    let panels = (GROUP_QUERIES / width).max(1);
+    let all_panels = vectors.ceil_div(tile.vectors);
+    let widths = match vectors.fixed() {
+        Some(_) => tile::widths(&vectors, tile.vectors),
+        None => (1..=tile.vectors).collect(),
+    };
+
+    let grid = [all_panels.ceil_div(panels), heads.count(), 1.into()];
+    let mut builder = Builder::new(&grid);
+    let b = &mut builder;
+    let [x, head, _] = b.workgroup();
+    let block_keys = BLOCK_TILES * tile.rows;
+    let mut group = Group {
+        heads,
+        frame: heads.frame(),
+        head: heads.head(b, &head),
+        ty,
+        tile,
+        widths,
+        queries: b.local(ty.dtype, panels * heads.depth.next_multiple_of(ty.lanes) * width),
+        weights: b.local(ty.dtype, block_keys * width),
+        sums: b.local(ty.dtype, panels * heads.width.next_multiple_of(ty.lanes) * width),
+        statistics: b.local(ty.dtype, panels * 3 * width),
+    };
+    let count = if all_panels.modulo(panels).is(0) {
+        panels.into()
+    } else {
+        (&all_panels - &x * panels).lesser(panels)
+    };
+    let each_panel = |b: &mut Builder, body: &mut dyn FnMut(&mut Builder, &Panel)| {
+        b.repeat(&count, |b, local| {
+            let number = b.index(&x * panels + &local, &all_panels);
+            let used = if vectors.modulo(tile.vectors).is(0) {
+                tile.vectors.into()
+            } else {
+                (&vectors - &number * tile.vectors).lesser(tile.vectors)
+            };
+            body(b, &Panel { local, first: number * width, vectors: used });
+        });
+    };
+    each_panel(b, &mut |b, panel| group.begin(b, panel));
+    b.repeat(heads.keys.ceil_div(block_keys), |b, block| {
+        let first = block * block_keys;
+        let keys = Keys { count: b.index((heads.keys - &first).lesser(block_keys), block_keys + 1), first };
+        each_panel(b, &mut |b, panel| {
+            group.scores(b, panel, &keys);
+            group.softmax(b, panel, &keys);
+            group.mix(b, panel, &keys);
+        });
+    });
+    each_panel(b, &mut |b, panel| group.end(b, panel));
+    group.frame.finish(builder, "attention", grid)
+}
+
+/// The queries of one workgroup. Each array has rows as wide as a tile, with a query in each column.
+struct Group<'a> {
+    heads: &'a Heads<'a>,
+    frame: Frame<'a>,
+    head: Head,
+    ty: Type,
+    tile: Tile,
+    widths: Vec<usize>,
+    /// For each panel, the scaled queries.
+    queries: Array,
+    /// For each key of a block its score, then its logit, then its weight.
+    weights: Array,
+    /// For each panel, the weighted sums of values.
+    sums: Array,
+    /// For each panel, a row for each [`Statistic`].
+    statistics: Array,
+}
+
+/// What is kept of each query between blocks of keys.
+#[derive(Clone, Copy)]
+enum Statistic {
+    /// The greatest logit so far, which the weights are relative to.
+    Peak,
+    /// The total of the weights so far.
+    Total,
+    /// How much the latest block made the earlier weights shrink.
+    Decay,
+}
+
+/// One tile's width of queries.
+struct Panel {
+    local: Size,
+    first: Size,
+    vectors: Size,
+}
+
+/// One block of keys.
+struct Keys {
+    first: Size,
+    count: Size,
+}
+
+impl Group<'_> {
+    fn width(&self) -> usize {
+        self.tile.vectors * self.ty.lanes
+    }
+
+    /// A vector of one of a panel's rows, of which it has `rows`.
+    fn address(&self, panel: &Panel, rows: usize, row: impl Into<Size>, vector: impl Into<Size>) -> Size {
+        (&panel.local * rows + row) * self.width() + vector.into() * self.ty.lanes
+    }
+
+    fn query_address(&self, panel: &Panel, row: impl Into<Size>, vector: impl Into<Size>) -> Size {
+        self.address(panel, self.heads.depth.next_multiple_of(self.ty.lanes), row, vector)
+    }
+
+    fn sum_address(&self, panel: &Panel, row: impl Into<Size>, vector: impl Into<Size>) -> Size {
+        self.address(panel, self.heads.width.next_multiple_of(self.ty.lanes), row, vector)
+    }
+
+    fn statistic(&self, b: &mut Builder, panel: &Panel, which: Statistic, vector: impl Into<Size>) -> Value {
+        b.load(self.ty, self.statistics, self.address(panel, 3, which as usize, vector))
+    }
+
+    fn set_statistic(&self, b: &mut Builder, panel: &Panel, which: Statistic, vector: &Size, value: Value) {
+        b.store(self.statistics, self.address(panel, 3, which as usize, vector), value);
+    }
+
+    /// Transposes and scales the queries, and clears the sums.
+    fn begin(&mut self, b: &mut Builder, panel: &Panel) {
+        let (Heads { attention, queries, depth, width, .. }, ty) = (*self.heads, self.ty);
+        let (zero, least, square) =
+            (b.operand(0.0, ty), b.operand(LEAST_PEAK, ty), b.private(ty.dtype, ty.lanes * ty.lanes));
+        b.repeat(&panel.vectors, |b, vector| {
+            b.repeat(depth.div_ceil(ty.lanes), |b, part| {
+                let lanes = Lanes::clipped(b, &depth.into(), part * ty.lanes, ty.lanes);
+                b.repeat(ty.lanes, |b, row| {
+                    let query =
+                        b.index((&panel.first + &vector * ty.lanes + &row).lesser(queries - 1), queries);
+                    let at = extended(&self.head.scores, query, lanes.position());
+                    let element = self.frame.element(b, attention.queries, &at, Some(&lanes));
+                    let scaled = b.mul(element, attention.scale);
+                    let scaled = b.splat(scaled, ty.lanes);
+                    b.store(square, row * ty.lanes, scaled);
+                });
+                let rows: Vec<Value> = (0..ty.lanes).map(|row| b.load(ty, square, row * ty.lanes)).collect();
+                for (row, column) in maths::transpose(b, &rows).into_iter().enumerate() {
+                    b.store(self.queries, self.query_address(panel, &lanes.first + row, &vector), column);
+                }
+            });
+            b.repeat(width.next_multiple_of(ty.lanes), |b, row| {
+                b.store(self.sums, self.sum_address(panel, row, &vector), zero)
+            });
+            self.set_statistic(b, panel, Statistic::Peak, &vector, least);
+            self.set_statistic(b, panel, Statistic::Total, &vector, zero);
+        });
+    }
+
+    /// Multiplies a block of keys with the queries. The last tile repeats the last key.
+    fn scores(&mut self, b: &mut Builder, panel: &Panel, keys: &Keys) {
+        let (Heads { attention, depth, .. }, ty, rows) = (*self.heads, self.ty, self.tile.rows);
+        b.repeat(keys.count.ceil_div(rows), |b, tile| {
+            let key = |row: usize| {
+                b.index((&keys.first + &tile * rows + row).lesser(self.heads.keys - 1), self.heads.keys)
+            };
+            let held: Vec<Size> = (0..rows).map(key).collect();
+            tile::specialise(b, &panel.vectors, &self.widths.clone(), &mut |b, vectors| {
+                let sums = Sums::new(b, ty, rows, vectors);
+                b.repeat(depth, |b, step| {
+                    let first = self.query_address(panel, &step, 0);
+                    let left = |b: &mut Builder, row: usize| {
+                        self.frame.element(
+                            b,
+                            attention.keys,
+                            &extended(&self.head.scores, &step, &held[row]),
+                            None,
+                        )
+                    };
+                    sums.step(b, left, |b, vector| b.load(ty, self.queries, &first + vector * ty.lanes));
+                });
+                sums.store(b, self.weights, &(&tile * (rows * self.width())), self.width());
+            });
+        });
+    }
+
+    /// Turns a block's scores into weights, and brings the statistics up to date.
+    fn softmax(&mut self, b: &mut Builder, panel: &Panel, keys: &Keys) {
+        let (Heads { attention, queries, .. }, ty, width) = (*self.heads, self.ty, self.width());
+        let zero = b.operand(0.0, ty);
+        b.repeat(&panel.vectors, |b, vector| {
+            let lanes = Lanes::clipped(b, queries, &panel.first + &vector * ty.lanes, ty.lanes);
+            let address = |key: &Size| key * width + &vector * ty.lanes;
+            let old_peak = self.statistic(b, panel, Statistic::Peak, &vector);
+            // Two maxima take turns, so that neither waits for its own last result.
+            let peaks: [Variable; 2] = [b.variable(old_peak), b.variable(old_peak)];
+            b.repeat(&keys.count, |b, key| {
+                let scores = b.load(ty, self.weights, address(&key));
+                let at = extended(
+                    &self.head.scores,
+                    lanes.position(),
+                    b.index(&keys.first + &key, self.heads.keys),
+                );
+                let (logits, _) = self.frame.apply(b, &attention.logits, scores, &at, &lanes);
+                let logits = b.splat(logits, ty.lanes);
+                if logits != scores {
+                    b.store(self.weights, address(&key), logits);
+                }
+                let [older, newer] = peaks.map(|peak| b.read(peak));
+                let newest = b.max(logits, older);
+                b.assign(peaks[0], newer);
+                b.assign(peaks[1], newest);
+            });
+            let [older, newer] = peaks.map(|peak| b.read(peak));
+            let peak = b.max(older, newer);
+
+            let added = b.variable(zero);
+            b.repeat(&keys.count, |b, key| {
+                let logits = b.load(ty, self.weights, address(&key));
+                let weights = weight(b, logits, peak);
+                b.store(self.weights, address(&key), weights);
+                b.update(added, |b, so_far| b.add(so_far, weights));
+            });
+            let decay = weight(b, old_peak, peak);
+            let (old_total, added) = (self.statistic(b, panel, Statistic::Total, &vector), b.read(added));
+            let total = b.mul_add(old_total, decay, added);
+            for (which, value) in
+                [(Statistic::Peak, peak), (Statistic::Total, total), (Statistic::Decay, decay)]
+            {
+                self.set_statistic(b, panel, which, &vector, value);
+            }
+        });
+    }
+
+    /// Adds a block's values, by their weights, to the decayed sums.
+    fn mix(&mut self, b: &mut Builder, panel: &Panel, keys: &Keys) {
+        let (Heads { attention, .. }, ty, width) = (*self.heads, self.ty, self.width());
+        let cover = Cover::new(&self.heads.width.into(), self.tile.rows, 1..=usize::MAX);
+        b.repeat(&cover.tiles, |b, tile| {
+            let (first, height) = cover.place(b, &tile);
+            let corner = self.sum_address(panel, &first, 0);
+            tile::specialise(b, &panel.vectors, &self.widths.clone(), &mut |b, vectors| {
+                cover.specialise(b, &height, |b, rows| {
+                    let sums = Sums::new(b, ty, rows, vectors);
+                    b.repeat(&keys.count, |b, local| {
+                        let key = &keys.first + &local;
+                        let left = |b: &mut Builder, row: usize| {
+                            self.frame.element(
+                                b,
+                                attention.values,
+                                &extended(&self.head.result, &key, &first + row),
+                                None,
+                            )
+                        };
+                        sums.step(b, left, |b, vector| {
+                            b.load(ty, self.weights, &local * width + vector * ty.lanes)
+                        });
+                    });
+                    for (row, vector, sum) in sums.all() {
+                        let address = &corner + (row * width + vector * ty.lanes);
+                        let (old, decay) = (
+                            b.load(ty, self.sums, &address),
+                            self.statistic(b, panel, Statistic::Decay, vector),
+                        );
+                        let added = b.read(sum);
+                        let new = b.mul_add(old, decay, added);
+                        b.store(self.sums, address, new);
+                    }
+                });
+            });
+        });
+    }
+
+    /// Divides the sums by their totals, transposes them back, and stores them.
+    fn end(&mut self, b: &mut Builder, panel: &Panel) {
+        let (Heads { epilogue, queries, width, .. }, ty) = (*self.heads, self.ty);
+        let square = b.private(ty.dtype, ty.lanes * ty.lanes);
+        b.repeat(&panel.vectors, |b, vector| {
+            let total = self.statistic(b, panel, Statistic::Total, &vector);
+            let (reciprocal, first) = (self.heads.reciprocal(b, total), &panel.first + &vector * ty.lanes);
+            b.repeat(width.div_ceil(ty.lanes), |b, part| {
+                let lanes = Lanes::clipped(b, &width.into(), part * ty.lanes, ty.lanes);
+                let mean = |row: usize| {
+                    let sum = b.load(ty, self.sums, self.sum_address(panel, &lanes.first + row, &vector));
+                    self.heads.normalise(b, sum, reciprocal)
+                };
+                let means: Vec<Value> = (0..ty.lanes).map(mean).collect();
+                for (row, column) in maths::transpose(b, &means).into_iter().enumerate() {
+                    b.store(square, row * ty.lanes, column);
+                }
+                b.repeat((queries - &first).lesser(ty.lanes), |b, row| {
+                    let result = b.load(ty, square, &row * ty.lanes);
+                    let at = extended(&self.head.result, b.index(&first + row, queries), lanes.position());
+                    self.frame.conclude(b, epilogue, result, &at, &lanes);
+                });
+            });
+        });
+    }
+}

@@ -1,0 +1,151 @@
+//! Depthwise convolution: vectors run along the channels, and a tile is a few positions in a row.
+
+use precast_graph::{self as graph, Op, Window};
+use precast_kernel::{Builder, Type, Value, Variable};
+use precast_tensor::{DType, Size};
+
+use super::tile::Cover;
+use super::{Context, Launch};
+use crate::frame::{Frame, Lanes};
+use crate::fuse::Epilogue;
+use crate::index;
+
+/// The most positions in a tile: enough to hide the latency of a multiply-add.
+const POSITIONS: usize = 8;
+
+/// A row of up to this many taps is held in registers, so that each input is loaded once for it.
+const HELD_TAPS: i64 = 7;
+
+/// About how many vector multiply-adds a workgroup does.
+const GRAIN: usize = 8192;
+
+/// `f32` holds a sum of this many products of bytes exactly, and multiplies faster than `i32`.
+const EXACT_TAPS: usize = (1 << 24) / (255 * 255);
+
+/// The dispatch for a convolution with its epilogue, if each channel is a group of its own.
+pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
+    let graph = context.graph;
+    let node = &graph[epilogue.source];
+    let (Op::Conv(windows), &[input, weights]) = (&node.op, &node.inputs[..]) else { return None };
+    let [_, taps @ .., inputs, outputs] = &graph[weights].ty.shape[..] else { return None };
+    let tap_count = taps.iter().product::<Size>().fixed().filter(|&count| count > 0)? as usize;
+    let is_exact = node.ty.dtype == DType::F32
+        || graph[input].ty.dtype.bytes() == 1 && node.ty.dtype == DType::I32 && tap_count <= EXACT_TAPS;
+    let [outer @ .., width, channels] = &node.ty.shape[..] else { return None };
+    if !is_exact || !inputs.is(1) || !outputs.is(1) || channels.is(1) || windows.is_empty() {
+        return None;
+    }
+
+    // Where the width is symbolic, the last tile of a row repeats its last position.
+    let cover = width.fixed().map(|_| Cover::new(width, POSITIONS, 1..=usize::MAX));
+    let tiles_in_row = cover.as_ref().map_or(width.ceil_div(POSITIONS), |cover| cover.tiles.clone());
+    let tiles = outer.iter().product::<Size>() * &tiles_in_row;
+    let work = channels.ceil_div(context.lanes()) * (tap_count * POSITIONS);
+    let band = Size::from(GRAIN).floor_div(work.greater(1)).greater(1);
+    let grid = [tiles.ceil_div(&band), 1.into(), 1.into()];
+
+    let frame = Frame::new(context, Some(epilogue.end()));
+    let mut kernel =
+        Depthwise { frame, epilogue, input, weights, windows, taps, width, dtype: node.ty.dtype };
+    let mut b = Builder::new(&grid);
+    let first = &b.workgroup()[0] * &band;
+    b.repeat((&tiles - &first).lesser(&band), |b, tile| {
+        let tile = b.index(tile + first, &tiles);
+        let at = index::unflatten(&tile, &[outer, &[tiles_in_row.clone()]].concat());
+        let sizes = outer.iter().chain([&tiles_in_row]);
+        let mut at: Vec<Size> =
+            at.into_iter().zip(sizes).map(|(coordinate, size)| b.index(coordinate, size)).collect();
+        let tile = at.pop().expect("a row has tiles");
+        let mut sweep = |b: &mut Builder, first: &Size, count: usize, is_whole: bool| {
+            Lanes::sweep(b, channels, (&0.into(), channels), context.lanes(), |b, lanes| {
+                kernel.tile(b, &at, first, count, is_whole, lanes);
+            });
+        };
+        match &cover {
+            Some(cover) => {
+                let (first, count) = cover.place(b, &tile);
+                cover.specialise(b, &count, |b, count| sweep(b, &first, count, true));
+            }
+            None => {
+                let is_whole = b.size_less(&tile * POSITIONS + (POSITIONS - 1), width);
+                b.branch(is_whole, |b, is_whole| sweep(b, &(&tile * POSITIONS), POSITIONS, is_whole));
+            }
+        }
+    });
+    Some(vec![kernel.frame.finish(b, "depthwise", grid)])
+}
+
+struct Depthwise<'a> {
+    frame: Frame<'a>,
+    epilogue: &'a Epilogue,
+    input: graph::Value,
+    weights: graph::Value,
+    windows: &'a [Window],
+    taps: &'a [Size],
+    width: &'a Size,
+    dtype: DType,
+}
+
+impl Depthwise<'_> {
+    fn load(&mut self, b: &mut Builder, operand: graph::Value, at: &[Size], lanes: &Lanes) -> Value {
+        let element = self.frame.element(b, operand, at, Some(lanes));
+        let widened = b.convert(element, self.dtype);
+        b.convert(widened, DType::F32)
+    }
+
+    /// Computes `count` positions from `first` of the row at `outer`, for one vector of channels.
+    fn tile(
+        &mut self,
+        b: &mut Builder,
+        outer: &[Size],
+        first: &Size,
+        count: usize,
+        is_whole: bool,
+        lanes: &Lanes,
+    ) {
+        let ty = Type::vector(DType::F32, lanes.width);
+        let zero = b.constant(ty, 0);
+        let sums: Vec<Variable> = (0..count).map(|_| b.variable(zero)).collect();
+        let position = |n: usize| if is_whole { first + n } else { (first + n).lesser(self.width - 1) };
+        let positions: Vec<Size> = (0..count).map(position).collect();
+        let (row_taps, outer_taps) = self.taps.split_last().expect("a convolution has an axis");
+        let held = row_taps.fixed().filter(|&taps| taps <= HELD_TAPS && is_whole).unwrap_or(1) as usize;
+        let steps = [outer_taps, &[row_taps.floor_div(held)]].concat();
+
+        b.repeat(steps.iter().product::<Size>(), |b, step| {
+            let mut tap = index::unflatten(&step, &steps);
+            let first_tap = tap.pop().expect("a row has taps") * held;
+            let mut row = outer.to_vec();
+            for (axis, tap) in tap.iter().enumerate() {
+                row[axis + 1] =
+                    &outer[axis + 1] * self.windows[axis].stride + tap * self.windows[axis].dilation;
+            }
+            let weight =
+                |n: usize| [&[lanes.position()], &tap[..], &[&first_tap + n, 0.into(), 0.into()]].concat();
+            let weights: Vec<Value> =
+                (0..held).map(|n| self.load(b, self.weights, &weight(n), lanes)).collect();
+
+            // In the order of the inputs, each is used up as soon as it is loaded.
+            let Window { stride, dilation } = self.windows[tap.len()];
+            let mut uses: Vec<(usize, usize)> =
+                (0..count).flat_map(|n| (0..held).map(move |tap| (n, tap))).collect();
+            uses.sort_by_key(|(n, tap)| n * stride + tap * dilation);
+            for (n, tap) in uses {
+                let column = &positions[n] * stride + (&first_tap + tap) * dilation;
+                let x = self.load(b, self.input, &index::extended(&row, column, lanes.position()), lanes);
+                b.update(sums[n], |b, so_far| b.mul_add(x, weights[tap], so_far));
+            }
+        });
+        for (sum, position) in sums.into_iter().zip(positions) {
+            let sum = b.read(sum);
+            let sum = b.convert(sum, self.dtype);
+            self.frame.conclude(
+                b,
+                self.epilogue,
+                sum,
+                &index::extended(outer, position, lanes.position()),
+                lanes,
+            );
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The schedule that works for every group: rows across workgroups, vectors along each row.
+
+use precast_graph::{Op, Value};
+use precast_kernel::Builder;
+use precast_tensor::Size;
+
+use super::{Context, Launch};
+use crate::frame::{Frame, Lanes};
+use crate::index;
+use crate::storage::Storage;
+
+/// About how many elements a workgroup reads: a few microseconds of work.
+const GRAIN: usize = 8192;
+
+/// A row of fewer vectors than this is worth joining with its neighbours.
+const SHORT_ROW: usize = 4;
+
+/// Computes `value` into `destination`.
+pub fn compute(context: &Context, value: Value, destination: &Storage) -> Launch {
+    Elementwise::new(context, value, Some(value), destination).best()
+}
+
+/// Copies a stored `value` to `destination`.
+pub fn copy(context: &Context, value: Value, destination: &Storage) -> Launch {
+    let mut launch = Elementwise::new(context, value, None, destination).best();
+    launch.traffic_bytes = launch.traffic_bytes * 2;
+    launch
+}
+
+struct Elementwise<'a> {
+    context: &'a Context<'a>,
+    value: Value,
+    root: Option<Value>,
+    destination: &'a Storage,
+    /// The axes from the outermost loop to the innermost.
+    order: Vec<usize>,
+    /// The most elements that any fused node reads in all.
+    reads: Size,
+    reduces: bool,
+}
+
+impl<'a> Elementwise<'a> {
+    fn new(context: &'a Context<'a>, value: Value, root: Option<Value>, destination: &'a Storage) -> Self {
+        let graph = context.graph;
+        let ty = &graph[value].ty;
+        let mut order: Vec<usize> = (0..ty.rank()).filter(|&axis| !ty.shape[axis].is(1)).collect();
+        order.sort_by_key(|&axis| destination.strides[axis].is(1));
+        let (mut reads, mut reduces) = (ty.elements(), false);
+        for node in
+            root.map(|root| context.fused(root)).unwrap_or_default().into_iter().map(|member| &graph[member])
+        {
+            let read = match node.op {
+                Op::Reduce(..) => graph[node.inputs[0]].ty.elements(),
+                Op::MatMul | Op::Conv(_) => node.ty.elements() * 64,
+                _ => continue,
+            };
+            (reads, reduces) = (reads.greater(read), true);
+        }
+        Self { context, value, root, destination, order, reads, reduces }
+    }
+
+    /// Joins short rows as far as every access stays a whole vector.
+    fn best(&self) -> Launch {
+        let (shape, lanes) = (&self.context.graph[self.value].ty.shape, self.context.lanes());
+        let length =
+            |joined: usize| self.order.iter().rev().take(joined).map(|&axis| &shape[axis]).product::<Size>();
+        let mut best = self.write(1, lanes);
+        for joined in 2..=self.order.len() {
+            if self.reduces || !length(joined - 1).known_at_most(SHORT_ROW * lanes - 1) {
+                break;
+            }
+            match self.write(joined, lanes) {
+                (launch, 0) => best = (launch, 0),
+                _ => break,
+            }
+        }
+        match best {
+            (_, 1..) if length(1).known_at_most(lanes / 2) => self.write(1, 1).0,
+            (launch, _) => launch,
+        }
+    }
+
+    /// The kernel whose rows are the innermost `joined` axes, and how much of it is not vectorised.
+    fn write(&self, joined: usize, width: usize) -> (Launch, usize) {
+        let ty = &self.context.graph[self.value].ty;
+        let sizes = index::permute(&ty.shape, &self.order);
+        let (outer, inner) = sizes.split_at(sizes.len().saturating_sub(joined));
+        let (rows, length): (Size, Size) = (outer.iter().product(), inner.iter().product());
+        let width = if length.is(1) { 1 } else { width };
+
+        // Long rows are cut into pieces, unless each piece would reduce the whole row again.
+        let cost = self.reads.floor_div(ty.elements()).greater(1);
+        let piece = match cost.fixed() {
+            Some(1) if self.reduces => None,
+            Some(cost) => Some((GRAIN / cost as usize).max(1).next_multiple_of(width)),
+            None => Some(width),
+        };
+        let piece = piece.filter(|&piece| !length.known_at_most(piece));
+        let row_reads = piece.map_or(length.clone(), |piece| length.lesser(piece)) * cost;
+        let band = Size::from(GRAIN).floor_div(row_reads.greater(1)).greater(1).lesser(&rows).greater(1);
+        let pieces = piece.map_or(length.lesser(1), |piece| length.ceil_div(piece));
+        let grid = [pieces, rows.ceil_div(&band), 1.into()];
+
+        let (mut frame, mut b) = (Frame::new(self.context, self.root), Builder::new(&grid));
+        let [x, y, _] = b.workgroup();
+        let start = piece.map_or(0.into(), |piece| x * piece);
+        let span = match piece {
+            Some(piece) if length.modulo(width).is(0) => {
+                (&length - &start).floor_div(width).lesser(piece / width) * width
+            }
+            Some(piece) => (&length - &start).lesser(piece),
+            None => length.clone(),
+        };
+        let first_row = y * &band;
+        b.repeat((&rows - &first_row).lesser(&band), |b, row| {
+            let row = b.index(row + first_row, &rows);
+            let outer = index::unflatten(&row, outer);
+            Lanes::sweep(b, &length, (&start, &span), width, |b, lanes| {
+                let mut at = vec![Size::from(0); ty.rank()];
+                let coordinates = outer.iter().cloned().chain(index::unflatten(&lanes.position(), inner));
+                self.order.iter().zip(coordinates).for_each(|(&axis, coordinate)| at[axis] = coordinate);
+                let element = frame.element(b, self.value, &at, Some(lanes));
+                frame.store(b, self.destination, &at, lanes, element);
+            });
+        });
+        let name = if self.root.is_none() {
+            "copy"
+        } else if self.reduces {
+            "reduce"
+        } else {
+            "map"
+        };
+        let scalarised = frame.scalarised;
+        (frame.finish(b, name, grid), scalarised)
+    }
+}
+
+/// Fills what lies around the interior of the padded tensor `root`, which is dense.
+pub fn border(context: &Context, root: Value, before: &[Size]) -> Option<Launch> {
+    let node = &context.graph[root];
+    let (shape, interior) = (&node.ty.shape, &context.graph[node.inputs[0]].ty.shape);
+    let axis = (0..shape.len()).rfind(|&axis| shape[axis] != interior[axis])?;
+    let (rows, cell): (Size, Size) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+    let length = &shape[axis] * &cell;
+    let ends = [&before[axis] * &cell, (&before[axis] + &interior[axis]) * &cell];
+    let flat = Storage { strides: vec![length.clone(), 1.into()], ..context.storage(root).clone() };
+
+    // Two bands at least, so that each core fills the border of the rows that it holds.
+    let band = rows.ceil_div(2).lesser(256).greater(1);
+    let grid = [rows.ceil_div(&band), 1.into(), 1.into()];
+    let (mut frame, mut b) = (Frame::new(context, None), Builder::new(&grid));
+    frame.credit(root);
+    frame.traffic_bytes = (node.ty.elements() - interior.iter().product::<Size>()) * node.ty.dtype.bytes();
+    let first_row = &b.workgroup()[0] * &band;
+    b.repeat((&rows - &first_row).lesser(&band), |b, row| {
+        let row = b.index(row + first_row, &rows);
+        let at = index::unflatten(&row, &shape[..axis]);
+        let is_inside = |n: usize| at[n].less_than(&before[n] + &interior[n]) - at[n].less_than(&before[n]);
+        let padded = (0..axis).filter(|&n| shape[n] != interior[n]);
+        let is_crossing = padded.map(is_inside).fold(Size::from(1), |all, inside| all * b.index(inside, 2));
+        let head = b.index(is_crossing.choose(&ends[0], &ends[1]), &length + 1);
+        for (start, span) in [(0.into(), head), (ends[1].clone(), &length - &ends[1])] {
+            Lanes::sweep(b, &span, (&0.into(), &span), context.lanes(), |b, lanes| {
+                let fill = frame.element(b, node.inputs[1], &[], None);
+                frame.store(b, &flat, &[row.clone(), lanes.position() + &start], lanes, fill);
+            });
+        }
+    });
+    Some(frame.finish(b, "border", grid))
+}
+
+/// Stores a tensor whose elements are `sizes`.
+pub fn sizes(context: &Context, root: Value, sizes: &[Size]) -> Launch {
+    let grid = [1, 1, 1].map(Size::from);
+    let (mut frame, mut b) = (Frame::new(context, Some(root)), Builder::new(&grid));
+    let storage = context.storage(root);
+    let array = frame.bind(&mut b, &storage.memory, storage.dtype, true);
+    for (position, size) in sizes.iter().enumerate() {
+        let size = b.size(size);
+        let element = precast_kernel::maths::cast(&mut b, size, precast_tensor::DType::I64, storage.dtype);
+        b.store(array, &storage.offset + position, element);
+    }
+    frame.finish(b, "sizes", grid)
+}

@@ -1,0 +1,125 @@
+//! Schedules: the loops of each group's kernels, chosen from its shapes and the target.
+
+mod attention;
+mod contraction;
+mod depthwise;
+mod elementwise;
+mod pack;
+mod tile;
+mod winograd;
+
+use std::collections::BTreeSet;
+
+use precast_artifact::Target;
+use precast_graph::{Graph, Op, Type, Value};
+use precast_kernel::Kernel;
+use precast_tensor::Size;
+
+pub use elementwise::{border, copy};
+
+use crate::Options;
+use crate::fuse::Group;
+use crate::index;
+use crate::storage::{Memory, Storage};
+
+/// How far past its last element a kernel may read a temporary of bytes, which it takes four at a time.
+pub const OVERREAD_BYTES: usize = 4;
+
+/// What a schedule knows.
+pub struct Context<'a> {
+    /// The graph that the group is in.
+    pub graph: &'a Graph,
+    /// Where each stored value lies.
+    pub placement: &'a [Option<Storage>],
+    /// The machine to write for.
+    pub target: &'a Target,
+    /// What the user asked for.
+    pub options: &'a Options,
+}
+
+impl<'a> Context<'a> {
+    /// How many 32-bit lanes a vector has.
+    pub fn lanes(&self) -> usize {
+        self.target.vector_bytes() / 4
+    }
+
+    /// Where a stored value lies.
+    pub fn storage(&self, value: Value) -> &'a Storage {
+        self.placement[value.index()].as_ref().expect("fusion stores every value that is asked for in memory")
+    }
+
+    /// The stored value that `value` is a view of, its storage, and the address of `index` in it.
+    pub fn locate(&self, value: Value, index: &[Size]) -> (Value, &'a Storage, Size) {
+        let (base, at) =
+            index::pull_through(self.graph, value, index, |view| self.placement[view.index()].is_some());
+        (base, self.storage(base), self.storage(base).address(&at))
+    }
+
+    /// The distance in memory between neighbours along an axis of a view of a stored value, if it is even.
+    pub fn stride(&self, value: Value, axis: usize) -> Option<Size> {
+        let (symbols, probe) = index::probe(&self.graph[value].ty.shape);
+        self.locate(value, &probe).2.linear_in(&symbols[axis]).map(|(_, step)| step)
+    }
+
+    /// `root` and the nodes that are computed inside its kernel.
+    pub fn fused(&self, root: Value) -> BTreeSet<Value> {
+        let (mut members, mut waiting) = (BTreeSet::new(), vec![root]);
+        while let Some(value) = waiting.pop() {
+            if members.insert(value) {
+                waiting.extend(
+                    self.graph[value].inputs.iter().filter(|input| self.placement[input.index()].is_none()),
+                );
+            }
+        }
+        members
+    }
+}
+
+/// A kernel with all that its dispatch needs.
+pub struct Launch {
+    /// The kernel.
+    pub kernel: Kernel,
+    /// What it reads and writes, in its order.
+    pub bindings: Vec<Memory>,
+    /// How many workgroups run in x, y and z.
+    pub grid: [Size; 3],
+    /// The scratch memory of each.
+    pub scratch_bytes: Size,
+    /// It runs only where this is not 0.
+    pub condition: Size,
+    /// The source nodes that it computes.
+    pub nodes: Vec<String>,
+    /// Their arithmetic, as the model states it.
+    pub flops: Size,
+    /// The bytes that it reads and writes.
+    pub traffic_bytes: Size,
+}
+
+/// Gives a schedule a dense tensor in which to pass something from one of its kernels to the next.
+pub type Temporaries<'a> = &'a mut dyn FnMut(&Type) -> Storage;
+
+/// The dispatches that compute a group: by the first schedule that takes it.
+pub fn group(context: &Context, group: &Group, temporaries: Temporaries) -> Vec<Launch> {
+    let root = &context.graph[group.root];
+    let tuned = match (&group.epilogue, &group.attention) {
+        _ if root.ty.elements().is(0) => Some(Vec::new()),
+        (Some(epilogue), Some(attention)) => Some(attention::schedule(context, attention, epilogue)),
+        (Some(epilogue), None) => depthwise::schedule(context, epilogue)
+            .or_else(|| winograd::schedule(context, epilogue, temporaries))
+            .or_else(|| contraction::schedule(context, epilogue)),
+        (None, _) => None,
+    };
+    tuned.unwrap_or_else(|| match &root.op {
+        Op::Sizes(sizes) => vec![elementwise::sizes(context, group.root, sizes)],
+        _ => vec![elementwise::compute(context, group.root, context.storage(group.root))],
+    })
+}
+
+/// One kernel for a `count` of at most `limit` and another for more, as far as each can happen.
+/// `write` is told whether it writes the one for few.
+fn by_count(count: &Size, limit: usize, mut write: impl FnMut(bool) -> Launch) -> Vec<Launch> {
+    let is_few = count.less_than(limit + 1);
+    let cases = [(true, is_few.clone()), (false, Size::from(1) - is_few)];
+    let possible = cases.into_iter().filter(|(_, condition)| !condition.is(0));
+    possible.map(|(few, condition)| Launch { condition, ..write(few) }).collect()
+}

@@ -1,0 +1,184 @@
+//! The register tile that every product is made of: a few rows by a few vectors of sums.
+
+use std::ops::RangeInclusive;
+
+use precast_artifact::Target;
+use precast_kernel::{Array, Builder, TargetOp, Type, Value, Variable};
+use precast_tensor::Size;
+
+/// More rows than this run out of registers for their addresses.
+const TALLEST: usize = 12;
+
+/// The shape of a tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tile {
+    /// Its rows: each step repeats one element of the left operand across each.
+    pub rows: usize,
+    /// Its width in vectors: each step loads as many of the right operand.
+    pub vectors: usize,
+}
+
+impl Tile {
+    /// For each width, the tallest tile that leaves registers for one step's operands.
+    pub fn candidates(target: &Target) -> impl Iterator<Item = Tile> {
+        let registers = target.vector_registers() - if target.has_fma() { 1 } else { 2 };
+        let tallest =
+            move |vectors: usize| Tile { rows: ((registers - vectors) / vectors).min(TALLEST), vectors };
+        (1..=4).map(tallest).filter(|tile| tile.rows >= 4)
+    }
+
+    /// The candidate that covers `rows` by `vectors` in the least time.
+    pub fn best(target: &Target, rows: &Size, vectors: &Size) -> Tile {
+        let [rows, vectors] =
+            [rows, vectors].map(|size| size.fixed().map_or(720, |size| size.max(1) as usize));
+        let time = |tile: &Tile| {
+            let tiles = rows.div_ceil(tile.rows);
+            let column =
+                |width| (0..tiles.min(64)).map(|t| step_time((rows + t) / tiles, width)).sum::<usize>();
+            vectors / tile.vectors * column(tile.vectors) + column(vectors % tile.vectors)
+        };
+        let scaled = |tile: &Tile| time(tile) * rows.div_ceil(tile.rows).max(64);
+        Self::candidates(target).min_by_key(scaled).expect("a tile one vector wide always fits")
+    }
+}
+
+/// The relative time of one step. Eight sums are needed to hide the latency of a multiply-add, and
+/// even a load that has a port to itself is not free.
+fn step_time(rows: usize, vectors: usize) -> usize {
+    if vectors == 0 { 0 } else { 4 * (rows * vectors).max(rows + vectors).max(8) + rows + vectors }
+}
+
+/// A tile's sums, in registers.
+pub struct Sums(Vec<Vec<Variable>>);
+
+impl Sums {
+    /// `rows` by `vectors` sums of type `ty` that start at zero.
+    pub fn new(b: &mut Builder, ty: Type, rows: usize, vectors: usize) -> Self {
+        let zero = b.constant(ty, 0);
+        Self((0..rows).map(|_| (0..vectors).map(|_| b.variable(zero)).collect()).collect())
+    }
+
+    /// Adds the product of a scalar for each row and a vector for each column. Integer operands
+    /// hold four bytes in each lane: unsigned on the left, and signed on the right.
+    pub fn step(
+        &self,
+        b: &mut Builder,
+        mut left: impl FnMut(&mut Builder, usize) -> Value,
+        mut right: impl FnMut(&mut Builder, usize) -> Value,
+    ) {
+        let columns: Vec<Value> = (0..self.0[0].len()).map(|vector| right(b, vector)).collect();
+        for (row, sums) in self.0.iter().enumerate() {
+            let x = left(b, row);
+            for (&sum, &y) in sums.iter().zip(&columns) {
+                b.update(sum, |b, so_far| match b.ty(so_far).dtype.is_float() {
+                    true => b.mul_add(x, y, so_far),
+                    false => b.target_op(TargetOp::DotU8I8, &[so_far, x, y]),
+                });
+            }
+        }
+    }
+
+    /// Each sum with its row and its vector.
+    pub fn all(&self) -> impl Iterator<Item = (usize, usize, Variable)> {
+        let rows = self.0.iter().enumerate();
+        rows.flat_map(|(row, sums)| sums.iter().enumerate().map(move |(vector, &sum)| (row, vector, sum)))
+    }
+
+    /// Stores the sums from `corner` on, in rows that are `pitch` elements apart.
+    pub fn store(&self, b: &mut Builder, array: Array, corner: &Size, pitch: usize) {
+        for (row, vector, sum) in self.all() {
+            let sum = b.read(sum);
+            b.store(array, corner + (row * pitch + vector * b.ty(sum).lanes), sum);
+        }
+    }
+
+    /// Takes up sums that [`store`](Self::store) left.
+    pub fn load(&self, b: &mut Builder, ty: Type, array: Array, corner: &Size, pitch: usize) {
+        for (row, vector, sum) in self.all() {
+            let stored = b.load(ty, array, corner + (row * pitch + vector * ty.lanes));
+            b.assign(sum, stored);
+        }
+    }
+}
+
+/// Rows cut into as few tiles as possible, whose heights differ by one at most. No row is
+/// computed twice, and no tile is left so short that it waits on its own sums.
+pub struct Cover {
+    /// How many tiles there are.
+    pub tiles: Size,
+    total: Size,
+    short: Size,
+    heights: Vec<usize>,
+}
+
+impl Cover {
+    /// Covers `total` rows, a number in `range`, with tiles of at most `tallest`.
+    pub fn new(total: &Size, tallest: usize, range: RangeInclusive<usize>) -> Self {
+        let totals = match total.fixed() {
+            Some(total) => total.max(1) as usize..=total.max(1) as usize,
+            None => *range.start()..=(*range.end()).min(range.start() + tallest * tallest),
+        };
+        let heights_of =
+            |total: usize| [total / total.div_ceil(tallest), total.div_ceil(total.div_ceil(tallest))];
+        let mut heights: Vec<usize> = totals.flat_map(heights_of).collect();
+        heights.sort_unstable();
+        heights.dedup();
+        let tiles = if *range.end() <= tallest { total.lesser(1) } else { total.ceil_div(tallest) };
+        Self { short: total.floor_div(tiles.greater(1)), total: total.clone(), tiles, heights }
+    }
+
+    /// The greatest height that a tile can have.
+    pub fn tallest(&self) -> usize {
+        self.heights.last().copied().unwrap_or(0)
+    }
+
+    /// The first row of a tile. The taller tiles come first.
+    pub fn start(&self, tile: &Size) -> Size {
+        tile * &self.short + tile.lesser(&self.total - &self.short * &self.tiles)
+    }
+
+    /// The first row and the height of a tile, as indices of the kernel.
+    pub fn place(&self, b: &mut Builder, tile: &Size) -> (Size, Size) {
+        let first = b.index(self.start(tile), &self.total);
+        match self.heights[..] {
+            [only] => (first, only.into()),
+            _ => (
+                first,
+                b.index(
+                    &self.short + tile.less_than(&self.total - &self.short * &self.tiles),
+                    self.tallest() + 1,
+                ),
+            ),
+        }
+    }
+
+    /// Writes `body` for each height that a tile can have, and runs the one for `height`.
+    pub fn specialise(&self, b: &mut Builder, height: &Size, mut body: impl FnMut(&mut Builder, usize)) {
+        specialise(b, height, &self.heights, &mut body);
+    }
+}
+
+/// Writes `body` for each of the ascending `cases`, and runs the one that `size` equals.
+pub fn specialise(b: &mut Builder, size: &Size, cases: &[usize], body: &mut dyn FnMut(&mut Builder, usize)) {
+    match cases {
+        [] => {}
+        [only] => body(b, *only),
+        [lesser @ .., greatest] => {
+            let is_less = b.size_less(size, *greatest);
+            b.branch(
+                is_less,
+                |b, less| if less { specialise(b, size, lesser, body) } else { body(b, *greatest) },
+            );
+        }
+    }
+}
+
+/// The widths that `vectors` are cut into by a tile of `widest`, ascending. Where their number is
+/// symbolic the last tile is as wide as the others, and some of it goes unused.
+pub fn widths(vectors: &Size, widest: usize) -> Vec<usize> {
+    match vectors.fixed().map(|vectors| (vectors as usize / widest, vectors as usize % widest)) {
+        Some((0, rest)) => vec![rest],
+        Some((_, rest @ 1..)) => vec![rest, widest],
+        _ => vec![widest],
+    }
+}

@@ -1,0 +1,441 @@
+//! 3×3 convolution by Winograd's method: a patch of 4×4 outputs costs 36 multiplications for each
+//! pair of channels in place of 144, and one of 2×2 costs 16 in place of 36.
+
+use precast_graph::{self as graph, Op, Window};
+use precast_kernel::{Array, Builder, Type, Value};
+use precast_tensor::{DType, Size, Tensor};
+
+use super::pack::{Corner, Matrices, Packed};
+use super::tile::{self, Cover, Sums, Tile};
+use super::{Context, Launch, Temporaries};
+use crate::frame::{Frame, Lanes};
+use crate::fuse::Epilogue;
+use crate::index;
+use crate::pattern::Nodes;
+
+/// With fewer channels the transforms cost more than they save.
+const FEWEST_CHANNELS: usize = 16;
+
+/// With fewer patches the larger weights take longer to read than the arithmetic that they save.
+const FEWEST_PATCHES: usize = 16;
+
+/// About how many patches are multiplied together. Their transforms must stay in the cache.
+const BLOCK_PATCHES: usize = 28;
+
+/// The size of a patch of outputs, which decides the three transforms.
+#[derive(Clone, Copy, PartialEq)]
+enum Patch {
+    /// Interpolates at 0, ±1 and infinity.
+    Two,
+    /// Interpolates at 0, ±1, ±2 and infinity.
+    Four,
+}
+
+impl Patch {
+    fn outputs(self) -> usize {
+        if self == Self::Two { 2 } else { 4 }
+    }
+
+    fn inputs(self) -> usize {
+        self.outputs() + 2
+    }
+
+    fn transform_weights(self, [a, b, c]: [f64; 3]) -> [f64; 6] {
+        match self {
+            Self::Two => [a, (a + b + c) / 2.0, (a - b + c) / 2.0, c, 0.0, 0.0],
+            Self::Four => {
+                let (even, odd) = (a / 24.0 + c / 6.0, b / 12.0);
+                [a / 4.0, -(a + b + c) / 6.0, -(a - b + c) / 6.0, even + odd, even - odd, c]
+            }
+        }
+    }
+
+    fn transform_inputs(self, b: &mut Builder, d: &[Value]) -> Vec<Value> {
+        if self == Self::Two {
+            return vec![b.sub(d[0], d[2]), b.add(d[1], d[2]), b.sub(d[2], d[1]), b.sub(d[1], d[3])];
+        }
+        let (near_even, near_odd) = (b.mul_add(d[2], -4.0, d[4]), b.mul_add(d[1], -4.0, d[3]));
+        let (far_even, far_odd) = (b.sub(d[4], d[2]), b.sub(d[3], d[1]));
+        let (first, last) = (b.mul_add(d[2], -5.0, d[4]), b.mul_add(d[3], -5.0, d[5]));
+        vec![
+            b.mul_add(d[0], 4.0, first),
+            b.add(near_even, near_odd),
+            b.sub(near_even, near_odd),
+            b.mul_add(far_odd, 2.0, far_even),
+            b.mul_add(far_odd, -2.0, far_even),
+            b.mul_add(d[1], 4.0, last),
+        ]
+    }
+
+    fn transform_products(self, b: &mut Builder, m: &[Value]) -> Vec<Value> {
+        let (near_even, near_odd) = (b.add(m[1], m[2]), b.sub(m[1], m[2]));
+        let first = b.add(m[0], near_even);
+        if self == Self::Two {
+            return vec![first, b.sub(near_odd, m[3])];
+        }
+        let (far_even, far_odd, last) = (b.add(m[3], m[4]), b.sub(m[3], m[4]), b.add(near_odd, m[5]));
+        vec![
+            b.add(first, far_even),
+            b.mul_add(far_odd, 2.0, near_odd),
+            b.mul_add(far_even, 4.0, near_even),
+            b.mul_add(far_odd, 8.0, last),
+        ]
+    }
+
+    /// `[3, 3, channels]` weights as `[points, channels]`.
+    fn weights(self, weights: &[f32]) -> Tensor {
+        let (channels, side) = (weights.len() / 9, self.inputs());
+        let mut transformed = vec![0.0; side * side * channels];
+        for channel in 0..channels {
+            let tap = |y: usize, x: usize| f64::from(weights[(y * 3 + x) * channels + channel]);
+            let rows = [0, 1, 2].map(|y| self.transform_weights([0, 1, 2].map(|x| tap(y, x))));
+            for x in 0..side {
+                for (y, point) in self.transform_weights(rows.map(|row| row[x]))[..side].iter().enumerate() {
+                    transformed[(y * side + x) * channels + channel] = *point as f32;
+                }
+            }
+        }
+        Tensor::vector(transformed)
+    }
+}
+
+/// Applies `transform` along the rows of a square that `load` gives, and then along its columns,
+/// passing each result to `store` with its row and its column.
+fn transform_square(
+    b: &mut Builder,
+    side: usize,
+    mut load: impl FnMut(&mut Builder, usize, usize) -> Value,
+    transform: impl Fn(&mut Builder, &[Value]) -> Vec<Value>,
+    mut store: impl FnMut(&mut Builder, usize, usize, Value),
+) {
+    let mut rows = Vec::new();
+    for y in 0..side {
+        let row: Vec<Value> = (0..side).map(|x| load(b, y, x)).collect();
+        rows.push(transform(b, &row));
+    }
+    for x in 0..rows[0].len() {
+        let column: Vec<Value> = rows.iter().map(|row| row[x]).collect();
+        transform(b, &column).into_iter().enumerate().for_each(|(y, value)| store(b, y, x, value));
+    }
+}
+
+/// The dispatches for a convolution with its epilogue, if the method applies and pays.
+pub fn schedule(context: &Context, epilogue: &Epilogue, temporaries: Temporaries) -> Option<Vec<Launch>> {
+    let node = &context.graph[epilogue.source];
+    let unit = Window { stride: 1, dilation: 1 };
+    if context.options.direct || !matches!(&node.op, Op::Conv(windows) if windows[..] == [unit, unit]) {
+        return None;
+    }
+    let weights = context.graph.tensor(node.inputs[1])?;
+    let &[1, 3, 3, inputs @ (FEWEST_CHANNELS..), outputs @ (FEWEST_CHANNELS..)] = weights.shape() else {
+        return None;
+    };
+    let [batch, height, width, _] = &node.ty.shape[..] else { return None };
+    let layout =
+        |patch: Patch| [batch.clone(), height.ceil_div(patch.outputs()), width.ceil_div(patch.outputs())];
+    let has_enough = |&patch: &Patch| {
+        let [batch, down, across] = layout(patch);
+        !(down * across * batch.fixed().unwrap_or(1)).known_at_most(FEWEST_PATCHES - 1)
+    };
+    let patch = [Patch::Four, Patch::Two].into_iter().find(has_enough)?;
+    let points = patch.inputs().pow(2);
+
+    let transformed = patch.weights(&weights.values::<f32>()?);
+    let rows = (0..points * inputs).map(|row| Some(row * outputs)).collect();
+    let packed = Packed::new(&Matrices {
+        tensor: &transformed,
+        starts: vec![0],
+        rows,
+        columns: outputs,
+        column_step: 1,
+    });
+    let patches: Size = layout(patch).iter().product();
+    let vectors = outputs.div_ceil(context.lanes());
+    let tile = Tile::best(context.target, &patches, &vectors.into());
+    let cover = Cover::new(&patches, tile.rows, 1..=usize::MAX);
+    let block_tiles = BLOCK_PATCHES.div_ceil(cover.tallest());
+    let blocks = cover.tiles.ceil_div(block_tiles);
+    let winograd = Winograd {
+        context,
+        epilogue,
+        input: node.inputs[0],
+        patch,
+        layout: layout(patch),
+        inputs,
+        outputs,
+        packed,
+        tile,
+        cover,
+        block_tiles,
+    };
+
+    // Small weights are swept by each block of patches, straight after its transform. Large ones
+    // are divided among the cores, which then all read the transformed patches.
+    let is_fused = match blocks.fixed() {
+        Some(blocks) => blocks >= 4 || blocks >= 2 && winograd.packed.bytes <= context.target.l2_bytes(),
+        None => winograd.packed.bytes <= 4 * context.target.l2_bytes(),
+    };
+    Some(match is_fused {
+        true => vec![winograd.fused(if blocks.fixed().is_some() { blocks.round_up(2) } else { blocks })],
+        false => winograd.split(blocks, &patches, temporaries).into(),
+    })
+}
+
+struct Winograd<'a> {
+    context: &'a Context<'a>,
+    epilogue: &'a Epilogue,
+    input: graph::Value,
+    patch: Patch,
+    /// How many patches there are along the batch, down and across.
+    layout: [Size; 3],
+    inputs: usize,
+    outputs: usize,
+    packed: Packed,
+    tile: Tile,
+    cover: Cover,
+    block_tiles: usize,
+}
+
+/// Transformed patches: for each point of the transform, a row of channels for each patch.
+struct Points {
+    array: Array,
+    /// The patch whose row comes first.
+    first: Size,
+    row_pitch: usize,
+    point_pitch: Size,
+}
+
+impl Points {
+    /// The pitch of the points. The extra cache line keeps them out of each other's sets.
+    fn pitch(rows: impl Into<Size>, row_pitch: usize) -> Size {
+        (rows.into() * row_pitch).round_up(32) + 16
+    }
+
+    fn address(&self, point: impl Into<Size>, patch: &Size, channel: impl Into<Size>) -> Size {
+        &self.point_pitch * point + (patch - &self.first) * self.row_pitch + channel
+    }
+}
+
+impl Winograd<'_> {
+    fn points(&self) -> usize {
+        self.patch.inputs().pow(2)
+    }
+
+    fn ty(&self) -> Type {
+        Type::vector(DType::F32, self.context.lanes())
+    }
+
+    fn width(&self) -> usize {
+        self.tile.vectors * self.context.lanes()
+    }
+
+    fn input_pitch(&self) -> usize {
+        self.inputs.next_multiple_of(16) + if self.inputs % 256 == 0 { 16 } else { 0 }
+    }
+
+    /// Room in a workgroup's scratch memory for the points of one block.
+    fn local_points(&self, b: &mut Builder, first: &Size, row_pitch: usize) -> Points {
+        let point_pitch = Points::pitch(self.block_tiles * self.cover.tallest(), row_pitch);
+        Points {
+            array: b.local(DType::F32, &point_pitch * self.points()),
+            first: first.clone(),
+            row_pitch,
+            point_pitch,
+        }
+    }
+
+    /// The tiles and the patches of one of `blocks`, each as its first and their number.
+    fn block(&self, b: &mut Builder, block: &Size, blocks: &Size) -> Block {
+        let patches: Size = self.layout.iter().product();
+        let [first_tile, end_tile] = [0, 1].map(|next| {
+            b.index(((block + next) * &self.cover.tiles).floor_div(blocks), &self.cover.tiles + 1)
+        });
+        let [first, end] = [&first_tile, &end_tile].map(|tile| b.index(self.cover.start(tile), &patches + 1));
+        Block { tiles: end_tile - &first_tile, first_tile, patches: end - &first, first }
+    }
+
+    fn fused(&self, blocks: Size) -> Launch {
+        let grid = [blocks.clone(), 1.into(), 1.into()];
+        let (mut frame, mut builder) =
+            (Frame::new(self.context, Some(self.epilogue.end())), Builder::new(&grid));
+        let b = &mut builder;
+        let [x, ..] = b.workgroup();
+        let block = self.block(b, &x, &blocks);
+        let inputs = self.local_points(b, &block.first, self.input_pitch());
+        let products = self.local_points(b, &block.first, self.width());
+        b.repeat(&block.patches, |b, patch| {
+            self.transform_input(b, &mut frame, &inputs, &(patch + &block.first))
+        });
+        b.repeat(self.outputs.div_ceil(self.width()), |b, across| {
+            self.multiply(b, &mut frame, &block, &inputs, &products, &(across * self.width()));
+        });
+        frame.finish(builder, "winograd", grid)
+    }
+
+    fn split(&self, blocks: Size, patches: &Size, temporaries: Temporaries) -> [Launch; 2] {
+        let point_pitch = Points::pitch(patches, self.input_pitch());
+        let storage =
+            temporaries(&graph::Type { dtype: DType::F32, shape: vec![&point_pitch * self.points()] });
+        let shared = |b: &mut Builder, frame: &mut Frame, written| Points {
+            array: frame.bind(b, &storage.memory, DType::F32, written),
+            first: 0.into(),
+            row_pitch: self.input_pitch(),
+            point_pitch: point_pitch.clone(),
+        };
+
+        let grid = [patches.clone(), 1.into(), 1.into()];
+        let (mut frame, mut b) = (Frame::new(self.context, None), Builder::new(&grid));
+        let (inputs, [patch, ..]) = (shared(&mut b, &mut frame, true), b.workgroup());
+        self.transform_input(&mut b, &mut frame, &inputs, &patch);
+        let nodes = vec![self.context.graph[self.epilogue.source].origin.to_string()];
+        let transform = Launch { nodes, ..frame.finish(b, "winograd_input", grid) };
+
+        let grid = [blocks.clone(), self.outputs.div_ceil(self.width()).into(), 1.into()];
+        let (mut frame, mut b) = (Frame::new(self.context, Some(self.epilogue.end())), Builder::new(&grid));
+        let (inputs, [x, y, _]) = (shared(&mut b, &mut frame, false), b.workgroup());
+        let block = self.block(&mut b, &x, &blocks);
+        let products = self.local_points(&mut b, &block.first, self.width());
+        self.multiply(&mut b, &mut frame, &block, &inputs, &products, &(y * self.width()));
+        [transform, frame.finish(b, "winograd", grid)]
+    }
+
+    /// The item of the batch, and the row and the column at which a patch starts.
+    fn origin(&self, b: &mut Builder, patch: &Size) -> [Size; 3] {
+        let at =
+            index::unflatten(&b.index(patch.clone(), self.layout.iter().product::<Size>()), &self.layout);
+        let [item, down, across] = [0, 1, 2].map(|axis| b.index(at[axis].clone(), &self.layout[axis]));
+        [item, down * self.patch.outputs(), across * self.patch.outputs()]
+    }
+
+    fn transform_input(&self, b: &mut Builder, frame: &mut Frame, inputs: &Points, patch: &Size) {
+        let (side, shape) = (self.patch.inputs(), &self.context.graph[self.input].ty.shape);
+        let [item, top, left] = self.origin(b, patch);
+        // A patch that overhangs the edge repeats it. That changes only outputs that do not exist.
+        let mut held = |first: &Size, size: &Size| -> Vec<Size> {
+            (0..side).map(|n| (first + n).lesser(size - 1)).map(|at| b.index(at, size)).collect()
+        };
+        let (rows, columns) = (held(&top, &shape[1]), held(&left, &shape[2]));
+        Lanes::sweep(b, &shape[3], (&0.into(), &shape[3]), self.context.lanes(), |b, lanes| {
+            let load = |b: &mut Builder, y: usize, x: usize| {
+                let at = [item.clone(), rows[y].clone(), columns[x].clone(), lanes.position()];
+                let element = frame.element(b, self.input, &at, Some(lanes));
+                b.splat(element, lanes.width)
+            };
+            let store = |b: &mut Builder, y, x, point| {
+                b.store(inputs.array, inputs.address(y * side + x, patch, &lanes.first), point)
+            };
+            transform_square(b, side, load, |b, line| self.patch.transform_inputs(b, line), store);
+        });
+    }
+
+    /// Computes the outputs of one block of patches, for the tile of channels from `column`.
+    fn multiply(
+        &self,
+        b: &mut Builder,
+        frame: &mut Frame,
+        block: &Block,
+        inputs: &Points,
+        products: &Points,
+        column: &Size,
+    ) {
+        let (ty, width, panels) = (self.ty(), self.width(), self.packed.bind(b, frame));
+        let all_vectors = Size::from(self.outputs.div_ceil(ty.lanes));
+        let vectors = (&all_vectors - column.floor_div(ty.lanes)).lesser(self.tile.vectors);
+        let corner = |step: Size, column: Size| Corner { matrix: 0.into(), step, column };
+        let tiles =
+            self.cover.tiles.fixed().map_or(self.block_tiles, |tiles| (tiles as usize).min(self.block_tiles));
+        b.repeat(self.points(), |b, point| {
+            let wraps = (&point + 1).floor_div(self.points());
+            let next = corner((&point + 1).modulo(self.points()) * self.inputs, column + wraps * width);
+            b.repeat(&block.tiles, |b, local| {
+                let (first, height) = self.cover.place(b, &(&block.first_tile + &local));
+                let prefetch = panels.share(b, &next, (&self.inputs.into(), width), &local, tiles);
+                let product = |b: &mut Builder, height: usize, vectors: usize| {
+                    let sums = Sums::new(b, ty, height, vectors);
+                    b.repeat(self.inputs, |b, channel| {
+                        let left = |b: &mut Builder, row: usize| {
+                            b.load(
+                                Type::scalar(ty.dtype),
+                                inputs.array,
+                                inputs.address(&point, &(&first + row), &channel),
+                            )
+                        };
+                        let right = |b: &mut Builder, vector: usize| {
+                            panels.load(
+                                b,
+                                &corner(&point * self.inputs + &channel, column + vector * ty.lanes),
+                                ty.lanes,
+                            )
+                        };
+                        sums.step(b, left, right);
+                        prefetch.step(b, &channel);
+                    });
+                    sums.store(b, products.array, &products.address(&point, &first, 0), width);
+                };
+                tile::specialise(
+                    b,
+                    &vectors,
+                    &tile::widths(&all_vectors, self.tile.vectors),
+                    &mut |b, vectors| {
+                        self.cover.specialise(b, &height, |b, height| product(b, height, vectors));
+                    },
+                );
+            });
+        });
+        b.repeat(&block.patches, |b, patch| {
+            let patch = patch + &block.first;
+            let origin = self.origin(b, &patch);
+            b.repeat(&vectors, |b, vector| {
+                let lanes = Lanes::clipped(b, &self.outputs.into(), &vector * ty.lanes + column, ty.lanes);
+                let load = |b: &mut Builder, y: usize, x: usize| {
+                    b.load(
+                        ty,
+                        products.array,
+                        products.address(y * self.patch.inputs() + x, &patch, &vector * ty.lanes),
+                    )
+                };
+                self.transform_output(b, frame, load, &origin, &lanes);
+            });
+        });
+    }
+
+    fn transform_output(
+        &self,
+        b: &mut Builder,
+        frame: &mut Frame,
+        load: impl FnMut(&mut Builder, usize, usize) -> Value,
+        [item, top, left]: &[Size; 3],
+        lanes: &Lanes,
+    ) {
+        let (side, ty, shape) =
+            (self.patch.outputs(), self.ty(), &self.context.graph[self.epilogue.source].ty.shape);
+        let outputs = b.private(ty.dtype, side * side * ty.lanes);
+        let store = |b: &mut Builder, y, x, output| b.store(outputs, (y * side + x) * ty.lanes, output);
+        transform_square(
+            b,
+            self.patch.inputs(),
+            load,
+            |b, line| self.patch.transform_products(b, line),
+            store,
+        );
+        b.repeat((&shape[1] - top).lesser(side), |b, y| {
+            let row = b.index(top + &y, &shape[1]);
+            for x in 0..side {
+                let exists = b.size_less(left + x, &shape[2]);
+                b.when(exists, |b| {
+                    let output = b.load(ty, outputs, (&y * side + x) * ty.lanes);
+                    let at = [item.clone(), row.clone(), b.index(left + x, &shape[2]), lanes.position()];
+                    frame.conclude(b, self.epilogue, output, &at, lanes);
+                });
+            }
+        });
+    }
+}
+
+/// Some consecutive patches, in whole tiles.
+struct Block {
+    first_tile: Size,
+    tiles: Size,
+    first: Size,
+    patches: Size,
+}

@@ -1,0 +1,77 @@
+use precast_graph::{Builder, Combine, Compare, Error, Map, Unary, Value};
+use precast_tensor::DType::{Bool, F32};
+use precast_tensor::Size;
+
+use crate::shape;
+use crate::suite::{Case, EVERY_LEVEL, Suite};
+
+pub fn softmax(b: &mut Builder, x: Value) -> Result<Value, Error> {
+    let last = [b.rank(x) - 1];
+    let peak = b.reduce(Combine::Max, x, &last)?;
+    let below = b.minus(x, peak)?;
+    let powers = b.unary(Unary::Exp, below)?;
+    let total = b.reduce(Combine::Sum, powers, &last)?;
+    b.divide(powers, total)
+}
+
+/// Four heads that share two heads of keys and values.
+fn attend(
+    c: &mut Case,
+    [queries, keys, depth, width]: &[Size; 4],
+    logits: impl FnOnce(&mut Case, Value) -> Result<Value, Error>,
+    zeroes_nan: bool,
+) -> Result<Vec<Value>, Error> {
+    let q = c.input(F32, &shape![1, 4, queries, depth]);
+    let [k, v] = [depth, width].map(|size| {
+        let x = c.input(F32, &shape![1, 2, 1, keys, size]);
+        let x = c.b.broadcast(x, &shape![1, 2, 2, keys, size]).unwrap();
+        c.b.reshape(x, &shape![1, 4, keys, size]).unwrap()
+    });
+    let k = c.b.transpose(k, &[0, 1, 3, 2])?;
+    let k = c.b.times(k, 1.5)?;
+    let scores = c.b.matmul(q, k)?;
+    let scores = c.b.divide(scores, 1.7)?;
+    let logits = logits(c, scores)?;
+    let mut weights = softmax(&mut c.b, logits)?;
+    if zeroes_nan {
+        let is_number = c.b.map(Map::Compare(Compare::Equal), &[weights, weights], Bool)?;
+        let is_nan = c.b.not(is_number)?;
+        weights = c.b.select(is_nan, 0.0, weights)?;
+    }
+    let mixed = c.b.matmul(weights, v)?;
+    let mixed = c.b.transpose(mixed, &[0, 2, 1, 3])?;
+    Ok(vec![c.b.merge_axes(mixed, 2..4)?])
+}
+
+#[test]
+fn attention_is_one_kernel() {
+    let mut suite = Suite::default();
+    for sizes in [shape![1, 1, 8, 8], shape![2, 37, 20, 7], shape![17, 5, 3, 33], shape![83, 150, 32, 16]] {
+        suite.add(format!("{sizes:?} with a bias and a cap"), |c| {
+            let capped = |c: &mut Case, scores| {
+                let bias = c.weights(F32, &[&sizes[0], &sizes[1]].map(|size| size.fixed().unwrap() as usize));
+                let sum = c.b.plus(scores, bias)?;
+                c.b.unary(Unary::Tanh, sum)
+            };
+            attend(c, &sizes, capped, false)
+        });
+    }
+    // With one or two keys, some rows are masked whole.
+    for (zeroes_nan, mask) in
+        [(true, f64::NEG_INFINITY), (false, f64::NEG_INFINITY), (false, f32::MIN.into())]
+    {
+        suite.add(format!("symbolic, masked by {mask:e}, zeroing {zeroes_nan}"), |c| {
+            let sizes =
+                shape![c.symbol(&[1, 3, 4, 70, 16, 0, 5, 2]), c.symbol(&[90, 1, 2, 1, 140, 3, 0, 0]), 16, 24];
+            let masked = |c: &mut Case, scores| {
+                let allowed = c.input(Bool, &sizes[..2]);
+                let zero = c.b.scalar(F32, 0.0)?;
+                let bias = c.b.select(allowed, zero, mask)?;
+                c.b.plus(scores, bias)
+            };
+            attend(c, &sizes, masked, zeroes_nan)
+        });
+    }
+    suite.expect_kernel("attention");
+    suite.check(EVERY_LEVEL);
+}

@@ -1,0 +1,113 @@
+use precast_graph::{Combine, Error, Value, Window};
+use precast_tensor::DType::{F32, I8, I32, U8};
+use precast_tensor::{DType, Size};
+
+use crate::shape;
+use crate::suite::{Case, EVERY_LEVEL, Suite};
+
+/// A padded channels-first convolution, as an importer writes it, with `[groups, taps.., c, o]` weights.
+pub fn conv(
+    c: &mut Case,
+    x: Value,
+    weights: &[usize],
+    stride: usize,
+    dilation: usize,
+) -> Result<Value, Error> {
+    let rank = c.b.rank(x);
+    let (stored, result) = if c.b.dtype(x) == F32 { (F32, F32) } else { (I8, I32) };
+    let mut amounts = vec![(Size::from(0), Size::from(0)); rank];
+    for axis in 1..rank - 1 {
+        let reach = Size::from(weights[axis] / 2 * dilation);
+        amounts[axis] = (reach.clone(), reach);
+    }
+    let last = c.b.move_axis(x, 1, rank - 1)?;
+    let (padded, weights) = (c.b.pad(last, &amounts, 0.0)?, c.weights(stored, weights));
+    let y = c.b.conv(padded, weights, &vec![Window { stride, dilation }; rank - 2], result)?;
+    c.b.move_axis(y, rank - 1, 1)
+}
+
+fn single(
+    suite: &mut Suite,
+    dtype: DType,
+    space: &[usize],
+    weights: &[usize],
+    stride: usize,
+    dilation: usize,
+) {
+    suite.add(format!("{dtype} {space:?} by {weights:?} stride {stride} dilation {dilation}"), |c| {
+        let sizes = [&[2, weights[0] * weights[weights.len() - 2]], space].concat();
+        let x = c.input(dtype, &sizes.into_iter().map(Size::from).collect::<Vec<_>>());
+        Ok(vec![conv(c, x, weights, stride, dilation)?])
+    });
+}
+
+#[test]
+fn dense_and_grouped() {
+    let mut suite = Suite::default();
+    single(&mut suite, F32, &[17, 13], &[1, 7, 7, 3, 33], 2, 1);
+    single(&mut suite, F32, &[5, 9], &[1, 3, 3, 270, 18], 2, 1);
+    single(&mut suite, F32, &[7, 7], &[3, 3, 3, 5, 7], 1, 2);
+    single(&mut suite, F32, &[6, 5], &[1, 1, 1, 19, 65], 2, 1);
+    single(&mut suite, F32, &[41], &[4, 5, 1, 2], 3, 1);
+    single(&mut suite, F32, &[3, 4, 5], &[1, 3, 1, 3, 4, 16], 1, 1);
+    single(&mut suite, U8, &[9, 8], &[1, 3, 3, 3, 20], 2, 1);
+    suite.expect_kernel("conv");
+    suite.check(EVERY_LEVEL);
+}
+
+#[test]
+fn depthwise() {
+    let mut suite = Suite::default();
+    single(&mut suite, F32, &[9, 17], &[35, 3, 3, 1, 1], 1, 1);
+    single(&mut suite, F32, &[8, 13], &[16, 5, 5, 1, 1], 2, 2);
+    single(&mut suite, F32, &[23], &[7, 15, 1, 1], 1, 1);
+    single(&mut suite, U8, &[6, 7], &[24, 3, 3, 1, 1], 2, 1);
+    suite.add("symbolic", |c| {
+        let (height, width) = (c.symbol(&[1, 4, 3]), c.symbol(&[1, 8, 19]));
+        let x = c.input(F32, &shape![1, 20, height, width]);
+        Ok(vec![conv(c, x, &[20, 3, 3, 1, 1], 1, 1)?])
+    });
+    suite.expect_kernel("depthwise");
+    suite.check(EVERY_LEVEL);
+}
+
+#[test]
+fn winograd() {
+    let mut suite = Suite::default();
+    single(&mut suite, F32, &[5, 6], &[1, 3, 3, 17, 19], 1, 1);
+    single(&mut suite, F32, &[13, 9], &[1, 3, 3, 32, 80], 1, 1);
+    single(&mut suite, F32, &[31, 33], &[1, 3, 3, 16, 16], 1, 1);
+    suite.add("symbolic", |c| {
+        let (batch, height, width) =
+            (c.symbol(&[1, 0, 2, 1]), c.symbol(&[1, 4, 7, 30]), c.symbol(&[2, 4, 13, 21]));
+        let x = c.input(F32, &shape![batch, 18, height, width]);
+        Ok(vec![conv(c, x, &[1, 3, 3, 18, 24], 1, 1)?])
+    });
+    suite.expect_kernel("winograd");
+    suite.check(EVERY_LEVEL);
+    suite.options.direct = true;
+    suite.expect_kernel("conv");
+}
+
+#[test]
+fn a_network_with_parts_written_in_place() {
+    let mut suite = Suite::default();
+    suite.add("residual, concatenation, pooling and excitation", |c| {
+        let batch = c.symbol(&[1, 3]);
+        let x = c.input(F32, &shape![batch, 3, 11, 10]);
+        let stem = conv(c, x, &[1, 3, 3, 3, 20], 1, 1)?;
+        let stem = c.b.clamp(stem, 0.0, 6.0)?;
+        let branch = conv(c, stem, &[20, 3, 3, 1, 1], 1, 1)?;
+        let means = c.b.mean(branch, &[2, 3])?;
+        let gate = conv(c, means, &[1, 1, 1, 20, 20], 1, 1)?;
+        let branch = c.b.times(branch, gate)?;
+        let sum = c.b.plus(branch, stem)?;
+        let side = conv(c, stem, &[1, 1, 1, 20, 7], 1, 1)?;
+        let joined = c.b.concat(&[side, sum, stem], 1)?;
+        let y = conv(c, joined, &[1, 3, 3, 47, 9], 2, 1)?;
+        let y = c.b.windows(y, 2, 2, Window { stride: 2, dilation: 1 })?;
+        let y = c.b.windows(y, 3, 3, Window { stride: 1, dilation: 1 })?;
+        Ok(vec![c.b.reduce(Combine::Max, y, &[4, 5])?])
+    });
+    suite.check(EVERY_LEVEL);
+}

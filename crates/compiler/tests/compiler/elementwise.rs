@@ -1,0 +1,91 @@
+use precast_graph::{Combine, Error, Unary, Value, Window};
+use precast_tensor::DType::{F32, F64, I32, I64, U8};
+use precast_tensor::Size;
+
+use crate::attention::softmax;
+use crate::shape;
+use crate::suite::{Case, EVERY_LEVEL, Suite};
+
+#[test]
+fn a_norm_and_a_softmax_are_one_kernel_each() {
+    let mut suite = Suite::default();
+    suite.add("norm", |c| {
+        let (rows, length) = (c.symbol(&[1, 5, 300, 0, 2]), c.symbol(&[1, 17, 130, 4, 9000]));
+        let x = c.input(F32, &shape![rows, length]);
+        let mean = c.b.mean(x, &[1])?;
+        let centred = c.b.minus(x, mean)?;
+        let squares = c.b.times(centred, centred)?;
+        let variance = c.b.mean(squares, &[1])?;
+        let variance = c.b.plus(variance, 1e-5)?;
+        let deviation = c.b.unary(Unary::Sqrt, variance)?;
+        Ok(vec![c.b.divide(centred, deviation)?])
+    });
+    suite.add("softmax", |c| {
+        let x = c.input(F32, &shape![3, 7, 1001]);
+        Ok(vec![softmax(&mut c.b, x)?])
+    });
+    for compiled in suite.compiled(&EVERY_LEVEL[0].parse().unwrap()) {
+        assert_eq!(compiled.kernels.len(), 1, "{:?}", compiled.program.entry_points);
+    }
+    suite.check(EVERY_LEVEL);
+}
+
+/// One random view, reduction or map of `x`.
+fn step(c: &mut Case, x: Value) -> Result<Value, Error> {
+    let (rank, dtype) = (c.b.rank(x), c.b.dtype(x));
+    let axis = c.rng.usize(..rank);
+    let size = c.b.axis_size(x, axis)?;
+    match c.rng.u8(..11) {
+        0 => c.b.move_axis(x, axis, c.rng.usize(..rank)),
+        1 if axis + 1 < rank => c.b.merge_axes(x, axis..axis + 2),
+        2 => c.b.reverse(x, axis),
+        3 => {
+            let mut amounts = vec![(Size::from(0), Size::from(0)); rank];
+            amounts[axis] = (c.rng.usize(..3).into(), c.rng.usize(..17).into());
+            c.b.pad(x, &amounts, 2.0)
+        }
+        4 => {
+            let doubled = c.b.plus(x, x)?;
+            c.b.concat(&[doubled, x], axis)
+        }
+        5 => c.b.reduce([Combine::Sum, Combine::Max, Combine::Min][c.rng.usize(..3)], x, &[axis]),
+        6 => {
+            let peak = c.b.reduce(Combine::Max, x, &[axis])?;
+            c.b.minus(x, peak)
+        }
+        7 if Size::from(4).known_at_most(&size) => {
+            let picks = c.input(I64, &shape![5]);
+            c.b.take(x, axis, picks)
+        }
+        8 if Size::from(3).known_at_most(&size) && rank < 5 => {
+            c.b.windows(x, axis, 2, Window { stride: 2, dilation: 2 })
+        }
+        9 => {
+            let counted = c.b.iota(size)?;
+            let counted = c.b.cast(counted, dtype)?;
+            let counted = c.b.along(counted, axis, rank)?;
+            c.b.plus(x, counted)
+        }
+        _ => c.b.times(x, 3.0),
+    }
+}
+
+#[test]
+fn seeded_chains_of_views_reductions_and_maps() {
+    let mut suite = Suite::default();
+    for number in 0..60 {
+        suite.add(format!("chain {number}"), |c| {
+            let size = |_| match c.rng.u8(..5) {
+                0 => c.symbol(&[3, 1, 18]),
+                _ => [1, 2, 3, 7, 16, 17, 32][c.rng.usize(..7)].into(),
+            };
+            let shape: Vec<Size> = (0..1 + number % 3).map(size).collect();
+            let mut values = vec![c.input([F32, F32, I32, F64, U8][number % 5], &shape)];
+            for _ in 0..5 {
+                values.push(step(c, values[values.len() - 1])?);
+            }
+            Ok(if number % 4 == 0 { vec![values[5], values[2], values[5]] } else { vec![values[5]] })
+        });
+    }
+    suite.check(&EVERY_LEVEL[..2]);
+}

@@ -1,0 +1,7 @@
+//! Compiled kernels against the reference interpreter, and passes against their snapshots.
+
+mod attention;
+mod convolution;
+mod elementwise;
+mod matmul;
+mod suite;

@@ -1,0 +1,168 @@
+//! Builds many small models in one call of the C compiler, and checks each against the interpreter.
+
+use precast_artifact::{Artifact, Interface, Target, Variant};
+use precast_compiler::{Compiled, Options, compile};
+use precast_emit::{BuildOptions, Toolchain};
+use precast_graph::{Builder, Error, Model, SymbolSource, Type, Value, interpret, tensor_of, to_f64};
+use precast_runtime::{Input, LoadOptions, devices};
+use precast_tensor::{DType, Range, Size, Tensor};
+
+pub const EVERY_LEVEL: &[&str] = &["x86-64-v4+vnni", "x86-64-v3", "x86-64"];
+
+/// One model under construction.
+pub struct Case {
+    pub b: Builder,
+    pub rng: fastrand::Rng,
+    /// For each symbol, its value in each run.
+    symbols: Vec<Vec<i64>>,
+    inputs: usize,
+}
+
+impl Case {
+    /// A symbolic size that takes these values in successive runs.
+    pub fn symbol(&mut self, values: &[usize]) -> Size {
+        self.symbols.push(values.iter().map(|&value| value as i64).collect());
+        Size::from(&self.b.symbol(format!("n{}", self.symbols.len()), Range::Extent, SymbolSource::Shape))
+    }
+
+    pub fn input(&mut self, dtype: DType, shape: &[Size]) -> Value {
+        self.inputs += 1;
+        self.b.input(&format!("x{}", self.inputs), Type { dtype, shape: shape.to_vec() }).unwrap()
+    }
+
+    pub fn weights(&mut self, dtype: DType, shape: &[usize]) -> Value {
+        let tensor = random(&mut self.rng, dtype, shape.to_vec());
+        self.b.constant(tensor)
+    }
+}
+
+/// A shape of numbers and sizes.
+#[macro_export]
+macro_rules! shape {
+    ($($size:expr),*) => { [$(precast_tensor::Size::from($size)),*] };
+}
+
+/// Floats from -1 to 1, bytes over their whole range, and wider integers from -3 to 3.
+pub fn random(rng: &mut fastrand::Rng, dtype: DType, shape: Vec<usize>) -> Tensor {
+    let mut draw = || match (dtype, dtype.integer_range()) {
+        (DType::Bool, _) => f64::from(rng.u8(..4).min(1)),
+        (_, Some((least, most))) if dtype.bytes() == 1 => rng.i128(least..=most) as f64,
+        (_, Some((least, _))) => rng.i128(least.max(-3)..=3) as f64,
+        _ => rng.f64() * 2.0 - 1.0,
+    };
+    let values: Vec<f64> = (0..shape.iter().product()).map(|_| draw()).collect();
+    tensor_of(dtype, shape, &values)
+}
+
+#[derive(Default)]
+pub struct Suite {
+    cases: Vec<(String, Model, Vec<Vec<i64>>)>,
+    pub options: Options,
+}
+
+impl Suite {
+    pub fn add(
+        &mut self,
+        name: impl Into<String>,
+        build: impl FnOnce(&mut Case) -> Result<Vec<Value>, Error>,
+    ) {
+        let rng = fastrand::Rng::with_seed(self.cases.len() as u64);
+        let mut case = Case { b: Builder::importing(), rng, symbols: Vec::new(), inputs: 0 };
+        let outputs = build(&mut case).unwrap().into_iter().enumerate();
+        let model = case.b.into_model(outputs.map(|(n, value)| (format!("y{n}"), value)).collect());
+        self.cases.push((name.into(), model, case.symbols));
+    }
+
+    pub fn compiled(&self, target: &Target) -> Vec<Compiled> {
+        let one = |(name, model, _): &(String, Model, _)| {
+            compile(model, target, &self.options, &mut |_, _| {})
+                .unwrap_or_else(|error| panic!("{name}: {error}"))
+        };
+        self.cases.iter().map(one).collect()
+    }
+
+    /// Fails unless every case has a kernel whose name starts so.
+    pub fn expect_kernel(&self, prefix: &str) {
+        for (compiled, (name, ..)) in self.compiled(&EVERY_LEVEL[0].parse().unwrap()).iter().zip(&self.cases)
+        {
+            let names = &compiled.program.entry_points;
+            assert!(names.iter().any(|entry| entry.starts_with(prefix)), "{name} has only {names:?}");
+        }
+    }
+
+    /// Runs every case for each target. One that this machine cannot run is built portably.
+    pub fn check(&self, targets: &[&str]) {
+        let mut failures = Vec::new();
+        let runs: Vec<_> =
+            self.cases.iter().map(|(_, model, symbols)| reference_runs(model, symbols)).collect();
+        for name in targets {
+            let target: Target = name.parse().unwrap();
+            let mut all = self.compiled(&target);
+            for (number, compiled) in all.iter_mut().enumerate() {
+                for (kernel, entry) in compiled.kernels.iter_mut().zip(&mut compiled.program.entry_points) {
+                    *entry = format!("case{number}_{entry}");
+                    kernel.name = entry.clone();
+                }
+            }
+            let kernels: Vec<_> = all.iter().flat_map(|compiled| compiled.kernels.clone()).collect();
+            let portable = !target.runs_on(&Target::host());
+            let options = BuildOptions { portable, ..BuildOptions::default() };
+            let library =
+                Toolchain::find(None).unwrap().build(&kernels, &target, &options, |_, _| {}).unwrap();
+            for ((compiled, (case, model, _)), runs) in all.into_iter().zip(&self.cases).zip(&runs) {
+                let loaded = load(compiled, library.code.clone());
+                for (inputs, expected) in runs {
+                    let named: Vec<_> =
+                        model.input_names.iter().zip(inputs).map(|(name, x)| Input::new(name, x)).collect();
+                    for (got, expected) in loaded.run(&named).unwrap().iter().zip(expected) {
+                        if let Some(fault) = difference(got, expected) {
+                            failures.push(format!("{case} on {name} with {inputs:?}: {fault}"));
+                        }
+                    }
+                }
+            }
+        }
+        assert!(failures.is_empty(), "{}", failures.join("\n"));
+    }
+}
+
+fn reference_runs(model: &Model, symbols: &[Vec<i64>]) -> Vec<(Vec<Tensor>, Vec<Tensor>)> {
+    let mut rng = fastrand::Rng::with_seed(7);
+    let run = |number: usize| {
+        let values: Vec<i64> = symbols.iter().map(|values| values[number % values.len()]).collect();
+        let input = |&value: &Value| {
+            let ty = &model.graph[value].ty;
+            random(
+                &mut rng,
+                ty.dtype,
+                ty.shape.iter().map(|size| size.evaluate(&values).unwrap() as usize).collect(),
+            )
+        };
+        let inputs: Vec<Tensor> = model.graph.inputs.iter().map(input).collect();
+        let expected = interpret(model, &inputs).unwrap();
+        (inputs, expected)
+    };
+    (0..symbols.iter().map(Vec::len).max().unwrap_or(1)).map(run).collect()
+}
+
+fn load(compiled: Compiled, code: Vec<u8>) -> precast_runtime::Model {
+    let interface = Interface::of(&compiled.program, Vec::new());
+    let variants = vec![Variant::new(Target::host(), code.into(), compiled.program, compiled.constants)];
+    let mut file = Vec::new();
+    Artifact { interface, variants }.write(&mut file).unwrap();
+    let device = devices().open("cpu", &Default::default()).unwrap();
+    precast_runtime::Model::load(file.into(), device, &LoadOptions::default()).unwrap()
+}
+
+/// Integers must be equal. Each float must be within 2e-5 of the largest finite one.
+fn difference(got: &Tensor, expected: &Tensor) -> Option<String> {
+    if (got.dtype(), got.shape()) != (expected.dtype(), expected.shape()) {
+        return Some(format!("got {got:?}, expected {expected:?}"));
+    }
+    let (is_float, got, expected) = (got.dtype().is_float(), to_f64(got), to_f64(expected));
+    let largest = expected.iter().filter(|x| x.is_finite()).fold(0.0, |most: f64, x| most.max(x.abs()));
+    let tolerance = if is_float { 2e-5 * largest } else { 0.0 };
+    let agrees = |(x, y): (&f64, &f64)| x == y || (x - y).abs() <= tolerance || x.is_nan() && y.is_nan();
+    let at = got.iter().zip(&expected).position(|pair| !agrees(pair))?;
+    Some(format!("element {at} is {}, expected {}", got[at], expected[at]))
+}
