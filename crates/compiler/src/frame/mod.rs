@@ -240,6 +240,10 @@ impl<'a> Frame<'a> {
                 Some(maps::apply(b, *map, &operands, graph[node.inputs[0]].ty.dtype, node.ty.dtype))
             }
             Op::Iota => count(b, &index[0], lanes),
+            Op::Sizes(sizes) => {
+                let size = b.size(&sizes[0]);
+                Some(maths::cast(b, size, DType::I64, node.ty.dtype))
+            }
             Op::Pad(before) => self.pad(b, value, before, index, lanes),
             Op::Concat(axis) => self.concat(b, value, *axis, index, lanes),
             Op::Gather(coordinates) => self.gather(b, value, coordinates, index, lanes),

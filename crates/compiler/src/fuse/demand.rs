@@ -91,12 +91,16 @@ impl Sweep<'_> {
     fn role(&mut self, value: Value) -> Role {
         let node = &self.graph[value];
         let demand = self.demands[value.index()];
+        let is_size = |&input: &Value| matches!(self.graph[input].op, Op::Sizes(_) | Op::Constant(_));
         let fits = match (&node.op, demand) {
             (Op::Bind(_) | Op::Check(_) | Op::If(_) | Op::Loop(_), _) | (_, Demand::Memory) => {
                 return Role::Pinned;
             }
             (_, Demand::None) => return Role::Unused,
             (Op::Iota, _) => true,
+            // A size that is used as a number, as a mean's divisor is.
+            (Op::Sizes(sizes), _) => sizes.len() == 1,
+            (Op::Map(_), _) if node.ty.elements().is(1) && node.inputs.iter().all(is_size) => true,
             (Op::View(_), Demand::Repeated(views)) => views < MOST_VIEWS,
             (Op::View(_) | Op::Map(_) | Op::Gather(_) | Op::Pad(_), Demand::Once { .. }) => true,
             (Op::Concat(_), Demand::Once { .. }) => node.inputs.len() <= MOST_BRANCHES,

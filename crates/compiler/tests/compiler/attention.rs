@@ -46,7 +46,7 @@ fn attend(
 #[test]
 fn attention_is_one_kernel() {
     let mut suite = Suite::default();
-    for sizes in [shape![1, 1, 8, 8], shape![2, 37, 20, 7], shape![17, 5, 3, 33], shape![83, 150, 32, 16]] {
+    for sizes in [shape![1, 2, 8, 8], shape![2, 37, 20, 7], shape![17, 5, 3, 33], shape![83, 150, 32, 16]] {
         suite.add(format!("{sizes:?} with a bias and a cap"), |c| {
             let capped = |c: &mut Case, scores| {
                 let bias = c.weights(F32, &[&sizes[0], &sizes[1]].map(|size| size.fixed().unwrap() as usize));

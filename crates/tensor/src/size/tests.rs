@@ -77,7 +77,7 @@ fn simplifying_and_printing_keep_the_value() {
 
 #[test]
 fn malformed_text_is_refused() {
-    for text in ["", "s", "1+", "min(1)", "i0", "s0 s1", &"min(1,".repeat(100_000)] {
+    for text in ["", "s", "1+", "min(1)", "n0", "s0 s1", &"min(1,".repeat(100_000)] {
         assert!(text.parse::<Size>().is_err(), "{text:.20}");
     }
 }

@@ -1,6 +1,6 @@
 //! The text form of a size, which is also how artifacts store it: `2*s0+div(s1+3,4)-1`.
 //!
-//! `sN` is an extent, `vN` any value and `iN` an index. Indices are printed but never read.
+//! `sN` is an extent, `vN` any value and `nN` an index. Indices are printed but never read.
 
 use std::fmt;
 use std::str::FromStr;
@@ -57,7 +57,7 @@ impl fmt::Display for Symbol {
         let kind = match self.range {
             Range::Extent => 's',
             Range::Any => 'v',
-            Range::Below(_) => 'i',
+            Range::Below(_) => 'n',
         };
         write!(f, "{kind}{}", self.id)
     }
