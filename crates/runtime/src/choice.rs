@@ -21,7 +21,7 @@ fn obstacle(variant: &VariantSummary, device: &Attributes) -> Option<String> {
 }
 
 /// The position of the variant for `wanted`, or else of the one that uses most of the device.
-pub(crate) fn choose(
+pub fn choose_variant(
     variants: &[VariantSummary],
     device: &Attributes,
     wanted: Option<&Target>,

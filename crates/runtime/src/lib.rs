@@ -14,6 +14,7 @@ mod session;
 
 use std::sync::{Arc, LazyLock};
 
+pub use choice::choose_variant;
 pub use error::{LoadError, RunError};
 pub use io::{Input, Output};
 pub use mapping::map_file;

@@ -38,7 +38,7 @@ impl Model {
     pub fn load(artifact: Bytes, device: Arc<dyn Device>, options: &LoadOptions) -> Result<Self, LoadError> {
         let file = ArtifactFile::parse(artifact)?;
         let mut variants = file.variants();
-        let chosen = choice::choose(&variants, device.attributes(), options.variant.as_ref())?;
+        let chosen = choice::choose_variant(&variants, device.attributes(), options.variant.as_ref())?;
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
         let variant = file.variant(chosen, threads.map_or(1, NonZeroUsize::get))?;
         let plan = file.plan(chosen, &variant.program)?;

@@ -169,10 +169,9 @@ impl Format {
     }
 }
 
-/// Fails if [`write_set`] would refuse this name for `count` tensors, so that a caller can say so
-/// before it does the work.
-pub fn check_set_name(path: &Path, count: usize) -> Result<(), FileError> {
-    Format::of(path, count).map(drop).map_err(|problem| FileError::writing(path, problem))
+/// Fails if [`write_set`] has no format for this name, so that a caller can say so before the work.
+pub fn check_set_name(path: &Path) -> Result<(), FileError> {
+    Format::of(path, 1).map(drop).map_err(|problem| FileError::writing(path, problem))
 }
 
 /// Writes named tensors, as a folder of ONNX test data if `path` ends in `/`. A failure leaves

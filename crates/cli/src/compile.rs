@@ -1,0 +1,38 @@
+//! `precast compile`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use crate::args::Compiling;
+use crate::terminal;
+
+/// Compile a model into an artifact, which runs with no compiler and no other file
+#[derive(clap::Args)]
+pub struct Args {
+    /// An ONNX model
+    model: PathBuf,
+    /// The artifact to write, by custom NAME.precast
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+pub fn compile(Args { model, output, compiling }: Args) -> Result<()> {
+    let (options, start) = (compiling.options()?, Instant::now());
+    precast::compile(&model, &output, &options)?;
+
+    let targets = options.as_ref().distinct_targets();
+    let names: Vec<_> = targets.iter().map(ToString::to_string).collect();
+    let size = terminal::bytes(output.metadata().map_or(0, |file| file.len()));
+    let elapsed = terminal::time(start.elapsed());
+    terminal::status(&format!("wrote {} ({size}) for {} in {elapsed}", output.display(), names.join(", ")));
+    let needs: Vec<_> = targets[0].features.iter().map(ToString::to_string).collect();
+    if compiling.is_for_host() && !needs.is_empty() {
+        let needs = needs.join("; ");
+        terminal::note(&format!("it needs a CPU like this one ({needs}); `--target portable` serves any"));
+    }
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! `precast devices`.
+
+use anyhow::Result;
+use precast::DeviceInfo;
+use serde_json::json;
+
+use crate::terminal;
+
+/// List the devices that can run a model
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn devices(Args { json }: Args) -> Result<()> {
+    let devices = precast::devices().into_iter();
+    if json {
+        let entry = |DeviceInfo { name, available, description, target, compute_units, .. }| {
+            json!({
+                "name": name, "available": available, "description": description,
+                "target": target.map(|target| target.to_string()), "compute_units": compute_units,
+            })
+        };
+        return terminal::print_json(&devices.map(entry).collect());
+    }
+    let row = |DeviceInfo { name, description, target, compute_units, .. }| match target {
+        Some(target) => {
+            vec![name, target.to_string(), format!("{description}, {compute_units} compute units")]
+        }
+        None => vec![name, "not available".into(), description],
+    };
+    terminal::print(&terminal::table("<<<", devices.map(row)))
+}

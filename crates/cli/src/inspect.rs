@@ -1,0 +1,207 @@
+//! `precast inspect`. It only reads: no code from the file is loaded.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use precast_artifact::{ArtifactFile, Declaration, Extent, Interface, VariantSummary};
+use precast_driver::Source;
+use precast_onnx::{Declared, Dimension, OperatorUse, Summary};
+use precast_runtime::{choose_variant, devices};
+use precast_tensor::DType;
+use serde_json::{Value, json};
+
+use crate::args::Compiling;
+use crate::terminal::{self, bytes, table};
+
+/// Show the inputs, outputs and metadata of a model or an artifact, without running anything in it
+///
+/// A model is compiled only if an option for compiling is given, and is then shown as its artifact.
+#[derive(clap::Args)]
+pub struct Args {
+    /// An artifact or an ONNX model
+    file: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+pub fn inspect(Args { file, json, compiling }: Args) -> Result<()> {
+    compiling.check_use_on(&file, false)?;
+    let source = Source::open(&file)?;
+    let artifact = match source.is_artifact() {
+        true => Some(source.bytes().clone()),
+        false if compiling == Compiling::default() => None,
+        false => Some(precast_driver::compile_cached(&source, compiling.options()?.as_ref())?),
+    };
+    let description = match artifact {
+        Some(bytes) => ArtifactFile::parse(bytes)
+            .map_err(Into::into)
+            .and_then(Description::of_artifact)
+            .with_context(|| file.display().to_string())?,
+        None => Description::of_model(source.summary()?),
+    };
+    if json { terminal::print_json(&description.json()) } else { terminal::print(&description.text()) }
+}
+
+#[derive(Default)]
+struct Description {
+    inputs: Vec<Port>,
+    constant_inputs: Vec<String>,
+    outputs: Vec<Port>,
+    metadata: BTreeMap<String, String>,
+    operators: Vec<OperatorUse>,
+    variants: Vec<Variant>,
+}
+
+/// A model, unlike an artifact, may leave a type or a shape unsaid.
+struct Port {
+    name: String,
+    dtype: Option<DType>,
+    shape: Option<Vec<Extent>>,
+}
+
+impl From<&Declaration> for Port {
+    fn from(Declaration { name, dtype, shape }: &Declaration) -> Self {
+        Self { name: name.clone(), dtype: Some(*dtype), shape: Some(shape.clone()) }
+    }
+}
+
+impl From<&Declared> for Port {
+    fn from(Declared { name, dtype, shape }: &Declared) -> Self {
+        let extent = |dimension: &Dimension| match dimension {
+            Dimension::Fixed(size) => Extent::Fixed(*size),
+            Dimension::Named(name) => Extent::Named(name.clone()),
+            Dimension::Open => Extent::Named("?".into()),
+        };
+        Self {
+            name: name.clone(),
+            dtype: *dtype,
+            shape: shape.as_ref().map(|shape| shape.iter().map(extent).collect()),
+        }
+    }
+}
+
+fn ports<'a, T>(declared: &'a [T]) -> Vec<Port>
+where
+    Port: From<&'a T>,
+{
+    declared.iter().map(Port::from).collect()
+}
+
+struct Variant {
+    summary: VariantSummary,
+    kernels: usize,
+    /// Unknown where sizes are symbolic.
+    arena_bytes: Option<usize>,
+    is_chosen: bool,
+}
+
+impl Description {
+    fn of_model(Summary { inputs, outputs, metadata, operators, .. }: Summary) -> Self {
+        let metadata = metadata.into_iter().collect();
+        Self { inputs: ports(&inputs), outputs: ports(&outputs), metadata, operators, ..Self::default() }
+    }
+
+    fn of_artifact(file: ArtifactFile) -> Result<Self> {
+        let summaries = file.variants();
+        let chosen =
+            choose_variant(&summaries, devices().open("cpu", &Default::default())?.attributes(), None).ok();
+        let describe = |(n, summary): (usize, VariantSummary)| {
+            // Reading a whole variant checks its code and weights, so that damage shows here too.
+            let program =
+                if summary.target.is_some() { file.variant(n, 1)?.program } else { Default::default() };
+            let arena_bytes = program.plan(&[]).map(|plan| plan.arena_bytes);
+            Ok(Variant {
+                summary,
+                kernels: program.entry_points.len(),
+                arena_bytes,
+                is_chosen: chosen == Some(n),
+            })
+        };
+        let variants = summaries.into_iter().enumerate().map(describe).collect::<Result<_>>()?;
+        let Interface { inputs, outputs, metadata, fixed } = file.interface();
+        Ok(Self {
+            inputs: ports(inputs),
+            constant_inputs: fixed.iter().map(|input| input.name.clone()).collect(),
+            outputs: ports(outputs),
+            metadata: metadata.iter().cloned().collect(),
+            operators: Vec::new(),
+            variants,
+        })
+    }
+
+    fn json(&self) -> Value {
+        let variant = |Variant { summary, kernels, arena_bytes, is_chosen }: &Variant| {
+            json!({
+                "target": summary.name, "os": summary.os, "chosen": is_chosen, "debug": summary.debug, "kernels": kernels,
+                "code_bytes": summary.code_bytes, "weight_bytes": summary.constant_bytes, "arena_bytes": arena_bytes,
+            })
+        };
+        let shown = self.variants.iter().find(|variant| variant.is_chosen).or(self.variants.first());
+        let port =
+            |Port { name, dtype, shape }: &Port| json!({ "name": name, "type": dtype, "shape": shape });
+        let operator = |OperatorUse { name, opset, count, refusal, .. }: &OperatorUse| json!({ "name": name, "opset": opset, "count": count, "refusal": refusal });
+        json!({
+            "inputs": self.inputs.iter().map(port).collect::<Value>(),
+            "constant_inputs": self.constant_inputs,
+            "outputs": self.outputs.iter().map(port).collect::<Value>(),
+            "metadata": self.metadata,
+            "operators": self.operators.iter().map(operator).collect::<Value>(),
+            "variants": self.variants.iter().map(variant).collect::<Value>(),
+            "arena_bytes": shown.and_then(|variant| variant.arena_bytes),
+        })
+    }
+
+    fn text(&self) -> String {
+        let port = |Port { name, dtype, shape }: &Port| {
+            let sizes = shape
+                .as_ref()
+                .map(|shape| shape.iter().map(Extent::to_string).collect::<Vec<_>>().join(", "));
+            [
+                name.clone(),
+                format!("{}[{}]", dtype.map_or("?", DType::name), sizes.as_deref().unwrap_or("...")),
+            ]
+        };
+        let operator = |OperatorUse { name, count, refusal, .. }: &OperatorUse| {
+            [
+                name.clone(),
+                refusal.as_ref().map_or(count.to_string(), |why| format!("{count}, refused: {why}")),
+            ]
+        };
+        let variant = |Variant { summary, kernels, arena_bytes, is_chosen }: &Variant| {
+            let [code, weights] =
+                [summary.code_bytes, summary.constant_bytes].map(|count| bytes(count as u64));
+            let arena = arena_bytes.map_or("sized by the inputs".into(), |count| bytes(count as u64));
+            let debug = if summary.debug { " with debug information" } else { "" };
+            let chosen = if *is_chosen { " (used on this CPU)" } else { "" };
+            let sizes =
+                format!("{kernels} kernels in {code}{debug}, weights {weights}, arena {arena}{chosen}");
+            [format!("{} {}", summary.name, summary.os), sizes]
+        };
+        [
+            section("inputs", self.inputs.iter().map(port)),
+            section(
+                "inputs made constant",
+                self.constant_inputs.iter().map(|name| [name.clone(), String::new()]),
+            ),
+            section("outputs", self.outputs.iter().map(port)),
+            section("metadata", self.metadata.iter().map(|(key, value)| [key.clone(), shortened(value)])),
+            section("operators", self.operators.iter().map(operator)),
+            section("variants", self.variants.iter().map(variant)),
+        ]
+        .concat()
+    }
+}
+
+fn section(title: &str, rows: impl Iterator<Item = [String; 2]>) -> String {
+    let rows = table("<<<", rows.map(|[name, text]| vec![String::new(), name, text]));
+    if rows.is_empty() { rows } else { format!("{title}\n{rows}") }
+}
+
+/// Metadata may be a whole vocabulary, which `--json` gives in full.
+fn shortened(value: &str) -> String {
+    value.char_indices().nth(100).map_or(value.into(), |(end, _)| format!("{} ...", &value[..end]))
+}

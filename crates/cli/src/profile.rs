@@ -1,0 +1,109 @@
+//! Where a run's time goes: as a table, as JSON, and as a trace.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use precast::{Input, ProfileEntry, Session};
+use precast_tensor::file::Replacement;
+use serde_json::{Value, json};
+
+use crate::terminal;
+
+const MOST_RUNS: usize = 15;
+
+pub struct Profile {
+    /// The steps of the run that took the median time.
+    steps: Vec<ProfileEntry>,
+    /// Each kernel once for each set of nodes that it serves, the slowest first.
+    rows: Vec<Row>,
+}
+
+/// A step with its median time over the runs, summed over the rounds of any loop around it.
+struct Row {
+    total: ProfileEntry,
+    calls: usize,
+}
+
+impl Row {
+    /// Thousands of millions of `count` a second.
+    fn rate(&self, count: u64) -> f64 {
+        count as f64 / self.total.duration.as_nanos().max(1) as f64
+    }
+}
+
+impl Profile {
+    pub fn take(session: &mut Session, inputs: &[Input], runs: usize) -> Result<Self> {
+        let mut runs =
+            (0..runs.min(MOST_RUNS)).map(|_| session.profile(inputs)).collect::<Result<Vec<_>, _>>()?;
+        runs.sort_by_key(|steps| steps.last().map(|last| last.start + last.duration));
+        let steps = runs[runs.len() / 2].clone();
+
+        let (mut rows, mut row_of) = (Vec::<Row>::new(), HashMap::new());
+        for (n, step) in steps.iter().enumerate() {
+            let mut times: Vec<_> = runs.iter().filter_map(|run| Some(run.get(n)?.duration)).collect();
+            times.sort();
+            let row = *row_of.entry((&step.kernel, &step.nodes)).or_insert_with(|| {
+                let mut total = step.clone();
+                (total.duration, total.flops, total.bytes) = (Duration::ZERO, 0, 0);
+                rows.push(Row { total, calls: 0 });
+                rows.len() - 1
+            });
+            let Row { total, calls } = &mut rows[row];
+            total.duration += times[times.len() / 2];
+            total.flops = total.flops.saturating_add(step.flops);
+            total.bytes = total.bytes.saturating_add(step.bytes);
+            *calls += 1;
+        }
+        rows.sort_by_key(|row| Reverse(row.total.duration));
+        Ok(Self { steps, rows })
+    }
+
+    pub fn table(&self) -> String {
+        let whole: Duration = self.rows.iter().map(|row| row.total.duration).sum();
+        let line = |row: &Row| {
+            let ProfileEntry { kernel, nodes, duration, flops, bytes, .. } = &row.total;
+            vec![
+                terminal::time(*duration),
+                format!("{:.1}", 100.0 * duration.div_duration_f64(whole.max(Duration::from_nanos(1)))),
+                format!("{:.1}", row.rate(*flops)),
+                format!("{:.1}", row.rate(*bytes)),
+                if row.calls == 1 { kernel.clone() } else { format!("{kernel} × {}", row.calls) },
+                terminal::names(nodes, 3),
+            ]
+        };
+        let heading = ["time", "%", "GFLOP/s", "GB/s", "kernel", "nodes"].map(String::from).into();
+        terminal::table(">>>><<", [heading].into_iter().chain(self.rows.iter().map(line)))
+    }
+
+    pub fn json(&self) -> Value {
+        let kernel = |row: &Row| {
+            let ProfileEntry { kernel, nodes, duration, flops, bytes, .. } = &row.total;
+            json!({
+                "name": kernel, "nodes": nodes, "calls": row.calls, "ms": duration.as_nanos() as f64 / 1e6,
+                "flops": flops, "bytes": bytes, "gflop_per_s": row.rate(*flops), "gb_per_s": row.rate(*bytes),
+            })
+        };
+        self.rows.iter().map(kernel).collect()
+    }
+
+    /// Writes the Trace Event format, whose times are in microseconds.
+    pub fn write_trace(&self, path: &Path) -> Result<()> {
+        let event = |step: &ProfileEntry| {
+            let [start, duration] = [step.start, step.duration].map(|time| time.as_nanos() as f64 / 1e3);
+            json!({
+                "name": step.kernel, "cat": "kernel", "ph": "X", "pid": 1, "tid": 1, "ts": start, "dur": duration,
+                "args": { "nodes": step.nodes, "flops": step.flops, "bytes": step.bytes },
+            })
+        };
+        let trace = json!({ "traceEvents": self.steps.iter().map(event).collect::<Value>() });
+        let write = || {
+            let mut file = Replacement::of(path)?;
+            serde_json::to_writer(&mut file, &trace)?;
+            file.commit()
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}

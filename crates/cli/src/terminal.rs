@@ -1,0 +1,123 @@
+//! Results to standard output; progress, notes and errors to standard error.
+
+use std::io::{self, Write};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+
+/// The bar that is showing. Whatever is printed takes it away first.
+static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// Shows how far the work has got, if standard error is a terminal.
+pub fn progress(stage: &str, done: usize, total: usize) {
+    let mut bar = BAR.lock().unwrap_or_else(PoisonError::into_inner);
+    let bar = bar.get_or_insert_with(|| {
+        let bar = ProgressBar::new_spinner();
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        bar
+    });
+    let template = if total == 0 { "{spinner} {msg}" } else { "{spinner} {msg} {bar:30} {pos}/{len}" };
+    bar.set_style(ProgressStyle::with_template(template).expect("both templates are valid"));
+    bar.set_length(total as u64);
+    bar.set_position(done as u64);
+    bar.set_message(stage.to_owned());
+}
+
+/// Takes the bar away.
+pub fn end_progress() {
+    if let Some(bar) = BAR.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        bar.finish_and_clear();
+    }
+}
+
+/// `text` with no control character but the newline, so that a name from a model cannot drive the terminal.
+fn printable(text: &str) -> String {
+    let escape =
+        |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
+}
+
+/// Says what was done, where that is not the command's result.
+pub fn status(text: &str) {
+    end_progress();
+    writeln!(io::stderr(), "{}", printable(text)).ok();
+}
+
+pub fn note(text: &str) {
+    status(&format!("note: {text}"));
+}
+
+pub fn error(text: &str) {
+    status(&format!("error: {text}"));
+}
+
+fn write_out(text: &str) -> Result<()> {
+    end_progress();
+    match writeln!(io::stdout(), "{text}") {
+        // A reader such as `head` has had all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+/// Prints a result.
+pub fn print(text: &str) -> Result<()> {
+    write_out(&printable(text.trim_end()))
+}
+
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    write_out(&format!("{value:#}"))
+}
+
+/// Rows in columns. `alignments` has a `<` or a `>` for each.
+pub fn table(alignments: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    /// A longer cell pushes the rest of its own row, and not every row's.
+    const WIDEST: usize = 48;
+    let one_line = |cell: String| printable(&cell).replace('\n', "\\n");
+    let rows: Vec<Vec<_>> = rows.into_iter().map(|row| row.into_iter().map(one_line).collect()).collect();
+    let width = |column: usize| {
+        let widths = rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count());
+        widths.max().unwrap_or(0).min(WIDEST)
+    };
+    let columns: Vec<_> =
+        alignments.chars().enumerate().map(|(column, side)| (side, width(column))).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&columns).map(|(cell, &(side, width))| match side {
+            '<' => format!("{cell:<width$}"),
+            _ => format!("{cell:>width$}"),
+        });
+        format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// A size in the unit that suits it.
+pub fn bytes(count: u64) -> String {
+    match count as f64 {
+        ..1e3 => format!("{count} B"),
+        count @ ..1e6 => format!("{:.1} kB", count / 1e3),
+        count @ ..1e9 => format!("{:.1} MB", count / 1e6),
+        count => format!("{:.2} GB", count / 1e9),
+    }
+}
+
+/// A time in the unit that suits it.
+pub fn time(duration: Duration) -> String {
+    match duration.as_secs_f64() {
+        seconds @ ..1e-3 => format!("{:.2} µs", seconds * 1e6),
+        seconds @ ..1.0 => format!("{:.2} ms", seconds * 1e3),
+        seconds => format!("{seconds:.2} s"),
+    }
+}
+
+/// The first few names, and a count of the rest.
+pub fn names(names: &[String], most: usize) -> String {
+    match names.len().saturating_sub(most) {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names[..most].join(", ")),
+    }
+}

@@ -1,0 +1,9 @@
+//! The `precast` command, run as a user runs it.
+
+mod artifacts;
+mod bad_files;
+mod cache;
+mod commands;
+mod inputs;
+mod sandbox;
+mod verify;

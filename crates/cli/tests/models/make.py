@@ -1,0 +1,50 @@
+"""Write the tiny models that the command's tests use."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper, parser
+
+HERE = Path(__file__).parent
+HEADER = '<ir_version: 9, opset_import: ["" : 18, "com.acme" : 1]>'
+
+MODELS = {
+    "add": "(float[n] a, float[m] b) => (float[n] sum) { [join] sum = Add(a, b) }",
+    "cache": """(float[1, before] past, float[1, added] new) => (float[1, after] present, float total) {
+        present = Concat<axis = 1>(past, new)
+        total = ReduceSum<keepdims = 0>(present)
+    }""",
+    "chain": """(float[2] x) => (float[2] y) {
+        first = Add(x, x)
+        second = Mul(first, x)
+        y = Neg(second)
+    }""",
+    "image": "(float[1, 3, 4, 5] image) => (float[1, 3, 4, 5] y) { y = Relu(image) }",
+    "lookup": """(int32[n] ids) => (float[n] found) <float[3] table = {10, 20, 30}> {
+        [look_up] found = Gather(table, ids)
+    }""",
+    "reduce": "(int64[1] axes, float[2, 3] x) => (float[?] y) { y = ReduceSum<keepdims = 0>(x, axes) }",
+    "unsupported": """(float[2] x) => (float[2] y) {
+        a = com.acme.Warp(x)
+        b = com.acme.Warp(a)
+        y = Teleport(b)
+    }""",
+    "external": "(float[4] x) => (float[4] y) { y = Add(x, weights) }",
+}
+
+
+def main() -> None:
+    for name, text in MODELS.items():
+        model = parser.parse_model(f"{HEADER} {name} {text}")
+        if name == "external":
+            # The tests write the file that this names.
+            weights = numpy_helper.from_array(np.zeros(4, np.float32), "weights")
+            onnx.external_data_helper.set_external_data(weights, "weights.bin")
+            weights.ClearField("raw_data")
+            model.graph.initializer.append(weights)
+        (HERE / f"{name}.onnx").write_bytes(model.SerializeToString())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+//! From a model to an artifact: import once, then compile and build for each target.
+
+use std::path::{Path, PathBuf};
+use std::{fs, thread};
+
+use bytes::Bytes;
+use precast_artifact::{Artifact, Interface, Target, Variant};
+use precast_compiler::Compiled;
+use precast_emit::{BuildOptions, Toolchain};
+use precast_graph::Graph;
+use precast_tensor::file::Replacement;
+
+use crate::{Error, Imported, Options, Source};
+
+/// Expressions and subgraphs are walked by recursion. Only the pages that are used cost memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Compiles a model and replaces the file at `out`, which a failure leaves as it was.
+pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result<(), Error> {
+    if source
+        .path()
+        .and_then(|path| path.canonicalize().ok())
+        .is_some_and(|path| out.canonicalize().ok() == Some(path))
+    {
+        return Err(Error::Input(format!(
+            "{} is the model itself; name another file for the artifact",
+            out.display()
+        )));
+    }
+    // Better to learn of a missing folder now than after the work. A pipe must be opened only once.
+    if out.is_dir() || !out.exists() {
+        Replacement::of(out).map_err(Error::writing(out))?;
+    }
+    let artifact = compile(source, options)?;
+    options.progress.report("writing", 0, 0);
+    let mut file = Replacement::of(out).map_err(Error::writing(out))?;
+    artifact.write(&mut file).and_then(|()| file.commit()).map_err(Error::writing(out))
+}
+
+/// Compiles a model.
+pub fn compile(source: &Source, options: &Options) -> Result<Artifact, Error> {
+    isolated(|| build(&source.import(options, &[])?, options))
+}
+
+/// Does `work` on a deep stack, whatever the caller's, and turns a panic into an error.
+pub(crate) fn isolated<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread = thread.map_err(|cause| Error::Io { verb: "start", path: "a thread".into(), cause })?;
+        thread.join().unwrap_or_else(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str);
+            let message = message.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+            Err(Error::Internal(format!("the compiler failed: {message}")))
+        })
+    })
+}
+
+pub(crate) fn build(imported: &Imported, options: &Options) -> Result<Artifact, Error> {
+    let toolchain = Toolchain::find(options.cc.as_deref())?;
+    let mut variants: Vec<Variant> = Vec::new();
+    for target in options.distinct_targets() {
+        let compiled = lower(imported, &target, options, false)?;
+        variants.push(assemble(&toolchain, compiled, target, options)?);
+    }
+    Ok(package(imported, variants))
+}
+
+/// Runs the passes and the schedules.
+pub(crate) fn lower(
+    imported: &Imported,
+    target: &Target,
+    options: &Options,
+    observe: bool,
+) -> Result<Compiled, Error> {
+    options.progress.report(&format!("optimising for {target}"), 0, 0);
+    let folder = emit_folder(options, target)?;
+    let (mut passes, mut written) = (0, Ok(()));
+    let mut dump = |pass: &str, graph: &Graph| {
+        if let (Some(folder), Ok(())) = (&folder, &written) {
+            written = write(folder, &format!("{passes:02}-{pass}.ir"), graph.to_string());
+            passes += 1;
+        }
+    };
+    dump("import", &imported.model.graph);
+    let choices = precast_compiler::Options { direct: options.direct, observe };
+    let compiled = precast_compiler::compile(&imported.model, target, &choices, &mut dump);
+    written?;
+    compiled.map_err(|fault| Error::Internal(fault.to_string()))
+}
+
+/// Builds the kernels.
+pub(crate) fn assemble(
+    toolchain: &Toolchain,
+    compiled: Compiled,
+    target: Target,
+    options: &Options,
+) -> Result<Variant, Error> {
+    let Compiled { program, kernels, constants, .. } = compiled;
+    let folder = emit_folder(options, &target)?;
+    if let Some(folder) = &folder {
+        write(folder, "kernels.ir", kernels.iter().map(|kernel| format!("{kernel}\n")).collect::<String>())?;
+    }
+    let stage = format!("building kernels for {target}");
+    let report = |done, total| options.progress.report(&stage, done, total);
+    report(0, kernels.len());
+    let how = BuildOptions { debug: options.debug, ..BuildOptions::default() };
+    let library = toolchain.build(&kernels, &target, &how, report)?;
+    if let Some(folder) = &folder {
+        library.sources.iter().try_for_each(|source| write(folder, &source.name, &source.text))?;
+        write(folder, "kernels.so", &library.code)?;
+    }
+    let sources = library.sources.into_iter().filter(|_| options.debug);
+    let sources = sources.map(|file| precast_artifact::Source { name: file.name, text: file.text.into() });
+    Ok(Variant {
+        sources: sources.collect(),
+        ..Variant::new(target, library.code.into(), program, constants)
+    })
+}
+
+pub(crate) fn package(imported: &Imported, variants: Vec<Variant>) -> Artifact {
+    let metadata = imported.model.metadata.clone();
+    let interface =
+        Interface { fixed: imported.fixed.clone(), ..Interface::of(&variants[0].program, metadata) };
+    Artifact { interface, variants }
+}
+
+/// The artifact's file, in memory.
+pub(crate) fn to_bytes(artifact: &Artifact) -> Result<Bytes, Error> {
+    let mut bytes = Vec::new();
+    artifact.write(&mut bytes).map_err(|error| Error::Internal(error.to_string()))?;
+    Ok(bytes.into())
+}
+
+/// Where one target's IR and code go, if they are wanted.
+fn emit_folder(options: &Options, target: &Target) -> Result<Option<PathBuf>, Error> {
+    let Some(root) = &options.emit else { return Ok(None) };
+    let folder =
+        if options.distinct_targets().len() == 1 { root.clone() } else { root.join(target.to_string()) };
+    fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
+    Ok(Some(folder))
+}
+
+fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    let path = folder.join(name);
+    fs::write(&path, contents).map_err(Error::writing(&path))
+}

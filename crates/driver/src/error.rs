@@ -1,0 +1,54 @@
+//! Why a model could not be compiled, fed or verified.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Why a model could not be compiled, fed or verified.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum Error {
+    /// The system refused to read or write a file.
+    #[error("cannot {verb} {}: {cause}", path.display())]
+    Io { verb: &'static str, path: PathBuf, cause: io::Error },
+    /// The file is of another kind.
+    #[error("{name} is not an ONNX model: {what}")]
+    NotAModel { name: String, what: &'static str },
+    /// The importer refused the model.
+    #[error("cannot import {name}: {cause}{}", import_help(name, cause))]
+    Import { name: String, cause: precast_onnx::Error },
+    /// The generated code could not be built.
+    #[error(transparent)]
+    Toolchain(#[from] precast_emit::Error),
+    /// A tensor or an option does not suit the model.
+    #[error("{0}")]
+    Input(String),
+    /// The compiled model could not be loaded.
+    #[error(transparent)]
+    Load(#[from] precast_runtime::LoadError),
+    /// It could not be run.
+    #[error(transparent)]
+    Run(#[from] precast_runtime::RunError),
+    /// One of precast's own invariants is broken.
+    #[error("{0}\nhelp: this is a fault in precast; please report it, with the model if you can")]
+    Internal(String),
+}
+
+impl Error {
+    pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Io { verb: "read", path: path.into(), cause }
+    }
+
+    pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Io { verb: "write", path: path.into(), cause }
+    }
+}
+
+fn import_help(name: &str, cause: &precast_onnx::Error) -> String {
+    match cause {
+        precast_onnx::Error::Unsupported(_) => {
+            format!("\nhelp: `precast inspect {name}` lists all of its operators")
+        }
+        precast_onnx::Error::Unreadable(_) => "\nhelp: download or export it again".into(),
+        precast_onnx::Error::Graph(_) => String::new(),
+    }
+}

@@ -1,0 +1,25 @@
+//! What needs both the compiler and the runtime, or the disk: taking a model from its file to an
+//! artifact, the compile cache, matching users' tensors to inputs, and `verify`.
+
+mod build;
+mod cache;
+mod cached;
+mod compare;
+mod error;
+mod external;
+mod inputs;
+mod options;
+mod recognise;
+mod seeded;
+mod source;
+mod verify;
+
+pub use build::{compile, compile_to_file};
+pub use cached::compile_cached;
+pub use compare::Difference;
+pub use error::Error;
+pub use inputs::{match_inputs, type_of};
+pub use options::{Options, Progress};
+pub use seeded::seeded_inputs;
+pub use source::{Imported, Source};
+pub use verify::{Comparison, KernelComparison, verify_kernels, verify_outputs};

@@ -1,0 +1,71 @@
+//! How to compile a model.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use precast_artifact::Target;
+use precast_tensor::Tensor;
+
+/// How to compile a model.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// One variant is made for each. With none, one is made for this machine.
+    pub targets: Vec<Target>,
+    /// Values for named sizes.
+    pub dims: BTreeMap<String, usize>,
+    /// Whole shapes for inputs.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// Values for inputs, which stop being inputs.
+    pub constants: BTreeMap<String, Tensor>,
+    /// Whether to do without Winograd and Strassen.
+    pub direct: bool,
+    /// Whether to keep what debuggers and profilers need.
+    pub debug: bool,
+    /// The C compiler, in place of the usual one.
+    pub cc: Option<PathBuf>,
+    /// A folder for the IR after each pass and the generated code.
+    pub emit: Option<PathBuf>,
+    /// Who hears how far compiling has got.
+    pub progress: Progress,
+}
+
+impl Options {
+    /// The targets, each once.
+    pub fn distinct_targets(&self) -> Vec<Target> {
+        let is_first = |&(n, target): &(usize, &Target)| !self.targets[..n].contains(target);
+        match self.targets.is_empty() {
+            true => vec![Target::host()],
+            false => {
+                self.targets.iter().enumerate().filter(is_first).map(|(_, target)| target.clone()).collect()
+            }
+        }
+    }
+}
+
+type Listener = dyn Fn(&str, usize, usize) + Send + Sync;
+
+/// A listener to the stages of compiling. By default there is none.
+#[derive(Clone, Default)]
+pub struct Progress(Option<Arc<Listener>>);
+
+impl Progress {
+    /// `listener` is given a stage's description, how many of its parts are done, and how many
+    /// there are, or 0 if it has none.
+    pub fn new(listener: impl Fn(&str, usize, usize) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(listener)))
+    }
+
+    pub(crate) fn report(&self, stage: &str, done: usize, total: usize) {
+        if let Some(listener) = &self.0 {
+            listener(stage, done, total);
+        }
+    }
+}
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Progress").finish_non_exhaustive()
+    }
+}

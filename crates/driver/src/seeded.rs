@@ -1,0 +1,56 @@
+//! Inputs made up from a seed, for timing or checking a model with no data at hand.
+
+use precast_artifact::{Declaration, Extent, Interface};
+use precast_graph::tensor_of;
+use precast_tensor::{DType, Tensor, packed_bytes};
+
+use crate::{Error, Options};
+
+/// The size given to an unknown axis other than the first: enough to survive five halvings.
+const LENGTH: usize = 32;
+/// A model is untrusted, and may declare any size.
+const MAX_BYTES: usize = 1 << 32;
+
+/// A tensor for each input, with the sizes that `options` fix. `note` hears of the others' sizes.
+pub fn seeded_inputs(
+    interface: &Interface,
+    options: &Options,
+    note: &mut dyn FnMut(String),
+) -> Result<Vec<Tensor>, Error> {
+    let (mut sizes, mut chosen) = (options.dims.clone(), String::new());
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut size = |(axis, extent): (usize, &Extent)| match extent {
+        Extent::Fixed(size) => *size,
+        Extent::Named(name) => *sizes.entry(name.clone()).or_insert_with(|| {
+            let size = if axis == 0 { 1 } else { LENGTH };
+            chosen += &format!(", {} = {size}", name.escape_debug());
+            size
+        }),
+    };
+    let input = |input: &Declaration| {
+        let shape = options.shapes.get(&input.name).cloned();
+        let shape = shape.unwrap_or_else(|| input.shape.iter().enumerate().map(&mut size).collect());
+        if packed_bytes(DType::F64, &shape).is_none_or(|bytes| bytes > MAX_BYTES) {
+            return Err(Error::Input(format!(
+                "input {:?} is too large to make up; give --inputs",
+                input.name
+            )));
+        }
+        let values: Vec<_> = (0..shape.iter().product()).map(|_| value(input.dtype, &mut random)).collect();
+        Ok(tensor_of(input.dtype, shape, &values))
+    };
+    let tensors = interface.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?;
+    if !tensors.is_empty() {
+        note(format!("the inputs are random{chosen}; --inputs gives real ones"));
+    }
+    Ok(tensors)
+}
+
+fn value(dtype: DType, random: &mut fastrand::Rng) -> f64 {
+    match dtype.integer_range() {
+        Some((least, greatest)) if dtype.bits() <= 8 => random.i128(least..=greatest) as f64,
+        _ if dtype.is_float() => 2.0 * random.f64() - 1.0,
+        // Wide integers are mostly indices and masks, for which these two are safe.
+        _ => f64::from(random.bool()),
+    }
+}

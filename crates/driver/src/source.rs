@@ -1,0 +1,127 @@
+//! The file that a user names, and its import.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use precast_artifact::FixedInput;
+use precast_graph::Model;
+use precast_onnx::{ImportOptions, Summary};
+
+use crate::external::external_data;
+use crate::inputs::convert;
+use crate::recognise::not_a_model;
+use crate::{Error, Options, type_of};
+
+/// The bytes of a model or an artifact, and where they came from.
+#[derive(Clone, Debug)]
+pub struct Source {
+    path: Option<PathBuf>,
+    bytes: Bytes,
+}
+
+/// A model in the graph IR.
+#[derive(Debug)]
+pub struct Imported {
+    /// What it computes.
+    pub model: Model,
+    /// The inputs that were made constants.
+    pub fixed: Vec<FixedInput>,
+    /// The other files that its weights lie in, by the model's names for them.
+    pub external: BTreeMap<String, Bytes>,
+}
+
+impl Source {
+    /// The contents of the file at `path`, or with none, bytes from the caller's memory.
+    pub fn new(path: Option<&Path>, bytes: Bytes) -> Self {
+        Self { path: path.map(Path::to_owned), bytes }
+    }
+
+    /// Maps a file.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Ok(Self::new(Some(path), precast_tensor::file::map(path).map_err(Error::reading(path))?))
+    }
+
+    /// The file's contents.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.path().map_or("the model".into(), |path| path.display().to_string())
+    }
+
+    /// Whether it is an artifact, or was one before its first bytes were damaged.
+    pub fn is_artifact(&self) -> bool {
+        let is_called_one =
+            self.path().and_then(Path::extension).is_some_and(|extension| extension == "precast");
+        precast_artifact::is_artifact(&self.bytes) || (is_called_one && self.mistake().is_none())
+    }
+
+    fn mistake(&self) -> Option<&'static str> {
+        not_a_model(self.path().unwrap_or(Path::new("")), &self.bytes)
+    }
+
+    /// Fails if it is plainly a file of some other kind.
+    pub fn check_is_model(&self) -> Result<(), Error> {
+        let compiled = precast_artifact::is_artifact(&self.bytes)
+            .then_some("it is an artifact; give the model that it was compiled from");
+        compiled
+            .or_else(|| self.mistake())
+            .map_or(Ok(()), |what| Err(Error::NotAModel { name: self.name(), what }))
+    }
+
+    /// What the model declares, whether or not it can be compiled.
+    pub fn summary(&self) -> Result<Summary, Error> {
+        self.check_is_model()?;
+        precast_onnx::summarise(self.bytes.clone())
+            .map_err(|cause| Error::Import { name: self.name(), cause })
+    }
+
+    pub(crate) fn external_data(&self, location: &str) -> Result<Bytes, String> {
+        let in_memory = || format!("its weights are in {location:?}, so it must be loaded by its path");
+        external_data(self.path().ok_or_else(in_memory)?, location)
+    }
+
+    /// Imports the model, with the tensors named in `extra_outputs` as outputs after its own.
+    pub fn import(&self, options: &Options, extra_outputs: &[String]) -> Result<Imported, Error> {
+        self.check_is_model()?;
+        options.progress.report("importing", 0, 0);
+        let (mut constants, mut fixed) = (options.constants.clone(), Vec::new());
+        let inputs = if constants.is_empty() { Vec::new() } else { self.summary()?.inputs };
+        for (position, input) in inputs.into_iter().enumerate() {
+            let (Some(value), Some(dtype)) = (constants.get_mut(&input.name), input.dtype) else { continue };
+            *value = convert(value, dtype).map_err(|why| {
+                Error::Input(format!(
+                    "the constant {:?} is {}, but must be {dtype}; {why}",
+                    input.name,
+                    type_of(value)
+                ))
+            })?;
+            fixed.push(FixedInput::new(input.name, position, value));
+        }
+        let settled = ImportOptions {
+            dims: options.dims.clone().into_iter().collect(),
+            shapes: options.shapes.clone().into_iter().collect(),
+            constants: constants.into_iter().collect(),
+            extra_outputs: extra_outputs.into(),
+        };
+
+        let external = RefCell::new(BTreeMap::<String, Bytes>::new());
+        let fetch = |location: &str| {
+            let mut files = external.borrow_mut();
+            if !files.contains_key(location) {
+                files.insert(location.into(), self.external_data(location)?);
+            }
+            Ok(files[location].clone())
+        };
+        let model = precast_onnx::import(self.bytes.clone(), &settled, fetch);
+        let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
+        Ok(Imported { model, fixed, external: external.into_inner() })
+    }
+}

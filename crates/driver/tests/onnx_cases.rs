@@ -1,0 +1,228 @@
+//! ONNX's own operator cases, through compiled kernels.
+//!
+//! Every case must pass, unless `onnx_cases.txt` says that it is refused or that it misses the
+//! tolerance by rounding alone; and what that list says must be so. `PRECAST_TEST_ONLY` keeps the
+//! cases whose names hold one of its words.
+
+use std::collections::{BTreeMap, HashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::{env, fs, thread};
+
+use bytes::Bytes;
+use precast_artifact::{Artifact, Interface, Program, Target, Variant};
+use precast_compiler::Compiled;
+use precast_driver::{Difference, Error, Options, Source, match_inputs};
+use precast_emit::{BuildOptions, Toolchain};
+use precast_graph::to_f64;
+use precast_kernel::Kernel;
+use precast_runtime::{Input, LoadOptions, Model};
+use precast_tensor::file::{Role, Stored, read_set};
+use precast_tensor::{DType, Tensor};
+
+/// Enough that starting the C compiler costs little, and few enough to share out evenly.
+const CASES_PER_LIBRARY: usize = 48;
+
+/// A miss is by rounding alone only if the whole tensor is this near, in relative L2 distance, or
+/// for a narrower type than `f32`, within one step.
+const ROUNDING: f64 = 1e-4;
+
+struct Case {
+    name: String,
+    folder: PathBuf,
+    rtol: f64,
+    atol: f64,
+}
+
+/// How a case failed, in the list's word for it, and the details.
+type Failure = (&'static str, String);
+
+fn wrong(details: impl ToString) -> Failure {
+    ("wrong", details.to_string())
+}
+
+/// A case compiled but for its kernels.
+struct Lowered {
+    interface: Interface,
+    program: Program,
+    constants: Vec<Bytes>,
+}
+
+impl Case {
+    fn tensors(&self, role: Role) -> Vec<Stored> {
+        read_set(&self.folder, role).expect("the case has its tensors")
+    }
+
+    /// Adds the case's kernels to `library`, which holds them by fingerprint.
+    ///
+    /// An input becomes a constant only when the importer says that it decides a rank or an axis.
+    fn lower(&self, library: &mut HashMap<String, Kernel>) -> Result<Lowered, Failure> {
+        use precast_graph::Error::NotKnown;
+        let source = Source::open(&self.folder.join("model.onnx")).map_err(wrong)?;
+        let mut options = Options::default();
+        let imported = loop {
+            let (error, settled) = match source.import(&options, &[]) {
+                Ok(imported) => break imported,
+                Err(error) => (error, options.constants.len() + options.shapes.len()),
+            };
+            if let Error::Import {
+                cause: precast_onnx::Error::Graph(NotKnown { constants, shapes, .. }),
+                ..
+            } = &error
+            {
+                for Stored { name, tensor, .. } in self.tensors(Role::Input) {
+                    match name.unwrap_or_default() {
+                        name if constants.contains(&name) => drop(options.constants.insert(name, tensor)),
+                        name if shapes.contains(&name) => {
+                            drop(options.shapes.insert(name, tensor.shape().into()))
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            if options.constants.len() + options.shapes.len() == settled {
+                let Error::Import { cause, .. } = error else { return Err(wrong(error)) };
+                return Err(("refused", cause.to_string()));
+            }
+        };
+        let compiled =
+            precast_compiler::compile(&imported.model, &Target::host(), &Default::default(), &mut |_, _| {});
+        let Compiled { mut program, kernels, constants, .. } = compiled.map_err(wrong)?;
+        for (entry_point, mut kernel) in program.entry_points.iter_mut().zip(kernels) {
+            kernel.name = format!("k{}", library.len());
+            entry_point.clone_from(&library.entry(kernel.fingerprint()).or_insert(kernel).name);
+        }
+        let interface = Interface { fixed: imported.fixed, ..Interface::of(&program, Vec::new()) };
+        Ok(Lowered { interface, program, constants })
+    }
+
+    fn run(&self, Lowered { interface, program, constants }: Lowered, code: Bytes) -> Result<(), Failure> {
+        let mut converted = Ok(());
+        let inputs = match_inputs(&interface, self.tensors(Role::Input), Vec::new(), &mut |note| {
+            converted = Err(wrong(note))
+        });
+        let inputs = converted.and(inputs.map_err(wrong))?;
+        let mut file = Vec::new();
+        let variants = vec![Variant::new(Target::host(), code, program, constants)];
+        Artifact { interface, variants }.write(&mut file).map_err(wrong)?;
+        let device = precast_runtime::devices().open("cpu", &Default::default()).map_err(wrong)?;
+        let model = Model::load(file.into(), device, &LoadOptions::default()).map_err(wrong)?;
+        let ports = model.interface().inputs.iter();
+        let inputs: Vec<_> =
+            ports.zip(&inputs).map(|(port, tensor)| Input::new(&port.name, tensor)).collect();
+        let (outputs, expected) = (model.run(&inputs).map_err(wrong)?, self.tensors(Role::Output));
+        if outputs.len() != expected.len() {
+            return Err(wrong(format!("{} outputs where {} were expected", outputs.len(), expected.len())));
+        }
+        let failures = outputs
+            .iter()
+            .zip(&expected)
+            .filter_map(|(found, expected)| self.compare(found, &expected.tensor).err());
+        failures.max_by_key(|(how, _)| *how == "wrong").map_or(Ok(()), Err)
+    }
+
+    /// ONNX's own rule, but that integers must be equal.
+    fn compare(&self, found: &Tensor, expected: &Tensor) -> Result<(), Failure> {
+        let (difference, dtype) = (Difference::between(found, expected), expected.dtype());
+        let rtol = if dtype == DType::BF16 { self.rtol.max(1.0 / 64.0) } else { self.rtol };
+        let is_close = |a: f64, b: f64| {
+            a == b
+                || (a.is_nan() && b.is_nan())
+                || (dtype.is_float() && b.is_finite() && (a - b).abs() <= self.atol + rtol * b.abs())
+        };
+        let first_miss =
+            to_f64(found).into_iter().zip(to_f64(expected)).enumerate().find(|&(_, (a, b))| !is_close(a, b));
+        let details = match (&difference, first_miss) {
+            (Difference::Relative(_), None) | (Difference::Steps(0), _) => return Ok(()),
+            (Difference::Type(_), _) | (_, None) => difference.to_string(),
+            (_, Some((n, (a, b)))) => format!("{difference}; element {n} is {a:e}, not {b:e}"),
+        };
+        Err((if difference.is_within(ROUNDING, dtype) { "rounding" } else { "wrong" }, details))
+    }
+}
+
+/// Builds the kernels of all these cases together, or if that fails, of each half.
+fn run_together(cases: &[Case], toolchain: &Toolchain) -> Vec<Result<(), Failure>> {
+    let panicked = |_| Err(wrong("panicked"));
+    let mut library = HashMap::new();
+    let lower =
+        |case: &Case| catch_unwind(AssertUnwindSafe(|| case.lower(&mut library))).unwrap_or_else(panicked);
+    let lowered: Vec<_> = cases.iter().map(lower).collect();
+    let kernels: Vec<_> = library.into_values().collect();
+    match catch_unwind(AssertUnwindSafe(|| {
+        toolchain.build(&kernels, &Target::host(), &BuildOptions::default(), |_, _| {})
+    })) {
+        Ok(Ok(library)) => {
+            let code = Bytes::from(library.code);
+            cases.iter().zip(lowered).map(|(case, lowered)| case.run(lowered?, code.clone())).collect()
+        }
+        _ if cases.len() > 1 => {
+            cases.chunks(cases.len().div_ceil(2)).flat_map(|half| run_together(half, toolchain)).collect()
+        }
+        Ok(Err(error)) => vec![Err(wrong(error))],
+        Err(_) => vec![Err(wrong("panicked while printing C"))],
+    }
+}
+
+fn cases_in(root: &Path) -> Vec<Case> {
+    let index: BTreeMap<String, serde_json::Value> =
+        serde_json::from_slice(&fs::read(root.join("index.json")).unwrap()).unwrap();
+    let case = |(name, about): (String, serde_json::Value)| {
+        let [rtol, atol] = ["rtol", "atol"].map(|key| about[key].as_f64().unwrap());
+        about["out_of_scope"].is_null().then(|| Case { folder: root.join(&name), name, rtol, atol })
+    };
+    index.into_iter().filter_map(case).collect()
+}
+
+/// The list's word for each case that it names.
+fn listed() -> HashMap<String, String> {
+    let list = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/onnx_cases.txt")).unwrap();
+    let entry = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [how @ ("refused" | "rounding"), name] => (name.into(), how.into()),
+        _ => panic!("{line:?} is not `refused NAME` or `rounding NAME`"),
+    };
+    list.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(entry).collect()
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn every_case_passes_or_is_listed() {
+    let mut cases =
+        cases_in(Path::new(&env::var_os("PRECAST_TEST_CASES").expect("PRECAST_TEST_CASES is set")));
+    let mut listed = listed();
+    if let Ok(words) = env::var("PRECAST_TEST_ONLY") {
+        let is_wanted = |name: &str| words.split([' ', ',']).any(|word| name.contains(word));
+        cases.retain(|case| is_wanted(&case.name));
+        listed.retain(|name, _| is_wanted(name));
+    }
+    assert!(!cases.is_empty(), "no case matches");
+
+    let toolchain = Toolchain::find(None).unwrap();
+    let (batches, outcomes) = (Mutex::new(cases.chunks(CASES_PER_LIBRARY)), Mutex::new(BTreeMap::new()));
+    let next = || batches.lock().unwrap().next();
+    let work = || {
+        while let Some(batch) = next() {
+            let results = run_together(batch, &toolchain);
+            outcomes.lock().unwrap().extend(batch.iter().map(|case| &case.name).zip(results));
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work).unwrap();
+        }
+    });
+
+    let (mut counts, mut surprises) = (BTreeMap::<_, usize>::new(), 0);
+    for (name, outcome) in outcomes.into_inner().unwrap() {
+        let (how, details) = outcome.err().unwrap_or(("passes", "take it off the list".into()));
+        *counts.entry(how).or_default() += 1;
+        if listed.remove(name).as_deref().unwrap_or("passes") != how {
+            println!("{how} {name}: {}", details.split_whitespace().collect::<Vec<_>>().join(" "));
+            surprises += 1;
+        }
+    }
+    println!("{} cases: {counts:?}", cases.len());
+    assert!(listed.is_empty(), "the list names cases that do not exist: {listed:?}");
+    assert_eq!(surprises, 0, "cases differ from onnx_cases.txt");
+}

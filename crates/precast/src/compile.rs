@@ -1,0 +1,102 @@
+//! Compiling a model to a file.
+
+use std::path::{Path, PathBuf};
+
+use precast_driver::{Options, Progress, Source};
+
+use crate::{Error, Result, Target, Tensor};
+
+/// Compiles the ONNX model at `model` into an artifact at `out`. This needs a C compiler; running
+/// the artifact does not. A failure leaves the file at `out` as it was.
+///
+/// ```
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
+/// # let folder = tempfile::tempdir()?;
+/// # let out = folder.path().join("digits.precast");
+/// use precast::{CompileOptions, Dim, Model, Target};
+///
+/// let options = CompileOptions::new().targets(Target::portable()).dim("batch", 1);
+/// precast::compile("model.onnx", &out, &options)?;
+/// assert_eq!(Model::load(&out)?.inputs()[0].shape[0], Dim::Fixed(1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn compile(model: impl AsRef<Path>, out: impl AsRef<Path>, options: &CompileOptions) -> Result<()> {
+    Source::open(model.as_ref())
+        .and_then(|source| precast_driver::compile_to_file(&source, &options.0, out.as_ref()))
+        .map_err(Error::driver)
+}
+
+/// How to compile a model. By default it is for this machine, with its sizes left symbolic.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct CompileOptions(pub(crate) Options);
+
+impl CompileOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a variant for each target. Loading takes the best one that the device can run.
+    pub fn targets(mut self, targets: impl IntoIterator<Item = Target>) -> Self {
+        self.0.targets.extend(targets.into_iter().map(|target| target.0));
+        self
+    }
+
+    /// Fixes the size that the model calls `name`.
+    pub fn dim(mut self, name: impl Into<String>, size: usize) -> Self {
+        self.0.dims.insert(name.into(), size);
+        self
+    }
+
+    /// Fixes the whole shape of an input.
+    pub fn shape(mut self, input: impl Into<String>, shape: impl Into<Vec<usize>>) -> Self {
+        self.0.shapes.insert(input.into(), shape.into());
+        self
+    }
+
+    /// Fixes the value of an input, which runs then leave out. An input that decides a rank or an
+    /// axis needs this.
+    pub fn constant(mut self, input: impl Into<String>, value: Tensor) -> Self {
+        self.0.constants.insert(input.into(), value.0);
+        self
+    }
+
+    /// Does without Winograd and Strassen, which save arithmetic by mixing neighbouring values.
+    pub fn direct(mut self, direct: bool) -> Self {
+        self.0.direct = direct;
+        self
+    }
+
+    /// Keeps kernel names and source lines for debuggers and profilers.
+    pub fn debug(mut self, debug: bool) -> Self {
+        self.0.debug = debug;
+        self
+    }
+
+    /// Uses this C compiler, and not the one that `PRECAST_CC` names or the PATH has.
+    pub fn cc(mut self, program: impl Into<PathBuf>) -> Self {
+        self.0.cc = Some(program.into());
+        self
+    }
+
+    /// Writes the IR after each pass, and the generated code, into a folder.
+    pub fn emit(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.0.emit = Some(folder.into());
+        self
+    }
+
+    /// Tells `listener` what is being done, how many of its parts are finished, and how many there
+    /// are, or 0 if it has none.
+    pub fn progress(mut self, listener: impl Fn(&str, usize, usize) + Send + Sync + 'static) -> Self {
+        self.0.progress = Progress::new(listener);
+        self
+    }
+}
+
+#[doc(hidden)]
+impl AsRef<Options> for CompileOptions {
+    fn as_ref(&self) -> &Options {
+        &self.0
+    }
+}

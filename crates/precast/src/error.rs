@@ -1,0 +1,97 @@
+//! The one error type.
+
+use std::fmt;
+
+use precast_device::DeviceError;
+use precast_runtime::{LoadError, RunError};
+
+/// The result of anything that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Its message names the cause and what to do about it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file could not be read or written.
+    Io,
+    /// The model is malformed, or cannot be compiled as it is.
+    Model,
+    /// There is no working C compiler.
+    Toolchain,
+    /// The artifact is damaged or too new, or has no variant that the device can run.
+    Artifact,
+    /// The device is missing, has too little memory, or failed.
+    Device,
+    /// A tensor, a name or an option does not suit the model.
+    Input,
+    /// A fault in precast itself.
+    Internal,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    // These are not `From`, which would make the inner crates' errors part of the API.
+
+    pub(crate) fn device(error: DeviceError) -> Self {
+        Self::new(ErrorKind::Device, error)
+    }
+
+    pub(crate) fn load(error: LoadError) -> Self {
+        Self::new(
+            if matches!(error, LoadError::Device(_)) { ErrorKind::Device } else { ErrorKind::Artifact },
+            error,
+        )
+    }
+
+    pub(crate) fn run(error: RunError) -> Self {
+        Self::new(
+            if matches!(error, RunError::Device(_)) { ErrorKind::Device } else { ErrorKind::Input },
+            error,
+        )
+    }
+
+    #[cfg(feature = "compiler")]
+    pub(crate) fn driver(error: precast_driver::Error) -> Self {
+        use precast_driver::Error as Driver;
+        let kind = match error {
+            Driver::Load(error) => return Self::load(error),
+            Driver::Run(error) => return Self::run(error),
+            Driver::Io { .. } => ErrorKind::Io,
+            Driver::NotAModel { .. } | Driver::Import { .. } => ErrorKind::Model,
+            Driver::Toolchain(_) => ErrorKind::Toolchain,
+            Driver::Input(_) => ErrorKind::Input,
+            Driver::Internal(_) => ErrorKind::Internal,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+// This is what `unwrap` and a failing `main` print, so the message keeps its lines.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.message)
+    }
+}
+
+impl std::error::Error for Error {}

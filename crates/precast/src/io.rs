@@ -1,0 +1,82 @@
+//! A model's inputs and outputs: as it declares them, and as a caller lends them to a run.
+
+use bytemuck::TransparentWrapper;
+use precast_artifact::{Declaration, Extent};
+
+use crate::{DType, Element, Tensor};
+
+/// An input or output, as the model declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Port {
+    /// Its name in the model.
+    pub name: String,
+    /// Its element type.
+    pub dtype: DType,
+    /// Its shape.
+    pub shape: Vec<Dim>,
+}
+
+/// The declared size of an axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dim {
+    /// The same in every run.
+    Fixed(usize),
+    /// Decided by each run's inputs: a name such as `batch`, or an expression over names.
+    Symbolic(String),
+}
+
+impl Port {
+    pub(crate) fn new(declared: &Declaration) -> Self {
+        let dim = |extent: &Extent| match extent {
+            Extent::Fixed(size) => Dim::Fixed(*size),
+            Extent::Named(name) => Dim::Symbolic(name.clone()),
+        };
+        Self {
+            name: declared.name.clone(),
+            dtype: DType(declared.dtype),
+            shape: declared.shape.iter().map(dim).collect(),
+        }
+    }
+}
+
+/// A dense row-major tensor, lent to a run as the input of some name. The CPU reads it in place.
+#[derive(Clone, Debug, TransparentWrapper)]
+#[repr(transparent)]
+pub struct Input<'a>(precast_runtime::Input<'a>);
+
+impl<'a> Input<'a> {
+    /// `tensor` as the input called `name`.
+    pub fn new(name: &'a str, tensor: &'a Tensor) -> Self {
+        Self(precast_runtime::Input::new(name, &tensor.0))
+    }
+
+    /// An input made of `values`.
+    pub fn from_slice<T: Element>(name: &'a str, shape: &'a [usize], values: &'a [T]) -> Self {
+        Self(precast_runtime::Input::from_slice(name, shape, values))
+    }
+
+    /// An input made of little-endian elements.
+    pub fn from_bytes(name: &'a str, dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Self {
+        Self(precast_runtime::Input::from_bytes(name, dtype.0, shape, bytes))
+    }
+}
+
+/// The caller's room for an output, which [`Session::run_into`](crate::Session::run_into) writes
+/// at its start.
+#[derive(Debug, TransparentWrapper)]
+#[repr(transparent)]
+pub struct Output<'a>(precast_runtime::Output<'a>);
+
+impl<'a> Output<'a> {
+    /// Room for the output called `name`, whose elements must be of type `T`.
+    pub fn from_slice<T: Element>(name: &'a str, room: &'a mut [T]) -> Self {
+        Self(precast_runtime::Output::from_slice(name, room))
+    }
+
+    /// Room for an output of any type.
+    pub fn from_bytes(name: &'a str, room: &'a mut [u8]) -> Self {
+        Self(precast_runtime::Output::from_bytes(name, room))
+    }
+}

@@ -1,0 +1,43 @@
+//! Compiles a trained model ahead of time into one file, and runs that file.
+//!
+//! ```
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
+//! # let folder = tempfile::tempdir()?;
+//! # let artifact = folder.path().join("digits.precast");
+//! use precast::{CompileOptions, Input, Model, Tensor};
+//!
+//! // Once, on a machine that has a C compiler.
+//! precast::compile("model.onnx", &artifact, &CompileOptions::new())?;
+//!
+//! // Wherever the model is needed.
+//! let model = Model::load(&artifact)?;
+//! let image = Tensor::read("seven.npy")?;
+//! let outputs = model.run(&[Input::new("image", &image)])?;
+//! assert_eq!(*outputs[0].values::<i64>()?, [7]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A [`Model`] can be run from many threads at once. A [`Session`] is for one caller that wants
+//! more: outputs in its own memory, or a key/value cache kept from run to run.
+//!
+//! Without the default feature `compiler`, the crate only loads and runs artifacts.
+
+#[cfg(feature = "compiler")]
+mod compile;
+mod device;
+mod error;
+mod io;
+mod model;
+mod session;
+mod target;
+mod tensor;
+
+#[cfg(feature = "compiler")]
+pub use compile::{CompileOptions, compile};
+pub use device::{DeviceInfo, devices};
+pub use error::{Error, ErrorKind, Result};
+pub use io::{Dim, Input, Output, Port};
+pub use model::{LoadOptions, Model};
+pub use session::{ProfileEntry, Session};
+pub use target::Target;
+pub use tensor::{DType, Element, Tensor};

@@ -1,0 +1,147 @@
+//! Tensors in host memory, and their element types.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::Path;
+
+use bytes::Bytes;
+use precast_tensor as inner;
+
+use crate::{Error, ErrorKind, Result};
+
+/// An element type. It displays as `f32`, `i64`, `bool`, `f8e4m3fn` and so on.
+///
+/// The 8-bit floats and the types narrower than a byte have no constant here: take them from a
+/// model's [`Port`](crate::Port). Each element of those takes one byte.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct DType(pub(crate) inner::DType);
+
+macro_rules! dtypes {
+    ($($constant:ident $variant:ident $doc:literal,)*) => {
+        impl DType {
+            $(#[doc = $doc] pub const $constant: Self = Self(inner::DType::$variant);)*
+        }
+    };
+}
+
+dtypes! {
+    BOOL Bool "A byte that is 0 or 1.",
+    I8 I8 "Signed 8-bit integer.",
+    I16 I16 "Signed 16-bit integer.",
+    I32 I32 "Signed 32-bit integer.",
+    I64 I64 "Signed 64-bit integer.",
+    U8 U8 "Unsigned 8-bit integer.",
+    U16 U16 "Unsigned 16-bit integer.",
+    U32 U32 "Unsigned 32-bit integer.",
+    U64 U64 "Unsigned 64-bit integer.",
+    F16 F16 "IEEE 754 half precision.",
+    BF16 BF16 "The upper half of an `f32`.",
+    F32 F32 "IEEE 754 single precision.",
+    F64 F64 "IEEE 754 double precision.",
+}
+
+impl DType {
+    /// How many bytes an element takes.
+    pub const fn bytes(self) -> usize {
+        self.0.bytes()
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Debug for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+/// A Rust type that tensors can hold: the integers of 8 to 64 bits, `f32`, `f64`, and the `half`
+/// crate's `f16` and `bf16`. Tensors of other types are made from bytes.
+pub trait Element: inner::Element {}
+
+impl<T: inner::Element> Element for T {}
+
+/// A dense, row-major, immutable tensor. Clones share the data.
+///
+/// ```
+/// let tensor = precast::Tensor::new([2, 2], vec![1.0f32, 2.0, 3.0, 4.0])?;
+/// assert_eq!(tensor.dtype(), precast::DType::F32);
+/// assert_eq!(tensor.values::<f32>()?[3], 4.0);
+/// assert!(tensor.values::<i64>().is_err());
+/// # Ok::<(), precast::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Tensor(pub(crate) inner::Tensor);
+
+impl Tensor {
+    /// A tensor that owns `values`, of which there must be as many as `shape` says.
+    pub fn new<T: Element>(shape: impl Into<Vec<usize>>, values: Vec<T>) -> Result<Self> {
+        inner::Tensor::from_vec(shape.into(), values)
+            .map(Self)
+            .map_err(|error| Error::new(ErrorKind::Input, error))
+    }
+
+    /// A tensor over little-endian elements, which are not copied.
+    pub fn from_bytes(
+        dtype: DType,
+        shape: impl Into<Vec<usize>>,
+        bytes: impl AsRef<[u8]> + Send + 'static,
+    ) -> Result<Self> {
+        let tensor = inner::Tensor::from_bytes(dtype.0, shape.into(), Bytes::from_owner(bytes));
+        tensor.map(Self).map_err(|error| Error::new(ErrorKind::Input, error))
+    }
+
+    /// Reads a file that holds one tensor: `.npy`, ONNX's `.pb`, `.npz` or `.safetensors`.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        inner::file::read_tensor(path.as_ref()).map(Self).map_err(|error| Error::new(ErrorKind::Io, error))
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        DType(self.0.dtype())
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    /// The elements' bytes.
+    pub fn bytes(&self) -> &[u8] {
+        self.0.bytes()
+    }
+
+    /// The elements, which must be of type `T`. They are copied only if they lie unaligned, as a
+    /// model's outputs never do.
+    pub fn values<T: Element>(&self) -> Result<Cow<'_, [T]>> {
+        let mismatch =
+            || Error::new(ErrorKind::Input, format!("the tensor holds {}, not {}", self.dtype(), T::DTYPE));
+        self.0.values().ok_or_else(mismatch)
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+// The hidden items are for precast's own front ends, and may change with the inner crates.
+
+#[doc(hidden)]
+impl From<inner::Tensor> for Tensor {
+    fn from(tensor: inner::Tensor) -> Self {
+        Self(tensor)
+    }
+}
+
+#[doc(hidden)]
+impl From<Tensor> for inner::Tensor {
+    fn from(tensor: Tensor) -> Self {
+        tensor.0
+    }
+}
