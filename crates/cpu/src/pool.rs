@@ -22,7 +22,8 @@ pub type Job<'a> = dyn Fn(usize, Range<u32>) + Sync + 'a;
 /// Workers that serve one caller at a time. They are started by the first job that can use them.
 pub struct Pool {
     threads: usize,
-    /// Only ever tried: a caller that finds the workers busy has its own thread to work on.
+    /// Only ever tried: a caller that finds the workers busy has its own thread to work on. So
+    /// does the child of a `fork` that was made while another thread had them.
     crew: Mutex<Option<Crew>>,
 }
 

@@ -1,4 +1,4 @@
-//! Linux: files in memory, huge pages, memory limits and `fork`.
+//! Linux: files in memory, huge pages, memory limits, cores and `fork`.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -102,6 +102,30 @@ pub fn processor_name() -> Option<String> {
     Some(line.split_once(':')?.1.trim().to_owned())
 }
 
+/// The core that this thread is on, counting from 1, or 0 if that is not known.
+pub fn current_core() -> u32 {
+    // SAFETY: this call has no conditions.
+    (unsafe { libc::sched_getcpu() } + 1) as u32
+}
+
+/// Moves this thread off `cores`, numbered as [`current_core`] does, if its affinity allows any
+/// other, and says whether it did. The affinity ends as it began.
+pub fn leave_cores(cores: impl Iterator<Item = u32>) -> bool {
+    const SET_BYTES: usize = size_of::<libc::cpu_set_t>();
+    // SAFETY: all zeros is the empty set, and each call is given a whole set and a core that fits one.
+    unsafe {
+        let mut allowed = std::mem::zeroed();
+        libc::sched_getaffinity(0, SET_BYTES, &mut allowed);
+        let mut others = allowed;
+        let cores =
+            cores.filter_map(|core| (core as usize).checked_sub(1)).filter(|&core| core < 8 * SET_BYTES);
+        cores.for_each(|core| libc::CPU_CLR(core, &mut others));
+        libc::CPU_COUNT(&others) > 0
+            && libc::sched_setaffinity(0, SET_BYTES, &others) == 0
+            && libc::sched_setaffinity(0, SET_BYTES, &allowed) == 0
+    }
+}
+
 /// A number that changes in the child of a `fork`, where no thread but the forking one survives.
 pub fn generation() -> u32 {
     static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -134,6 +158,18 @@ mod tests {
         assert_eq!(group_memory_limit("0::/pod/job\n", root.path()), Some(1000));
         assert_eq!(group_memory_limit("4:memory:/hidden\n0::/pod/job\n", root.path()), Some(500));
         assert_eq!(group_memory_limit("3:cpu:/pod\n0::/\n", root.path()), None);
+    }
+
+    #[test]
+    fn a_thread_that_leaves_a_core_keeps_its_affinity() {
+        let affinity = || {
+            let status = fs::read_to_string("/proc/thread-self/status").unwrap();
+            status.lines().find_map(|line| Some(line.strip_prefix("Cpus_allowed_list:")?.to_owned())).unwrap()
+        };
+        let before = affinity();
+        assert_eq!(leave_cores([current_core()].into_iter()), before.contains([',', '-']));
+        assert!(!leave_cores(0..2000));
+        assert_eq!(affinity(), before);
     }
 
     #[test]

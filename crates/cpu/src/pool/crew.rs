@@ -15,8 +15,12 @@ use crate::os;
 /// Kernels may use 256 KiB, and sanitizers multiply that.
 pub const STACK_BYTES: usize = 2 << 20;
 
-/// How often a waiting thread looks before it offers its core to others: some tens of microseconds.
-const SPINS: u32 = 512;
+/// How often a waiting thread looks before it reads the clock: some microseconds' worth.
+const SPINS: u32 = 256;
+
+/// How long a waiting thread keeps its core from other processes. One that is given the core holds it
+/// for milliseconds, which is far longer than most waits.
+const SELFISH: Duration = Duration::from_micros(500);
 
 /// How long a worker waits for the next job of a shift. Only serial work leaves such a gap.
 const PATIENCE_ON_DUTY: Duration = Duration::from_millis(3);
@@ -73,6 +77,7 @@ impl Shared {
     fn serve(&self, thread: usize) {
         let lane = &self.lanes[thread];
         let mut idle_since = None;
+        self.give_way(thread, Duration::ZERO);
         while !self.dismissed.load(Relaxed) {
             let done = self.work(thread, u32::MAX);
             if done > 0 {
@@ -83,16 +88,40 @@ impl Shared {
                 continue;
             }
             let patience = if self.on_duty.0.load(Relaxed) { PATIENCE_ON_DUTY } else { PATIENCE_OFF_DUTY };
-            if idle_since.get_or_insert_with(Instant::now).elapsed() < patience {
-                thread::yield_now();
+            let waited = idle_since.get_or_insert_with(Instant::now).elapsed();
+            if waited < patience {
+                self.give_way(thread, waited);
             } else {
                 Self::sleep(lane);
+                self.give_way(thread, Duration::ZERO);
                 idle_since = None;
             }
         }
     }
 
+    /// Notes which core a thread is on, and says whether another of the crew is there too.
+    ///
+    /// The scheduler often wakes a worker on its waker's core, and takes milliseconds to part them,
+    /// so a worker that has company moves itself if it can.
+    fn is_crowded(&self, thread: usize) -> bool {
+        let cores = || self.lanes.iter().map(|lane| lane.core.load(Relaxed));
+        let note_core = || {
+            let here = os::current_core();
+            self.lanes[thread].core.store(here, Relaxed);
+            cores().filter(|&core| core == here).count() > 1
+        };
+        note_core() && (thread == 0 || !os::leave_cores(cores()) || note_core())
+    }
+
+    /// Offers a waiting thread's core to others, if one of the crew needs it or the wait is long.
+    fn give_way(&self, thread: usize, waited: Duration) {
+        if self.is_crowded(thread) || waited > SELFISH {
+            thread::yield_now();
+        }
+    }
+
     fn sleep(lane: &Lane) {
+        lane.core.store(0, Relaxed);
         lane.asleep.store(true, Relaxed);
         // With the fence in `Crew::run`: either this thread sees the items, or that one sees it asleep.
         fence(SeqCst);
@@ -121,6 +150,7 @@ impl Crew {
             on_duty: Padded(AtomicBool::new(true)),
             dismissed: AtomicBool::new(false),
         });
+        shared.lanes[0].core.store(os::current_core(), Relaxed);
         let start = |thread| {
             let shared = shared.clone();
             let builder = thread::Builder::new().name(format!("precast-{thread}")).stack_size(STACK_BYTES);
@@ -142,6 +172,7 @@ impl Crew {
 
     pub fn set_on_duty(&self, on_duty: bool) {
         self.shared.on_duty.0.store(on_duty, Relaxed);
+        self.shared.lanes[0].core.store(os::current_core(), Relaxed);
     }
 
     pub fn run(&mut self, count: u32, job: &Job<'_>) {
@@ -165,8 +196,9 @@ impl Crew {
         }
 
         self.finished = self.finished.wrapping_add(count - shared.work(0, count));
+        let mut waiting_since = None;
         while !spin_until(|| shared.finished.0.load(Acquire) == self.finished) {
-            thread::yield_now();
+            shared.give_way(0, waiting_since.get_or_insert_with(Instant::now).elapsed());
         }
     }
 }

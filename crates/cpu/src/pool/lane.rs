@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// Cores fetch cache lines in pairs, so a lane has two to itself.
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub struct Lane {
     items: AtomicU64,
     /// Whether the lane's worker must be woken to see new items.
     pub asleep: AtomicBool,
+    /// The core that the lane's thread was last seen on, or 0 while it sleeps.
+    pub core: AtomicU32,
 }
 
 fn pack(items: Range<u32>) -> u64 {
