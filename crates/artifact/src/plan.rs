@@ -65,16 +65,17 @@ impl Lifetimes {
         Some(Plan { arena_bytes: heap.end(), offsets })
     }
 
-    /// Whether `plan` keeps every temporary of `program` aligned and inside the arena, in every run.
+    /// Whether `plan` keeps the arena's buffers aligned and inside it in every run, and moves no other.
     pub(crate) fn admits(&self, plan: &Plan, program: &Program) -> bool {
-        let inside = |&(Event::Birth(n) | Event::Death(n)): &Event| {
-            let end = program.buffers[n]
-                .bytes
-                .fixed()
-                .and_then(|bytes| plan.offsets[n].checked_add(bytes.max(0) as usize));
-            plan.offsets[n].is_multiple_of(ALIGNMENT) && end.is_some_and(|end| end <= plan.arena_bytes)
+        let mut in_arena = vec![false; program.buffers.len()];
+        self.planned.iter().for_each(|&(Event::Birth(n) | Event::Death(n))| in_arena[n] = true);
+        let is_placed = |(n, &offset): (usize, &usize)| {
+            let end =
+                program.buffers[n].bytes.fixed().and_then(|bytes| offset.checked_add(bytes.max(0) as usize));
+            let inside = offset.is_multiple_of(ALIGNMENT) && end.is_some_and(|end| end <= plan.arena_bytes);
+            if in_arena[n] { inside } else { offset == 0 }
         };
-        plan.offsets.len() == program.buffers.len() && self.planned.iter().all(inside)
+        plan.offsets.len() == in_arena.len() && plan.offsets.iter().enumerate().all(is_placed)
     }
 
     /// Numbers the late temporaries so that those with one number are never alive together, and

@@ -16,6 +16,9 @@ struct Idle {
     most: usize,
 }
 
+/// Whether some idle buffer was too small for a request.
+struct Outgrown(bool);
+
 /// A pool of buffers.
 pub struct Workspace {
     device: Arc<dyn Device>,
@@ -37,23 +40,22 @@ impl Workspace {
 
     /// A buffer of at least `bytes` bytes, with unspecified contents.
     pub fn take(&self, bytes: usize) -> Result<Loan> {
+        let allocate = |bytes| self.device.allocate(bytes, ALIGNMENT, self.scope);
         let buffer = match self.reuse(bytes) {
-            Some(buffer) => buffer,
-            // With room to spare, one buffer serves many steps of a size that creeps up.
-            None => self
-                .device
-                .allocate(bytes.saturating_add(bytes / 8).max(ALIGNMENT), ALIGNMENT, self.scope)
-                .or_else(|_| self.device.allocate(bytes, ALIGNMENT, self.scope))?,
+            Ok(buffer) => buffer,
+            // What has grown once will grow again, and with room to spare one buffer serves many steps.
+            Err(Outgrown(true)) => allocate(bytes.saturating_add(bytes / 8)).or_else(|_| allocate(bytes))?,
+            Err(Outgrown(false)) => allocate(bytes.max(ALIGNMENT))?,
         };
         Ok(Loan { buffer, home: Arc::downgrade(&self.idle) })
     }
 
-    /// The latest idle buffer that suits, or else none, after freeing about as much in smaller ones.
-    fn reuse(&self, bytes: usize) -> Option<Buffer> {
-        let mut idle = self.idle.buffers.try_lock().ok()?;
+    /// The latest idle buffer that suits. With none, about as much is freed in smaller ones.
+    fn reuse(&self, bytes: usize) -> Result<Buffer, Outgrown> {
+        let mut idle = self.idle.buffers.try_lock().map_err(|_| Outgrown(false))?;
         let suits = bytes..=bytes.saturating_mul(2).max(ALIGNMENT);
         if let Some(n) = idle.iter().rposition(|buffer| suits.contains(&buffer.len())) {
-            return Some(idle.remove(n));
+            return Ok(idle.remove(n));
         }
         let mut freed = 0;
         idle.retain(|buffer| {
@@ -61,7 +63,7 @@ impl Workspace {
             freed += if outgrown { buffer.len() } else { 0 };
             !outgrown
         });
-        None
+        Err(Outgrown(freed > 0))
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Model {
 }
 
 impl Model {
-    /// Loads an artifact, using its weights where they lie if the device can. See [`map_file`](crate::map_file).
+    /// Loads an artifact, using its weights where they lie if the device can.
     ///
     /// An artifact holds native code: load only those that you would run as a program.
     pub fn load(artifact: Bytes, device: Arc<dyn Device>, options: &LoadOptions) -> Result<Self, LoadError> {

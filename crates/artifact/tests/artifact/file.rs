@@ -120,6 +120,7 @@ fn nonsense_under_a_good_checksum_is_an_error() {
     for (from, to, message) in [
         ("\"entry_point\":0", "\"entry_point\":9", "entry point 9"),
         ("\"reserve\"", "\"migrate\"", "upgrade precast"),
+        ("\"offsets\":[0", "\"offsets\":[8", "memory plan"),
         ("\"arena_bytes\":192", "\"arena_bytes\":128", "memory plan"),
         ("\"code\":0,\"program\":1,\"plan\":2,", "\"code\":999999999,\"program\":1, ", "names a section"),
     ] {

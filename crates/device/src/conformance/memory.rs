@@ -83,7 +83,7 @@ pub fn a_workspace_reuses_what_comes_back(bench: &mut Bench) {
     let [older, newer] = [Buffer::clone(&first), Buffer::clone(&second)];
     assert!(older.len() >= 1000 && older.host_address() != newer.host_address());
     drop((first, second));
-    let loans = [10, 1001, 1000].map(|bytes| workspace.take(bytes).unwrap());
+    let loans = [10, 900, 1000].map(|bytes| workspace.take(bytes).unwrap());
     let reused = loans
         .each_ref()
         .map(|loan| [&older, &newer].iter().position(|b| b.host_address() == loan.host_address()));
