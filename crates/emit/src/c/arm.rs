@@ -8,6 +8,19 @@ use super::writer::{Local, Operation, Writer, bytes};
 
 /// Writes `operation` as an instruction, if the target has one for these types.
 pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
+    let from = operands[0].ty.dtype;
+    if operation == Operation::Convert
+        && ty.dtype == DType::F32
+        && ty.lanes > 1
+        && from.is_integer()
+        && from.bits() == 64
+    {
+        // clang converts such vectors by way of `f64`, and so rounds twice.
+        let mnemonic = if from.is_signed() { "scvtf" } else { "ucvtf" };
+        let lane =
+            format!(r#"({{ f32 y; asm("{mnemonic} %s0, %1" : "=w"(y) : "r"({}[l])); y; }})"#, operands[0]);
+        return Some(w.each_lane(ty, &lane));
+    }
     if bytes(ty) != 16 || ty.dtype == DType::Bool {
         return None;
     }

@@ -1,10 +1,11 @@
 //! Prints a kernel as a C function and its entry point.
 
+use precast_artifact::Arch;
 use precast_kernel::{Cache, Expression, Kernel, Scope, Statement, Type, Value};
 use precast_tensor::{DType, Range, Symbol};
 
 use super::writer::{Local, Operation, Writer};
-use super::{Dialect, memory, size};
+use super::{Dialect, memory, size, x86};
 
 /// The C that defines `kernel`. The work is in a function of its own, which is inlined again,
 /// because gcc heeds `restrict` only on parameters.
@@ -109,7 +110,12 @@ impl Printer<'_> {
             Statement::IndexFrom(symbol, value) => format!("i64 {symbol} = {};", self.local(*value)),
             Statement::Declare(variable, value) => {
                 let first = self.local(*value);
-                format!("{} r{} = {first};", self.w.type_name(first.ty), variable.0)
+                let name = format!("r{}", variable.0);
+                self.w.line(&format!("{} {name} = {first};", self.w.type_name(first.ty)));
+                if self.w.dialect.arch() == Some(Arch::X86_64) && first.constant.is_some() {
+                    x86::conceal(&mut self.w, &name, first.ty);
+                }
+                return;
             }
             Statement::Assign(variable, value) => format!("r{} = {};", variable.0, self.local(*value)),
             Statement::Store(access, value) => {

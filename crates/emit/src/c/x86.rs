@@ -61,11 +61,10 @@ fn simple(w: &mut Writer, mnemonic: &str, ty: Type, operands: &[&Local]) -> Loca
     }
 }
 
-/// An instruction that adds something of `a` and `b` to `sum` in place. Without the `&`, gcc likes
-/// to move the sum into the register of an operand that dies here, and then back.
+/// An instruction that adds something of `a` and `b` to `sum` in place.
 fn accumulate(w: &mut Writer, mnemonic: &str, sum: &Local, a: &Local, b: &Local) -> Local {
     let inputs = [("0", &*sum.name), register(a), anywhere(w, b)];
-    w.asm(sum.ty, &format!("{mnemonic} %3, %2, %0"), "&v", &inputs)
+    w.asm(sum.ty, &format!("{mnemonic} %3, %2, %0"), "v", &inputs)
 }
 
 /// The instruction overwrites an operand, so the form is chosen that needs no copy first.
@@ -202,6 +201,14 @@ fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Opt
         }
         _ => return None,
     })
+}
+
+/// Hides what a vector variable starts as. Where sums share their first value, gcc gives one of
+/// them that value's register, and moves it out and back in every round.
+pub fn conceal(w: &mut Writer, variable: &str, ty: Type) {
+    if w.dialect.family != Family::Clang && fills_register(w, ty) {
+        w.line(&format!("asm volatile(\"\" : \"+v\"({variable}));"));
+    }
 }
 
 /// A mask of the first `count` lanes, if there are masked moves of this type.
