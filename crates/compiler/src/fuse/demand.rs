@@ -150,6 +150,9 @@ impl Sweep<'_> {
                 // Its parts can then be written straight into it.
                 Op::Concat(_) | Op::Pad(_) if stored => Demand::Memory,
                 Op::View(_) | Op::Reduce(..) | Op::Gather(_) | Op::Concat(_) | Op::Pad(_) => elsewhere,
+                Op::Scan(..) | Op::Sort { .. } | Op::Compact | Op::Scatter(..) => elsewhere,
+                // The host works it out.
+                Op::Bind(_) if matches!(self.graph[input].op, Op::Sizes(_)) => continue,
                 Op::MatMul | Op::Conv(_) if position == 1 => repeated,
                 Op::MatMul => self.strided(input, 1),
                 Op::Conv(windows) => self.strided(input, windows.len() + 1),

@@ -1,6 +1,7 @@
 //! Turns a graph's groups into the steps of a program.
 
 mod assembly;
+mod control;
 mod placement;
 mod ports;
 
@@ -72,6 +73,10 @@ impl Lowering<'_> {
 
     fn group(self, context: &Context, group: &Group, assembly: &mut Assembly) {
         let node = &context.graph[group.root];
+        if let Op::Result(_) = node.op {
+            // Its branch or loop has reserved and written it.
+            return;
+        }
         if let Some(storage) = &context.placement[group.root.index()] {
             assembly.reserve(storage);
         }
@@ -82,6 +87,9 @@ impl Lowering<'_> {
                 message: check.message.clone(),
                 nodes: vec![node.origin.to_string()],
             })),
+            Op::Bind(symbol) => control::bind_operand(context, node.inputs[0], symbol, assembly),
+            Op::If(choice) => self.branch(context, group.root, choice, assembly),
+            Op::Loop(repeat) => self.repeat(context, group.root, repeat, assembly),
             Op::Concat(_) | Op::Pad(_) => assemble(context, group.root, assembly),
             _ => {
                 let launches = schedule::group(context, group, &mut |ty| {

@@ -65,8 +65,7 @@ pub fn place(
         is_free[group.root.index()] = takes_any_strides(&graph[group.root].op);
     }
     for (output, storage) in graph.outputs.iter().zip(outputs) {
-        let is_padded = matches!(graph[*output].op, Op::Pad(_)) && storage.is_dense(&graph[*output].ty.shape);
-        if is_free[output.index()] || is_padded {
+        if is_free[output.index()] || storage.is_dense(&graph[*output].ty.shape) {
             placement[output.index()].get_or_insert_with(|| storage.clone());
         }
     }
@@ -105,6 +104,7 @@ fn takes_any_strides(op: &Op) -> bool {
             | Op::View(_)
             | Op::Iota
             | Op::Reduce(..)
+            | Op::Scan(..)
             | Op::Gather(_)
             | Op::Concat(_)
             | Op::MatMul

@@ -4,13 +4,11 @@ use precast_graph::{Op, Value};
 use precast_kernel::Builder;
 use precast_tensor::Size;
 
+use super::tasks::GRAIN;
 use super::{Context, Launch};
 use crate::frame::{Frame, Lanes};
 use crate::index;
 use crate::storage::Storage;
-
-/// About how many elements a workgroup reads: a few microseconds of work.
-const GRAIN: usize = 8192;
 
 /// A row of fewer vectors than this is worth joining with its neighbours.
 const SHORT_ROW: usize = 4;

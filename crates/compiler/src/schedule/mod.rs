@@ -5,6 +5,10 @@ mod contraction;
 mod depthwise;
 mod elementwise;
 mod pack;
+mod scan;
+mod scatter;
+mod sort;
+mod tasks;
 mod tile;
 mod winograd;
 
@@ -13,7 +17,7 @@ use std::collections::BTreeSet;
 use precast_artifact::Target;
 use precast_graph::{Graph, Op, Type, Value};
 use precast_kernel::Kernel;
-use precast_tensor::Size;
+use precast_tensor::{DType, Size};
 
 pub use elementwise::{border, copy};
 
@@ -41,6 +45,11 @@ impl<'a> Context<'a> {
     /// How many 32-bit lanes a vector has.
     pub fn lanes(&self) -> usize {
         self.target.vector_bytes() / 4
+    }
+
+    /// How many lanes a vector has where its widest elements are of `dtype`.
+    pub fn lanes_of(&self, dtype: DType) -> usize {
+        self.target.vector_bytes() / dtype.bytes().max(4)
     }
 
     /// Where a stored value lies.
@@ -111,6 +120,10 @@ pub fn group(context: &Context, group: &Group, temporaries: Temporaries) -> Vec<
     };
     tuned.unwrap_or_else(|| match &root.op {
         Op::Sizes(sizes) => vec![elementwise::sizes(context, group.root, sizes)],
+        Op::Scan(combine, axis) => vec![scan::scan(context, group.root, *combine, *axis)],
+        Op::Compact => vec![scan::compact(context, group.root)],
+        Op::Sort { descending } => vec![sort::sort(context, group.root, *descending)],
+        Op::Scatter(coordinates, combine) => scatter::scatter(context, group.root, coordinates, *combine),
         _ => vec![elementwise::compute(context, group.root, context.storage(group.root))],
     })
 }

@@ -1,7 +1,9 @@
 //! Compiled kernels against the reference interpreter, and passes against their snapshots.
 
 mod attention;
+mod control;
 mod convolution;
 mod elementwise;
 mod matmul;
+mod ordering;
 mod suite;
