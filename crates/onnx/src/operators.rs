@@ -11,6 +11,8 @@ mod manual;
 mod norms;
 mod padding;
 mod pooling;
+mod quantisation;
+mod quantised;
 mod reductions;
 mod shapes;
 mod slicing;
@@ -40,13 +42,18 @@ const FAMILIES: &[&[Operator]] = &[
     norms::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
+    quantisation::OPERATORS,
+    quantised::OPERATORS,
     reductions::OPERATORS,
     shapes::OPERATORS,
     slicing::OPERATORS,
 ];
 
+/// The domain of the operators that ONNX Runtime adds.
+const MICROSOFT: &str = "com.microsoft";
+
 /// Each known domain, and the newest version of it whose meaning is known.
-const DOMAINS: &[(&str, i64)] = &[("", 29), ("ai.onnx.ml", 5), ("ai.onnx.preview", 1), ("com.microsoft", 1)];
+const DOMAINS: &[(&str, i64)] = &[("", 29), ("ai.onnx.ml", 5), ("ai.onnx.preview", 1), (MICROSOFT, 1)];
 
 /// Operators that are left out on purpose, by the reason.
 const REFUSED: &[(&str, &[&str])] = &[
@@ -118,7 +125,6 @@ impl Operator {
     }
 
     /// Puts it in a domain other than the default one.
-    #[allow(dead_code, reason = "other domains")]
     const fn domain(self, domain: &'static str) -> Self {
         Self { domain, ..self }
     }
