@@ -62,6 +62,16 @@ impl Builder {
         self.origin = origin;
     }
 
+    /// The name that new nodes get.
+    pub fn origin(&self) -> Arc<str> {
+        self.origin.clone()
+    }
+
+    /// How many symbols have been made. The next has this number.
+    pub fn symbol_count(&self) -> usize {
+        self.symbols.as_ref().map_or(0, Vec::len)
+    }
+
     /// The node that gives a value.
     pub fn node(&self, value: Value) -> &Node {
         &self.nodes[value.index()]

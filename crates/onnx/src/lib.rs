@@ -4,12 +4,14 @@
 //! builder's words. Nothing here touches a file: the caller fetches external data.
 
 mod error;
+mod flow;
 mod inputs;
 mod node;
 mod operators;
 mod order;
 pub mod proto;
 mod scope;
+mod sequence;
 mod summary;
 mod tensors;
 

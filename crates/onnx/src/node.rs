@@ -9,12 +9,14 @@ use precast_tensor::{DType, Size, Tensor};
 use crate::error::Result;
 use crate::proto::{AttributeProto, NodeProto, text};
 use crate::scope::Scope;
+use crate::sequence::Sequence;
 use crate::tensors::invalid;
 
 /// What a name stands for. An optional that holds something is that thing.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Item {
     Tensor(Value),
+    Sequence(Sequence),
     /// An omitted input, or an empty optional.
     Absent,
 }
@@ -28,6 +30,7 @@ pub(crate) enum Kind {
     Int = 2,
     String = 3,
     Tensor = 4,
+    Graph = 5,
     Floats = 6,
     Ints = 7,
     SparseTensor = 11,
@@ -179,6 +182,16 @@ impl<'a> Node<'a> {
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         let proto = self.attribute(name, Kind::Tensor)?.and_then(|attribute| attribute.t.as_ref());
         proto.map(|proto| self.scope.context.tensors.dense(proto)).transpose()
+    }
+
+    /// The outputs of the graph in an attribute, when it is given `inputs`.
+    pub fn body(&self, name: &str, inputs: Vec<Item>, g: &mut Builder) -> Result<Vec<Item>> {
+        let body = self
+            .required(name, |node, name| Ok(node.attribute(name, Kind::Graph)?.and_then(|a| a.g.as_ref())))?;
+        let origin = g.origin();
+        let outputs = self.scope.import_body(body, inputs, g);
+        g.set_origin(origin);
+        outputs
     }
 
     /// Integers that are an attribute in older versions and an input in newer ones.

@@ -4,16 +4,20 @@ mod activations;
 mod arithmetic;
 mod casts;
 mod constants;
+mod control;
 mod convolution;
 mod indexing;
 mod linear;
 mod manual;
 mod norms;
+mod packing;
 mod padding;
 mod pooling;
 mod quantisation;
 mod quantised;
 mod reductions;
+mod resize;
+mod sequences;
 mod shapes;
 mod slicing;
 mod windows;
@@ -36,15 +40,19 @@ const FAMILIES: &[&[Operator]] = &[
     arithmetic::OPERATORS,
     casts::OPERATORS,
     constants::OPERATORS,
+    control::OPERATORS,
     convolution::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
     norms::OPERATORS,
+    packing::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
     quantisation::OPERATORS,
     quantised::OPERATORS,
     reductions::OPERATORS,
+    resize::OPERATORS,
+    sequences::OPERATORS,
     shapes::OPERATORS,
     slicing::OPERATORS,
 ];
@@ -89,7 +97,7 @@ enum Outputs {
 ///
 /// Unless it is [`exact`](Self::exact), a definition never meets a storage-only type such as `f16`.
 /// Those inputs are widened for it, and results of the type that the first input was widened to are
-/// rounded back.
+/// rounded back. A chain of such operators stays wide, and is rounded only where it ends.
 #[derive(Clone, Copy)]
 pub(crate) struct Operator {
     domain: &'static str,
@@ -147,7 +155,8 @@ impl Operator {
         let stored = node.optional(0).map(|first| g.dtype(first)).filter(|_| self.widens);
         for item in node.items.iter_mut().filter(|_| self.widens) {
             if let Item::Tensor(value) = item {
-                *value = g.cast(*value, g.dtype(*value).arithmetic())?;
+                let unrounded = node.scope.unrounded.borrow().get(value).copied();
+                *value = g.cast(unrounded.unwrap_or(*value), g.dtype(*value).arithmetic())?;
             }
         }
         let mut results = match self.definition {
@@ -157,7 +166,10 @@ impl Operator {
         };
         for result in results.iter_mut().take(self.narrowed) {
             if let Some(stored) = stored.filter(|stored| stored.arithmetic() == g.dtype(*result)) {
-                *result = g.cast(*result, stored)?;
+                let wide = std::mem::replace(result, g.cast(*result, stored)?);
+                if stored.is_float() && g.node(*result).inputs == [wide] {
+                    node.scope.unrounded.borrow_mut().insert(*result, wide);
+                }
             }
         }
         Ok(results.into_iter().map(Item::Tensor).collect())

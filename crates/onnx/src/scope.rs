@@ -1,6 +1,6 @@
 //! Walks graphs and functions, keeping what each name stands for.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use bytes::Bytes;
@@ -60,6 +60,8 @@ pub(crate) struct Scope<'a> {
     /// The graph around a body. A function sees nothing around it.
     parent: Option<&'a Scope<'a>>,
     items: HashMap<&'a [u8], Item>,
+    /// For each result that was rounded to a storage-only type, what it was before.
+    pub unrounded: RefCell<HashMap<Value, Value>>,
     opsets: &'a [OperatorSetIdProto],
     /// The attributes of the call that this is inside, and the name of that call with a slash.
     call: Option<(&'a Attributes<'a>, &'a str)>,
@@ -68,13 +70,22 @@ pub(crate) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn outermost(context: &'a Context<'a>, opsets: &'a [OperatorSetIdProto]) -> Self {
-        Self { context, parent: None, items: HashMap::new(), opsets, call: None, depth: 0 }
+        Self {
+            context,
+            parent: None,
+            items: HashMap::new(),
+            unrounded: RefCell::default(),
+            opsets,
+            call: None,
+            depth: 0,
+        }
     }
 
     fn inner(&self) -> Result<Scope<'_>> {
         ensure!(self.depth < MAX_DEPTH, "bodies and functions are nested more than {MAX_DEPTH} deep");
         self.context.spend(1)?;
-        Ok(Scope { parent: Some(self), items: HashMap::new(), depth: self.depth + 1, ..*self })
+        let (items, unrounded) = Default::default();
+        Ok(Scope { parent: Some(self), items, unrounded, depth: self.depth + 1, ..*self })
     }
 
     pub fn define(&mut self, name: &'a [u8], item: Item) -> Result<()> {
@@ -160,7 +171,7 @@ impl<'a> Scope<'a> {
             operators::find(&domain, &text(&proto.op_type), version).map_err(crate::tensors::invalid)?;
         let before = g.node_count();
         let outputs = operator.import(Node::new(proto, inputs, attributes, version.unwrap_or(1), self), g)?;
-        self.context.spend(g.node_count() - before)?;
+        self.context.spend(g.node_count().saturating_sub(before))?;
         Ok(outputs)
     }
 
@@ -192,7 +203,6 @@ impl<'a> Scope<'a> {
     }
 
     /// The outputs of a body of a node in this scope, when it is given `inputs`.
-    #[expect(dead_code, reason = "control flow")]
     pub fn import_body(&self, body: &GraphProto, inputs: Vec<Item>, g: &mut Builder) -> Result<Vec<Item>> {
         let (mut scope, declared) = (self.inner()?, true_inputs(body).collect::<Vec<_>>());
         ensure!(

@@ -10,9 +10,9 @@ use crate::node::Node;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("BitCast", 26, |node, g| g.bitcast(node.input(0)?, node.required("to", Node::dtype)?)).exact(),
-    one("Cast", 6, |node, g| cast(node, g, node.required("to", Node::dtype)?))
-        .exact()
-        .note("A float beyond an integer type's range becomes the nearest end of it, and NaN becomes 0."),
+    one("Cast", 6, |node, g| cast(node, g, node.required("to", Node::dtype)?)).exact().note(
+        "A float beyond an integer's range becomes the nearest end, or 0 in 2 and 4 bits. NaN becomes 0.",
+    ),
     one("CastLike", 15, |node, g| cast(node, g, g.dtype(node.input(1)?))).exact(),
 ];
 
@@ -25,10 +25,12 @@ fn cast(node: &Node, g: &mut Builder, dtype: DType) -> Result<Value> {
                 node.choice("round_mode", &[("up", (1 << 23) - 1), ("down", 0), ("nearest", 1 << 22)])?;
             to_exponent(g, x, nudge, saturate)
         }
-        // ONNX's own cases have these wrap, as a C compiler's two conversions would.
-        _ if dtype.is_integer() && dtype.bits() < 8 => {
-            let whole = g.cast(x, DType::I64)?;
-            g.cast(whole, dtype)
+        // The result is undefined out of range, where ONNX's own evaluator gives 0.
+        DType::I2 | DType::I4 | DType::U2 | DType::U4 if g.dtype(x).is_float() => {
+            let (whole, held) = (g.cast(x, DType::I32)?, g.cast(x, dtype)?);
+            let widened = g.cast(held, DType::I32)?;
+            let fits = g.equal(whole, widened)?;
+            g.select(fits, held, 0)
         }
         _ if saturate => saturating_cast(g, x, dtype),
         _ => g.cast(x, dtype),

@@ -86,7 +86,13 @@ fn scatter_reducing(
     let Some((name, combine)) = node.choice("reduction", &choices.collect::<Vec<_>>())? else {
         return scatter(g, data, updates, None);
     };
-    let (stored, wide) = (g.dtype(data), g.dtype(data).arithmetic());
+    let stored = g.dtype(data);
+    // The sum and the count behind a mean of narrow integers must not wrap.
+    let wide = if name == "mean" && stored.is_integer() && stored.bits() < 64 {
+        DType::I64
+    } else {
+        stored.arithmetic()
+    };
     let combine = match (stored, combine) {
         (DType::Bool, Sum) => Max,
         (DType::Bool, Product) => Min,
@@ -97,6 +103,10 @@ fn scatter_reducing(
     if name == "mean" {
         let (own, each) = (g.full(wide, &g.shape(data), 1)?, g.full(wide, &g.shape(updates), 1)?);
         let counts = scatter(g, own, each, Some(Sum))?;
+        if !wide.is_float() {
+            let rest = floor_modulo(g, result, counts)?;
+            result = g.minus(result, rest)?;
+        }
         result = g.divide(result, counts)?;
     }
     g.cast(result, stored)

@@ -12,7 +12,8 @@ use crate::error::Result;
 use crate::node::Node;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("AveragePool", 1, |node, g| average_pool(node, g, node.input(0)?)),
+    one("AveragePool", 1, |node, g| average_pool(node, g, node.input(0)?))
+        .note("Taps that `ceil_mode` puts beyond the pads never count, as in PyTorch."),
     one("GlobalAveragePool", 1, |node, g| g.mean(node.input(0)?, &spatial_axes(node, g)?)),
     one("GlobalLpPool", 2, |node, g| {
         norm(g, node.input(0)?, &spatial_axes(node, g)?, node.count("p")?.unwrap_or(2))
@@ -22,6 +23,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("MaxPool", 1, max_pool),
     one("MaxUnpool", 9, max_unpool),
 ];
+
+/// ONNX's own case counts the taps beyond the pads, and ONNX Runtime does not.
+const DISPUTED: &str = "`count_include_pad` is not supported for a dilated window that `ceil_mode` lets overhang, \
+                        because implementations disagree on its meaning";
 
 fn spatial_axes(node: &Node, g: &Builder) -> Result<Vec<usize>> {
     Ok((2..g.rank(node.input(0)?)).collect())
@@ -107,8 +112,11 @@ impl Pool {
 
 pub(super) fn average_pool(node: &Node, g: &mut Builder, x: Value) -> Result<Value> {
     let pool = Pool::new(node, g, x)?;
-    let sums = pool.reduce(g, Combine::Sum, x)?;
-    let counts = pool.counts(g, g.dtype(x), node.flag("count_include_pad", false)?)?;
+    let counts_padding = node.flag("count_include_pad", false)?;
+    let is_disputed =
+        |(_, slide, end): &(Size, Slide, Size)| slide.window.dilation > 1 && !end.known_at_most(&slide.after);
+    ensure!(!(counts_padding && pool.axes.iter().any(is_disputed)), "{DISPUTED}");
+    let (sums, counts) = (pool.reduce(g, Combine::Sum, x)?, pool.counts(g, g.dtype(x), counts_padding)?);
     g.divide(sums, counts)
 }
 

@@ -20,6 +20,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ArgMin", 1, |node, g| arg_extreme(node, g, Combine::Min)).note("NaN wins."),
     one("CumProd", 26, |node, g| cumulative(node, g, Combine::Product)).note("`axis` must be known."),
     one("CumSum", 11, |node, g| cumulative(node, g, Combine::Sum)).note("`axis` must be known."),
+    one("LogCumSumExp", 29, log_cumulative_sum_exp),
     reduction!("ReduceL1", |g, x, axes| norm(g, x, axes, 1)),
     reduction!("ReduceL2", |g, x, axes| norm(g, x, axes, 2)),
     reduction!("ReduceLogSum", log_sum),
@@ -142,4 +143,35 @@ fn cumulative(node: &Node, g: &mut Builder, combine: Combine) -> Result<Value> {
     }
     let totals = g.scan(combine, x, axis)?;
     if backwards { g.reverse(totals, axis) } else { Ok(totals) }
+}
+
+/// `log(exp(a) + exp(b))`, without leaving the range of the operands.
+fn log_add_exp(g: &mut Builder, a: Value, b: Value) -> Result<Value> {
+    let (low, high, are_equal) = (g.min(a, b)?, g.max(a, b)?, g.equal(a, b)?);
+    // Equal infinities have no difference.
+    let gap = g.minus(low, high)?;
+    let gap = g.select(are_equal, 0, gap)?;
+    let ratio = g.unary(Unary::Exp, gap)?;
+    let gain = g.unary(Unary::Log1p, ratio)?;
+    g.plus(high, gain)
+}
+
+/// No one shift suits every prefix, so this is a scan by doubling: after round `n`, each element
+/// stands for the `2^(n + 1)` that end with it.
+fn log_cumulative_sum_exp(node: &Node, g: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?;
+    let axis = node.axis(0, g.rank(x))?;
+    let (size, distance) = (g.axis_size(x, axis)?, g.size_value(1));
+    let goes_on = g.less(distance, &size)?;
+    let results =
+        g.repeat(i64::BITS.cast_signed().into(), true, &[goes_on, distance, x], |g, _, carried| {
+            let (distance, x, positions) = (carried[1], carried[2], positions(g, carried[2], axis)?);
+            let sources = g.minus(positions, distance)?;
+            let (is_early, earlier) =
+                (g.less(sources, 0)?, g.gather(x, &g.indexed_along(x, axis), &[sources], &g.shape(x))?);
+            let (earlier, distance) =
+                (g.select(is_early, f64::NEG_INFINITY, earlier)?, g.times(distance, 2)?);
+            Result::<_>::Ok(vec![g.less(distance, &size)?, distance, log_add_exp(g, x, earlier)?])
+        })?;
+    Ok(results[2])
 }

@@ -1,0 +1,225 @@
+//! Carries items, which need not be tensors, through the builder's branches and loops.
+//!
+//! An item crosses as a few values, in a form that must suit both arms, or every round. Forms start
+//! as specific as they can be; when a body shows that one is too specific, it is built again.
+
+use precast_graph::{Builder, Error, Value, bail, ensure};
+use precast_tensor::{DType, Size};
+
+use crate::error::Result;
+use crate::node::Item;
+use crate::sequence::{Layout, Sequence, Stack};
+
+#[derive(Clone, PartialEq)]
+enum Form {
+    Tensor,
+    Absent,
+    /// So many values, or if the length varies, the two of a stack.
+    Sequence {
+        length: Option<usize>,
+        layout: Option<Layout>,
+    },
+}
+
+/// Why a body was given up.
+enum Stop {
+    Failed(Error),
+    /// What it was built to assume has been corrected.
+    Again,
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Stop::Failed(error)
+    }
+}
+
+impl Form {
+    /// The form of an item, in words that hold where only the first `symbols` symbols exist.
+    fn of(g: &Builder, item: &Item, symbols: usize) -> Result<Form> {
+        Ok(match item {
+            Item::Tensor(_) => Form::Tensor,
+            Item::Absent => Form::Absent,
+            Item::Sequence(sequence) => {
+                let mut layout = sequence.layout(g)?;
+                for size in layout.iter_mut().flat_map(|layout| &mut layout.sizes) {
+                    let mut is_outer = true;
+                    size.iter().for_each(|size| {
+                        size.for_each_symbol(&mut |s| is_outer &= (s.id as usize) < symbols)
+                    });
+                    size.take_if(|_| !is_outer);
+                }
+                let length = if let Sequence::List(values) = sequence { Some(values.len()) } else { None };
+                Form::Sequence { length, layout }
+            }
+        })
+    }
+
+    fn join(self, other: Form) -> Result<Form> {
+        match (self, other) {
+            (Form::Sequence { length, layout }, Form::Sequence { length: other_length, layout: other }) => {
+                Ok(Form::Sequence {
+                    length: length.filter(|_| length == other_length),
+                    layout: Layout::join(layout, other)?,
+                })
+            }
+            (a, b) if a == b => Ok(a),
+            _ => bail!(
+                "whether a value is a tensor, a sequence or an empty optional must be known when compiling"
+            ),
+        }
+    }
+}
+
+/// The forms of the items that cross one branch or loop.
+struct Crossing {
+    forms: Option<Vec<Form>>,
+    /// How many symbols there are outside the bodies.
+    symbols: usize,
+}
+
+impl Crossing {
+    fn new(g: &Builder) -> Self {
+        Self { forms: None, symbols: g.symbol_count() }
+    }
+
+    /// The values that stand for some items.
+    fn flatten(&mut self, g: &mut Builder, items: &[Item]) -> Result<Vec<Value>, Stop> {
+        let own = items.iter().map(|item| Form::of(g, item, self.symbols)).collect::<Result<Vec<_>>>()?;
+        let forms = self.forms.get_or_insert_with(|| own.clone());
+        ensure!(
+            forms.len() == own.len(),
+            "a body gives {} values where {} are needed",
+            own.len(),
+            forms.len()
+        );
+        let joined = forms.iter().cloned().zip(own).map(|(a, b)| a.join(b)).collect::<Result<Vec<_>>>()?;
+        if joined != *forms {
+            *forms = joined;
+            return Err(Stop::Again);
+        }
+        let mut values = Vec::new();
+        for (item, form) in items.iter().zip(joined) {
+            match (item, form) {
+                (Item::Sequence(sequence), Form::Sequence { length: None, layout: Some(layout) }) => {
+                    let stack = sequence.stacked(g, &layout)?;
+                    values.extend([stack.data, stack.shapes]);
+                }
+                (Item::Sequence(Sequence::List(elements)), _) => values.extend(elements.iter()),
+                (Item::Tensor(value), _) => values.push(*value),
+                _ => {}
+            }
+        }
+        Ok(values)
+    }
+
+    /// The items that the first of `values` stand for, followed by the rest as tensors.
+    fn rebuild(&self, g: &mut Builder, mut values: &[Value]) -> Result<Vec<Item>> {
+        let mut items = Vec::new();
+        for form in self.forms.iter().flatten() {
+            let (item, count) = match form {
+                Form::Tensor => (Item::Tensor(values[0]), 1),
+                Form::Sequence { length: None, layout: Some(layout) } => {
+                    // The data and the shapes have each been given a length of its own.
+                    let shape = [g.axis_size(values[0], 0)?, layout.sizes.len().into()];
+                    let (data, shapes) =
+                        (values[0], g.respell(values[1], &shape, "a sequence has two lengths")?);
+                    (Item::Sequence(Sequence::Stack(Stack { data, shapes, layout: layout.clone() })), 2)
+                }
+                Form::Sequence { length, .. } => {
+                    let length = length.unwrap_or(0);
+                    (Item::Sequence(Sequence::List(values[..length].into())), length)
+                }
+                Form::Absent => (Item::Absent, 0),
+            };
+            items.push(item);
+            values = &values[count..];
+        }
+        Ok(items.into_iter().chain(values.iter().copied().map(Item::Tensor)).collect())
+    }
+}
+
+/// The results of `arm(true)` where `condition` is 1, and of `arm(false)` where it is 0.
+///
+/// An arm may be meant for other shapes than those at hand, and make no sense for these. That is an
+/// error only in a run that takes it.
+pub(crate) fn branch(
+    g: &mut Builder,
+    condition: Size,
+    arm: impl Fn(&mut Builder, bool) -> Result<Vec<Item>>,
+) -> Result<Vec<Item>> {
+    if let Some(known) = condition.fixed() {
+        return arm(g, known != 0);
+    }
+    let mut crossing = Crossing::new(g);
+    loop {
+        let mut failed = None;
+        let built = g.branch(condition.clone(), |g, taken| {
+            let items = arm(g, taken).inspect_err(|_| failed = Some(taken))?;
+            crossing.flatten(g, &items)
+        });
+        match (built, failed) {
+            (Ok(values), _) => return crossing.rebuild(g, &values),
+            (Err(Stop::Again), _) => {}
+            (Err(Stop::Failed(Error::Invalid(message))), Some(failed)) => {
+                g.require_equal(&condition, i64::from(!failed), &message)?;
+                return arm(g, !failed);
+            }
+            (Err(Stop::Failed(error)), _) => return Err(error),
+        }
+    }
+}
+
+/// What one round of a loop gives.
+pub(crate) struct Round {
+    /// Whether to go on, if the loop has a condition.
+    pub condition: Option<Value>,
+    pub carried: Vec<Item>,
+    /// Values to stack.
+    pub kept: Vec<Value>,
+}
+
+/// Runs `round(counter, carried)` up to `trips` times, while `condition` and then each round's
+/// condition hold. The results are the last carried items, and then the stacks.
+pub(crate) fn repeat(
+    g: &mut Builder,
+    trips: &Size,
+    condition: Option<Value>,
+    initial: &[Item],
+    round: impl Fn(&mut Builder, &Size, Vec<Item>) -> Result<Round>,
+) -> Result<Vec<Item>> {
+    let is_true = |g: &Builder, flag| g.splat(flag).is_some_and(|flag| flag.bytes()[0] != 0);
+    // Exporters give a counted loop a condition that is always true. It is dropped where it is.
+    let mut conditional = condition.is_some_and(|condition| !is_true(g, condition));
+    let mut crossing = Crossing::new(g);
+    loop {
+        let (flags, first) = (usize::from(conditional), condition.filter(|_| conditional));
+        let built = crossing.flatten(g, initial).and_then(|values| {
+            let first = first.map(|flag| scalar_flag(g, flag)).transpose()?;
+            let values: Vec<_> = first.into_iter().chain(values).collect();
+            g.repeat(trips.clone(), conditional, &values, |g, counter, values| {
+                let carried = crossing.rebuild(g, &values[flags..])?;
+                let Round { condition: next, carried, kept } = round(g, counter, carried)?;
+                let next =
+                    next.filter(|_| condition.is_some()).map(|flag| scalar_flag(g, flag)).transpose()?;
+                if !conditional && next.is_some_and(|next| !is_true(g, next)) {
+                    conditional = true;
+                    return Err(Stop::Again);
+                }
+                let carried = crossing.flatten(g, &carried)?;
+                Ok(next.filter(|_| conditional).into_iter().chain(carried).chain(kept).collect())
+            })
+        });
+        match built {
+            Ok(values) => return crossing.rebuild(g, &values[flags..]),
+            Err(Stop::Again) => {}
+            Err(Stop::Failed(error)) => return Err(error),
+        }
+    }
+}
+
+/// A condition as a `bool` scalar.
+pub(crate) fn scalar_flag(g: &mut Builder, flag: Value) -> Result<Value> {
+    ensure!(g.dtype(flag) == DType::Bool, "a condition must be a bool, and this one is {}", g.ty(flag));
+    g.reshape(flag, &[])
+}
