@@ -79,17 +79,25 @@ def export(
     return feeds
 
 
-def timm_model(name: str) -> Builder:
+def export_classifier(model: Any, path: Path, any_batch: bool) -> Feeds:
+    # The exporter takes a size of 1 as fixed.
+    example = np.concatenate([photo(224)] * (2 if any_batch else 1))
+    export(
+        model, lambda m, x: m(x), {"image": example}, path, ["logits"], [{0: "batch"}] if any_batch else None
+    )
+    return {"image": photo(224)}
+
+
+def timm_model(name: str, any_batch: bool = False) -> Builder:
     def build(path: Path) -> Feeds:
         import timm
 
-        model = timm.create_model(name, pretrained=True)
-        return export(model, lambda m, x: m(x), {"image": photo(224)}, path, ["logits"])
+        return export_classifier(timm.create_model(name, pretrained=True), path, any_batch)
 
     return build
 
 
-def seeded_timm_model(name: str) -> Builder:
+def seeded_timm_model(name: str, any_batch: bool = False) -> Builder:
     """The real architecture with seeded weights, its batch norms fitted to the sample photos."""
 
     def build(path: Path) -> Feeds:
@@ -103,7 +111,7 @@ def seeded_timm_model(name: str) -> Builder:
                 layer.momentum = None
         with torch.no_grad():
             model(torch.from_numpy(np.concatenate([photo(224, n) for n in PHOTOS])))
-        return export(model, lambda m, x: m(x), {"image": photo(224)}, path, ["logits"])
+        return export_classifier(model, path, any_batch)
 
     return build
 
@@ -208,9 +216,8 @@ def static_int8(source: str) -> Builder:
             def get_next(self) -> Feeds | None:
                 return next(photos, None)
 
-        make(source, MODELS[source])
         quantize_static(
-            ZOO / source / "model.onnx",
+            make(source) / "model.onnx",
             path,
             Reader(),
             per_channel=True,
@@ -233,28 +240,32 @@ MODELS: dict[str, Builder] = {
     "vit-base": vit_base,
     "whisper-tiny-encoder": whisper_encoder,
     "smollm2-decode": smollm2_decode,
+    "resnet50-any-batch": timm_model("resnet50.a1_in1k", any_batch=True),
+    "mobilenetv2-any-batch": seeded_timm_model("mobilenetv2_100", any_batch=True),
     "efficientnet-b0": seeded_timm_model("efficientnet_b0"),
     **seeded_models.MODELS,
 }
 
 
-def make(name: str, build: Builder) -> None:
+def make(name: str) -> Path:
+    """The folder of a model, which is built unless it is there."""
     import onnxruntime as ort
 
     folder = ZOO / name
     if (folder / "expected.npz").exists():
-        return
+        return folder
     folder.mkdir(parents=True, exist_ok=True)
-    feeds = build(folder / "model.onnx")
+    feeds = MODELS[name](folder / "model.onnx")
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(folder / "model.onnx", options)
     names = [output.name for output in session.get_outputs()]
     np.savez(folder / "inputs.npz", allow_pickle=False, **feeds)
     np.savez(folder / "expected.npz", **dict(zip(names, session.run(None, feeds), strict=True)))
-    print(f"{name}: {(folder / 'model.onnx').stat().st_size / 1e6:.1f} MB", flush=True)
+    print(f"{name}: {(folder / 'model.onnx').stat().st_size / 1e6:.1f} MB", file=sys.stderr)
+    return folder
 
 
 if __name__ == "__main__":
     for wanted in sys.argv[1:] or MODELS:
-        make(wanted, MODELS[wanted])
+        make(wanted)

@@ -39,6 +39,8 @@ def agree(got: np.ndarray, want: np.ndarray, rtol: float, atol: float) -> bool:
         return False
     if "float" not in want.dtype.name:
         return np.array_equal(got, want)
+    if want.dtype.name == "bfloat16":
+        rtol = max(rtol, 2**-6)  # As in ONNX's own runner.
     return np.allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol, equal_nan=True)
 
 

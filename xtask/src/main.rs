@@ -1,6 +1,7 @@
 //! The project's own chores, as `cargo xtask CHORE`.
 
 mod checks;
+mod measure;
 mod setup;
 mod shell;
 
@@ -16,6 +17,15 @@ enum Chore {
     Test,
     /// Check the format, lints and types of all Rust and Python
     Lint,
+    /// Measure precast beside ONNX Runtime and OpenVINO, building the models that are missing
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Models and options, which --help lists
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Measure how compile time and memory grow with a model's nodes and weights
+    Scale,
 }
 
 fn main() -> ExitCode {
@@ -33,5 +43,7 @@ fn run(chore: Chore) -> anyhow::Result<()> {
     match chore {
         Chore::Test => checks::test(),
         Chore::Lint => checks::lint(),
+        Chore::Bench { arguments } => measure::bench(&arguments),
+        Chore::Scale => measure::scale(),
     }
 }

@@ -41,6 +41,11 @@ impl Python {
         Self::with("onnx-venv", "tools/requirements.txt", "300 MB")
     }
 
+    /// The peers, and the libraries that export the benchmark's models.
+    pub fn for_zoo() -> Result<Self> {
+        Self::with("zoo-venv", "tools/requirements-zoo.txt", "7 GB, and 2 GB of models beside it")
+    }
+
     fn with(name: &str, requirements: &str, size: &str) -> Result<Self> {
         let pins = fs::read_to_string(requirements)?;
         let pins = pins.lines().filter(|line| line.contains("==")).map(str::to_owned).collect();

@@ -51,7 +51,7 @@ fn external_data_must_be_there_and_inside_the_folder() {
 #[test]
 fn sizes_for_what_the_model_lacks_are_refused() {
     let sandbox = Sandbox::new();
-    sandbox.refuses("precast compile model.onnx -o out --dim btach=1", &["\"btach\"", "\"batch\""]);
-    sandbox.refuses("precast compile model.onnx -o out --shape img=1x1x8x8", &["\"img\"", "\"image\""]);
+    sandbox.refuses("precast compile model.onnx -o out --dim btach=1", &["btach", "\"batch\""]);
+    sandbox.refuses("precast compile model.onnx -o out --shape img=1x1x8x8", &["img", "\"image\""]);
     sandbox.refuses("precast compile model.onnx -o out --dim batch=1 --dim batch=2", &["two values"]);
 }

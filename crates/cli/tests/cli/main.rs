@@ -5,5 +5,6 @@ mod bad_files;
 mod cache;
 mod commands;
 mod inputs;
+mod quantising;
 mod sandbox;
 mod verify;

@@ -34,7 +34,7 @@ fn a_miscompiled_kernel_is_named_with_its_nodes() {
 const FAULTY_CC: &str = r#"#!/bin/sh
 case " $* " in *" -c "*) ;; *) exec cc "$@" ;; esac
 for word; do object=$word; done
-cc "$@" -S -o "$object.s" && sed -i 's/add\([sp]s\)/sub\1/; s/fadd/fsub/' "$object.s" && cc -c "$object.s" -o "$object"
+cc "$@" -S && sed 's/add\([sp]s\)/sub\1/; s/fadd/fsub/' "$object" >"$object.s" && cc -c "$object.s" -o "$object"
 "#;
 
 #[test]

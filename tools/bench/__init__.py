@@ -1,0 +1,1 @@
+"""Measures precast beside ONNX Runtime and OpenVINO. `cargo xtask bench` runs it."""

@@ -1,0 +1,153 @@
+"""The groups of figures. Each gives a table, and its docstring is the table's heading."""
+
+import statistics
+from collections.abc import Callable
+
+import numpy as np
+
+from .report import Row, figure, table
+from .run import ONNX_RUNTIME, ONNX_RUNTIME_C, OPENVINO, PRECAST, Bench, Contest
+from .workers import Rounds
+from .workloads import DECODING, F32, INT8, OTHERS, SIZES, SYMBOLIC, Workload
+
+
+def contests(bench: Bench, workloads: list[Workload], seconds: float) -> dict[Workload, Contest]:
+    wanted = (workload for workload in workloads if bench.wants(workload.model))
+    return {workload: bench.contest(workload, [ONNX_RUNTIME, OPENVINO], seconds) for workload in wanted}
+
+
+def row(workload: Workload, contest: Contest) -> Row:
+    times = {f"{name}, ms": figure(contest.rounds.median(name)) for name in contest.rounds.times}
+    error = f"{contest.errors[PRECAST]:.1e}"
+    if workload.tokens:
+        error = "same tokens" if contest.errors[PRECAST] == 0 else "other tokens"
+    return {"model": str(workload), **times, "speed": f"{contest.speed():.2f} ×", "error": error}
+
+
+def rows(results: dict[Workload, Contest]) -> list[Row]:
+    return [row(workload, contest) for workload, contest in results.items()]
+
+
+def mean(results: dict[Workload, Contest]) -> list[Row]:
+    speeds = [contest.speed() for contest in results.values()]
+    if len(speeds) < 2:
+        return []
+    return [{"model": "**geometric mean**", "speed": f"**{statistics.geometric_mean(speeds):.2f} ×**"}]
+
+
+def charted(bench: Bench, models: list[str], seconds: float) -> dict[Workload, Contest]:
+    results = contests(bench, [Workload(model) for model in models], seconds)
+    bench.charted |= {str(workload): contest.speed() for workload, contest in results.items()}
+    return results
+
+
+def with_shares(bench: Bench, results: dict[Workload, Contest]) -> list[Row]:
+    """Arithmetic is counted as the model states it, so Winograd and Strassen can pass 100 %.
+
+    Traffic is what each kernel must read and write, some of which the caches serve.
+    """
+    lines = rows(results)
+    for line, (workload, contest) in zip(lines, results.items(), strict=True):
+        kernels = bench.report(workload, "--profile")["kernels"]
+        nanoseconds = contest.rounds.median(PRECAST) * 1e6
+        gflops, gbytes = (sum(kernel[key] for kernel in kernels) / nanoseconds for key in ("flops", "bytes"))
+        line["of peak arithmetic"] = f"{gflops / bench.machine.gflops:.0%}"
+        line["of memory bandwidth"] = f"{gbytes / bench.machine.gbytes:.0%}"
+    return lines
+
+
+def core(bench: Bench) -> str:
+    """Latency on two threads"""
+    floats, integers = charted(bench, F32, 10), charted(bench, INT8, 6)
+    return table(with_shares(bench, floats) + mean(floats) + rows(integers) + mean(integers))
+
+
+def others(bench: Bench) -> str:
+    """Seeded models of other kinds"""
+    results = charted(bench, OTHERS, 3)
+    return table(with_shares(bench, results) + mean(results))
+
+
+def one_thread(bench: Bench) -> str:
+    """Latency on one thread"""
+    results = contests(bench, [Workload(model, threads=1) for model in F32], 3)
+    return table(rows(results) + mean(results))
+
+
+def sizes(bench: Bench) -> str:
+    """Other batch sizes and lengths"""
+    return table(rows(contests(bench, SIZES, 3)))
+
+
+def decoding(bench: Bench) -> str:
+    """Prompts and generation"""
+    return table(rows(contests(bench, DECODING, 3)))
+
+
+def symbolic(bench: Bench) -> str:
+    """Symbolic sizes against fixed ones"""
+    lines = []
+    for workload in map(Workload, filter(bench.wants, SYMBOLIC)):
+        shapes = {name: "x".join(map(str, x.shape)) for name, x in np.load(bench.inputs(workload)).items()}
+        fixed = Workload(
+            workload.model, flags=tuple(f"--shape={name}={shape}" for name, shape in shapes.items())
+        )
+        with bench.worker(PRECAST, workload) as first, bench.worker(PRECAST, fixed) as second:
+            rounds = Rounds.take({"symbolic": first, "fixed": second}, 3 * bench.scale, at_least=5)
+        times = {f"{name}, ms": figure(rounds.median(name)) for name in rounds.times}
+        lines.append(
+            {"model": workload.model, **times, "cost": f"{rounds.ratio('symbolic', 'fixed') - 1:+.0%}"}
+        )
+    return table(lines)
+
+
+def small(bench: Bench) -> str:
+    """A model of three small layers, called from Rust"""
+    if not bench.wants("small"):
+        return ""
+    contest = bench.contest(Workload("small"), [ONNX_RUNTIME_C], 2)
+    times = {f"{name}, µs": figure(contest.rounds.median(name) * 1e3) for name in contest.rounds.times}
+    result = {"speed": f"{contest.speed():.2f} ×", "error": f"{contest.errors[PRECAST]:.1e}"}
+    return table([{"model": "small", **times, **result}])
+
+
+def start_up_ms(bench: Bench, engine: str, workload: Workload) -> float:
+    """Loading and the first run in a new process, less a steady run, with the file in the page cache."""
+    with bench.worker(engine, workload) as worker:
+        return worker.load_ms + worker.time() - worker.time(0.05)
+
+
+def footprint(bench: Bench) -> str:
+    """Compile time, size, start-up and memory"""
+    lines = []
+    for workload in map(Workload, filter(bench.wants, F32)):
+        artifact, seconds = bench.artifact(workload)
+        trials = [
+            [start_up_ms(bench, engine, workload) for engine in (PRECAST, ONNX_RUNTIME)] for _ in range(3)
+        ]
+        ours, theirs = np.median(trials, axis=0)
+        report, folder = bench.report(workload), bench.inputs(workload).parent
+        tensors = sum(
+            x.nbytes for name in ("inputs.npz", "expected.npz") for x in np.load(folder / name).values()
+        )
+        lines.append(
+            {
+                "model": workload.model,
+                "compile, s": f"{seconds:.1f}",
+                "model, MB": figure((folder / "model.onnx").stat().st_size / 1e6),
+                "artifact, MB": figure(artifact.stat().st_size / 1e6),
+                "start-up, ms": figure(ours),
+                "ONNX Runtime's, ms": figure(theirs),
+                "peak memory, MB": figure(report["peak_rss_mb"]),
+                "artifact, arena and tensors, MB": figure(
+                    (artifact.stat().st_size + report["arena_bytes"] + tensors) / 1e6
+                ),
+            }
+        )
+    return table(lines)
+
+
+GROUPS: dict[str, Callable[[Bench], str]] = {
+    group.__name__.replace("_", "-"): group
+    for group in (core, others, one_thread, sizes, decoding, symbolic, small, footprint)
+}

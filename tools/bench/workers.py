@@ -1,0 +1,87 @@
+"""Engines in processes of their own, timed in turns.
+
+A worker is started as `PROGRAM ENGINE MODEL INPUTS THREADS TOKENS`, loads the model, and prints
+how many milliseconds that took. Then it answers each line of its input with one number:
+
+    time SECONDS    runs at least once and until the time is up; gives the median milliseconds,
+                    leaving out the first run if there were more
+    save PATH       writes the last run's outputs as an .npz, in the model's order
+
+Where TOKENS is not 0, a run is a prompt and then that many tokens of greedy decoding.
+"""
+
+import signal
+import statistics
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+# Short enough that a round sees one state of a shared machine, and long enough to warm its caches.
+TURN_SECONDS = 0.12
+
+
+class Worker:
+    """It is stopped whenever it has no order, since idle thread pools spin and would slow the others."""
+
+    def __init__(self, command: Sequence[object]) -> None:
+        self.command = [str(word) for word in command]
+        self.process = subprocess.Popen(
+            self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self.load_ms = self._answer()
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def _answer(self) -> float:
+        assert self.process.stdout
+        line = self.process.stdout.readline()
+        if not line:
+            raise RuntimeError(f"`{' '.join(self.command)}` ended with status {self.process.wait()}")
+        self.process.send_signal(signal.SIGSTOP)
+        return float(line)
+
+    def _ask(self, order: str) -> float:
+        self.process.send_signal(signal.SIGCONT)
+        print(order, file=self.process.stdin, flush=True)
+        return self._answer()
+
+    def time(self, seconds: float = 0) -> float:
+        return self._ask(f"time {seconds}")
+
+    def outputs(self, scratch: Path) -> list[np.ndarray]:
+        self._ask(f"save {scratch / 'outputs.npz'}")
+        return list(np.load(scratch / "outputs.npz").values())
+
+
+@dataclass
+class Rounds:
+    """Each worker's milliseconds in each round."""
+
+    times: dict[str, list[float]]
+
+    @staticmethod
+    def take(workers: dict[str, Worker], seconds: float, at_least: int) -> "Rounds":
+        names = list(workers)
+        times: dict[str, list[float]] = {name: [] for name in names}
+        end = time.monotonic() + seconds
+        while len(times[names[0]]) < at_least or time.monotonic() < end:
+            for name in names:
+                times[name].append(workers[name].time(TURN_SECONDS))
+            names.append(names.pop(0))
+        return Rounds(times)
+
+    def median(self, name: str) -> float:
+        return statistics.median(self.times[name])
+
+    def ratio(self, slower: str, faster: str) -> float:
+        """The median over rounds, so that a slow spell of the machine cancels."""
+        return statistics.median(a / b for a, b in zip(self.times[slower], self.times[faster], strict=True))

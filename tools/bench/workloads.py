@@ -1,0 +1,71 @@
+"""What is measured: a model of the zoo, with its own inputs or with others made from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .machine import THREADS
+
+Feeds = dict[str, np.ndarray]
+
+F32 = [
+    "resnet18",
+    "resnet50",
+    "mobilenetv2",
+    "minilm",
+    "bert-base",
+    "vit-base",
+    "whisper-tiny-encoder",
+    "smollm2-decode",
+]
+INT8 = ["resnet50-int8", "mobilenetv2-int8", "minilm-int8"]
+OTHERS = ["efficientnet-b0", "odd-channels", "large-depthwise", "unet", "vocoder", "recurrent"]
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    note: str = ""
+    # With other inputs than the zoo's, the error is measured against ONNX Runtime's outputs.
+    change: Callable[[Feeds], Feeds] | None = None
+    threads: int = THREADS
+    tokens: int = 0
+    flags: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.model}, {self.note}" if self.note else self.model
+
+
+def batch(model: str, size: int) -> Workload:
+    return Workload(model, f"batch {size}", lambda feeds: {k: v.repeat(size, 0) for k, v in feeds.items()})
+
+
+def length(model: str, size: int) -> Workload:
+    return Workload(
+        model, f"length {size}", lambda feeds: {k: np.resize(v, (1, size)) for k, v in feeds.items()}
+    )
+
+
+def decoder_inputs(new: int, cached: int) -> Callable[[Feeds], Feeds]:
+    def change(feeds: Feeds) -> Feeds:
+        caches = {k: v.take(range(cached), 2, mode="wrap") for k, v in feeds.items() if v.ndim == 4}
+        ids = np.random.default_rng(0).integers(100, 5000, (1, new))
+        return {"input_ids": ids, "position_ids": np.arange(cached, cached + new)[None], **caches}
+
+    return change
+
+
+SIZES = [
+    batch("resnet50-any-batch", 8),
+    batch("mobilenetv2-any-batch", 8),
+    batch("minilm", 8),
+    length("minilm", 16),
+    length("minilm", 512),
+]
+DECODING = [
+    Workload("smollm2-decode", "a prompt of 512", decoder_inputs(512, 0)),
+    Workload("smollm2-decode", "a prompt of 512, then 256 tokens", decoder_inputs(512, 0), tokens=256),
+    Workload("smollm2-decode", "one step at 2,048 cached", decoder_inputs(1, 2048)),
+]
+SYMBOLIC = ["resnet50-any-batch", "mobilenetv2-any-batch", "minilm", "smollm2-decode"]
