@@ -86,8 +86,10 @@ fn transposed_slides(
             AutoPad::SameUpper | AutoPad::SameLower => &space[n] * slide.window.stride,
             _ => &full - &slide.before - &slide.after,
         };
-        if !asked.is_empty() || mode != AutoPad::Explicit {
-            (slide.before, slide.after) = mode.share((full - &size).greater(0));
+        if mode != AutoPad::Explicit || !asked.is_empty() {
+            // A stated shape that is longer than the full result adds zeros at the end only.
+            let total = if asked.is_empty() { full - &size } else { (full - &size).greater(0) };
+            (slide.before, slide.after) = mode.share(total);
         }
         slides.push((slide, g.extent(size)?));
     }

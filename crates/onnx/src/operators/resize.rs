@@ -14,6 +14,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Upsample", 7, resize),
 ];
 
+/// A half, with room for the rounding of a scale such as 0.3, so that a tie is still seen as one.
+const HALF: f64 = 0.500001;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
     Nearest,
@@ -260,8 +263,8 @@ impl Resampler {
 
     fn nearest(&self, g: &mut Builder, x: Value, axis: &Axis, coordinates: Value) -> Result<Value> {
         let nudged = match self.rounding {
-            Rounding::HalfDown => g.minus(coordinates, 0.5)?,
-            Rounding::HalfUp => g.plus(coordinates, 0.5)?,
+            Rounding::HalfDown => g.minus(coordinates, HALF)?,
+Rounding::HalfUp => g.plus(coordinates, HALF)?,
             _ => coordinates,
         };
         let (down, up) = (g.unary(Unary::Floor, nudged)?, g.unary(Unary::Ceil, nudged)?);

@@ -1,0 +1,1 @@
+"""Compares precast with ONNX Runtime and ONNX's reference evaluator on seeded random models."""

@@ -1,0 +1,220 @@
+"""One random model while it is drawn, and what the two oracles make of it."""
+
+import math
+import random
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+Array = NDArray[Any]
+
+FLOATS = ("float32",) * 6 + ("float64", "float16")
+WIDE_INTEGERS = ("int32", "int64")
+INTEGERS = (*WIDE_INTEGERS, "int8", "uint8", "int16", "uint16", "uint32", "uint64")
+NUMBERS = FLOATS + INTEGERS
+ANY = (*NUMBERS, "bool")
+
+# Relative tolerances. Each is also an absolute one, in units of the greatest finite element.
+TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}
+
+
+@dataclass
+class Tensor:
+    """A tensor of the model, and the value that it has."""
+
+    name: str
+    value: Array
+    # Whether no rounding has touched it, so that a discontinuous operator can take it.
+    exact: bool = True
+
+
+def agree(got: Array, expected: Array) -> bool:
+    if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+        return False
+    if expected.dtype.kind != "f":
+        return bool(np.array_equal(got, expected))
+    tolerance, wide = TOLERANCES[expected.dtype.name], expected.astype(np.float64)
+    scale = np.abs(wide[np.isfinite(wide)]).max(initial=1.0)
+    return bool(np.allclose(got.astype(np.float64), wide, tolerance, tolerance * scale, equal_nan=True))
+
+
+def all_agree(got: Sequence[Array], expected: Sequence[Array]) -> bool:
+    return all(agree(a, b) for a, b in zip(got, expected, strict=True))
+
+
+def declare(name: str, dtype: str, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+def model_of(cases: Sequence["Case"]) -> onnx.ModelProto:
+    """Cases of one opset, side by side in one model."""
+    graph = helper.make_graph(
+        [node for case in cases for node in case.nodes],
+        "cases",
+        [info for case in cases for info in case.inputs],
+        [helper.make_empty_tensor_value_info(name) for case in cases for name in case.outputs],
+        [tensor for case in cases for tensor in case.initialisers],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", cases[0].opset)], ir_version=10)
+
+
+def run_onnxruntime(model: onnx.ModelProto, feeds: dict[str, Array]) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def run_reference(model: onnx.ModelProto, feeds: dict[str, Array]) -> Any:
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return ReferenceEvaluator(model).run(None, {name: value.copy() for name, value in feeds.items()})
+
+
+ORACLES = {"onnxruntime": run_onnxruntime, "reference": run_reference}
+
+
+class Case(random.Random):
+    """A short chain of operators, and the source of every choice in it."""
+
+    def __init__(self, number: int, opset: int) -> None:
+        super().__init__(number)
+        self.number, self.opset = number, opset
+        self.nodes: list[onnx.NodeProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.initialisers: list[onnx.TensorProto] = []
+        self.outputs: list[str] = []
+        self.feeds: dict[str, Array] = {}
+        # The outputs according to each oracle that can run the model.
+        self.answers: dict[str, list[Array]] = {}
+        # The result so far, which the next operator takes if it can.
+        self.latest: Tensor | None = None
+        # The oracles that are known to depart from the specification on this model.
+        self.distrusted: set[str] = set()
+        self.symbolic = self.chance(0.5)
+        self.names = 0
+
+    def chance(self, probability: float) -> bool:
+        return self.random() < probability
+
+    def name(self) -> str:
+        self.names += 1
+        return f"c{self.number}_{self.names}"
+
+    def shape(self, ranks: tuple[int, int] = (0, 4), empty: bool = True) -> list[int]:
+        shape = [self.choice((1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 17)) for _ in range(self.randint(*ranks))]
+        while math.prod(shape) > 1500:
+            shape[shape.index(max(shape))] //= 2
+        if shape and empty and self.chance(0.05):
+            shape[self.randrange(len(shape))] = 0
+        return shape
+
+    def values(self, shape: Sequence[int], dtype: str, extreme: bool = False) -> Array:
+        """Small numbers with many ties. With `extreme`, some are NaN, infinite or about to overflow."""
+        generator, kind = np.random.default_rng(self.getrandbits(32)), np.dtype(dtype).kind
+        whole = generator.integers(0 if kind in "ub" else -12, 2 if kind == "b" else 13, shape)
+        values = np.asarray(whole / 4 if kind == "f" else whole).astype(dtype)
+        if extreme and kind != "b" and self.chance(0.3):
+            limits = np.iinfo(dtype) if kind != "f" else None
+            odd = [limits.min, limits.max, limits.max // 3] if limits else [np.nan, np.inf, -np.inf, -0.0]
+            chosen = generator.choice(np.array(odd, dtype), shape)
+            values = np.where(generator.random(shape) < 0.15, chosen, values)
+        return values
+
+    def input(self, value: Array, fixed: bool = False) -> Tensor:
+        """An input. Its sizes may be symbols, shared with equal sizes or not, but a 1 may broadcast and stays."""
+
+        def size(n: int) -> int | str:
+            if fixed or n == 1 or not self.symbolic or self.chance(0.3):
+                return n
+            return f"c{self.number}_n{n}" if self.chance(0.7) else self.name()
+
+        name = self.name()
+        self.inputs.append(declare(name, value.dtype.name, [size(n) for n in value.shape]))
+        self.feeds[name] = value
+        return Tensor(name, value)
+
+    def constant(self, value: Any, dtype: str = "int64") -> str:
+        name = self.name()
+        self.initialisers.append(numpy_helper.from_array(np.array(value, dtype), name))
+        return name
+
+    def parameter(self, value: Any, dtype: str = "int64") -> str:
+        """A constant, or now and then an input, so that the value is known only at run time."""
+        return (
+            self.input(np.array(value, dtype), fixed=True).name
+            if self.chance(0.3)
+            else self.constant(value, dtype)
+        )
+
+    def like(self, x: Tensor, shape: Sequence[int], extreme: bool = False) -> str:
+        """A constant or an input of the type of `x`."""
+        value = self.values(shape, x.value.dtype.name, extreme)
+        return self.input(value).name if self.chance(0.5) else self.constant(value, value.dtype.name)
+
+    def operand(
+        self,
+        dtypes: Sequence[str],
+        ranks: tuple[int, int] = (0, 4),
+        *,
+        empty: bool = True,
+        exact: bool = False,
+        extreme: bool = False,
+    ) -> Tensor:
+        """The result so far if it is of the kind asked for, or else a new input."""
+        x = self.latest
+        if (
+            x is not None
+            and x.value.dtype.name in dtypes
+            and ranks[0] <= x.value.ndim <= ranks[1]
+            and (0 if empty else 1) <= x.value.size <= 2000
+            and (x.exact or not exact)
+            and (extreme or bool(np.all(np.abs(x.value.astype(np.float64)) < 50)))
+        ):
+            return x
+        self.latest = self.input(self.values(self.shape(ranks, empty), self.choice(dtypes), extreme))
+        return self.latest
+
+    def axis(self, rank: int) -> int:
+        return self.signed(self.randrange(rank), rank)
+
+    def axes(self, rank: int, least: int = 1) -> list[int]:
+        return [self.signed(axis, rank) for axis in self.sample(range(rank), self.randint(least, rank))]
+
+    def signed(self, axis: int, rank: int) -> int:
+        return axis - rank if self.opset >= 11 and self.chance(0.4) else axis
+
+    def maybe(self, value: Any, since: int = 0) -> Any:
+        """The value of an attribute, or `None` to leave it out."""
+        return value if self.opset >= since and self.chance(0.7) else None
+
+    def add(self, operator: str, *inputs: Tensor | str, outputs: int = 1, **attributes: Any) -> list[str]:
+        names = [x if isinstance(x, str) else x.name for x in inputs]
+        results = [self.name() for _ in range(outputs)]
+        self.nodes.append(helper.make_node(operator, names, results, **attributes))
+        return results
+
+    def distrust(self, oracle: str, condition: object = True) -> None:
+        if condition:
+            self.distrusted.add(oracle)
+
+    def consult(self) -> None:
+        """Asks the oracles for the outputs. One that fails has no opinion."""
+        model, self.answers = model_of([self]), {}
+        for oracle in sorted(ORACLES.keys() - self.distrusted):
+            try:
+                self.answers[oracle] = [np.asarray(output) for output in ORACLES[oracle](model, self.feeds)]
+            except Exception:
+                continue
+
+    def is_undisputed(self) -> bool:
+        answers = list(self.answers.values())
+        return bool(answers) and all_agree(answers[0], answers[-1])
