@@ -197,7 +197,8 @@ fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Opt
         (TargetOp::DotI16, [sum, a, b]) => {
             // As plain C, the additions of a tile would be put off and their operands spilled.
             let products = simple(w, "pmaddwd", ty, &[a, b]);
-            simple(w, "paddd", ty, &[sum, &products])
+            let template = if w.dialect.has(V3) { "vpaddd %2, %0, %0" } else { "paddd %2, %0" };
+            w.asm(ty, template, "v", &[("0", &sum.name), register(&products)])
         }
         _ => return None,
     })
