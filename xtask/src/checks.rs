@@ -2,14 +2,17 @@
 
 use anyhow::Result;
 
-use crate::setup::Python;
+use crate::setup::{self, Python};
 use crate::shell::{Run, cargo};
 
 /// Tests that need Python or ONNX's cases are marked `#[ignore]`, so that a plain `cargo test`
-/// needs neither. They find both through the environment.
+/// needs neither. They find both through the environment, which also tells the compiler's tests to
+/// run their kernels again under the sanitisers and on aarch64.
 pub fn test() -> Result<()> {
     let python = Python::for_tests()?;
+    setup::toolchains()?;
     cargo("test --workspace -- --include-ignored")
+        .env("PRECAST_TEST_HARNESS", "1")
         .env("PRECAST_TEST_PYTHON", python.path())
         .env("PRECAST_TEST_CASES", python.onnx_cases()?)
         .run()

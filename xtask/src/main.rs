@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// The project's own chores. What they need beyond Rust and a C compiler goes into ~/.cache.
+/// The project's own chores. They ask before they install what is missing.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {

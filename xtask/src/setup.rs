@@ -1,4 +1,5 @@
-//! Installs what the chores need into the user's cache folder, and nowhere else.
+//! Installs what the chores need: programs with the system's package manager, and the rest into
+//! the user's cache folder.
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -27,6 +28,36 @@ fn consent(action: &str) -> Result<()> {
     let agreed = !answer.is_empty() && ["", "y", "yes"].contains(&answer.trim().to_lowercase().as_str());
     ensure!(agreed, "nothing was installed");
     Ok(())
+}
+
+/// The programs with which generated code is built for other machines, run there and read, each
+/// with its Debian package.
+const PROGRAMS: &[(&str, &str)] = &[
+    ("gcc", "gcc"),
+    ("clang", "clang"),
+    ("objdump", "binutils"),
+    ("qemu-aarch64", "qemu-user"),
+    ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"),
+];
+
+/// Installs the missing ones of those programs.
+pub fn toolchains() -> Result<()> {
+    let exists = |program: &str| Command::new(program).arg("--version").output().is_ok();
+    let (programs, packages): (Vec<_>, Vec<_>) =
+        PROGRAMS.iter().copied().filter(|(program, _)| !exists(program)).unzip();
+    if programs.is_empty() {
+        return Ok(());
+    }
+    let packages = packages.join(" ");
+    ensure!(exists("apt-get"), "the tests need {}; please install them", programs.join(", "));
+    consent(&format!("install {packages} with apt-get"))?;
+    let is_root = command("id", "-u").text()?.trim() == "0";
+    let apt = |arguments: &str| {
+        let line = format!("DEBIAN_FRONTEND=noninteractive apt-get -qq {arguments}");
+        command(if is_root { "env" } else { "sudo" }, &line).run()
+    };
+    apt("update")?;
+    apt(&format!("install --yes --no-install-recommends {packages}"))
 }
 
 /// A Python virtual environment with pinned packages.

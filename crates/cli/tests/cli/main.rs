@@ -5,6 +5,7 @@ mod bad_files;
 mod cache;
 mod commands;
 mod inputs;
+mod machines;
 mod quantising;
 mod sandbox;
 mod verify;

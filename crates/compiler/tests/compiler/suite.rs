@@ -1,9 +1,12 @@
 //! Builds many small models in one call of the C compiler, and checks each against the interpreter.
 
+use std::cell::LazyCell;
+
 use precast_artifact::{Artifact, Interface, Target, Variant};
 use precast_compiler::{Compiled, Options, compile};
 use precast_emit::{BuildOptions, Toolchain};
 use precast_graph::{Builder, Error, Model, SymbolSource, Type, Value, interpret, tensor_of, to_f64};
+use precast_harness::Harness;
 use precast_runtime::{Input, LoadOptions, devices};
 use precast_tensor::{DType, Range, Size, Tensor};
 
@@ -91,38 +94,54 @@ impl Suite {
     }
 
     /// Runs every case for each target. One that this machine cannot run is built portably.
+    /// `cargo xtask test` adds two runs in the harness: under the sanitisers, and on aarch64.
     pub fn check(&self, targets: &[&str]) {
+        let mut machines = Vec::new();
+        for target in targets.iter().map(|name| name.parse::<Target>().unwrap()) {
+            let portable = !target.runs_on(&Target::host());
+            machines.push((target, BuildOptions { portable, ..BuildOptions::default() }, false));
+        }
+        if std::env::var_os("PRECAST_TEST_HARNESS").is_some() {
+            machines.push((Target::host(), BuildOptions { sanitise: true, ..BuildOptions::default() }, true));
+            machines.push(("aarch64+dotprod".parse().unwrap(), BuildOptions::default(), true));
+        }
         let mut failures = Vec::new();
         let runs: Vec<_> =
             self.cases.iter().map(|(_, model, symbols)| reference_runs(model, symbols)).collect();
-        for name in targets {
-            let target: Target = name.parse().unwrap();
-            let mut all = self.compiled(&target);
-            for (number, compiled) in all.iter_mut().enumerate() {
-                for (kernel, entry) in compiled.kernels.iter_mut().zip(&mut compiled.program.entry_points) {
-                    *entry = format!("case{number}_{entry}");
-                    kernel.name = entry.clone();
-                }
-            }
-            let kernels: Vec<_> = all.iter().flat_map(|compiled| compiled.kernels.clone()).collect();
-            let portable = !target.runs_on(&Target::host());
-            let options = BuildOptions { portable, ..BuildOptions::default() };
-            let library =
-                Toolchain::find(None).unwrap().build(&kernels, &target, &options, |_, _| {}).unwrap();
-            for ((compiled, (case, model, _)), runs) in all.into_iter().zip(&self.cases).zip(&runs) {
-                let loaded = load(compiled, library.code.clone());
+        for (target, options, in_harness) in machines {
+            let (all, code) = self.built(&target, &options);
+            let mut harness = in_harness.then(|| Harness::start(&code, target.arch, options.sanitise));
+            for ((compiled, (case, model, _)), runs) in all.iter().zip(&self.cases).zip(&runs) {
+                let loaded = LazyCell::new(|| load(compiled, code.clone()));
                 for (inputs, expected) in runs {
                     let named: Vec<_> =
                         model.input_names.iter().zip(inputs).map(|(name, x)| Input::new(name, x)).collect();
-                    for (got, expected) in loaded.run(&named).unwrap().iter().zip(expected) {
-                        if let Some(fault) = difference(got, expected) {
-                            failures.push(format!("{case} on {name} with {inputs:?}: {fault}"));
-                        }
+                    let outputs = match &mut harness {
+                        Some(harness) => harness.run(&compiled.program, &compiled.constants, inputs),
+                        None => loaded.run(&named).unwrap(),
+                    };
+                    for fault in
+                        outputs.iter().zip(expected).filter_map(|(got, expected)| difference(got, expected))
+                    {
+                        failures.push(format!("{case} on {target} with {inputs:?}: {fault}"));
                     }
                 }
             }
         }
         assert!(failures.is_empty(), "{}", failures.join("\n"));
+    }
+
+    /// Every case, and one library with the kernels of them all.
+    fn built(&self, target: &Target, options: &BuildOptions) -> (Vec<Compiled>, Vec<u8>) {
+        let mut all = self.compiled(target);
+        for (number, compiled) in all.iter_mut().enumerate() {
+            for (kernel, entry) in compiled.kernels.iter_mut().zip(&mut compiled.program.entry_points) {
+                *entry = format!("case{number}_{entry}");
+                kernel.name = entry.clone();
+            }
+        }
+        let kernels: Vec<_> = all.iter().flat_map(|compiled| compiled.kernels.clone()).collect();
+        (all, Toolchain::find(None).unwrap().build(&kernels, target, options, |_, _| {}).unwrap().code)
     }
 }
 
@@ -145,9 +164,10 @@ fn reference_runs(model: &Model, symbols: &[Vec<i64>]) -> Vec<(Vec<Tensor>, Vec<
     (0..symbols.iter().map(Vec::len).max().unwrap_or(1)).map(run).collect()
 }
 
-fn load(compiled: Compiled, code: Vec<u8>) -> precast_runtime::Model {
+fn load(compiled: &Compiled, code: Vec<u8>) -> precast_runtime::Model {
     let interface = Interface::of(&compiled.program, Vec::new());
-    let variants = vec![Variant::new(Target::host(), code.into(), compiled.program, compiled.constants)];
+    let variants =
+        vec![Variant::new(Target::host(), code.into(), compiled.program.clone(), compiled.constants.clone())];
     let mut file = Vec::new();
     Artifact { interface, variants }.write(&mut file).unwrap();
     let device = devices().open("cpu", &Default::default()).unwrap();

@@ -1,0 +1,8 @@
+//! Runs kernels for the tests in a process of their own, which can be on another architecture or
+//! under the sanitisers. Every buffer is an allocation of its exact size there, so an overrun that
+//! an arena would hide stops the process. Whatever goes wrong is a panic.
+
+mod process;
+mod steps;
+
+pub use process::{Call, Harness};
