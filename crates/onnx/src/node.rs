@@ -33,6 +33,7 @@ pub(crate) enum Kind {
     Graph = 5,
     Floats = 6,
     Ints = 7,
+    Strings = 8,
     SparseTensor = 11,
 }
 
@@ -130,6 +131,22 @@ impl<'a> Node<'a> {
 
     pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
         Ok(self.int(name, default.into())? != 0)
+    }
+
+    /// Fails if one of these integer attributes asks for what the definition does not do.
+    pub fn refuse_flags(&self, names: &[&str]) -> Result<()> {
+        for name in names {
+            ensure!(!self.flag(name, false)?, "its attribute {name:?} is not supported");
+        }
+        Ok(())
+    }
+
+    /// Fails if one of the inputs from `first` on, which have these names, is there.
+    pub fn refuse_inputs(&self, first: usize, names: &[&str]) -> Result<()> {
+        for (number, name) in (first..).zip(names) {
+            ensure!(self.optional(number).is_none(), "its input {name:?} is not supported");
+        }
+        Ok(())
     }
 
     /// The `axis` attribute, counted from the start.

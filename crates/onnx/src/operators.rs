@@ -2,24 +2,42 @@
 
 mod activations;
 mod arithmetic;
+mod attention;
 mod casts;
+mod columns;
 mod constants;
 mod control;
 mod convolution;
+mod detection;
+mod determinant;
+mod einsum;
+mod features;
+mod fused;
+mod fused_attention;
 mod indexing;
 mod linear;
+mod linear_attention;
+mod losses;
 mod manual;
+mod named_activations;
 mod norms;
+mod packed_weights;
 mod packing;
 mod padding;
 mod pooling;
 mod quantisation;
 mod quantised;
+mod recurrent;
 mod reductions;
 mod resize;
+mod rotary;
+mod sampling;
 mod sequences;
 mod shapes;
+mod signal;
 mod slicing;
+mod trees;
+mod unique;
 mod windows;
 
 use std::borrow::Cow;
@@ -38,30 +56,50 @@ use crate::proto::text;
 const FAMILIES: &[&[Operator]] = &[
     activations::OPERATORS,
     arithmetic::OPERATORS,
+    attention::OPERATORS,
     casts::OPERATORS,
+    columns::OPERATORS,
     constants::OPERATORS,
     control::OPERATORS,
     convolution::OPERATORS,
+    detection::OPERATORS,
+    determinant::OPERATORS,
+    einsum::OPERATORS,
+    features::OPERATORS,
+    fused::OPERATORS,
+    fused_attention::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
+    linear_attention::OPERATORS,
+    losses::OPERATORS,
     norms::OPERATORS,
+    packed_weights::OPERATORS,
     packing::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
     quantisation::OPERATORS,
     quantised::OPERATORS,
+    recurrent::OPERATORS,
     reductions::OPERATORS,
     resize::OPERATORS,
+    rotary::OPERATORS,
+    sampling::OPERATORS,
     sequences::OPERATORS,
     shapes::OPERATORS,
+    signal::OPERATORS,
     slicing::OPERATORS,
+    trees::OPERATORS,
+    unique::OPERATORS,
 ];
 
 /// The domain of the operators that ONNX Runtime adds.
 const MICROSOFT: &str = "com.microsoft";
 
+/// The domain of classical machine learning.
+const CLASSICAL: &str = "ai.onnx.ml";
+
 /// Each known domain, and the newest version of it whose meaning is known.
-const DOMAINS: &[(&str, i64)] = &[("", 29), ("ai.onnx.ml", 5), ("ai.onnx.preview", 1), (MICROSOFT, 1)];
+const DOMAINS: &[(&str, i64)] = &[("", 29), (CLASSICAL, 5), ("ai.onnx.preview", 1), (MICROSOFT, 1)];
 
 /// Operators that are left out on purpose, by the reason.
 const REFUSED: &[(&str, &[&str])] = &[

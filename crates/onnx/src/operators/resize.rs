@@ -264,7 +264,7 @@ impl Resampler {
     fn nearest(&self, g: &mut Builder, x: Value, axis: &Axis, coordinates: Value) -> Result<Value> {
         let nudged = match self.rounding {
             Rounding::HalfDown => g.minus(coordinates, HALF)?,
-Rounding::HalfUp => g.plus(coordinates, HALF)?,
+            Rounding::HalfUp => g.plus(coordinates, HALF)?,
             _ => coordinates,
         };
         let (down, up) = (g.unary(Unary::Floor, nudged)?, g.unary(Unary::Ceil, nudged)?);

@@ -1,0 +1,245 @@
+//! The attention operators of ONNX Runtime, with their masks and caches.
+
+use precast_graph::{Builder, Combine, Unary, Value, bail, ensure};
+use precast_tensor::{DType, Size};
+
+use super::activations::softmax;
+use super::attention::{Mask, appended, capped, merge_heads, mix, scores, split_heads};
+use super::constants::positions;
+use super::quantisation::Grid;
+use super::quantised::rescaled_product;
+use super::rotary::{Angles, counting_from};
+use super::slicing::split_into;
+use super::{MICROSOFT, Operator, many};
+use crate::error::Result;
+use crate::node::Node;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    many("Attention", 1, self_attention).domain(MICROSOFT).note(SELF_ATTENTION_LIMITS),
+    many("GroupQueryAttention", 1, group_query_attention).domain(MICROSOFT).note(
+        "Quantised and sliding caches, `query_seqlens`, the norm weights and `qk_output` are not supported.",
+    ),
+    many("MultiHeadAttention", 1, multi_head_attention)
+        .domain(MICROSOFT)
+        .note("Packed inputs and a shared buffer for the cache are not supported."),
+    many("QAttention", 1, quantised_self_attention).domain(MICROSOFT).note(SELF_ATTENTION_LIMITS),
+];
+
+const SELF_ATTENTION_LIMITS: &str =
+    "`do_rotary`, a mask of four axes and a shared buffer for the cache are not supported.";
+
+/// The bias of a hidden key. It is finite, so that a query that is only padding gives no NaN.
+const HIDDEN: f64 = f32::MIN as f64;
+
+/// In this domain a scale of 0 asks for the default.
+fn scale(node: &Node) -> Result<Option<f32>> {
+    Ok(node.optional_float("scale")?.filter(|&scale| scale != 0.0))
+}
+
+/// Which keys are not padding, from a mask of flags, of ends, or of ends and then starts.
+fn unpadded(g: &mut Builder, scores: Value, mask: Value) -> Result<Value> {
+    let mask = g.cast(mask, DType::I64)?;
+    match g.shape(mask)[..] {
+        [ref count] => {
+            let (batch, keys) = (g.axis_size(scores, 0)?, positions(g, scores, 3)?);
+            let ends = g.slice_axis(mask, 0, 0, &batch)?;
+            let has_starts = count.equal_to(&batch * 2);
+            let starts = g.stride_axis(mask, 0, &batch * &has_starts, 1, batch)?;
+            let starts = g.times(starts, has_starts)?;
+            let (starts, ends) = (g.along(starts, 0, 4)?, g.along(ends, 0, 4)?);
+            let (begun, not_ended) = (g.at_most(starts, keys)?, g.less(keys, ends)?);
+            g.and(begun, not_ended)
+        }
+        [_, _] | [_, _, _] => {
+            let flags = g.less(0, mask)?;
+            g.reshape_axes(flags, 1..1, &vec![1.into(); 4 - g.rank(mask)])
+        }
+        _ => bail!("a mask of type {} is not supported", g.ty(mask)),
+    }
+}
+
+/// What restricts an attention of the BERT kind.
+struct Masks {
+    padding: Option<Value>,
+    bias: Option<Value>,
+    /// The cache, whose keys all come before the first query.
+    past: Option<Value>,
+}
+
+/// The attention of queries, keys and values in heads, with its heads merged, and its logits.
+fn attend(
+    node: &Node,
+    g: &mut Builder,
+    [queries, keys, values]: [Value; 3],
+    masks: Masks,
+) -> Result<[Value; 2]> {
+    let scores = scores(g, queries, keys, scale(node)?)?;
+    let mut mask = Mask::new(scores, masks.bias, HIDDEN);
+    if let Some(padding) = masks.padding {
+        let (visible, zero) = (unpadded(g, scores, padding)?, g.scalar(g.dtype(scores), 0)?);
+        let penalty = g.select(visible, zero, node.float("mask_filter_value", -10000.0)?)?;
+        mask.bias = Some(masks.bias.map_or(Ok(penalty), |bias| g.plus(bias, penalty))?);
+    }
+    if node.flag("unidirectional", false)? {
+        // A lone query sees every key, even those of another sequence.
+        let past = masks.past.map_or(Ok(Size::from(0)), |past| g.axis_size(past, 2))?;
+        let offset = g.size_value(past + g.axis_size(scores, 2)?.equal_to(1) * g.axis_size(scores, 3)?);
+        mask.keep_near(g, offset, None, Some(0))?;
+    }
+    let logits = mask.logits(g)?;
+    let weights = softmax(g, logits, &[3])?;
+    let y = mix(g, weights, values)?;
+    Ok([merge_heads(g, y)?, logits])
+}
+
+/// Attention of `projected`, which holds queries, keys and values side by side, and the new cache.
+fn attend_to_self(node: &Node, g: &mut Builder, projected: Value, masks: Masks) -> Result<Vec<Value>> {
+    node.refuse_flags(&["do_rotary", "past_present_share_buffer"])?;
+    let widths = match node.ints("qkv_hidden_sizes")?.unwrap_or_default()[..] {
+        [] => vec![g.axis_size(projected, 2)?.floor_div(3); 3],
+        [queries, keys, values] => vec![queries.into(), keys.into(), values.into()],
+        _ => bail!("its attribute \"qkv_hidden_sizes\" must have three values"),
+    };
+    let (mut parts, heads) = (split_into(g, projected, 2, widths)?, node.required("num_heads", Node::count)?);
+    let mut past = None;
+    for (n, part) in parts.iter_mut().enumerate() {
+        if let Some(cache) = masks.past.filter(|_| n > 0) {
+            let half = g.slice_axis(cache, 0, n - 1, 1)?;
+            past = Some(g.squeeze(half, 0)?);
+        }
+        let new = split_heads(g, *part, heads)?;
+        *part = appended(g, past, new)?;
+    }
+    let [y, _] = attend(node, g, [parts[0], parts[1], parts[2]], Masks { past, ..masks })?;
+    Ok(if node.wants(1) { vec![y, g.stack(&parts[1..], 0)?] } else { vec![y] })
+}
+
+fn self_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+    let projected = g.matmul(node.input(0)?, node.input(1)?)?;
+    let projected = node.optional(2).map_or(Ok(projected), |bias| g.plus(projected, bias))?;
+    let masks = Masks { padding: node.optional(3), past: node.optional(4), bias: node.optional(5) };
+    attend_to_self(node, g, projected, masks)
+}
+
+fn quantised_self_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+    let x = (node.input(0)?, Grid { scale: node.input(3)?, zero: node.optional(6) });
+    let weights = (node.input(1)?, Grid { scale: node.input(4)?, zero: node.optional(7) });
+    let projected = rescaled_product(g, x, weights, node.optional(2))?;
+    attend_to_self(
+        node,
+        g,
+        projected,
+        Masks { padding: node.optional(5), past: node.optional(8), bias: None },
+    )
+}
+
+fn multi_head_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+    node.refuse_inputs(8, &["past_sequence_length", "cache_indirection"])?;
+    ensure!(node.optional(2).is_some(), "packed queries, keys and values are not supported");
+    let mut parts = [node.input(0)?, node.input(1)?, node.input(2)?];
+    let mut start = Size::from(0);
+    // Keys and values that come in heads are an earlier step's, and have had their bias.
+    for part in parts.iter_mut() {
+        if g.rank(*part) == 4 {
+            continue;
+        }
+        if let Some(bias) = node.optional(3) {
+            let width = g.axis_size(*part, 2)?;
+            let bias = g.slice_axis(bias, 0, &start, &width)?;
+            (*part, start) = (g.plus(*part, bias)?, start + width);
+        }
+        *part = split_heads(g, *part, node.required("num_heads", Node::count)?)?;
+    }
+    let (keys, values) = (appended(g, node.optional(6), parts[1])?, appended(g, node.optional(7), parts[2])?);
+    let masks = Masks { padding: node.optional(4), bias: node.optional(5), past: node.optional(6) };
+    let [y, logits] = attend(node, g, [parts[0], keys, values], masks)?;
+    Ok(vec![y, keys, values, logits])
+}
+
+/// A cache of `length` tokens: for each item of the batch, the first `held` of `past`, then `new`,
+/// then zeros.
+fn cached(g: &mut Builder, past: Option<Value>, new: Value, held: Value, length: &Size) -> Result<Value> {
+    let (mut shape, held, slots) = (g.shape(new), g.along(held, 0, 4)?, g.iota(length)?);
+    let (tokens, slots) = (std::mem::replace(&mut shape[2], length.clone()), g.along(slots, 2, 4)?);
+    let sources = g.minus(slots, held)?;
+    let (is_new, nearest) = (g.less(sources, &tokens)?, g.clamp(sources, 0, tokens - 1)?);
+    let new = g.gather(new, &g.indexed_along(new, 2), &[nearest], &shape)?;
+    let new = g.select(is_new, new, 0)?;
+    let Some(past) = past else { return Ok(new) };
+    let past = g.pad_axis(past, 2, 0, length - g.axis_size(past, 2)?, 0)?;
+    let is_past = g.less(slots, held)?;
+    g.select(is_past, past, new)
+}
+
+/// A softmax along the keys, with one more logit whose weight is thrown away.
+fn softmax_with_sink(g: &mut Builder, logits: Value, sink: Value) -> Result<Value> {
+    let (sink, greatest) = (g.along(sink, 1, 4)?, g.reduce(Combine::Max, logits, &[3])?);
+    let greatest = g.max(greatest, sink)?;
+    let [weights, lost] = [logits, sink].map(|x| {
+        let shifted = g.minus(x, greatest)?;
+        g.unary(Unary::Exp, shifted)
+    });
+    let (weights, lost) = (weights?, lost?);
+    let total = g.reduce(Combine::Sum, weights, &[3])?;
+    let total = g.plus(total, lost)?;
+    g.divide(weights, total)
+}
+
+/// The queries, keys and values of a grouped attention, which may all be in its first input.
+fn grouped_heads(node: &Node, g: &mut Builder) -> Result<[Value; 3]> {
+    let (heads, shared) =
+        (node.required("num_heads", Node::count)?, node.required("kv_num_heads", Node::count)?);
+    if let Some(keys) = node.optional(1) {
+        let queries = split_heads(g, node.input(0)?, heads)?;
+        return Ok([queries, split_heads(g, keys, shared)?, split_heads(g, node.input(2)?, shared)?]);
+    }
+    let packed = split_heads(g, node.input(0)?, heads + 2 * shared)?;
+    let parts = split_into(g, packed, 1, vec![heads.into(), shared.into(), shared.into()])?;
+    Ok([parts[0], parts[1], parts[2]])
+}
+
+fn group_query_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+    node.refuse_inputs(12, &["k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"])?;
+    node.refuse_flags(&["sliding_window_cache", "kv_cache_bit_width", "qk_output"])?;
+    let [mut queries, mut keys, values] = grouped_heads(node, g)?;
+    let tokens = g.axis_size(queries, 2)?;
+    g.require_equal(g.axis_size(keys, 2)?, &tokens, "there are {left} new keys for {right} queries")?;
+
+    // A first prompt that is padded on the right has fewer tokens in all than this step has.
+    let last = g.cast(node.input(5)?, DType::I64)?;
+    let counts = g.plus(last, 1)?;
+    let held = g.minus(counts, &tokens)?;
+    let held = g.max(held, 0)?;
+    if node.flag("do_rotary", false)? {
+        let positions = node.optional(9).map_or_else(|| counting_from(g, held, tokens), Ok)?;
+        let (angles, interleaved) =
+            (Angles::at(node, g, 7, positions)?, node.flag("rotary_interleaved", false)?);
+        (queries, keys) = (angles.turn(g, queries, interleaved)?, angles.turn(g, keys, interleaved)?);
+    }
+    let total = g.size(node.input(6)?)?;
+    let room = node.optional(3).map_or(Ok(Size::from(0)), |past| g.axis_size(past, 2))?;
+    let length = g.extent(total)?.greater(room);
+    let keys = cached(g, node.optional(3), keys, held, &length)?;
+    let values = cached(g, node.optional(4), values, held, &length)?;
+
+    let scores = scores(g, queries, keys, scale(node)?)?;
+    let mut mask = Mask::new(capped(node, g, scores)?, None, HIDDEN);
+    if let Some(bias) = node.optional(10) {
+        let missing = g.extent(length - g.axis_size(bias, 3)?)?;
+        mask.bias = Some(g.pad_axis(bias, 3, 0, missing, 0)?);
+    }
+    let behind = node.optional_int("local_window_size")?.filter(|&size| size > 0).map(|size| size - 1);
+    mask.keep_first(g, counts)?;
+    mask.keep_near(g, held, behind, node.flag("causal", true)?.then_some(0))?;
+    let logits = mask.logits(g)?;
+    let weights = match node.optional(11) {
+        Some(sink) => softmax_with_sink(g, logits, sink)?,
+        None if node.int("smooth_softmax", 0)? == 1 => {
+            let sink = g.scalar(g.dtype(logits), 0)?;
+            softmax_with_sink(g, logits, sink)?
+        }
+        None => softmax(g, logits, &[3])?,
+    };
+    let y = mix(g, weights, values)?;
+    Ok(vec![merge_heads(g, y)?, keys, values])
+}
