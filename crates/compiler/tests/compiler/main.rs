@@ -4,6 +4,7 @@ mod attention;
 mod control;
 mod convolution;
 mod elementwise;
+mod graphs;
 mod matmul;
 mod ordering;
 mod suite;
