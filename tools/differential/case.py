@@ -130,7 +130,7 @@ class Case(random.Random):
         return values
 
     def input(self, value: Array, fixed: bool = False) -> Tensor:
-        """An input. Its sizes may be symbols, shared with equal sizes or not, but a 1 may broadcast and stays."""
+        """An input. Any size but 1, which may broadcast, can be a symbol that equal sizes share or not."""
 
         def size(n: int) -> int | str:
             if fixed or n == 1 or not self.symbolic or self.chance(0.3):

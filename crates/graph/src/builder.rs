@@ -22,13 +22,13 @@ use precast_tensor::{DType, Range, Size, Symbol, Tensor};
 use crate::error::Result;
 use crate::liveness::live_nodes;
 use crate::verify::{check_limits, check_types};
-use crate::{Graph, Model, Node, Op, SymbolInfo, SymbolSource, Type, Value, ensure};
+use crate::{Graph, Model, Node, Op, SymbolInfo, SymbolSource, Type, Value};
 
 /// The most elements of a constant that is folded or compared while building.
 const SMALL: usize = 4096;
 
-/// The most atoms in a size. [`Builder::extent`] keeps real models far below it.
-const MAX_COMPLEXITY: usize = 1024;
+/// How many constants longer than a list of sizes are made by folding, which bounds their memory.
+const FOLDING_BUDGET: usize = 1 << 14;
 
 /// A graph under construction.
 #[derive(Default)]
@@ -43,6 +43,8 @@ pub struct Builder {
     symbols: Option<Vec<SymbolInfo>>,
     /// The symbol for each `(input, element)` that has been read as a size.
     elements: HashMap<(usize, usize), Symbol>,
+    /// How much of [`FOLDING_BUDGET`] is spent.
+    folded: usize,
     origin: Arc<str>,
 }
 
@@ -119,8 +121,6 @@ impl Builder {
 
     /// Adds a node that a model asks for, which may be ill-typed or beyond the limits.
     pub fn try_add(&mut self, op: Op, inputs: &[Value], ty: Type) -> Result<Value> {
-        let simple = ty.shape.iter().all(|size| size.complexity(MAX_COMPLEXITY) < MAX_COMPLEXITY);
-        ensure!(simple, "a symbolic size has grown too complicated: fix the inputs' sizes with --shape");
         check_types(&op, &inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>(), &ty)?;
         Ok(self.add(op, inputs, ty))
     }
@@ -134,6 +134,9 @@ impl Builder {
         let key = fingerprint(&node.op, &node.inputs, &node.ty);
         let alike = |other: &Node| match (&other.op, &node.op) {
             (Op::Check(a), Op::Check(b)) => (&a.left, &a.right) == (&b.left, &b.right),
+            (Op::Constant(a), Op::Constant(b)) if a.len() > SMALL => {
+                other.ty == node.ty && a.bytes().as_ptr() == b.bytes().as_ptr()
+            }
             (a, b) => (&other.inputs, &other.ty, a) == (&node.inputs, &node.ty, b),
         };
         if let Some(&value) = self.seen.get(&key)

@@ -9,9 +9,15 @@ use crate::{Binary, Combine, Coordinate, Graph, Map, Node, Op, Type, Unary, View
 /// The most axes that a value may have.
 pub const MAX_RANK: usize = 32;
 
-/// The greatest product of a value's fixed sizes, counting 0 as 1. Index arithmetic on such a value
+/// The greatest product of a value's sizes, counting 0 and symbols as 1. Index arithmetic on it
 /// stays far from overflow.
 pub const MAX_ELEMENTS: i64 = 1 << 40;
+
+/// The most atoms in one size. `Builder::extent` keeps real models far below it.
+const MAX_ATOMS: usize = 4096;
+
+/// The most terms in the number of a value's elements, which is its sizes multiplied out.
+const MAX_TERMS: u64 = 1 << 14;
 
 /// Checks that operands come before their uses and that every node obeys its typing rule.
 pub fn verify(graph: &Graph) -> Result<()> {
@@ -90,11 +96,19 @@ fn admits(general: &Type, ty: &Type) -> bool {
 /// Checks that a shape has no negative size, and is within [`MAX_RANK`] and [`MAX_ELEMENTS`].
 pub fn check_limits(shape: &[Size]) -> Result<()> {
     ensure!(shape.len() <= MAX_RANK, "a tensor has {} axes, and the limit is {MAX_RANK}", shape.len());
-    let mut fixed = shape.iter().filter_map(Size::fixed);
-    ensure!(fixed.clone().all(|size| size >= 0), "the shape [{}] has a negative size", list(shape));
-    let elements = fixed.try_fold(1i64, |product, size| product.checked_mul(size.max(1)));
-    let fits = elements.is_some_and(|elements| elements <= MAX_ELEMENTS);
-    ensure!(fits, "the shape [{}] is over the limit of 2^40 elements", list(shape));
+    ensure!(shape.iter().all(may_hold), "the shape [{}] has a negative size", list(shape));
+    let product =
+        |of: fn(&Size) -> u64| shape.iter().fold(1u64, |all, size| all.saturating_mul(of(size).max(1)));
+    let elements =
+        product(|size| size.terms().iter().map(|term| term.coefficient.unsigned_abs()).max().unwrap_or(0));
+    ensure!(
+        elements <= MAX_ELEMENTS as u64,
+        "the shape [{}] is over the limit of 2^40 elements",
+        list(shape)
+    );
+    let simple = product(|size| size.terms().len() as u64) <= MAX_TERMS
+        && shape.iter().all(|size| size.complexity(MAX_ATOMS) < MAX_ATOMS);
+    ensure!(simple, "a symbolic shape has grown too complicated: fix the inputs' sizes with --shape");
     Ok(())
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use precast_graph::{Builder, Error, SymbolSource, Type, bail, ensure, tensor_of, to_f64};
-use precast_tensor::{DType, Range, Size, Tensor};
+use precast_graph::{Builder, Error, SymbolSource, Type, bail, ensure};
+use precast_tensor::{Range, Size};
 
 use crate::error::{Result, known_names, within};
 use crate::node::Item;
@@ -29,7 +29,8 @@ pub(crate) fn declare<'a>(
             );
         };
         let value = match (given(&options.constants, name), given(&options.shapes, name), &input.shape) {
-            (Some(tensor), ..) => converted(tensor, dtype).map(|tensor| g.constant(tensor)),
+            (Some(tensor), ..) if tensor.dtype() == dtype => Ok(g.constant(tensor.clone())),
+            (Some(tensor), ..) => bail!("--const {name}: the input is {dtype}, not {}", tensor.dtype()),
             (_, Some(shape), _) => {
                 g.input(name, Type { dtype, shape: shape.iter().map(|&n| n.into()).collect() })
             }
@@ -98,16 +99,4 @@ fn settled_sizes(inputs: &[Declared], options: &ImportOptions) -> Result<HashMap
         }
     }
     Ok(settled)
-}
-
-/// `tensor` as `dtype`. A float may round, and an integer must stay as it is.
-fn converted(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
-    if tensor.dtype() == dtype {
-        return Ok(tensor.clone());
-    }
-    let values = to_f64(tensor);
-    let converted = tensor_of(dtype, tensor.shape(), &values);
-    let fits = dtype.is_float() || to_f64(&converted) == values;
-    ensure!(fits, "it is {dtype}, which cannot hold the {} values that --const gives", tensor.dtype());
-    Ok(converted)
 }

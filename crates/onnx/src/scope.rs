@@ -17,7 +17,7 @@ use crate::tensors::{Fetch, Tensors};
 const MAX_DEPTH: usize = 48;
 
 /// The most nodes and primitives in a model, with every function written out where it is called.
-const MAX_WORK: usize = 2_000_000;
+const MAX_WORK: usize = 1_000_000;
 
 /// A model's functions by domain, name and overload.
 type Functions<'a> = HashMap<(&'a Bytes, &'a Bytes, &'a Bytes), &'a FunctionProto>;
@@ -160,7 +160,11 @@ impl<'a> Scope<'a> {
             };
             attributes.extend(resolved.map(|resolved| (&attribute.name[..], resolved)));
         }
-        self.context.spend(1 + inputs.len() / 8)?;
+        let listed: usize = attributes.values().map(|list| list.ints.len() + list.floats.len()).sum();
+        self.context.spend(
+            1 + (inputs.len() + proto.output.len() + proto.attribute.len()) / 8
+                + (origin.len() + listed) / 512,
+        )?;
         if let Some(function) = self.context.functions.get(&(&proto.domain, &proto.op_type, &proto.overload))
         {
             return self.call(function, inputs, attributes, &format!("{origin}/"), g);

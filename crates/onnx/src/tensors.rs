@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ptr;
 
 use bytes::Bytes;
-use precast_graph::{Builder, Coordinate, Error, Value, bail, ensure};
+use precast_graph::{Builder, Coordinate, Error, Type, Value, bail, check_limits, ensure};
 use precast_tensor::{Size, Tensor, packed_bytes};
 
 use crate::error::Result;
@@ -13,10 +14,12 @@ use crate::proto::{SparseTensorProto, TensorProto};
 /// Gives the whole file at a location that a model names, or says why not.
 pub(crate) type Fetch<'a> = &'a dyn Fn(&str) -> Result<Bytes, String>;
 
-/// Reads tensors, fetching each external file once.
+/// Reads tensors, each once, and fetches each external file once.
 pub(crate) struct Tensors<'a> {
     fetch: Fetch<'a>,
     files: RefCell<HashMap<String, Bytes>>,
+    /// By the message's address. A function's tensors are asked for at every call.
+    read: RefCell<HashMap<*const TensorProto, Tensor>>,
 }
 
 pub(crate) fn invalid(error: impl ToString) -> Error {
@@ -25,16 +28,20 @@ pub(crate) fn invalid(error: impl ToString) -> Error {
 
 impl<'a> Tensors<'a> {
     pub fn new(fetch: Fetch<'a>) -> Self {
-        Self { fetch, files: RefCell::default() }
+        Self { fetch, files: RefCell::default(), read: RefCell::default() }
     }
 
     pub fn dense(&self, proto: &TensorProto) -> Result<Tensor> {
+        if let Some(tensor) = self.read.borrow().get(&ptr::from_ref(proto)) {
+            return Ok(tensor.clone());
+        }
         let tensor = match proto.is_external() {
             true => proto.with_raw_data(self.external_data(proto)?),
             false => proto.to_tensor(),
         };
         let tensor = tensor.map_err(invalid)?;
-        precast_graph::check_limits(&precast_graph::Type::from(&tensor).shape)?;
+        check_limits(&Type::from(&tensor).shape)?;
+        self.read.borrow_mut().insert(proto, tensor.clone());
         Ok(tensor)
     }
 

@@ -105,7 +105,7 @@ impl Builder {
             ensure!(ty.dtype == other.dtype, "one branch gives {ty} and the other {other}");
             if ty.rank() != other.rank() {
                 let what = "the choice between branches whose results differ in rank";
-                return Err(self.not_known(what, Vec::new(), &[condition]).into());
+                return Err(self.not_known(what, &[], &[condition]).into());
             }
             for (size, _) in ty.shape.iter_mut().zip(&other.shape).filter(|(a, b)| a != b) {
                 *size = self.fresh_extent();

@@ -2,7 +2,8 @@
 
 use precast_tensor::{DType, Size, Tensor};
 
-use super::{Builder, SMALL};
+use super::symbolic::MAX_SIZES;
+use super::{Builder, FOLDING_BUDGET, SMALL};
 use crate::{Map, Node, Op, Type, Value, View, evaluate};
 
 impl Type {
@@ -110,7 +111,13 @@ impl Builder {
                 tensor.reshaped(node.ty.fixed_shape()?).ok()?
             }
             _ if node.ty.count_within(0).is_some() => evaluate_empty(&node.ty)?,
-            _ => self.evaluate_small(node)?,
+            _ => {
+                let count =
+                    node.ty.count_within(if self.folded < FOLDING_BUDGET { SMALL } else { MAX_SIZES })?;
+                let tensor = self.evaluate_small(node)?;
+                self.folded += usize::from(count > MAX_SIZES);
+                tensor
+            }
         };
         Some(self.constant(tensor))
     }

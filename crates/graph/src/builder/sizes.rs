@@ -9,6 +9,7 @@ use super::symbolic::{MAX_SIZES, apply};
 use super::{Builder, SMALL, fingerprint, no_result};
 use crate::error::Result;
 use crate::interpret::integers;
+use crate::verify::check_limits;
 use crate::{Check, Error, Op, SymbolSource, Type, Value, View, bail, ensure};
 
 /// How many nodes are looked at between a size and the model's inputs.
@@ -32,6 +33,8 @@ impl Builder {
     pub fn sizes(&mut self, value: Value) -> Result<Vec<Size>> {
         let ty = self.ty(value).clone();
         ensure!(!ty.dtype.is_float(), "integers are needed where the model has {ty}");
+        let count = self.fixed_size(&ty.elements(), "the length of a list of sizes")?;
+        ensure!(count <= SMALL as i64, "a list of {count} sizes is over the limit of {SMALL}");
         if let Some(tensor) = self.known(value) {
             return Ok(integers(&tensor)
                 .into_iter()
@@ -41,8 +44,6 @@ impl Builder {
         if let Some(sizes) = self.trace(value, &mut { REACH }) {
             return Ok(sizes);
         }
-        let count = self.fixed_size(&ty.elements(), "the length of a list of sizes")?;
-        ensure!(count <= SMALL as i64, "a list of {count} sizes is over the limit of {SMALL}");
         let wide = self.cast(value, DType::I64)?;
         let list = self.reshape(wide, &[count.into()])?;
         let read = |n| {
@@ -106,6 +107,7 @@ impl Builder {
     /// and a long expression gets a symbol of its own so that later ones stay short.
     pub fn extent(&mut self, size: Size) -> Result<Size> {
         self.require_at_most(0, &size, "a size would be {right}, which is negative")?;
+        check_limits(std::slice::from_ref(&size))?;
         let mut bounded = true;
         size.for_each_symbol(&mut |symbol| bounded &= symbol.range == Range::Extent);
         if bounded && size.complexity(PLAIN) < PLAIN {
@@ -155,21 +157,21 @@ impl Builder {
 
     /// The elements of a value that decides a rank or an axis. The error names the flags that fix it.
     pub fn fixed(&self, value: Value, what: &str) -> Result<Tensor> {
-        self.known(value).ok_or_else(|| self.not_known(what, vec![value], &[]))
+        self.known(value).ok_or_else(|| self.not_known(what, &[value], &[]))
     }
 
     /// The value of a size that decides a rank or an axis. The error names the flags that fix it.
     pub fn fixed_size(&self, size: &Size, what: &str) -> Result<i64> {
-        size.fixed().ok_or_else(|| self.not_known(what, Vec::new(), std::slice::from_ref(size)))
+        size.fixed().ok_or_else(|| self.not_known(what, &[], std::slice::from_ref(size)))
     }
 
     /// Finds the inputs behind some values and sizes.
-    pub(super) fn not_known(&self, what: &str, mut pending: Vec<Value>, sizes: &[Size]) -> Error {
+    pub(super) fn not_known(&self, what: &str, values: &[Value], sizes: &[Size]) -> Error {
         let (mut symbols, mut visited, mut constants) = (HashSet::new(), HashSet::new(), BTreeSet::new());
         let note =
             |size: &Size, symbols: &mut HashSet<u32>| size.for_each_symbol(&mut |s| _ = symbols.insert(s.id));
         sizes.iter().for_each(|size| note(size, &mut symbols));
-        visited.extend(pending.drain(..));
+        visited.extend(values.iter().copied());
         for (position, node) in self.nodes.iter().enumerate().rev() {
             let value = Value(position as u32);
             if visited.contains(&value)
@@ -177,7 +179,11 @@ impl Builder {
             {
                 visited.extend(&node.inputs);
                 node.for_each_size(&mut |size| note(size, &mut symbols));
-                constants.extend(self.inputs.iter().position(|&input| input == value));
+                if let Op::Input(number) = node.op
+                    && self.inputs.get(number) == Some(&value)
+                {
+                    constants.insert(number);
+                }
             }
         }
         constants.extend(self.elements.iter().filter(|(_, s)| symbols.contains(&s.id)).map(|(key, _)| key.0));

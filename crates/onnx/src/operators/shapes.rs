@@ -1,7 +1,7 @@
 //! Operators that read a shape, or give the same elements another.
 
-use precast_graph::{Builder, Value, bail, ensure};
-use precast_tensor::Size;
+use precast_graph::{Builder, MAX_RANK, Value, bail, check_limits, ensure};
+use precast_tensor::{Range, Size};
 
 use super::constants::extents;
 use super::{Operator, items, one};
@@ -56,11 +56,11 @@ fn missing_size(mut shape: Vec<Size>, known: impl Iterator<Item = Size>) -> Size
 fn reshape(node: &Node, g: &mut Builder) -> Result<Value> {
     let (x, mut sizes) = (node.input(0)?, g.sizes(node.input(1)?)?);
     let (old, copies) = (g.shape(x), !node.flag("allowzero", false)?);
-    ensure!(sizes.len() <= precast_graph::MAX_RANK, "a shape of {} sizes is over the limit", sizes.len());
+    ensure!(sizes.len() <= MAX_RANK, "a shape of {} sizes is over the limit", sizes.len());
     // A size that comes from a shape is taken at its word. Only other numbers can be the codes 0 and -1.
     let is_plain = |size: &Size| {
         let mut from_shapes = size.fixed().is_none();
-        size.for_each_symbol(&mut |symbol| from_shapes &= symbol.range == precast_tensor::Range::Extent);
+        size.for_each_symbol(&mut |symbol| from_shapes &= symbol.range == Range::Extent);
         from_shapes
     };
     let (mut open, mut settled) = (Vec::new(), Vec::new());
@@ -74,6 +74,7 @@ fn reshape(node: &Node, g: &mut Builder) -> Result<Value> {
         open.push(is_open);
     }
     g.require_at_most(open.iter().sum::<Size>(), 1, "the shape has -1 in {left} places")?;
+    check_limits(&settled)?;
     let missing = missing_size(old, settled.iter().cloned());
     for (size, (is_open, settled)) in sizes.iter_mut().zip(open.iter().zip(settled)) {
         *size = g.extent(is_open.choose(&missing, settled))?;
@@ -113,7 +114,7 @@ pub(super) fn remove_axes(g: &mut Builder, x: Value, axes: &[usize]) -> Result<V
 fn unsqueeze(node: &Node, g: &mut Builder) -> Result<Value> {
     let x = node.input(0)?;
     let Some(given) = node.fixed_ints("axes", 1, g)? else { bail!("it has no axes") };
-    ensure!(given.len() <= precast_graph::MAX_RANK, "{} new axes are over the limit", given.len());
+    ensure!(given.len() <= MAX_RANK, "{} new axes are over the limit", given.len());
     let mut added = axes(&given, g.rank(x) + given.len())?;
     added.sort_unstable();
     added.into_iter().try_fold(x, |x, axis| g.unsqueeze(x, axis))
