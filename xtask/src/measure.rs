@@ -18,7 +18,14 @@ fn release(packages: &str) -> Result<PathBuf> {
 pub fn bench(arguments: &[String]) -> Result<()> {
     let python = Python::for_zoo()?;
     let programs = release("--package precast-cli --package bench-worker")?;
-    python.command("-m bench --programs").arg(programs).args(arguments).env("PYTHONPATH", "tools").run()
+    python
+        .command("-m bench --programs")
+        .arg(programs)
+        .args(arguments)
+        .env("PYTHONPATH", "tools")
+        // NumPy's own threads would spin beside the engines.
+        .env("OPENBLAS_NUM_THREADS", "1")
+        .run()
 }
 
 pub fn scale() -> Result<()> {

@@ -49,7 +49,12 @@ impl Target {
     /// The targets that between them serve every machine of an architecture well, oldest first.
     pub fn portable(arch: Arch) -> Vec<Self> {
         let levels: &[&[Feature]] = match arch {
-            Arch::X86_64 => &[&[], &[Feature::V3], &[Feature::V3, Feature::V4]],
+            Arch::X86_64 => &[
+                &[],
+                &[Feature::V3],
+                &[Feature::V3, Feature::V4],
+                &[Feature::V3, Feature::V4, Feature::Vnni],
+            ],
             Arch::Aarch64 => &[&[], &[Feature::DotProd]],
         };
         levels.iter().map(|features| Self::new(arch, features)).collect()

@@ -29,10 +29,8 @@ pub fn compile(Args { model, output, compiling }: Args) -> Result<()> {
     let size = terminal::bytes(output.metadata().map_or(0, |file| file.len()));
     let elapsed = terminal::time(start.elapsed());
     terminal::status(&format!("wrote {} ({size}) for {} in {elapsed}", output.display(), names.join(", ")));
-    let needs: Vec<_> = targets[0].features.iter().map(ToString::to_string).collect();
-    if compiling.is_for_host() && !needs.is_empty() {
-        let needs = needs.join("; ");
-        terminal::note(&format!("it needs a CPU like this one ({needs}); `--target portable` serves any"));
+    if compiling.is_for_host() && !targets[0].features.is_empty() {
+        terminal::note("it needs a CPU with this one's instructions; `--target portable` serves any");
     }
     Ok(())
 }
