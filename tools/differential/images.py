@@ -84,7 +84,10 @@ def pool(case: Case) -> list[str]:
         attributes["ceil_mode"] = case.maybe(1, since=18 if name == "Lp" else 10)
     if name == "Average" and not (dilates and attributes.get("ceil_mode")):
         attributes["count_include_pad"] = case.randrange(2)
-    # The reference takes what `ceil_mode` adds for padding, and rounds the wrong way for SAME_LOWER.
+    # The reference takes what `ceil_mode` adds for padding. Its MaxPool rounds the wrong way for
+    # SAME_LOWER, and misreads the pads of other than two axes where no stride is above 1.
+    is_dense = set(attributes["strides"] or [1]) == {1}
+    case.distrust("reference", name == "Max" and is_dense and x.value.ndim != 4)
     case.distrust("reference", name != "Max" and attributes.get("ceil_mode"))
     case.distrust("reference", name == "Max" and attributes["auto_pad"] == "SAME_LOWER")
     if name == "Lp":
@@ -105,8 +108,10 @@ def resize(case: Case) -> list[str]:
     )
     factors = (1, 1.25, 1.5, 1.7, 2, 2, 2.5, 3) + ((0.3, 0.5, 0.6, 0.75) if case.opset >= 10 else ())
     scales = [case.choice([factor for factor in factors if factor * n >= 1]) for n in space]
-    # ONNX Runtime copies an input whose size does not change, whatever the scales.
-    case.distrust("onnxruntime", all(int(n * scale) == n for n, scale in zip(space, scales, strict=True)))
+    # ONNX Runtime copies an input whose size does not change, whatever the scales, and when it
+    # antialiases, any such axis. The reference misses ties where a scale is not exact in binary.
+    case.distrust("onnxruntime", any(int(n * s) == n != n * s for n, s in zip(space, scales, strict=True)))
+    case.distrust("reference", mode == "nearest" and any(scale % 0.25 for scale in scales))
     if case.opset < 9:
         return case.add("Upsample", x, mode=mode, scales=[1.0, 1.0, *map(float, scales)])
     if case.opset < 11:

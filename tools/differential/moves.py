@@ -77,6 +77,8 @@ def change_rank(case: Case) -> list[str]:
             "Unsqueeze",
             [case.signed(axis, rank + count) for axis in case.sample(range(rank + count), count)],
         )
+    # The reference adds axes one by one, in the order given, before opset 13.
+    case.distrust("reference", name == "Unsqueeze" and case.opset < 13 and len(axes) > 1)
     return case.add(name, x, case.constant(axes)) if case.opset >= 13 else case.add(name, x, axes=axes)
 
 

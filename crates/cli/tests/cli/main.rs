@@ -4,6 +4,7 @@ mod artifacts;
 mod bad_files;
 mod cache;
 mod commands;
+mod differential;
 mod inputs;
 mod machines;
 mod quantising;

@@ -143,7 +143,8 @@ impl Builder {
         let steps = [window.stride, window.dilation].iter().all(|step| (1..=1 << 20).contains(step));
         ensure!(steps, "strides and dilations must be from 1 to 2^20");
         let span = (taps - 1) * window.dilation + 1;
-        let count = (size - &span).floor_div(window.stride) + 1;
+        // One quotient, and not a quotient plus 1, so that a product of such counts stays one term.
+        let count = (size - &span + window.stride).floor_div(window.stride);
         if !count.known_natural() {
             let message =
                 "the input is too small: it is {right} long with padding, and must be at least {left}";
