@@ -1,7 +1,9 @@
 //! Index maps: how views turn an index of their result into one of their operand, and back.
 
-use precast_graph::{Graph, Op, Value, View};
+use precast_graph::{Op, Value, View};
 use precast_tensor::{Range, Size, Symbol};
+
+use crate::pattern::Nodes;
 
 /// The row-major position of `index` in `shape`.
 pub fn flatten(index: &[Size], shape: &[Size]) -> Size {
@@ -40,17 +42,17 @@ fn reshape(index: &[Size], from: &[Size], to: &[Size]) -> Vec<Size> {
 }
 
 /// The view that `value` is, with its operand.
-pub fn as_view(graph: &Graph, value: Value) -> Option<(&View, Value)> {
-    match &graph[value].op {
-        Op::View(view) => Some((view, graph[value].inputs[0])),
+pub fn as_view(graph: &impl Nodes, value: Value) -> Option<(&View, Value)> {
+    match &graph.at(value).op {
+        Op::View(view) => Some((view, graph.at(value).inputs[0])),
         _ => None,
     }
 }
 
 /// The index of its operand that the view `value` reads at `index`.
-pub fn pull(graph: &Graph, value: Value, index: &[Size]) -> Vec<Size> {
+pub fn pull(graph: &impl Nodes, value: Value, index: &[Size]) -> Vec<Size> {
     let (view, operand) = as_view(graph, value).expect("only a view has an index map");
-    let (shape, source) = (&graph[value].ty.shape, &graph[operand].ty.shape);
+    let (shape, source) = (&graph.at(value).ty.shape, &graph.at(operand).ty.shape);
     match view {
         View::Reshape => reshape(index, shape, source),
         View::Respell => index.to_vec(),
@@ -74,9 +76,11 @@ pub fn is_bijective(view: &View) -> bool {
 }
 
 /// Where the bijective view `value` shows its operand's element at `index`.
-pub fn push(graph: &Graph, value: Value, index: &[Size]) -> Vec<Size> {
+pub fn push(graph: &impl Nodes, value: Value, index: &[Size]) -> Vec<Size> {
     match as_view(graph, value) {
-        Some((View::Reshape, operand)) => reshape(index, &graph[operand].ty.shape, &graph[value].ty.shape),
+        Some((View::Reshape, operand)) => {
+            reshape(index, &graph.at(operand).ty.shape, &graph.at(value).ty.shape)
+        }
         Some((View::Transpose(order), _)) => permute(index, order),
         _ => index.to_vec(),
     }
@@ -84,7 +88,7 @@ pub fn push(graph: &Graph, value: Value, index: &[Size]) -> Vec<Size> {
 
 /// Pulls `index` through views until it reaches something else, or a value that `stop` accepts.
 pub fn pull_through(
-    graph: &Graph,
+    graph: &impl Nodes,
     mut value: Value,
     index: &[Size],
     stop: impl Fn(Value) -> bool,

@@ -25,6 +25,18 @@ pub struct Options {
     pub direct: bool,
     /// Adds the result of each group to the program's outputs, so that it can be checked.
     pub observe: bool,
+    /// The least precision that the operands of products may have.
+    pub precision: Precision,
+}
+
+/// The least precision that the operands of products may have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    /// As the model has them.
+    #[default]
+    F32,
+    /// `bf16`, on a target that multiplies it faster.
+    Bf16,
 }
 
 /// A model compiled for one target, but for building its kernels.

@@ -26,8 +26,13 @@ pub trait Nodes {
 
     /// The operand of `value`, if it is this view.
     fn view_operand(&self, value: Value, view: &View) -> Option<Value> {
+        self.view_operand_where(value, |other| other == view)
+    }
+
+    /// The operand of `value`, if it is a view that `accepts` accepts.
+    fn view_operand_where(&self, value: Value, accepts: impl Fn(&View) -> bool) -> Option<Value> {
         let node = self.at(value);
-        matches!(&node.op, Op::View(other) if other == view).then(|| node.inputs[0])
+        matches!(&node.op, Op::View(view) if accepts(view)).then(|| node.inputs[0])
     }
 
     /// What `value` is a view of, through any number of views.

@@ -1,18 +1,25 @@
 //! The whole order of compilation.
 
-use precast_artifact::Target;
+use precast_artifact::{Feature, Target};
 use precast_graph::{Graph, Model};
 
 use crate::passes::{self, Pass};
-use crate::{Compiled, Error, Options, lower};
+use crate::{Compiled, Error, Options, Precision, lower};
 
-const PASSES: &[(&str, Pass)] = &[
-    ("fold_constants", passes::fold_constants),
-    ("simplify", passes::simplify),
-    ("choose_layouts", passes::choose_layouts),
-    // Changing layouts leaves transposes of constants behind.
-    ("fold_constants", passes::fold_constants),
-];
+/// The passes over the graph. Most leave new work on constants behind, so folding comes back.
+fn graph_passes(target: &Target, options: &Options) -> Vec<(&'static str, Pass)> {
+    macro_rules! named {
+        ($($pass:ident),*) => { [$((stringify!($pass), passes::$pass as Pass)),*] };
+    }
+    let mut order = Vec::from(named![fold_constants, simplify, choose_layouts]);
+    order.extend(named![fold_quantisation, fold_dequantised, merge_requantisation]);
+    // Without the instruction, rounding the operands would cost accuracy and gain nothing.
+    if options.precision == Precision::Bf16 && target.has(Feature::Bf16) {
+        order.extend(named![multiply_in_bf16]);
+    }
+    order.extend(named![fold_dequantised]);
+    order
+}
 
 /// Compiles `model` for `target`. `dump` sees the graph after each pass, with that pass's name.
 pub fn compile(
@@ -22,7 +29,7 @@ pub fn compile(
     dump: &mut dyn FnMut(&str, &Graph),
 ) -> Result<Compiled, Error> {
     let mut model = model.clone();
-    for &(name, pass) in PASSES {
+    for (name, pass) in graph_passes(target, options) {
         model.graph = passes::run(pass, &model.graph);
         dump(name, &model.graph);
         check(name, || precast_graph::verify(&model.graph))?;

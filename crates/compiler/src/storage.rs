@@ -38,6 +38,8 @@ pub struct Storage {
     pub offset: Size,
     /// The distance between neighbours along each axis.
     pub strides: Vec<Size>,
+    /// Whether a few bytes past its last element may be read.
+    pub has_slack: bool,
 }
 
 impl Storage {
@@ -48,6 +50,7 @@ impl Storage {
             dtype: ty.dtype,
             offset: 0.into(),
             strides: index::strides(&ty.shape),
+            has_slack: false,
         }
     }
 
@@ -55,7 +58,13 @@ impl Storage {
     pub fn constant(tensor: &Tensor) -> Self {
         let shape = Type::from(tensor).shape;
         let memory = Memory::Constant(tensor.bytes().clone());
-        Self { memory, dtype: tensor.dtype(), offset: 0.into(), strides: index::strides(&shape) }
+        Self {
+            memory,
+            dtype: tensor.dtype(),
+            offset: 0.into(),
+            strides: index::strides(&shape),
+            has_slack: false,
+        }
     }
 
     /// A constant, copied so that its axes lie in this order from the outermost.

@@ -35,7 +35,8 @@ pub enum Op {
     /// Combines each element with all before it along an axis.
     Scan(Combine, usize),
     /// `[a, b]`: the products of `[batch.., m, k]` and `[batch.., k, n]`, whose batch axes agree.
-    /// Operands and result have one type, except that any two 8-bit integers may give `i32`.
+    /// Operands and result have one type, except that any two 8-bit integers may give `i32`,
+    /// and two `bf16` give `f32`.
     MatMul,
     /// `[x, weights]`: an unpadded, channels-last convolution of `[batch, space.., groups * c]`
     /// with `[groups, taps.., c, o]` into `[batch, positions.., groups * o]`. Types as for `MatMul`.
@@ -76,6 +77,8 @@ pub enum Map {
     Binary(Binary),
     /// Of two operands of one type, with a `bool` result that is false for NaN.
     Compare(Compare),
+    /// `[x, y, z]`: `x * y + z` of floats, where the product may or may not be rounded.
+    MulAdd,
     /// `[condition, then, otherwise]`.
     Select,
     /// The nearest value of the result's type, ties to even. Integers wrap into narrower ones. A

@@ -200,7 +200,9 @@ fn combines(combine: Combine, dtype: DType) -> bool {
 
 fn multiplies(a: DType, b: DType, result: DType) -> bool {
     let byte = |dtype| matches!(dtype, DType::I8 | DType::U8);
-    (a, b) == (result, result) && is_number(result) || byte(a) && byte(b) && result == DType::I32
+    (a, b) == (result, result) && is_number(result)
+        || byte(a) && byte(b) && result == DType::I32
+        || (a, b, result) == (DType::BF16, DType::BF16, DType::F32)
 }
 
 fn map_fits(map: Map, operands: &[&Type], result: DType) -> bool {
@@ -220,6 +222,7 @@ fn map_fits(map: Map, operands: &[&Type], result: DType) -> bool {
         },
         (Map::Compare(_), &[a, b]) => a == b && computes(a) && result == DType::Bool,
         (Map::Select, &[DType::Bool, a, b]) => (a, b) == (result, result),
+        (Map::MulAdd, &[x, y, z]) => [x, y, z] == [result; 3] && computes(result) && result.is_float(),
         (Map::Cast, [_]) => true,
         (Map::Bitcast, [x]) => x.bits() == result.bits(),
         (Map::Quantise, &[DType::F32, DType::F32, zero]) => zero == result && zero.is_integer(),

@@ -423,7 +423,7 @@ impl Builder {
         let lanes = operands.iter().map(|&value| self.ty(value).lanes).max().unwrap_or(1);
         let operands: Vec<_> = operands.iter().map(|&value| self.splat(value, lanes)).collect();
         let dtype = match op {
-            TargetOp::WidenHalf | TargetOp::Scale => DType::F32,
+            TargetOp::WidenHalf | TargetOp::Scale | TargetOp::DotBf16 => DType::F32,
             TargetOp::RoundToInt | TargetOp::DotU8I8 | TargetOp::DotI16 => DType::I32,
         };
         self.derived(&operands, Type::vector(dtype, lanes), Expression::Target(op, operands.clone()))

@@ -240,4 +240,7 @@ pub enum TargetOp {
     DotU8I8,
     /// `[sum, a, b]`, all `i32`: adds the two products of the signed halves of a lane.
     DotI16,
+    /// `[sum, a, b]`: adds to the `f32` sum the two products of the `bf16` halves of an `i32` lane,
+    /// the upper first. Subnormal numbers may count as zero.
+    DotBf16,
 }

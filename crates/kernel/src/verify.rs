@@ -229,6 +229,7 @@ fn signature(op: TargetOp) -> (&'static [DType], DType) {
         TargetOp::WidenHalf => (&[U16], F32),
         TargetOp::RoundToInt => (&[F32], I32),
         TargetOp::Scale => (&[F32, F32], F32),
+        TargetOp::DotBf16 => (&[F32, I32, I32], F32),
         TargetOp::DotU8I8 | TargetOp::DotI16 => (&[I32, I32, I32], I32),
     }
 }

@@ -13,9 +13,13 @@ pub fn apply(b: &mut Builder, map: Map, operands: &[Value], from: DType, to: DTy
         (Map::Compare(Compare::Less), &[x, y]) => b.less(x, y),
         (Map::Compare(Compare::LessOrEqual), &[x, y]) => b.less_or_equal(x, y),
         (Map::Select, &[condition, then, otherwise]) => b.select(condition, then, otherwise),
+        (Map::MulAdd, &[x, y, z]) => b.mul_add(x, y, z),
         (Map::Cast, &[x]) => maths::cast(b, x, from, to),
         (Map::Bitcast, &[x]) => b.bitcast(x, maths::carrier(to)),
-        (Map::Quantise, &[x, scale, zero]) => quantise(b, x, scale, zero, to),
+        (Map::Quantise, &[x, scale, zero]) => {
+            let code = quantise(b, x, scale, zero, to);
+            b.convert(code, maths::carrier(to))
+        }
         (Map::Dequantise, &[x, scale, zero]) => {
             let exact = if from.bytes() < 4 { DType::I32 } else { DType::I64 };
             let difference = match b.constant_bits(zero) {
@@ -87,7 +91,8 @@ fn binary(b: &mut Builder, op: Binary, x: Value, y: Value) -> Value {
     }
 }
 
-fn quantise(b: &mut Builder, x: Value, scale: Value, zero: Value, to: DType) -> Value {
+/// The code for `x`, as an integer of at least 32 bits.
+pub fn quantise(b: &mut Builder, x: Value, scale: Value, zero: Value, to: DType) -> Value {
     let (least, most) = to.integer_range().expect("the verifier lets only integers be quantised to");
     let steps = if b.constant_bits(scale) == Some(1f32.to_bits().into()) { x } else { b.div(x, scale) };
     if to.bytes() >= 4 {
@@ -105,8 +110,7 @@ fn quantise(b: &mut Builder, x: Value, scale: Value, zero: Value, to: DType) -> 
     let held = b.max(steps, low);
     let held = b.min(held, high);
     let rounded = b.target_op(TargetOp::RoundToInt, &[held]);
-    let shifted = if is_centred { rounded } else { b.add(rounded, zero) };
-    b.convert(shifted, maths::carrier(to))
+    if is_centred { rounded } else { b.add(rounded, zero) }
 }
 
 /// Combines two values as a reduction or a scan does.

@@ -8,7 +8,7 @@ mod select;
 
 use std::collections::{BTreeSet, HashMap};
 
-use precast_graph::{self as graph, Op};
+use precast_graph::{self as graph, Map, Op};
 use precast_kernel::{Array, Builder, Type, Value, maths};
 use precast_tensor::{DType, Size};
 
@@ -234,6 +234,13 @@ impl<'a> Frame<'a> {
         self.credit(value);
         let computed = match &node.op {
             Op::View(_) => Some(self.element(b, node.inputs[0], &index::pull(graph, value, index), lanes)),
+            // A code that is used at once as a number need not be narrowed and widened again.
+            Op::Map(Map::Cast) if node.ty.dtype == DType::F32 && self.is_quantised_here(node.inputs[0]) => {
+                let codes = &graph[node.inputs[0]];
+                let [x, scale, zero] = [0, 1, 2].map(|n| self.element(b, codes.inputs[n], index, lanes));
+                let code = maps::quantise(b, x, scale, zero, codes.ty.dtype);
+                Some(b.convert(code, DType::F32))
+            }
             Op::Map(map) => {
                 let operands: Vec<_> =
                     node.inputs.iter().map(|&input| self.element(b, input, index, lanes)).collect();
@@ -254,6 +261,10 @@ impl<'a> Frame<'a> {
         computed.unwrap_or_else(|| {
             self.lane_by_lane(b, value, index, lanes.expect("a scalar can always be computed"))
         })
+    }
+
+    fn is_quantised_here(&self, value: graph::Value) -> bool {
+        self.stored(value).is_none() && self.context.graph[value].op == Op::Map(Map::Quantise)
     }
 
     /// What works for any node and any index, when nothing better does.

@@ -160,7 +160,7 @@ impl Frame<'_> {
             };
             let [x, y] = [(0, left), (1, right)].map(|(operand, at)| {
                 let element = self.element(b, node.inputs[operand], &at, lanes);
-                b.convert(element, node.ty.dtype)
+                maths::cast(b, element, graph[node.inputs[operand]].ty.dtype, node.ty.dtype)
             });
             b.update(sum, |b, so_far| b.mul_add(x, y, so_far));
         });

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use precast_graph::{Graph, Op, Value, View};
+use precast_graph::{Graph, Map, Op, Value, View};
 
 use super::{Attention, Epilogue};
 use crate::index;
@@ -92,6 +92,7 @@ impl Sweep<'_> {
         let node = &self.graph[value];
         let demand = self.demands[value.index()];
         let is_size = |&input: &Value| matches!(self.graph[input].op, Op::Sizes(_) | Op::Constant(_));
+        let is_total = |value: Value| self.graph[value].ty.elements().is(1);
         let fits = match (&node.op, demand) {
             (Op::Bind(_) | Op::Check(_) | Op::If(_) | Op::Loop(_), _) | (_, Demand::Memory) => {
                 return Role::Pinned;
@@ -101,7 +102,10 @@ impl Sweep<'_> {
             // A size that is used as a number, as a mean's divisor is.
             (Op::Sizes(sizes), _) => sizes.len() == 1,
             (Op::Map(_), _) if node.ty.elements().is(1) && node.inputs.iter().all(is_size) => true,
-            (Op::View(_), Demand::Repeated(views)) => views < MOST_VIEWS,
+            // Reading the codes again is cheaper than storing and reading what they stand for.
+            (Op::View(_) | Op::Map(Map::Dequantise), Demand::Repeated(views)) => views < MOST_VIEWS,
+            // Many rows are reduced side by side, and then their results.
+            (Op::Reduce(..), Demand::Once { root, .. }) if is_total(root) && !is_total(value) => false,
             (Op::View(_) | Op::Map(_) | Op::Gather(_) | Op::Pad(_), Demand::Once { .. }) => true,
             (Op::Concat(_), Demand::Once { .. }) => node.inputs.len() <= MOST_BRANCHES,
             // A product's epilogue sees one tile at a time, so it would reduce each row many times.

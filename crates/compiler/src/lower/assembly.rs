@@ -39,8 +39,9 @@ impl Assembly {
 
     /// A dense tensor in a new temporary buffer.
     pub fn temporary(&mut self, ty: &Type) -> Storage {
-        let slack = if ty.dtype.bytes() == 1 { OVERREAD_BYTES } else { 0 };
-        Storage::dense(self.buffer(BufferKind::Temporary, ty.elements() * ty.dtype.bytes() + slack), ty)
+        let has_slack = ty.dtype.bytes() == 1;
+        let bytes = ty.elements() * ty.dtype.bytes() + if has_slack { OVERREAD_BYTES } else { 0 };
+        Storage { has_slack, ..Storage::dense(self.buffer(BufferKind::Temporary, bytes), ty) }
     }
 
     /// The buffer that stands for `memory`.

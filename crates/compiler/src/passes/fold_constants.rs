@@ -1,13 +1,20 @@
 //! Computes now whatever depends on constants alone, unless that would make much more data.
 
-use precast_graph::{Builder, Graph, Node, Op, Type, Value, View, evaluate};
-use precast_tensor::Tensor;
+use std::collections::HashSet;
+
+use precast_graph::{Builder, Graph, Map, Op, Type, Value, View, evaluate};
+use precast_tensor::{DType, Tensor};
+
+use crate::pattern::Nodes;
 
 /// A result of up to this many elements is folded, however small its operands are.
 const ALWAYS: usize = 1 << 20;
 
 /// A larger one may have this many times the elements of the largest constant behind it.
 const GROWTH: usize = 4;
+
+/// A view of a repetition that has up to this many elements is spelt out.
+const SPELT_OUT: usize = 4096;
 
 /// The most multiply-adds of a product that is folded.
 const MOST_WORK: usize = 1 << 28;
@@ -23,12 +30,26 @@ struct Fact {
     rebuilt: Option<Value>,
 }
 
-/// Folds constants.
+/// Folds constants, but leaves codes as they are, for the quantisation pass to find.
 pub fn fold_constants(graph: &Graph) -> Graph {
+    fold_all_but(graph, |value| match graph.map_operands(value, Map::Cast) {
+        Some([codes]) => graph[codes].ty.dtype.bits() == 8 && graph[value].ty.dtype == DType::I32,
+        None => graph[value].op == Op::Map(Map::Dequantise),
+    })
+}
+
+/// Folds constants, but for the codes of a matrix product's weights, which its kernel unpacks.
+pub fn fold_dequantised(graph: &Graph) -> Graph {
+    let products = graph.nodes.iter().filter(|node| node.op == Op::MatMul);
+    let weights: HashSet<Value> = products.map(|node| graph.viewed(node.inputs[1])).collect();
+    fold_all_but(graph, |value| graph[value].op == Op::Map(Map::Dequantise) && weights.contains(&value))
+}
+
+fn fold_all_but(graph: &Graph, is_kept: impl Fn(Value) -> bool) -> Graph {
     let mut last_reader = vec![None; graph.nodes.len()];
     for value in graph.values() {
         // A repetition is spelt out only when it is read, so it holds on to its operand.
-        let reader = if is_repetition(&graph[value]) { Value(u32::MAX) } else { value };
+        let reader = if is_repetition(graph, value) { Value(u32::MAX) } else { value };
         graph[value]
             .inputs
             .iter()
@@ -39,7 +60,7 @@ pub fn fold_constants(graph: &Graph) -> Graph {
     let mut folder =
         Folder { graph, facts: vec![Fact::default(); graph.nodes.len()], b: Builder::rebuilding() };
     for value in graph.values() {
-        if folder.fold(value).is_none() {
+        if is_kept(value) || folder.fold(value).is_none() {
             folder.rebuilt(value);
         }
         for input in graph[value].inputs.iter().filter(|input| last_reader[input.index()] == Some(value)) {
@@ -51,8 +72,11 @@ pub fn fold_constants(graph: &Graph) -> Graph {
 }
 
 /// Whether a node is cheaper to compute in place than to read from memory.
-fn is_repetition(node: &Node) -> bool {
-    matches!(node.op, Op::Iota | Op::View(View::Broadcast | View::Windows(..)))
+fn is_repetition(graph: &Graph, value: Value) -> bool {
+    let repeats =
+        |value: Value| matches!(graph[value].op, Op::Iota | Op::View(View::Broadcast | View::Windows(..)));
+    let chain = std::iter::successors(Some(value), |&view| graph.view_operand_where(view, |_| true));
+    repeats(value) || !graph[value].ty.elements().known_at_most(SPELT_OUT) && chain.take(8).any(repeats)
 }
 
 struct Folder<'a> {
@@ -87,7 +111,7 @@ impl Folder<'_> {
         if !is_fixed || elements > ALWAYS.max(weight.saturating_mul(GROWTH)) || work > MOST_WORK {
             return None;
         }
-        let tensor = if is_repetition(node) { None } else { Some(self.tensor(value)?) };
+        let tensor = if is_repetition(self.graph, value) { None } else { Some(self.tensor(value)?) };
         self.facts[value.index()] = Fact { tensor, weight: Some(weight), rebuilt: None };
         Some(())
     }

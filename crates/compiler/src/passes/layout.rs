@@ -10,6 +10,7 @@ use precast_graph::{Builder, Coordinate, Graph, Node, Op, Type, Value, View};
 
 use super::rewrite;
 use crate::index::{inverse, permute};
+use crate::pattern::Nodes;
 
 /// Sinks the transposes that follow convolutions.
 pub fn choose_layouts(graph: &Graph) -> Graph {
@@ -39,6 +40,10 @@ pub fn choose_layouts(graph: &Graph) -> Graph {
 
 fn transpose(b: &mut Builder, value: Value, order: Vec<usize>) -> Value {
     let ty = Type { dtype: b.dtype(value), shape: permute(&b.ty(value).shape, &order) };
+    if let Some(source) = b.view_operand(value, &View::Broadcast) {
+        let source = transpose(b, source, order);
+        return b.add(Op::View(View::Broadcast), &[source], ty);
+    }
     b.add(Op::View(View::Transpose(order)), &[value], ty)
 }
 

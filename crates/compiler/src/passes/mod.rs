@@ -2,14 +2,20 @@
 
 mod fold_constants;
 mod layout;
+mod precision;
+mod quantisation;
+mod requantisation;
 mod simplify;
 
 use std::sync::Arc;
 
 use precast_graph::{Builder, Graph, Node, Op, Value};
 
-pub use fold_constants::fold_constants;
+pub use fold_constants::{fold_constants, fold_dequantised};
 pub use layout::choose_layouts;
+pub use precision::multiply_in_bf16;
+pub use quantisation::fold_quantisation;
+pub use requantisation::merge_requantisation;
 pub use simplify::simplify;
 
 /// A pass over one graph. It leaves the bodies of branches and loops to [`run`].

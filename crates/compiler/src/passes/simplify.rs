@@ -1,18 +1,19 @@
-//! Replaces maps by cheaper ones that compute the same.
+//! Replaces maps and reductions by cheaper ones that compute the same.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use precast_graph::{Binary, Builder, Graph, Map, Node, Op, Unary, Value};
+use precast_graph::{Binary, Builder, Combine, Graph, Map, Node, Op, Unary, Value};
 use precast_tensor::DType;
 
 use super::rewrite;
 use crate::pattern::Nodes;
 
-/// Simplifies maps.
+/// Simplifies maps and reductions.
 pub fn simplify(graph: &Graph) -> Graph {
     rewrite(graph, |b, node| match node.op {
         Op::Map(Map::Binary(Binary::Mul)) if node.ty.dtype == DType::F32 => gelu(b, node),
         Op::Map(Map::Binary(Binary::Div)) if node.ty.dtype.is_float() => divide_by_power_of_two(b, node),
+        Op::Reduce(combine, ref axes) => reduce_rows_first(b, node.inputs[0], combine, axes),
         _ => None,
     })
 }
@@ -32,6 +33,15 @@ fn gelu(b: &mut Builder, node: &Node) -> Option<Value> {
     let mut halved = groupings.filter(|factors| factors.iter().any(is_half));
     let x = halved.find_map(|factors| factors.iter().find_map(argument).filter(|x| factors.contains(x)))?;
     Some(b.add(Op::Map(Map::Unary(Unary::Gelu)), &[x], node.ty.clone()))
+}
+
+/// A reduction of a whole large tensor is one core's work, unless its rows are reduced first.
+fn reduce_rows_first(b: &mut Builder, x: Value, combine: Combine, axes: &[usize]) -> Option<Value> {
+    let ty = b.ty(x);
+    let (&last, others) = axes.split_last().filter(|_| axes.len() == ty.rank())?;
+    let is_large = !ty.elements().known_at_most(1 << 14) && !ty.shape[last].known_at_most(63);
+    let rows = is_large.then(|| b.reduce(combine, x, &[last]).ok())??;
+    b.reduce(combine, rows, others).ok()
 }
 
 /// The only divisors whose reciprocals give the very same results.

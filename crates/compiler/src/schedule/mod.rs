@@ -5,6 +5,7 @@ mod contraction;
 mod depthwise;
 mod elementwise;
 mod pack;
+mod product;
 mod scan;
 mod scatter;
 mod sort;

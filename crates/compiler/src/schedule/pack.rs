@@ -8,6 +8,7 @@ use half::f16;
 use precast_kernel::{Array, Builder, Cache, TargetOp, Type, Value};
 use precast_tensor::{DType, Element, Size, Tensor};
 
+use super::product::Product;
 use crate::frame::Frame;
 use crate::storage::Memory;
 
@@ -15,12 +16,13 @@ use crate::storage::Memory;
 pub const PANEL: usize = 16;
 
 /// Matrices inside a constant, as offsets of its elements.
+#[derive(Clone)]
 pub struct Matrices<'a> {
     /// The constant.
     pub tensor: &'a Tensor,
     /// Where each matrix starts.
     pub starts: Vec<usize>,
-    /// Where each row starts in a matrix. `None` is a row of zeros.
+    /// Where the row of each term of each step starts in a matrix. `None` is a row of zeros.
     pub rows: Vec<Option<usize>>,
     /// How many columns there are.
     pub columns: usize,
@@ -31,34 +33,82 @@ pub struct Matrices<'a> {
 /// Matrices in panels.
 pub struct Packed {
     memory: Memory,
-    /// `f32`, a narrower float that holds every weight exactly, or `i32` for four rows of bytes.
+    /// How one lane of one step is stored. `i32` stands for any several terms that fill a lane.
     dtype: DType,
-    steps: usize,
+    /// How many rows a panel has. Two steps of 4-bit codes share one.
+    rows: usize,
     panels: usize,
+    grid: Option<Box<Grid>>,
     /// How many bytes they take.
     pub bytes: usize,
 }
 
+/// What packed codes stand for.
+struct Grid {
+    /// How many steps share a row of scales and of zero points.
+    block: usize,
+    scales: Packed,
+    zeros: Packed,
+}
+
 impl Packed {
-    /// Packs `f32` or `i8` matrices. Bytes come in rows of four, which share a lane.
-    pub fn new(matrices: &Matrices) -> Self {
-        let (dtype, tensor) = match matrices.tensor.values::<f32>() {
-            None => (DType::I32, panels(matrices, 4, &matrices.tensor.words::<i8>(), |byte| byte)),
-            Some(weights) if weights.iter().all(|weight| weight.to_bits() as u16 == 0) => {
-                (DType::BF16, panels(matrices, 1, &weights, |weight| (weight.to_bits() >> 16) as u16))
-            }
-            Some(weights) if weights.iter().all(|&weight| f16::from_f32(weight).to_f32() == weight) => {
-                (DType::F16, panels(matrices, 1, &weights, f16::from_f32))
-            }
-            Some(weights) => (DType::F32, panels(matrices, 1, &weights, |weight| weight)),
-        };
+    fn of(matrices: &Matrices, dtype: DType, terms: usize, tensor: Tensor) -> Self {
+        let (memory, bytes) = (Memory::Constant(tensor.bytes().clone()), tensor.bytes().len());
         Self {
-            memory: Memory::Constant(tensor.bytes().clone()),
+            memory,
             dtype,
-            steps: matrices.rows.len() / if dtype == DType::I32 { 4 } else { 1 },
+            rows: matrices.rows.len() / terms,
             panels: matrices.columns.div_ceil(PANEL),
-            bytes: tensor.bytes().len(),
+            grid: None,
+            bytes,
         }
+    }
+
+    /// Packs matrices for `product`. `f32` weights are stored narrower where that loses nothing.
+    pub fn new(matrices: &Matrices, product: Product) -> Self {
+        let tensor = matrices.tensor;
+        let (dtype, packed) = match product {
+            Product::BFloatPair => (DType::I32, panels(matrices, 2, &tensor.words::<u16>(), |bits| bits)),
+            Product::ByteQuad => (DType::I32, panels(matrices, 4, &tensor.words::<i8>(), |byte| byte)),
+            Product::BytePair => (DType::I32, panels(matrices, 2, &tensor.words::<i8>(), i16::from)),
+            Product::Single => match &tensor.words::<f32>()[..] {
+                all if all.iter().all(|weight| weight.to_bits() as u16 == 0) => {
+                    (DType::BF16, panels(matrices, 1, all, |weight| (weight.to_bits() >> 16) as u16))
+                }
+                all if all.iter().all(|&weight| f16::from_f32(weight).to_f32() == weight) => {
+                    (DType::F16, panels(matrices, 1, all, f16::from_f32))
+                }
+                all => (DType::F32, panels(matrices, 1, all, |weight| weight)),
+            },
+        };
+        Self::of(matrices, dtype, product.terms(), packed)
+    }
+
+    /// Packs codes of up to 8 bits that stand for `f32` weights, if rows share their scales and
+    /// zero points in equal blocks.
+    pub fn quantised([codes, mut scales, mut zeros]: [Matrices; 3]) -> Option<Self> {
+        let grid_row = |row: usize| (scales.rows[row], zeros.rows[row]);
+        let block = (0..codes.rows.len()).take_while(|&row| grid_row(row) == grid_row(0)).count();
+        (0..codes.rows.len()).all(|row| grid_row(row) == grid_row(row - row % block)).then_some(())?;
+        for rows in [&mut scales.rows, &mut zeros.rows] {
+            *rows = rows.iter().copied().step_by(block).collect();
+        }
+
+        // Codes and zero points move together until neither is negative.
+        let (least, _) = codes.tensor.dtype().integer_range()?;
+        let unsigned = |byte: u8| byte.wrapping_sub(least as u8);
+        let zeros = Self::of(&zeros, DType::U8, 1, panels(&zeros, 1, zeros.tensor.bytes(), unsigned));
+        let mut packed = if codes.tensor.dtype().bits() <= 4 {
+            let mut codes = codes;
+            codes.rows.resize(codes.rows.len().next_multiple_of(2), None);
+            let pairs = panels(&codes, 2, codes.tensor.bytes(), unsigned);
+            let bytes = pairs.bytes().chunks_exact(2).map(|pair| pair[0] | pair[1] << 4).collect();
+            Self::of(&codes, DType::U4, 2, Tensor::vector::<u8>(bytes))
+        } else {
+            Self::of(&codes, DType::U8, 1, panels(&codes, 1, codes.tensor.bytes(), unsigned))
+        };
+        packed.grid = Some(Box::new(Grid { block, scales: Self::new(&scales, Product::Single), zeros }));
+        Some(packed)
     }
 
     /// Whether loading a vector takes more than the load.
@@ -69,13 +119,16 @@ impl Packed {
     /// Makes the weights readable in a kernel.
     pub fn bind(&self, b: &mut Builder, frame: &mut Frame) -> Panels<'_> {
         frame.traffic_bytes = &frame.traffic_bytes + self.bytes;
-        Panels { packed: self, array: frame.bind(b, &self.memory, self.dtype, false) }
+        let grid =
+            self.grid.as_ref().map(|grid| [&grid.scales, &grid.zeros].map(|part| part.bind(b, frame).array));
+        Panels { packed: self, array: frame.bind(b, &self.memory, self.dtype, false), grid }
     }
 }
 
+/// The elements in panels, with each `terms` rows interleaved.
 fn panels<T: Pod, U: Element>(
     matrices: &Matrices,
-    depth: usize,
+    terms: usize,
     from: &[T],
     convert: impl Fn(T) -> U,
 ) -> Tensor {
@@ -87,9 +140,9 @@ fn panels<T: Pod, U: Element>(
         for (panel, to) in matrix.chunks_exact_mut(panel_size).enumerate() {
             for (row, offset) in rows.iter().enumerate().filter_map(|(row, offset)| Some((row, (*offset)?))) {
                 let (from, to) =
-                    (&from[start + offset..], &mut to[row / depth * depth * PANEL + row % depth..]);
+                    (&from[start + offset..], &mut to[row / terms * terms * PANEL + row % terms..]);
                 for lane in 0..PANEL.min(columns - panel * PANEL) {
-                    to[lane * depth] = convert(from[(panel * PANEL + lane) * column_step]);
+                    to[lane * terms] = convert(from[(panel * PANEL + lane) * column_step]);
                 }
             }
         }
@@ -102,6 +155,8 @@ fn panels<T: Pod, U: Element>(
 pub struct Panels<'a> {
     packed: &'a Packed,
     array: Array,
+    /// The arrays of scales and of zero points.
+    grid: Option<[Array; 2]>,
 }
 
 /// A position in packed weights.
@@ -109,31 +164,54 @@ pub struct Panels<'a> {
 pub struct Corner {
     /// Which matrix.
     pub matrix: Size,
-    /// Which step of the sum: a row, or four rows of bytes.
+    /// Which step of the sum.
     pub step: Size,
     /// Which column.
     pub column: Size,
 }
 
 impl Panels<'_> {
+    fn steps_in_row(&self) -> usize {
+        if self.packed.dtype == DType::U4 { 2 } else { 1 }
+    }
+
     fn offset(&self, at: &Corner) -> Size {
         let panel = &at.matrix * self.packed.panels + at.column.floor_div(PANEL);
-        (panel * self.packed.steps + &at.step) * PANEL + at.column.modulo(PANEL)
+        (panel * self.packed.rows + at.step.floor_div(self.steps_in_row())) * PANEL + at.column.modulo(PANEL)
     }
 
     /// The vector of `lanes` weights that starts at a position.
     pub fn load(&self, b: &mut Builder, at: &Corner, lanes: usize) -> Value {
         let stored = precast_kernel::maths::carrier(self.packed.dtype);
         let vector = b.load(Type::vector(stored, lanes), self.array, self.offset(at));
-        match self.packed.dtype {
+        let widened = match self.packed.dtype {
             DType::F16 => b.target_op(TargetOp::WidenHalf, &[vector]),
             DType::BF16 => {
                 let wide = b.convert(vector, DType::U32);
                 let shifted = b.shl(wide, 16);
                 b.bitcast(shifted, DType::F32)
             }
+            DType::U4 => {
+                let (pairs, shift) = (b.convert(vector, DType::I32), b.size(at.step.modulo(2) * 4));
+                let shift = b.convert(shift, DType::I32);
+                let shifted = b.shr(pairs, shift);
+                let codes = b.and(shifted, 15);
+                b.convert(codes, DType::F32)
+            }
+            DType::U8 => b.convert(vector, DType::F32),
             _ => vector,
-        }
+        };
+        let (Some(grid), Some([scales, zeros])) = (&self.packed.grid, self.grid) else { return widened };
+        let at = Corner { step: at.step.floor_div(grid.block), ..at.clone() };
+        let [scale, zero] = [(&grid.scales, scales), (&grid.zeros, zeros)]
+            .map(|(packed, array)| Panels { packed, array, grid: None }.load(b, &at, lanes));
+        let centred = b.sub(widened, zero);
+        b.mul(centred, scale)
+    }
+
+    /// How many steps share their scales. A loop over as many at a time loads those only once.
+    pub fn block(&self) -> Option<usize> {
+        self.packed.grid.as_ref().map(|grid| grid.block)
     }
 
     /// The share that falls to one of `tiles` tiles of prefetching `steps` by `columns` weights
@@ -147,12 +225,12 @@ impl Panels<'_> {
         tiles: usize,
     ) -> Prefetch {
         let streams = columns.div_ceil(PANEL);
-        let pace = PANEL.div_ceil((tiles / streams).max(1));
+        let pace = PANEL.div_ceil((tiles / streams).max(1) * self.steps_in_row());
         let each = streams.div_ceil(tiles);
         let start = |n: usize| {
             let share = tile * each + n;
             let offset =
-                share.modulo(streams) * (self.packed.steps * PANEL) + share.floor_div(streams) * steps * pace;
+                share.modulo(streams) * (self.packed.rows * PANEL) + share.floor_div(streams) * steps * pace;
             b.index(self.offset(corner) + offset, 1i64 << 40)
         };
         Prefetch { array: self.array, starts: (0..each).map(start).collect(), pace }

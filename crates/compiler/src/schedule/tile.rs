@@ -3,8 +3,10 @@
 use std::ops::RangeInclusive;
 
 use precast_artifact::Target;
-use precast_kernel::{Array, Builder, TargetOp, Type, Value, Variable};
+use precast_kernel::{Array, Builder, Type, Value, Variable};
 use precast_tensor::Size;
+
+use super::product::Product;
 
 /// More rows than this run out of registers for their addresses.
 const TALLEST: usize = 12;
@@ -20,15 +22,16 @@ pub struct Tile {
 
 impl Tile {
     /// For each width, the tallest tile that leaves registers for one step's operands.
-    pub fn candidates(target: &Target) -> impl Iterator<Item = Tile> {
-        let registers = target.vector_registers() - if target.has_fma() { 1 } else { 2 };
+    pub fn candidates(target: &Target, product: Product) -> impl Iterator<Item = Tile> {
+        let is_fused = target.has_fma() && product != Product::BytePair;
+        let registers = target.vector_registers() - if is_fused { 1 } else { 2 };
         let tallest =
             move |vectors: usize| Tile { rows: ((registers - vectors) / vectors).min(TALLEST), vectors };
         (1..=4).map(tallest).filter(|tile| tile.rows >= 4)
     }
 
     /// The candidate that covers `rows` by `vectors` in the least time.
-    pub fn best(target: &Target, rows: &Size, vectors: &Size) -> Tile {
+    pub fn best(target: &Target, product: Product, rows: &Size, vectors: &Size) -> Tile {
         let [rows, vectors] =
             [rows, vectors].map(|size| size.fixed().map_or(720, |size| size.max(1) as usize));
         let time = |tile: &Tile| {
@@ -38,7 +41,7 @@ impl Tile {
             vectors / tile.vectors * column(tile.vectors) + column(vectors % tile.vectors)
         };
         let scaled = |tile: &Tile| time(tile) * rows.div_ceil(tile.rows).max(64);
-        Self::candidates(target).min_by_key(scaled).expect("a tile one vector wide always fits")
+        Self::candidates(target, product).min_by_key(scaled).expect("a tile one vector wide always fits")
     }
 }
 
@@ -58,22 +61,20 @@ impl Sums {
         Self((0..rows).map(|_| (0..vectors).map(|_| b.variable(zero)).collect()).collect())
     }
 
-    /// Adds the product of a scalar for each row and a vector for each column. Integer operands
-    /// hold four bytes in each lane: unsigned on the left, and signed on the right.
+    /// Adds the product of a scalar for each row and a vector for each column.
     pub fn step(
         &self,
         b: &mut Builder,
+        product: Product,
         mut left: impl FnMut(&mut Builder, usize) -> Value,
         mut right: impl FnMut(&mut Builder, usize) -> Value,
     ) {
         let columns: Vec<Value> = (0..self.0[0].len()).map(|vector| right(b, vector)).collect();
         for (row, sums) in self.0.iter().enumerate() {
             let x = left(b, row);
+            let x = product.spread(b, x, b.ty(columns[0]).lanes);
             for (&sum, &y) in sums.iter().zip(&columns) {
-                b.update(sum, |b, so_far| match b.ty(so_far).dtype.is_float() {
-                    true => b.mul_add(x, y, so_far),
-                    false => b.target_op(TargetOp::DotU8I8, &[so_far, x, y]),
-                });
+                b.update(sum, |b, so_far| product.add(b, so_far, x, y));
             }
         }
     }

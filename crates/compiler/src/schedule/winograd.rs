@@ -6,6 +6,7 @@ use precast_kernel::{Array, Builder, Type, Value};
 use precast_tensor::{DType, Size, Tensor};
 
 use super::pack::{Corner, Matrices, Packed};
+use super::product::Product;
 use super::tile::{self, Cover, Sums, Tile};
 use super::{Context, Launch, Temporaries};
 use crate::frame::{Frame, Lanes};
@@ -142,16 +143,13 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, temporaries: Temporaries
 
     let transformed = patch.weights(&weights.values::<f32>()?);
     let rows = (0..points * inputs).map(|row| Some(row * outputs)).collect();
-    let packed = Packed::new(&Matrices {
-        tensor: &transformed,
-        starts: vec![0],
-        rows,
-        columns: outputs,
-        column_step: 1,
-    });
+    let packed = Packed::new(
+        &Matrices { tensor: &transformed, starts: vec![0], rows, columns: outputs, column_step: 1 },
+        Product::Single,
+    );
     let patches: Size = layout(patch).iter().product();
     let vectors = outputs.div_ceil(context.lanes());
-    let tile = Tile::best(context.target, &patches, &vectors.into());
+    let tile = Tile::best(context.target, Product::Single, &patches, &vectors.into());
     let cover = Cover::new(&patches, tile.rows, 1..=usize::MAX);
     let block_tiles = BLOCK_PATCHES.div_ceil(cover.tallest());
     let blocks = cover.tiles.ceil_div(block_tiles);
@@ -367,7 +365,7 @@ impl Winograd<'_> {
                                 ty.lanes,
                             )
                         };
-                        sums.step(b, left, right);
+                        sums.step(b, Product::Single, left, right);
                         prefetch.step(b, &channel);
                     });
                     sums.store(b, products.array, &products.address(&point, &first, 0), width);

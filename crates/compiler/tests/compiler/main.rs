@@ -7,4 +7,5 @@ mod elementwise;
 mod graphs;
 mod matmul;
 mod ordering;
+mod quantised;
 mod suite;

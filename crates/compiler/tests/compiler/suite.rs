@@ -61,6 +61,8 @@ pub fn random(rng: &mut fastrand::Rng, dtype: DType, shape: Vec<usize>) -> Tenso
 pub struct Suite {
     cases: Vec<(String, Model, Vec<Vec<i64>>)>,
     pub options: Options,
+    /// By how much integers may differ: one step for requantised values, and else nothing.
+    pub steps: f64,
 }
 
 impl Suite {
@@ -121,7 +123,7 @@ impl Suite {
                         None => loaded.run(&named).unwrap(),
                     };
                     for fault in
-                        outputs.iter().zip(expected).filter_map(|(got, expected)| difference(got, expected))
+                        outputs.iter().zip(expected).filter_map(|(got, expected)| difference(got, expected, self.steps))
                     {
                         failures.push(format!("{case} on {target} with {inputs:?}: {fault}"));
                     }
@@ -174,14 +176,14 @@ fn load(compiled: &Compiled, code: Vec<u8>) -> precast_runtime::Model {
     precast_runtime::Model::load(file.into(), device, &LoadOptions::default()).unwrap()
 }
 
-/// Integers must be equal. Each float must be within 2e-5 of the largest finite one.
-fn difference(got: &Tensor, expected: &Tensor) -> Option<String> {
+/// Integers must be within `steps`. Each float must be within 2e-5 of the largest finite one.
+fn difference(got: &Tensor, expected: &Tensor, steps: f64) -> Option<String> {
     if (got.dtype(), got.shape()) != (expected.dtype(), expected.shape()) {
         return Some(format!("got {got:?}, expected {expected:?}"));
     }
     let (is_float, got, expected) = (got.dtype().is_float(), to_f64(got), to_f64(expected));
     let largest = expected.iter().filter(|x| x.is_finite()).fold(0.0, |most: f64, x| most.max(x.abs()));
-    let tolerance = if is_float { 2e-5 * largest } else { 0.0 };
+    let tolerance = if is_float { 2e-5 * largest } else { steps };
     let agrees = |(x, y): (&f64, &f64)| x == y || (x - y).abs() <= tolerance || x.is_nan() && y.is_nan();
     let at = got.iter().zip(&expected).position(|pair| !agrees(pair))?;
     Some(format!("element {at} is {}, expected {}", got[at], expected[at]))

@@ -22,6 +22,14 @@ pub fn definition(w: &mut Writer, operation: Operation, ty: Type, operands: &[&L
         }
         Operation::Target(TargetOp::Scale) => scale(w, x, operands[1]),
         Operation::Target(TargetOp::DotU8I8) => dot_bytes(w, x, operands[1], operands[2]),
+        Operation::Target(TargetOp::DotBf16) => ["& -65536", "<< 16"].iter().fold(x.clone(), |sum, half| {
+            let [a, b] = [operands[1], operands[2]].map(|pair| {
+                let bits = w.define(pair.ty, &format!("{pair} {half}"));
+                w.bitcast(&bits, DType::F32)
+            });
+            // A product of two is exact, so this rounds as often as the instruction does.
+            w.define(ty, &format!("{sum} + {a} * {b}"))
+        }),
         Operation::Target(TargetOp::DotI16) => {
             let (a, b) = (operands[1], operands[2]);
             w.define(ty, &format!("{x} + ({a} << 16 >> 16) * ({b} << 16 >> 16) + ({a} >> 16) * ({b} >> 16)"))

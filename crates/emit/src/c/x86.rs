@@ -1,6 +1,6 @@
 //! The x86-64 instructions that stand for operations, in AT&T's order: the result comes last.
 
-use precast_artifact::Feature::{V3, V4, Vnni};
+use precast_artifact::Feature::{Bf16, V3, V4, Vnni};
 use precast_kernel::{Binary, Compare, TargetOp, Type, Unary};
 use precast_tensor::DType;
 
@@ -193,6 +193,7 @@ fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Opt
         (TargetOp::RoundToInt, _) => simple(w, "cvtps2dq", ty, operands),
         (TargetOp::Scale, _) if w.dialect.has(V4) => simple(w, "scalefps", ty, operands),
         (TargetOp::DotU8I8, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpbusd", sum, a, b),
+        (TargetOp::DotBf16, [sum, a, b]) if w.dialect.has(Bf16) => accumulate(w, "vdpbf16ps", sum, a, b),
         (TargetOp::DotI16, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpwssd", sum, a, b),
         (TargetOp::DotI16, [sum, a, b]) => {
             // As plain C, the additions of a tile would be put off and their operands spilled.

@@ -44,6 +44,13 @@ fn map_chunk(map: Map, operands: &[(DType, &[u8])], dtype: DType, result: &mut [
         (Map::Compare(f), false) => {
             write_integers(dtype, result, zip(integers(0), integers(1)).map(compare(f)))
         }
+        (Map::MulAdd, _) => {
+            write_floats(
+                dtype,
+                result,
+                &mut zip(zip(floats(0), floats(1)), floats(2)).map(|((x, y), z)| x * y + z),
+            );
+        }
         (Map::Select, _) => {
             for (n, element) in result.chunks_exact_mut(dtype.bytes()).enumerate() {
                 let (_, chosen) = operands[if operands[0].1[n] != 0 { 1 } else { 2 }];

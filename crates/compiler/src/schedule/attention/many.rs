@@ -10,6 +10,7 @@ use super::{Head, Heads, LEAST_PEAK, weight};
 use crate::frame::{Frame, Lanes};
 use crate::index::extended;
 use crate::schedule::Launch;
+use crate::schedule::product::Product;
 use crate::schedule::tile::{self, Cover, Sums, Tile};
 
 /// About how many queries share each block of keys while it is in the first-level cache.
@@ -21,7 +22,7 @@ const BLOCK_TILES: usize = 11;
 pub(super) fn write(heads: &Heads) -> Launch {
     let ty = Type::vector(DType::F32, heads.context.lanes());
     let vectors = heads.queries.ceil_div(ty.lanes);
-    let mut tile = Tile::best(heads.context.target, &720.into(), &vectors);
+    let mut tile = Tile::best(heads.context.target, Product::Single, &720.into(), &vectors);
     tile.rows = tile.rows.min(8);
     let width = tile.vectors * ty.lanes;
     let panels = (GROUP_QUERIES / width).max(1);
@@ -196,7 +197,9 @@ impl Group<'_> {
                             None,
                         )
                     };
-                    sums.step(b, left, |b, vector| b.load(ty, self.queries, &first + vector * ty.lanes));
+                    sums.step(b, Product::Single, left, |b, vector| {
+                        b.load(ty, self.queries, &first + vector * ty.lanes)
+                    });
                 });
                 sums.store(b, self.weights, &(&tile * (rows * self.width())), self.width());
             });
@@ -271,7 +274,7 @@ impl Group<'_> {
                                 None,
                             )
                         };
-                        sums.step(b, left, |b, vector| {
+                        sums.step(b, Product::Single, left, |b, vector| {
                             b.load(ty, self.weights, &local * width + vector * ty.lanes)
                         });
                     });

@@ -53,7 +53,7 @@ impl Blocking {
     /// For enough rows that the time goes into arithmetic.
     pub fn for_many_rows(problem: &Problem, target: &Target) -> Self {
         let vectors = (&problem.columns * 4).ceil_div(target.vector_bytes());
-        let mut tile = Tile::best(target, &problem.rows, &vectors);
+        let mut tile = Tile::best(target, problem.step, &problem.rows, &vectors);
         tile = Tile { rows: knob("TR", tile.rows), vectors: knob("TV", tile.vectors) };
         let steps = knob("KC", if target.vector_registers() > 16 { 768 } else { 384 });
         let (rows, row_bytes, cache) =

@@ -17,11 +17,12 @@ use precast_kernel::{Array, Builder, Type, Value};
 use precast_tensor::Size;
 
 use super::pack::{Corner, Packed, Panels};
+use super::product::Product;
 use super::tile::{self, Cover, Sums};
 use super::{Context, Launch, by_count};
 use crate::frame::{Frame, Lanes};
 use crate::fuse::Epilogue;
-use crate::pattern::Nodes;
+
 use blocking::Blocking;
 use problem::Problem;
 
@@ -31,15 +32,12 @@ const FEW_ROWS: usize = 3;
 /// The dispatches for a product with its epilogue, if its types are those that tiles take.
 pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
     let problem = Problem::new(context, epilogue.source)?;
-    let packed = problem.weights().map(|weights| Packed::new(&weights));
-    if problem.per_step > 1 {
-        // Four bytes are read at once, even at the end of a run, and only a temporary has room for that.
-        let base = context.graph.viewed(problem.left);
-        let is_temporary = !matches!(context.graph[base].op, Op::Input(_) | Op::Constant(_) | Op::Result(_))
-            && context.graph.outputs.iter().all(|&output| context.graph[output].ty.dtype.bytes() > 1);
-        if packed.is_none() || !problem.stride.is(1) || !(is_temporary || problem.run.modulo(4).is(0)) {
-            return None;
-        }
+    let packed = problem.packed();
+    if problem.step != Product::Single {
+        // Only a temporary has room to be read past its end, and only bytes there are sure to be harmless.
+        let (_, storage, _) = context.locate(problem.left, &problem.row_index(&0.into(), &0.into()));
+        let is_safe = !problem.step.reads_past(&problem.run) || storage.has_slack;
+        (packed.is_some() && problem.stride.is(1) && is_safe).then_some(())?;
     }
     Some(by_count(&problem.rows, FEW_ROWS, |few| {
         let (blocking, rows) = match few {
@@ -70,7 +68,13 @@ impl Slabs {
     fn new(problem: &Problem, most_steps: usize) -> Self {
         let run = problem.run_steps();
         let parts = run.ceil_div(most_steps).greater(1);
-        let steps = if run.fixed().is_some() { run.ceil_div(&parts) } else { most_steps.into() };
+        // Whole blocks of quantised weights, and whole pairs of steps, stay in one slab.
+        let steps = if run.fixed().is_some() {
+            run.ceil_div(&parts).round_up(32).lesser(&run)
+        } else {
+            most_steps.into()
+        };
+        let parts = run.ceil_div(steps.greater(1)).greater(1);
         let fits = |&runs: &usize| problem.runs % runs == 0 && (&run * runs).known_at_most(most_steps);
         let runs = (1..=problem.runs).rfind(fits).unwrap_or(1);
         Self { count: &parts * (problem.runs / runs), runs, parts, steps }
@@ -204,6 +208,14 @@ impl<'a> Contraction<'a> {
         Corner { matrix: workspace.matrix.clone(), step, column }
     }
 
+    /// How many steps share their scales, if slabs are made of such blocks.
+    fn block_steps(&self, workspace: &Workspace) -> Option<usize> {
+        let divides = |&block: &usize| {
+            [&self.slabs.steps, &self.problem.run_steps()].iter().all(|steps| steps.modulo(block).is(0))
+        };
+        workspace.panels?.block().filter(|block| block % 2 == 0).filter(divides)
+    }
+
     /// How many vectors of the tile that starts at `column` exist.
     fn vectors_at(&self, column: &Size) -> Size {
         match self.problem.columns.round_up(self.ty.lanes).modulo(self.width).is(0) {
@@ -217,8 +229,9 @@ impl<'a> Contraction<'a> {
     /// Copies one slab of one tile across into the form that tiles read.
     fn stage(&mut self, b: &mut Builder, workspace: &Workspace, staged: Array, slab: &Slab, column: &Size) {
         let (problem, lanes, vectors) = (self.problem, self.ty.lanes, self.vectors_at(column));
+        let stride = self.block_steps(workspace);
         b.repeat(self.slabs.runs, |b, run| {
-            b.repeat(&slab.steps, |b, step| {
+            each_step(b, &slab.steps, stride, |b, step| {
                 for vector in 0..self.blocking.tile.vectors {
                     let at = self.corner(workspace, slab, &run, &step, column + vector * lanes);
                     let exists = b.size_less(vector, &vectors);
@@ -254,6 +267,7 @@ impl<'a> Contraction<'a> {
         next: &Corner,
     ) {
         let (problem, ty, width) = (self.problem, self.ty, self.width);
+        let stride = self.block_steps(workspace).filter(|_| workspace.staged.is_none());
         let block = (&self.slabs.steps * self.slabs.runs, width);
         let prefetch =
             workspace.panels.filter(|_| self.cover.tallest() > FEW_ROWS && !self.sweeps_all_weights());
@@ -274,11 +288,11 @@ impl<'a> Contraction<'a> {
             let starts = row_starts(b, &rows[..height]);
             b.repeat(self.slabs.runs, |b, run| {
                 let offset = problem.run_offset(&(&slab.first_run + &run));
-                b.repeat(&slab.steps, |b, step| {
-                    let depth = (&slab.first_step + &step) * &problem.stride * problem.per_step + &offset;
+                each_step(b, &slab.steps, stride, |b, step| {
+                    let depth = problem.step.start(&(&slab.first_step + &step)) * &problem.stride + &offset;
                     let in_slab = &run * &self.slabs.steps + &step;
                     let left = |b: &mut Builder, row: usize| {
-                        b.load(Type::scalar(ty.dtype), rows[row].0, &starts[row] + &depth)
+                        b.load(Type::scalar(problem.step.lane()), rows[row].0, &starts[row] + &depth)
                     };
                     let right = |b: &mut Builder, vector: usize| -> Value {
                         match (workspace.staged, workspace.panels) {
@@ -295,7 +309,7 @@ impl<'a> Contraction<'a> {
                             }
                         }
                     };
-                    sums.step(b, left, right);
+                    sums.step(b, problem.step, left, right);
                     prefetch.iter().for_each(|prefetch| prefetch.step(b, &in_slab));
                 });
             });
@@ -329,6 +343,15 @@ impl<'a> Contraction<'a> {
             }
         });
     }
+}
+
+/// A loop over `steps`. Where they come in blocks it goes a block and a pair at a time, so that
+/// scales are loaded once for a block and a byte of two codes once for a pair.
+fn each_step(b: &mut Builder, steps: &Size, block: Option<usize>, mut body: impl FnMut(&mut Builder, Size)) {
+    let Some(block) = block else { return b.repeat(steps, body) };
+    b.repeat(steps.floor_div(block), |b, outer| {
+        b.repeat(block / 2, |b, pair| (0..2).for_each(|half| body(b, &outer * block + &pair * 2 + half)));
+    });
 }
 
 /// One tile of the result.

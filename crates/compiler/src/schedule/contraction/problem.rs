@@ -1,12 +1,13 @@
 //! A matrix product or a convolution, seen as matrices of rows by depth and depth by columns.
 
-use precast_graph::{Op, Value, Window};
-use precast_tensor::{DType, Size};
+use precast_graph::{Map, Op, Value, Window};
+use precast_tensor::{DType, Size, Symbol};
 
 use crate::index;
 use crate::pattern::Nodes;
 use crate::schedule::Context;
-use crate::schedule::pack::Matrices;
+use crate::schedule::pack::{Matrices, Packed};
+use crate::schedule::product::Product;
 
 /// A product in matrix form. A convolution's rows are its output positions, and its depth is its
 /// taps and channels: nothing is copied to make it so.
@@ -35,8 +36,8 @@ pub struct Problem<'a> {
     pub stride: Size,
     /// The count and the distance in the left operand of each digit of a run's number.
     run_digits: Vec<(Size, Size)>,
-    /// How many elements one step takes in: 1, or 4 bytes.
-    pub per_step: usize,
+    /// What a step does.
+    pub step: Product,
 }
 
 impl<'a> Problem<'a> {
@@ -44,11 +45,7 @@ impl<'a> Problem<'a> {
     pub fn new(context: &'a Context<'a>, product: Value) -> Option<Self> {
         let graph = context.graph;
         let (node, &[left, right]) = (&graph[product], &graph[product].inputs[..]) else { return None };
-        let per_step = match (graph[left].ty.dtype, graph[right].ty.dtype, node.ty.dtype) {
-            (DType::F32, ..) => 1,
-            (DType::U8, DType::I8, DType::I32) => 4,
-            _ => return None,
-        };
+        let step = Product::of(graph[left].ty.dtype, graph[right].ty.dtype, node.ty.dtype, context.target)?;
         let (shape, weights, last) = (&node.ty.shape, &graph[right].ty.shape, node.ty.rank() - 1);
         let windows = if let Op::Conv(windows) = &node.op { Some(&windows[..]) } else { None };
         let is_batch = |&axis: &usize| {
@@ -84,7 +81,7 @@ impl<'a> Problem<'a> {
             run_digits: digits,
             run,
             stride,
-            per_step,
+            step,
             batch_axes,
             row_axes,
         })
@@ -97,7 +94,7 @@ impl<'a> Problem<'a> {
 
     /// How many steps a run takes.
     pub fn run_steps(&self) -> Size {
-        self.run.ceil_div(self.per_step)
+        self.step.steps(&self.run)
     }
 
     /// About how many bytes of the left operand each row adds to what a block of rows reads.
@@ -150,27 +147,42 @@ impl<'a> Problem<'a> {
         index::extended(&self.leading(matrix, &0.into())[..shape.len() - 2], depth, column)
     }
 
-    /// The right operand, if it is constant, with each run filled up to whole steps.
-    pub fn weights(&self) -> Option<Matrices<'a>> {
-        let count = |size: &Size| size.fixed().filter(|&size| size > 0).map(|size| size as usize);
-        let (run, columns) = (count(&self.run)?, count(&self.columns)?);
+    /// The right operand in panels, if it is a constant or is dequantised from constants.
+    pub fn packed(&self) -> Option<Packed> {
+        let graph = self.context.graph;
         let (symbols, probe) =
             index::probe(&[self.matrices.clone(), &self.run * self.runs, self.columns.clone()]);
-        let (base, _, address) =
-            self.context.locate(self.right, &self.right_index(&probe[0], &probe[1], probe[2].clone()));
+        let at = self.right_index(&probe[0], &probe[1], probe[2].clone());
+        let (source, at) = index::pull_through(graph, self.right, &at, |_| false);
+        match graph.map_operands(source, Map::Dequantise) {
+            Some([codes, scale, zero]) if graph[codes].ty.dtype.bytes() == 1 => {
+                let [codes, scale, zero] =
+                    [codes, scale, zero].map(|part| self.constant(part, &at, &symbols));
+                Packed::quantised([codes?, scale?, zero?])
+            }
+            _ => Some(Packed::new(&self.constant(source, &at, &symbols)?, self.step)),
+        }
+    }
+
+    /// A view of a constant, whose index `at` is spelt with a matrix, a depth and a column. Each
+    /// run is filled up to whole steps.
+    fn constant(&self, value: Value, at: &[Size], symbols: &[Symbol]) -> Option<Matrices<'a>> {
+        let count = |size: &Size| size.fixed().filter(|&size| size > 0).map(|size| size as usize);
+        let (run, steps, terms) = (count(&self.run)?, count(&self.run_steps())?, self.step.terms());
+        let (base, at) = index::pull_through(self.context.graph, value, at, |_| false);
         let tensor = self.context.graph.tensor(base)?;
-        let step = |axis: usize| usize::try_from(address.linear_in(&symbols[axis])?.1.fixed()?).ok();
-        let (matrix_step, row_step, column_step) = (step(0)?, step(1)?, step(2)?);
-        let first = address.substitute(&|_| Some(0.into())).fixed()? as usize;
-        let padded_run = run.next_multiple_of(self.per_step);
-        let row =
-            |n: usize| (n % padded_run < run).then(|| (n / padded_run * run + n % padded_run) * row_step);
-        Some(Matrices {
-            tensor,
-            starts: (0..count(&self.matrices)?).map(|matrix| first + matrix * matrix_step).collect(),
-            rows: (0..self.runs * padded_run).map(row).collect(),
-            columns,
-            column_step,
-        })
+        let address = index::flatten(&at, &self.context.graph[base].ty.shape);
+        let (address, matrix_step) = address.linear_in(&symbols[0])?;
+        let (address, column_step) = address.linear_in(&symbols[2])?;
+        let offset = |size: &Size| usize::try_from(size.fixed()?).ok();
+        let mut rows = Vec::new();
+        for n in 0..self.runs * steps * terms {
+            let element = self.step.element(n / terms % steps, n % terms);
+            let depth = Size::from(n / terms / steps * run + element);
+            rows.push(if element < run { Some(offset(&address.with(&symbols[1], &depth))?) } else { None });
+        }
+        let (matrix_step, column_step) = (offset(&matrix_step)?, offset(&column_step)?);
+        let starts = (0..count(&self.matrices)?).map(|matrix| matrix * matrix_step).collect();
+        Some(Matrices { tensor, starts, rows, columns: count(&self.columns)?, column_step })
     }
 }

@@ -1,0 +1,38 @@
+//! `--precision bf16`: rounds the operands of products with constant weights. Sums stay `f32`.
+
+use precast_graph::{Builder, Graph, Node, Op, Type, Value};
+use precast_tensor::DType;
+
+use super::rewrite;
+use crate::pattern::Nodes;
+
+/// A product with fewer channels than this gains too little to be worth its error. An odd number
+/// of them cannot be taken in pairs.
+const FEWEST_CHANNELS: i64 = 8;
+
+/// Gives products `bf16` operands.
+pub fn multiply_in_bf16(graph: &Graph) -> Graph {
+    rewrite(graph, |b, node| {
+        let (Op::MatMul | Op::Conv(_), &[x, weights]) = (&node.op, &node.inputs[..]) else { return None };
+        let channels = b.shape(weights).iter().nth_back(1)?.fixed()?;
+        let applies = b.dtype(x) == DType::F32
+            && channels >= FEWEST_CHANNELS
+            && channels % 2 == 0
+            && b.tensor(b.viewed(weights)).is_some();
+        let operands = applies.then(|| [x, weights].map(|operand| rounded(b, operand)))?;
+        Some(b.add(node.op.clone(), &operands, node.ty.clone()))
+    })
+}
+
+/// `value` as `bf16`. Rounding goes ahead of views and padding, into the kernel that computes it.
+fn rounded(b: &mut Builder, value: Value) -> Value {
+    let Node { op, inputs, ty, .. } = b.node(value).clone();
+    let ty = Type { dtype: DType::BF16, ..ty };
+    match op {
+        Op::View(_) | Op::Pad(_) => {
+            let inputs: Vec<Value> = inputs.into_iter().map(|input| rounded(b, input)).collect();
+            b.add(op, &inputs, ty)
+        }
+        _ => b.add(Op::Map(precast_graph::Map::Cast), &[value], ty),
+    }
+}

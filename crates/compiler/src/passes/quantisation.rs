@@ -1,0 +1,281 @@
+//! Keeps quantised values as integers: a product of dequantised operands becomes an exact product
+//! of unsigned by signed bytes, and a maximum of them a maximum of bytes.
+
+use precast_graph::{Binary, Builder, Combine, Graph, Map, Node, Op, Type, Value, View};
+use precast_tensor::{DType, Size};
+
+use super::rewrite;
+use crate::index;
+use crate::pattern::Nodes;
+
+type Result<T> = std::result::Result<T, precast_graph::Error>;
+
+/// Sums of more products of bytes than this could overflow where the float original would not.
+const DEEPEST: i64 = i32::MAX as i64 / (255 * 255);
+
+/// Moves products and maxima onto the codes.
+pub fn fold_quantisation(graph: &Graph) -> Graph {
+    rewrite(graph, |b, node| match &node.op {
+        Op::MatMul | Op::Conv(_) => integer_product(b, node),
+        Op::Reduce(Combine::Max, axes) => maximum_of_codes(b, node.inputs[0], axes),
+        Op::Map(Map::Quantise) => requantised_alike(b, node),
+        // Its other readers then share the unsigned codes that products read.
+        Op::Map(Map::Dequantise)
+            if b.dtype(node.inputs[0]) == DType::I8 && is_quantised_here(b, node.inputs[0]) =>
+        {
+            let [codes, scale, zero] = node.inputs[..] else { return None };
+            let (codes, zero) = (flipped(b, codes).ok()?, flipped(b, zero).ok()?);
+            b.map(Map::Dequantise, &[codes, scale, zero], DType::F32).ok()
+        }
+        _ => None,
+    })
+}
+
+/// `(codes - zero) * scale`, all of one shape. The codes are bytes and `zero` is `i32`.
+#[derive(Clone, Copy)]
+struct Quantised {
+    codes: Value,
+    zero: Value,
+    scale: Option<Value>,
+}
+
+fn is_quantised_here(b: &Builder, codes: Value) -> bool {
+    b.node(codes).op == Op::Map(Map::Quantise)
+}
+
+/// Bytes of the other signedness, in the same order: signed ones are 128 less.
+fn flipped(b: &mut Builder, codes: Value) -> Result<Value> {
+    let other = if b.dtype(codes) == DType::I8 { DType::U8 } else { DType::I8 };
+    if let Some([x, scale, zero]) = b.map_operands(codes, Map::Quantise) {
+        let zero = flipped(b, zero)?;
+        return b.map(Map::Quantise, &[x, scale, zero], other);
+    }
+    on_source(b, codes, |b, codes| {
+        let unsigned = b.bitcast(codes, DType::U8)?;
+        let moved = b.binary(Binary::Xor, unsigned, 128)?;
+        b.bitcast(moved, other)
+    })
+}
+
+/// `map` of `value`, applied ahead of any views, where there may be far fewer elements.
+fn on_source(
+    b: &mut Builder,
+    value: Value,
+    map: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    let node = b.node(value).clone();
+    let Op::View(_) = node.op else { return map(b, value) };
+    let mut chain = vec![node];
+    while let source @ Node { op: Op::View(_), .. } = b.node(chain[chain.len() - 1].inputs[0]) {
+        chain.push(source.clone());
+    }
+    let mapped = map(b, chain[chain.len() - 1].inputs[0])?;
+    Ok(chain.iter().rfold(mapped, |value, view| viewed_as(b, view, value)))
+}
+
+fn viewed_as(b: &mut Builder, view: &Node, value: Value) -> Value {
+    b.add(view.op.clone(), &[value], Type { dtype: b.dtype(value), shape: view.ty.shape.clone() })
+}
+
+/// The one element that all of `value` repeats, as a scalar.
+fn scalar(b: &mut Builder, value: Value) -> Option<Value> {
+    let source = b.viewed(value);
+    b.ty(source).elements().is(1).then(|| b.reshape(source, &[]).ok())?
+}
+
+impl Quantised {
+    /// `value` in this form, through views and through padding with `fill`. Padding with 0 becomes
+    /// padding with the zero point, and any other with the least code.
+    fn of(b: &mut Builder, value: Value, fill: f64) -> Option<Self> {
+        let node = b.node(value).clone();
+        let is_byte = |b: &Builder, codes: Value| matches!(b.dtype(codes), DType::U8 | DType::I8);
+        match (&node.op, &node.inputs[..]) {
+            (Op::Map(Map::Dequantise), &[codes, scale, zero]) if is_byte(b, codes) => Some(Self {
+                codes,
+                zero: on_source(b, zero, |b, zero| b.cast(zero, DType::I32)).ok()?,
+                scale: Some(scale),
+            }),
+            (Op::Map(Map::Cast), &[codes]) if is_byte(b, codes) && node.ty.dtype == DType::I32 => {
+                Some(Self { codes, zero: b.full(DType::I32, &node.ty.shape, 0).ok()?, scale: None })
+            }
+            (Op::Map(Map::Binary(Binary::Sub)), &[wide, zero]) if node.ty.dtype == DType::I32 => {
+                let [codes] = b.map_operands(wide, Map::Cast).filter(|&[codes]| is_byte(b, codes))?;
+                is_code(b, zero, b.dtype(codes)).then_some(Self { codes, zero, scale: None })
+            }
+            (Op::Constant(tensor), _) if node.ty.dtype == DType::I32 => {
+                Self::of_small_integers(b, value, tensor.values::<i32>()?.as_ref())
+            }
+            (Op::View(_), &[source]) => {
+                let Self { codes, zero, scale } = Self::of(b, source, fill)?;
+                let mut view = |value| viewed_as(b, &node, value);
+                Some(Self { codes: view(codes), zero: view(zero), scale: scale.map(view) })
+            }
+            (Op::Pad(_), &[source, filler]) if b.uniform(filler) == Some(fill) => {
+                let inner = Self::of(b, source, fill)?.with_codes(b, DType::U8).ok()?;
+                let (zero, scale) = (
+                    scalar(b, inner.zero)?,
+                    inner.scale.map_or(Some(None), |scale| scalar(b, scale).map(Some))?,
+                );
+                let filler =
+                    if fill == 0.0 { b.cast(zero, DType::U8) } else { b.scalar(DType::U8, 0) }.ok()?;
+                let codes = b.add(
+                    node.op.clone(),
+                    &[inner.codes, filler],
+                    Type { dtype: DType::U8, ..node.ty.clone() },
+                );
+                let mut spread = |value| b.broadcast(value, &node.ty.shape).ok();
+                Some(Self { codes, zero: spread(zero)?, scale: scale.and_then(spread) })
+            }
+            _ => None,
+        }
+    }
+
+    /// Weights whose zero point has been subtracted already, if they still span no more than a byte.
+    fn of_small_integers(b: &mut Builder, value: Value, weights: &[i32]) -> Option<Self> {
+        let (least, most) =
+            weights.iter().fold((0, 0), |(least, most), &weight| (weight.min(least), weight.max(most)));
+        let zero = if least < -128 { -128 - least } else { (127 - most).min(0) };
+        (most.checked_sub(least)? <= 255).then_some(())?;
+        let shifted = b.plus(value, zero).ok()?;
+        Some(Self {
+            codes: b.cast(shifted, DType::I8).ok()?,
+            zero: b.full(DType::I32, &b.shape(value), zero).ok()?,
+            scale: None,
+        })
+    }
+
+    /// The same values, with codes of this signedness.
+    fn with_codes(self, b: &mut Builder, dtype: DType) -> Result<Self> {
+        if b.dtype(self.codes) == dtype {
+            return Ok(self);
+        }
+        let shift = if dtype == DType::U8 { 128 } else { -128 };
+        Ok(Self {
+            codes: flipped(b, self.codes)?,
+            zero: on_source(b, self.zero, |b, zero| b.plus(zero, shift))?,
+            ..self
+        })
+    }
+}
+
+/// Whether every element of the `i32` value `zero` is known to be a value of `dtype`.
+fn is_code(b: &Builder, zero: Value, dtype: DType) -> bool {
+    let (source, (least, most)) = (b.viewed(zero), dtype.integer_range().unwrap_or_default());
+    match (b.map_operands(source, Map::Cast), b.tensor(source).and_then(|tensor| tensor.values::<i32>())) {
+        (Some([narrow]), _) => b.dtype(narrow) == dtype,
+        (_, values) => {
+            values.is_some_and(|values| values.iter().all(|&value| (least..=most).contains(&value.into())))
+        }
+    }
+}
+
+/// `value` cut to size 1 along `axes`, if it does not change along them.
+fn constant_along(b: &mut Builder, value: Value, axes: &[usize]) -> Option<Value> {
+    if let Some(scalar) = scalar(b, value) {
+        return b.reshape(scalar, &vec![1.into(); b.rank(value)]).ok();
+    }
+    let (symbols, probe) = index::probe(&b.shape(value));
+    let (_, at) = index::pull_through(b, value, &probe, |_| false);
+    let changes = |axis: usize| at.iter().any(|coordinate| coordinate.mentions(&symbols[axis]));
+    let still: Vec<usize> = (0..symbols.len()).filter(|&axis| !changes(axis)).collect();
+    axes.iter().all(|axis| still.contains(axis)).then_some(())?;
+    let cut = still.into_iter().try_fold(value, |value, axis| b.stride_axis(value, axis, 0, 1, 1)).ok()?;
+    Some(b.known(cut).map_or(cut, |tensor| b.constant(tensor)))
+}
+
+/// `Σ (x - zx)(w - zw)` is `Σ x w - zx Σ w - zw (Σ x - depth zx)`.
+fn integer_product(b: &mut Builder, node: &Node) -> Option<Value> {
+    let x = Quantised::of(b, node.inputs[0], 0.0)?.with_codes(b, DType::U8).ok()?;
+    let w = Quantised::of(b, node.inputs[1], 0.0)?.with_codes(b, DType::I8).ok()?;
+    let (shape, is_conv, rank) = (b.shape(w.codes), node.op != Op::MatMul, node.ty.rank());
+    let depth_axes: Vec<usize> = (if is_conv { 1 } else { shape.len() - 2 }..shape.len() - 1).collect();
+    let depth: Size = depth_axes.iter().map(|&axis| &shape[axis]).product();
+    if node.ty.dtype == DType::F32 && !depth.known_at_most(DEEPEST) || !Size::from(1).known_at_most(&depth) {
+        return None;
+    }
+    // What belongs to a row, or to a column, in a shape that broadcasts against the result.
+    let row_axes: Vec<usize> = (if is_conv { 1 } else { rank - 1 }..rank).collect();
+    let of_row = |b: &mut Builder, value| constant_along(b, value, &row_axes);
+    let as_column = |b: &mut Builder, value: Value| match is_conv && !b.ty(value).elements().is(1) {
+        true => {
+            let mut each = vec![Size::from(1); shape.len()];
+            (each[0], each[shape.len() - 1]) = (shape[0].clone(), shape[shape.len() - 1].clone());
+            let spread = b.broadcast(value, &each).ok()?;
+            b.reshape(spread, &node.ty.shape[rank - 1..]).ok()
+        }
+        false if is_conv => b.reshape(value, &[]).ok(),
+        false => Some(value),
+    };
+    let of_column =
+        |b: &mut Builder, value| constant_along(b, value, &depth_axes).and_then(|value| as_column(b, value));
+    let (x_zero, w_zero) = (of_row(b, x.zero)?, of_column(b, w.zero)?);
+    let product = |b: &mut Builder, weights: Value| match &node.op {
+        Op::Conv(windows) => b.conv(x.codes, weights, windows, DType::I32).ok(),
+        _ => b.matmul_as(x.codes, weights, DType::I32).ok(),
+    };
+
+    let mut sum = product(b, w.codes)?;
+    if !is_zero(b, w_zero) {
+        let column: Vec<Size> = shape[..shape.len() - 1].iter().cloned().chain([1.into()]).collect();
+        let ones = b.full(DType::I8, &column, 1).ok()?;
+        let mut totals = product(b, ones)?;
+        if is_conv && !shape[0].is(1) {
+            let mut each = b.shape(totals);
+            each.push(shape[shape.len() - 1].clone());
+            let spread = b.unsqueeze(totals, rank).and_then(|totals| b.broadcast(totals, &each)).ok()?;
+            totals = b.reshape(spread, &node.ty.shape).ok()?;
+        }
+        let count = b.size_value(depth);
+        let offset = b.cast(count, DType::I32).and_then(|count| b.times(x_zero, count)).ok()?;
+        let excess = b.minus(totals, offset).and_then(|centred| b.times(centred, w_zero)).ok()?;
+        sum = b.minus(sum, excess).ok()?;
+    }
+    if !is_zero(b, x_zero) {
+        let unrepeated = b
+            .view_operand(w.codes, &View::Broadcast)
+            .filter(|&source| b.shape(source)[depth_axes[0]..] == shape[depth_axes[0]..]);
+        let totals = b
+            .cast(unrepeated.unwrap_or(w.codes), DType::I32)
+            .and_then(|wide| b.reduce(Combine::Sum, wide, &depth_axes))
+            .ok()?;
+        let totals = as_column(b, totals)?;
+        let excess = b.times(totals, x_zero).ok()?;
+        sum = b.minus(sum, excess).ok()?;
+    }
+    let (Some(x_scale), Some(w_scale)) = (x.scale, w.scale) else { return Some(sum) };
+    let (x_scale, w_scale) = (of_row(b, x_scale)?, of_column(b, w_scale)?);
+    let (sum, scale) = (b.cast(sum, DType::F32).ok()?, b.times(x_scale, w_scale).ok()?);
+    b.times(sum, scale).ok()
+}
+
+fn is_zero(b: &Builder, value: Value) -> bool {
+    b.tensor(b.viewed(value)).is_some_and(|tensor| tensor.bytes().iter().all(|&byte| byte == 0))
+}
+
+fn maximum_of_codes(b: &mut Builder, x: Value, axes: &[usize]) -> Option<Value> {
+    // A window of a pool always holds some real element, so its padding never wins.
+    b.view_operand_where(x, |view| matches!(view, View::Windows(..)))?;
+    let Quantised { codes, zero, scale } = Quantised::of(b, x, f64::NEG_INFINITY)?;
+    let scale = b.uniform(scale?).filter(|&scale| scale > 0.0)?;
+    let (greatest, zero) = (b.reduce(Combine::Max, codes, axes).ok()?, scalar(b, zero)?);
+    let (scale, zero) = (b.scalar(DType::F32, scale).ok()?, b.cast(zero, b.dtype(codes)).ok()?);
+    b.map(Map::Dequantise, &[greatest, scale, zero], DType::F32).ok()
+}
+
+/// Quantising what was just dequantised from the same grid gives the same codes.
+fn requantised_alike(b: &mut Builder, node: &Node) -> Option<Value> {
+    let Quantised { codes, zero, scale } = Quantised::of(b, node.inputs[0], 0.0)?;
+    let is_flipped = b.dtype(codes) != node.ty.dtype;
+    let shift = if !is_flipped {
+        0.0
+    } else if node.ty.dtype == DType::I8 {
+        -128.0
+    } else {
+        128.0
+    };
+    let scale = b.uniform(scale?).filter(|scale| (1e-30..1e30).contains(scale))?;
+    let is_alike =
+        b.uniform(node.inputs[1])? == scale && b.uniform(node.inputs[2])? == b.uniform(zero)? + shift;
+    (is_alike && node.ty.dtype.bits() == 8)
+        .then(|| if is_flipped { flipped(b, codes).ok() } else { Some(codes) })?
+}

@@ -1,0 +1,83 @@
+//! The multiply-add instruction of a tile, and how many elements of each operand a lane of it takes.
+
+use precast_artifact::{Feature, Target};
+use precast_kernel::{Builder, TargetOp, Value};
+use precast_tensor::{DType, Size};
+
+/// What one step of a tile does in each lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Product {
+    /// One product of `f32`.
+    Single,
+    /// Two products of `bf16`.
+    BFloatPair,
+    /// Four products of unsigned by signed bytes.
+    ByteQuad,
+    /// Two products of bytes, widened so that they cannot saturate. Of four bytes, one step takes
+    /// the first and the third, and the next the others: a mask then widens them.
+    BytePair,
+}
+
+impl Product {
+    /// The best way to multiply these types on `target`, if tiles have one.
+    pub fn of(left: DType, right: DType, result: DType, target: &Target) -> Option<Self> {
+        let has_dot = target.has(Feature::Vnni) || target.has(Feature::DotProd);
+        match (left, right, result) {
+            (DType::F32, ..) => Some(Self::Single),
+            (DType::BF16, ..) => Some(Self::BFloatPair),
+            (DType::U8, DType::I8, DType::I32) => Some(if has_dot { Self::ByteQuad } else { Self::BytePair }),
+            _ => None,
+        }
+    }
+
+    /// How many products a lane sums in a step.
+    pub fn terms(self) -> usize {
+        match self {
+            Self::Single => 1,
+            Self::BFloatPair | Self::BytePair => 2,
+            Self::ByteQuad => 4,
+        }
+    }
+
+    /// How many steps a run of elements takes.
+    pub fn steps(self, run: &Size) -> Size {
+        if self == Self::BytePair { run.ceil_div(4) * 2 } else { run.ceil_div(self.terms()) }
+    }
+
+    /// The first element of a run that a step loads.
+    pub fn start(self, step: &Size) -> Size {
+        if self == Self::BytePair { step * 2 - step.modulo(2) } else { step * self.terms() }
+    }
+
+    /// The element of a run that is one of a step's terms.
+    pub fn element(self, step: usize, term: usize) -> usize {
+        if self == Self::BytePair { step * 2 - step % 2 + term * 2 } else { step * self.terms() + term }
+    }
+
+    /// Whether the last step of a run loads bytes beyond it, which meet weights of zero.
+    pub fn reads_past(self, run: &Size) -> bool {
+        self == Self::BytePair || !run.modulo(self.terms()).is(0)
+    }
+
+    /// The type in which a lane's worth of an operand is loaded.
+    pub fn lane(self) -> DType {
+        if self == Self::Single { DType::F32 } else { DType::I32 }
+    }
+
+    /// A lane's worth of the left operand, ready to be multiplied across `lanes`.
+    pub fn spread(self, b: &mut Builder, left: Value, lanes: usize) -> Value {
+        let spread = b.splat(left, lanes);
+        if self == Self::BytePair { b.and(spread, 0x00ff_00ff) } else { spread }
+    }
+
+    /// `sum` with one step's products added.
+    pub fn add(self, b: &mut Builder, sum: Value, left: Value, right: Value) -> Value {
+        let op = match self {
+            Self::Single => return b.mul_add(left, right, sum),
+            Self::BFloatPair => TargetOp::DotBf16,
+            Self::ByteQuad => TargetOp::DotU8I8,
+            Self::BytePair => TargetOp::DotI16,
+        };
+        b.target_op(op, &[sum, left, right])
+    }
+}

@@ -1,0 +1,151 @@
+use precast_compiler::Precision;
+use precast_graph::{Combine, Error, Map, Op, Value, Window, tensor_of};
+use precast_tensor::DType::{self, F32, I4, I8, I32, U4, U8};
+
+use crate::shape;
+use crate::suite::{Case, EVERY_LEVEL, Suite};
+
+fn dequantise(c: &mut Case, codes: Value, scale: f64, zero: i32) -> Result<Value, Error> {
+    let (scale, zero) = (c.b.scalar(F32, scale)?, c.b.scalar(c.b.dtype(codes), zero)?);
+    c.b.map(Map::Dequantise, &[codes, scale, zero], F32)
+}
+
+fn quantise(c: &mut Case, x: Value, dtype: DType, scale: f64, zero: i32) -> Result<Value, Error> {
+    let (scale, zero) = (c.b.scalar(F32, scale)?, c.b.scalar(dtype, zero)?);
+    c.b.map(Map::Quantise, &[x, scale, zero], dtype)
+}
+
+/// Weights with a scale for each element of `grid`, and a zero point too unless they are symmetric.
+fn weights(
+    c: &mut Case,
+    dtype: DType,
+    shape: &[usize],
+    grid: &[usize],
+    symmetric: bool,
+) -> Result<Value, Error> {
+    let scales: Vec<f64> = (0..grid.iter().product()).map(|_| 0.002 + c.rng.f64() * 0.01).collect();
+    let (codes, scale) = (c.weights(dtype, shape), c.b.constant(tensor_of(F32, grid.to_vec(), &scales)));
+    let zero = if symmetric { c.b.scalar(dtype, 0)? } else { c.weights(dtype, grid) };
+    c.b.map(Map::Dequantise, &[codes, scale, zero], F32)
+}
+
+fn products_are(suite: &Suite, target: &str, dtype: DType) {
+    for compiled in suite.compiled(&target.parse().unwrap()) {
+        let graph = &compiled.model.graph;
+        let products = graph.nodes.iter().filter(|node| matches!(node.op, Op::MatMul | Op::Conv(_)));
+        let operands: Vec<DType> = products.map(|node| graph[node.inputs[0]].ty.dtype).collect();
+        assert!(!operands.is_empty() && operands.iter().all(|&other| other == dtype), "{graph}");
+    }
+}
+
+#[test]
+fn quantised_layers_multiply_bytes_and_stay_within_one_step() {
+    let mut suite = Suite::default();
+    suite.steps = 1.0;
+    let layers = [
+        (U8, I8, [1, 3, 3, 5, 20], true),
+        (I8, I8, [1, 1, 1, 70, 33], true),
+        (U8, U8, [2, 3, 3, 6, 9], false),
+        (I8, U8, [18, 3, 3, 1, 1], false),
+    ];
+    for (activations, stored, shape @ [groups, taps, _, inputs, outputs], symmetric) in layers {
+        suite.add(format!("{activations} by {stored} {shape:?}"), |c| {
+            let width = c.symbol(&[7, 1]);
+            let codes = c.input(activations, &shape![1, 6, &width, groups * inputs]);
+            let skip = c.input(activations, &shape![1, 6, &width, groups * outputs]);
+            let (x, skip) = (dequantise(c, codes, 0.02, 37)?, dequantise(c, skip, 0.03, 5)?);
+            let amounts = [0, taps / 2, taps / 2, 0].map(|amount| (amount.into(), amount.into()));
+            let x = c.b.pad(x, &amounts, 0.0)?;
+            let (w, bias) = (
+                weights(c, stored, &shape, &[groups, 1, 1, 1, outputs], symmetric)?,
+                c.weights(F32, &[groups * outputs]),
+            );
+            let y = c.b.conv(x, w, &[Window { stride: 1, dilation: 1 }; 2], F32)?;
+            let y = c.b.plus(y, bias)?;
+            let y = c.b.plus(y, skip)?;
+            let y = c.b.max(y, -4.0)?;
+            Ok(vec![quantise(c, y, activations, 0.11, 19)?])
+        });
+    }
+    products_are(&suite, EVERY_LEVEL[0], U8);
+    suite.check(EVERY_LEVEL);
+}
+
+#[test]
+fn integer_products_with_zero_points_are_exact_and_never_saturate() {
+    let mut suite = Suite::default();
+    for (stored, extreme) in [(I8, None), (U8, None), (I8, Some(127)), (I8, Some(-128))] {
+        suite.add(format!("{stored} weights, all {extreme:?}"), |c| {
+            let rows = c.symbol(&[1, 14]);
+            let (x, zero) = (c.input(U8, &shape![rows, 131]), c.input(U8, &[]));
+            let x = c.b.max(x, if extreme.is_some() { 255 } else { 1 })?;
+            let w = match extreme {
+                Some(extreme) => c.b.full(stored, &shape![131, 40], extreme)?,
+                None => c.weights(stored, &[131, 40]),
+            };
+            let w_zero = c.weights(stored, &[40]);
+            let [x, zero, w, w_zero] = [x, zero, w, w_zero].map(|codes| c.b.cast(codes, I32).unwrap());
+            let (x, w) = (c.b.minus(x, zero)?, c.b.minus(w, if extreme.is_some() { zero } else { w_zero })?);
+            Ok(vec![c.b.matmul(x, w)?])
+        });
+    }
+    suite.check(EVERY_LEVEL);
+}
+
+#[test]
+fn a_maximum_is_taken_of_the_codes() {
+    let mut suite = Suite::default();
+    for dtype in [U8, I8] {
+        suite.add(dtype.name(), |c| {
+            let codes = c.input(dtype, &shape![9, 20]);
+            let x = dequantise(c, codes, 0.3, 11)?;
+            let x = c.b.pad_axis(x, 0, 1, 1, f64::NEG_INFINITY)?;
+            let x = c.b.windows(x, 0, 3, Window { stride: 2, dilation: 1 })?;
+            let greatest = c.b.reduce(Combine::Max, x, &[2])?;
+            Ok(vec![quantise(c, greatest, dtype, 0.3, 11)?])
+        });
+    }
+    for compiled in suite.compiled(&EVERY_LEVEL[0].parse().unwrap()) {
+        assert!(
+            compiled.model.graph.nodes.iter().all(|node| node.ty.dtype != F32),
+            "{}",
+            compiled.model.graph
+        );
+    }
+    suite.check(&EVERY_LEVEL[..1]);
+}
+
+#[test]
+fn weights_of_four_and_eight_bits_stay_packed() {
+    let mut suite = Suite::default();
+    for (stored, blocks, block) in [(U4, 3, 32), (I4, 5, 7), (I8, 1, 90), (U8, 2, 48)] {
+        suite.add(format!("{blocks} blocks of {block} {stored}"), |c| {
+            let rows = c.symbol(&[1, 3, 40]);
+            let x = c.input(F32, &shape![rows, blocks * block]);
+            let w = weights(c, stored, &[70, blocks, block], &[70, blocks, 1], false)?;
+            let w = c.b.merge_axes(w, 1..3)?;
+            let w = c.b.transpose(w, &[1, 0])?;
+            Ok(vec![c.b.matmul(x, w)?])
+        });
+    }
+    for compiled in suite.compiled(&EVERY_LEVEL[0].parse().unwrap()) {
+        assert!(compiled.constants.iter().all(|constant| constant.len() <= 96 * 80));
+    }
+    suite.check(&EVERY_LEVEL[..2]);
+}
+
+#[test]
+fn bf16_products_are_exact_where_the_operands_are() {
+    let mut suite = Suite::default();
+    suite.options.precision = Precision::Bf16;
+    for (taps, channels) in [(1, 64), (3, 10), (2, 8)] {
+        suite.add(format!("{taps} taps of {channels}"), |c| {
+            let (x, w) = (c.input(I8, &shape![2, 15, channels]), c.weights(I8, &[1, taps, channels, 35]));
+            let (x, w) = (c.b.cast(x, F32)?, c.b.cast(w, F32)?);
+            Ok(vec![c.b.conv(x, w, &[Window { stride: 1, dilation: 1 }], F32)?])
+        });
+    }
+    products_are(&suite, "x86-64-v4+bf16", DType::BF16);
+    products_are(&suite, "x86-64-v4", F32);
+    suite.check(&["x86-64-v4+bf16"]);
+}
