@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .report import Row, figure, table
-from .run import ONNX_RUNTIME, ONNX_RUNTIME_C, OPENVINO, PRECAST, Bench, Contest
+from .run import ONNX_RUNTIME, ONNX_RUNTIME_C, OPENVINO, OPENVINO_BF16, PRECAST, Bench, Contest
 from .workers import Rounds
 from .workloads import DECODING, F32, INT8, OTHERS, SIZES, SYMBOLIC, Workload
 
@@ -111,6 +111,16 @@ def small(bench: Bench) -> str:
     return table([{"model": "small", **times, **result}])
 
 
+def bf16(bench: Bench) -> str:
+    """Products in bf16, where the CPU has it"""
+    lines = []
+    for model in filter(bench.wants, F32 if bench.machine.has("avx512_bf16") else []):
+        workload = Workload(model, flags=("--precision=bf16",))
+        contest = bench.contest(workload, [OPENVINO_BF16], 3)
+        lines.append({**row(workload, contest), "OpenVINO's error": f"{contest.errors[OPENVINO_BF16]:.1e}"})
+    return table(lines)
+
+
 def start_up_ms(bench: Bench, engine: str, workload: Workload) -> float:
     """Loading and the first run in a new process, less a steady run, with the file in the page cache."""
     with bench.worker(engine, workload) as worker:
@@ -149,5 +159,5 @@ def footprint(bench: Bench) -> str:
 
 GROUPS: dict[str, Callable[[Bench], str]] = {
     group.__name__.replace("_", "-"): group
-    for group in (core, others, one_thread, sizes, decoding, symbolic, small, footprint)
+    for group in (core, others, one_thread, sizes, decoding, symbolic, small, bf16, footprint)
 }

@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use precast::{CompileOptions, LoadOptions, Model, Target, Tensor};
-use precast_artifact::Interface;
+use precast::{CompileOptions, LoadOptions, Model, Precision, Target, Tensor};
+use precast_artifact::{Feature, Interface};
 use precast_driver::{Source, match_inputs, seeded_inputs};
 use precast_tensor::MAX_EXTENT;
 use precast_tensor::file::{Role, Stored, read_set, read_tensor};
@@ -29,6 +29,9 @@ pub struct Compiling {
     /// Fix an input's value, from a .npy or .pb file
     #[arg(long = "const", value_name = "INPUT=TENSOR", value_parser = constant)]
     constants: Vec<(String, PathBuf)>,
+    /// The least precision that products may have. bf16 is faster where the target has +bf16
+    #[arg(long, value_name = "P", value_enum, default_value_t)]
+    precision: Width,
     /// Do without Winograd and Strassen, which mix neighbouring values
     #[arg(long)]
     direct: bool,
@@ -43,6 +46,14 @@ pub struct Compiling {
     debug: bool,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Width {
+    #[default]
+    F32,
+    Bf16,
+    F16,
+}
+
 /// What one `--target` stands for.
 #[derive(Clone, PartialEq)]
 struct Targets(Vec<Target>);
@@ -51,6 +62,11 @@ impl Compiling {
     pub fn options(&self) -> Result<CompileOptions> {
         let targets = self.targets.iter().flat_map(|targets| targets.0.clone());
         let mut options = CompileOptions::new().targets(targets).direct(self.direct).debug(self.debug);
+        options = options.precision(match self.precision {
+            Width::F32 => Precision::F32,
+            Width::Bf16 => Precision::Bf16,
+            Width::F16 => bail!("no CPU target computes in f16; use --precision f32 or bf16"),
+        });
         for (name, size) in once_each("--dim", &self.dims)? {
             options = options.dim(name, *size);
         }
@@ -63,6 +79,20 @@ impl Compiling {
         options = self.cc.iter().fold(options, CompileOptions::cc);
         options = self.emit.iter().fold(options, CompileOptions::emit);
         Ok(options.progress(terminal::progress))
+    }
+
+    /// Whether products are asked for in bf16.
+    pub fn wants_bf16(&self) -> bool {
+        self.precision == Width::Bf16
+    }
+
+    /// Says so if bf16 was asked for and none of `targets` has it.
+    pub fn note_unmet_precision<'a>(&self, targets: impl IntoIterator<Item = &'a precast_artifact::Target>) {
+        if self.wants_bf16() && !targets.into_iter().any(|target| target.has(Feature::Bf16)) {
+            terminal::note(
+                "--precision bf16 changes nothing: it needs a target with +bf16, such as x86-64-v4+vnni+bf16",
+            );
+        }
     }
 
     /// Whether the targets are left to this machine's CPU.
@@ -127,10 +157,15 @@ pub struct Given {
 }
 
 impl Running {
-    pub fn options(&self, compiling: &Compiling) -> Result<LoadOptions> {
+    /// Loads a file, which is compiled if it is a model.
+    pub fn load(&self, file: &Path, compiling: &Compiling) -> Result<Model> {
         let options =
             LoadOptions::new().device(&self.device).threads(self.threads.map_or(0, NonZeroUsize::get));
-        Ok(self.variant.iter().cloned().fold(options, LoadOptions::variant).compile(compiling.options()?))
+        let options = self.variant.iter().cloned().fold(options, LoadOptions::variant);
+        let model = Model::load_with(file, &options.compile(compiling.options()?))?;
+        terminal::end_progress();
+        compiling.note_unmet_precision(&model.as_ref().variant().target);
+        Ok(model)
     }
 
     pub fn has_inputs(&self) -> bool {

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use precast::Model;
 use serde_json::json;
 
 use crate::args::{Compiling, Running, amount, is_artifact, lend};
@@ -42,8 +41,7 @@ const KEPT_TIMES: usize = 1 << 16;
 pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: Args) -> Result<()> {
     compiling.check_use_on(&file, !running.has_inputs())?;
     let given = running.read_inputs()?;
-    let model = Model::load_with(&file, &running.options(&compiling)?)?;
-    terminal::end_progress();
+    let model = running.load(&file, &compiling)?;
     if !is_artifact(&file) {
         os::forget_peak_memory();
     }

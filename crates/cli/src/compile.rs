@@ -32,5 +32,6 @@ pub fn compile(Args { model, output, compiling }: Args) -> Result<()> {
     if compiling.is_for_host() && !targets[0].features.is_empty() {
         terminal::note("it needs a CPU with this one's instructions; `--target portable` serves any");
     }
+    compiling.note_unmet_precision(&targets);
     Ok(())
 }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use precast::Model;
 use precast_tensor::Tensor;
 use precast_tensor::file::{Role, check_set_name, write_set};
 
@@ -30,8 +29,7 @@ pub fn run(Args { file, output, running, compiling }: Args) -> Result<()> {
     compiling.check_use_on(&file, false)?;
     output.iter().try_for_each(|path| check_set_name(path))?;
     let given = running.read_inputs()?;
-    let model = Model::load_with(&file, &running.options(&compiling)?)?;
-    terminal::end_progress();
+    let model = running.load(&file, &compiling)?;
     let inputs = given.matched(model.as_ref().interface())?;
     let tensors: Vec<Tensor> = model.run(&lend(&model, &inputs))?.into_iter().map(Into::into).collect();
 

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use precast::Model;
 use precast_driver::{Comparison, Difference, KernelComparison, Source, verify_kernels, verify_outputs};
 use precast_tensor::Tensor;
 use precast_tensor::file::{Role, read_set};
@@ -24,8 +23,9 @@ pub struct Args {
     #[arg(long, value_name = "SET")]
     expected: Option<PathBuf>,
     /// The relative L2 distance allowed to f32 values. Narrower floats and quantised values may be one step off
-    #[arg(long, value_name = "E", default_value = "1e-4", value_parser = amount)]
-    tolerance: f64,
+    /// [default: 1e-4, or 2e-2 with --precision bf16]
+    #[arg(long, value_name = "E", value_parser = amount)]
+    tolerance: Option<f64>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -43,8 +43,8 @@ pub fn verify(Args { model, expected, tolerance, json, running, compiling }: Arg
     source.check_is_model()?;
     let given = running.read_inputs()?;
     let expected = expected.map(|path| read_set(&path, Role::Output)).transpose()?;
-    let loading = running.options(&compiling)?;
-    let loaded = Model::load_with(&model, &loading)?;
+    let loaded = running.load(&model, &compiling)?;
+    let tolerance = tolerance.unwrap_or(if compiling.wants_bf16() { 2e-2 } else { 1e-4 });
     let (interface, device) = (loaded.as_ref().interface(), loaded.as_ref().device());
     if expected.is_some() && !running.has_inputs() && !interface.inputs.is_empty() {
         bail!("--expected needs the inputs that those results came from; give them with --inputs or -i");

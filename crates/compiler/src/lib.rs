@@ -30,7 +30,7 @@ pub struct Options {
 }
 
 /// The least precision that the operands of products may have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Precision {
     /// As the model has them.
     #[default]

@@ -48,8 +48,9 @@ fn find(cache: &Cache, key: u128, source: &Source) -> Option<Bytes> {
 
 fn key_of_model(source: &Source, options: &Options) -> u128 {
     // No `..`: a new option must not be forgotten here.
-    let Options { targets: _, dims, shapes, constants, direct, debug, cc, emit: _, progress: _ } = options;
-    let how = (options.distinct_targets(), dims, shapes, constants, direct, debug, cc);
+    let Options { targets: _, dims, shapes, constants, precision, direct, debug, cc, emit: _, progress: _ } =
+        options;
+    let how = (options.distinct_targets(), dims, shapes, constants, precision, direct, debug, cc);
     key_of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, source.bytes()))
 }
 

@@ -20,6 +20,7 @@ pub use compare::Difference;
 pub use error::Error;
 pub use inputs::{match_inputs, type_of};
 pub use options::{Options, Progress};
+pub use precast_compiler::Precision;
 pub use seeded::seeded_inputs;
 pub use source::{Imported, Source};
 pub use verify::{Comparison, KernelComparison, verify_kernels, verify_outputs};

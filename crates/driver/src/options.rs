@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use precast_artifact::Target;
+use precast_compiler::Precision;
 use precast_tensor::Tensor;
 
 /// How to compile a model.
@@ -19,6 +20,8 @@ pub struct Options {
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// Values for inputs, which stop being inputs.
     pub constants: BTreeMap<String, Tensor>,
+    /// The least precision that the operands of products may have.
+    pub precision: Precision,
     /// Whether to do without Winograd and Strassen.
     pub direct: bool,
     /// Whether to keep what debuggers and profilers need.

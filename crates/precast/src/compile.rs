@@ -26,6 +26,17 @@ pub fn compile(model: impl AsRef<Path>, out: impl AsRef<Path>, options: &Compile
         .map_err(Error::driver)
 }
 
+/// The least precision that the operands of matrix products and convolutions may have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// As the model has them.
+    #[default]
+    F32,
+    /// `bf16`, in the variants whose targets have instructions for it. Sums stay in `f32`.
+    Bf16,
+}
+
 /// How to compile a model. By default it is for this machine, with its sizes left symbolic.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -59,6 +70,15 @@ impl CompileOptions {
     /// axis needs this.
     pub fn constant(mut self, input: impl Into<String>, value: Tensor) -> Self {
         self.0.constants.insert(input.into(), value.0);
+        self
+    }
+
+    /// Trades accuracy for speed.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.0.precision = match precision {
+            Precision::F32 => precast_driver::Precision::F32,
+            Precision::Bf16 => precast_driver::Precision::Bf16,
+        };
         self
     }
 

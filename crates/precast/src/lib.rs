@@ -33,7 +33,7 @@ mod target;
 mod tensor;
 
 #[cfg(feature = "compiler")]
-pub use compile::{CompileOptions, compile};
+pub use compile::{CompileOptions, Precision, compile};
 pub use device::{DeviceInfo, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use io::{Dim, Input, Output, Port};

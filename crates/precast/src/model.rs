@@ -51,16 +51,14 @@ impl LoadOptions {
         Self { compile, ..self }
     }
 
-    #[doc(hidden)]
-    pub fn open_device(&self) -> Result<Arc<dyn Device>> {
+    fn open_device(&self) -> Result<Arc<dyn Device>> {
         let name = self.device.as_deref().unwrap_or("cpu");
         precast_runtime::devices().open(name, &OpenOptions { threads: self.threads }).map_err(Error::device)
     }
 
     /// The options of the compiler, with the target that `device` calls for unless some were named.
     #[cfg(feature = "compiler")]
-    #[doc(hidden)]
-    pub fn compile_for(&self, device: &dyn Device) -> precast_driver::Options {
+    fn compile_for(&self, device: &dyn Device) -> precast_driver::Options {
         let mut options = self.compile.0.clone();
         if options.targets.is_empty() {
             options.targets.push(

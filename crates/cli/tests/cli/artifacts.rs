@@ -102,3 +102,13 @@ fn a_write_that_fails_leaves_the_old_file_and_nothing_else() {
     assert_eq!(sandbox.list(""), names);
     assert!(sandbox.read("a.precast") == artifact && sandbox.read("old.npz") == b"old");
 }
+
+#[test]
+fn a_precision_that_no_target_has_is_never_silent() {
+    let sandbox = Sandbox::new();
+    let (_, said) =
+        sandbox.ends_with(0, "precast compile add.onnx --target portable --precision bf16 -o a.precast");
+    assert_mentions(&said, &["--precision bf16 changes nothing"]);
+    sandbox
+        .refuses("precast compile add.onnx --precision f16 -o a.precast", &["no CPU target computes in f16"]);
+}

@@ -23,7 +23,14 @@ fn a_hit_needs_the_same_model_weights_and_options() {
     let sandbox = with_weight(2.0);
     adds(&sandbox, 2.0, "");
     adds(&sandbox, 2.0, "PATH=");
-    for option in ["--direct", "--debug", "--shape x=4", "--const x=x.npy", "--target aarch64+dotprod"] {
+    for option in [
+        "--direct",
+        "--precision bf16",
+        "--debug",
+        "--shape x=4",
+        "--const x=x.npy",
+        "--target aarch64+dotprod",
+    ] {
         sandbox.refuses(&format!("PATH= precast bench external.onnx {option}"), MISS);
     }
     sandbox.refuses("PATH= precast bench add.onnx", MISS);
