@@ -1,6 +1,7 @@
 //! precast's compiler: passes over the graph, fusion, and the schedules that write kernels.
 //! It does no I/O. [`compile`] shows the whole order.
 
+mod choices;
 mod frame;
 mod fuse;
 mod index;
@@ -16,6 +17,7 @@ use precast_artifact::Program;
 use precast_graph::{Model, Value};
 use precast_kernel::Kernel;
 
+pub use choices::{Choices, Knob, Site};
 pub use pipeline::compile;
 
 /// What the user can ask of the compiler.
@@ -27,6 +29,8 @@ pub struct Options {
     pub observe: bool,
     /// The least precision that the operands of products may have.
     pub precision: Precision,
+    /// What tuning has found better than the schedules' own choices.
+    pub choices: Choices,
 }
 
 /// The least precision that the operands of products may have.
@@ -52,6 +56,8 @@ pub struct Compiled {
     pub model: Model,
     /// What each output after the model's own holds.
     pub observed: Vec<Observed>,
+    /// The choices that were made, and what else could have been chosen.
+    pub sites: Vec<Site>,
 }
 
 /// The result of one group, which [`Options::observe`] has made an output.

@@ -46,6 +46,7 @@ pub fn compile(
         constants: assembly.constants,
         model,
         observed,
+        sites: assembly.sites.into_values().collect(),
     })
 }
 

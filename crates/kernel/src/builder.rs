@@ -51,6 +51,8 @@ struct Open {
     known: HashMap<(Expression, Type), Value>,
     /// Whether it runs only under a condition, so that nothing may be moved out of it.
     guarded: bool,
+    /// Whether it is a routine, which sees no value from outside.
+    sealed: bool,
 }
 
 /// A kernel that is being written.
@@ -254,6 +256,15 @@ impl Builder {
         self.branch(condition, |b, taken| body.take_if(|_| taken).map_or((), |body| body(b)));
     }
 
+    /// Writes `body` as a routine. A C compiler that sees a tile and the loops around it together
+    /// keeps their constants in registers, and spills the tile's sums to make room.
+    pub fn routine(&mut self, body: impl FnOnce(&mut Self)) {
+        self.open.push(Open { guarded: true, sealed: true, ..Open::default() });
+        body(self);
+        let body = self.close();
+        self.push(Statement::Routine(body));
+    }
+
     /// The `bool` scalar `a < b`, which is a constant where ranges decide it.
     pub fn size_less(&mut self, a: impl Into<Size>, b: impl Into<Size>) -> Value {
         let (a, b) = (a.into(), b.into());
@@ -279,9 +290,9 @@ impl Builder {
     pub fn is_visible(&self, value: Value) -> bool {
         let defines =
             |statement: &Statement| matches!(statement, Statement::Let(other, _) if *other == value);
-        self.open
-            .get(self.values[value.0 as usize].1)
-            .is_some_and(|open| open.statements.iter().rev().any(defines))
+        let depth = self.values[value.0 as usize].1;
+        depth >= self.horizon()
+            && self.open.get(depth).is_some_and(|open| open.statements.iter().rev().any(defines))
     }
 
     // Expressions.
@@ -450,6 +461,11 @@ impl Builder {
         self.open.iter().rposition(|open| open.guarded).unwrap_or(0)
     }
 
+    /// The outermost block whose values can be seen from here.
+    fn horizon(&self) -> usize {
+        self.open.iter().rposition(|open| open.sealed).unwrap_or(0)
+    }
+
     /// The outermost block in which `size` means something. Notes the scalars that it needs.
     fn depth_of(&mut self, size: &Size) -> usize {
         let mut depth = 0;
@@ -471,7 +487,9 @@ impl Builder {
 
     fn pure(&mut self, depth: usize, ty: Type, expression: Expression) -> Value {
         let key = (expression, ty);
-        if let Some(&value) = self.open[depth..].iter().find_map(|open| open.known.get(&key)) {
+        if let Some(&value) =
+            self.open[depth.max(self.horizon())..].iter().find_map(|open| open.known.get(&key))
+        {
             return value;
         }
         let depth = depth.max(self.outermost());

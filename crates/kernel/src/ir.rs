@@ -125,6 +125,9 @@ pub enum Statement {
     For(Symbol, Vec<Statement>),
     /// Runs the first block where a `bool` scalar is true, and else the second.
     If(Value, Vec<Statement>, Vec<Statement>),
+    /// Runs a block that has all the registers to itself. It sees the indices and the arrays
+    /// around it, but no value and no variable.
+    Routine(Vec<Statement>),
 }
 
 /// The cache that a prefetch fills.

@@ -29,7 +29,7 @@ impl Statement {
             | Self::Assign(_, x)
             | Self::Store(_, x)
             | Self::If(x, ..) => vec![x],
-            Self::Index(..) | Self::Prefetch(..) | Self::Fault | Self::For(..) => vec![],
+            Self::Index(..) | Self::Prefetch(..) | Self::Fault | Self::Routine(_) | Self::For(..) => vec![],
         }
     }
 }

@@ -64,7 +64,8 @@ impl Printer<'_> {
         let indent = "  ".repeat(depth);
         for statement in block {
             writeln!(out, "{indent}{}", self.statement(statement))?;
-            if let Statement::For(_, body) | Statement::If(_, body, _) = statement {
+            if let Statement::For(_, body) | Statement::If(_, body, _) | Statement::Routine(body) = statement
+            {
                 self.block(out, body, depth + 1)?;
             }
             if let Statement::If(_, _, otherwise) = statement
@@ -92,6 +93,7 @@ impl Printer<'_> {
                 format!("prefetch a{}[{}] to {cache:?}", array.0, self.size(at))
             }
             Statement::Fault => "fault".into(),
+            Statement::Routine(_) => "routine".into(),
             Statement::For(index, _) => format!("for {}", self.bounded(index)),
             Statement::If(condition, ..) => format!("if {condition}"),
         }

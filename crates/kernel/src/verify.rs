@@ -169,6 +169,7 @@ impl Verifier<'_> {
                 self.forget_since(outer);
                 Ok(())
             }
+            Statement::Routine(body) => self.block(body),
             Statement::If(_, then, otherwise) => {
                 require(operands[0] == Type::scalar(DType::Bool), || {
                     format!("an `if` tests {}", operands[0])

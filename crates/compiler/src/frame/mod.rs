@@ -79,6 +79,7 @@ impl<'a> Frame<'a> {
             grid,
             scratch_bytes,
             condition: 1.into(),
+            site: None,
             nodes,
             flops: arithmetic.sum::<Size>() + self.flops,
             traffic_bytes: self.loaded.iter().chain(&self.root).map(bytes).sum::<Size>() + self.traffic_bytes,
@@ -187,10 +188,14 @@ impl<'a> Frame<'a> {
                 let dtype = b.ty(element).dtype;
                 let staging = b.private(dtype, lanes.width);
                 b.store(staging, 0, element);
-                b.repeat(lanes.used(), |b, lane| {
+                let store = |b: &mut Builder, lane: Size| {
                     let one = b.load(Type::scalar(dtype), staging, &lane);
                     b.store(array, lanes.at(&address, &lane), one);
-                });
+                };
+                match (&lanes.count, lanes.linear(&address)) {
+                    (None, Some(_)) => (0..lanes.width).for_each(|lane| store(b, lane.into())),
+                    _ => b.repeat(lanes.used(), store),
+                }
             }
         }
     }

@@ -111,7 +111,9 @@ impl Frame<'_> {
             match (self.stored(value), &graph[value].op) {
                 _ if !seen.insert(value) => {}
                 (Some(storage), _) => {
-                    if storage.address(&at).linear_in(&symbols[axis]).is_some_and(|(_, step)| step.is(1)) {
+                    let [first, second] =
+                        [0, 1].map(|n| storage.address(&at).with(&symbols[axis], &n.into()));
+                    if (second - first).is(1) {
                         return true;
                     }
                 }

@@ -113,14 +113,15 @@ impl Frame<'_> {
     ) -> Option<Value> {
         let graph = self.context.graph;
         let (&data, indices) = graph[value].inputs.split_first().expect("a gather has data");
-        let varies = |&operand: &graph::Value| {
-            let (_, at) = index::pull_through(graph, operand, index, |view| self.stored(view).is_some());
-            lanes.is_some_and(|lanes| lanes.varies(&at))
+        let needs = |&operand: &graph::Value| {
+            index::pull_through(graph, operand, index, |view| self.stored(view).is_some()).1
         };
-        if indices.iter().any(varies) {
+        let needs: Vec<Size> = indices.iter().flat_map(needs).collect();
+        if lanes.is_some_and(|lanes| lanes.varies(&needs)) {
             return None;
         }
-        let (at, is_valid) = self.coordinates(b, &graph[data].ty.shape, coordinates, indices, index);
+        let (at, is_valid) =
+            b.hoisted(&needs, |b| self.coordinates(b, &graph[data].ty.shape, coordinates, indices, index));
         let ty = self.type_of(value, lanes);
         let loaded = self.loaded.clone();
         let element = self.either(b, ty, is_valid, |frame, b, valid| match valid {

@@ -1,6 +1,6 @@
 //! The program as it grows: its buffers, constants, kernels and steps.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use precast_artifact::{Buffer, BufferId, BufferKind, Dispatch, Program, Step, SymbolDecl, SymbolSource};
@@ -8,6 +8,7 @@ use precast_graph::Type;
 use precast_kernel::Kernel;
 use precast_tensor::{Range, Size, Symbol};
 
+use crate::Site;
 use crate::schedule::{Launch, OVERREAD_BYTES};
 use crate::storage::{Memory, Storage};
 
@@ -20,6 +21,8 @@ pub struct Assembly {
     pub kernels: Vec<Kernel>,
     /// The bytes of each constant.
     pub constants: Vec<Bytes>,
+    /// The choices that schedules made, by their keys.
+    pub sites: BTreeMap<String, Site>,
     entry_points: HashMap<String, usize>,
     constant_buffers: HashMap<(usize, usize), BufferId>,
 }
@@ -96,8 +99,17 @@ impl Assembly {
 
     /// Appends a dispatch. Equal kernels share one entry point.
     pub fn launch(&mut self, launch: Launch) {
-        let Launch { mut kernel, bindings, grid, scratch_bytes, condition, nodes, flops, traffic_bytes } =
-            launch;
+        let Launch {
+            mut kernel,
+            bindings,
+            grid,
+            scratch_bytes,
+            condition,
+            nodes,
+            flops,
+            traffic_bytes,
+            site,
+        } = launch;
         let scalars = kernel.scalars.iter().map(Size::from).collect();
         let entry_point = *self.entry_points.entry(kernel.fingerprint()).or_insert_with(|| {
             kernel.name = format!("{}_{}", kernel.name, self.kernels.len());
@@ -105,6 +117,13 @@ impl Assembly {
             self.kernels.push(kernel);
             self.kernels.len() - 1
         });
+        if let Some(site) = site {
+            let (site, name) =
+                (self.sites.entry(site.key.clone()).or_insert(site), &self.program.entry_points[entry_point]);
+            if !site.entry_points.contains(name) {
+                site.entry_points.push(name.clone());
+            }
+        }
         let bindings = bindings.iter().map(|memory| self.buffer_of(memory)).collect();
         let dispatch =
             Dispatch { entry_point, bindings, scalars, grid, scratch_bytes, nodes, flops, traffic_bytes };

@@ -6,6 +6,7 @@ use precast_tensor::Size;
 
 use super::assembly::Assembly;
 use crate::fuse::Fusion;
+use crate::pattern::Nodes;
 use crate::storage::Storage;
 
 /// Rows that are a multiple of this many bytes apart fall into too few sets of the first-level cache.
@@ -57,11 +58,14 @@ pub fn place(
                     placement[node.inputs[1].index()] = Some(Storage::constant_in_order(weights, &order));
                 }
             }
-            Op::MatMul | Op::Conv(_) => is_matrix[node.inputs[0].index()] = true,
+            Op::MatMul | Op::Conv(_) => is_matrix[graph.viewed(node.inputs[0]).index()] = true,
             _ => {}
         }
     }
     for group in &fusion.groups {
+        for operand in group.attention.iter().flat_map(|attention| [attention.keys, attention.values]) {
+            is_matrix[graph.viewed(operand).index()] = true;
+        }
         is_free[group.root.index()] = takes_any_strides(&graph[group.root].op);
     }
     for (output, storage) in graph.outputs.iter().zip(outputs) {

@@ -2,7 +2,7 @@
 //! of unsigned by signed bytes, and a maximum of them a maximum of bytes.
 
 use precast_graph::{Binary, Builder, Combine, Graph, Map, Node, Op, Type, Value, View};
-use precast_tensor::{DType, Size};
+use precast_tensor::{DType, Size, dense_strides};
 
 use super::rewrite;
 use crate::index;
@@ -173,6 +173,14 @@ fn is_code(b: &Builder, zero: Value, dtype: DType) -> bool {
 fn constant_along(b: &mut Builder, value: Value, axes: &[usize]) -> Option<Value> {
     if let Some(scalar) = scalar(b, value) {
         return b.reshape(scalar, &vec![1.into(); b.rank(value)]).ok();
+    }
+    if let Some(tensor) = b.tensor(value) {
+        let (mut shape, mut strides) = (tensor.shape().to_vec(), dense_strides(tensor.shape()));
+        axes.iter().for_each(|&axis| (shape[axis], strides[axis]) = (1, 0));
+        let is_constant =
+            !tensor.is_empty() && tensor.strided(tensor.shape().to_vec(), 0, &strides) == *tensor;
+        let cut = is_constant.then(|| tensor.strided(shape, 0, &strides))?;
+        return Some(b.constant(cut));
     }
     let (symbols, probe) = index::probe(&b.shape(value));
     let (_, at) = index::pull_through(b, value, &probe, |_| false);

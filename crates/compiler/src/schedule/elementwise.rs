@@ -73,9 +73,22 @@ impl<'a> Elementwise<'a> {
             }
         }
         match best {
-            (_, 1..) if length(1).known_at_most(lanes / 2) => self.write(1, 1).0,
+            (_, 1..) if length(1).known_at_most(lanes / 2) => {
+                self.along_source().unwrap_or_else(|| self.write(1, 1).0)
+            }
             (launch, _) => launch,
         }
+    }
+
+    /// For a transpose into short rows: computes vectors along the source, and scatters only the stores.
+    fn along_source(&self) -> Option<Launch> {
+        let (frame, lanes) = (Frame::new(self.context, self.root), self.context.lanes());
+        let is_long = |axis: usize| !self.context.graph[self.value].ty.shape[axis].known_at_most(lanes - 1);
+        let mut order = self.order.clone();
+        let position =
+            order.iter().rposition(|&axis| is_long(axis) && frame.is_contiguous(self.value, axis))?;
+        order[position..].rotate_left(1);
+        Some(Self { order, reads: self.reads.clone(), ..*self }.write(1, lanes).0)
     }
 
     /// The kernel whose rows are the innermost `joined` axes, and how much of it is not vectorised.

@@ -22,10 +22,11 @@ use precast_tensor::{DType, Size};
 
 pub use elementwise::{border, copy};
 
-use crate::Options;
-use crate::fuse::Group;
+use crate::choices::Chooser;
+use crate::fuse::{Attention, Epilogue, Group};
 use crate::index;
 use crate::storage::{Memory, Storage};
+use crate::{Options, Site};
 
 /// How far past its last element a kernel may read a temporary of bytes, which it takes four at a time.
 pub const OVERREAD_BYTES: usize = 4;
@@ -103,6 +104,8 @@ pub struct Launch {
     pub flops: Size,
     /// The bytes that it reads and writes.
     pub traffic_bytes: Size,
+    /// The choices that shaped it, if there were any.
+    pub site: Option<Site>,
 }
 
 /// Gives a schedule a dense tensor in which to pass something from one of its kernels to the next.
@@ -111,15 +114,12 @@ pub type Temporaries<'a> = &'a mut dyn FnMut(&Type) -> Storage;
 /// The dispatches that compute a group: by the first schedule that takes it.
 pub fn group(context: &Context, group: &Group, temporaries: Temporaries) -> Vec<Launch> {
     let root = &context.graph[group.root];
-    let tuned = match (&group.epilogue, &group.attention) {
+    let launches = match (&group.epilogue, &group.attention) {
         _ if root.ty.elements().is(0) => Some(Vec::new()),
-        (Some(epilogue), Some(attention)) => Some(attention::schedule(context, attention, epilogue)),
-        (Some(epilogue), None) => depthwise::schedule(context, epilogue)
-            .or_else(|| winograd::schedule(context, epilogue, temporaries))
-            .or_else(|| contraction::schedule(context, epilogue)),
+        (Some(epilogue), attention) => tuned(context, epilogue, attention.as_ref(), temporaries),
         (None, _) => None,
     };
-    tuned.unwrap_or_else(|| match &root.op {
+    launches.unwrap_or_else(|| match &root.op {
         Op::Sizes(sizes) => vec![elementwise::sizes(context, group.root, sizes)],
         Op::Scan(combine, axis) => vec![scan::scan(context, group.root, *combine, *axis)],
         Op::Compact => vec![scan::compact(context, group.root)],
@@ -127,6 +127,44 @@ pub fn group(context: &Context, group: &Group, temporaries: Temporaries) -> Vec<
         Op::Scatter(coordinates, combine) => scatter::scatter(context, group.root, coordinates, *combine),
         _ => vec![elementwise::compute(context, group.root, context.storage(group.root))],
     })
+}
+
+/// The dispatches of a group that has a product, if a tuned schedule takes it.
+fn tuned(
+    context: &Context,
+    epilogue: &Epilogue,
+    attention: Option<&Attention>,
+    temporaries: Temporaries,
+) -> Option<Vec<Launch>> {
+    let mut chooser =
+        Chooser::new(site_key(context.graph, epilogue.source, attention), &context.options.choices);
+    let launches = match attention {
+        Some(attention) => attention::schedule(context, attention, epilogue, &mut chooser),
+        None => depthwise::schedule(context, epilogue)
+            .or_else(|| winograd::schedule(context, epilogue, temporaries, &mut chooser))
+            .or_else(|| contraction::schedule(context, epilogue, &mut chooser))?,
+    };
+    let site = Some(chooser.site).filter(|site| !site.knobs.is_empty());
+    Some(launches.into_iter().map(|launch| Launch { site: site.clone(), ..launch }).collect())
+}
+
+/// Stored tuning results are found by this text, so it must stay as it is.
+fn site_key(graph: &Graph, product: Value, attention: Option<&Attention>) -> String {
+    let node = &graph[product];
+    let mut key = match (&node.op, attention) {
+        (Op::Conv(windows), _) => {
+            windows.iter().fold("conv".to_owned(), |key, w| format!("{key} {}/{}", w.stride, w.dilation))
+        }
+        (_, Some(_)) => "attention".to_owned(),
+        _ => "matmul".to_owned(),
+    };
+    for operand in [attention.map_or(node.inputs[0], |attention| attention.queries), node.inputs[1]] {
+        let ty = &graph[operand].ty;
+        let sizes: Vec<String> =
+            ty.shape.iter().map(|size| size.fixed().map_or("?".into(), |size| size.to_string())).collect();
+        key += &format!(" {}[{}]", ty.dtype, sizes.join(","));
+    }
+    key
 }
 
 /// One kernel for a `count` of at most `limit` and another for more, as far as each can happen.

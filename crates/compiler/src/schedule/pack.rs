@@ -245,6 +245,11 @@ pub struct Prefetch {
 }
 
 impl Prefetch {
+    /// Whether `steps` steps move on by more than a cache line, so that one request will not do for them.
+    pub fn outruns(&self, steps: usize) -> bool {
+        self.pace * steps > PANEL
+    }
+
     /// Asks for the lines that go with one step of the sum.
     pub fn step(&self, b: &mut Builder, step: &Size) {
         self.starts.iter().for_each(|start| b.prefetch(self.array, step * self.pace + start, Cache::L2));

@@ -7,9 +7,13 @@ use precast_kernel::{Array, Builder, Type, Value, Variable};
 use precast_tensor::Size;
 
 use super::product::Product;
+use crate::choices::Chooser;
 
 /// More rows than this run out of registers for their addresses.
 const TALLEST: usize = 12;
+
+/// Up to this many rows are not divided among the cores.
+const SHARED_ROWS: usize = 140;
 
 /// The shape of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,28 +31,48 @@ impl Tile {
         let registers = target.vector_registers() - if is_fused { 1 } else { 2 };
         let tallest =
             move |vectors: usize| Tile { rows: ((registers - vectors) / vectors).min(TALLEST), vectors };
-        (1..=4).map(tallest).filter(|tile| tile.rows >= 4)
+        (1..=5).map(tallest).filter(|tile| tile.rows >= 4)
+    }
+
+    /// The [`best`](Self::best) tile, unless tuning has found another.
+    pub fn choose(
+        target: &Target,
+        product: Product,
+        rows: &Size,
+        vectors: &Size,
+        chooser: &mut Chooser,
+    ) -> Tile {
+        let (best, mut all) = (Self::best(target, product, rows, vectors), Self::candidates(target, product));
+        let widths = Self::candidates(target, product).map(|tile| tile.vectors);
+        let width =
+            chooser.pick("vectors", best.vectors, widths.filter(|&width| !vectors.known_at_most(width - 1)));
+        all.find(|tile| tile.vectors == width).unwrap_or(best)
     }
 
     /// The candidate that covers `rows` by `vectors` in the least time.
     pub fn best(target: &Target, product: Product, rows: &Size, vectors: &Size) -> Tile {
         let [rows, vectors] =
-            [rows, vectors].map(|size| size.fixed().map_or(720, |size| size.max(1) as usize));
+            [rows, vectors].map(|size| size.fixed().map_or(720, |size| size.clamp(1, 1 << 24) as usize));
         let time = |tile: &Tile| {
             let tiles = rows.div_ceil(tile.rows);
-            let column =
-                |width| (0..tiles.min(64)).map(|t| step_time((rows + t) / tiles, width)).sum::<usize>();
-            vectors / tile.vectors * column(tile.vectors) + column(vectors % tile.vectors)
+            let column = |width| {
+                let (short, taller) = (rows / tiles, rows % tiles);
+                taller * step_time(short + 1, width) + (tiles - taller) * step_time(short, width)
+            };
+            match vectors.div_ceil(tile.vectors) {
+                // Cores share so few rows, and divide the columns: the one with more decides.
+                across @ 2.. if rows <= SHARED_ROWS => across.next_multiple_of(2) * column(tile.vectors),
+                _ => vectors / tile.vectors * column(tile.vectors) + column(vectors % tile.vectors),
+            }
         };
-        let scaled = |tile: &Tile| time(tile) * rows.div_ceil(tile.rows).max(64);
-        Self::candidates(target, product).min_by_key(scaled).expect("a tile one vector wide always fits")
+        Self::candidates(target, product).min_by_key(time).expect("a tile one vector wide always fits")
     }
 }
 
 /// The relative time of one step. Eight sums are needed to hide the latency of a multiply-add, and
-/// even a load that has a port to itself is not free.
+/// even a load that has a port to itself is not free, least of all one from the second-level cache.
 fn step_time(rows: usize, vectors: usize) -> usize {
-    if vectors == 0 { 0 } else { 4 * (rows * vectors).max(rows + vectors).max(8) + rows + vectors }
+    if vectors == 0 { 0 } else { 8 * (rows * vectors).max(rows + vectors).max(8) + 2 * rows + 3 * vectors }
 }
 
 /// A tile's sums, in registers.
@@ -104,6 +128,7 @@ impl Sums {
 
 /// Rows cut into as few tiles as possible, whose heights differ by one at most. No row is
 /// computed twice, and no tile is left so short that it waits on its own sums.
+#[derive(Clone)]
 pub struct Cover {
     /// How many tiles there are.
     pub tiles: Size,

@@ -9,6 +9,7 @@ use super::pack::{Corner, Matrices, Packed};
 use super::product::Product;
 use super::tile::{self, Cover, Sums, Tile};
 use super::{Context, Launch, Temporaries};
+use crate::choices::Chooser;
 use crate::frame::{Frame, Lanes};
 use crate::fuse::Epilogue;
 use crate::index;
@@ -121,7 +122,12 @@ fn transform_square(
 }
 
 /// The dispatches for a convolution with its epilogue, if the method applies and pays.
-pub fn schedule(context: &Context, epilogue: &Epilogue, temporaries: Temporaries) -> Option<Vec<Launch>> {
+pub fn schedule(
+    context: &Context,
+    epilogue: &Epilogue,
+    temporaries: Temporaries,
+    chooser: &mut Chooser,
+) -> Option<Vec<Launch>> {
     let node = &context.graph[epilogue.source];
     let unit = Window { stride: 1, dilation: 1 };
     if context.options.direct || !matches!(&node.op, Op::Conv(windows) if windows[..] == [unit, unit]) {
@@ -138,7 +144,9 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, temporaries: Temporaries
         let [batch, down, across] = layout(patch);
         !(down * across * batch.fixed().unwrap_or(1)).known_at_most(FEWEST_PATCHES - 1)
     };
-    let patch = [Patch::Four, Patch::Two].into_iter().find(has_enough)?;
+    let paying = [Patch::Four, Patch::Two].into_iter().find(has_enough).map_or(0, Patch::outputs);
+    let side = chooser.pick("winograd", paying, [0, 2, 4]);
+    let patch = [Patch::Four, Patch::Two].into_iter().find(|patch| patch.outputs() == side)?;
     let points = patch.inputs().pow(2);
 
     let transformed = patch.weights(&weights.values::<f32>()?);
@@ -149,9 +157,9 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, temporaries: Temporaries
     );
     let patches: Size = layout(patch).iter().product();
     let vectors = outputs.div_ceil(context.lanes());
-    let tile = Tile::best(context.target, Product::Single, &patches, &vectors.into());
+    let tile = Tile::choose(context.target, Product::Single, &patches, &vectors.into(), chooser);
     let cover = Cover::new(&patches, tile.rows, 1..=usize::MAX);
-    let block_tiles = BLOCK_PATCHES.div_ceil(cover.tallest());
+    let block_tiles = chooser.pick("block_patches", BLOCK_PATCHES, [14, 56]).div_ceil(cover.tallest());
     let blocks = cover.tiles.ceil_div(block_tiles);
     let winograd = Winograd {
         context,
@@ -173,8 +181,12 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, temporaries: Temporaries
         Some(blocks) => blocks >= 4 || blocks >= 2 && winograd.packed.bytes <= context.target.l2_bytes(),
         None => winograd.packed.bytes <= 4 * context.target.l2_bytes(),
     };
-    Some(match is_fused {
-        true => vec![winograd.fused(if blocks.fixed().is_some() { blocks.round_up(2) } else { blocks })],
+    Some(match chooser.flag("fused", is_fused) {
+        true => vec![winograd.fused(if blocks.fixed().is_some() {
+            blocks.round_up(2).lesser(&winograd.cover.tiles)
+        } else {
+            blocks
+        })],
         false => winograd.split(blocks, &patches, temporaries).into(),
     })
 }
@@ -375,7 +387,8 @@ impl Winograd<'_> {
                     &vectors,
                     &tile::widths(&all_vectors, self.tile.vectors),
                     &mut |b, vectors| {
-                        self.cover.specialise(b, &height, |b, height| product(b, height, vectors));
+                        self.cover
+                            .specialise(b, &height, |b, height| b.routine(|b| product(b, height, vectors)));
                     },
                 );
             });

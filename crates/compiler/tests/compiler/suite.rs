@@ -122,8 +122,10 @@ impl Suite {
                         Some(harness) => harness.run(&compiled.program, &compiled.constants, inputs),
                         None => loaded.run(&named).unwrap(),
                     };
-                    for fault in
-                        outputs.iter().zip(expected).filter_map(|(got, expected)| difference(got, expected, self.steps))
+                    for fault in outputs
+                        .iter()
+                        .zip(expected)
+                        .filter_map(|(got, expected)| difference(got, expected, self.steps))
                     {
                         failures.push(format!("{case} on {target} with {inputs:?}: {fault}"));
                     }

@@ -1,5 +1,7 @@
 //! Prints a kernel as a C function and its entry point.
 
+use std::collections::BTreeSet;
+
 use precast_artifact::Arch;
 use precast_kernel::{Cache, Expression, Kernel, Scope, Statement, Type, Value};
 use precast_tensor::{DType, Range, Symbol};
@@ -15,6 +17,7 @@ pub fn print(kernel: &Kernel, dialect: Dialect) -> String {
         w: Writer::new(dialect),
         locals: vec![None; kernel.values.len()],
         uses: vec![0; kernel.values.len()],
+        routines: Vec::new(),
     };
     printer.count_uses(&kernel.body, 0, &mut vec![0; kernel.values.len()]);
     let (parameters, arguments): (Vec<_>, Vec<_>) = printer.parameters().into_iter().unzip();
@@ -22,9 +25,10 @@ pub fn print(kernel: &Kernel, dialect: Dialect) -> String {
     let (name, body) = (&kernel.name, printer.w.text);
     let (parameters, arguments) = (parameters.join(", "), arguments.join(", "));
     format!(
-        "\nstatic void {name}_body({parameters}) {{\n{body}}}\n\n\
+        "{}\nstatic void {name}_body({parameters}) {{\n{body}}}\n\n\
          ENTRY void {name}(const struct precast_dispatch *d, void *scratch, u32 x, u32 y, u32 z) {{\n{}  \
          {name}_body({arguments});\n}}\n",
+        printer.routines.concat(),
         scalars(kernel),
     )
 }
@@ -41,6 +45,8 @@ struct Printer<'a> {
     locals: Vec<Option<Local>>,
     /// How often each value is used, where a use inside a further loop counts as several.
     uses: Vec<u32>,
+    /// The functions that routines have become.
+    routines: Vec<String>,
 }
 
 impl Printer<'_> {
@@ -52,10 +58,7 @@ impl Printer<'_> {
         parameters
             .extend(self.kernel.scalars.iter().map(|symbol| (format!("i64 {symbol}"), symbol.to_string())));
         for (n, array) in self.kernel.arrays.iter().enumerate() {
-            let element = match array.dtype {
-                dtype if dtype.arithmetic() == dtype => self.w.type_name(Type::scalar(dtype)),
-                dtype => format!("u{}", 8 * dtype.bytes()),
-            };
+            let element = self.element_type(n);
             let address = match &array.scope {
                 Scope::Global { binding, .. } => format!("d->bindings[{binding}]"),
                 Scope::Local(offset) => format!("(void *)&((u8 *)scratch)[{}]", size::print(offset)),
@@ -69,6 +72,41 @@ impl Printer<'_> {
         parameters
     }
 
+    fn element_type(&self, array: usize) -> String {
+        match self.kernel.arrays[array].dtype {
+            dtype if dtype.arithmetic() == dtype => self.w.type_name(Type::scalar(dtype)),
+            dtype => format!("u{}", 8 * dtype.bytes()),
+        }
+    }
+
+    /// Prints a routine as a function of the names that it uses and does not define, and gives the call.
+    fn routine(&mut self, block: &[Statement]) -> String {
+        let outer = (std::mem::take(&mut self.w.text), std::mem::replace(&mut self.w.depth, 1));
+        self.block(block);
+        let body = std::mem::replace(&mut self.w.text, outer.0);
+        self.w.depth = outer.1;
+
+        let (mut parameters, mut arguments) = (Vec::new(), Vec::new());
+        for word in body.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect::<BTreeSet<_>>() {
+            parameters.push(
+                match word.split_at_checked(1).map(|(kind, number)| (kind, number.parse::<usize>())) {
+                    Some(("a", Ok(array))) => format!("{} *restrict {word}", self.element_type(array)),
+                    Some(("n" | "s" | "v", Ok(_))) if !body.contains(&format!("i64 {word} =")) => {
+                        format!("i64 {word}")
+                    }
+                    _ if word == "d" => "const struct precast_dispatch *d".into(),
+                    _ => continue,
+                },
+            );
+            arguments.push(word);
+        }
+        let name = format!("{}_routine{}", self.kernel.name, self.routines.len());
+        let parameters = parameters.join(", ");
+        self.routines
+            .push(format!("\n__attribute__((noinline)) static void {name}({parameters}) {{\n{body}}}\n"));
+        format!("{name}({});", arguments.join(", "))
+    }
+
     fn count_uses(&mut self, block: &[Statement], loops: u32, defined_at: &mut [u32]) {
         for statement in block {
             for Value(value) in statement.operands() {
@@ -78,6 +116,7 @@ impl Printer<'_> {
             match statement {
                 Statement::Let(value, _) => defined_at[value.0 as usize] = loops,
                 Statement::For(_, body) => self.count_uses(body, loops + 1, defined_at),
+                Statement::Routine(body) => self.count_uses(body, loops, defined_at),
                 Statement::If(_, then, otherwise) => {
                     self.count_uses(then, loops, defined_at);
                     self.count_uses(otherwise, loops, defined_at);
@@ -129,6 +168,7 @@ impl Printer<'_> {
                     "__builtin_prefetch((void *)((uintptr_t){array} + sizeof *{array} * ({offset})), 0, {locality});"
                 )
             }
+            Statement::Routine(body) => self.routine(body),
             Statement::Fault => "__atomic_store_n(d->fault, d->site, __ATOMIC_RELAXED);".into(),
             Statement::For(index, body) => {
                 let Range::Below(end) = &index.range else { unreachable!("a loop counts with an index") };

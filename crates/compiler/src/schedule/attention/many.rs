@@ -3,10 +3,11 @@
 //! Vectors run along the queries. A row's greatest logit and its total then need no work across
 //! lanes, and keys and values are read where they lie, an element at a time, in any layout.
 
-use precast_kernel::{Array, Builder, Type, Value, Variable, maths};
+use precast_kernel::{Array, Builder, Cache, Type, Value, Variable, maths};
 use precast_tensor::{DType, Size};
 
 use super::{Head, Heads, LEAST_PEAK, weight};
+use crate::choices::Chooser;
 use crate::frame::{Frame, Lanes};
 use crate::index::extended;
 use crate::schedule::Launch;
@@ -16,16 +17,19 @@ use crate::schedule::tile::{self, Cover, Sums, Tile};
 /// About how many queries share each block of keys while it is in the first-level cache.
 const GROUP_QUERIES: usize = 64;
 
+/// The elements in a cache line.
+const LINE: usize = 16;
+
 /// The most tiles of keys in a block.
 const BLOCK_TILES: usize = 11;
 
-pub(super) fn write(heads: &Heads) -> Launch {
+pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
     let ty = Type::vector(DType::F32, heads.context.lanes());
     let vectors = heads.queries.ceil_div(ty.lanes);
-    let mut tile = Tile::best(heads.context.target, Product::Single, &720.into(), &vectors);
+    let mut tile = Tile::choose(heads.context.target, Product::Single, &720.into(), &vectors, chooser);
     tile.rows = tile.rows.min(8);
     let width = tile.vectors * ty.lanes;
-    let panels = (GROUP_QUERIES / width).max(1);
+    let panels = (chooser.pick("queries", GROUP_QUERIES, [128, 256]) / width).max(1);
     let all_panels = vectors.ceil_div(tile.vectors);
     let widths = match vectors.fixed() {
         Some(_) => tile::widths(&vectors, tile.vectors),
@@ -36,7 +40,7 @@ pub(super) fn write(heads: &Heads) -> Launch {
     let mut builder = Builder::new(&grid);
     let b = &mut builder;
     let [x, head, _] = b.workgroup();
-    let block_keys = BLOCK_TILES * tile.rows;
+    let block_keys = chooser.pick("key_tiles", BLOCK_TILES, [6, 22]) * tile.rows;
     let mut group = Group {
         heads,
         frame: heads.frame(),
@@ -147,6 +151,11 @@ impl Group<'_> {
         b.store(self.statistics, self.address(panel, 3, which as usize, vector), value);
     }
 
+    fn prefetch(&mut self, b: &mut Builder, operand: precast_graph::Value, at: &[Size]) {
+        let (array, address) = self.frame.locate(b, operand, at);
+        b.prefetch(array, address, Cache::L1);
+    }
+
     /// Transposes and scales the queries, and clears the sums.
     fn begin(&mut self, b: &mut Builder, panel: &Panel) {
         let (Heads { attention, queries, depth, width, .. }, ty) = (*self.heads, self.ty);
@@ -185,23 +194,34 @@ impl Group<'_> {
                 b.index((&keys.first + &tile * rows + row).lesser(self.heads.keys - 1), self.heads.keys)
             };
             let held: Vec<Size> = (0..rows).map(key).collect();
+            // Rows of a head lie too far apart for the hardware to fetch the next by itself.
+            for key in &held {
+                for first in (0..self.heads.width).step_by(LINE) {
+                    self.prefetch(b, attention.values, &extended(&self.head.result, key, first));
+                }
+                for first in (0..depth).step_by(LINE) {
+                    self.prefetch(b, attention.keys, &extended(&self.head.scores, first, key + rows));
+                }
+            }
             tile::specialise(b, &panel.vectors, &self.widths.clone(), &mut |b, vectors| {
-                let sums = Sums::new(b, ty, rows, vectors);
-                b.repeat(depth, |b, step| {
-                    let first = self.query_address(panel, &step, 0);
-                    let left = |b: &mut Builder, row: usize| {
-                        self.frame.element(
-                            b,
-                            attention.keys,
-                            &extended(&self.head.scores, &step, &held[row]),
-                            None,
-                        )
-                    };
-                    sums.step(b, Product::Single, left, |b, vector| {
-                        b.load(ty, self.queries, &first + vector * ty.lanes)
+                b.routine(|b| {
+                    let sums = Sums::new(b, ty, rows, vectors);
+                    b.repeat(depth, |b, step| {
+                        let first = self.query_address(panel, &step, 0);
+                        let left = |b: &mut Builder, row: usize| {
+                            self.frame.element(
+                                b,
+                                attention.keys,
+                                &extended(&self.head.scores, &step, &held[row]),
+                                None,
+                            )
+                        };
+                        sums.step(b, Product::Single, left, |b, vector| {
+                            b.load(ty, self.queries, &first + vector * ty.lanes)
+                        });
                     });
-                });
-                sums.store(b, self.weights, &(&tile * (rows * self.width())), self.width());
+                    sums.store(b, self.weights, &(&tile * (rows * self.width())), self.width());
+                })
             });
         });
     }
@@ -263,31 +283,33 @@ impl Group<'_> {
             let corner = self.sum_address(panel, &first, 0);
             tile::specialise(b, &panel.vectors, &self.widths.clone(), &mut |b, vectors| {
                 cover.specialise(b, &height, |b, rows| {
-                    let sums = Sums::new(b, ty, rows, vectors);
-                    b.repeat(&keys.count, |b, local| {
-                        let key = &keys.first + &local;
-                        let left = |b: &mut Builder, row: usize| {
-                            self.frame.element(
-                                b,
-                                attention.values,
-                                &extended(&self.head.result, &key, &first + row),
-                                None,
-                            )
-                        };
-                        sums.step(b, Product::Single, left, |b, vector| {
-                            b.load(ty, self.weights, &local * width + vector * ty.lanes)
+                    b.routine(|b| {
+                        let sums = Sums::new(b, ty, rows, vectors);
+                        b.repeat(&keys.count, |b, local| {
+                            let key = &keys.first + &local;
+                            let left = |b: &mut Builder, row: usize| {
+                                self.frame.element(
+                                    b,
+                                    attention.values,
+                                    &extended(&self.head.result, &key, &first + row),
+                                    None,
+                                )
+                            };
+                            sums.step(b, Product::Single, left, |b, vector| {
+                                b.load(ty, self.weights, &local * width + vector * ty.lanes)
+                            });
                         });
-                    });
-                    for (row, vector, sum) in sums.all() {
-                        let address = &corner + (row * width + vector * ty.lanes);
-                        let (old, decay) = (
-                            b.load(ty, self.sums, &address),
-                            self.statistic(b, panel, Statistic::Decay, vector),
-                        );
-                        let added = b.read(sum);
-                        let new = b.mul_add(old, decay, added);
-                        b.store(self.sums, address, new);
-                    }
+                        for (row, vector, sum) in sums.all() {
+                            let address = &corner + (row * width + vector * ty.lanes);
+                            let (old, decay) = (
+                                b.load(ty, self.sums, &address),
+                                self.statistic(b, panel, Statistic::Decay, vector),
+                            );
+                            let added = b.read(sum);
+                            let new = b.mul_add(old, decay, added);
+                            b.store(self.sums, address, new);
+                        }
+                    })
                 });
             });
         });

@@ -7,6 +7,7 @@ use precast_kernel::{Builder, Value, maths};
 use precast_tensor::Size;
 
 use super::{Context, Launch, by_count};
+use crate::choices::Chooser;
 use crate::frame::Frame;
 use crate::fuse::{Attention, Epilogue};
 use crate::index;
@@ -15,7 +16,12 @@ use crate::index;
 const FEW_QUERIES: usize = 3;
 
 /// The dispatches for an attention with its epilogue.
-pub fn schedule(context: &Context, attention: &Attention, epilogue: &Epilogue) -> Vec<Launch> {
+pub fn schedule(
+    context: &Context,
+    attention: &Attention,
+    epilogue: &Epilogue,
+    chooser: &mut Chooser,
+) -> Vec<Launch> {
     let graph = context.graph;
     let matrix = |value: precast_graph::Value| {
         graph[value].ty.shape.split_last_chunk().expect("products are of matrices")
@@ -24,7 +30,11 @@ pub fn schedule(context: &Context, attention: &Attention, epilogue: &Epilogue) -
     let [width, depth] =
         [width, depth].map(|size| size.fixed().expect("only heads of fixed size are raised") as usize);
     let heads = Heads { context, attention, epilogue, batch, queries, keys, depth, width };
-    by_count(queries, FEW_QUERIES, |few| if few { single::write(&heads) } else { many::write(&heads) })
+    by_count(
+        queries,
+        FEW_QUERIES,
+        |few| if few { single::write(&heads) } else { many::write(&heads, chooser) },
+    )
 }
 
 /// An attention and its sizes.

@@ -4,6 +4,7 @@ use precast_artifact::Target;
 use precast_tensor::Size;
 
 use super::problem::Problem;
+use crate::choices::Chooser;
 use crate::schedule::tile::Tile;
 
 /// The most rows that one sweep over a panel of weights serves.
@@ -11,6 +12,12 @@ const MOST_ROWS: usize = 256;
 
 /// A grid of fewer workgroups than this leaves cores idle while the last ones finish.
 const ENOUGH_WORKGROUPS: usize = 16;
+
+/// Less work than this many vector multiply-adds is not worth waking another core for.
+const LEAST_WORK: usize = 4096;
+
+/// With up to this many steps, a tile spends much of its time on its epilogue.
+const SHALLOW: usize = 48;
 
 /// What a symbolic size is taken to be when choosing.
 const TYPICAL: usize = 512;
@@ -22,16 +29,18 @@ pub struct Blocking {
     pub tile: Tile,
     /// The most steps that a tile takes before its sums go back to memory.
     pub steps: usize,
+    /// How many steps one round of the inner loop takes.
+    pub unroll: usize,
     /// The most tiles that a workgroup has down its rows.
     pub tiles_down: usize,
     /// The most tiles that a workgroup has across its columns.
     pub tiles_across: usize,
     /// Whether workgroups that follow each other share their weights, rather than their rows.
     pub shares_weights: bool,
-}
-
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+    /// Whether each tile prefetches its share of the weights that come next.
+    pub prefetches: bool,
+    /// Whether the epilogue is written out for each sum of a tile, rather than looped over them.
+    pub concludes_in_registers: bool,
 }
 
 fn typical(size: &Size) -> usize {
@@ -39,47 +48,78 @@ fn typical(size: &Size) -> usize {
 }
 
 impl Blocking {
-    /// For so few rows that the time goes into reading the weights.
-    pub fn for_few_rows(problem: &Problem, target: &Target, rows: usize) -> Self {
+    /// For so few rows that the time goes into reading the weights. Each vector of a tile is a
+    /// stream of its own, and a core reads faster from many than from few.
+    pub fn for_few_rows(problem: &Problem, target: &Target, rows: usize, chooser: &mut Chooser) -> Self {
+        let rows = problem.rows.fixed().map_or(rows, |rows| rows.max(1) as usize);
         let vectors = (typical(&problem.columns) * 4).div_ceil(target.vector_bytes());
-        let widest = if target.vector_registers() > 16 { 4 } else { 3 };
-        let is_balanced =
-            |&width: &usize| vectors.div_ceil(width) % 2 == 0 || vectors / width >= ENOUGH_WORKGROUPS;
-        let width = (2..=widest).rfind(is_balanced).unwrap_or(2);
-        let tile = Tile { rows, vectors: knob("FEWV", width) };
-        Self { tile, steps: 1 << 14, tiles_down: 1, tiles_across: 1, shares_weights: false }
+        let widths = 1..=((target.vector_registers() - 2) / (rows + 1)).min(8);
+        let busier_half = |&width: &usize| {
+            vectors.div_ceil(width).div_ceil(2) * width.min(vectors) * (width + 2) * 840 / width
+        };
+        let width = chooser.pick("few_vectors", widths.clone().min_by_key(busier_half).unwrap_or(1), widths);
+        let work = vectors * typical(&problem.run_steps()) * problem.runs;
+        Self {
+            tile: Tile { rows, vectors: width },
+            steps: 1 << 14,
+            unroll: 1,
+            tiles_down: 1,
+            tiles_across: if work < LEAST_WORK / 2 { vectors.div_ceil(width) } else { 1 },
+            shares_weights: false,
+            prefetches: chooser.flag("few_prefetches", false),
+            concludes_in_registers: false,
+        }
     }
 
     /// For enough rows that the time goes into arithmetic.
-    pub fn for_many_rows(problem: &Problem, target: &Target) -> Self {
+    pub fn for_many_rows(problem: &Problem, target: &Target, chooser: &mut Chooser) -> Self {
         let vectors = (&problem.columns * 4).ceil_div(target.vector_bytes());
-        let mut tile = Tile::best(target, problem.step, &problem.rows, &vectors);
-        tile = Tile { rows: knob("TR", tile.rows), vectors: knob("TV", tile.vectors) };
-        let steps = knob("KC", if target.vector_registers() > 16 { 768 } else { 384 });
+        let tile = Tile::choose(target, problem.step, &problem.rows, &vectors, chooser);
         let (rows, row_bytes, cache) =
             (typical(&problem.rows), typical(&problem.row_bytes()), target.l2_bytes());
         let (down, across) = (rows.div_ceil(tile.rows), typical(&vectors).div_ceil(tile.vectors));
-        let weight_bytes = typical(&problem.run_steps()) * problem.runs * typical(&problem.columns) * 4;
-        let wanted = knob("WG", ENOUGH_WORKGROUPS).div_ceil(typical(&problem.matrices));
+        let depth = typical(&problem.run_steps()) * problem.runs;
+        let weight_bytes = depth * typical(&problem.columns) * 4;
+        let work = rows * typical(&vectors) * depth;
+        let wanted = ENOUGH_WORKGROUPS.div_ceil(typical(&problem.matrices)).min(work.div_ceil(LEAST_WORK));
 
         // Weights that stay in the cache are swept whole, by a few rows at a time, so that each
         // core reads and writes one run of rows.
-        if weight_bytes <= cache / knob("SMALLW", 4) && down >= wanted {
-            let tiles_down = (down / wanted).min(knob("SMALLT", 8)).max(1);
-            return Self { tile, steps, tiles_down, tiles_across: across, shares_weights: false };
-        }
-        // Rows too long to stay in the cache are read once for several tiles across.
+        let sweeps = chooser.flag("sweeps", weight_bytes <= cache / 8 && down >= wanted);
         let fitting = cache * 3 / 4 / row_bytes;
-        let (most_rows, tiles_across) = match fitting >= rows.min(MOST_ROWS / 2) {
-            true => (fitting.min(knob("MC", MOST_ROWS)), 1),
-            false => (knob("MC", MOST_ROWS), (across / 4).clamp(1, knob("NC", 4))),
+        let (blocks, tiles_across) = if sweeps {
+            (down.div_ceil((down / wanted).clamp(1, 4)), across)
+        } else {
+            // Rows too long to stay in the cache are read once for several tiles across.
+            let fits = fitting >= rows.min(MOST_ROWS / 2);
+            let tiles_across =
+                chooser.pick("tiles_across", if fits { 1 } else { (across / 4).clamp(1, 4) }, [1, 2, 4]);
+            let columns = across.div_ceil(tiles_across);
+            let for_cores = wanted.div_ceil(columns).min(down / 12);
+            let blocks = rows.div_ceil(if fits { fitting.min(MOST_ROWS) } else { MOST_ROWS }).max(for_cores);
+            let is_lopsided =
+                columns * blocks < wanted && (columns % 2 == 1 || typical(&vectors) % tile.vectors != 0);
+            (if is_lopsided { blocks.next_multiple_of(2) } else { blocks }, tiles_across)
         };
-        let for_cores = wanted.div_ceil(across.div_ceil(tiles_across)).min(down / 12);
-        let blocks = match rows.div_ceil(most_rows).max(for_cores) {
-            odd @ 3.. if across % 2 == 1 => odd.next_multiple_of(2),
-            blocks => blocks,
-        };
-        let shares_weights = knob("SW", (rows <= fitting && weight_bytes > rows * row_bytes).into()) == 1;
-        Self { tile, steps, tiles_down: down.div_ceil(blocks), tiles_across, shares_weights }
+        let tiles_down = down.div_ceil(blocks);
+        // With few rows the weights come from memory as fast as it can go. Slabs that fit the first-level
+        // cache then leave its few outstanding misses to the prefetches.
+        let steps = if rows <= 64 && weight_bytes > cache { 128 } else { 384 };
+        let is_fixed = problem.rows.fixed().is_some();
+        Self {
+            tile,
+            steps: chooser.pick("steps", steps, [128, 256, 384, 768]),
+            unroll: chooser.pick("unroll", if depth >= 128 { 4 } else { 1 }, [1, 4]),
+            tiles_down: chooser.pick(
+                "tiles_down",
+                tiles_down,
+                [tiles_down.div_ceil(2), (tiles_down * 2).min(down)],
+            ),
+            tiles_across,
+            shares_weights: chooser
+                .flag("shares_weights", rows <= fitting && weight_bytes > rows * row_bytes),
+            prefetches: chooser.flag("prefetches", !sweeps),
+            concludes_in_registers: chooser.flag("concludes_in_registers", is_fixed && depth <= SHALLOW),
+        }
     }
 }

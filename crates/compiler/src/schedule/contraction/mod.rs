@@ -20,6 +20,7 @@ use super::pack::{Corner, Packed, Panels};
 use super::product::Product;
 use super::tile::{self, Cover, Sums};
 use super::{Context, Launch, by_count};
+use crate::choices::Chooser;
 use crate::frame::{Frame, Lanes};
 use crate::fuse::Epilogue;
 
@@ -30,7 +31,7 @@ use problem::Problem;
 const FEW_ROWS: usize = 3;
 
 /// The dispatches for a product with its epilogue, if its types are those that tiles take.
-pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
+pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -> Option<Vec<Launch>> {
     let problem = Problem::new(context, epilogue.source)?;
     let packed = problem.packed();
     if problem.step != Product::Single {
@@ -41,8 +42,8 @@ pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
     }
     Some(by_count(&problem.rows, FEW_ROWS, |few| {
         let (blocking, rows) = match few {
-            true => (Blocking::for_few_rows(&problem, context.target, FEW_ROWS), 1..=FEW_ROWS),
-            false => (Blocking::for_many_rows(&problem, context.target), FEW_ROWS + 1..=usize::MAX),
+            true => (Blocking::for_few_rows(&problem, context.target, FEW_ROWS, chooser), 1..=FEW_ROWS),
+            false => (Blocking::for_many_rows(&problem, context.target, chooser), FEW_ROWS + 1..=usize::MAX),
         };
         Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows).write()
     }))
@@ -78,6 +79,11 @@ impl Slabs {
         let fits = |&runs: &usize| problem.runs % runs == 0 && (&run * runs).known_at_most(most_steps);
         let runs = (1..=problem.runs).rfind(fits).unwrap_or(1);
         Self { count: &parts * (problem.runs / runs), runs, parts, steps }
+    }
+
+    /// Whether `count` divides the steps of every slab.
+    fn are_multiples_of(&self, problem: &Problem, count: usize) -> bool {
+        self.steps.modulo(count).is(0) && problem.run_steps().modulo(count).is(0)
     }
 
     fn nth(&self, problem: &Problem, number: Size) -> Slab {
@@ -128,10 +134,12 @@ impl<'a> Contraction<'a> {
         if packed.is_none() {
             blocking.steps = blocking.steps.min(256);
         }
+        let slabs = Slabs::new(problem, blocking.steps);
+        blocking.concludes_in_registers &= slabs.count.is(1) && problem.columns.fixed().is_some();
         Self {
             frame: Frame::new(context, Some(epilogue.end())),
             cover: Cover::new(&problem.rows, blocking.tile.rows, rows),
-            slabs: Slabs::new(problem, blocking.steps),
+            slabs,
             ty: Type::vector(problem.dtype(), context.lanes()),
             width: blocking.tile.vectors * context.lanes(),
             name: if context.graph[epilogue.source].op == Op::MatMul { "matmul" } else { "conv" },
@@ -195,7 +203,9 @@ impl<'a> Contraction<'a> {
                     let place = Place { row, height, column: column.clone(), kept, local_down };
                     self.accumulate(b, &workspace, &slab, &place, &next);
                     let is_last = b.size_less(&self.slabs.count - 2, &slab.number);
-                    b.when(is_last, |b| self.conclude(b, &workspace, &place));
+                    if !self.blocking.concludes_in_registers {
+                        b.when(is_last, |b| self.conclude(b, &workspace, &place));
+                    }
                 });
             });
         });
@@ -210,10 +220,8 @@ impl<'a> Contraction<'a> {
 
     /// How many steps share their scales, if slabs are made of such blocks.
     fn block_steps(&self, workspace: &Workspace) -> Option<usize> {
-        let divides = |&block: &usize| {
-            [&self.slabs.steps, &self.problem.run_steps()].iter().all(|steps| steps.modulo(block).is(0))
-        };
-        workspace.panels?.block().filter(|block| block % 2 == 0).filter(divides)
+        let block = workspace.panels?.block()?;
+        (block % 2 == 0 && self.slabs.are_multiples_of(self.problem, block)).then_some(block)
     }
 
     /// How many vectors of the tile that starts at `column` exist.
@@ -231,7 +239,7 @@ impl<'a> Contraction<'a> {
         let (problem, lanes, vectors) = (self.problem, self.ty.lanes, self.vectors_at(column));
         let stride = self.block_steps(workspace);
         b.repeat(self.slabs.runs, |b, run| {
-            each_step(b, &slab.steps, stride, |b, step| {
+            each_step(b, &slab.steps, stride, 1, |b, step, _| {
                 for vector in 0..self.blocking.tile.vectors {
                     let at = self.corner(workspace, slab, &run, &step, column + vector * lanes);
                     let exists = b.size_less(vector, &vectors);
@@ -268,9 +276,10 @@ impl<'a> Contraction<'a> {
     ) {
         let (problem, ty, width) = (self.problem, self.ty, self.width);
         let stride = self.block_steps(workspace).filter(|_| workspace.staged.is_none());
+        let unroll =
+            if self.slabs.are_multiples_of(problem, self.blocking.unroll) { self.blocking.unroll } else { 1 };
         let block = (&self.slabs.steps * self.slabs.runs, width);
-        let prefetch =
-            workspace.panels.filter(|_| self.cover.tallest() > FEW_ROWS && !self.sweeps_all_weights());
+        let prefetch = workspace.panels.filter(|_| self.blocking.prefetches);
         let prefetch = prefetch.map(|panels| {
             panels.share(b, next, (&block.0, block.1), &place.local_down, self.blocking.tiles_down)
         });
@@ -281,14 +290,16 @@ impl<'a> Contraction<'a> {
             })
             .collect();
 
-        let multiply = |b: &mut Builder, height: usize, vectors: usize| {
+        let (cover, used) = (self.cover.clone(), self.vectors_at(&place.column));
+        let mut multiply = |b: &mut Builder, starts: &[Size], vectors: usize| {
+            let height = starts.len();
             let sums = Sums::new(b, ty, height, vectors);
             let resumes = b.size_less(0, &slab.number);
             b.when(resumes, |b| sums.load(b, ty, workspace.sums, &place.kept, width));
-            let starts = row_starts(b, &rows[..height]);
+
             b.repeat(self.slabs.runs, |b, run| {
                 let offset = problem.run_offset(&(&slab.first_run + &run));
-                each_step(b, &slab.steps, stride, |b, step| {
+                each_step(b, &slab.steps, stride, unroll, |b, step, begins_round| {
                     let depth = problem.step.start(&(&slab.first_step + &step)) * &problem.stride + &offset;
                     let in_slab = &run * &self.slabs.steps + &step;
                     let left = |b: &mut Builder, row: usize| {
@@ -310,19 +321,29 @@ impl<'a> Contraction<'a> {
                         }
                     };
                     sums.step(b, problem.step, left, right);
-                    prefetch.iter().for_each(|prefetch| prefetch.step(b, &in_slab));
+                    if let Some(prefetch) =
+                        prefetch.as_ref().filter(|prefetch| begins_round || prefetch.outruns(unroll))
+                    {
+                        prefetch.step(b, &in_slab);
+                    }
                 });
             });
-            sums.store(b, workspace.sums, &place.kept, width);
+            if !self.blocking.concludes_in_registers {
+                return sums.store(b, workspace.sums, &place.kept, width);
+            }
+            let numbers: Vec<Size> =
+                (0..height).map(|row| b.index(&place.row + row, &problem.rows)).collect();
+            for (row, vector, sum) in sums.all() {
+                let sum = b.read(sum);
+                self.conclude_vector(b, workspace, sum, &numbers[row], &place.column + vector * ty.lanes);
+            }
         };
-        tile::specialise(b, &self.vectors_at(&place.column), &widths, &mut |b, vectors| {
-            self.cover.specialise(b, &place.height, |b, height| multiply(b, height, vectors));
+        tile::specialise(b, &used, &widths, &mut |b, vectors| {
+            cover.specialise(b, &place.height, |b, height| {
+                let starts = row_starts(b, &rows[..height]);
+                b.routine(|b| multiply(b, &starts, vectors));
+            });
         });
-    }
-
-    /// Whether every workgroup reads all the weights, which are then in the cache already.
-    fn sweeps_all_weights(&self) -> bool {
-        self.problem.columns.known_at_most(self.blocking.tiles_across * self.width) && self.slabs.count.is(1)
     }
 
     /// Takes a tile's sums through the epilogue.
@@ -335,23 +356,47 @@ impl<'a> Contraction<'a> {
                 b.when(exists, |b| {
                     let sum =
                         b.load(ty, workspace.sums, &local_row * self.width + &place.kept + vector * ty.lanes);
-                    let lanes =
-                        Lanes::clipped(b, &problem.columns, &place.column + vector * ty.lanes, ty.lanes);
-                    let at = problem.result_index(&workspace.matrix, &row, lanes.position());
-                    self.frame.conclude(b, self.epilogue, sum, &at, &lanes);
+                    self.conclude_vector(b, workspace, sum, &row, &place.column + vector * ty.lanes);
                 });
             }
         });
     }
+
+    fn conclude_vector(
+        &mut self,
+        b: &mut Builder,
+        workspace: &Workspace,
+        sum: Value,
+        row: &Size,
+        column: Size,
+    ) {
+        let lanes = Lanes::clipped(b, &self.problem.columns, column, self.ty.lanes);
+        let at = self.problem.result_index(&workspace.matrix, row, lanes.position());
+        self.frame.conclude(b, self.epilogue, sum, &at, &lanes);
+    }
 }
 
-/// A loop over `steps`. Where they come in blocks it goes a block and a pair at a time, so that
+/// A loop over `steps`, with `unroll` of them to a round. `body` is also told whether its step is
+/// the first of a round. Where steps come in blocks it goes a block and a pair at a time, so that
 /// scales are loaded once for a block and a byte of two codes once for a pair.
-fn each_step(b: &mut Builder, steps: &Size, block: Option<usize>, mut body: impl FnMut(&mut Builder, Size)) {
-    let Some(block) = block else { return b.repeat(steps, body) };
-    b.repeat(steps.floor_div(block), |b, outer| {
-        b.repeat(block / 2, |b, pair| (0..2).for_each(|half| body(b, &outer * block + &pair * 2 + half)));
-    });
+fn each_step(
+    b: &mut Builder,
+    steps: &Size,
+    block: Option<usize>,
+    unroll: usize,
+    mut body: impl FnMut(&mut Builder, Size, bool),
+) {
+    let mut rounds = |b: &mut Builder, first: Size, steps: &Size, unroll: usize| {
+        b.repeat(steps.floor_div(unroll), |b, round| {
+            (0..unroll).for_each(|n| body(b, &round * unroll + &first + n, n == 0))
+        });
+    };
+    match block {
+        Some(block) => {
+            b.repeat(steps.floor_div(block), |b, outer| rounds(b, outer * block, &block.into(), 2))
+        }
+        None => rounds(b, 0.into(), steps, unroll),
+    }
 }
 
 /// One tile of the result.
