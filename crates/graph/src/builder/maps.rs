@@ -99,6 +99,7 @@ impl Builder {
                 match (common.fixed(), size.fixed()) {
                     (_, Some(1)) => {}
                     (Some(1), _) | (None, Some(_)) => *common = size.clone(),
+                    (None, None) if common != size && common.known_at_most(1) => *common = size.clone(),
                     (Some(a), Some(b)) if a != b => {
                         let shapes = shapes.iter().map(|shape| format!("[{}]", crate::text::list(shape)));
                         bail!("the shapes {} do not broadcast", shapes.collect::<Vec<_>>().join(" and "));

@@ -95,7 +95,10 @@ impl Builder {
         ensure!(self.rank(x) <= shape.len() && !clashes, "{} does not broadcast to {wanted}", self.ty(x));
         let x = self.reshape_axes(x, 0..0, &vec![1.into(); shape.len() - self.rank(x)])?;
         let sizes = self.shape(x).into_iter().zip(shape);
-        let agreed: Vec<_> = sizes.map(|(own, size)| if own.is(1) { own } else { size.clone() }).collect();
+        // A slice such as `[-1:]` of a symbolic axis is at most 1 long, and is meant to be just that.
+        let is_single = |own: &Size, size: &Size| own != size && !own.is(0) && own.known_at_most(1);
+        let agreed: Vec<_> =
+            sizes.map(|(own, size)| if is_single(&own, size) { 1.into() } else { size.clone() }).collect();
         let message = "the sizes {left} and {right} must be equal; \
                        a size of 1 broadcasts only if it is fixed when compiling, with --shape";
         let x = self.respell(x, &agreed, message)?;

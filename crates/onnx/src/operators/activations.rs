@@ -185,22 +185,28 @@ fn softmax_axes(node: &Node, g: &Builder) -> Result<Vec<usize>> {
     Ok(if node.version < 13 { (node.axis(1, rank)?..rank).collect() } else { vec![node.axis(-1, rank)?] })
 }
 
-/// `x` less its greatest element, the exponential of that, and the sum of those.
-fn softmax_parts(g: &mut Builder, x: Value, axes: &[usize]) -> Result<[Value; 3]> {
+/// `x` less its greatest element, and the exponential of that.
+fn exponentials(g: &mut Builder, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
     let greatest = g.reduce(Combine::Max, x, axes)?;
     let shifted = g.minus(x, greatest)?;
-    let weights = g.unary(Unary::Exp, shifted)?;
-    Ok([shifted, weights, g.reduce(Combine::Sum, weights, axes)?])
+    Ok((shifted, g.unary(Unary::Exp, shifted)?))
 }
 
 pub(super) fn softmax(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    let [_, weights, total] = softmax_parts(g, x, axes)?;
+    let (_, weights) = exponentials(g, x, axes)?;
+    let total = g.reduce(Combine::Sum, weights, axes)?;
     g.divide(weights, total)
 }
 
 pub(super) fn log_softmax(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    let [shifted, _, total] = softmax_parts(g, x, axes)?;
-    let total = g.unary(Unary::Log, total)?;
+    let (shifted, weights) = exponentials(g, x, axes)?;
+    // The greatest weight is 1. Leaving it out of the sum keeps a loss near 0 from rounding to 0.
+    let is_greatest = g.equal(shifted, 0)?;
+    let (lesser, greatest) = (g.select(is_greatest, 0, weights)?, g.cast(is_greatest, g.dtype(x))?);
+    let (rest, ties) = (g.reduce(Combine::Sum, lesser, axes)?, g.reduce(Combine::Sum, greatest, axes)?);
+    let ties = g.minus(ties, 1)?;
+    let excess = g.plus(rest, ties)?;
+    let total = g.unary(Unary::Log1p, excess)?;
     g.minus(shifted, total)
 }
 

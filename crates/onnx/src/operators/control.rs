@@ -31,13 +31,11 @@ fn tensors(items: &[Item]) -> Result<Vec<Value>> {
 }
 
 fn iterate(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
-    let (trips, condition) = (node.optional(0).map(|trips| g.size(trips)).transpose()?, node.optional(1));
-    ensure!(
-        trips.is_some() || condition.is_some(),
-        "it has neither a trip count nor a condition, and never ends"
-    );
+    let trips = node.optional(0).map_or(Ok(i64::MAX.into()), |trips| g.size(trips))?;
+    // The specification ignores the body's condition where the node has none, but no runtime does.
+    let condition = node.optional(1).map_or_else(|| g.scalar(DType::Bool, 1), Ok)?;
     let initial = node.items.get(2..).unwrap_or_default();
-    repeat(g, &trips.unwrap_or(i64::MAX.into()), condition, initial, |g, counter, carried| {
+    repeat(g, &trips, Some(condition), initial, |g, counter, carried| {
         let own = [g.size_value(counter), g.scalar(DType::Bool, 1)?].map(Item::Tensor);
         let outputs = node.body("body", own.into_iter().chain(carried).collect(), g)?;
         ensure!(outputs.len() > initial.len(), "its body gives too few values");

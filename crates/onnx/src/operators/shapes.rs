@@ -131,7 +131,10 @@ fn expand(node: &Node, g: &mut Builder) -> Result<Value> {
     let (x, mut shape) = (node.input(0)?, g.sizes(node.input(1)?)?);
     let own = g.shape(x);
     shape.splice(0..0, vec![Size::from(1); own.len().saturating_sub(shape.len())]);
-    for (size, own) in shape.iter_mut().rev().zip(own.iter().rev()).filter(|(_, own)| !own.is(1)) {
+    for (size, own) in shape.iter_mut().rev().zip(own.iter().rev()) {
+        if own.is(1) || !own.is(0) && own.known_at_most(1) && !size.is(1) {
+            continue;
+        }
         // Where the input is not known to be 1 its size stays, and the shape may say that or 1.
         if size.fixed().is_none() && size != own {
             let message = "a size of {right} cannot be expanded to {left}; \

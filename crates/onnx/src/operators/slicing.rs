@@ -39,7 +39,11 @@ fn slice(node: &Node, g: &mut Builder) -> Result<Value> {
             backwards.choose(position(&starts[n], &size, 0, &last), position(&starts[n], &size, 0, &size));
         let end = backwards.choose(position(&ends[n], &size, -1, &last), position(&ends[n], &size, 0, &size));
         let (start, end) = (g.shorten(start)?, g.shorten(end)?);
-        let count = steps_within(g, end - &start, &step)?;
+        let mut count = steps_within(g, end - &start, &step)?;
+        if step.is(1) && (&ends[n] - &starts[n]).is(1) {
+            // This changes no value, but shows that the result can broadcast.
+            count = count.lesser(1);
+        }
         x = g.stride_axis(x, axis, start, step, count)?;
     }
     Ok(x)

@@ -82,13 +82,18 @@ fn a_sequence_of_unknown_length_is_mapped_and_indexed() {
 }
 
 #[test]
-fn a_counted_loop_ignores_its_bodys_condition_and_may_run_no_round() {
-    let round = with(graph("i c a -> stop b a", [node("b = Add a a", [])]), "stop", flag(false));
+fn a_loop_ends_at_its_count_or_its_bodys_condition() {
+    let round = with(
+        graph("i c a -> low b a", [node("b = Add a a", []), node("low = Less b limit", [])]),
+        "limit",
+        floats(&[10.0]),
+    );
     let model = imported(&model(graph(
         "n:i64[] x:f32[1] -> y all",
         [node("y all = Loop n _ x", [body("body", round)])],
     )));
     let outputs = |trips: i64| run(&model, &[Tensor::scalar(trips), floats(&[1.0])]);
     assert_eq!(outputs(3), [vec![8.0], vec![1.0, 2.0, 4.0]]);
+    assert_eq!(outputs(9), [vec![16.0], vec![1.0, 2.0, 4.0, 8.0]]);
     assert_eq!(outputs(-1), [vec![1.0], vec![]]);
 }

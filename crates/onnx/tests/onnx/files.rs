@@ -153,3 +153,14 @@ fn unsupported_operators_are_listed_at_once_and_can_be_summarised() {
         summary.operators.iter().map(|row| (&*row.name, row.count, row.refusal.is_some())).collect();
     assert_eq!(counts, [("Relu", 1, false), ("StringNormalizer", 1, true), ("com.acme.Warp", 2, true)]);
 }
+
+#[test]
+fn one_element_sliced_from_a_symbolic_axis_broadcasts() {
+    for (start, end, element) in [(-1, i64::MAX, 4.0), (0, 1, 1.0), (1, 2, 2.0)] {
+        let nodes = ["e = Slice x start end", "y = Sub e x", "shape = Shape x", "z = Expand e shape"]
+            .map(|text| node(text, []));
+        let graph = with(with(graph("x:f32[n] -> y z", nodes), "start", ints(&[start])), "end", ints(&[end]));
+        let expected = [[element - 1.0, element - 2.0, element - 4.0], [element; 3]];
+        assert_eq!(run(&imported(&model(graph)), &[floats(&[1.0, 2.0, 4.0])]), expected);
+    }
+}
