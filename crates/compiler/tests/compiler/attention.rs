@@ -15,7 +15,7 @@ pub fn softmax(b: &mut Builder, x: Value) -> Result<Value, Error> {
 }
 
 /// Four heads that share two heads of keys and values.
-fn attend(
+pub fn attend(
     c: &mut Case,
     [queries, keys, depth, width]: &[Size; 4],
     logits: impl FnOnce(&mut Case, Value) -> Result<Value, Error>,

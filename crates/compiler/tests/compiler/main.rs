@@ -1,11 +1,13 @@
 //! Compiled kernels against the reference interpreter, and passes against their snapshots.
 
 mod attention;
+mod choices;
 mod control;
 mod convolution;
 mod elementwise;
 mod graphs;
 mod matmul;
 mod ordering;
+mod passes;
 mod quantised;
 mod suite;

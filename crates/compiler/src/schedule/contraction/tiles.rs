@@ -1,0 +1,202 @@
+//! What a contraction does for one tile: staging its weights, summing a slab, and its epilogue.
+
+use precast_kernel::{Array, Builder, Type, Value};
+use precast_tensor::Size;
+
+use super::slabs::Slab;
+use super::{Contraction, Place, Workspace};
+use crate::frame::Lanes;
+use crate::schedule::pack::Corner;
+use crate::schedule::tile::{self, Sums};
+
+impl Contraction<'_> {
+    /// How many steps share their scales, if slabs are made of such blocks.
+    fn block_steps(&self, workspace: &Workspace) -> Option<usize> {
+        let block = workspace.panels?.block()?;
+        (block % 2 == 0 && self.slabs.are_multiples_of(self.problem, block)).then_some(block)
+    }
+
+    /// How many vectors of the tile that starts at `column` exist.
+    fn vectors_at(&self, column: &Size) -> Size {
+        match self.problem.columns.round_up(self.ty.lanes).modulo(self.width).is(0) {
+            true => self.blocking.tile.vectors.into(),
+            false => {
+                (&self.problem.columns - column).ceil_div(self.ty.lanes).lesser(self.blocking.tile.vectors)
+            }
+        }
+    }
+
+    /// Copies one slab of one tile across into the form that tiles read.
+    pub(super) fn stage(
+        &mut self,
+        b: &mut Builder,
+        workspace: &Workspace,
+        staged: Array,
+        slab: &Slab,
+        column: &Size,
+    ) {
+        let (problem, lanes, vectors) = (self.problem, self.ty.lanes, self.vectors_at(column));
+        let stride = self.block_steps(workspace);
+        b.repeat(self.slabs.runs, |b, run| {
+            each_step(b, &slab.steps, stride, 1, |b, step, _| {
+                for vector in 0..self.blocking.tile.vectors {
+                    let at = self.corner(workspace, slab, &run, &step, column + vector * lanes);
+                    let exists = b.size_less(vector, &vectors);
+                    b.branch(exists, |b, exists| {
+                        let weights = match workspace.panels {
+                            _ if !exists => b.constant(self.ty, 0),
+                            Some(panels) => panels.load(b, &at, lanes),
+                            None => {
+                                let lanes = Lanes::clipped(b, &problem.columns, at.column.clone(), lanes);
+                                let index = problem.right_index(&at.matrix, &at.step, lanes.position());
+                                let element = self.frame.element(b, problem.right, &index, Some(&lanes));
+                                b.splat(element, lanes.width)
+                            }
+                        };
+                        b.store(
+                            staged,
+                            (&run * &self.slabs.steps + &step) * self.width + vector * lanes,
+                            weights,
+                        );
+                    });
+                }
+            });
+        });
+    }
+
+    /// Adds one slab to the sums of one tile.
+    pub(super) fn accumulate(
+        &mut self,
+        b: &mut Builder,
+        workspace: &Workspace,
+        slab: &Slab,
+        place: &Place,
+        next: &Corner,
+    ) {
+        let (problem, ty, width) = (self.problem, self.ty, self.width);
+        let stride = self.block_steps(workspace).filter(|_| workspace.staged.is_none());
+        let unroll =
+            if self.slabs.are_multiples_of(problem, self.blocking.unroll) { self.blocking.unroll } else { 1 };
+        let block = (&self.slabs.steps * self.slabs.runs, width);
+        let prefetch = workspace.panels.filter(|_| self.blocking.prefetches);
+        let prefetch = prefetch.map(|panels| {
+            panels.share(b, next, (&block.0, block.1), &place.local_down, self.blocking.tiles_down)
+        });
+        let widths = tile::widths(&problem.columns.ceil_div(ty.lanes), self.blocking.tile.vectors);
+        let rows: Vec<(Array, Size)> = (0..self.cover.tallest())
+            .map(|row| {
+                self.frame.locate(b, problem.left, &problem.row_index(&workspace.matrix, &(&place.row + row)))
+            })
+            .collect();
+
+        let (cover, used) = (self.cover.clone(), self.vectors_at(&place.column));
+        let mut multiply = |b: &mut Builder, starts: &[Size], vectors: usize| {
+            let height = starts.len();
+            let sums = Sums::new(b, ty, height, vectors);
+            let resumes = b.size_less(0, &slab.number);
+            b.when(resumes, |b| sums.load(b, ty, workspace.sums, &place.kept, width));
+
+            b.repeat(self.slabs.runs, |b, run| {
+                let offset = problem.run_offset(&(&slab.first_run + &run));
+                each_step(b, &slab.steps, stride, unroll, |b, step, begins_round| {
+                    let depth = problem.step.start(&(&slab.first_step + &step)) * &problem.stride + &offset;
+                    let in_slab = &run * &self.slabs.steps + &step;
+                    let weights = |vector: usize| {
+                        self.corner(workspace, slab, &run, &step, &place.column + vector * ty.lanes)
+                    };
+                    let left = |b: &mut Builder, row: usize| {
+                        b.load(Type::scalar(problem.step.lane()), rows[row].0, &starts[row] + &depth)
+                    };
+                    let right = |b: &mut Builder, vector: usize| match (workspace.staged, workspace.panels) {
+                        (Some(staged), _) => b.load(ty, staged, &in_slab * width + vector * ty.lanes),
+                        (None, Some(panels)) => panels.load(b, &weights(vector), ty.lanes),
+                        (None, None) => unreachable!("weights that are not packed are staged"),
+                    };
+                    sums.step(b, problem.step, left, right);
+                    if let Some(prefetch) =
+                        prefetch.as_ref().filter(|prefetch| begins_round || prefetch.outruns(unroll))
+                    {
+                        prefetch.step(b, &in_slab);
+                    }
+                });
+            });
+            if !self.blocking.concludes_in_registers {
+                return sums.store(b, workspace.sums, &place.kept, width);
+            }
+            let numbers: Vec<Size> =
+                (0..height).map(|row| b.index(&place.row + row, &problem.rows)).collect();
+            for (row, vector, sum) in sums.all() {
+                let sum = b.read(sum);
+                self.conclude_vector(b, workspace, sum, &numbers[row], &place.column + vector * ty.lanes);
+            }
+        };
+        tile::specialise(b, &used, &widths, &mut |b, vectors| {
+            cover.specialise(b, &place.height, |b, height| {
+                let starts = row_starts(b, &rows[..height]);
+                b.routine(|b| multiply(b, &starts, vectors));
+            });
+        });
+    }
+
+    /// Takes a tile's sums through the epilogue.
+    pub(super) fn conclude(&mut self, b: &mut Builder, workspace: &Workspace, place: &Place) {
+        let (problem, ty, vectors) = (self.problem, self.ty, self.vectors_at(&place.column));
+        b.repeat(&place.height, |b, local_row| {
+            let row = b.index(&place.row + &local_row, &problem.rows);
+            for vector in 0..self.blocking.tile.vectors {
+                let exists = b.size_less(vector, &vectors);
+                b.when(exists, |b| {
+                    let sum =
+                        b.load(ty, workspace.sums, &local_row * self.width + &place.kept + vector * ty.lanes);
+                    self.conclude_vector(b, workspace, sum, &row, &place.column + vector * ty.lanes);
+                });
+            }
+        });
+    }
+
+    fn conclude_vector(
+        &mut self,
+        b: &mut Builder,
+        workspace: &Workspace,
+        sum: Value,
+        row: &Size,
+        column: Size,
+    ) {
+        let lanes = Lanes::clipped(b, &self.problem.columns, column, self.ty.lanes);
+        let at = self.problem.result_index(&workspace.matrix, row, lanes.position());
+        self.frame.conclude(b, self.epilogue, sum, &at, &lanes);
+    }
+}
+
+/// A loop over `steps`, with `unroll` of them to a round. `body` is also told whether its step is
+/// the first of a round. Where steps come in blocks it goes a block and a pair at a time, so that
+/// scales are loaded once for a block and a byte of two codes once for a pair.
+fn each_step(
+    b: &mut Builder,
+    steps: &Size,
+    block: Option<usize>,
+    unroll: usize,
+    mut body: impl FnMut(&mut Builder, Size, bool),
+) {
+    let mut rounds = |b: &mut Builder, first: Size, steps: &Size, unroll: usize| {
+        b.repeat(steps.floor_div(unroll), |b, round| {
+            (0..unroll).for_each(|n| body(b, &round * unroll + &first + n, n == 0))
+        });
+    };
+    match block {
+        Some(block) => {
+            b.repeat(steps.floor_div(block), |b, outer| rounds(b, outer * block, &block.into(), 2))
+        }
+        None => rounds(b, 0.into(), steps, unroll),
+    }
+}
+
+/// The addresses of a tile's rows. Rows at even distances share one register.
+fn row_starts(b: &mut Builder, rows: &[(Array, Size)]) -> Vec<Size> {
+    let named = b.index(rows[0].1.clone(), 1i64 << 40);
+    let start = |(_, address): &(Array, Size)| match address - &rows[0].1 {
+        distance if distance.fixed().is_some() => &named + distance,
+        _ => b.index(address.clone(), 1i64 << 40),
+    };
+    rows.iter().map(start).collect()
+}

@@ -1,0 +1,62 @@
+use precast_graph::{Error, Map, Unary, Value};
+use precast_tensor::DType::{F32, I8, U8};
+
+use crate::convolution::conv;
+use crate::shape;
+use crate::suite::{Case, EVERY_LEVEL, Suite};
+
+/// The graph after all the passes, and the kernels that it becomes.
+fn compiled(build: impl FnOnce(&mut Case) -> Result<Value, Error>) -> String {
+    let mut suite = Suite::default();
+    suite.add("snapshot", |c| Ok(vec![build(c)?]));
+    let compiled = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0);
+    format!("{}\nkernels: {}", compiled.model.graph, compiled.program.entry_points.join(" "))
+}
+
+#[test]
+fn transposes_between_convolutions_cancel() {
+    insta::assert_snapshot!(compiled(|c| {
+        let x = c.input(F32, &shape![1, 4, 6, 5]);
+        let first = conv(c, x, &[1, 1, 1, 4, 8], 1, 1)?;
+        let first = c.b.max(first, 0.0)?;
+        let second = conv(c, first, &[1, 3, 3, 8, 8], 1, 1)?;
+        c.b.plus(second, first)
+    }));
+}
+
+#[test]
+fn gelu_is_found_as_exporters_spell_it() {
+    insta::assert_snapshot!(compiled(|c| {
+        let x = c.input(F32, &shape![40]);
+        let scaled = c.b.divide(x, std::f64::consts::SQRT_2)?;
+        let erf = c.b.unary(Unary::Erf, scaled)?;
+        let twice_phi = c.b.plus(erf, 1.0)?;
+        let twice = c.b.times(x, twice_phi)?;
+        let gelu = c.b.times(twice, 0.5)?;
+        let quartered = c.b.divide(gelu, 4.0)?;
+        c.b.divide(quartered, 3.0)
+    }));
+}
+
+#[test]
+fn a_quantised_layer_is_one_product_of_bytes_and_one_multiply_add() {
+    insta::assert_snapshot!(compiled(|c| {
+        let (codes, weights, bias) =
+            (c.input(U8, &shape![5, 8]), c.weights(I8, &[8, 6]), c.weights(F32, &[6]));
+        let (scale, zero, centred) = (c.b.scalar(F32, 0.25)?, c.b.scalar(U8, 3)?, c.b.scalar(I8, 0)?);
+        let x = c.b.map(Map::Dequantise, &[codes, scale, zero], F32)?;
+        let w = c.b.map(Map::Dequantise, &[weights, scale, centred], F32)?;
+        let y = c.b.matmul(x, w)?;
+        let y = c.b.plus(y, bias)?;
+        c.b.map(Map::Quantise, &[y, scale, zero], U8)
+    }));
+}
+
+#[test]
+fn a_constant_that_would_be_huge_is_computed_when_it_is_needed() {
+    insta::assert_snapshot!(compiled(|c| {
+        let (column, row) = (c.weights(F32, &[5000, 1]), c.weights(F32, &[1, 5000]));
+        let row = c.b.unary(Unary::Exp, row)?;
+        c.b.times(column, row)
+    }));
+}
