@@ -82,7 +82,12 @@ pub(crate) fn lower(
         }
     };
     dump("import", &imported.model.graph);
-    let choices = precast_compiler::Options { direct: options.direct, observe, precision: options.precision };
+    let choices = precast_compiler::Options {
+        direct: options.direct,
+        observe,
+        precision: options.precision,
+        ..Default::default()
+    };
     let compiled = precast_compiler::compile(&imported.model, target, &choices, &mut dump);
     written?;
     compiled.map_err(|fault| Error::Internal(fault.to_string()))
