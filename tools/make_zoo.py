@@ -47,6 +47,21 @@ def tokens(repo: str, length: int) -> np.ndarray:
     return np.array([encoded["input_ids"]], dtype=np.int64)
 
 
+def calling(module: Any, call: Callable[..., Any]) -> Any:
+    """A module that computes `call(module, *inputs)`."""
+    import torch
+
+    class Wrapper(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.module = module
+
+        def forward(self, *inputs: Any) -> Any:
+            return call(self.module, *inputs)
+
+    return Wrapper().eval()
+
+
 def export(
     module: Any,
     call: Callable[..., Any],
@@ -58,16 +73,8 @@ def export(
     """Export `call(module, *inputs)` with PyTorch's default exporter."""
     import torch
 
-    class Wrapper(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.module = module
-
-        def forward(self, *inputs: Any) -> Any:
-            return call(self.module, *inputs)
-
     torch.onnx.export(
-        Wrapper().eval(),
+        calling(module, call),
         tuple(torch.from_numpy(value) for value in feeds.values()),
         path,
         input_names=list(feeds),
@@ -247,7 +254,7 @@ MODELS: dict[str, Builder] = {
 }
 
 
-def make(name: str) -> Path:
+def make(name: str, build: Builder | None = None) -> Path:
     """The folder of a model, which is built unless it is there."""
     import onnxruntime as ort
 
@@ -255,7 +262,7 @@ def make(name: str) -> Path:
     if (folder / "expected.npz").exists():
         return folder
     folder.mkdir(parents=True, exist_ok=True)
-    feeds = MODELS[name](folder / "model.onnx")
+    feeds = (build or MODELS[name])(folder / "model.onnx")
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(folder / "model.onnx", options)

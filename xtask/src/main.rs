@@ -24,6 +24,11 @@ enum Chore {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Check public models of many kinds against ONNX Runtime, building those that are missing
+    Models {
+        /// The models to check, or else all
+        names: Vec<String>,
+    },
     /// Measure how compile time and memory grow with a model's nodes and weights
     Scale,
 }
@@ -44,6 +49,7 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Test => checks::test(),
         Chore::Lint => checks::lint(),
         Chore::Bench { arguments } => measure::bench(&arguments),
+        Chore::Models { names } => measure::models(&names),
         Chore::Scale => measure::scale(),
     }
 }

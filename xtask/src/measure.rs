@@ -28,6 +28,12 @@ pub fn bench(arguments: &[String]) -> Result<()> {
         .run()
 }
 
+pub fn models(names: &[String]) -> Result<()> {
+    let python = Python::for_zoo()?;
+    let precast = release("--package precast-cli")?.join("precast");
+    python.command("tools/public_models.py").arg(precast).args(names).run()
+}
+
 pub fn scale() -> Result<()> {
     let python = Python::for_tests()?;
     python.command("tools/scale.py").arg(release("--package precast-cli")?.join("precast")).run()
