@@ -21,7 +21,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from . import control, images, maths, moves  # noqa: F401 (they register their steps)
+# Importing a module registers its steps.
+from . import algebra, control, geometry, images, layers, maths, microsoft, moves, quantised  # noqa: F401
 from .case import Array, Case, Tensor, all_agree, model_of
 from .steps import STEPS
 

@@ -63,7 +63,8 @@ def model_of(cases: Sequence["Case"]) -> onnx.ModelProto:
         [helper.make_empty_tensor_value_info(name) for case in cases for name in case.outputs],
         [tensor for case in cases for tensor in case.initialisers],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", cases[0].opset)], ir_version=10)
+    opsets = [helper.make_opsetid("", cases[0].opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 def run_onnxruntime(model: onnx.ModelProto, feeds: dict[str, Array]) -> Any:

@@ -8,5 +8,6 @@ mod differential;
 mod inputs;
 mod machines;
 mod quantising;
+mod rewritten;
 mod sandbox;
 mod verify;
