@@ -20,6 +20,7 @@ mod linear_attention;
 mod losses;
 mod manual;
 mod named_activations;
+mod noise;
 mod norms;
 mod packed_weights;
 mod packing;
@@ -72,6 +73,7 @@ const FAMILIES: &[&[Operator]] = &[
     linear::OPERATORS,
     linear_attention::OPERATORS,
     losses::OPERATORS,
+    noise::OPERATORS,
     norms::OPERATORS,
     packed_weights::OPERATORS,
     packing::OPERATORS,
@@ -109,14 +111,7 @@ const REFUSED: &[(&str, &[&str])] = &[
     ),
     (
         "a compiled model gives the same result every time: pass the random numbers as an input",
-        &[
-            "Bernoulli",
-            "Multinomial",
-            "RandomNormal",
-            "RandomNormalLike",
-            "RandomUniform",
-            "RandomUniformLike",
-        ],
+        &["Bernoulli", "Multinomial"],
     ),
     ("maps are not supported: export the model without them", &["CastMap", "DictVectorizer", "ZipMap"]),
     ("decode the image first, and pass its pixels", &["ImageDecoder"]),

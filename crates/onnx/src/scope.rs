@@ -88,6 +88,10 @@ impl<'a> Scope<'a> {
         Ok(Scope { parent: Some(self), items, unrounded, depth: self.depth + 1, ..*self })
     }
 
+    pub fn is_outermost(&self) -> bool {
+        self.depth == 0
+    }
+
     pub fn define(&mut self, name: &'a [u8], item: Item) -> Result<()> {
         let is_new = name.is_empty() || self.items.insert(name, item).is_none();
         ensure!(is_new, "two tensors are called {:?}", text(name));

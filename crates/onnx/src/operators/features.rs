@@ -68,17 +68,7 @@ fn tf_idf(node: &Node, g: &mut Builder) -> Result<Value> {
         }
         counts.push(total);
     }
-    let counts = g.concat(&counts, 1)?;
-    let width = places.iter().max().map_or(0, |last| last.saturating_add(1));
-    let (zeros, places) =
-        (g.full(DType::F32, &[g.axis_size(rows, 0)?, width.into()], 0)?, g.constant(Tensor::vector(places)));
-    let mut y = g.scatter(
-        zeros,
-        counts,
-        &[Coordinate::Axis(0), Coordinate::Operand(0)],
-        &[places],
-        Some(Combine::Sum),
-    )?;
+    let mut y = g.concat(&counts, 1)?;
     let (counted, weighted) =
         node.choice("mode", &[("TF", (true, false)), ("IDF", (false, true)), ("TFIDF", (true, true))])?;
     if !counted {
@@ -88,5 +78,10 @@ fn tf_idf(node: &Node, g: &mut Builder) -> Result<Value> {
         let weights = g.constant(Tensor::vector(weights));
         y = g.times(y, weights)?;
     }
+    let width = places.iter().max().map_or(0, |last| last.saturating_add(1));
+    let (zeros, places) =
+        (g.full(DType::F32, &[g.axis_size(rows, 0)?, width.into()], 0)?, g.constant(Tensor::vector(places)));
+    let y =
+        g.scatter(zeros, y, &[Coordinate::Axis(0), Coordinate::Operand(0)], &[places], Some(Combine::Sum))?;
     if g.rank(x) == 1 { g.squeeze(y, 0) } else { Ok(y) }
 }

@@ -21,7 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     ),
     many("MultiHeadAttention", 1, multi_head_attention)
         .domain(MICROSOFT)
-        .note("Packed inputs and a shared buffer for the cache are not supported."),
+        .note("Packed inputs, a shared buffer for the cache and the output `qk` are not supported."),
     many("QAttention", 1, quantised_self_attention).domain(MICROSOFT).note(SELF_ATTENTION_LIMITS),
 ];
 
@@ -66,13 +66,8 @@ struct Masks {
     past: Option<Value>,
 }
 
-/// The attention of queries, keys and values in heads, with its heads merged, and its logits.
-fn attend(
-    node: &Node,
-    g: &mut Builder,
-    [queries, keys, values]: [Value; 3],
-    masks: Masks,
-) -> Result<[Value; 2]> {
+/// The attention of queries, keys and values in heads, with its heads merged.
+fn attend(node: &Node, g: &mut Builder, [queries, keys, values]: [Value; 3], masks: Masks) -> Result<Value> {
     let scores = scores(g, queries, keys, scale(node)?)?;
     let mut mask = Mask::new(scores, masks.bias, HIDDEN);
     if let Some(padding) = masks.padding {
@@ -89,7 +84,7 @@ fn attend(
     let logits = mask.logits(g)?;
     let weights = softmax(g, logits, &[3])?;
     let y = mix(g, weights, values)?;
-    Ok([merge_heads(g, y)?, logits])
+    merge_heads(g, y)
 }
 
 /// Attention of `projected`, which holds queries, keys and values side by side, and the new cache.
@@ -110,7 +105,7 @@ fn attend_to_self(node: &Node, g: &mut Builder, projected: Value, masks: Masks) 
         let new = split_heads(g, *part, heads)?;
         *part = appended(g, past, new)?;
     }
-    let [y, _] = attend(node, g, [parts[0], parts[1], parts[2]], Masks { past, ..masks })?;
+    let y = attend(node, g, [parts[0], parts[1], parts[2]], Masks { past, ..masks })?;
     Ok(if node.wants(1) { vec![y, g.stack(&parts[1..], 0)?] } else { vec![y] })
 }
 
@@ -136,6 +131,7 @@ fn quantised_self_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> 
 fn multi_head_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     node.refuse_inputs(8, &["past_sequence_length", "cache_indirection"])?;
     ensure!(node.optional(2).is_some(), "packed queries, keys and values are not supported");
+    ensure!(!node.wants(3), "its output \"qk\" is not supported");
     let mut parts = [node.input(0)?, node.input(1)?, node.input(2)?];
     let mut start = Size::from(0);
     // Keys and values that come in heads are an earlier step's, and have had their bias.
@@ -152,8 +148,8 @@ fn multi_head_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     }
     let (keys, values) = (appended(g, node.optional(6), parts[1])?, appended(g, node.optional(7), parts[2])?);
     let masks = Masks { padding: node.optional(4), bias: node.optional(5), past: node.optional(6) };
-    let [y, logits] = attend(node, g, [parts[0], keys, values], masks)?;
-    Ok(vec![y, keys, values, logits])
+    let y = attend(node, g, [parts[0], keys, values], masks)?;
+    Ok(vec![y, keys, values])
 }
 
 /// A cache of `length` tokens: for each item of the batch, the first `held` of `past`, then `new`,
@@ -198,6 +194,14 @@ fn grouped_heads(node: &Node, g: &mut Builder) -> Result<[Value; 3]> {
     Ok([parts[0], parts[1], parts[2]])
 }
 
+/// The positions that a node is given, but that a first prompt counts up from the very first of them.
+fn stated_positions(g: &mut Builder, given: Value, tokens: &Size, total: &Size) -> Result<Value> {
+    let all = g.along(given, 0, 1)?;
+    let first = g.slice_axis(all, 0, 0, 1)?;
+    let (counted, is_prompt) = (counting_from(g, first, tokens.clone())?, g.equal(tokens, total)?);
+    g.select(is_prompt, counted, given)
+}
+
 fn group_query_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     node.refuse_inputs(12, &["k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"])?;
     node.refuse_flags(&["sliding_window_cache", "kv_cache_bit_width", "qk_output"])?;
@@ -210,13 +214,17 @@ fn group_query_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     let counts = g.plus(last, 1)?;
     let held = g.minus(counts, &tokens)?;
     let held = g.max(held, 0)?;
+    let total = g.size(node.input(6)?)?;
     if node.flag("do_rotary", false)? {
-        let positions = node.optional(9).map_or_else(|| counting_from(g, held, tokens), Ok)?;
+        let positions = match node.optional(9) {
+            Some(given) => stated_positions(g, given, &tokens, &total)?,
+            None => counting_from(g, held, tokens)?,
+        };
         let (angles, interleaved) =
             (Angles::at(node, g, 7, positions)?, node.flag("rotary_interleaved", false)?);
         (queries, keys) = (angles.turn(g, queries, interleaved)?, angles.turn(g, keys, interleaved)?);
     }
-    let total = g.size(node.input(6)?)?;
+
     let room = node.optional(3).map_or(Ok(Size::from(0)), |past| g.axis_size(past, 2))?;
     let length = g.extent(total)?.greater(room);
     let keys = cached(g, node.optional(3), keys, held, &length)?;

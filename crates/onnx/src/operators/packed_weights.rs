@@ -213,6 +213,7 @@ fn dequantize_packed(node: &Node, g: &mut Builder) -> Result<Value> {
     ];
     node.required("format", |node, name| Ok(node.string(name)?.filter(|format| !format.is_empty())))?;
     let ((width, decode), x) = (node.choice("format", FORMATS)?, node.input(0)?);
+    ensure!(g.dtype(x) == DType::U8, "{} does not hold packed blocks", g.ty(x));
     let bytes = g.reshape(x, &[g.ty(x).elements().floor_div(width), width.into()])?;
     let y = decode(&mut Blocks { bytes, read: 0 }, g)?;
     let shape: Vec<_> = node.required("shape", Node::ints)?.into_iter().map(Size::from).collect();

@@ -1,0 +1,123 @@
+//! What the oracles cannot check of the larger operators: noise, packed formats, and refusals.
+
+use precast_graph::tensor_of;
+use precast_onnx::proto::{AttributeProto, TensorProto};
+use precast_onnx::{ImportOptions, operator_manual};
+use precast_tensor::{DType, Tensor};
+
+use crate::sketch::*;
+
+fn list(name: &str, values: &[i64]) -> AttributeProto {
+    attribute(name, |attribute| attribute.ints = values.to_vec())
+}
+
+fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = values.len() as f64;
+    values.sum::<f64>() / count
+}
+
+#[test]
+fn noise_has_its_distribution_and_differs_between_nodes() {
+    let shape = || list("shape", &[100, 200]);
+    let nodes = [
+        node("a = RandomNormal", [shape()]),
+        node("b = RandomNormalLike a", []),
+        node("u = RandomUniform", [shape(), attribute("high", |attribute| attribute.f = 4.0)]),
+    ];
+    let [a, b, u] = &run(&imported(&model(graph("-> a b u", nodes))), &[])[..] else { panic!() };
+    let moments = [
+        (mean(a.iter().copied()), 0.0),
+        (mean(a.iter().map(|x| x * x)), 1.0),
+        (mean(a.iter().map(|x| x.powi(4) / 3.0)), 1.0),
+        (mean(a.iter().zip(b).map(|(x, y)| x * y)), 0.0),
+        (mean(a.windows(2).map(|pair| pair[0] * pair[1])), 0.0),
+        (mean(u.iter().copied()), 2.0),
+    ];
+    assert!(moments.iter().all(|(found, expected)| (found - expected).abs() < 0.06), "{moments:?}");
+    assert!(u.iter().all(|x| (0.0..4.0).contains(x)));
+}
+
+#[test]
+fn noise_in_a_loop_is_refused() {
+    let round = graph("i c -> c r", [node("r = RandomNormal", [list("shape", &[2])])]);
+    assert_refused(
+        &model(graph("n:i64[] -> y", [node("y = Loop n _", [body("body", round)])])),
+        "in every round",
+    );
+}
+
+#[test]
+fn gguf_blocks_are_decoded() {
+    // The scale is 2 and the second number 1, as `f16`. Elements 0 and 16 share the first byte.
+    let (scale, second, nibbles) = (&[0u8, 0x40][..], &[0, 0x3c][..], &[0x93; 16][..]);
+    let formats = [
+        ("gguf:q4_1", [scale, second, nibbles].concat(), [7.0, 19.0]),
+        ("gguf:q5_0", [scale, &[0, 0, 1, 0], nibbles].concat(), [-26.0, 18.0]),
+        ("gguf:q8_0", [scale, &[3; 16], &[0xff; 16]].concat(), [6.0, -2.0]),
+        ("gguf:q8_1", [scale, second, &[3; 16], &[0xff; 16]].concat(), [6.0, -2.0]),
+    ];
+    for (format, block, expected) in formats {
+        let attributes = [attribute("format", |attribute| attribute.s = bytes(format)), list("shape", &[32])];
+        let mut file = model(with(
+            graph("-> y", [node("y = DequantizePacked x", attributes)]),
+            "x",
+            Tensor::vector(block),
+        ));
+        file.opset_import = opset(29);
+        let y = &run(&imported(&file), &[])[0];
+        assert_eq!([y[0], y[16]], expected, "{format}");
+    }
+}
+
+#[test]
+fn what_a_definition_does_not_do_is_refused_by_name() {
+    let refuses = |call: &str, flag: &str, words| {
+        let node = node(&format!("y = com.microsoft:{call}"), [int("num_heads", 1), int(flag, 1)]);
+        assert_refused(&model(graph("x:f32[1,2,6] w:f32[6,6] -> y", [node])), words);
+    };
+    refuses("Attention x w", "do_rotary", "\"do_rotary\" is not supported");
+    refuses("GroupQueryAttention x", "sliding_window_cache", "\"sliding_window_cache\" is not supported");
+    refuses("GroupQueryAttention x _ _ _ _ _ _ _ _ _ _ _ w", "causal", "\"k_scale\" is not supported");
+    refuses("MultiHeadAttention x", "unidirectional", "packed");
+    refuses("MatMulNBits x", "weight_prepacked", "\"weight_prepacked\" is not supported");
+}
+
+#[test]
+fn a_tree_with_a_cycle_is_refused() {
+    let zeros = ["featureids", "truenodeids", "trueleafs", "falsenodeids", "falseleafs"];
+    let mut attributes = zeros.map(|name| list(&format!("nodes_{name}"), &[0])).to_vec();
+    attributes.push(list("tree_roots", &[0]));
+    for name in ["nodes_modes", "nodes_splits", "leaf_weights"] {
+        attributes.push(attribute(name, |attribute| {
+            attribute.t = Some(TensorProto::new("", &floats(&[0.0])).into())
+        }));
+    }
+    assert_refused(
+        &model(graph("x:f32[1,1] -> y", [node("y = ai.onnx.ml:TreeEnsemble x", attributes)])),
+        "cycle",
+    );
+}
+
+/// ONNX's own cases have none of these, so no mutation of them reaches these definitions.
+#[test]
+fn microsoft_operators_survive_inputs_of_any_shape_and_type() {
+    let manual = operator_manual();
+    let section = manual.split("\n## ").find(|section| section.starts_with("com.microsoft")).unwrap();
+    let names: Vec<_> = section.lines().filter_map(|row| row.strip_prefix("| ")?.split(' ').next()).collect();
+    let counts =
+        ["num_heads", "kv_num_heads", "K", "N", "block_size", "opset", "do_rotary", "unidirectional"];
+    let (mut random, mut imports) = (fastrand::Rng::with_seed(0), 0);
+    for name in names.iter().cycle().take(8000) {
+        let inputs: Vec<_> = (0..random.usize(1..14)).map(|n| format!("x{n}")).collect();
+        let attributes: Vec<_> = counts.iter().map(|name| int(name, random.i64(0..3))).collect();
+        let call = node(&format!("y = com.microsoft:{name} {}", inputs.join(" ")), attributes);
+        let file = inputs.iter().fold(graph("-> y", [call]), |graph, input| {
+            let rank = random.choice([0, 1, 2, 3, 3, 3, 4, 5]).unwrap();
+            let shape: Vec<_> = (0..rank).map(|_| random.choice([0, 1, 2, 2, 2, 6]).unwrap()).collect();
+            let dtype = random.choice([DType::F32, DType::F32, DType::F32, DType::U8, DType::I32]).unwrap();
+            with(graph, input, tensor_of(dtype, shape.clone(), &vec![1.0; shape.iter().product()]))
+        });
+        imports += usize::from(import_with(&model(file), &ImportOptions::default()).is_ok());
+    }
+    assert!(imports > 200, "only {imports} models got to the end of a definition");
+}
