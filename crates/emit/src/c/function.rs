@@ -131,7 +131,34 @@ impl Printer<'_> {
     }
 
     fn block(&mut self, block: &[Statement]) {
-        block.iter().for_each(|statement| self.statement(statement));
+        for stretch in block.split_inclusive(|statement| matches!(statement, Statement::For(..))) {
+            let tile = self.start_of_tile(stretch).filter(|_| self.w.dialect.arch() == Some(Arch::X86_64));
+            for (n, statement) in stretch.iter().enumerate() {
+                if tile == Some(n) {
+                    x86::vacate(&mut self.w);
+                }
+                self.statement(statement);
+            }
+        }
+    }
+
+    /// Where the statements ahead of a loop begin to set up variables that fill most of the
+    /// vector registers, if they do.
+    fn start_of_tile(&self, stretch: &[Statement]) -> Option<usize> {
+        let Statement::For(..) = stretch.last()? else { return None };
+        let first_of_vector = |statement: &Statement| match *statement {
+            Statement::Declare(_, first) if self.kernel.values[first.0 as usize].lanes > 1 => Some(first),
+            _ => None,
+        };
+        let firsts: Vec<_> = stretch.iter().filter_map(first_of_vector).collect();
+        let sets_up = |statement: &Statement| match statement {
+            Statement::Let(value, _) => firsts.contains(value) && self.uses[value.0 as usize] == 1,
+            _ => first_of_vector(statement).is_some(),
+        };
+        stretch
+            .iter()
+            .position(sets_up)
+            .filter(|_| 2 * firsts.len() > self.w.dialect.target.vector_registers())
     }
 
     fn nested(&mut self, opening: &str, block: &[Statement]) {

@@ -213,6 +213,16 @@ pub fn conceal(w: &mut Writer, variable: &str, ty: Type) {
     }
 }
 
+/// Makes gcc hold nothing in vector registers here, ahead of a tile. Otherwise it keeps a bias or
+/// a constant of the epilogue in one throughout, and spills a sum in every round instead.
+pub fn vacate(w: &mut Writer) {
+    if w.dialect.family != Family::Clang {
+        let registers: Vec<_> =
+            (0..w.dialect.target.vector_registers()).map(|n| format!("\"xmm{n}\"")).collect();
+        w.line(&format!("asm volatile(\"\" ::: {});", registers.join(", ")));
+    }
+}
+
 /// A mask of the first `count` lanes, if there are masked moves of this type.
 pub fn leading_lanes(w: &mut Writer, ty: Type, count: &Local) -> Option<Local> {
     if !fills_register(w, ty) {

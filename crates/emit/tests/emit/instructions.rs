@@ -12,26 +12,31 @@ fn extent(id: u32) -> Size {
     Size::from(&Symbol { id, range: Range::Extent })
 }
 
-/// A tile of 6 rows, over a packed panel, for any depth and row stride.
+/// A column of tiles of 6 rows, over a packed panel, for any depth and row stride. What the
+/// epilogue needs is loaded once, and so competes with the sums for registers.
 fn tile(ty: Type, vectors: usize, step: impl Fn(&mut Builder, [Value; 3]) -> Value) -> Kernel {
     let mut b = Builder::new(&[1, 1, 1].map(Size::from));
     let [rows, panel, output] = [false, false, true].map(|written| b.global(ty.dtype, written));
     let zero = b.operand(0, ty);
-    let sums: Vec<_> = (0..6 * vectors).map(|_| b.variable(zero)).collect();
-    b.repeat(extent(0), |b, k| {
-        let weights: Vec<_> =
-            (0..vectors).map(|n| b.load(ty, panel, (&k * vectors + n) * ty.lanes)).collect();
-        for (row, sums) in sums.chunks(vectors).enumerate() {
-            let x = b.load(Type::scalar(ty.dtype), rows, extent(1) * row + &k);
-            for (&sum, &weights) in sums.iter().zip(&weights) {
-                b.update(sum, |b, sum| step(b, [sum, x, weights]));
+    b.repeat(8, |b, tile| {
+        let sums: Vec<_> = (0..6 * vectors).map(|_| b.variable(zero)).collect();
+        b.repeat(extent(0), |b, k| {
+            let weights: Vec<_> =
+                (0..vectors).map(|n| b.load(ty, panel, (&k * vectors + n) * ty.lanes)).collect();
+            for (row, sums) in sums.chunks(vectors).enumerate() {
+                let x = b.load(Type::scalar(ty.dtype), rows, extent(1) * (&tile * 6 + row) + &k);
+                for (&sum, &weights) in sums.iter().zip(&weights) {
+                    b.update(sum, |b, sum| step(b, [sum, x, weights]));
+                }
             }
+        });
+        for (n, sum) in sums.into_iter().enumerate() {
+            let (sum, bias) = (b.read(sum), b.load(ty, panel, n % vectors * ty.lanes));
+            let biased = b.add(sum, bias);
+            let held = b.min(6, biased);
+            b.store(output, (&tile * 24 + n) * ty.lanes, held);
         }
     });
-    for (n, sum) in sums.into_iter().enumerate() {
-        let sum = b.read(sum);
-        b.store(output, n * ty.lanes, sum);
-    }
     b.finish("tile".into()).0
 }
 
@@ -46,7 +51,7 @@ fn map(from: Type, to: DType, function: impl FnOnce(&mut Builder, Value) -> Valu
     b.finish("map".into()).0
 }
 
-/// The vector instructions of the kernel's one loop, counted by mnemonic. Plain loads and stores
+/// The vector instructions of the kernel's innermost loop, counted by mnemonic. Plain loads and stores
 /// are left out, and none may touch the stack.
 fn inner_loop(kernel: Kernel, target: &str) -> BTreeMap<String, usize> {
     let toolchain = Toolchain::find(Some("gcc".as_ref())).unwrap();
