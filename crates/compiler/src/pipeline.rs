@@ -11,8 +11,9 @@ fn graph_passes(target: &Target, options: &Options) -> Vec<(&'static str, Pass)>
     macro_rules! named {
         ($($pass:ident),*) => { [$((stringify!($pass), passes::$pass as Pass)),*] };
     }
-    let mut order = Vec::from(named![fold_constants, simplify, choose_layouts]);
-    order.extend(named![fold_quantisation, fold_dequantised, merge_requantisation]);
+    let mut order =
+        Vec::from(named![fold_constants, capture_constants, fold_constants, simplify, choose_layouts]);
+    order.extend(named![fold_quantisation, fold_dequantised, capture_constants, merge_requantisation]);
     // Without the instruction, rounding the operands would cost accuracy and gain nothing.
     if options.precision == Precision::Bf16 && target.has(Feature::Bf16) {
         order.extend(named![multiply_in_bf16]);

@@ -92,7 +92,13 @@ impl Lowering<'_> {
         };
         test(assembly);
         let steps = assembly.block(|assembly| {
-            self.graph(body, &inputs, &outputs, assembly, &mut |_, _, _| {});
+            Lowering { round: Some(counter), ..self }.graph(
+                body,
+                &inputs,
+                &outputs,
+                assembly,
+                &mut |_, _, _| {},
+            );
             layers.into_iter().for_each(|copy| assembly.push(copy));
             hand_over(&handed, assembly);
             bind(counter, &round + 1, assembly);

@@ -7,7 +7,7 @@ mod ports;
 
 use precast_artifact::{Check, Step, Target};
 use precast_graph::{Graph, Model, Op, Value};
-use precast_tensor::Size;
+use precast_tensor::{Range, Size, Symbol};
 
 pub use assembly::Assembly;
 
@@ -21,7 +21,7 @@ pub fn lower(model: &Model, target: &Target, options: &Options) -> (Assembly, Ve
     let mut assembly = Assembly::default();
     let (inputs, outputs) = ports::declare(model, &mut assembly);
     let mut observed = Vec::new();
-    let lowering = Lowering { target, options };
+    let lowering = Lowering { target, options, round: None };
     lowering.graph(&model.graph, &inputs, &outputs, &mut assembly, &mut |context, root, assembly| {
         if options.observe {
             observed.extend(observe(context, root, assembly));
@@ -30,11 +30,12 @@ pub fn lower(model: &Model, target: &Target, options: &Options) -> (Assembly, Ve
     (assembly, observed)
 }
 
-/// What is the same for a model's graph and for the bodies inside it.
+/// What a graph hands down to the bodies inside it.
 #[derive(Clone, Copy)]
 struct Lowering<'a> {
     target: &'a Target,
     options: &'a Options,
+    round: Option<&'a Symbol>,
 }
 
 impl Lowering<'_> {
@@ -50,7 +51,8 @@ impl Lowering<'_> {
     ) {
         let fusion = fuse(graph);
         let placement = placement::place(graph, &fusion, inputs, outputs, assembly);
-        let context = Context { graph, placement: &placement, target: self.target, options: self.options };
+        let Self { target, options, round } = self;
+        let context = Context { graph, placement: &placement, target, options, round };
 
         // A part is written into its whole before that whole's own turn, so what the whole's sizes
         // rely on must have been checked by then.
@@ -119,8 +121,7 @@ fn assemble(context: &Context, root: Value, assembly: &mut Assembly) {
             |input: usize| context.storage(part).memory.is(&Memory::Buffer(program.inputs[input].buffer));
         let growth = program.growths.iter().find(|growth| is_grown(growth.output) && is_source(growth.input));
         if let Some(growth) = growth.filter(|_| position == 0 && place.offset.is(0)) {
-            let capacity =
-                precast_tensor::Symbol { id: growth.capacity, range: precast_tensor::Range::Extent };
+            let capacity = Symbol { id: growth.capacity, range: Range::Extent };
             launch.condition = Size::from(&capacity).equal_to(0);
         }
         assembly.launch(launch);

@@ -1,5 +1,6 @@
 //! Passes: functions from a graph to a graph that computes the same.
 
+mod capture;
 mod fold_constants;
 mod layout;
 mod precision;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use precast_graph::{Builder, Graph, Node, Op, Value};
 
+pub use capture::capture_constants;
 pub use fold_constants::{fold_constants, fold_dequantised};
 pub use layout::choose_layouts;
 pub use precision::multiply_in_bf16;

@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use precast_artifact::Target;
 use precast_graph::{Graph, Op, Type, Value};
 use precast_kernel::Kernel;
-use precast_tensor::{DType, Size};
+use precast_tensor::{DType, Size, Symbol};
 
 pub use elementwise::{border, copy};
 
@@ -41,6 +41,8 @@ pub struct Context<'a> {
     pub target: &'a Target,
     /// What the user asked for.
     pub options: &'a Options,
+    /// The counter of the innermost loop that the graph is in.
+    pub round: Option<&'a Symbol>,
 }
 
 impl<'a> Context<'a> {

@@ -9,6 +9,7 @@ use precast_kernel::{Array, Builder, Cache, TargetOp, Type, Value};
 use precast_tensor::{DType, Element, Size, Tensor};
 
 use super::product::Product;
+use super::tile::UNBOUNDED;
 use crate::frame::Frame;
 use crate::storage::Memory;
 
@@ -231,7 +232,7 @@ impl Panels<'_> {
             let share = tile * each + n;
             let offset =
                 share.modulo(streams) * (self.packed.rows * PANEL) + share.floor_div(streams) * steps * pace;
-            b.index(self.offset(corner) + offset, 1i64 << 40)
+            b.index(self.offset(corner) + offset, UNBOUNDED)
         };
         Prefetch { array: self.array, starts: (0..each).map(start).collect(), pace }
     }

@@ -67,7 +67,13 @@ impl Product {
     /// A lane's worth of the left operand, ready to be multiplied across `lanes`.
     pub fn spread(self, b: &mut Builder, left: Value, lanes: usize) -> Value {
         let spread = b.splat(left, lanes);
-        if self == Self::BytePair { b.and(spread, 0x00ff_00ff) } else { spread }
+        if self != Self::BytePair {
+            return spread;
+        }
+        // On whole lanes, a C compiler would mask the scalar, and lose the broadcast from memory.
+        let halves = b.bitcast(spread, DType::U16);
+        let bytes = b.and(halves, 0xff);
+        b.bitcast(bytes, DType::I32)
     }
 
     /// `sum` with one step's products added.

@@ -15,6 +15,9 @@ const TALLEST: usize = 12;
 /// Up to this many rows are not divided among the cores.
 const SHARED_ROWS: usize = 140;
 
+/// The end of the range of an index of which it only matters that it is not negative.
+pub const UNBOUNDED: i64 = 1 << 40;
+
 /// The shape of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tile {
@@ -151,6 +154,13 @@ impl Cover {
         heights.dedup();
         let tiles = if *range.end() <= tallest { total.lesser(1) } else { total.ceil_div(tallest) };
         Self { short: total.floor_div(tiles.greater(1)), total: total.clone(), tiles, heights }
+    }
+
+    /// Works out its sizes once, at the start of a kernel, so that no index has to spell them out.
+    pub fn name(&mut self, b: &mut Builder) {
+        for size in [&mut self.total, &mut self.tiles, &mut self.short] {
+            *size = b.index(size.clone(), UNBOUNDED);
+        }
     }
 
     /// The greatest height that a tile can have.

@@ -25,6 +25,19 @@ fn transposes_between_convolutions_cancel() {
 }
 
 #[test]
+fn weights_that_fold_outside_a_loop_are_constants_inside_it() {
+    let graph = compiled(|c| {
+        let (x, weights) = (c.input(F32, &shape![1, 80]), c.weights(F32, &[80, 80]));
+        let weights = c.b.transpose(weights, &[1, 0])?;
+        let rounds = c.b.repeat(3.into(), false, &[x], |b, _, state| {
+            Ok::<_, Error>(vec![b.matmul(state[0], weights)?])
+        })?;
+        Ok(rounds[0])
+    });
+    insta::assert_snapshot!(graph);
+}
+
+#[test]
 fn gelu_is_found_as_exporters_spell_it() {
     insta::assert_snapshot!(compiled(|c| {
         let x = c.input(F32, &shape![40]);

@@ -5,6 +5,7 @@ use precast_tensor::Size;
 
 use super::problem::Problem;
 use crate::choices::Chooser;
+use crate::schedule::Context;
 use crate::schedule::tile::Tile;
 
 /// The most rows that one sweep over a panel of weights serves.
@@ -37,6 +38,8 @@ pub struct Blocking {
     pub tiles_across: usize,
     /// Whether workgroups that follow each other share their weights, rather than their rows.
     pub shares_weights: bool,
+    /// Whether the odd rounds of a loop take the tiles across from the last to the first.
+    pub alternates: bool,
     /// Whether each tile prefetches its share of the weights that come next.
     pub prefetches: bool,
     /// Whether the epilogue is written out for each sum of a tile, rather than looped over them.
@@ -50,22 +53,40 @@ fn typical(size: &Size) -> usize {
 impl Blocking {
     /// For so few rows that the time goes into reading the weights. Each vector of a tile is a
     /// stream of its own, and a core reads faster from many than from few.
-    pub fn for_few_rows(problem: &Problem, target: &Target, rows: usize, chooser: &mut Chooser) -> Self {
-        let rows = problem.rows.fixed().map_or(rows, |rows| rows.max(1) as usize);
+    pub fn for_few_rows(problem: &Problem, context: &Context, rows: usize, chooser: &mut Chooser) -> Self {
+        let (target, rows) = (context.target, problem.rows.fixed().map_or(rows, |rows| rows.max(1) as usize));
         let vectors = (typical(&problem.columns) * 4).div_ceil(target.vector_bytes());
+        let work = vectors * typical(&problem.run_steps()) * problem.runs;
+        let caches = (work * target.vector_bytes() * typical(&problem.matrices)).div_ceil(target.l2_bytes());
+
+        // A loop reads the same weights again. Going back the way that it came, a core meets first
+        // those that are still in its cache, where going round again would find none.
+        let alternates = chooser.flag("alternates", context.round.is_some() && caches <= 16);
         let widths = 1..=((target.vector_registers() - 2) / (rows + 1)).min(8);
         let busier_half = |&width: &usize| {
             vectors.div_ceil(width).div_ceil(2) * width.min(vectors) * (width + 2) * 840 / width
         };
-        let width = chooser.pick("few_vectors", widths.clone().min_by_key(busier_half).unwrap_or(1), widths);
-        let work = vectors * typical(&problem.run_steps()) * problem.runs;
+        let balanced = widths
+            .clone()
+            .filter(|&width| !alternates || width * target.vector_bytes() <= 256)
+            .min_by_key(busier_half);
+        let width = chooser.pick("few_vectors", balanced.unwrap_or(1), widths);
+        let across = vectors.div_ceil(width);
+        let workgroups = if work < LEAST_WORK / 2 {
+            1
+        } else if alternates {
+            caches.next_multiple_of(2).div_ceil(typical(&problem.matrices))
+        } else {
+            across
+        };
         Self {
             tile: Tile { rows, vectors: width },
             steps: 1 << 14,
             unroll: 1,
             tiles_down: 1,
-            tiles_across: if work < LEAST_WORK / 2 { vectors.div_ceil(width) } else { 1 },
+            tiles_across: across.div_ceil(workgroups),
             shares_weights: false,
+            alternates,
             prefetches: chooser.flag("few_prefetches", false),
             concludes_in_registers: false,
         }
@@ -118,6 +139,7 @@ impl Blocking {
             tiles_across,
             shares_weights: chooser
                 .flag("shares_weights", rows <= fitting && weight_bytes > rows * row_bytes),
+            alternates: false,
             prefetches: chooser.flag("prefetches", !sweeps),
             concludes_in_registers: chooser.flag("concludes_in_registers", is_fixed && depth <= SHALLOW),
         }

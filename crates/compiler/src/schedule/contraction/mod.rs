@@ -16,11 +16,11 @@ use std::ops::RangeInclusive;
 
 use precast_graph::Op;
 use precast_kernel::{Array, Builder, Type};
-use precast_tensor::Size;
+use precast_tensor::{Size, Symbol};
 
 use super::pack::{Corner, Packed, Panels};
 use super::product::Product;
-use super::tile::Cover;
+use super::tile::{Cover, UNBOUNDED};
 use super::{Context, Launch, by_count};
 use crate::choices::Chooser;
 use crate::frame::Frame;
@@ -44,7 +44,7 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
     }
     Some(by_count(&problem.rows, FEW_ROWS, |few| {
         let (blocking, rows) = match few {
-            true => (Blocking::for_few_rows(&problem, context.target, FEW_ROWS, chooser), 1..=FEW_ROWS),
+            true => (Blocking::for_few_rows(&problem, context, FEW_ROWS, chooser), 1..=FEW_ROWS),
             false => (Blocking::for_many_rows(&problem, context.target, chooser), FEW_ROWS + 1..=usize::MAX),
         };
         Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows).write()
@@ -65,6 +65,7 @@ struct Contraction<'a> {
     /// How many columns a tile has.
     width: usize,
     name: &'static str,
+    round: Option<&'a Symbol>,
 }
 
 /// Where the tiles of a workgroup find their weights and keep their sums.
@@ -97,6 +98,7 @@ impl<'a> Contraction<'a> {
             ty: Type::vector(problem.dtype(), context.lanes()),
             width: blocking.tile.vectors * context.lanes(),
             name: if context.graph[epilogue.source].op == Op::MatMul { "matmul" } else { "conv" },
+            round: context.round,
             epilogue,
             problem,
             packed,
@@ -115,11 +117,17 @@ impl<'a> Contraction<'a> {
         let mut builder = Builder::new(&grid);
         let b = &mut builder;
         let workgroup = b.workgroup();
+        self.cover.name(b);
+        let blocks = blocks.map(|count| b.index(count, UNBOUNDED));
         let (first_across, count_across) = share(b, &workgroup[order[0]], &blocks[0], &across, tiles_across);
         let down = share(b, &workgroup[order[1]], &blocks[1], &self.cover.tiles, tiles_down);
 
-        // Widening narrow weights is worth doing once, where several tiles read them.
-        let is_staged = self.packed.is_none_or(|packed| packed.is_narrow() && tiles_down > 2);
+        // Widening narrow weights, or gathering scattered ones, is worth doing once where several
+        // tiles read them. Staging also fills up a last tile whose width is not known.
+        let is_staged = match self.packed {
+            Some(packed) => packed.is_narrow() && tiles_down > 2,
+            None => tiles_down > 2 || problem.columns.fixed().is_none(),
+        };
         let tile_size = self.cover.tallest() * self.width;
         let kept_tiles = if self.slabs.count.is(1) { 1 } else { tiles_across * tiles_down };
         let workspace = Workspace {
@@ -133,6 +141,13 @@ impl<'a> Contraction<'a> {
         b.repeat(self.slabs.count.clone(), |b, slab| {
             let slab = self.slabs.nth(problem, slab);
             b.repeat(&count_across, |b, local_across| {
+                let local_across = match self.round.filter(|_| self.blocking.alternates) {
+                    Some(round) => {
+                        let reversed = &count_across - &local_across - 1;
+                        b.index(Size::from(round).modulo(2).choose(reversed, &local_across), &count_across)
+                    }
+                    None => local_across,
+                };
                 let column = b.index(&first_across + &local_across, &across) * self.width;
                 let next =
                     self.next_weights(b, &workspace, &slab, &local_across, (&first_across, &count_across));

@@ -7,7 +7,7 @@ use super::slabs::Slab;
 use super::{Contraction, Place, Workspace};
 use crate::frame::Lanes;
 use crate::schedule::pack::Corner;
-use crate::schedule::tile::{self, Sums};
+use crate::schedule::tile::{self, Sums, UNBOUNDED};
 
 impl Contraction<'_> {
     /// How many steps share their scales, if slabs are made of such blocks.
@@ -26,6 +26,17 @@ impl Contraction<'_> {
         }
     }
 
+    /// A vector of the right operand, from where it lies.
+    fn weights(&mut self, b: &mut Builder, workspace: &Workspace, at: &Corner) -> Value {
+        if let Some(panels) = workspace.panels {
+            return panels.load(b, at, self.ty.lanes);
+        }
+        let lanes = Lanes::clipped(b, &self.problem.columns, at.column.clone(), self.ty.lanes);
+        let index = self.problem.right_index(&at.matrix, &at.step, lanes.position());
+        let element = self.frame.element(b, self.problem.right, &index, Some(&lanes));
+        b.splat(element, lanes.width)
+    }
+
     /// Copies one slab of one tile across into the form that tiles read.
     pub(super) fn stage(
         &mut self,
@@ -35,7 +46,7 @@ impl Contraction<'_> {
         slab: &Slab,
         column: &Size,
     ) {
-        let (problem, lanes, vectors) = (self.problem, self.ty.lanes, self.vectors_at(column));
+        let (lanes, vectors) = (self.ty.lanes, self.vectors_at(column));
         let stride = self.block_steps(workspace);
         b.repeat(self.slabs.runs, |b, run| {
             each_step(b, &slab.steps, stride, 1, |b, step, _| {
@@ -43,16 +54,8 @@ impl Contraction<'_> {
                     let at = self.corner(workspace, slab, &run, &step, column + vector * lanes);
                     let exists = b.size_less(vector, &vectors);
                     b.branch(exists, |b, exists| {
-                        let weights = match workspace.panels {
-                            _ if !exists => b.constant(self.ty, 0),
-                            Some(panels) => panels.load(b, &at, lanes),
-                            None => {
-                                let lanes = Lanes::clipped(b, &problem.columns, at.column.clone(), lanes);
-                                let index = problem.right_index(&at.matrix, &at.step, lanes.position());
-                                let element = self.frame.element(b, problem.right, &index, Some(&lanes));
-                                b.splat(element, lanes.width)
-                            }
-                        };
+                        let weights =
+                            if exists { self.weights(b, workspace, &at) } else { b.constant(self.ty, 0) };
                         b.store(
                             staged,
                             (&run * &self.slabs.steps + &step) * self.width + vector * lanes,
@@ -89,6 +92,7 @@ impl Contraction<'_> {
             })
             .collect();
 
+        let starts = row_starts(b, &rows);
         let (cover, used) = (self.cover.clone(), self.vectors_at(&place.column));
         let mut multiply = |b: &mut Builder, starts: &[Size], vectors: usize| {
             let height = starts.len();
@@ -101,16 +105,16 @@ impl Contraction<'_> {
                 each_step(b, &slab.steps, stride, unroll, |b, step, begins_round| {
                     let depth = problem.step.start(&(&slab.first_step + &step)) * &problem.stride + &offset;
                     let in_slab = &run * &self.slabs.steps + &step;
-                    let weights = |vector: usize| {
-                        self.corner(workspace, slab, &run, &step, &place.column + vector * ty.lanes)
-                    };
                     let left = |b: &mut Builder, row: usize| {
                         b.load(Type::scalar(problem.step.lane()), rows[row].0, &starts[row] + &depth)
                     };
-                    let right = |b: &mut Builder, vector: usize| match (workspace.staged, workspace.panels) {
-                        (Some(staged), _) => b.load(ty, staged, &in_slab * width + vector * ty.lanes),
-                        (None, Some(panels)) => panels.load(b, &weights(vector), ty.lanes),
-                        (None, None) => unreachable!("weights that are not packed are staged"),
+                    let right = |b: &mut Builder, vector: usize| match workspace.staged {
+                        Some(staged) => b.load(ty, staged, &in_slab * width + vector * ty.lanes),
+                        None => {
+                            let at =
+                                self.corner(workspace, slab, &run, &step, &place.column + vector * ty.lanes);
+                            self.weights(b, workspace, &at)
+                        }
                     };
                     sums.step(b, problem.step, left, right);
                     if let Some(prefetch) =
@@ -132,8 +136,7 @@ impl Contraction<'_> {
         };
         tile::specialise(b, &used, &widths, &mut |b, vectors| {
             cover.specialise(b, &place.height, |b, height| {
-                let starts = row_starts(b, &rows[..height]);
-                b.routine(|b| multiply(b, &starts, vectors));
+                b.routine(|b| multiply(b, &starts[..height], vectors));
             });
         });
     }
@@ -193,10 +196,10 @@ fn each_step(
 
 /// The addresses of a tile's rows. Rows at even distances share one register.
 fn row_starts(b: &mut Builder, rows: &[(Array, Size)]) -> Vec<Size> {
-    let named = b.index(rows[0].1.clone(), 1i64 << 40);
+    let named = b.index(rows[0].1.clone(), UNBOUNDED);
     let start = |(_, address): &(Array, Size)| match address - &rows[0].1 {
         distance if distance.fixed().is_some() => &named + distance,
-        _ => b.index(address.clone(), 1i64 << 40),
+        _ => b.index(address.clone(), UNBOUNDED),
     };
     rows.iter().map(start).collect()
 }
