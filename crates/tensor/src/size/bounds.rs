@@ -9,6 +9,9 @@ type Interval = (i128, i128);
 /// How many atoms a proof may replace by their bounds.
 const PROOF_STEPS: u32 = 6;
 
+/// Sums of a few polynomials lighter than this cannot wrap.
+const LARGEST_WEIGHT: u128 = 1 << 60;
+
 fn atom_interval(atom: &Atom) -> Interval {
     match atom {
         Atom::Symbol(symbol) => match &symbol.range {
@@ -65,9 +68,8 @@ impl Size {
     pub fn known_at_most(&self, other: impl Into<Size>) -> bool {
         let other = other.into();
         // Subtracting one of the huge constants that stand for "no limit" would wrap.
-        let small = |size: &Size| size.terms().iter().all(|term| term.coefficient.unsigned_abs() < 1 << 40);
-        self.bounds().1 <= other.bounds().0
-            || small(self) && small(&other) && (other - self).proves_natural(PROOF_STEPS)
+        let is_light = self.weight() + other.weight() < LARGEST_WEIGHT;
+        self.bounds().1 <= other.bounds().0 || is_light && (other - self).proves_natural(PROOF_STEPS)
     }
 
     /// Whether `self >= 0` is proved.
@@ -78,11 +80,7 @@ impl Size {
     /// Tries to show `self >= 0` by replacing one atom with the bound that makes this least.
     fn proves_natural(&self, steps: u32) -> bool {
         let (low, high) = self.interval();
-        if low >= 0
-            || high < 0
-            || steps == 0
-            || self.terms().iter().any(|t| t.coefficient.unsigned_abs() > 1 << 48)
-        {
+        if low >= 0 || high < 0 || steps == 0 {
             return low >= 0;
         }
         // Compound atoms go first: their bounds mention symbols that may then cancel.
@@ -96,7 +94,14 @@ impl Size {
         if !rising && most > 0 {
             return false;
         }
-        let holds_at = |value: &Size| (&rest + &slope * value).proves_natural(steps - 1);
+        // Coefficients wrap, and a proof about a wrapped polynomial says nothing of this one.
+        let fits = |a: &Size, b: &Size| a.weight().saturating_mul(b.weight()) < LARGEST_WEIGHT;
+        let holds = |rest: &Size, value: &Size| {
+            rest.weight() < LARGEST_WEIGHT
+                && fits(&slope, value)
+                && (rest + &slope * value).proves_natural(steps - 1)
+        };
+        let holds_at = |value: &Size| holds(&rest, value);
         match atom {
             Atom::Symbol(symbol) => match &symbol.range {
                 Range::Below(end) if !rising => holds_at(&(end - 1)),
@@ -107,20 +112,19 @@ impl Size {
             Atom::Min(a, b) | Atom::Max(a, b) => holds_at(a) && holds_at(b),
             // With q = a / b: a - b < b q <= a. Scaled by b, an integer above -b is at least 0.
             Atom::Div(a, b) => match b.fixed() {
-                Some(b @ 1..=0xffff) if a.terms().iter().all(|t| t.coefficient.unsigned_abs() < 1 << 24) => {
-                    let scaled = if rising { a - (b - 1) } else { a.clone() };
-                    slope.terms().iter().all(|t| t.coefficient.unsigned_abs() < 1 << 24)
-                        && rest.terms().iter().all(|t| t.coefficient.unsigned_abs() < 1 << 40)
-                        && (&rest * b + &slope * scaled + (b - 1)).proves_natural(steps - 1)
+                Some(1..) if fits(&rest, b) && fits(a, b) => {
+                    holds(&(&rest * b + b - 1), &if rising { a - b + 1 } else { a.clone() })
                 }
                 _ => {
-                    !rising
-                        && (&slope + b).is(0)
-                        && a.interval().0 >= 0
-                        && b.interval().0 >= 0
-                        && (&rest - a).proves_natural(steps - 1)
+                    let is_remainder = (&slope + b).is(0) && a.interval().0 >= 0 && b.interval().0 >= 0;
+                    is_remainder && fits(a, &rest) && (&rest - a).proves_natural(steps - 1)
                 }
             },
         }
+    }
+
+    /// One more than the sum of the coefficients' magnitudes.
+    fn weight(&self) -> u128 {
+        self.terms().iter().map(|term| u128::from(term.coefficient.unsigned_abs())).sum::<u128>() + 1
     }
 }

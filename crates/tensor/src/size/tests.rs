@@ -33,6 +33,13 @@ fn open_ended_slices_vanish() {
     assert_eq!(length.equal_to(-1), 0.into());
 }
 
+#[test]
+fn products_of_wide_ranges_prove_nothing_false() {
+    let [a, b] = [0, 1].map(|id| symbol(id, Range::Below(((1i64 << 32) + 1).into())));
+    assert!(!(&a * &b).known_at_most(5));
+    assert_ne!((&a * &b).floor_div(7), 0.into());
+}
+
 /// A random expression and its value, worked out apart from the algebra.
 fn draw(rng: &mut fastrand::Rng, leaves: &[(Size, i64)], depth: u32) -> (Size, i64) {
     if depth == 0 {
