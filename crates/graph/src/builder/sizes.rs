@@ -18,6 +18,9 @@ const REACH: u32 = 64;
 /// The most atoms in a size that [`Builder::extent`] leaves as it is spelt.
 const PLAIN: usize = 24;
 
+/// The same for the product of a shape's sizes.
+const PLAIN_PRODUCT: usize = 96;
+
 impl Builder {
     /// The `i64` vector of these sizes.
     pub fn vector(&mut self, sizes: &[Size]) -> Value {
@@ -124,6 +127,24 @@ impl Builder {
         }
         let value = self.size_value(size);
         self.bind(value, Range::Any)
+    }
+
+    /// `shape`, with symbols for its longer sizes if it multiplies out to a long expression. Kernels
+    /// are indexed by such products, and their code would grow with them.
+    pub(super) fn manageable(&mut self, shape: Vec<Size>) -> Result<Vec<Size>> {
+        check_limits(&shape)?;
+        if self.symbols.is_none() || shape.iter().product::<Size>().complexity(PLAIN_PRODUCT) < PLAIN_PRODUCT
+        {
+            return Ok(shape);
+        }
+        let named = |size: Size| {
+            if size.terms().len() < 2 && size.complexity(2) < 2 || size.known_at_most(1) {
+                return Ok(size);
+            }
+            let value = self.size_value(size);
+            self.bind(value, Range::Extent)
+        };
+        shape.into_iter().map(named).collect()
     }
 
     /// Fails now if two sizes are known to differ, or else when the model runs and they do.

@@ -118,6 +118,9 @@ impl Builder {
         let (mut axes, mut shape) = (vec![(0.into(), 1.into()); self.rank(x)], self.shape(x));
         shape[axis] = count.into();
         axes[axis] = (start.into(), if shape[axis].is(1) { 1.into() } else { step.into() });
+        if shape != self.ty(x).shape {
+            shape = self.manageable(shape)?;
+        }
         self.view(View::Slice(axes), x, shape)
     }
 
@@ -171,6 +174,7 @@ impl Builder {
         let fill = self.scalar(dtype, fill)?;
         let fill = self.reshape(fill, &[])?;
         let shape = shape.iter().zip(amounts).map(|(size, (before, after))| size + before + after).collect();
+        let shape = self.manageable(shape)?;
         let before = amounts.iter().map(|(before, _)| before.clone()).collect();
         self.try_add(Op::Pad(before), &[x, fill], Type { dtype, shape })
     }

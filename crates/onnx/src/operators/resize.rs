@@ -216,10 +216,10 @@ impl Resampler {
                 g.select(is_single, 0, coordinates)
             }
             Grid::HalfPixelSymmetric => {
-                // What rounding the output's size leaves uncovered is shared between the two ends.
-                let covered = unscaled(g, count, axis)?;
-                let offset = g.minus(last, covered)?;
-                g.mul_add(offset, 0.5, scaled)
+                // The middles of the input and the output coincide.
+                let from_middle = g.mul_add(count, -0.5, centres)?;
+                let from_middle = unscaled(g, from_middle, axis)?;
+                g.mul_add(last, 0.5, from_middle)
             }
             _ => g.minus(scaled, 0.5),
         }
