@@ -48,11 +48,14 @@ impl<'a> Problem<'a> {
         let step = Product::of(graph[left].ty.dtype, graph[right].ty.dtype, node.ty.dtype, context.target)?;
         let (shape, weights, last) = (&node.ty.shape, &graph[right].ty.shape, node.ty.rank() - 1);
         let windows = if let Op::Conv(windows) = &node.op { Some(&windows[..]) } else { None };
+        // The right operand may be computed as it is packed, so it need have no strides.
+        let (symbols, probe) = index::probe(weights);
+        let (_, read) = index::pull_through(graph, right, &probe, |_| false);
         let is_batch = |&axis: &usize| {
             windows.is_none()
                 && axis < last - 1
                 && !shape[axis].is(1)
-                && context.stride(right, axis) != Some(0.into())
+                && read.iter().any(|index| index.mentions(&symbols[axis]))
         };
         let (batch_axes, row_axes): (Vec<_>, Vec<_>) = (0..last).partition(is_batch);
 
