@@ -49,16 +49,6 @@ impl Grid {
         Self::read(node, g, scale, |g, parameter| g.reshape(parameter, &[]))
     }
 
-    /// The `u8` grid that spans 0 and all of `x` along some axes.
-    pub fn spanning(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Self> {
-        let (least, greatest) = (g.reduce(Combine::Min, x, axes)?, g.reduce(Combine::Max, x, axes)?);
-        let (least, greatest) = (g.min(least, 0)?, g.max(greatest, 0)?);
-        let (range, is_empty) = (g.minus(greatest, least)?, g.equal(greatest, least)?);
-        let step = g.divide(range, 255)?;
-        let (scale, depth) = (g.select(is_empty, 1, step)?, g.minus(0, least)?);
-        Ok(Self { scale, zero: Some(Self { scale, zero: None }.quantise(g, depth, DType::U8)?) })
-    }
-
     fn operands(self, g: &mut Builder, dtype: DType) -> Result<(Value, Value)> {
         let zero = self.zero.map_or_else(|| g.scalar(dtype, 0), Ok)?;
         ensure!(g.dtype(zero) == dtype, "the zero point is {}, and the codes are {dtype}", g.dtype(zero));
@@ -159,11 +149,16 @@ fn quantize_linear(node: &Node, g: &mut Builder) -> Result<Value> {
     if node.flag("saturate", true)? { saturating_cast(g, steps, dtype) } else { g.cast(steps, dtype) }
 }
 
-/// The codes of `x` on the grid that spans it, and that grid.
+/// The `u8` codes of `x` on the grid that spans it and 0, and that grid.
 pub(super) fn quantise_dynamically(g: &mut Builder, x: Value) -> Result<(Value, Grid)> {
-    let grid = Grid::spanning(g, x, &(0..g.rank(x)).collect::<Vec<_>>())?;
-    let zero = grid.zero.map(|zero| g.reshape(zero, &[])).transpose()?;
-    let grid = Grid { scale: g.reshape(grid.scale, &[])?, zero };
+    let axes: Vec<_> = (0..g.rank(x)).collect();
+    let (least, greatest) = (g.reduce(Combine::Min, x, &axes)?, g.reduce(Combine::Max, x, &axes)?);
+    let (least, greatest) = (g.min(least, 0)?, g.max(greatest, 0)?);
+    let (range, is_empty) = (g.minus(greatest, least)?, g.equal(greatest, least)?);
+    let step = g.divide(range, 255)?;
+    let (scale, depth) = (g.select(is_empty, 1, step)?, g.minus(0, least)?);
+    let zero = Grid { scale, zero: None }.quantise(g, depth, DType::U8)?;
+    let grid = Grid { scale: g.reshape(scale, &[])?, zero: Some(g.reshape(zero, &[])?) };
     Ok((grid.quantise(g, x, DType::U8)?, grid))
 }
 

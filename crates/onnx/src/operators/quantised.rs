@@ -47,7 +47,7 @@ fn per_row(g: &mut Builder, parameter: Value) -> Result<Value> {
 }
 
 /// Lays out a parameter of the right operand, where a vector has one for each column.
-pub(super) fn per_column(_: &mut Builder, parameter: Value) -> Result<Value> {
+fn per_column(_: &mut Builder, parameter: Value) -> Result<Value> {
     Ok(parameter)
 }
 
