@@ -235,6 +235,24 @@ def static_int8(source: str) -> Builder:
     return build
 
 
+def inexact(source: str) -> Builder:
+    """A model whose weights are each moved by one bit, so that no narrower type holds them."""
+
+    def build(path: Path) -> Feeds:
+        import onnx
+
+        model = onnx.load(make(source) / "model.onnx")
+        for tensor in model.graph.initializer:
+            if tensor.data_type == onnx.TensorProto.FLOAT and len(tensor.dims) > 1 and tensor.raw_data:
+                tensor.raw_data = (
+                    np.frombuffer(tensor.raw_data, np.float32) * np.float32(1 + 2**-23)
+                ).tobytes()
+        onnx.save(model, path)
+        return dict(np.load(make(source) / "inputs.npz"))
+
+    return build
+
+
 MODELS: dict[str, Builder] = {
     "minilm": minilm("onnx/model.onnx"),
     "minilm-int8": minilm("onnx/model_quantized.onnx"),
@@ -249,6 +267,8 @@ MODELS: dict[str, Builder] = {
     "smollm2-decode": smollm2_decode,
     "resnet50-any-batch": timm_model("resnet50.a1_in1k", any_batch=True),
     "mobilenetv2-any-batch": seeded_timm_model("mobilenetv2_100", any_batch=True),
+    "whisper-tiny-encoder-inexact": inexact("whisper-tiny-encoder"),
+    "smollm2-decode-inexact": inexact("smollm2-decode"),
     "efficientnet-b0": seeded_timm_model("efficientnet_b0"),
     **seeded_models.MODELS,
 }

@@ -5,10 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from make_zoo import make
+
+from .layers import differences
 from .report import Row, figure, table
 from .run import ONNX_RUNTIME, ONNX_RUNTIME_C, OPENVINO, OPENVINO_BF16, PRECAST, Bench, Contest
 from .workers import Rounds
-from .workloads import DECODING, F32, INT8, OTHERS, SIZES, SYMBOLIC, Workload
+from .workloads import DECODING, F32, INT8, NARROW, OTHERS, SIZES, SYMBOLIC, Workload
 
 
 def contests(bench: Bench, workloads: list[Workload], seconds: float) -> dict[Workload, Contest]:
@@ -28,11 +31,11 @@ def rows(results: dict[Workload, Contest]) -> list[Row]:
     return [row(workload, contest) for workload, contest in results.items()]
 
 
-def mean(results: dict[Workload, Contest]) -> list[Row]:
+def mean(results: dict[Workload, Contest], name: str = "geometric mean") -> list[Row]:
     speeds = [contest.speed() for contest in results.values()]
     if len(speeds) < 2:
         return []
-    return [{"model": "**geometric mean**", "speed": f"**{statistics.geometric_mean(speeds):.2f} ×**"}]
+    return [{"model": f"**{name}**", "speed": f"**{statistics.geometric_mean(speeds):.2f} ×**"}]
 
 
 def charted(bench: Bench, models: list[str], seconds: float) -> dict[Workload, Contest]:
@@ -59,7 +62,12 @@ def with_shares(bench: Bench, results: dict[Workload, Contest]) -> list[Row]:
 def core(bench: Bench) -> str:
     """Latency on two threads"""
     floats, integers = charted(bench, F32, 10), charted(bench, INT8, 6)
-    return table(with_shares(bench, floats) + mean(floats) + rows(integers) + mean(integers))
+    wide = contests(bench, [Workload(f"{model}-inexact") for model in NARROW], 10)
+    all_wide = {
+        workload: contest for workload, contest in floats.items() if workload.model not in NARROW
+    } | wide
+    without = rows(wide) + mean(all_wide, "geometric mean, with these two instead") if wide else []
+    return table(with_shares(bench, floats) + mean(floats) + without + rows(integers) + mean(integers))
 
 
 def others(bench: Bench) -> str:
@@ -121,6 +129,24 @@ def bf16(bench: Bench) -> str:
     return table(lines)
 
 
+def layers(bench: Bench) -> str:
+    """Quantised layers, one by one, against ONNX Runtime"""
+    lines = []
+    for model in filter(bench.wants, INT8):
+        steps = differences(bench.programs / "precast", make(model), bench.scratch)
+        differing = sum(np.count_nonzero(layer) for layer in steps) / sum(layer.size for layer in steps)
+        most = max(layer.max() for layer in steps)
+        lines.append(
+            {
+                "model": model,
+                "layers": str(len(steps)),
+                "most steps": str(most),
+                "codes that differ": f"{differing:.4%}",
+            }
+        )
+    return table(lines)
+
+
 def start_up_ms(bench: Bench, engine: str, workload: Workload) -> float:
     """Loading and the first run in a new process, less a steady run, with the file in the page cache."""
     with bench.worker(engine, workload) as worker:
@@ -159,5 +185,5 @@ def footprint(bench: Bench) -> str:
 
 GROUPS: dict[str, Callable[[Bench], str]] = {
     group.__name__.replace("_", "-"): group
-    for group in (core, others, one_thread, sizes, decoding, symbolic, small, bf16, footprint)
+    for group in (core, others, one_thread, sizes, decoding, symbolic, small, bf16, layers, footprint)
 }

@@ -19,6 +19,8 @@ F32 = [
     "whisper-tiny-encoder",
     "smollm2-decode",
 ]
+# Those whose weights are exact in f16 or bf16, and are stored so.
+NARROW = ["whisper-tiny-encoder", "smollm2-decode"]
 INT8 = ["resnet50-int8", "mobilenetv2-int8", "minilm-int8"]
 OTHERS = ["efficientnet-b0", "odd-channels", "large-depthwise", "unet", "vocoder", "recurrent"]
 

@@ -51,7 +51,7 @@ pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
     let first = &b.workgroup()[0] * &band;
     b.repeat((&tiles - &first).lesser(&band), |b, tile| {
         let tile = b.index(tile + first, &tiles);
-        let at = index::unflatten(&tile, &[outer, &[tiles_in_row.clone()]].concat());
+        let at = index::unflatten(&tile, &[outer, std::slice::from_ref(&tiles_in_row)].concat());
         let sizes = outer.iter().chain([&tiles_in_row]);
         let mut at: Vec<Size> =
             at.into_iter().zip(sizes).map(|(coordinate, size)| b.index(coordinate, size)).collect();

@@ -209,6 +209,13 @@ pub fn specialise(b: &mut Builder, size: &Size, cases: &[usize], body: &mut dyn 
     }
 }
 
+/// A loop over the steps of a tile, two to a round, which halves the cost of the loop itself.
+pub fn unrolled(b: &mut Builder, steps: &Size, mut body: impl FnMut(&mut Builder, Size)) {
+    b.repeat(steps.floor_div(2), |b, round| (0..2).for_each(|n| body(b, &round * 2 + n)));
+    let is_odd = b.size_less(0, steps.modulo(2));
+    b.when(is_odd, |b| body(b, steps - 1));
+}
+
 /// The widths that `vectors` are cut into by a tile of `widest`, ascending. Where their number is
 /// symbolic the last tile is as wide as the others, and some of it goes unused.
 pub fn widths(vectors: &Size, widest: usize) -> Vec<usize> {

@@ -195,18 +195,21 @@ impl Group<'_> {
             };
             let held: Vec<Size> = (0..rows).map(key).collect();
             // Rows of a head lie too far apart for the hardware to fetch the next by itself.
-            for key in &held {
-                for first in (0..self.heads.width).step_by(LINE) {
-                    self.prefetch(b, attention.values, &extended(&self.head.result, key, first));
+            let is_first = b.size_less(&panel.local, 1);
+            b.when(is_first, |b| {
+                for key in &held {
+                    for first in (0..self.heads.width).step_by(LINE) {
+                        self.prefetch(b, attention.values, &extended(&self.head.result, key, first));
+                    }
+                    for first in (0..depth).step_by(LINE) {
+                        self.prefetch(b, attention.keys, &extended(&self.head.scores, first, key + rows));
+                    }
                 }
-                for first in (0..depth).step_by(LINE) {
-                    self.prefetch(b, attention.keys, &extended(&self.head.scores, first, key + rows));
-                }
-            }
+            });
             tile::specialise(b, &panel.vectors, &self.widths.clone(), &mut |b, vectors| {
                 b.routine(|b| {
                     let sums = Sums::new(b, ty, rows, vectors);
-                    b.repeat(depth, |b, step| {
+                    tile::unrolled(b, &depth.into(), |b, step| {
                         let first = self.query_address(panel, &step, 0);
                         let left = |b: &mut Builder, row: usize| {
                             self.frame.element(
@@ -285,7 +288,7 @@ impl Group<'_> {
                 cover.specialise(b, &height, |b, rows| {
                     b.routine(|b| {
                         let sums = Sums::new(b, ty, rows, vectors);
-                        b.repeat(&keys.count, |b, local| {
+                        tile::unrolled(b, &keys.count, |b, local| {
                             let key = &keys.first + &local;
                             let left = |b: &mut Builder, row: usize| {
                                 self.frame.element(

@@ -118,8 +118,8 @@ impl Blocking {
             let columns = across.div_ceil(tiles_across);
             let for_cores = wanted.div_ceil(columns).min(down / 12);
             let blocks = rows.div_ceil(if fits { fitting.min(MOST_ROWS) } else { MOST_ROWS }).max(for_cores);
-            let is_lopsided =
-                columns * blocks < wanted && (columns % 2 == 1 || typical(&vectors) % tile.vectors != 0);
+            let is_lopsided = columns * blocks < wanted
+                && (columns % 2 == 1 || !typical(&vectors).is_multiple_of(tile.vectors));
             (if is_lopsided { blocks.next_multiple_of(2) } else { blocks }, tiles_across)
         };
         let tiles_down = down.div_ceil(blocks);

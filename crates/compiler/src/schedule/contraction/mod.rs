@@ -10,6 +10,7 @@
 mod blocking;
 mod problem;
 mod slabs;
+mod strassen;
 mod tiles;
 
 use std::ops::RangeInclusive;
@@ -41,6 +42,11 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
         let (_, storage, _) = context.locate(problem.left, &problem.row_index(&0.into(), &0.into()));
         let is_safe = !problem.step.reads_past(&problem.run) || storage.has_slack;
         (packed.is_some() && problem.stride.is(1) && is_safe).then_some(())?;
+    }
+    if let Some(launch) =
+        packed.as_ref().and_then(|packed| strassen::schedule(context, epilogue, &problem, packed, chooser))
+    {
+        return Some(vec![launch]);
     }
     Some(by_count(&problem.rows, FEW_ROWS, |few| {
         let (blocking, rows) = match few {

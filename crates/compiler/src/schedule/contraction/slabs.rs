@@ -39,7 +39,8 @@ impl Slabs {
             most_steps.into()
         };
         let parts = run.ceil_div(steps.greater(1)).greater(1);
-        let fits = |&runs: &usize| problem.runs % runs == 0 && (&run * runs).known_at_most(most_steps);
+        let fits =
+            |&runs: &usize| problem.runs.is_multiple_of(runs) && (&run * runs).known_at_most(most_steps);
         let runs = (1..=problem.runs).rfind(fits).unwrap_or(1);
         Self { count: &parts * (problem.runs / runs), runs, parts, steps }
     }

@@ -146,7 +146,7 @@ impl Winograd<'_> {
     }
 
     fn input_pitch(&self) -> usize {
-        self.inputs.next_multiple_of(16) + if self.inputs % 256 == 0 { 16 } else { 0 }
+        self.inputs.next_multiple_of(16) + if self.inputs.is_multiple_of(256) { 16 } else { 0 }
     }
 
     /// Room in a workgroup's scratch memory for the points of one block.
@@ -268,7 +268,7 @@ impl Winograd<'_> {
                 let prefetch = panels.share(b, &next, (&self.inputs.into(), width), &local, tiles);
                 let product = |b: &mut Builder, height: usize, vectors: usize| {
                     let sums = Sums::new(b, ty, height, vectors);
-                    b.repeat(self.inputs, |b, channel| {
+                    tile::unrolled(b, &self.inputs.into(), |b, channel| {
                         let left = |b: &mut Builder, row: usize| {
                             b.load(
                                 Type::scalar(ty.dtype),
