@@ -5,6 +5,7 @@
 //! one-line `asm`, which gcc and clang read alike and which needs no header.
 
 mod arm;
+mod blocks;
 mod function;
 mod memory;
 mod portable;

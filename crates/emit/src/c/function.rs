@@ -1,13 +1,14 @@
 //! Prints a kernel as a C function and its entry point.
 
-use std::collections::BTreeSet;
-
 use precast_artifact::Arch;
-use precast_kernel::{Cache, Expression, Kernel, Scope, Statement, Type, Value};
-use precast_tensor::{DType, Range, Symbol};
+use precast_kernel::{Array, Expression, Kernel, Scope, Statement, Type, Value};
+use precast_tensor::{Range, Symbol};
 
+use super::blocks::Blocks;
 use super::writer::{Local, Operation, Writer};
-use super::{Dialect, memory, size, x86};
+use super::{Dialect, memory, x86};
+
+const DISPATCH: &str = "const struct precast_dispatch *d";
 
 /// The C that defines `kernel`. The work is in a function of its own, which is inlined again,
 /// because gcc heeds `restrict` only on parameters.
@@ -17,25 +18,15 @@ pub fn print(kernel: &Kernel, dialect: Dialect) -> String {
         w: Writer::new(dialect),
         locals: vec![None; kernel.values.len()],
         uses: vec![0; kernel.values.len()],
-        routines: Vec::new(),
+        functions: Vec::new(),
+        routines: 0,
     };
     printer.count_uses(&kernel.body, 0, &mut vec![0; kernel.values.len()]);
-    let (parameters, arguments): (Vec<_>, Vec<_>) = printer.parameters().into_iter().unzip();
-    printer.block(&kernel.body);
-    let (name, body) = (&kernel.name, printer.w.text);
-    let (parameters, arguments) = (parameters.join(", "), arguments.join(", "));
-    format!(
-        "{}\nstatic void {name}_body({parameters}) {{\n{body}}}\n\n\
-         ENTRY void {name}(const struct precast_dispatch *d, void *scratch, u32 x, u32 y, u32 z) {{\n{}  \
-         {name}_body({arguments});\n}}\n",
-        printer.routines.concat(),
-        scalars(kernel),
-    )
-}
-
-fn scalars(kernel: &Kernel) -> String {
-    let line = |(n, symbol): (usize, &Symbol)| format!("  i64 {symbol} = d->scalars[{n}];\n");
-    kernel.scalars.iter().enumerate().map(line).collect()
+    printer.prologue();
+    printer.call("static", &format!("{}_body", kernel.name), &kernel.body);
+    let (name, (entry, _)) = (&kernel.name, printer.w.blocks.finish());
+    let functions = printer.functions.concat();
+    format!("{functions}\nENTRY void {name}({DISPATCH}, void *scratch, u32 x, u32 y, u32 z) {{\n{entry}}}\n")
 }
 
 struct Printer<'a> {
@@ -45,31 +36,32 @@ struct Printer<'a> {
     locals: Vec<Option<Local>>,
     /// How often each value is used, where a use inside a further loop counts as several.
     uses: Vec<u32>,
-    /// The functions that routines have become.
-    routines: Vec<String>,
+    /// The body and its routines, each ahead of its caller.
+    functions: Vec<String>,
+    routines: usize,
 }
 
 impl Printer<'_> {
-    /// The body's parameters, each with its argument. Declares the private arrays on the way.
-    fn parameters(&mut self) -> Vec<(String, String)> {
-        let mut parameters = vec![("const struct precast_dispatch *d".to_owned(), "d".to_owned())];
-        let workgroup = self.kernel.workgroup.iter().zip(["x", "y", "z"]);
-        parameters.extend(workgroup.map(|(symbol, axis)| (format!("i64 {symbol}"), axis.into())));
-        parameters
-            .extend(self.kernel.scalars.iter().map(|symbol| (format!("i64 {symbol}"), symbol.to_string())));
-        for (n, array) in self.kernel.arrays.iter().enumerate() {
-            let element = self.element_type(n);
-            let address = match &array.scope {
-                Scope::Global { binding, .. } => format!("d->bindings[{binding}]"),
-                Scope::Local(offset) => format!("(void *)&((u8 *)scratch)[{}]", size::print(offset)),
-                Scope::Private(count) => {
-                    self.w.line(&format!("_Alignas(64) {element} a{n}[{}];", count.max(&1)));
-                    continue;
-                }
-            };
-            parameters.push((format!("{element} *restrict a{n}"), address));
+    /// Names, in the entry point, all that a kernel starts with.
+    fn prologue(&mut self) {
+        let kernel = self.kernel;
+        for (index, axis) in kernel.workgroup.iter().zip(["x", "y", "z"]) {
+            self.index(index, axis);
         }
-        parameters
+        for (n, symbol) in kernel.scalars.iter().enumerate() {
+            self.index(symbol, &format!("d->scalars[{n}]"));
+        }
+        for (n, array) in kernel.arrays.iter().enumerate() {
+            let element = self.element_type(n);
+            let line = match &array.scope {
+                Scope::Global { binding, .. } => format!("{element} *a{n} = d->bindings[{binding}];"),
+                Scope::Local(offset) => {
+                    format!("{element} *a{n} = (void *)&((u8 *)scratch)[{}];", self.w.size(offset))
+                }
+                Scope::Private(count) => format!("_Alignas(64) {element} a{n}[{}];", count.max(&1)),
+            };
+            self.w.line(&line);
+        }
     }
 
     fn element_type(&self, array: usize) -> String {
@@ -79,32 +71,30 @@ impl Printer<'_> {
         }
     }
 
-    /// Prints a routine as a function of the names that it uses and does not define, and gives the call.
-    fn routine(&mut self, block: &[Statement]) -> String {
-        let outer = (std::mem::take(&mut self.w.text), std::mem::replace(&mut self.w.depth, 1));
+    /// Prints `block` as a function of what it uses and does not define, and calls that.
+    fn call(&mut self, qualifiers: &str, name: &str, block: &[Statement]) {
+        let caller = std::mem::replace(&mut self.w.blocks, Blocks::new());
         self.block(block);
-        let body = std::mem::replace(&mut self.w.text, outer.0);
-        self.w.depth = outer.1;
+        let (body, needs) = std::mem::replace(&mut self.w.blocks, caller).finish();
 
-        let (mut parameters, mut arguments) = (Vec::new(), Vec::new());
-        for word in body.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect::<BTreeSet<_>>() {
-            parameters.push(
-                match word.split_at_checked(1).map(|(kind, number)| (kind, number.parse::<usize>())) {
-                    Some(("a", Ok(array))) => format!("{} *restrict {word}", self.element_type(array)),
-                    Some(("n" | "s" | "v", Ok(_))) if !body.contains(&format!("i64 {word} =")) => {
-                        format!("i64 {word}")
-                    }
-                    _ if word == "d" => "const struct precast_dispatch *d".into(),
-                    _ => continue,
-                },
-            );
-            arguments.push(word);
+        let mut parameters = Vec::new();
+        for array in needs.arrays {
+            let (element, array) = (self.element_type(array as usize), self.w.blocks.array(Array(array)));
+            parameters.push((format!("{element} *restrict {array}"), array));
         }
-        let name = format!("{}_routine{}", self.kernel.name, self.routines.len());
-        let parameters = parameters.join(", ");
-        self.routines
-            .push(format!("\n__attribute__((noinline)) static void {name}({parameters}) {{\n{body}}}\n"));
-        format!("{name}({});", arguments.join(", "))
+        for symbol in &needs.symbols {
+            parameters.push((format!("i64 {symbol}"), self.w.blocks.symbol(symbol).text));
+        }
+        parameters.extend(needs.dispatch.then(|| (DISPATCH.into(), "d".into())));
+        self.w.blocks.needs.dispatch |= needs.dispatch;
+        let (parameters, arguments): (Vec<_>, Vec<_>) = parameters.into_iter().unzip();
+        self.functions.push(format!("\n{qualifiers} void {name}({}) {{\n{body}}}\n", parameters.join(", ")));
+        self.w.line(&format!("{name}({});", arguments.join(", ")));
+    }
+
+    fn index(&mut self, index: &Symbol, value: &str) {
+        self.w.line(&format!("i64 {index} = {value};"));
+        self.w.blocks.introduce(index);
     }
 
     fn count_uses(&mut self, block: &[Statement], loops: u32, defined_at: &mut [u32]) {
@@ -161,57 +151,58 @@ impl Printer<'_> {
             .filter(|_| 2 * firsts.len() > self.w.dialect.target.vector_registers())
     }
 
-    fn nested(&mut self, opening: &str, block: &[Statement]) {
-        self.w.line(&format!("{opening} {{"));
-        self.w.depth += 1;
-        self.block(block);
-        self.w.depth -= 1;
-        self.w.line("}");
-    }
-
     fn statement(&mut self, statement: &Statement) {
-        let line = match statement {
-            Statement::Let(value, expression) => return self.define(*value, expression),
-            Statement::Index(symbol, value) => format!("i64 {symbol} = {};", size::print(value)),
-            Statement::IndexFrom(symbol, value) => format!("i64 {symbol} = {};", self.local(*value)),
+        match statement {
+            Statement::Let(value, expression) => self.define(*value, expression),
+            Statement::Index(index, value) => {
+                let value = self.w.size(value);
+                self.index(index, &value);
+            }
+            Statement::IndexFrom(index, value) => self.index(index, &self.local(*value).name),
             Statement::Declare(variable, value) => {
-                let first = self.local(*value);
-                let name = format!("r{}", variable.0);
+                let (name, first) = (format!("r{}", variable.0), self.local(*value));
                 self.w.line(&format!("{} {name} = {first};", self.w.type_name(first.ty)));
                 if self.w.dialect.arch() == Some(Arch::X86_64) && first.constant.is_some() {
                     x86::conceal(&mut self.w, &name, first.ty);
                 }
-                return;
             }
-            Statement::Assign(variable, value) => format!("r{} = {};", variable.0, self.local(*value)),
+            Statement::Assign(variable, value) => {
+                self.w.line(&format!("r{} = {};", variable.0, self.local(*value)))
+            }
             Statement::Store(access, value) => {
                 let value = self.local(*value);
-                return memory::store(&mut self.w, access, &value);
+                memory::store(&mut self.w, access, &value);
             }
             Statement::Prefetch(array, offset, cache) => {
-                let (array, offset) = (format!("a{}", array.0), size::print(offset));
-                let locality = if *cache == Cache::L1 { 3 } else { 2 };
-                format!(
-                    "__builtin_prefetch((void *)((uintptr_t){array} + sizeof *{array} * ({offset})), 0, {locality});"
-                )
+                memory::prefetch(&mut self.w, *array, offset, *cache)
             }
-            Statement::Routine(body) => self.routine(body),
-            Statement::Fault => "__atomic_store_n(d->fault, d->site, __ATOMIC_RELAXED);".into(),
+            Statement::Routine(body) => {
+                self.routines += 1;
+                let name = format!("{}_routine{}", self.kernel.name, self.routines);
+                self.call("__attribute__((noinline)) static", &name, body);
+            }
+            Statement::Fault => {
+                self.w.blocks.needs.dispatch = true;
+                self.w.line("__atomic_store_n(d->fault, d->site, __ATOMIC_RELAXED);");
+            }
             Statement::For(index, body) => {
                 let Range::Below(end) = &index.range else { unreachable!("a loop counts with an index") };
-                let end = size::print(end);
-                return self
-                    .nested(&format!("for (i64 {index} = 0, end = {end}; {index} < end; {index}++)"), body);
+                let end = self.w.size(end);
+                self.w.blocks.open(&format!("for (i64 {index} = 0, end = {end}; {index} < end; {index}++)"));
+                self.w.blocks.introduce(index);
+                self.block(body);
+                self.w.blocks.close();
             }
             Statement::If(condition, then, otherwise) => {
-                self.nested(&format!("if ({})", self.local(*condition)), then);
+                self.w.blocks.open(&format!("if ({})", self.local(*condition)));
+                self.block(then);
                 if !otherwise.is_empty() {
-                    self.nested("else", otherwise);
+                    self.w.blocks.otherwise();
+                    self.block(otherwise);
                 }
-                return;
+                self.w.blocks.close();
             }
-        };
-        self.w.line(&line);
+        }
     }
 
     fn define(&mut self, value: Value, expression: &Expression) {
@@ -223,7 +214,10 @@ impl Printer<'_> {
         let (w, operands) = (&mut self.w, &operands.iter().collect::<Vec<_>>()[..]);
         let mut local = match expression {
             Expression::Constant(bits) => w.constant(ty, *bits),
-            Expression::Size(value) => w.define(Type::scalar(DType::I64), &size::print(value)),
+            Expression::Size(value) => {
+                let value = w.size(value);
+                w.define(ty, &value)
+            }
             Expression::LaneNumbers => w.lane_numbers(ty),
             Expression::Read(variable) => w.define(ty, &format!("r{}", variable.0)),
             Expression::Load(access) => memory::load(w, ty, access),

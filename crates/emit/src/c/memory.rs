@@ -1,11 +1,11 @@
 //! Prints loads and stores, whole and partial.
 
 use precast_artifact::Arch;
-use precast_kernel::{Access, Type};
-use precast_tensor::DType;
+use precast_kernel::{Access, Array, Cache, Type};
+use precast_tensor::{DType, Size};
 
 use super::writer::{Local, Writer};
-use super::{size, x86};
+use super::x86;
 
 /// Reads a value of type `ty`.
 pub fn load(w: &mut Writer, ty: Type, access: &Access) -> Local {
@@ -60,15 +60,26 @@ pub fn store(w: &mut Writer, access: &Access, value: &Local) {
     w.line(&format!("else {partial}"));
 }
 
+/// Asks for a cache line. The address may be invalid, so it is not formed as a pointer.
+pub fn prefetch(w: &mut Writer, array: Array, offset: &Size, cache: Cache) {
+    let (array, offset) = (w.blocks.array(array), w.size(offset));
+    let address = format!("(uintptr_t){array} + sizeof *{array} * ({offset})");
+    w.line(&format!(
+        "__builtin_prefetch((void *)({address}), 0, {});",
+        if cache == Cache::L1 { 3 } else { 2 }
+    ));
+}
+
 /// A C lvalue of type `ty` at the start of `access`.
-fn place(w: &Writer, ty: Type, access: &Access) -> String {
-    format!("*({}_at *)&a{}[{}]", w.type_name(ty), access.array.0, size::print(&access.offset))
+fn place(w: &mut Writer, ty: Type, access: &Access) -> String {
+    format!("*({}_at *)&{}[{}]", w.type_name(ty), w.blocks.array(access.array), w.size(&access.offset))
 }
 
 /// How many lanes exist, unless they all do.
 fn partial_count(w: &mut Writer, ty: Type, access: &Access) -> Option<Local> {
     let count = access.count.as_ref().filter(|count| !count.is(ty.lanes as i64))?;
-    Some(w.define(Type::scalar(DType::I64), &size::print(count)))
+    let count = w.size(count);
+    Some(w.define(Type::scalar(DType::I64), &count))
 }
 
 /// The mask for a masked move, if there is one. A sanitiser cannot see into those.

@@ -1,12 +1,20 @@
 //! Prints sizes as C's integer arithmetic.
+//!
+//! Each division and clamp is computed once, ahead of every loop that it does not need. A compiler
+//! would leave a guarded division where it stands, and is slow to find repeats in long expressions.
 
 use precast_tensor::{Atom, Range, Size, Term};
 
+use super::blocks::{Blocks, Placed};
+
+/// A polynomial of more terms than this is factored. It is then a product that was multiplied out.
+const MOST_TERMS: usize = 8;
+
 /// A C expression of type `i64`, or of a narrower one if it is a constant.
-pub fn print(size: &Size) -> String {
+pub fn print(blocks: &mut Blocks, size: &Size) -> String {
     match may_overflow(size) {
-        true => format!("(i64)({})", sum(size, 128)),
-        false => sum(size, 64),
+        true => format!("(i64)({})", flat(blocks, size, wide_atom).text),
+        false => sum(blocks, size).text,
     }
 }
 
@@ -26,31 +34,80 @@ fn may_overflow(size: &Size) -> bool {
     })
 }
 
-fn sum(size: &Size, bits: u32) -> String {
-    let terms: Vec<_> = size.terms().iter().rev().map(|term| product(term, bits)).collect();
-    if terms.is_empty() { "0".into() } else { terms.join(" + ").replace("+ -", "- ") }
-}
-
-fn product(term: &Term, bits: u32) -> String {
-    let factors = term.factors.iter().map(|factor| atom(factor, bits)).collect::<Vec<_>>().join(" * ");
-    match term.coefficient {
-        number if factors.is_empty() => literal(number),
-        1 => factors,
-        -1 => format!("-{factors}"),
-        number => format!("{} * {factors}", literal(number)),
+fn sum(blocks: &mut Blocks, size: &Size) -> Placed {
+    let terms = size.terms();
+    if terms.len() <= MOST_TERMS {
+        return flat(blocks, size, atom);
     }
+    // Horner's rule in the innermost atom leaves parts that the outer blocks can compute. Without
+    // the constant term, neighbouring addresses share them.
+    let factors = terms.iter().flat_map(|term| &term.factors);
+    let placed = factors.map(|factor| (factor, atom(blocks, factor)));
+    let (pivot, factor) = placed.max_by_key(|(_, placed)| placed.depth).expect("only one term is constant");
+    let [mut constant, mut rest, mut slope] = [const { Vec::new() }; 3];
+    for Term { factors, coefficient } in terms {
+        let position = factors.iter().position(|factor| factor == pivot);
+        let others = factors.iter().enumerate().filter(|&(n, _)| Some(n) != position);
+        let term = others.map(|(_, factor)| Size::from(factor.clone())).product::<Size>() * *coefficient;
+        match position {
+            Some(_) => slope.push(term),
+            None if factors.is_empty() => constant.push(term),
+            None => rest.push(term),
+        }
+    }
+    let [constant, rest, slope] =
+        [constant, rest, slope].map(|terms| match terms.into_iter().sum::<Size>() {
+            part if part.fixed().is_some() => sum(blocks, &part).text,
+            part => blocks.named(&part, |blocks| sum(blocks, &part)).text,
+        });
+    Placed { text: format!("{slope} * {} + {rest} + {constant}", factor.text), depth: factor.depth }
 }
 
-fn atom(atom: &Atom, bits: u32) -> String {
+/// The terms one after another, with `atom` for each factor.
+fn flat(blocks: &mut Blocks, size: &Size, atom: fn(&mut Blocks, &Atom) -> Placed) -> Placed {
+    let mut depth = 0;
+    let product = |term: &Term| {
+        let factors = term.factors.iter().map(|factor| atom(blocks, factor));
+        let factors: Vec<_> =
+            factors.inspect(|factor| depth = depth.max(factor.depth)).map(|factor| factor.text).collect();
+        match (term.coefficient, factors.join(" * ")) {
+            (number, factors) if factors.is_empty() => literal(number),
+            (1, factors) => factors,
+            (-1, factors) => format!("-{factors}"),
+            (number, factors) => format!("{} * {factors}", literal(number)),
+        }
+    };
+    let terms: Vec<_> = size.terms().iter().rev().map(product).collect();
+    Placed { text: if terms.is_empty() { "0".into() } else { terms.join(" + ").replace("+ -", "- ") }, depth }
+}
+
+fn atom(blocks: &mut Blocks, atom: &Atom) -> Placed {
     let (function, a, b) = match atom {
-        Atom::Symbol(symbol) if bits == 128 => return format!("(i128){symbol}"),
-        Atom::Symbol(symbol) => return symbol.to_string(),
-        Atom::Div(a, b) if bits == 64 && b.known_natural() && a.known_natural() => ("udiv", a, b),
+        Atom::Symbol(symbol) => return blocks.symbol(symbol),
         Atom::Div(a, b) => ("div", a, b),
         Atom::Min(a, b) => ("min", a, b),
         Atom::Max(a, b) => ("max", a, b),
     };
-    format!("{function}{bits}({}, {})", sum(a, bits), sum(b, bits))
+    blocks.named(&atom.clone().into(), |blocks| {
+        let unsigned = matches!(atom, Atom::Div(..)) && b.known_natural() && a.known_natural();
+        let (function, a, b) = (if unsigned { "udiv" } else { function }, sum(blocks, a), sum(blocks, b));
+        Placed { text: format!("{function}64({}, {})", a.text, b.text), depth: a.depth.max(b.depth) }
+    })
+}
+
+/// An atom in 128 bits, which is rare enough to be computed where it is used.
+fn wide_atom(blocks: &mut Blocks, atom: &Atom) -> Placed {
+    let (function, operands) = match atom {
+        Atom::Symbol(symbol) => {
+            let narrow = blocks.symbol(symbol);
+            return Placed { text: format!("(i128){}", narrow.text), ..narrow };
+        }
+        Atom::Div(a, b) => ("div", [a, b]),
+        Atom::Min(a, b) => ("min", [a, b]),
+        Atom::Max(a, b) => ("max", [a, b]),
+    };
+    let [a, b] = operands.map(|operand| flat(blocks, operand, wide_atom));
+    Placed { text: format!("{function}128({}, {})", a.text, b.text), depth: a.depth.max(b.depth) }
 }
 
 /// An integer constant. C has no literal for the least one.

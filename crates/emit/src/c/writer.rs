@@ -2,8 +2,9 @@
 
 use precast_artifact::Arch;
 use precast_kernel::{Binary, Compare, TargetOp, Type, Unary};
-use precast_tensor::DType;
+use precast_tensor::{DType, Size};
 
+use super::blocks::Blocks;
 use super::{Dialect, Family, arm, portable, size, x86};
 
 /// A C local that holds a value.
@@ -61,18 +62,22 @@ pub fn signed(dtype: DType) -> DType {
 /// A function's body so far.
 pub struct Writer<'a> {
     pub dialect: Dialect<'a>,
-    pub text: String,
-    pub depth: usize,
+    pub blocks: Blocks,
     locals: usize,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(dialect: Dialect<'a>) -> Self {
-        Self { dialect, text: String::new(), depth: 1, locals: 0 }
+        Self { dialect, blocks: Blocks::new(), locals: 0 }
     }
 
     pub fn line(&mut self, line: &str) {
-        self.text.extend(std::iter::repeat_n("  ", self.depth).chain([line, "\n"]));
+        self.blocks.line(line);
+    }
+
+    /// A size as a C expression.
+    pub fn size(&mut self, size: &Size) -> String {
+        size::print(&mut self.blocks, size)
     }
 
     /// The name that the prelude has for a type.

@@ -149,6 +149,7 @@ fn sizes() -> Case {
         [
             a.floor_div(&b),
             a.floor_div(3),
+            (0..4).map(|n| a.floor_div(n + 2) - &b.lesser(9).greater(-9) + n).product(),
             (&a + &b).greater(0).lesser(9),
             (&a - &b - 1).floor_div(&b).lesser(&a).greater(-9),
         ]
