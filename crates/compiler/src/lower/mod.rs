@@ -52,7 +52,8 @@ impl Lowering<'_> {
         let fusion = fuse(graph);
         let placement = placement::place(graph, &fusion, inputs, outputs, assembly);
         let Self { target, options, round } = self;
-        let context = Context { graph, placement: &placement, target, options, round };
+        let patches = schedule::choose_patches(graph);
+        let context = Context { graph, placement: &placement, target, options, round, patches };
 
         // A part is written into its whole before that whole's own turn, so what the whole's sizes
         // rely on must have been checked by then.

@@ -13,7 +13,7 @@ mod tasks;
 mod tile;
 mod winograd;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use precast_artifact::Target;
 use precast_graph::{Graph, Op, Type, Value};
@@ -21,6 +21,8 @@ use precast_kernel::Kernel;
 use precast_tensor::{DType, Size, Symbol};
 
 pub use elementwise::{border, copy};
+
+pub use winograd::choose_patches;
 
 use crate::choices::Chooser;
 use crate::fuse::{Attention, Epilogue, Group};
@@ -43,6 +45,8 @@ pub struct Context<'a> {
     pub options: &'a Options,
     /// The counter of the innermost loop that the graph is in.
     pub round: Option<&'a Symbol>,
+    /// The convolutions that get Winograd's method, unless tuning says otherwise.
+    pub patches: HashMap<Value, winograd::Patch>,
 }
 
 impl<'a> Context<'a> {

@@ -1,6 +1,6 @@
 use precast_graph::{Combine, Error, Value, Window};
 use precast_tensor::DType::{F32, I8, I32, U8};
-use precast_tensor::{DType, Size};
+use precast_tensor::{DType, Size, Tensor};
 
 use crate::shape;
 use crate::suite::{Case, EVERY_LEVEL, Suite};
@@ -110,4 +110,26 @@ fn a_network_with_parts_written_in_place() {
         Ok(vec![c.b.reduce(Combine::Max, y, &[4, 5])?])
     });
     suite.check(EVERY_LEVEL);
+}
+
+#[test]
+fn winograd_stops_before_the_weights_grow_too_much() {
+    let mut suite = Suite::default();
+    suite.add("three layers of 9.4 MB", |c| {
+        let x = c.input(F32, &shape![1, 18, 18, 512]);
+        let ramp = |layer: usize| {
+            Tensor::from_vec(
+                vec![1, 3, 3, 512, 512],
+                (layer..layer + 9 * 512 * 512).map(|n| n as f32).collect(),
+            )
+        };
+        let layer = |layer| {
+            let weights = c.b.constant(ramp(layer).unwrap());
+            c.b.conv(x, weights, &[Window { stride: 1, dilation: 1 }; 2], F32)
+        };
+        (0..3).map(layer).collect()
+    });
+    let compiled = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0);
+    let taps: Vec<usize> = compiled.constants.iter().map(|weights| weights.len() / (4 * 512 * 512)).collect();
+    assert_eq!(taps, [36, 36, 9]);
 }

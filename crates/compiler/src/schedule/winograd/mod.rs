@@ -1,9 +1,10 @@
 //! 3×3 convolution by Winograd's method: a patch of 4×4 outputs costs 36 multiplications for each
 //! pair of channels in place of 144, and one of 2×2 costs 16 in place of 36.
 
+mod budget;
 mod patch;
 
-use precast_graph::{self as graph, Op, Window};
+use precast_graph as graph;
 use precast_kernel::{Array, Builder, Type, Value};
 use precast_tensor::{DType, Size};
 
@@ -15,14 +16,9 @@ use crate::choices::Chooser;
 use crate::frame::{Frame, Lanes};
 use crate::fuse::Epilogue;
 use crate::index;
-use crate::pattern::Nodes;
-use patch::{Patch, transform_square};
-
-/// With fewer channels the transforms cost more than they save.
-const FEWEST_CHANNELS: usize = 16;
-
-/// With fewer patches the larger weights take longer to read than the arithmetic that they save.
-const FEWEST_PATCHES: usize = 16;
+pub use budget::choose_patches;
+pub use patch::Patch;
+use patch::transform_square;
 
 /// About how many patches are multiplied together. Their transforms must stay in the cache.
 const BLOCK_PATCHES: usize = 28;
@@ -35,25 +31,12 @@ pub fn schedule(
     chooser: &mut Chooser,
 ) -> Option<Vec<Launch>> {
     let node = &context.graph[epilogue.source];
-    let unit = Window { stride: 1, dilation: 1 };
-    if context.options.direct || !matches!(&node.op, Op::Conv(windows) if windows[..] == [unit, unit]) {
-        return None;
-    }
-    let weights = context.graph.tensor(node.inputs[1])?;
-    let &[1, 3, 3, inputs @ (FEWEST_CHANNELS..), outputs @ (FEWEST_CHANNELS..)] = weights.shape() else {
-        return None;
-    };
-    let [batch, height, width, _] = &node.ty.shape[..] else { return None };
-    let layout =
-        |patch: Patch| [batch.clone(), height.ceil_div(patch.outputs()), width.ceil_div(patch.outputs())];
-    let has_enough = |&patch: &Patch| {
-        let [batch, down, across] = layout(patch);
-        !(down * across * batch.fixed().unwrap_or(1)).known_at_most(FEWEST_PATCHES - 1)
-    };
-    let paying = [Patch::Four, Patch::Two].into_iter().find(has_enough).map_or(0, Patch::outputs);
+    let weights = budget::weights(context.graph, epilogue.source).filter(|_| !context.options.direct)?;
+    let &[.., inputs, outputs] = weights.shape() else { return None };
+    let paying = context.patches.get(&epilogue.source).map_or(0, |patch| patch.outputs());
     let side = chooser.pick("winograd", paying, [0, 2, 4]);
     let patch = [Patch::Four, Patch::Two].into_iter().find(|patch| patch.outputs() == side)?;
-    let points = patch.inputs().pow(2);
+    let (points, layout) = (patch.inputs().pow(2), budget::layout(context.graph, epilogue.source, patch));
 
     let transformed = patch.weights(&weights.values::<f32>()?);
     let rows = (0..points * inputs).map(|row| Some(row * outputs)).collect();
@@ -61,7 +44,7 @@ pub fn schedule(
         &Matrices { tensor: &transformed, starts: vec![0], rows, columns: outputs, column_step: 1 },
         Product::Single,
     );
-    let patches: Size = layout(patch).iter().product();
+    let patches: Size = layout.iter().product();
     let vectors = outputs.div_ceil(context.lanes());
     let tile = Tile::choose(context.target, Product::Single, &patches, &vectors.into(), chooser);
     let cover = Cover::new(&patches, tile.rows, 1..=usize::MAX);
@@ -72,7 +55,7 @@ pub fn schedule(
         epilogue,
         input: node.inputs[0],
         patch,
-        layout: layout(patch),
+        layout,
         inputs,
         outputs,
         packed,
