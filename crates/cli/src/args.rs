@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use precast::{CompileOptions, LoadOptions, Model, Precision, Target, Tensor};
@@ -35,6 +36,9 @@ pub struct Compiling {
     /// Do without Winograd and Strassen, which mix neighbouring values
     #[arg(long)]
     direct: bool,
+    /// First measure other schedules on this machine for this long. Later compiles reuse the winners
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    tune: Option<Duration>,
     /// The C compiler [default: $PRECAST_CC, else gcc, cc or clang]
     #[arg(long, value_name = "PROGRAM")]
     cc: Option<PathBuf>,
@@ -76,6 +80,8 @@ impl Compiling {
         for (input, path) in once_each("--const", &self.constants)? {
             options = options.constant(input, Tensor::read(path)?);
         }
+        options = self.tune.into_iter().fold(options, CompileOptions::tune);
+        options.as_mut().notes = Some(terminal::note);
         options = self.cc.iter().fold(options, CompileOptions::cc);
         options = self.emit.iter().fold(options, CompileOptions::emit);
         Ok(options.progress(terminal::progress))
@@ -158,11 +164,15 @@ pub struct Given {
 
 impl Running {
     /// Loads a file, which is compiled if it is a model.
-    pub fn load(&self, file: &Path, compiling: &Compiling) -> Result<Model> {
+    pub fn load(&self, file: &Path, given: &Given, compiling: &Compiling) -> Result<Model> {
+        let mut compile = compiling.options()?;
+        if let Some(tuning) = &mut compile.as_mut().tuning {
+            tuning.inputs = self.has_inputs().then(|| (given.set.clone(), given.named.clone()));
+        }
         let options =
             LoadOptions::new().device(&self.device).threads(self.threads.map_or(0, NonZeroUsize::get));
         let options = self.variant.iter().cloned().fold(options, LoadOptions::variant);
-        let model = Model::load_with(file, &options.compile(compiling.options()?))?;
+        let model = Model::load_with(file, &options.compile(compile))?;
         terminal::end_progress();
         compiling.note_unmet_precision(&model.as_ref().variant().target);
         Ok(model)
@@ -192,8 +202,9 @@ impl Running {
         if self.has_inputs() {
             return given.matched(interface);
         }
-        let tensors =
-            seeded_inputs(interface, compiling.options()?.as_ref(), &mut |text| terminal::note(&text))?;
+        let tensors = seeded_inputs(interface, compiling.options()?.as_ref(), &mut |text| {
+            terminal::note(&format!("{text}; --inputs gives real ones"))
+        })?;
         Ok(tensors.into_iter().map(Tensor::from).collect())
     }
 }
@@ -249,6 +260,10 @@ fn threads(text: &str) -> Result<NonZeroUsize, &'static str> {
         .ok()
         .filter(|threads: &NonZeroUsize| threads.get() <= 1024)
         .ok_or("it must be a number from 1 to 1024")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    Duration::try_from_secs_f64(amount(text)?).map_err(|_| "that is too long")
 }
 
 /// A number that is finite and not negative.

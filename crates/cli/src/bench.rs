@@ -41,7 +41,7 @@ const KEPT_TIMES: usize = 1 << 16;
 pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: Args) -> Result<()> {
     compiling.check_use_on(&file, !running.has_inputs())?;
     let given = running.read_inputs()?;
-    let model = running.load(&file, &compiling)?;
+    let model = running.load(&file, &given, &compiling)?;
     if !is_artifact(&file) {
         os::forget_peak_memory();
     }

@@ -29,7 +29,7 @@ pub fn run(Args { file, output, running, compiling }: Args) -> Result<()> {
     compiling.check_use_on(&file, false)?;
     output.iter().try_for_each(|path| check_set_name(path))?;
     let given = running.read_inputs()?;
-    let model = running.load(&file, &compiling)?;
+    let model = running.load(&file, &given, &compiling)?;
     let inputs = given.matched(model.as_ref().interface())?;
     let tensors: Vec<Tensor> = model.run(&lend(&model, &inputs))?.into_iter().map(Into::into).collect();
 

@@ -43,7 +43,7 @@ pub fn verify(Args { model, expected, tolerance, json, running, compiling }: Arg
     source.check_is_model()?;
     let given = running.read_inputs()?;
     let expected = expected.map(|path| read_set(&path, Role::Output)).transpose()?;
-    let loaded = running.load(&model, &compiling)?;
+    let loaded = running.load(&model, &given, &compiling)?;
     let tolerance = tolerance.unwrap_or(if compiling.wants_bf16() { 2e-2 } else { 1e-4 });
     let (interface, device) = (loaded.as_ref().interface(), loaded.as_ref().device());
     if expected.is_some() && !running.has_inputs() && !interface.inputs.is_empty() {
@@ -54,7 +54,7 @@ pub fn verify(Args { model, expected, tolerance, json, running, compiling }: Arg
 
     let mut options = compiling.options()?.as_ref().clone();
     options.targets = loaded.as_ref().variant().target.iter().cloned().collect();
-    options.emit = None;
+    (options.emit, options.tuning) = (None, None);
     let tensors =
         expected.map(|expected| verify_outputs(&source, &options, device, &inputs, &expected, tolerance));
     let tensors = tensors.transpose()?.unwrap_or_default();

@@ -5,11 +5,12 @@ use std::{fs, thread};
 
 use bytes::Bytes;
 use precast_artifact::{Artifact, Interface, Target, Variant};
-use precast_compiler::Compiled;
+use precast_compiler::{Choices, Compiled};
 use precast_emit::{BuildOptions, Toolchain};
 use precast_graph::Graph;
 use precast_tensor::file::Replacement;
 
+use crate::tune::{WEIGHT_KNOB, Winners, tunable_target, tune, weight_limit};
 use crate::{Error, Imported, Options, Source};
 
 /// Expressions and subgraphs are walked by recursion. Only the pages that are used cost memory.
@@ -57,12 +58,44 @@ pub(crate) fn isolated<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) 
 
 pub(crate) fn build(imported: &Imported, options: &Options) -> Result<Artifact, Error> {
     let toolchain = Toolchain::find(options.cc.as_deref())?;
-    let mut variants: Vec<Variant> = Vec::new();
+    let tuned = options
+        .tuning
+        .as_ref()
+        .map(|tuning| tunable_target(options).map(|target| (target, tuning)))
+        .transpose()?;
+    let mut variants = Vec::new();
     for target in options.distinct_targets() {
-        let compiled = lower(imported, &target, options, false)?;
+        let choices = match &tuned {
+            Some((tuned, tuning)) if *tuned == target => {
+                tune(imported, &target, &toolchain, options, tuning)?
+            }
+            _ => Winners::of(&target).load(),
+        };
+        let compiled = lower_within_limits(imported, &target, options, choices, false)?;
         variants.push(assemble(&toolchain, compiled, target, options)?);
     }
     Ok(package(imported, variants))
+}
+
+/// [`lower`], without the tuned sites that change their weights if variants would then not share
+/// them, or if they grow too large, as those found for another model may.
+pub(crate) fn lower_within_limits(
+    imported: &Imported,
+    target: &Target,
+    options: &Options,
+    choices: Choices,
+    observe: bool,
+) -> Result<Compiled, Error> {
+    let mut plain = choices.clone();
+    plain.retain(|_, knobs| !knobs.contains_key(WEIGHT_KNOB));
+    if options.distinct_targets().len() == 1 {
+        let compiled = lower(imported, target, options, choices.clone(), observe)?;
+        let is_changed = compiled.sites.iter().any(|site| choices.get(&site.key) != plain.get(&site.key));
+        if !is_changed || compiled.constants.iter().map(Bytes::len).sum::<usize>() <= weight_limit(imported) {
+            return Ok(compiled);
+        }
+    }
+    lower(imported, target, options, plain, observe)
 }
 
 /// Runs the passes and the schedules.
@@ -70,6 +103,7 @@ pub(crate) fn lower(
     imported: &Imported,
     target: &Target,
     options: &Options,
+    choices: Choices,
     observe: bool,
 ) -> Result<Compiled, Error> {
     options.progress.report(&format!("optimising for {target}"), 0, 0);
@@ -82,13 +116,9 @@ pub(crate) fn lower(
         }
     };
     dump("import", &imported.model.graph);
-    let choices = precast_compiler::Options {
-        direct: options.direct,
-        observe,
-        precision: options.precision,
-        ..Default::default()
-    };
-    let compiled = precast_compiler::compile(&imported.model, target, &choices, &mut dump);
+    let how =
+        precast_compiler::Options { direct: options.direct, observe, precision: options.precision, choices };
+    let compiled = precast_compiler::compile(&imported.model, target, &how, &mut dump);
     written?;
     compiled.map_err(|fault| Error::Internal(fault.to_string()))
 }

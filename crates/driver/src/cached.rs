@@ -11,16 +11,15 @@ use twox_hash::XxHash3_128;
 
 use crate::build::{build, isolated, to_bytes};
 use crate::cache::Cache;
+use crate::tune::Winners;
 use crate::{Error, Options, Source};
 
 /// The bytes of a model's artifact. A hit needs no C compiler.
 pub fn compile_cached(source: &Source, options: &Options) -> Result<Bytes, Error> {
     let cache = Cache::from_environment();
-    let key = key_of_model(source, options);
-    // Only compiling writes the files that `emit` asks for.
-    if let Some(artifact) =
-        cache.as_ref().filter(|_| options.emit.is_none()).and_then(|cache| find(cache, key, source))
-    {
+    // Only compiling tunes, and writes the files that `emit` asks for.
+    let searched = cache.as_ref().filter(|_| options.emit.is_none() && options.tuning.is_none());
+    if let Some(artifact) = searched.and_then(|cache| find(cache, key_of_model(source, options), source)) {
         return Ok(artifact);
     }
     isolated(|| {
@@ -29,6 +28,7 @@ pub fn compile_cached(source: &Source, options: &Options) -> Result<Bytes, Error
         let (names, contents): (Vec<_>, Vec<_>) = imported.external.into_iter().unzip();
         let stored = cache.and_then(|cache| {
             options.progress.report("writing to the cache", 0, 0);
+            let key = key_of_model(source, options);
             let stored = cache.put(key_of(&(key, contents)), |file| artifact.write(file))?;
             cache.put(key, |file| Ok(serde_json::to_writer(file, &names)?));
             Some(stored)
@@ -48,9 +48,23 @@ fn find(cache: &Cache, key: u128, source: &Source) -> Option<Bytes> {
 
 fn key_of_model(source: &Source, options: &Options) -> u128 {
     // No `..`: a new option must not be forgotten here.
-    let Options { targets: _, dims, shapes, constants, precision, direct, debug, cc, emit: _, progress: _ } =
-        options;
-    let how = (options.distinct_targets(), dims, shapes, constants, precision, direct, debug, cc);
+    let Options {
+        targets: _,
+        dims,
+        shapes,
+        constants,
+        precision,
+        direct,
+        debug,
+        cc,
+        tuning: _,
+        emit: _,
+        progress: _,
+        notes: _,
+    } = options;
+    let targets = options.distinct_targets();
+    let winners: Vec<_> = targets.iter().map(|target| Winners::of(target).load()).collect();
+    let how = (targets, winners, dims, shapes, constants, precision, direct, debug, cc);
     key_of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, source.bytes()))
 }
 

@@ -1,5 +1,5 @@
 //! What needs both the compiler and the runtime, or the disk: taking a model from its file to an
-//! artifact, the compile cache, matching users' tensors to inputs, and `verify`.
+//! artifact, the compile cache, tuning, matching users' tensors to inputs, and `verify`.
 
 mod build;
 mod cache;
@@ -12,6 +12,7 @@ mod options;
 mod recognise;
 mod seeded;
 mod source;
+mod tune;
 mod verify;
 
 pub use build::{compile, compile_to_file};
@@ -23,4 +24,5 @@ pub use options::{Options, Progress};
 pub use precast_compiler::Precision;
 pub use seeded::seeded_inputs;
 pub use source::{Imported, Source};
+pub use tune::Tuning;
 pub use verify::{Comparison, KernelComparison, verify_kernels, verify_outputs};

@@ -9,6 +9,8 @@ use precast_artifact::Target;
 use precast_compiler::Precision;
 use precast_tensor::Tensor;
 
+use crate::Tuning;
+
 /// How to compile a model.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -24,6 +26,8 @@ pub struct Options {
     pub precision: Precision,
     /// Whether to do without Winograd and Strassen.
     pub direct: bool,
+    /// Whether, and how, to measure other schedules first.
+    pub tuning: Option<Tuning>,
     /// Whether to keep what debuggers and profilers need.
     pub debug: bool,
     /// The C compiler, in place of the usual one.
@@ -32,9 +36,15 @@ pub struct Options {
     pub emit: Option<PathBuf>,
     /// Who hears how far compiling has got.
     pub progress: Progress,
+    /// Who hears what is worth a line of its own.
+    pub notes: Option<fn(&str)>,
 }
 
 impl Options {
+    pub(crate) fn note(&self, text: &str) {
+        self.notes.inspect(|listener| listener(text));
+    }
+
     /// The targets, each once.
     pub fn distinct_targets(&self) -> Vec<Target> {
         let is_first = |&(n, target): &(usize, &Target)| !self.targets[..n].contains(target);

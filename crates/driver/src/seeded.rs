@@ -41,7 +41,7 @@ pub fn seeded_inputs(
     };
     let tensors = interface.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?;
     if !tensors.is_empty() {
-        note(format!("the inputs are random{chosen}; --inputs gives real ones"));
+        note(format!("the inputs are random{chosen}"));
     }
     Ok(tensors)
 }

@@ -1,8 +1,9 @@
 //! Compiling a model to a file.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use precast_driver::{Options, Progress, Source};
+use precast_driver::{Options, Progress, Source, Tuning};
 
 use crate::{Error, Result, Target, Tensor};
 
@@ -88,6 +89,13 @@ impl CompileOptions {
         self
     }
 
+    /// First spends up to `budget` measuring other schedules on this machine, on random inputs. The
+    /// winners are kept in the compile cache, where every later compile finds them.
+    pub fn tune(mut self, budget: Duration) -> Self {
+        self.0.tuning = Some(Tuning { budget, inputs: None });
+        self
+    }
+
     /// Keeps kernel names and source lines for debuggers and profilers.
     pub fn debug(mut self, debug: bool) -> Self {
         self.0.debug = debug;
@@ -118,5 +126,12 @@ impl CompileOptions {
 impl AsRef<Options> for CompileOptions {
     fn as_ref(&self) -> &Options {
         &self.0
+    }
+}
+
+#[doc(hidden)]
+impl AsMut<Options> for CompileOptions {
+    fn as_mut(&mut self) -> &mut Options {
+        &mut self.0
     }
 }

@@ -10,4 +10,5 @@ mod machines;
 mod quantising;
 mod rewritten;
 mod sandbox;
+mod tuning;
 mod verify;

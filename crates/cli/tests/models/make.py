@@ -20,6 +20,7 @@ MODELS = {
         second = Mul(first, x)
         y = Neg(second)
     }""",
+    "dense": "(float[1, 64] x) => (float[1, 64] y) { y = MatMul(x, weights) }",
     "image": "(float[1, 3, 4, 5] image) => (float[1, 3, 4, 5] y) { y = Relu(image) }",
     "lookup": """(int32[n] ids) => (float[n] found) <float[3] table = {10, 20, 30}> {
         [look_up] found = Gather(table, ids)
@@ -37,6 +38,9 @@ MODELS = {
 def main() -> None:
     for name, text in MODELS.items():
         model = parser.parse_model(f"{HEADER} {name} {text}")
+        if name == "dense":
+            values = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+            model.graph.initializer.append(numpy_helper.from_array(values, "weights"))
         if name == "external":
             # The tests write the file that this names.
             weights = numpy_helper.from_array(np.zeros(4, np.float32), "weights")

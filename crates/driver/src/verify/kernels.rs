@@ -9,7 +9,8 @@ use precast_graph::{Map, Model, Op, Unary, Value, interpret_observed, tensor_of,
 use precast_tensor::Tensor;
 
 use super::{Comparison, run};
-use crate::build::{assemble, isolated, lower, package, to_bytes};
+use crate::build::{assemble, isolated, lower_within_limits, package, to_bytes};
+use crate::tune::Winners;
 use crate::{Error, Options, Source, compile_cached};
 
 /// A kernel's result against the interpreter's on the same operands.
@@ -40,7 +41,8 @@ pub fn verify_kernels(
         let Ok([target]) = <[_; 1]>::try_from(options.distinct_targets()) else {
             return Err(Error::Input("one target can be verified at a time".into()));
         };
-        let mut compiled = lower(&imported, &target, options, true)?;
+        let mut compiled =
+            lower_within_limits(&imported, &target, options, Winners::of(&target).load(), true)?;
         let (model, observed) = (std::mem::take(&mut compiled.model), std::mem::take(&mut compiled.observed));
         let variant = assemble(&Toolchain::find(options.cc.as_deref())?, compiled, target, options)?;
         let results = run(to_bytes(&package(&imported, vec![variant]))?, device, inputs)?;

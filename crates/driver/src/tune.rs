@@ -1,0 +1,197 @@
+//! Measures other schedules on this machine, and keeps those that win.
+//!
+//! Building is what costs, so each trial builds the whole model once with a change at every site,
+//! and the profile tells the sites apart.
+
+mod search;
+mod trial;
+mod winners;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use precast_artifact::Target;
+use precast_compiler::{Choices, Precision};
+use precast_emit::Toolchain;
+use precast_graph::Op;
+use precast_runtime::Input;
+use precast_tensor::file::Stored;
+
+use crate::build::{assemble, lower, package, to_bytes};
+use crate::{Error, Imported, Options, Progress, match_inputs, seeded_inputs};
+use search::Search;
+use trial::Trial;
+pub(crate) use winners::Winners;
+
+/// The knob that changes the weights, and so the artifact's size and what its variants share.
+pub(crate) const WEIGHT_KNOB: &str = "winograd";
+
+/// A site with less of the time than this is not worth its noise.
+const LEAST_SHARE: f64 = 0.002;
+
+/// A request to tune.
+#[derive(Clone, Debug, Default)]
+pub struct Tuning {
+    /// No trial starts that is expected to end after this.
+    pub budget: Duration,
+    /// The inputs to measure on, as [`match_inputs`] takes them. Otherwise they are seeded.
+    pub inputs: Option<(Vec<Stored>, Vec<Stored>)>,
+}
+
+/// The most that tuning may make of a model's weights: an artifact stays within 1.25 times the
+/// model and 64 MB, with room for the code.
+pub(crate) fn weight_limit(imported: &Imported) -> usize {
+    let weights = imported.model.graph.nodes.iter().map(|node| match &node.op {
+        Op::Constant(tensor) => tensor.bytes().len(),
+        _ => 0,
+    });
+    weights.sum::<usize>() / 4 * 5 + 56_000_000
+}
+
+/// The target that this machine would run, of those that are asked for.
+pub(crate) fn tunable_target(options: &Options) -> Result<Target, Error> {
+    let runnable = options.distinct_targets().into_iter().filter(|target| target.runs_on(&Target::host()));
+    runnable.max_by_key(|target| target.features.len()).ok_or_else(|| {
+        Error::Input(
+            "--tune measures on this machine, which can run none of the targets; tune on one that can".into(),
+        )
+    })
+}
+
+/// The stored choices for `target`, bettered for as long as the budget lasts.
+pub(crate) fn tune(
+    imported: &Imported,
+    target: &Target,
+    toolchain: &Toolchain,
+    options: &Options,
+    tuning: &Tuning,
+) -> Result<Choices, Error> {
+    let (start, winners) = (Instant::now(), Winners::of(target));
+    let report = |stage: &str| {
+        let [done, total] =
+            [start.elapsed().min(tuning.budget), tuning.budget].map(|time| time.as_secs() as usize);
+        options.progress.report(stage, done, total);
+    };
+    let quiet = Options { emit: None, debug: false, progress: Progress::default(), ..options.clone() };
+    let build = |choices: &Choices| {
+        let mut compiled = lower(imported, target, &quiet, choices.clone(), false)?;
+        let sites = std::mem::take(&mut compiled.sites);
+        let variant = assemble(toolchain, compiled, target.clone(), &quiet)?;
+        Trial::load(to_bytes(&package(imported, vec![variant]))?, sites)
+    };
+
+    report("tuning: building the starting point");
+    let mut choices = winners.load();
+    let mut reference = build(&choices)?;
+    let interface = reference.model.interface().clone();
+    let tensors = match tuning.inputs.clone() {
+        Some((set, named)) => match_inputs(&interface, set, named, &mut drop)?,
+        None => seeded_inputs(&interface, options, &mut |text| options.note(&format!("for tuning, {text}")))?,
+    };
+    let inputs: Vec<_> =
+        interface.inputs.iter().zip(&tensors).map(|(port, tensor)| Input::new(&port.name, tensor)).collect();
+    let expected = reference.outputs(&inputs).map_err(|error| {
+        Error::Input(format!("the inputs for tuning do not suit the model: {error}\nhelp: `precast bench MODEL --inputs SET --tune SECONDS` tunes on yours"))
+    })?;
+    let shares = reference.shares(&inputs)?;
+    let search = |key: &String| {
+        Search::new(choices.get(key).cloned().unwrap_or_default(), reference.sites[key].knobs.clone())
+    };
+    let mut searches: BTreeMap<_, _> = shares
+        .iter()
+        .filter(|(_, share)| **share >= LEAST_SHARE)
+        .map(|(key, _)| (key.clone(), search(key)))
+        .collect();
+
+    let fixed: &[_] = if options.distinct_targets().len() > 1 { &[WEIGHT_KNOB] } else { &[] };
+    let tolerance = if options.precision == Precision::F32 { 1e-4 } else { 2e-2 };
+    let most_weights = weight_limit(imported).max(reference.weight_bytes);
+    let (mut tally, mut longest) = (Tally::default(), start.elapsed());
+    while start.elapsed() + longest <= tuning.budget {
+        let propose = |(key, search): (&String, &mut Search)| Some((key.clone(), search.propose(fixed)?));
+        let mut proposed: Choices = searches.iter_mut().filter_map(propose).collect();
+        if proposed.is_empty() {
+            break;
+        }
+        tally.trials += 1;
+        report(&format!("tuning: trial {}, {:.1} % saved", tally.trials, 100.0 * tally.saving));
+        let began = Instant::now();
+        let mut trial = build(&choices.clone().into_iter().chain(proposed.clone()).collect())?;
+        if !trial.gives(&inputs, &expected, tolerance) {
+            tally.wrong += 1;
+            proposed.clear();
+        } else if trial.weight_bytes > most_weights {
+            proposed.retain(|key, setting| setting.get(WEIGHT_KNOB) == searches[key].best().get(WEIGHT_KNOB));
+        }
+        let won = keep_winners(proposed, &mut searches, &mut trial, &mut reference, &inputs)?;
+        if !won.is_empty() {
+            tally.is_lost |= !winners.add(won.clone());
+            tally.saving =
+                searches.iter().map(|(key, search)| shares[key] * (1.0 - search.best_time())).sum();
+            choices.extend(won);
+        }
+        longest = longest.max(began.elapsed());
+    }
+    options.note(&tally.summary(searches.len(), longest));
+    Ok(choices)
+}
+
+/// The proposals that win twice, each now its site's best. The worse of its two times is the one to
+/// beat, or one lucky measurement would end a site's search.
+fn keep_winners(
+    mut proposed: Choices,
+    searches: &mut BTreeMap<String, Search>,
+    trial: &mut Trial,
+    reference: &mut Trial,
+    inputs: &[Input],
+) -> Result<Choices, Error> {
+    let mut worst = BTreeMap::new();
+    for _ in 0..2 {
+        if proposed.is_empty() {
+            break;
+        }
+        for (key, time) in trial.against(reference, inputs)? {
+            worst.entry(key).and_modify(|worst: &mut f64| *worst = worst.max(time)).or_insert(time);
+        }
+        proposed.retain(|key, _| worst.get(key).is_some_and(|&time| searches[key].would_win(time)));
+    }
+    for (key, search) in searches {
+        if let Some(setting) = proposed.get(key) {
+            search.accept(setting.clone(), worst[key], trial.sites[key].knobs.clone());
+        }
+    }
+    Ok(proposed)
+}
+
+#[derive(Default)]
+struct Tally {
+    trials: usize,
+    wrong: usize,
+    /// The share of a run's time.
+    saving: f64,
+    /// Whether the cache refused some winners.
+    is_lost: bool,
+}
+
+impl Tally {
+    fn summary(&self, sites: usize, trial_time: Duration) -> String {
+        let Self { trials, wrong, saving, is_lost } = self;
+        let mut text = match (sites, trials) {
+            (0, _) => "the model has no schedule to tune".into(),
+            (_, 0) => {
+                format!("there was no time to tune: a trial takes about {:.1} s", trial_time.as_secs_f64())
+            }
+            _ => format!(
+                "tuning made {trials} trials, and its winners measured {:.1} % off the time",
+                100.0 * saving
+            ),
+        };
+        if *wrong > 0 {
+            text += &format!("; {wrong} trials changed the outputs and were dropped");
+        }
+        if *is_lost {
+            text += "; the cache cannot be written, so later compiles will not have the winners";
+        }
+        text
+    }
+}

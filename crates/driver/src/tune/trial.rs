@@ -1,0 +1,93 @@
+//! One build of the whole model, timed site by site against another.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use precast_compiler::Site;
+use precast_runtime::{Input, LoadOptions, Model, Session};
+use precast_tensor::Tensor;
+
+use crate::{Difference, Error};
+
+const FEWEST_ROUNDS: usize = 5;
+const SHORTEST_CONTEST: Duration = Duration::from_millis(200);
+
+pub struct Trial {
+    pub sites: BTreeMap<String, Site>,
+    pub weight_bytes: usize,
+    pub model: Model,
+    session: Session,
+}
+
+/// The seconds and the arithmetic of one site in one run.
+type Cost = (f64, f64);
+
+impl Trial {
+    pub fn load(artifact: bytes::Bytes, sites: Vec<Site>) -> Result<Self, Error> {
+        let cpu = precast_runtime::devices()
+            .open("cpu", &Default::default())
+            .map_err(precast_runtime::LoadError::from)?;
+        let model = Model::load(artifact, cpu, &LoadOptions::default())?;
+        let sites = sites.into_iter().map(|site| (site.key.clone(), site)).collect();
+        Ok(Self { sites, weight_bytes: model.variant().constant_bytes, session: model.session()?, model })
+    }
+
+    pub fn outputs(&mut self, inputs: &[Input]) -> Result<Vec<Tensor>, Error> {
+        self.session.reset();
+        Ok(self.session.run(inputs)?)
+    }
+
+    /// Whether it runs, and gives what `expected` holds.
+    pub fn gives(&mut self, inputs: &[Input], expected: &[Tensor], tolerance: f64) -> bool {
+        let agrees = |(found, expected): (&Tensor, &Tensor)| {
+            Difference::between(found, expected).is_within(tolerance, found.dtype())
+        };
+        self.outputs(inputs).is_ok_and(|outputs| outputs.iter().zip(expected).all(agrees))
+    }
+
+    /// Each site's share of the time of one run.
+    pub fn shares(&mut self, inputs: &[Input]) -> Result<BTreeMap<String, f64>, Error> {
+        let (costs, whole) = self.profile(inputs)?;
+        Ok(costs.into_iter().map(|(key, (seconds, _))| (key, seconds / whole)).collect())
+    }
+
+    /// The cost of each site that runs, and the seconds of the whole.
+    fn profile(&mut self, inputs: &[Input]) -> Result<(BTreeMap<String, Cost>, f64), Error> {
+        let steps = self.session.profile(inputs)?;
+        let cost = |site: &Site| {
+            let own = steps.iter().filter(|step| site.entry_points.contains(&step.entry_point));
+            let cost = own.fold((0.0, 0.0), |sum, step| {
+                (sum.0 + step.duration.as_secs_f64(), sum.1 + step.flops as f64)
+            });
+            (cost.0 > 0.0).then(|| (site.key.clone(), cost))
+        };
+        Ok((
+            self.sites.values().filter_map(cost).collect(),
+            steps.iter().map(|step| step.duration.as_secs_f64()).sum(),
+        ))
+    }
+
+    /// Each site's time as a share of its time in `reference`: the median over rounds in which the
+    /// two take turns, so that a slow spell of the machine cancels.
+    pub fn against(
+        &mut self,
+        reference: &mut Trial,
+        inputs: &[Input],
+    ) -> Result<BTreeMap<String, f64>, Error> {
+        // By the operation, since a kernel that two sites share in one build only would count twice there.
+        let rate = |(seconds, flops): Cost| seconds / flops.max(1.0);
+        let (mut ratios, start) = (BTreeMap::<_, Vec<_>>::new(), Instant::now());
+        for _ in (0..).take_while(|&round| round < FEWEST_ROUNDS || start.elapsed() < SHORTEST_CONTEST) {
+            let (theirs, ours) = (reference.profile(inputs)?.0, self.profile(inputs)?.0);
+            for (key, cost) in ours {
+                let ratio = theirs.get(&key).map(|&theirs| rate(cost) / rate(theirs));
+                ratios.entry(key).or_default().extend(ratio);
+            }
+        }
+        let median = |(key, mut ratios): (String, Vec<f64>)| {
+            ratios.sort_by(f64::total_cmp);
+            Some((key, *ratios.get(ratios.len() / 2)?))
+        };
+        Ok(ratios.into_iter().filter_map(median).collect())
+    }
+}

@@ -1,0 +1,68 @@
+//! What tuning has found for one target on this kind of CPU, kept in the cache for every model.
+
+use std::num::NonZeroUsize;
+
+use precast_artifact::Target;
+use precast_compiler::Choices;
+use precast_device::OpenOptions;
+use serde_json::{Value, json};
+use twox_hash::XxHash3_128;
+
+use crate::cache::Cache;
+
+/// Later releases read this format, and find it under the same key.
+const VERSION: u32 = 1;
+
+/// A table of choices in the cache.
+pub struct Winners {
+    cache: Option<Cache>,
+    /// The target and the CPU.
+    scope: String,
+}
+
+impl Winners {
+    pub fn of(target: &Target) -> Self {
+        let cpu = precast_runtime::devices().open("cpu", &OpenOptions { threads: NonZeroUsize::new(1) });
+        let cpu = cpu.map(|cpu| cpu.attributes().description.clone()).unwrap_or_default();
+        Self { cache: Cache::from_environment(), scope: format!("{target} on {cpu}") }
+    }
+
+    fn key(&self) -> u128 {
+        XxHash3_128::oneshot(format!("tuning {VERSION} for {}", self.scope).as_bytes())
+    }
+
+    /// The table, which is empty if it is missing or damaged.
+    pub fn load(&self) -> Choices {
+        self.cache.as_ref().and_then(|cache| parse(&cache.get(self.key())?)).unwrap_or_default()
+    }
+
+    /// Adds to the table as it is now, since another process may be tuning too. Says whether it could.
+    pub fn add(&self, sites: Choices) -> bool {
+        let mut choices = self.load();
+        choices.extend(sites);
+        let table = json!({ "version": VERSION, "scope": self.scope, "choices": choices });
+        let put =
+            |cache: &Cache| cache.put(self.key(), |file| Ok(serde_json::to_writer_pretty(file, &table)?));
+        self.cache.as_ref().and_then(put).is_some()
+    }
+}
+
+fn parse(text: &[u8]) -> Option<Choices> {
+    let mut table: Value =
+        serde_json::from_slice(text).ok().filter(|table: &Value| table["version"] == VERSION)?;
+    serde_json::from_value(table["choices"].take()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_of_version_1_is_still_found_and_read() {
+        let winners = Winners { cache: None, scope: "x86-64-v3 on Some CPU".into() };
+        assert_eq!(format!("{:032x}", winners.key()), "ea00b1c545c0aa7a5d4bfbeac299b3f3");
+        let choices = parse(include_bytes!("../../tests/tuning-v1.json")).unwrap();
+        assert_eq!(choices.values().map(|knobs| knobs["unroll"]).collect::<Vec<_>>(), [1]);
+        assert_eq!([&b"[]"[..], b"{\"version\": 2, \"choices\": {}}", b"{"].map(parse), [None, None, None]);
+    }
+}
