@@ -74,10 +74,9 @@ pub(crate) fn tune(
     };
     let quiet = Options { emit: None, debug: false, progress: Progress::default(), ..options.clone() };
     let build = |choices: &Choices| {
-        let mut compiled = lower(imported, target, &quiet, choices.clone(), false)?;
-        let sites = std::mem::take(&mut compiled.sites);
-        let variant = assemble(toolchain, compiled, target.clone(), &quiet)?;
-        Trial::load(to_bytes(&package(imported, vec![variant]))?, sites)
+        Trial::new(lower(imported, target, &quiet, choices.clone(), false)?, |compiled| {
+            to_bytes(&package(imported, vec![assemble(toolchain, compiled, target.clone(), &quiet)?]))
+        })
     };
 
     report("tuning: building the starting point");
@@ -117,6 +116,8 @@ pub(crate) fn tune(
         report(&format!("tuning: trial {}, {:.1} % saved", tally.trials, 100.0 * tally.saving));
         let began = Instant::now();
         let mut trial = build(&choices.clone().into_iter().chain(proposed.clone()).collect())?;
+        // A knob may change nothing at these shapes, and could then win only by luck.
+        proposed.retain(|key, _| trial.code.get(key) != reference.code.get(key));
         if !trial.gives(&inputs, &expected, tolerance) {
             tally.wrong += 1;
             proposed.clear();
@@ -150,10 +151,14 @@ fn keep_winners(
         if proposed.is_empty() {
             break;
         }
-        for (key, time) in trial.against(reference, inputs)? {
-            worst.entry(key).and_modify(|worst: &mut f64| *worst = worst.max(time)).or_insert(time);
+        let times = trial.against(reference, inputs)?;
+        proposed.retain(|key, _| times.get(key).is_some_and(|&time| searches[key].would_win(time)));
+        for (key, time) in times {
+            worst
+                .entry(key)
+                .and_modify(|worst: &mut f64| *worst = worst.max(time.median))
+                .or_insert(time.median);
         }
-        proposed.retain(|key, _| worst.get(key).is_some_and(|&time| searches[key].would_win(time)));
     }
     for (key, search) in searches {
         if let Some(setting) = proposed.get(key) {

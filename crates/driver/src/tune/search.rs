@@ -10,6 +10,14 @@ const WINNING_SHARE: f64 = 0.97;
 /// Values for some of a site's knobs.
 pub type Setting = BTreeMap<String, usize>;
 
+/// A setting's time in several rounds, as a share of the first setting's.
+#[derive(Clone, Copy, Debug)]
+pub struct Ratio {
+    pub median: f64,
+    /// What four rounds in five stayed under.
+    pub slow: f64,
+}
+
 pub struct Search {
     best: Setting,
     /// The best setting's time, as a share of the first's.
@@ -57,8 +65,9 @@ impl Search {
         Some(setting)
     }
 
-    pub fn would_win(&self, time: f64) -> bool {
-        time <= self.best_time * WINNING_SHARE
+    /// On a busy machine a median is often lucky, but nearly every round seldom is.
+    pub fn would_win(&self, time: Ratio) -> bool {
+        time.median <= self.best_time * WINNING_SHARE && time.slow < self.best_time
     }
 
     /// Makes `setting` the best, with its time and the knobs that it offers.
@@ -85,7 +94,7 @@ mod tests {
         while let Some(setting) = search.propose(fixed) {
             trials += 1;
             let time = time(value(&setting, "a"), value(&setting, "b"));
-            if search.would_win(time) {
+            if search.would_win(Ratio { median: time, slow: time }) {
                 search.accept(setting.clone(), time, knobs(&setting));
             }
         }
@@ -102,5 +111,6 @@ mod tests {
     #[test]
     fn a_gain_within_the_noise_changes_nothing() {
         assert_eq!(search(&[], |_, _| 0.98), ([0, 0], 4));
+        assert!(!Search::new(Setting::new(), Vec::new()).would_win(Ratio { median: 0.8, slow: 1.1 }));
     }
 }

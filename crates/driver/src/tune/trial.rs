@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use precast_compiler::Site;
+use bytes::Bytes;
+use precast_compiler::{Compiled, Site};
 use precast_runtime::{Input, LoadOptions, Model, Session};
 use precast_tensor::Tensor;
 
+use super::search::Ratio;
 use crate::{Difference, Error};
 
-const FEWEST_ROUNDS: usize = 5;
+const FEWEST_ROUNDS: usize = 9;
 const SHORTEST_CONTEST: Duration = Duration::from_millis(200);
 
 pub struct Trial {
     pub sites: BTreeMap<String, Site>,
+    /// The fingerprints of each site's kernels.
+    pub code: BTreeMap<String, Vec<String>>,
     pub weight_bytes: usize,
     pub model: Model,
     session: Session,
@@ -23,13 +27,28 @@ pub struct Trial {
 type Cost = (f64, f64);
 
 impl Trial {
-    pub fn load(artifact: bytes::Bytes, sites: Vec<Site>) -> Result<Self, Error> {
+    /// `assemble` makes the artifact.
+    pub fn new(
+        compiled: Compiled,
+        assemble: impl FnOnce(Compiled) -> Result<Bytes, Error>,
+    ) -> Result<Self, Error> {
+        let code = |site: &Site| {
+            let kernels = compiled.kernels.iter().filter(|kernel| site.entry_points.contains(&kernel.name));
+            (site.key.clone(), kernels.map(|kernel| kernel.fingerprint()).collect())
+        };
+        let code = compiled.sites.iter().map(code).collect();
+        let sites = compiled.sites.iter().map(|site| (site.key.clone(), site.clone())).collect();
         let cpu = precast_runtime::devices()
             .open("cpu", &Default::default())
             .map_err(precast_runtime::LoadError::from)?;
-        let model = Model::load(artifact, cpu, &LoadOptions::default())?;
-        let sites = sites.into_iter().map(|site| (site.key.clone(), site)).collect();
-        Ok(Self { sites, weight_bytes: model.variant().constant_bytes, session: model.session()?, model })
+        let model = Model::load(assemble(compiled)?, cpu, &LoadOptions::default())?;
+        Ok(Self {
+            sites,
+            code,
+            weight_bytes: model.variant().constant_bytes,
+            session: model.session()?,
+            model,
+        })
     }
 
     pub fn outputs(&mut self, inputs: &[Input]) -> Result<Vec<Tensor>, Error> {
@@ -67,13 +86,13 @@ impl Trial {
         ))
     }
 
-    /// Each site's time as a share of its time in `reference`: the median over rounds in which the
-    /// two take turns, so that a slow spell of the machine cancels.
+    /// Each site's time as a share of its time in `reference`, over rounds in which the two take
+    /// turns, so that a slow spell of the machine cancels.
     pub fn against(
         &mut self,
         reference: &mut Trial,
         inputs: &[Input],
-    ) -> Result<BTreeMap<String, f64>, Error> {
+    ) -> Result<BTreeMap<String, Ratio>, Error> {
         // By the operation, since a kernel that two sites share in one build only would count twice there.
         let rate = |(seconds, flops): Cost| seconds / flops.max(1.0);
         let (mut ratios, start) = (BTreeMap::<_, Vec<_>>::new(), Instant::now());
@@ -84,10 +103,11 @@ impl Trial {
                 ratios.entry(key).or_default().extend(ratio);
             }
         }
-        let median = |(key, mut ratios): (String, Vec<f64>)| {
+        let summarise = |(key, mut ratios): (String, Vec<f64>)| {
             ratios.sort_by(f64::total_cmp);
-            Some((key, *ratios.get(ratios.len() / 2)?))
+            let [median, slow] = [5, 8].map(|tenths| ratios.get(ratios.len() * tenths / 10).copied());
+            Some((key, Ratio { median: median?, slow: slow? }))
         };
-        Ok(ratios.into_iter().filter_map(median).collect())
+        Ok(ratios.into_iter().filter_map(summarise).collect())
     }
 }
