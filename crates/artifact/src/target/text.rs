@@ -99,14 +99,3 @@ impl FromStr for Target {
         Ok(target)
     }
 }
-
-impl Target {
-    /// The targets that a user means by `text`, which may also be `host` or `portable`.
-    pub fn expand(text: &str) -> Result<Vec<Self>, ParseTargetError> {
-        match text {
-            "host" => Ok(vec![Self::host()]),
-            "portable" => Ok(Self::portable(Self::host().arch)),
-            _ => Ok(vec![text.parse()?]),
-        }
-    }
-}

@@ -32,7 +32,7 @@ fn code_runs_where_nothing_is_missing() {
         !target("x86-64-v4").runs_on(&target("x86-64-v3")) && !target("aarch64").runs_on(&target("x86-64"))
     );
     assert_eq!(target("x86-64-v4+vnni").missing_on(&target("x86-64-v3")), [Feature::V4, Feature::Vnni]);
-    assert!(Target::expand("portable").unwrap()[0].runs_on(&Target::host()));
+    assert!(Target::portable(Target::host().arch)[0].runs_on(&Target::host()));
 }
 
 #[test]
