@@ -66,7 +66,8 @@ impl Case {
         Self::new(&format!("{name}_x{lanes}"), inputs, expected, |b, arrays, output| {
             b.repeat(length.div_ceil(lanes), |b, n| {
                 let offset = n * lanes;
-                let count = (length % lanes > 0).then(|| (Size::from(length) - &offset).lesser(lanes));
+                let count =
+                    (!length.is_multiple_of(lanes)).then(|| (Size::from(length) - &offset).lesser(lanes));
                 let at = |array| Access { array, offset: offset.clone(), count: count.clone() };
                 let load = |(input, &array): (&Tensor, _)| {
                     b.load_some(Type::vector(carrier(input.dtype()), lanes), at(array))
