@@ -67,9 +67,9 @@ pub struct Python {
 }
 
 impl Python {
-    /// ONNX, ONNX Runtime and the linters.
+    /// ONNX, ONNX Runtime, TFLite Micro, LiteRT and the linters.
     pub fn for_tests() -> Result<Self> {
-        Self::with("onnx-venv", "tools/requirements.txt", "300 MB")
+        Self::with("onnx-venv", "tools/requirements.txt", "400 MB")
     }
 
     /// The peers, and the libraries that export the benchmark's models.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
-use precast_tensor::{DType, Tensor};
+use precast_tensor::{DType, Quantisation, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::{Port, Program, Target};
@@ -43,6 +43,7 @@ impl Interface {
                 name: port.name.clone(),
                 dtype: port.dtype,
                 shape: port.shape.iter().map(extent).collect(),
+                quantisation: None,
             }
         };
         let [inputs, outputs] =
@@ -61,6 +62,9 @@ pub struct Declaration {
     pub dtype: DType,
     /// Its shape.
     pub shape: Vec<Extent>,
+    /// What its integers stand for, if the model says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantisation: Option<Quantisation>,
 }
 
 /// The type and shape: `f32[batch, 3]`.

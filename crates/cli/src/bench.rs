@@ -15,7 +15,7 @@ use crate::{os, terminal};
 /// With no inputs given it uses random ones, of the sizes that --dim and --shape say.
 #[derive(clap::Args)]
 pub struct Args {
-    /// An artifact, or an ONNX model, which is compiled through the cache
+    /// An artifact, or an ONNX or TFLite model, which is compiled through the cache
     file: PathBuf,
     /// How long to keep running
     #[arg(long, value_name = "S", default_value = "2", value_parser = amount)]

@@ -11,7 +11,7 @@ use crate::terminal;
 /// Compile a model into an artifact, which runs with no compiler and no other file
 #[derive(clap::Args)]
 pub struct Args {
-    /// An ONNX model
+    /// An ONNX or TFLite model
     model: PathBuf,
     /// The artifact to write, by custom NAME.precast
     #[arg(short, long, value_name = "OUT")]

@@ -8,7 +8,7 @@ use precast_artifact::{ArtifactFile, Declaration, Extent, Interface, VariantSumm
 use precast_driver::Source;
 use precast_onnx::{Declared, Dimension, OperatorUse, Summary};
 use precast_runtime::{choose_variant, devices};
-use precast_tensor::DType;
+use precast_tensor::{DType, Quantisation};
 use serde_json::{Value, json};
 
 use crate::args::Compiling;
@@ -19,7 +19,7 @@ use crate::terminal::{self, bytes, table};
 /// A model is compiled only if an option for compiling is given, and is then shown as its artifact.
 #[derive(clap::Args)]
 pub struct Args {
-    /// An artifact or an ONNX model
+    /// An artifact or an ONNX or TFLite model
     file: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -61,16 +61,22 @@ struct Port {
     name: String,
     dtype: Option<DType>,
     shape: Option<Vec<Extent>>,
+    quantisation: Option<Quantisation>,
 }
 
 impl From<&Declaration> for Port {
-    fn from(Declaration { name, dtype, shape }: &Declaration) -> Self {
-        Self { name: name.clone(), dtype: Some(*dtype), shape: Some(shape.clone()) }
+    fn from(Declaration { name, dtype, shape, quantisation }: &Declaration) -> Self {
+        Self {
+            name: name.clone(),
+            dtype: Some(*dtype),
+            shape: Some(shape.clone()),
+            quantisation: *quantisation,
+        }
     }
 }
 
 impl From<&Declared> for Port {
-    fn from(Declared { name, dtype, shape }: &Declared) -> Self {
+    fn from(Declared { name, dtype, shape, quantisation }: &Declared) -> Self {
         let extent = |dimension: &Dimension| match dimension {
             Dimension::Fixed(size) => Extent::Fixed(*size),
             Dimension::Named(name) => Extent::Named(name.clone()),
@@ -80,6 +86,7 @@ impl From<&Declared> for Port {
             name: name.clone(),
             dtype: *dtype,
             shape: shape.as_ref().map(|shape| shape.iter().map(extent).collect()),
+            quantisation: *quantisation,
         }
     }
 }
@@ -141,8 +148,13 @@ impl Description {
             })
         };
         let shown = self.variants.iter().find(|variant| variant.is_chosen).or(self.variants.first());
-        let port =
-            |Port { name, dtype, shape }: &Port| json!({ "name": name, "type": dtype, "shape": shape });
+        let port = |Port { name, dtype, shape, quantisation }: &Port| {
+            let mut port = json!({ "name": name, "type": dtype, "shape": shape });
+            if let Some(quantisation) = quantisation {
+                port["quantisation"] = json!(quantisation);
+            }
+            port
+        };
         let operator = |OperatorUse { name, opset, count, refusal, .. }: &OperatorUse| json!({ "name": name, "opset": opset, "count": count, "refusal": refusal });
         json!({
             "inputs": self.inputs.iter().map(port).collect::<Value>(),
@@ -156,13 +168,14 @@ impl Description {
     }
 
     fn text(&self) -> String {
-        let port = |Port { name, dtype, shape }: &Port| {
+        let port = |Port { name, dtype, shape, quantisation }: &Port| {
+            let meaning = quantisation.map_or(String::new(), |quantisation| format!(", {quantisation}"));
             let sizes = shape
                 .as_ref()
                 .map(|shape| shape.iter().map(Extent::to_string).collect::<Vec<_>>().join(", "));
             [
                 name.clone(),
-                format!("{}[{}]", dtype.map_or("?", DType::name), sizes.as_deref().unwrap_or("...")),
+                format!("{}[{}]{meaning}", dtype.map_or("?", DType::name), sizes.as_deref().unwrap_or("...")),
             ]
         };
         let operator = |OperatorUse { name, count, refusal, .. }: &OperatorUse| {

@@ -13,7 +13,7 @@ use crate::terminal;
 /// Run a model once, and show or save its outputs
 #[derive(clap::Args)]
 pub struct Args {
-    /// An artifact, or an ONNX model, which is compiled through the cache
+    /// An artifact, or an ONNX or TFLite model, which is compiled through the cache
     file: PathBuf,
     /// Save the outputs: as .npz or .safetensors, as a folder of output_N.pb if SET ends in /, or a
     /// lone output as .npy or .pb [default: print a summary]

@@ -17,7 +17,7 @@ use crate::terminal;
 /// random ones. The exit status is 1 if anything differs.
 #[derive(clap::Args)]
 pub struct Args {
-    /// An ONNX model
+    /// An ONNX or TFLite model
     model: PathBuf,
     /// Also compare the outputs, and any intermediate tensors that SET names, with your own
     #[arg(long, value_name = "SET")]

@@ -154,8 +154,11 @@ pub(crate) fn assemble(
 
 pub(crate) fn package(imported: &Imported, variants: Vec<Variant>) -> Artifact {
     let metadata = imported.model.metadata.clone();
-    let interface =
+    let mut interface =
         Interface { fixed: imported.fixed.clone(), ..Interface::of(&variants[0].program, metadata) };
+    for port in interface.inputs.iter_mut().chain(&mut interface.outputs) {
+        port.quantisation = imported.quantisation.get(&port.name).copied();
+    }
     Artifact { interface, variants }
 }
 

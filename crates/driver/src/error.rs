@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use precast_graph::import;
+
 /// Why a model could not be compiled, fed or verified.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages explain the fields")]
@@ -11,11 +13,11 @@ pub enum Error {
     #[error("cannot {verb} {}: {cause}", path.display())]
     Io { verb: &'static str, path: PathBuf, cause: io::Error },
     /// The file is of another kind.
-    #[error("{name} is not an ONNX model: {what}")]
+    #[error("{name} is not an ONNX or TFLite model: {what}")]
     NotAModel { name: String, what: &'static str },
     /// The importer refused the model.
     #[error("cannot import {name}: {cause}{}", import_help(name, cause))]
-    Import { name: String, cause: precast_onnx::Error },
+    Import { name: String, cause: import::Error },
     /// The generated code could not be built.
     #[error(transparent)]
     Toolchain(#[from] precast_emit::Error),
@@ -43,12 +45,12 @@ impl Error {
     }
 }
 
-fn import_help(name: &str, cause: &precast_onnx::Error) -> String {
+fn import_help(name: &str, cause: &import::Error) -> String {
     match cause {
-        precast_onnx::Error::Unsupported(_) => {
+        import::Error::Unsupported(_) => {
             format!("\nhelp: `precast inspect {name}` lists all of its operators")
         }
-        precast_onnx::Error::Unreadable(_) => "\nhelp: download or export it again".into(),
-        precast_onnx::Error::Graph(_) => String::new(),
+        import::Error::Unreadable(_) => "\nhelp: download or export it again".into(),
+        import::Error::Graph(_) => String::new(),
     }
 }

@@ -1,4 +1,4 @@
-//! Says what a file is, when it is one that people mistake for an ONNX model.
+//! Says what a file is, when it is one that people mistake for a model.
 
 use std::path::Path;
 
@@ -10,6 +10,9 @@ pub fn not_a_model(path: &Path, bytes: &[u8]) -> Option<&'static str> {
     let start = &bytes[..bytes.len().min(256)];
     let mentions = |word: &[u8]| start.windows(word.len()).any(|window| window == word);
     let extension = path.extension().unwrap_or_default();
+    if precast_tflite::is_tflite(bytes) {
+        return None;
+    }
     mistaken_for(bytes).or(match start {
         [b'P', b'K', 3, 4, ..] if mentions(b".npy") => Some(TENSORS),
         [b'P', b'K', 3, 4, ..] if mentions(b".pkl") || mentions(b"/data") => Some(PYTORCH),
@@ -28,9 +31,6 @@ pub fn not_a_model(path: &Path, bytes: &[u8]) -> Option<&'static str> {
         }
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
             Some("it is a safetensors file, which has weights but no graph; export the model to ONNX")
-        }
-        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
-            Some("it is a TensorFlow Lite model; convert it with tf2onnx")
         }
         [_, _, _, _, b'O', b'R', b'T', b'M', ..] => {
             Some("it is in ONNX Runtime's own format; use the .onnx file that it was made from")

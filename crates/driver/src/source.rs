@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use precast_artifact::FixedInput;
 use precast_graph::Model;
-use precast_onnx::{ImportOptions, Summary};
+use precast_graph::import::{Declared, ImportOptions, Summary};
+use precast_tensor::Quantisation;
 
 use crate::external::external_data;
 use crate::inputs::convert;
@@ -28,6 +29,8 @@ pub struct Imported {
     pub model: Model,
     /// The inputs that were made constants.
     pub fixed: Vec<FixedInput>,
+    /// What the integers of its quantised inputs and outputs stand for, by name.
+    pub quantisation: BTreeMap<String, Quantisation>,
     /// The other files that its weights lie in, by the model's names for them.
     pub external: BTreeMap<String, Bytes>,
 }
@@ -63,6 +66,12 @@ impl Source {
         precast_artifact::is_artifact(&self.bytes) || (is_called_one && self.mistake().is_none())
     }
 
+    /// Whether it is a TFLite model, or was one before its first bytes were damaged.
+    fn is_tflite(&self) -> bool {
+        precast_tflite::is_tflite(&self.bytes)
+            || self.path().and_then(Path::extension).is_some_and(|extension| extension == "tflite")
+    }
+
     fn mistake(&self) -> Option<&'static str> {
         not_a_model(self.path().unwrap_or(Path::new("")), &self.bytes)
     }
@@ -79,8 +88,8 @@ impl Source {
     /// What the model declares, whether or not it can be compiled.
     pub fn summary(&self) -> Result<Summary, Error> {
         self.check_is_model()?;
-        precast_onnx::summarise(self.bytes.clone())
-            .map_err(|cause| Error::Import { name: self.name(), cause })
+        let summarise = if self.is_tflite() { precast_tflite::summarise } else { precast_onnx::summarise };
+        summarise(self.bytes.clone()).map_err(|cause| Error::Import { name: self.name(), cause })
     }
 
     pub(crate) fn external_data(&self, location: &str) -> Result<Bytes, String> {
@@ -120,8 +129,15 @@ impl Source {
             }
             Ok(files[location].clone())
         };
-        let model = precast_onnx::import(self.bytes.clone(), &settled, fetch);
+        let (model, declared) = if self.is_tflite() {
+            let Summary { inputs, outputs, .. } = self.summary()?;
+            (precast_tflite::import(self.bytes.clone(), &settled), [inputs, outputs].concat())
+        } else {
+            (precast_onnx::import(self.bytes.clone(), &settled, fetch), Vec::new())
+        };
+        let quantised = |port: Declared| Some((port.name, port.quantisation?));
+        let quantisation = declared.into_iter().filter_map(quantised).collect();
         let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
-        Ok(Imported { model, fixed, external: external.into_inner() })
+        Ok(Imported { model, fixed, quantisation, external: external.into_inner() })
     }
 }

@@ -192,7 +192,7 @@ impl Builder {
         let (output_names, outputs) = outputs.into_iter().unzip();
         let (input_names, symbols) = (std::mem::take(&mut self.input_names), self.symbols.take());
         let graph = self.into_graph(outputs);
-        Model { graph, input_names, output_names, symbols: symbols.unwrap_or_default(), metadata: Vec::new() }
+        Model { graph, input_names, output_names, symbols: symbols.unwrap_or_default(), ..Model::default() }
     }
 }
 

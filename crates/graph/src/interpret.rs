@@ -55,7 +55,7 @@ fn fixed<'a>(sizes: impl IntoIterator<Item = &'a Size>) -> Result<Vec<i64>> {
     sizes.into_iter().map(value).collect()
 }
 
-/// The outputs of a model.
+/// The outputs of a model. States that `inputs` leave out have their first values.
 pub fn interpret(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     interpret_observed(model, inputs, &mut |_, tensor| tensor)
 }
@@ -68,6 +68,8 @@ pub fn interpret_observed(
     observer: &mut dyn FnMut(Value, Tensor) -> Tensor,
 ) -> Result<Vec<Tensor>> {
     let graph = &model.graph;
+    let is_first_run = inputs.len() + model.states.len() == graph.inputs.len();
+    let inputs = &[inputs, if is_first_run { &model.states } else { &[] }].concat()[..];
     ensure!(inputs.len() == graph.inputs.len(), "the model takes {} inputs", graph.inputs.len());
     let mut run = Run { symbols: vec![0; model.symbols.len()] };
     for (&value, tensor) in graph.inputs.iter().zip(inputs) {

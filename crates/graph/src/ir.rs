@@ -106,6 +106,9 @@ pub struct Model {
     pub symbols: Vec<SymbolInfo>,
     /// What the file says about itself, as keys and values.
     pub metadata: Vec<(String, String)>,
+    /// The first value of each tensor that survives between runs. The graph's last inputs are these
+    /// tensors before a run, and its last outputs the same after it; a caller sees neither.
+    pub states: Vec<Tensor>,
 }
 
 /// A symbol's name for messages, and where its value comes from.

@@ -2,6 +2,7 @@
 
 mod builder;
 mod error;
+pub mod import;
 mod interpret;
 mod ir;
 mod liveness;

@@ -94,6 +94,20 @@ pub enum Map {
     /// `[x, scale, zero]`: the exact difference of the integers `x` and `zero`, as `f32`, times
     /// `scale`.
     Dequantise,
+    /// `[x, multiplier, shift]`: `x * multiplier * 2^(shift - 31)` in fixed point. All are `i32`,
+    /// but for an `x` that is rounded once, which may be `i64`. `shift` is held to -31..=30, and
+    /// what overflows wraps.
+    Requantise(Rounding),
+}
+
+/// How a fixed-point product is rounded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rounding {
+    /// The 64-bit product is rounded to the result, ties upwards.
+    Once,
+    /// A shift to the left is made first, in 32 bits. The product over 2^31 is then rounded, ties
+    /// upwards, and a shift to the right rounds again, ties away from zero.
+    Twice,
 }
 
 /// A function of one number. All from `Floor` on are for floats only.

@@ -67,6 +67,7 @@ impl Display for Op {
             Op::Map(Map::Unary(function)) => f.write_str(&lower_case(function)),
             Op::Map(Map::Binary(function)) => f.write_str(&lower_case(function)),
             Op::Map(Map::Compare(function)) => f.write_str(&lower_case(function)),
+            Op::Map(Map::Requantise(rounding)) => write!(f, "requantise({})", lower_case(rounding)),
             Op::Map(function) => f.write_str(&lower_case(function)),
             Op::View(View::Transpose(order)) => write!(f, "transpose({})", list(order)),
             Op::View(View::Slice(axes)) => {

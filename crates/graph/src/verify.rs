@@ -4,7 +4,9 @@ use precast_tensor::{DType, Size};
 
 use crate::error::Result;
 use crate::text::list;
-use crate::{Binary, Combine, Coordinate, Graph, Map, Node, Op, Type, Unary, View, Window, bail, ensure};
+use crate::{
+    Binary, Combine, Coordinate, Graph, Map, Node, Op, Rounding, Type, Unary, View, Window, bail, ensure,
+};
 
 /// The most axes that a value may have.
 pub const MAX_RANK: usize = 32;
@@ -226,6 +228,9 @@ fn map_fits(map: Map, operands: &[&Type], result: DType) -> bool {
         (Map::Cast, [_]) => true,
         (Map::Bitcast, [x]) => x.bits() == result.bits(),
         (Map::Quantise, &[DType::F32, DType::F32, zero]) => zero == result && zero.is_integer(),
+        (Map::Requantise(rounding), &[x, DType::I32, DType::I32]) => {
+            result == DType::I32 && (x == DType::I32 || (x, rounding) == (DType::I64, Rounding::Once))
+        }
         (Map::Dequantise, &[x, DType::F32, zero]) => x == zero && x.is_integer() && result == DType::F32,
         _ => false,
     }

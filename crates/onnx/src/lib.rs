@@ -16,27 +16,13 @@ mod summary;
 mod tensors;
 
 use bytes::Bytes;
-pub use error::{Error, Refusal};
 pub use operators::operator_manual;
+pub use precast_graph::import::{Declared, Dimension, Error, ImportOptions, OperatorUse, Refusal, Summary};
 use precast_graph::{Builder, Model, bail};
-use precast_tensor::Tensor;
-pub use summary::{Declared, Dimension, OperatorUse, Summary, summarise};
+pub use summary::summarise;
 
 use crate::proto::text;
 use crate::scope::{Context, Scope};
-
-/// What the user settles about a model that its file leaves open.
-#[derive(Clone, Debug, Default)]
-pub struct ImportOptions {
-    /// Values for named sizes.
-    pub dims: Vec<(String, usize)>,
-    /// Shapes for inputs, in place of the declared ones. They fix the sizes that those name, too.
-    pub shapes: Vec<(String, Vec<usize>)>,
-    /// Values for inputs, which then are inputs no more.
-    pub constants: Vec<(String, Tensor)>,
-    /// Tensors of the outermost graph to give as outputs, after the model's own.
-    pub extra_outputs: Vec<String>,
-}
 
 /// The model in an ONNX file. Its weights are slices of `bytes`, or of the whole files that
 /// `external` gives for the locations that the model names.

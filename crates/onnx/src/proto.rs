@@ -27,9 +27,9 @@ pub(crate) fn decode(bytes: Bytes) -> Result<(ModelProto, GraphProto), Error> {
             "buffer underflow" => "it ends in the middle of a field",
             _ => "its fields are not ONNX's",
         };
-        Error::Unreadable(cause.into())
+        Error::unreadable("an ONNX", cause)
     })?;
-    let graph = model.graph.take().ok_or(Error::Unreadable("it has no graph".into()))?;
+    let graph = model.graph.take().ok_or_else(|| Error::unreadable("an ONNX", "it has no graph"))?;
     Ok((model, graph))
 }
 

@@ -3,64 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
-use precast_tensor::DType;
 
 use crate::operators::{self, domain_name};
 use crate::proto::{self, DimensionProto, GraphProto, ModelProto, ValueInfoProto, text};
 use crate::scope::{functions, opset_version};
-use crate::{Error, Refusal};
-
-/// What a model's file says, whether or not it can be compiled.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Summary {
-    /// The inputs that have no initialiser.
-    pub inputs: Vec<Declared>,
-    /// The outputs.
-    pub outputs: Vec<Declared>,
-    /// What the file says about itself, as keys and values.
-    pub metadata: Vec<(String, String)>,
-    /// The operators, in the order of their names. Those in bodies and functions count once.
-    pub operators: Vec<OperatorUse>,
-    /// The names of the tensors that the outermost graph's nodes give.
-    pub intermediates: Vec<String>,
-}
-
-/// An input or an output as the file declares it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Declared {
-    /// Its name.
-    pub name: String,
-    /// Its element type, unless it is not a tensor of numbers.
-    pub dtype: Option<DType>,
-    /// Its shape, unless even the rank is left open.
-    pub shape: Option<Vec<Dimension>>,
-}
-
-/// A declared size.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Dimension {
-    /// A number.
-    Fixed(usize),
-    /// A name. Sizes of one name are equal.
-    Named(String),
-    /// Nothing.
-    Open,
-}
-
-/// The nodes of one operator.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OperatorUse {
-    /// Its name, after its domain unless that is the default one.
-    pub name: String,
-    /// The version of its domain that the model asks for.
-    pub opset: Option<i64>,
-    /// The first node that uses it.
-    pub first_node: String,
-    /// How many nodes use it.
-    pub count: usize,
-    /// Why it cannot be compiled, if it cannot.
-    pub refusal: Option<String>,
-}
+use crate::{Declared, Dimension, Error, OperatorUse, Refusal, Summary};
 
 /// What the ONNX file in `bytes` declares.
 pub fn summarise(bytes: Bytes) -> Result<Summary, Error> {
@@ -93,6 +40,7 @@ impl From<&ValueInfoProto> for Declared {
             dtype: tensor.and_then(|tensor| precast_tensor::proto::dtype(tensor.elem_type).ok()),
             shape: tensor
                 .and_then(|tensor| Some(tensor.shape.as_ref()?.dim.iter().map(Into::into).collect())),
+            quantisation: None,
         }
     }
 }
@@ -152,8 +100,5 @@ fn census(file: &ModelProto, graph: &GraphProto) -> Vec<OperatorUse> {
 }
 
 pub(crate) fn refusals(file: &ModelProto, graph: &GraphProto) -> Vec<Refusal> {
-    let refused = |OperatorUse { name, opset, first_node, count, refusal }| {
-        Some(Refusal { operator: name, opset, node: first_node, count, reason: refusal? })
-    };
-    census(file, graph).into_iter().filter_map(refused).collect()
+    census(file, graph).into_iter().filter_map(OperatorUse::into_refusal).collect()
 }

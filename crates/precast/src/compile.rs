@@ -7,7 +7,7 @@ use precast_driver::{Options, Progress, Source, Tuning};
 
 use crate::{Error, Result, Target, Tensor};
 
-/// Compiles the ONNX model at `model` into an artifact at `out`. This needs a C compiler; running
+/// Compiles the ONNX or TFLite model at `model` into an artifact at `out`. This needs a C compiler; running
 /// the artifact does not. A failure leaves the file at `out` as it was.
 ///
 /// ```

@@ -102,7 +102,7 @@ impl Model {
         Self::load_with(path, &LoadOptions::default())
     }
 
-    /// Loads an artifact, or an ONNX model through the compile cache.
+    /// Loads an artifact, or an ONNX or TFLite model through the compile cache.
     ///
     /// An artifact holds native code: load only those that you would run as a program. Its file is
     /// mapped, so to update it while it is loaded, rename a new one over it.
@@ -113,7 +113,7 @@ impl Model {
         Self::new(precast_tensor::file::map(path).map_err(unreadable)?, Some(path), options, start)
     }
 
-    /// Loads the bytes of an artifact, or of an ONNX model that holds its own weights. An artifact's
+    /// Loads the bytes of an artifact, or of an ONNX or TFLite model that holds its own weights. An artifact's
     /// weights are used in place if the bytes start on a multiple of 64, and are copied otherwise.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static, options: &LoadOptions) -> Result<Self> {
         Self::new(Bytes::from_owner(bytes), None, options, Instant::now())

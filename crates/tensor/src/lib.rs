@@ -6,10 +6,12 @@ pub mod file;
 mod packing;
 #[cfg(feature = "proto")]
 pub mod proto;
+mod quantisation;
 mod size;
 mod tensor;
 
 pub use dtype::{DType, Element};
 pub use packing::packed_bytes;
+pub use quantisation::Quantisation;
 pub use size::{Atom, MAX_EXTENT, ParseSizeError, Range, Size, Symbol, Term};
 pub use tensor::{Tensor, TensorError, dense_strides};

@@ -10,5 +10,6 @@ mod machines;
 mod quantising;
 mod rewritten;
 mod sandbox;
+mod tflite;
 mod tuning;
 mod verify;

@@ -13,7 +13,7 @@ pub struct Sandbox(TempDir);
 impl Sandbox {
     pub fn new() -> Self {
         let sandbox = Self(tempfile::tempdir().unwrap());
-        for folder in ["../../examples/digits", "tests/models"] {
+        for folder in ["../../examples/digits", "tests/models", "../tflite/tests/models"] {
             for file in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap().flatten() {
                 if file.path().is_file() {
                     fs::copy(file.path(), sandbox.0.path().join(file.file_name())).unwrap();

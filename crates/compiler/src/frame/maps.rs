@@ -1,6 +1,6 @@
 //! The graph's element-wise functions in kernel IR.
 
-use precast_graph::{Binary, Combine, Compare, Map, Unary};
+use precast_graph::{Binary, Combine, Compare, Map, Rounding, Unary};
 use precast_kernel::{self as kernel, Builder, TargetOp, Type, Value, maths};
 use precast_tensor::DType;
 
@@ -33,6 +33,7 @@ pub fn apply(b: &mut Builder, map: Map, operands: &[Value], from: DType, to: DTy
             let difference = b.convert(difference, DType::F32);
             b.mul(difference, scale)
         }
+        (Map::Requantise(rounding), &[x, multiplier, shift]) => requantise(b, rounding, x, multiplier, shift),
         _ => unreachable!("the verifier counts a map's operands"),
     }
 }
@@ -111,6 +112,45 @@ pub fn quantise(b: &mut Builder, x: Value, scale: Value, zero: Value, to: DType)
     let held = b.min(held, high);
     let rounded = b.target_op(TargetOp::RoundToInt, &[held]);
     if is_centred { rounded } else { b.add(rounded, zero) }
+}
+
+fn requantise(b: &mut Builder, rounding: Rounding, x: Value, multiplier: Value, shift: Value) -> Value {
+    use kernel::Binary::{Shl, Shr};
+    let shift = b.max(shift, -31);
+    let shift = b.min(shift, 30);
+    let multiplier = b.convert(multiplier, DType::I64);
+    if rounding == Rounding::Once {
+        let bits = b.sub(31, shift);
+        let (x, bits) = (b.convert(x, DType::I64), b.convert(bits, DType::I64));
+        let (product, unit) = (b.mul(x, multiplier), b.binary(Shl, 1, bits));
+        let half = b.binary(Shr, unit, 1);
+        let raised = b.add(product, half);
+        let rounded = b.binary(Shr, raised, bits);
+        return b.convert(rounded, DType::I32);
+    }
+    let left = b.max(shift, 0);
+    let (x, right) = (b.binary(Shl, x, left), b.sub(left, shift));
+    let x = b.convert(x, DType::I64);
+    let product = b.mul(x, multiplier);
+    let raised = b.add(product, 1 << 30);
+    // The bits that a signed shift would bring in are dropped, and AVX2 has only the unsigned one.
+    let raised = b.bitcast(raised, DType::U64);
+    let high = b.binary(Shr, raised, 31);
+    let high = b.convert(high, DType::I32);
+
+    // The magnitude is rounded, unsigned so that adding a half cannot overflow.
+    let sign = b.binary(Shr, high, 31);
+    let [high, sign, right] = [high, sign, right].map(|value| b.bitcast(value, DType::U32));
+    let signed = |b: &mut Builder, value: Value| {
+        let flipped = b.xor(value, sign);
+        b.sub(flipped, sign)
+    };
+    let (magnitude, unit) = (signed(b, high), b.binary(Shl, 1, right));
+    let half = b.binary(Shr, unit, 1);
+    let raised = b.add(magnitude, half);
+    let rounded = b.binary(Shr, raised, right);
+    let result = signed(b, rounded);
+    b.bitcast(result, DType::I32)
 }
 
 /// Combines two values as a reduction or a scan does.

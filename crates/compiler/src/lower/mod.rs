@@ -27,6 +27,7 @@ pub fn lower(model: &Model, target: &Target, options: &Options) -> (Assembly, Ve
             observed.extend(observe(context, root, assembly));
         }
     });
+    ports::advance_states(model, &inputs, &outputs, &mut assembly);
     (assembly, observed)
 }
 

@@ -1,6 +1,6 @@
-//! Gives the model's inputs and outputs their buffers, and finds the caches that can grow in place.
+//! Gives the model's inputs, outputs and states their buffers, and finds the caches that can grow in place.
 
-use precast_artifact::{BufferKind, Growth, Port, SymbolDecl, SymbolSource};
+use precast_artifact::{BufferKind, Growth, Place, Port, Step, SymbolDecl, SymbolSource};
 use precast_graph::{Graph, Model, Op, Type, Value};
 use precast_tensor::Size;
 
@@ -38,16 +38,34 @@ pub fn declare(model: &Model, assembly: &mut Assembly) -> (Vec<Storage>, Vec<Sto
         assembly.program.growths.push(Growth { input, output, axis, capacity: capacity.id });
     }
 
-    let inputs = (0..graph.inputs.len()).map(|n| {
+    let inputs = (0..graph.inputs.len() - model.states.len()).map(|n| {
         let ty = &graph[graph.inputs[n]].ty;
         let (port, storage) = port(&model.input_names[n], ty, &input_rooms[n], BufferKind::Input, assembly);
         assembly.program.inputs.push(port);
         storage
     });
-    let inputs = inputs.collect();
-    let outputs = (0..graph.outputs.len())
+    let mut inputs: Vec<_> = inputs.collect();
+    let outputs = (0..graph.outputs.len() - model.states.len())
         .map(|n| output(&model.output_names[n], &graph[graph.outputs[n]].ty, &output_rooms[n], assembly));
-    (inputs, outputs.collect())
+    let mut outputs: Vec<_> = outputs.collect();
+    for first in &model.states {
+        let ty = Type::from(first);
+        let buffer = assembly.buffer(BufferKind::State(assembly.constants.len()), first.bytes().len().into());
+        assembly.constants.push(first.bytes().clone());
+        inputs.push(Storage::dense(buffer, &ty));
+        outputs.push(assembly.temporary(&ty));
+    }
+    (inputs, outputs)
+}
+
+/// Ends a run by replacing each state, which until now any kernel could read, with its next value.
+pub fn advance_states(model: &Model, inputs: &[Storage], outputs: &[Storage], assembly: &mut Assembly) {
+    for (first, (state, next)) in model.states.iter().rev().zip(inputs.iter().rev().zip(outputs.iter().rev()))
+    {
+        let [from, to] = [next, state]
+            .map(|storage| Place { buffer: assembly.buffer_of(&storage.memory), offset: 0.into() });
+        assembly.push(Step::Copy { from, to, bytes: first.bytes().len().into() });
+    }
 }
 
 /// Declares one more output, of type `ty`, laid out as a dense tensor of type `room` would be.

@@ -1,6 +1,6 @@
 use precast_compiler::Precision;
-use precast_graph::{Combine, Error, Map, Op, Value, Window, tensor_of};
-use precast_tensor::DType::{self, F32, I4, I8, I32, U4, U8};
+use precast_graph::{Combine, Error, Map, Op, Rounding, Value, Window, tensor_of};
+use precast_tensor::DType::{self, F32, I4, I8, I32, I64, U4, U8};
 
 use crate::shape;
 use crate::suite::{Case, EVERY_LEVEL, Suite};
@@ -148,4 +148,25 @@ fn bf16_products_are_exact_where_the_operands_are() {
     products_are(&suite, "x86-64-v4+bf16", DType::BF16);
     products_are(&suite, "x86-64-v4", F32);
     suite.check(&["x86-64-v4+bf16"]);
+}
+
+#[test]
+fn fixed_point_products_round_as_the_interpreter_does() {
+    let mut suite = Suite::default();
+    for (rounding, dtype) in [(Rounding::Twice, I32), (Rounding::Once, I32), (Rounding::Once, I64)] {
+        suite.add(format!("{rounding:?} of {dtype}"), |c| {
+            // Small numbers by a half give ties, and great ones overflow.
+            let mut column = |values: &[f64], axis| {
+                let values = c.b.constant(tensor_of(I32, [values.len()], values));
+                c.b.along(values, axis, 3)
+            };
+            let sizes = column(&[1.0, 12_345.0, 715_827_882.0, -2_147_483_648.0], 0)?;
+            let multipliers = column(&[1_073_741_824.0, 1_518_500_250.0, 2_147_483_647.0, -77.0], 1)?;
+            let shifts = column(&(-33..33).map(f64::from).collect::<Vec<_>>(), 2)?;
+            let (x, sizes) = (c.input(dtype, &shape![4, 4, 66]), c.b.cast(sizes, dtype)?);
+            let x = c.b.times(x, sizes)?;
+            Ok(vec![c.b.map(Map::Requantise(rounding), &[x, multipliers, shifts], I32)?])
+        });
+    }
+    suite.check(EVERY_LEVEL);
 }

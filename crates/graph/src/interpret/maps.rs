@@ -5,7 +5,7 @@ use std::iter::zip;
 use precast_tensor::{DType, Tensor};
 
 use super::elements::{filled, read_floats, read_integers, write_floats, write_integers};
-use crate::{Binary, Compare, Map, Unary};
+use crate::{Binary, Compare, Map, Rounding, Unary};
 
 /// How many elements are widened at a time, so that a large tensor is never held wide.
 const CHUNK: usize = 4096;
@@ -71,9 +71,26 @@ fn map_chunk(map: Map, operands: &[(DType, &[u8])], dtype: DType, result: &mut [
             let mut sums = zip(steps, floats(2)).map(|(steps, zero)| (f64::from(steps) + zero).max(f64::MIN));
             write_floats(dtype, result, &mut sums);
         }
+        (Map::Requantise(rounding), _) => {
+            let triples = zip(zip(integers(0), integers(1)), integers(2));
+            write_integers(dtype, result, triples.map(|((x, by), shift)| requantise(rounding, x, by, shift)));
+        }
         (Map::Dequantise, _) => {
             let steps = zip(integers(0), integers(2)).map(|(x, zero)| f64::from((x - zero) as f32));
             write_floats(dtype, result, &mut zip(steps, floats(1)).map(|(steps, scale)| steps * scale));
+        }
+    }
+}
+
+fn requantise(rounding: Rounding, x: i128, multiplier: i128, shift: i128) -> i128 {
+    let shift = shift.clamp(-31, 30);
+    let nearest = |x: i128, bits: i128| i128::from((x + (1 << bits >> 1)) as i64) >> bits;
+    match rounding {
+        Rounding::Once => nearest(x * multiplier, 31 - shift),
+        Rounding::Twice => {
+            let raised = i128::from((x << shift.max(0)) as i32);
+            let high = i128::from(nearest(raised * multiplier, 31) as i32);
+            high.signum() * nearest(high.abs(), (-shift).max(0))
         }
     }
 }

@@ -1,0 +1,52 @@
+//! The commands on TFLite models.
+
+use precast_tensor::Tensor;
+use serde_json::json;
+
+use crate::sandbox::{Sandbox, assert_mentions};
+
+#[test]
+fn a_model_and_its_artifact_show_their_quantisation() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("precast compile small.tflite -o small.precast");
+    for file in ["small.tflite", "small.precast"] {
+        let quantisation = json!({ "scale": 0.03125, "zero_point": -3 });
+        let input =
+            json!({ "name": "input_0", "type": "i8", "shape": [1, 4, 4, 2], "quantisation": quantisation });
+        assert_eq!(sandbox.json(&format!("precast inspect {file} --json"))["inputs"], json!([input]));
+        assert_mentions(&sandbox.ok(&format!("precast inspect {file}")), &["scale 0.03125, zero point -3"]);
+    }
+}
+
+#[test]
+fn another_batch_size_gives_the_same_rows() {
+    let sandbox = Sandbox::new();
+    let image: Vec<i8> = (0..32).map(|n| n * 4 - 60).collect();
+    for (batch, flag) in [(1, ""), (3, "--shape input_0=3x4x4x2")] {
+        let images = Tensor::from_vec(vec![batch, 4, 4, 2], image.repeat(batch)).unwrap();
+        sandbox.save("in.npz", &[("input_0", &images)]);
+        sandbox.ok(&format!("precast run small.tflite --inputs in.npz -o {batch}.npz {flag}"));
+    }
+    let rows = |set: &str| sandbox.output::<i8>(set, "SOFTMAX_int8_8");
+    assert_eq!(rows("3.npz"), rows("1.npz").repeat(3));
+}
+
+#[test]
+fn verify_knows_of_state_and_of_intermediate_tensors() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("precast verify counter.tflite");
+    sandbox.ok("precast verify small.tflite");
+    sandbox.save("wrong.npz", &[("features", &Tensor::from_vec(vec![1, 4, 4, 3], vec![127i8; 48]).unwrap())]);
+    sandbox.save("in.npy", &[("", &Tensor::from_vec(vec![1, 4, 4, 2], vec![0i8; 32]).unwrap())]);
+    let (stdout, stderr) = sandbox.ends_with(1, "precast verify small.tflite -i in.npy --expected wrong.npz");
+    assert_mentions(&(stdout + &stderr), &["features", "off by at most"]);
+}
+
+#[test]
+fn bad_models_are_refused_by_name() {
+    let sandbox = Sandbox::new();
+    sandbox.write("cut.tflite", &sandbox.read("small.tflite")[..200]);
+    sandbox.refuses("precast compile cut.tflite -o out", &["cut.tflite", "TFLite", "cut off"]);
+    sandbox.refuses("precast compile unsupported.tflite -o out", &["Warp", "custom", "TOPK_V2"]);
+    assert!(!sandbox.path("out").exists());
+}

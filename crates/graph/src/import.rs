@@ -1,0 +1,153 @@
+//! What every importer is given and gives besides a model: options, a summary of the file, and errors.
+
+use std::fmt;
+
+use precast_tensor::{DType, Quantisation, Tensor};
+
+/// What the user settles about a model that its file leaves open.
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    /// Values for named sizes.
+    pub dims: Vec<(String, usize)>,
+    /// Shapes for inputs, in place of the declared ones. They fix the sizes that those name, too.
+    pub shapes: Vec<(String, Vec<usize>)>,
+    /// Values for inputs, which then are inputs no more.
+    pub constants: Vec<(String, Tensor)>,
+    /// Tensors of the outermost graph to give as outputs, after the model's own.
+    pub extra_outputs: Vec<String>,
+}
+
+/// What a model's file says, whether or not it can be compiled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    /// The inputs that have no initialiser.
+    pub inputs: Vec<Declared>,
+    /// The outputs.
+    pub outputs: Vec<Declared>,
+    /// What the file says about itself, as keys and values.
+    pub metadata: Vec<(String, String)>,
+    /// The operators, in the order of their names. Those in bodies and functions count once.
+    pub operators: Vec<OperatorUse>,
+    /// The names of the tensors that the outermost graph's nodes give.
+    pub intermediates: Vec<String>,
+}
+
+/// An input or an output as the file declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declared {
+    /// Its name.
+    pub name: String,
+    /// Its element type, unless it is not a tensor of numbers.
+    pub dtype: Option<DType>,
+    /// Its shape, unless even the rank is left open.
+    pub shape: Option<Vec<Dimension>>,
+    /// What its integers stand for, if the file says.
+    pub quantisation: Option<Quantisation>,
+}
+
+/// A declared size.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    /// A number.
+    Fixed(usize),
+    /// A name. Sizes of one name are equal.
+    Named(String),
+    /// Nothing.
+    Open,
+}
+
+/// The nodes of one operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OperatorUse {
+    /// Its name, after its domain unless that is the default one.
+    pub name: String,
+    /// The version of its domain that the model asks for.
+    pub opset: Option<i64>,
+    /// The first node that uses it.
+    pub first_node: String,
+    /// How many nodes use it.
+    pub count: usize,
+    /// Why it cannot be compiled, if it cannot.
+    pub refusal: Option<String>,
+}
+
+impl OperatorUse {
+    /// Its refusal, if it cannot be compiled.
+    pub fn into_refusal(self) -> Option<Refusal> {
+        let Self { name, opset, first_node, count, refusal } = self;
+        Some(Refusal { operator: name, opset, node: first_node, count, reason: refusal? })
+    }
+}
+
+/// Why a file gives no model.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The bytes are not a model of the importer's format.
+    #[error("{0}")]
+    Unreadable(String),
+    /// Every operator that cannot be compiled.
+    #[error(
+        "it has {} operator{} that precast cannot compile{}",
+        .0.len(),
+        if .0.len() == 1 { "" } else { "s" },
+        .0.iter().map(|refusal| format!("\n  {refusal}")).collect::<String>(),
+    )]
+    Unsupported(Vec<Refusal>),
+    /// The model breaks a rule or a limit, or, in [`crate::Error::NotKnown`], needs more of
+    /// its inputs fixed.
+    #[error(transparent)]
+    Graph(#[from] crate::Error),
+}
+
+impl Error {
+    /// The error for bytes that were taken for `a_format` model, as in "an ONNX".
+    pub fn unreadable(a_format: &str, why: impl fmt::Display) -> Self {
+        Self::Unreadable(format!("it is not {a_format} model, or it is damaged or cut off: {why}"))
+    }
+}
+
+/// An operator that cannot be compiled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// Its name, after its domain unless that is the default one.
+    pub operator: String,
+    /// The version of its domain that the model asks for.
+    pub opset: Option<i64>,
+    /// The first node that uses it.
+    pub node: String,
+    /// How many nodes use it.
+    pub count: usize,
+    /// Why it is refused.
+    pub reason: String,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.operator.escape_debug())?;
+        if let Some(opset) = self.opset {
+            write!(f, " (opset {opset})")?;
+        }
+        match self.count {
+            1 => write!(f, ", node {:?}: {}", self.node, self.reason),
+            count => write!(f, ", nodes {:?} and {} more: {}", self.node, count - 1, self.reason),
+        }
+    }
+}
+
+/// The end of a message about an unknown name: the names that would have done.
+pub fn known_names(names: impl Iterator<Item = String>) -> String {
+    const SHOWN: usize = 20;
+    let names: Vec<_> = names.map(|name| format!("{name:?}")).collect();
+    match names.len() {
+        0 => "it has none".into(),
+        1..=SHOWN => format!("it has {}", names.join(", ")),
+        count => format!("it has {} and {} more", names[..SHOWN].join(", "), count - SHOWN),
+    }
+}
+
+/// `error`, with the place where it arose in front.
+pub fn within(place: impl fmt::Display, mut error: crate::Error) -> crate::Error {
+    let (crate::Error::Invalid(message) | crate::Error::NotKnown { what: message, .. }) = &mut error;
+    *message = format!("{place}: {message}");
+    error
+}

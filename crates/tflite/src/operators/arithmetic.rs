@@ -1,0 +1,247 @@
+//! Element-wise arithmetic, comparisons and conversions.
+
+use precast_graph::{Binary, Builder, Compare, Map, Unary, Value, ensure};
+use precast_tensor::DType;
+
+use super::Rule;
+use crate::Result;
+use crate::coding::{Activation, Coding};
+use crate::fixed_point::{FixedPoint, Multiplier, inverse_root, reciprocal};
+use crate::node::{Input, Node};
+
+pub const OPERATORS: &[(&str, Rule)] = &[
+    ("ABS", Rule::One(abs)),
+    ("ADD", Rule::One(|node, g| add(node, Binary::Add, g))),
+    ("ADD_N", Rule::One(add_n)),
+    ("CAST", Rule::One(|node, g| g.cast(node.value(0)?, node.output.dtype()?))),
+    ("CEIL", Rule::One(|node, g| of_floats(node, Unary::Ceil, g))),
+    ("COS", Rule::One(|node, g| of_floats(node, Unary::Cos, g))),
+    ("DEQUANTIZE", Rule::One(|node, g| node.input(0)?.real(g))),
+    ("DIV", Rule::One(div)),
+    ("EQUAL", Rule::One(|node, g| compare(node, Compare::Equal, [0, 1], g))),
+    ("EXP", Rule::One(|node, g| of_floats(node, Unary::Exp, g))),
+    ("FLOOR", Rule::One(|node, g| of_floats(node, Unary::Floor, g))),
+    ("FLOOR_DIV", Rule::One(floor_div)),
+    ("FLOOR_MOD", Rule::One(floor_mod)),
+    ("GREATER", Rule::One(|node, g| compare(node, Compare::Less, [1, 0], g))),
+    ("GREATER_EQUAL", Rule::One(|node, g| compare(node, Compare::LessOrEqual, [1, 0], g))),
+    ("LESS", Rule::One(|node, g| compare(node, Compare::Less, [0, 1], g))),
+    ("LESS_EQUAL", Rule::One(|node, g| compare(node, Compare::LessOrEqual, [0, 1], g))),
+    ("LOG", Rule::One(|node, g| of_floats(node, Unary::Log, g))),
+    ("LOGICAL_AND", Rule::One(|node, g| g.and(node.value(0)?, node.value(1)?))),
+    ("LOGICAL_NOT", Rule::One(|node, g| g.not(node.value(0)?))),
+    ("LOGICAL_OR", Rule::One(|node, g| g.or(node.value(0)?, node.value(1)?))),
+    ("MAXIMUM", Rule::One(|node, g| g.max(node.value(0)?, node.value(1)?))),
+    ("MINIMUM", Rule::One(|node, g| g.min(node.value(0)?, node.value(1)?))),
+    ("MUL", Rule::One(mul)),
+    ("NEG", Rule::One(|node, g| g.unary(Unary::Neg, plain(node.input(0)?)?))),
+    ("NOT_EQUAL", Rule::One(|node, g| compare(node, Compare::Equal, [0, 1], g).and_then(|same| g.not(same)))),
+    ("QUANTIZE", Rule::One(quantise)),
+    ("ROUND", Rule::One(|node, g| of_floats(node, Unary::Round, g))),
+    ("RSQRT", Rule::One(rsqrt)),
+    ("SELECT_V2", Rule::One(|node, g| g.select(node.value(0)?, node.value(1)?, node.value(2)?))),
+    ("SIN", Rule::One(|node, g| of_floats(node, Unary::Sin, g))),
+    ("SQRT", Rule::One(|node, g| of_floats(node, Unary::Sqrt, g))),
+    ("SQUARE", Rule::One(|node, g| g.times(plain(node.input(0)?)?, node.value(0)?))),
+    ("SQUARED_DIFFERENCE", Rule::One(squared_difference)),
+    ("SUB", Rule::One(|node, g| add(node, Binary::Sub, g))),
+];
+
+fn of_floats(node: &Node, function: Unary, g: &mut Builder) -> Result<Value> {
+    g.unary(function, node.input(0)?.floats()?)
+}
+
+/// The value of an input that must not be codes.
+fn plain(input: &Input) -> Result<Value> {
+    ensure!(!input.is_quantised(), "it is not supported on quantised tensors");
+    Ok(input.value)
+}
+
+/// How many bits a byte is shifted up by, so that it can be rescaled and summed without loss.
+const HEADROOM: i32 = 20;
+
+/// `input` in steps of `unit / 2^bits`.
+fn in_units(input: &Input, unit: f64, bits: i32, g: &mut Builder) -> Result<Value> {
+    let centred = input.centred(g)?;
+    let raised = g.times(centred, 1 << bits)?;
+    Multiplier::new(input.coding()?.wide_scale() / unit)?.apply(raised, g)
+}
+
+/// Every input on one scale, and that scale.
+fn on_common_scale(node: &Node, bits: i32, g: &mut Builder) -> Result<(Vec<Value>, f64)> {
+    let inputs = || node.inputs.iter().flatten();
+    let unit =
+        2.0 * inputs().try_fold(0.0, |most, input| input.coding().map(|own| own.wide_scale().max(most)))?;
+    let values = inputs().map(|input| in_units(input, unit, bits, g)).collect::<Result<_>>()?;
+    Ok((values, unit / f64::from(1 << bits)))
+}
+
+fn add(node: &Node, function: Binary, g: &mut Builder) -> Result<Value> {
+    let (a, b, activation) = (node.input(0)?, node.input(1)?, node.activation(0)?);
+    if !a.is_quantised() {
+        return activation.apply(g.binary(function, a.value, b.value)?, g);
+    }
+    let bits = if a.dtype == DType::I16 { 15 } else { HEADROOM };
+    let ((terms, scale), to) = (on_common_scale(node, bits, g)?, node.coding()?);
+    to.rescale(g.binary(function, terms[0], terms[1])?, scale / to.wide_scale(), activation, g)
+}
+
+fn add_n(node: &Node, g: &mut Builder) -> Result<Value> {
+    let first = node.input(0)?;
+    let total = |terms: Vec<Value>, g: &mut Builder| {
+        terms[1..].iter().try_fold(terms[0], |sum, &term| g.plus(sum, term))
+    };
+    if !first.is_quantised() {
+        return total(node.values(), g);
+    }
+    let from = first.coding()?;
+    let term = |input: &Input| {
+        ensure!(input.coding()? == from, "its inputs are not quantised alike");
+        input.centred(g)
+    };
+    let terms = node.inputs.iter().flatten().map(term).collect::<Result<_>>()?;
+    encode_running_sum(total(terms, g)?, from, node.coding()?, g)
+}
+
+/// The codes for a sum of any number of centred bytes. TFLite Micro starts such a sum from the code 0
+/// and not from the number 0, which shifts the result unless the zero point is 0 too.
+pub fn encode_running_sum(sum: Value, from: Coding, to: Coding, g: &mut Builder) -> Result<Value> {
+    ensure!(from.dtype == DType::I8, "it is not supported on {} tensors", from.dtype);
+    let (sum, steps) = (g.minus(sum, from.zero)?, 1 << (HEADROOM - 1));
+    to.rescale(
+        g.times(sum, steps)?,
+        from.wide_scale() / f64::from(steps) / to.wide_scale(),
+        Activation::default(),
+        g,
+    )
+}
+
+fn squared_difference(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (a, b) = (node.input(0)?, node.input(1)?);
+    let square = |a: Value, b: Value, g: &mut Builder| g.minus(a, b).and_then(|gap| g.times(gap, gap));
+    if !a.is_quantised() {
+        return square(a.value, b.value, g);
+    }
+    let (terms, scale) = on_common_scale(node, if a.dtype == DType::I16 { 0 } else { 7 }, g)?;
+    let to = node.coding()?;
+    to.rescale(square(terms[0], terms[1], g)?, scale * scale / to.wide_scale(), Activation::default(), g)
+}
+
+fn mul(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (a, b, activation) = (node.input(0)?, node.input(1)?, node.activation(0)?);
+    if !a.is_quantised() {
+        return activation.apply(g.times(a.value, b.value)?, g);
+    }
+    multiply_codes([(a.value, a.coding()?), (b.value, b.coding()?)], node.coding()?, activation, g)
+}
+
+/// The codes for the product of two quantised values.
+pub fn multiply_codes(
+    [(a, a_coding), (b, b_coding)]: [(Value, Coding); 2],
+    to: Coding,
+    activation: Activation,
+    g: &mut Builder,
+) -> Result<Value> {
+    let (a, b) = (a_coding.centre(a, g)?, b_coding.centre(b, g)?);
+    to.rescale(g.times(a, b)?, a_coding.wide_scale() * b_coding.wide_scale() / to.wide_scale(), activation, g)
+}
+
+fn div(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (a, b, activation) = (node.input(0)?, node.input(1)?, node.activation(0)?);
+    if !a.is_quantised() {
+        return activation.apply(g.divide(a.value, b.value)?, g);
+    }
+    let to = node.coding()?;
+    let ratio = Multiplier::new(a.coding()?.wide_scale() / (b.coding()?.wide_scale() * to.wide_scale()))?;
+    let (dividend, divisor) = (a.centred(g)?, b.centred(g)?);
+    let (dividend, divisor) = (g.with_sign_of(divisor, dividend)?, g.unary(Unary::Abs, divisor)?);
+    let (inverse, divisor_zeros) = reciprocal(divisor, g)?;
+    // The dividend is shifted up until it fills the 32 bits.
+    let sign = g.binary(Binary::Shr, dividend, 31)?;
+    let magnitude = g.binary(Binary::Xor, dividend, sign)?;
+    let zeros = g.leading_zeros(magnitude)?;
+    let room = g.minus(zeros, 1)?;
+    let raised = g.binary(Binary::Shl, dividend, room)?;
+    let (quotient, shift) = (g.product(raised, inverse)?, g.minus(divisor_zeros, room)?);
+    let shift = g.plus(shift, ratio.shift - 31)?;
+    let (steps, is_lost) = (g.scaled_product(quotient, ratio.fraction, shift)?, g.less(shift, -31)?);
+    to.encode(g.select(is_lost, 0, steps)?, activation, g)
+}
+
+fn floor_mod(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (a, b) = (plain(node.input(0)?)?, node.value(1)?);
+    let remainder = g.binary(Binary::Rem, a, b)?;
+    let signs = [g.less(remainder, 0)?, g.less(b, 0)?];
+    let (is_alike, is_zero) = (g.equal(signs[0], signs[1])?, g.equal(remainder, 0)?);
+    let (is_right, moved) = (g.or(is_alike, is_zero)?, g.plus(remainder, b)?);
+    g.select(is_right, remainder, moved)
+}
+
+fn floor_div(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (a, b) = (plain(node.input(0)?)?, node.value(1)?);
+    if g.dtype(a).is_float() {
+        let (wide_a, wide_b) = (g.cast(a, DType::F64)?, g.cast(b, DType::F64)?);
+        let quotient = g.divide(wide_a, wide_b)?;
+        let whole = g.unary(Unary::Floor, quotient)?;
+        return g.cast(whole, g.dtype(a));
+    }
+    let remainder = floor_mod(node, g)?;
+    let multiple = g.minus(a, remainder)?;
+    g.divide(multiple, b)
+}
+
+fn compare(node: &Node, comparison: Compare, order: [usize; 2], g: &mut Builder) -> Result<Value> {
+    let mut operand =
+        |input: &Input| if input.is_quantised() { in_units(input, 1.0, 8, g) } else { Ok(input.value) };
+    let operands = [operand(node.input(order[0])?)?, operand(node.input(order[1])?)?];
+    g.map(Map::Compare(comparison), &operands, DType::Bool)
+}
+
+fn abs(node: &Node, g: &mut Builder) -> Result<Value> {
+    let input = node.input(0)?;
+    if !input.is_quantised() {
+        return g.unary(Unary::Abs, input.value);
+    }
+    let (centred, to) = (input.centred(g)?, node.coding()?);
+    let ratio = input.coding()?.wide_scale() / to.wide_scale();
+    to.rescale(g.unary(Unary::Abs, centred)?, ratio, Activation::default(), g)
+}
+
+fn rsqrt(node: &Node, g: &mut Builder) -> Result<Value> {
+    /// The fractional bits in which the root is held before it is rescaled.
+    const BITS: i32 = 20;
+    let input = node.input(0)?;
+    if !input.is_quantised() {
+        let root = of_floats(node, Unary::Sqrt, g)?;
+        return g.divide(1.0, root);
+    }
+    let (from, to) = (input.coding()?, node.coding()?);
+    let ratio = 1.0 / (from.wide_scale().sqrt() * to.wide_scale()) / f64::from(1 << BITS);
+    from.tabulate(input.value, g, |x, g| {
+        let (fraction, shift) = inverse_root(x, g)?;
+        let (one, shift) = (g.scalar(DType::I32, 1)?, g.plus(shift, BITS)?);
+        let root = g.scaled_product(one, fraction, shift)?;
+        let (codes, is_positive) = (to.rescale(root, ratio, Activation::default(), g)?, g.less(0, x)?);
+        g.select(is_positive, codes, to.range().1)
+    })
+}
+
+/// The nearest whole number to a float, ties away from zero.
+pub fn round_away(x: Value, g: &mut Builder) -> Result<Value> {
+    // The float just below a half: adding a half itself would carry that float up to 1.
+    let magnitude = g.unary(Unary::Abs, x)?;
+    let nearly_half = if g.dtype(x) == DType::F64 { 0.5f64.next_down() } else { 0.5f32.next_down().into() };
+    let raised = g.plus(magnitude, nearly_half)?;
+    let whole = g.unary(Unary::Floor, raised)?;
+    g.with_sign_of(x, whole)
+}
+
+fn quantise(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (input, to) = (node.input(0)?, node.coding()?);
+    ensure!(node.output.scales.len() == 1, "an output with a scale for each channel is not supported");
+    if input.dtype.is_float() {
+        let steps = g.divide(input.floats()?, to.scale)?;
+        return to.encode(round_away(steps, g)?, Activation::default(), g);
+    }
+    to.rescale(input.centred(g)?, input.coding()?.wide_scale() / to.wide_scale(), Activation::default(), g)
+}

@@ -1,0 +1,152 @@
+//! Operators that pick elements by position.
+
+use precast_graph::{Builder, Coordinate, MAX_RANK, Value, bail, ensure};
+use precast_tensor::DType;
+
+use super::Rule;
+use crate::Result;
+use crate::node::{Node, axis, sizes};
+
+pub const OPERATORS: &[(&str, Rule)] = &[
+    ("DYNAMIC_UPDATE_SLICE", Rule::One(dynamic_update_slice)),
+    ("EMBEDDING_LOOKUP", Rule::One(embedding_lookup)),
+    ("GATHER", Rule::One(gather)),
+    ("GATHER_ND", Rule::One(gather_nd)),
+    ("REVERSE_V2", Rule::One(reverse)),
+    ("SLICE", Rule::One(slice)),
+    ("STRIDED_SLICE", Rule::One(strided_slice)),
+];
+
+fn embedding_lookup(node: &Node, g: &mut Builder) -> Result<Value> {
+    let table = if node.output.dtype()?.is_float() { node.input(1)?.real(g)? } else { node.value(1)? };
+    g.take(table, 0, node.value(0)?)
+}
+
+fn gather(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (data, indices) = (node.input(0)?, node.input(1)?);
+    let (axis, shared) = (node.axis_option(0, data.rank())?, node.options.number(1, 0i32)?);
+    let shared = if shared < 0 { shared + indices.rank() as i32 } else { shared } as usize;
+    if shared == 0 {
+        return g.take(data.value, axis, indices.value);
+    }
+    ensure!(shared <= axis.min(indices.rank()), "its number of batch axes is out of range");
+    let (outer, inner) = indices.shape.split_at(shared);
+    let shape = [&data.shape[..axis], inner, &data.shape[axis + 1..]].concat();
+    let spread = [outer, &vec![1; axis - shared], inner, &vec![1; data.rank() - axis - 1]].concat();
+    let (mut at, indices) = (g.indexed_along(data.value, axis), g.reshape(indices.value, &sizes(&spread))?);
+    for (n, coordinate) in at.iter_mut().enumerate().skip(axis + 1) {
+        *coordinate = Coordinate::Axis(n + inner.len() - 1);
+    }
+    g.gather(data.value, &at, &[indices], &sizes(&shape))
+}
+
+fn gather_nd(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (data, indices) = (node.input(0)?, node.input(1)?);
+    let Some((&count, outer)) = indices.shape.split_last().filter(|(count, _)| **count <= data.rank()) else {
+        bail!("its indices do not suit its data");
+    };
+    let inner = &data.shape[count..];
+    let spread = sizes(&[outer, &vec![1; inner.len()]].concat());
+    let column =
+        |n: usize| g.slice_axis(indices.value, outer.len(), n, 1).and_then(|x| g.reshape(x, &spread));
+    let columns = (0..count).map(column).collect::<Result<Vec<_>>>()?;
+    let kept = (0..inner.len()).map(|n| Coordinate::Axis(outer.len() + n));
+    let at: Vec<_> = (0..count).map(Coordinate::Operand).chain(kept).collect();
+    g.gather(data.value, &at, &columns, &sizes(&[outer, inner].concat()))
+}
+
+/// The positions along an axis of `count` elements from one element of `starts` on, held inside `size`.
+fn run_from(starts: Value, axis: usize, count: usize, size: usize, g: &mut Builder) -> Result<Value> {
+    ensure!(count <= size, "{count} elements are needed along an axis that has {size}");
+    let start = g.slice_axis(starts, 0, axis, 1)?;
+    let start = g.cast(start, DType::I64)?;
+    let (start, offsets) = (g.clamp(start, 0, size - count)?, g.iota(count)?);
+    g.plus(offsets, start)
+}
+
+fn dynamic_update_slice(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (data, update, starts) = (node.input(0)?, node.input(1)?, node.value(2)?);
+    let rank = data.rank();
+    ensure!(update.rank() == rank, "the data and the update differ in rank");
+    let positions = |axis: usize| {
+        let run = run_from(starts, axis, update.shape[axis], data.shape[axis], g)?;
+        g.along(run, axis, rank)
+    };
+    let positions = (0..rank).map(positions).collect::<Result<Vec<_>>>()?;
+    g.scatter(
+        data.value,
+        update.value,
+        &(0..rank).map(Coordinate::Operand).collect::<Vec<_>>(),
+        &positions,
+        None,
+    )
+}
+
+fn reverse(node: &Node, g: &mut Builder) -> Result<Value> {
+    let input = node.input(0)?;
+    node.integers(1, g)?
+        .into_iter()
+        .try_fold(input.value, |x, given| g.reverse(x, axis(given, input.rank())?))
+}
+
+fn slice(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (input, starts, counts) = (node.input(0)?, node.value(1)?, node.integers(2, g)?);
+    ensure!(counts.len() == input.rank(), "it has {} sizes for {} axes", counts.len(), input.rank());
+    let mut x = input.value;
+    if g.known(starts).is_none() && counts.iter().all(|&count| count >= 0) {
+        // A loop's counter may say where the slice starts.
+        for (axis, &count) in counts.iter().enumerate() {
+            let positions = run_from(starts, axis, count as usize, input.shape[axis], g)?;
+            x = g.take(x, axis, positions)?;
+        }
+        return Ok(x);
+    }
+    let starts = node.counts(1, g)?;
+    ensure!(starts.len() == input.rank(), "it has {} starts for {} axes", starts.len(), input.rank());
+    for (axis, (start, count)) in starts.into_iter().zip(counts).enumerate() {
+        x = g.slice_axis(
+            x,
+            axis,
+            start,
+            usize::try_from(count).unwrap_or(input.shape[axis].saturating_sub(start)),
+        )?;
+    }
+    Ok(x)
+}
+
+fn strided_slice(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (begins, ends, steps) = (node.integers(1, g)?, node.integers(2, g)?, node.integers(3, g)?);
+    let count = begins.len();
+    ensure!(count <= MAX_RANK && (ends.len(), steps.len()) == (count, count), "its bounds differ in length");
+    let masks = [0, 1, 2, 3, 4].into_iter().map(|field| node.options.number(field, 0u32));
+    let masks = masks.collect::<Result<Vec<_>>>()?;
+    let (mut x, mut axis) = (node.value(0)?, 0);
+    for n in 0..count {
+        let [from_edge, to_edge, is_ellipsis, is_new, is_dropped] =
+            [0, 1, 2, 3, 4].map(|mask| masks[mask] >> n & 1 == 1);
+        if is_ellipsis {
+            let later = (n + 1..count).filter(|later| masks[3] >> later & 1 == 0).count();
+            axis = g.rank(x).saturating_sub(later).max(axis);
+            continue;
+        }
+        if is_new {
+            (x, axis) = (g.unsqueeze(x, axis)?, axis + 1);
+            continue;
+        }
+        let (size, step) = (g.fixed_size(&g.axis_size(x, axis)?, "a size")?, steps[n]);
+        ensure!(step != 0, "a stride is 0");
+        let (first, last) = if step > 0 { (0, size) } else { (size - 1, -1) };
+        let place =
+            |index: i64| if index < 0 { index + size } else { index }.clamp(first.min(last), first.max(last));
+        let begin = if from_edge { first } else { place(begins[n]) };
+        if is_dropped {
+            x = g.stride_axis(x, axis, begin, 1, 1)?;
+            x = g.squeeze(x, axis)?;
+            continue;
+        }
+        let end = if to_edge { last } else { place(ends[n] + if node.options.flag(5)? { begin } else { 0 }) };
+        let length = ((end - begin) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs());
+        (x, axis) = (g.stride_axis(x, axis, begin, step, length as usize)?, axis + 1);
+    }
+    Ok(x)
+}
