@@ -41,6 +41,9 @@ def fourier_transform(case: Case) -> list[str]:
     shape = [case.randint(1, 3), case.randint(2, 9), case.randint(2, 9)]
     parts = 1 + inverse if onesided else case.randint(1, 2)
     length = case.choice((None, None, 1, 4, 7, 16, 523, 600, 1024))
+    # ONNX Runtime rounds too much at long lengths that are not powers of 2, and gives other values
+    # than the reference for a one-sided inverse with a length.
+    case.distrust("onnxruntime", length in (523, 600) or (length and inverse and onesided))
     inputs = [given(case, *shape, parts), case.parameter(length) if length else ""]
     inputs += [case.constant(axis + 1)] if case.opset >= 20 else []
     return case.add(

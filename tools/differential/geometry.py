@@ -65,6 +65,8 @@ def deformable_convolution(case: Case) -> list[str]:
 @step(since=18, exact=False)
 def columns_to_image(case: Case) -> list[str]:
     rank = case.randint(2, 3)
+    # ONNX Runtime misplaces columns in three dimensions.
+    case.distrust("onnxruntime", rank == 3)
     block, strides, dilations, before, after = ([case.randint(1, 2) for _ in range(rank)] for _ in range(5))
     space = [case.randint(3, 5) for _ in range(rank)]
     spans = (np.array(block) - 1) * dilations + 1

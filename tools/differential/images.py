@@ -85,9 +85,9 @@ def pool(case: Case) -> list[str]:
     if name == "Average" and not (dilates and attributes.get("ceil_mode")):
         attributes["count_include_pad"] = case.randrange(2)
     # The reference takes what `ceil_mode` adds for padding. Its MaxPool rounds the wrong way for
-    # SAME_LOWER, and misreads the pads of other than two axes where no stride is above 1.
+    # SAME_LOWER, and misreads uneven pads where no stride is above 1.
     is_dense = set(attributes["strides"] or [1]) == {1}
-    case.distrust("reference", name == "Max" and is_dense and x.value.ndim != 4)
+    case.distrust("reference", name == "Max" and is_dense and attributes["pads"])
     case.distrust("reference", name != "Max" and attributes.get("ceil_mode"))
     case.distrust("reference", name == "Max" and attributes["auto_pad"] == "SAME_LOWER")
     if name == "Lp":
