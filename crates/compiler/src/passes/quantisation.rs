@@ -261,13 +261,33 @@ fn is_zero(b: &Builder, value: Value) -> bool {
 }
 
 fn maximum_of_codes(b: &mut Builder, x: Value, axes: &[usize]) -> Option<Value> {
-    // A window of a pool always holds some real element, so its padding never wins.
-    b.view_operand_where(x, |view| matches!(view, View::Windows(..)))?;
+    is_pool_of_real_elements(b, x, axes).then_some(())?;
     let Quantised { codes, zero, scale } = Quantised::of(b, x, f64::NEG_INFINITY)?;
     let scale = b.uniform(scale?).filter(|&scale| scale > 0.0)?;
     let (greatest, zero) = (b.reduce(Combine::Max, codes, axes).ok()?, scalar(b, zero)?);
     let (scale, zero) = (b.scalar(DType::F32, scale).ok()?, b.cast(zero, b.dtype(codes)).ok()?);
     b.map(Map::Dequantise, &[greatest, scale, zero], DType::F32).ok()
+}
+
+/// Whether `x` is windows along `axes` that each hold some real element, so that padding never wins.
+fn is_pool_of_real_elements(b: &Builder, mut x: Value, axes: &[usize]) -> bool {
+    // For each axis, how much padding a window can hold and still reach past it.
+    let mut reach = vec![Size::from(0); b.rank(x)];
+    let mut is_pool = false;
+    while let Some((&View::Windows(axis, window), source)) = index::as_view(b, x) {
+        let taps = b.rank(source);
+        if window.dilation == 1 && axes.contains(&taps) {
+            reach[axis] = &b.ty(x).shape[taps] - 1;
+        }
+        (x, is_pool) = (source, true);
+    }
+    let is_padded = |value: Value| matches!(b.node(b.viewed(value)).op, Op::Pad(_));
+    let Node { op: Op::Pad(before), inputs, ty, .. } = b.node(x) else { return is_pool && !is_padded(x) };
+    let is_reached = |axis: usize| {
+        let after = &ty.shape[axis] - &b.ty(inputs[0]).shape[axis] - &before[axis];
+        before[axis].known_at_most(&reach[axis]) && after.known_at_most(&reach[axis])
+    };
+    is_pool && !is_padded(inputs[0]) && (0..ty.rank()).all(is_reached)
 }
 
 /// Quantising what was just dequantised from the same grid gives the same codes.

@@ -116,6 +116,21 @@ fn a_maximum_is_taken_of_the_codes() {
 }
 
 #[test]
+fn a_window_of_nothing_but_padding_keeps_its_infinity() {
+    let mut suite = Suite::default();
+    for (before, after, dilation) in [(3, 0, 1), (0, 3, 1), (1, 2, 2)] {
+        suite.add(format!("padded by {before} and {after}"), |c| {
+            let codes = c.input(U8, &shape![if dilation == 1 { 9 } else { 1 }, 20]);
+            let x = dequantise(c, codes, 0.3, 11)?;
+            let x = c.b.pad_axis(x, 0, before, after, f64::NEG_INFINITY)?;
+            let x = c.b.windows(x, 0, 2, Window { stride: 1, dilation })?;
+            Ok(vec![c.b.reduce(Combine::Max, x, &[2])?])
+        });
+    }
+    suite.check(&EVERY_LEVEL[..1]);
+}
+
+#[test]
 fn weights_of_four_and_eight_bits_stay_packed() {
     let mut suite = Suite::default();
     for (stored, blocks, block) in [(U4, 3, 32), (I4, 5, 7), (I8, 1, 90), (U8, 2, 48)] {
