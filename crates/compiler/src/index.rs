@@ -5,6 +5,12 @@ use precast_tensor::{Range, Size, Symbol};
 
 use crate::pattern::Nodes;
 
+/// The number of a probe's first unknown. It is far above those of any kernel's own indices.
+const FIRST_UNKNOWN: u32 = 1 << 30;
+
+/// How often the unknowns of a probe may occur in an index that is worth taking further.
+const MOST_OCCURRENCES: usize = 64;
+
 /// The row-major position of `index` in `shape`.
 pub fn flatten(index: &[Size], shape: &[Size]) -> Size {
     index.iter().zip(shape).fold(0.into(), |flat: Size, (index, size)| flat * size + index)
@@ -101,13 +107,22 @@ pub fn pull_through(
 }
 
 /// An index of `shape` with an unknown on each axis, for asking how a view treats that axis.
-/// Their numbers are far above those of any kernel's own indices.
 pub fn probe(shape: &[Size]) -> (Vec<Symbol>, Vec<Size>) {
     let unknown = |(size, id): (&Size, u32)| Symbol { id, range: Range::Below(size.clone()) };
-    let symbols: Vec<_> = shape.iter().zip(1 << 30..).map(unknown).collect();
+    let symbols: Vec<_> = shape.iter().zip(FIRST_UNKNOWN..).map(unknown).collect();
     let index =
         symbols.iter().zip(shape).map(|(s, size)| if size.is(1) { 0.into() } else { s.into() }).collect();
     (symbols, index)
+}
+
+/// Whether views have made a [`probe`] too long to go on with. Each reshape that does not undo the
+/// one before it repeats the index several times over, so a chain of them must be cut somewhere.
+pub fn is_tangled(index: &[Size]) -> bool {
+    let mut count = 0;
+    for coordinate in index {
+        coordinate.for_each_symbol(&mut |symbol| count += usize::from(symbol.id >= FIRST_UNKNOWN));
+    }
+    count > MOST_OCCURRENCES
 }
 
 /// Element `n` of the result is element `order[n]` of `items`.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use precast_graph::{Graph, Map, Op, Value, View};
+use precast_tensor::Size;
 
 use super::{Attention, Epilogue};
 use crate::index;
@@ -49,6 +50,8 @@ struct Sweep<'a> {
     epilogues: &'a HashMap<Value, Epilogue>,
     demands: Vec<Demand>,
     sizes: Vec<usize>,
+    /// The longest of the indices at which inlined readers ask for each value.
+    indices: Vec<Option<Vec<Size>>>,
 }
 
 /// The role of each value, given the attentions by their last product and the epilogues by their root.
@@ -58,7 +61,13 @@ pub fn sweep(
     epilogues: &HashMap<Value, Epilogue>,
 ) -> Vec<Role> {
     let count = graph.nodes.len();
-    let mut sweep = Sweep { graph, epilogues, demands: vec![Demand::None; count], sizes: vec![0; count] };
+    let mut sweep = Sweep {
+        graph,
+        epilogues,
+        demands: vec![Demand::None; count],
+        sizes: vec![0; count],
+        indices: vec![None; count],
+    };
     let members =
         epilogues.iter().flat_map(|(&root, epilogue)| epilogue.members.iter().map(move |&m| (m, root)));
     let owners: HashMap<Value, Value> = members.collect();
@@ -79,6 +88,7 @@ pub fn sweep(
             Role::Inlined if owner.is_none() => sweep.demands[value.index()],
             _ => Demand::Once { root, via: root },
         };
+        sweep.pass_index(value, role == Role::Inlined && owner.is_none());
         match attentions.get(&value) {
             Some(attention) => sweep.demand_attention(attention, root),
             None => sweep.demand_operands(value, demand, role != Role::Inlined),
@@ -99,6 +109,7 @@ impl Sweep<'_> {
             }
             (_, Demand::None) => return Role::Unused,
             (Op::Iota, _) => true,
+            (Op::View(View::Reshape), _) if self.is_tangled(value) => false,
             // A size that is used as a number, as a mean's divisor is.
             (Op::Sizes(sizes), _) => sizes.len() == 1,
             (Op::Map(_), _) if node.ty.elements().is(1) && node.inputs.iter().all(is_size) => true,
@@ -119,6 +130,35 @@ impl Sweep<'_> {
             }
         }
         if fits { Role::Inlined } else { Role::Stored }
+    }
+
+    fn is_tangled(&self, view: Value) -> bool {
+        self.indices[view.index()]
+            .as_ref()
+            .is_some_and(|at| index::is_tangled(&index::pull(self.graph, view, at)))
+    }
+
+    /// Notes about where `value` reads its operands. Only the length of that index matters.
+    fn pass_index(&mut self, value: Value, inlined: bool) {
+        let node = &self.graph[value];
+        let asked = self.indices[value.index()].take().filter(|_| inlined);
+        let at = match node.op {
+            Op::View(_) => {
+                index::pull(self.graph, value, &asked.unwrap_or_else(|| index::probe(&node.ty.shape).1))
+            }
+            _ => match asked {
+                Some(at) => at,
+                None => return,
+            },
+        };
+        let length =
+            |at: &[Size]| at.iter().map(|coordinate| coordinate.complexity(usize::MAX)).sum::<usize>();
+        for input in node.inputs.iter().filter(|&&input| self.graph[input].ty.rank() == at.len()) {
+            let longest = &mut self.indices[input.index()];
+            if longest.as_ref().is_none_or(|other| length(other) < length(&at)) {
+                *longest = Some(at.clone());
+            }
+        }
     }
 
     fn demand(&mut self, value: Value, new: Demand) {
@@ -194,7 +234,10 @@ impl Sweep<'_> {
         // Any view on the way may turn out to be stored, so the steps must be even in each.
         for (views, value) in chain.enumerate() {
             let even = |symbol| at.iter().all(|coordinate| coordinate.linear_in(symbol).is_some());
-            if views == MOST_VIEWS || !symbols[symbols.len() - axes..].iter().all(even) {
+            if views == MOST_VIEWS
+                || index::is_tangled(&at)
+                || !symbols[symbols.len() - axes..].iter().all(even)
+            {
                 return Demand::Memory;
             }
             match self.graph[value].op {

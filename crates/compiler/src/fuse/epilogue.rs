@@ -53,7 +53,7 @@ pub fn candidates(
     is_final: impl Fn(Value) -> bool,
 ) -> Vec<Epilogue> {
     let (mut found, mut members, mut waiting) = (Vec::new(), Vec::new(), BTreeSet::new());
-    let mut next = source;
+    let (mut next, mut at) = (source, index::probe(&graph[source].ty.shape).1);
     loop {
         members.push(next);
         if waiting.is_empty() {
@@ -65,7 +65,10 @@ pub fn candidates(
         };
         let joins = match &graph[user].op {
             Op::Map(_) => true,
-            Op::View(view) => index::is_bijective(view) && waiting.is_empty(),
+            Op::View(view) if index::is_bijective(view) && waiting.is_empty() => {
+                at = index::push(graph, user, &at);
+                !index::is_tangled(&at)
+            }
             _ => false,
         };
         if !joins || members.len() == MOST_MEMBERS {

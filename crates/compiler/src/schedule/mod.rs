@@ -67,9 +67,13 @@ impl<'a> Context<'a> {
 
     /// The stored value that `value` is a view of, its storage, and the address of `index` in it.
     pub fn locate(&self, value: Value, index: &[Size]) -> (Value, &'a Storage, Size) {
-        let (base, at) =
-            index::pull_through(self.graph, value, index, |view| self.placement[view.index()].is_some());
+        let (base, at) = self.unview(value, index);
         (base, self.storage(base), self.storage(base).address(&at))
+    }
+
+    /// What lies behind the views that are not stored, from `value` on, and `index` as an index of it.
+    pub fn unview(&self, value: Value, index: &[Size]) -> (Value, Vec<Size>) {
+        index::pull_through(self.graph, value, index, |view| self.placement[view.index()].is_some())
     }
 
     /// The distance in memory between neighbours along an axis of a view of a stored value, if it is even.

@@ -91,8 +91,7 @@ fn row_axis(context: &Context, root: Value, coordinates: &[Coordinate]) -> Optio
     let shape = &graph[node.inputs[1]].ty.shape;
     let (symbols, probe) = index::probe(shape);
     let changes = |&operand: &Value| {
-        let (_, at) =
-            index::pull_through(graph, operand, &probe, |view| context.placement[view.index()].is_some());
+        let (_, at) = context.unview(operand, &probe);
         at.iter().any(|coordinate| coordinate.mentions(&symbols[axis]))
     };
     (!shape[axis].is(1) && !others.contains(last) && !node.inputs[2..].iter().any(changes)).then_some(axis)

@@ -30,6 +30,33 @@ fn a_norm_and_a_softmax_are_one_kernel_each() {
     suite.check(EVERY_LEVEL);
 }
 
+#[test]
+fn reshapes_that_never_cancel_are_cut_into_kernels_of_modest_size() {
+    let mut suite = Suite::default();
+    for place in ["alone", "after a product", "left of a product", "right of a product"] {
+        suite.add(place, |c| {
+            let (mut x, weights) = (c.input(F32, &shape![6, 10, 14]), c.weights(F32, &[14, 14]));
+            if place == "after a product" {
+                x = c.b.matmul(x, weights)?;
+            }
+            for shape in [shape![15, 7, 8], shape![4, 21, 10], shape![6, 10, 14]].iter().cycle().take(15) {
+                x = c.b.transpose(x, &[2, 0, 1])?;
+                x = c.b.reshape(x, shape)?;
+            }
+            let left = c.weights(F32, &[5, 10]);
+            Ok(vec![match place {
+                "left of a product" => c.b.matmul(x, weights)?,
+                "right of a product" => c.b.matmul(left, x)?,
+                _ => x,
+            }])
+        });
+    }
+    for compiled in suite.compiled(&EVERY_LEVEL[0].parse().unwrap()) {
+        assert!(compiled.kernels.iter().all(|kernel| kernel.to_string().len() < 200_000));
+    }
+    suite.check(&EVERY_LEVEL[..1]);
+}
+
 /// One random view, reduction or map of `x`.
 fn step(c: &mut Case, x: Value) -> Result<Value, Error> {
     let (rank, dtype) = (c.b.rank(x), c.b.dtype(x));

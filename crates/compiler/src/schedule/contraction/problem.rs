@@ -50,7 +50,7 @@ impl<'a> Problem<'a> {
         let windows = if let Op::Conv(windows) = &node.op { Some(&windows[..]) } else { None };
         // The right operand may be computed as it is packed, so it need have no strides.
         let (symbols, probe) = index::probe(weights);
-        let (_, read) = index::pull_through(graph, right, &probe, |_| false);
+        let (_, read) = context.unview(right, &probe);
         let is_batch = |&axis: &usize| {
             windows.is_none()
                 && axis < last - 1
@@ -156,7 +156,7 @@ impl<'a> Problem<'a> {
         let (symbols, probe) =
             index::probe(&[self.matrices.clone(), &self.run * self.runs, self.columns.clone()]);
         let at = self.right_index(&probe[0], &probe[1], probe[2].clone());
-        let (source, at) = index::pull_through(graph, self.right, &at, |_| false);
+        let (source, at) = self.context.unview(self.right, &at);
         match graph.map_operands(source, Map::Dequantise) {
             Some([codes, scale, zero]) if graph[codes].ty.dtype.bytes() == 1 => {
                 let [codes, scale, zero] =
@@ -172,7 +172,7 @@ impl<'a> Problem<'a> {
     fn constant(&self, value: Value, at: &[Size], symbols: &[Symbol]) -> Option<Matrices<'a>> {
         let count = |size: &Size| size.fixed().filter(|&size| size > 0).map(|size| size as usize);
         let (run, steps, terms) = (count(&self.run)?, count(&self.run_steps())?, self.step.terms());
-        let (base, at) = index::pull_through(self.context.graph, value, at, |_| false);
+        let (base, at) = self.context.unview(value, at);
         let tensor = self.context.graph.tensor(base)?;
         let address = index::flatten(&at, &self.context.graph[base].ty.shape);
         let (address, matrix_step) = address.linear_in(&symbols[0])?;
