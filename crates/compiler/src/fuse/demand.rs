@@ -17,6 +17,9 @@ const MOST_VIEWS: usize = 12;
 /// A concatenation of more than this is not worth a chain of branches for each element.
 const MOST_BRANCHES: usize = 4;
 
+/// The most reductions inside one another. Each repeats the code of its operand several times.
+const MOST_NESTED: usize = 2;
+
 /// What becomes of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -50,6 +53,8 @@ struct Sweep<'a> {
     epilogues: &'a HashMap<Value, Epilogue>,
     demands: Vec<Demand>,
     sizes: Vec<usize>,
+    /// How many reductions' loops each value would be computed inside.
+    nesting: Vec<usize>,
     /// The longest of the indices at which inlined readers ask for each value.
     indices: Vec<Option<Vec<Size>>>,
 }
@@ -66,6 +71,7 @@ pub fn sweep(
         epilogues,
         demands: vec![Demand::None; count],
         sizes: vec![0; count],
+        nesting: vec![0; count],
         indices: vec![None; count],
     };
     let members =
@@ -115,6 +121,7 @@ impl Sweep<'_> {
             (Op::Map(_), _) if node.ty.elements().is(1) && node.inputs.iter().all(is_size) => true,
             // Reading the codes again is cheaper than storing and reading what they stand for.
             (Op::View(_) | Op::Map(Map::Dequantise), Demand::Repeated(views)) => views < MOST_VIEWS,
+            (Op::Reduce(..), _) if self.nesting[value.index()] >= MOST_NESTED => false,
             // Many rows are reduced side by side, and then their results.
             (Op::Reduce(..), Demand::Once { root, .. }) if is_total(root) && !is_total(value) => false,
             (Op::View(_) | Op::Map(_) | Op::Gather(_) | Op::Pad(_), Demand::Once { .. }) => true,
@@ -138,7 +145,7 @@ impl Sweep<'_> {
             .is_some_and(|at| index::is_tangled(&index::pull(self.graph, view, at)))
     }
 
-    /// Notes about where `value` reads its operands. Only the length of that index matters.
+    /// Notes roughly where `value` reads its operands. Only the length of that index matters.
     fn pass_index(&mut self, value: Value, inlined: bool) {
         let node = &self.graph[value];
         let asked = self.indices[value.index()].take().filter(|_| inlined);
@@ -203,6 +210,10 @@ impl Sweep<'_> {
                 _ => Demand::Memory,
             };
             self.demand(input, passed);
+            // A row's statistic is computed ahead of the loop that reads it, and not inside it.
+            let loops = matches!(node.op, Op::Reduce(..)) && (stored || passed != demand);
+            let nesting = if stored { 0 } else { self.nesting[value.index()] } + usize::from(loops);
+            self.nesting[input.index()] = self.nesting[input.index()].max(nesting);
         }
     }
 

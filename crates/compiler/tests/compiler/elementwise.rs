@@ -51,10 +51,32 @@ fn reshapes_that_never_cancel_are_cut_into_kernels_of_modest_size() {
             }])
         });
     }
-    for compiled in suite.compiled(&EVERY_LEVEL[0].parse().unwrap()) {
-        assert!(compiled.kernels.iter().all(|kernel| kernel.to_string().len() < 200_000));
+    check_modest(&suite);
+}
+
+fn check_modest(suite: &Suite) {
+    for kernel in
+        suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).iter().flat_map(|compiled| &compiled.kernels)
+    {
+        let length = kernel.to_string().len();
+        assert!(length < 200_000, "{} has {length} characters", kernel.name);
     }
     suite.check(&EVERY_LEVEL[..1]);
+}
+
+#[test]
+fn reductions_of_reductions_are_cut_into_kernels_of_modest_size() {
+    let mut suite = Suite::default();
+    suite.add("an axis at a time", |c| {
+        let shape: Vec<Size> = (0..6).map(|_| c.symbol(&[3, 2])).collect();
+        let mut x = c.input(F32, &shape);
+        for axis in (1..6).rev() {
+            x = c.b.reduce(Combine::Sum, x, &[axis])?;
+            x = c.b.max(x, -0.5)?;
+        }
+        Ok(vec![x])
+    });
+    check_modest(&suite);
 }
 
 /// One random view, reduction or map of `x`.
