@@ -11,6 +11,9 @@ use crate::index;
 /// The most nodes in an epilogue, which may be unrolled over a whole tile.
 const MOST_MEMBERS: usize = 32;
 
+/// A multiple of every target's lanes.
+const WIDEST_VECTOR: usize = 16;
+
 /// Maps and one-to-one views that lead from one value to another, with no reader on the way.
 #[derive(Clone, Debug)]
 pub struct Epilogue {
@@ -79,6 +82,26 @@ pub fn candidates(
     found
 }
 
+/// Whether a vector of the source's columns is still a run of the last axis at the last map, and
+/// still evenly spaced at the end. If not, operands would be loaded or addressed a lane at a time.
+fn keeps_vectors(graph: &Graph, epilogue: &Epilogue) -> bool {
+    let (symbols, mut at) = index::probe(&graph[epilogue.source].ty.shape);
+    let Some(column) = symbols.last().filter(|&column| at.iter().any(|i| i.mentions(column))) else {
+        return true;
+    };
+    epilogue.members.iter().all(|&member| {
+        let is_view = index::as_view(graph, member).is_some();
+        if is_view {
+            at = index::push(graph, member, &at);
+        }
+        let is_last = at.last().is_some_and(|last| last.mentions(column));
+        let is_even = at.iter().all(|coordinate| coordinate.linear_in(column).is_some());
+        let is_whole =
+            is_last && graph[member].ty.shape.last().is_some_and(|size| size.modulo(WIDEST_VECTOR).is(0));
+        is_whole || is_even && (is_last || is_view) || is_view && member != epilogue.end()
+    })
+}
+
 /// The best epilogue of each product, by its end.
 pub fn grow(graph: &Graph, users: &[Vec<Value>], roles: &[Role]) -> HashMap<Value, Epilogue> {
     let (mut epilogues, mut taken) = (HashMap::new(), HashSet::new());
@@ -88,13 +111,9 @@ pub fn grow(graph: &Graph, users: &[Vec<Value>], roles: &[Role]) -> HashMap<Valu
         if !matches!(graph[source].op, Op::MatMul | Op::Conv(_)) || roles[source.index()] == Role::Unused {
             continue;
         }
-        let (symbols, probe) = index::probe(&graph[source].ty.shape);
         let is_worthwhile = |epilogue: &Epilogue| {
-            let keeps_columns = || {
-                epilogue.push(graph, &probe).last().zip(symbols.last()).is_some_and(|(i, s)| i.mentions(s))
-            };
             let end = epilogue.end();
-            end == source || is_pinned(end) || index::as_view(graph, end).is_none() && keeps_columns()
+            keeps_vectors(graph, epilogue) && (is_pinned(end) || index::as_view(graph, end).is_none())
         };
         let is_taken = |value: Value| taken.contains(&value) || roles[value.index()] == Role::Unused;
         let best = candidates(graph, users, source, is_taken, is_pinned).into_iter().rfind(is_worthwhile);

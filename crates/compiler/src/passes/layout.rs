@@ -18,8 +18,11 @@ pub fn choose_layouts(graph: &Graph) -> Graph {
     let mut settled = HashSet::new();
     rewrite(graph, |b, node| {
         let follows = |input: &Value| settled.contains(input);
-        if matches!(node.op, Op::Conv(_)) || matches!(node.op, Op::Map(_)) && node.inputs.iter().any(follows)
-        {
+        let keeps_channels_last = match &node.op {
+            Op::View(View::Transpose(order)) => order.last() == Some(&(order.len().max(1) - 1)),
+            op => matches!(op, Op::Map(_) | Op::View(View::Reshape | View::Slice(_))),
+        };
+        if matches!(node.op, Op::Conv(_)) || keeps_channels_last && node.inputs.iter().any(follows) {
             let value = b.add(node.op.clone(), &node.inputs, node.ty.clone());
             settled.insert(value);
             return Some(value);

@@ -73,3 +73,15 @@ fn a_constant_that_would_be_huge_is_computed_when_it_is_needed() {
         c.b.times(column, row)
     }));
 }
+
+#[test]
+fn a_pixel_shuffle_of_odd_channels_stays_channels_last_and_out_of_the_epilogue() {
+    insta::assert_snapshot!(compiled(|c| {
+        let (x, weights) = (c.input(F32, &shape![1, 5, 8]), c.weights(F32, &[1, 1, 8, 48]));
+        let phases = c.b.conv(x, weights, &[precast_graph::Window { stride: 1, dilation: 1 }], F32)?;
+        let shuffled = c.b.reshape(phases, &shape![1, 10, 24])?;
+        let (first, bias) = (c.b.transpose(shuffled, &[0, 2, 1])?, c.weights(F32, &[24, 1]));
+        let sum = c.b.plus(first, bias)?;
+        c.b.transpose(sum, &[0, 2, 1])
+    }));
+}
