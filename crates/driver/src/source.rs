@@ -129,15 +129,20 @@ impl Source {
             }
             Ok(files[location].clone())
         };
-        let (model, declared) = if self.is_tflite() {
-            let Summary { inputs, outputs, .. } = self.summary()?;
-            (precast_tflite::import(self.bytes.clone(), &settled), [inputs, outputs].concat())
-        } else {
-            (precast_onnx::import(self.bytes.clone(), &settled, fetch), Vec::new())
+        let Summary { inputs, outputs, operators, .. } = self.summary()?;
+        let model = match self.is_tflite() {
+            true => precast_tflite::import(self.bytes.clone(), &settled),
+            false => precast_onnx::import(self.bytes.clone(), &settled, fetch),
         };
         let quantised = |port: Declared| Some((port.name, port.quantisation?));
-        let quantisation = declared.into_iter().filter_map(quantised).collect();
+        let quantisation = inputs.into_iter().chain(outputs).filter_map(quantised).collect();
         let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
+        for random in operators.iter().filter(|operator| operator.name.starts_with("Random")) {
+            options.note(&format!(
+                "{} will give the same numbers in every run; for new ones, make them an input",
+                random.name
+            ));
+        }
         Ok(Imported { model, fixed, quantisation, external: external.into_inner() })
     }
 }

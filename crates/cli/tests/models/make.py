@@ -10,6 +10,7 @@ HERE = Path(__file__).parent
 HEADER = '<ir_version: 9, opset_import: ["" : 18, "com.acme" : 1]>'
 
 MODELS = {
+    "noise": "(float[3] x) => (float[3] y) { y = RandomUniformLike(x) }",
     "add": "(float[n] a, float[m] b) => (float[n] sum) { [join] sum = Add(a, b) }",
     "cache": """(float[1, before] past, float[1, added] new) => (float[1, after] present, float total) {
         present = Concat<axis = 1>(past, new)
