@@ -20,11 +20,13 @@ def arithmetic(net: Net) -> None:
         net.check("SQUARED_DIFFERENCE", [a, row], net.tensor(a.shape, span=60))
     for kind in COMPARISONS if net.dtype != "int16" else []:
         net.check(kind, [a, row], net.tensor(a.shape, "bool"))
-    # LiteRT's small uint8 quotients are garbage: it shifts by more than 31 bits.
-    if net.dtype in ("float32", "int8"):
+    if net.dtype != "int16":
         divisor = net.tensor([20])
         values = divisor.zero + net.rng.integers(3, 50, 20) * net.rng.choice([-1, 1], 20)
-        net.check("DIV", [a, net.fill(divisor, values)], net.tensor(a.shape, span=20), "Div")
+        # With coarser steps, both oracles shift a small quotient by more than 31 bits, and give garbage.
+        y = net.tensor(a.shape, scale=a.scale / (divisor.scale or 1) / net.rng.uniform(17, 30))
+        net.check("DIV", [a, net.fill(divisor, values)], y, "Div")
+    if net.dtype in ("float32", "int8"):
         terms = [a, net.feed(net.like(a, a.shape)), net.feed(net.like(a, a.shape))]
         net.check("ADD_N", terms, net.tensor(a.shape, span=20))
 
