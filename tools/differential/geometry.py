@@ -23,7 +23,7 @@ def grid_sample(case: Case) -> list[str]:
         *(case.randint(2, 5) for _ in range(rank - 2)),
     ]
     modes = ("linear", "cubic") if case.opset >= 20 else ("bilinear", "bicubic")
-    return case.add(
+    results = case.add(
         "GridSample",
         given(case, *shape),
         case.input(uniform(case, -2.5, 2.5, batch, *rest[:-1], rank - 2)),
@@ -31,6 +31,10 @@ def grid_sample(case: Case) -> list[str]:
         padding_mode=case.maybe(case.choice(("zeros", "border", "reflection"))),
         align_corners=case.maybe(case.randint(0, 1)),
     )
+    # The reference gives other values for a cubic near a `border`.
+    chosen = {attribute.s for attribute in case.nodes[-1].attribute}
+    case.distrust("reference", {modes[1].encode(), b"border"} <= chosen)
+    return results
 
 
 @step(since=20, exact=False)

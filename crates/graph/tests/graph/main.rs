@@ -33,8 +33,10 @@ fn finish(g: Builder, outputs: &[Value]) -> Model {
     model
 }
 
-/// The shape and the elements of each output.
-fn run(model: &Model, inputs: &[Tensor]) -> Result<Vec<(Vec<usize>, Vec<f64>)>, Error> {
+/// A shape and its elements.
+type Output = (Vec<usize>, Vec<f64>);
+
+fn run(model: &Model, inputs: &[Tensor]) -> Result<Vec<Output>, Error> {
     Ok(interpret(model, inputs)?.iter().map(|tensor| (tensor.shape().to_vec(), to_f64(tensor))).collect())
 }
 
