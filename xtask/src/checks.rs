@@ -11,7 +11,7 @@ use crate::shell::{Run, cargo};
 pub fn test() -> Result<()> {
     let python = Python::for_tests()?;
     setup::toolchains()?;
-    cargo("test --workspace -- --include-ignored")
+    cargo("test --workspace --no-fail-fast -- --include-ignored")
         .env("PRECAST_TEST_HARNESS", "1")
         .env("PRECAST_TEST_PYTHON", python.path())
         .env("PRECAST_TEST_CASES", python.onnx_cases()?)
