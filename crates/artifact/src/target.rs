@@ -1,5 +1,6 @@
 //! What a variant is compiled for.
 
+mod description;
 mod host;
 mod text;
 
@@ -14,6 +15,12 @@ pub enum Arch {
     X86_64,
     /// 64-bit Arm, with NEON.
     Aarch64,
+    /// A GPU, whose driver compiles SPIR-V or OpenCL C.
+    Gpu,
+    /// The Hexagon DSP from v66 on, with 128-byte HVX.
+    Hexagon,
+    /// A 32-bit processor with no operating system, for which C is exported.
+    Microcontroller,
 }
 
 /// Instructions beyond an architecture's baseline.
@@ -29,6 +36,24 @@ pub enum Feature {
     Bf16,
     /// Arm's 8-bit dot products.
     DotProd,
+    /// A GPU driver that takes SPIR-V.
+    Spirv,
+    /// A GPU driver that takes OpenCL C.
+    OpenClC,
+    /// A GPU's `f16` arithmetic.
+    F16,
+    /// A GPU's `f64` arithmetic.
+    F64,
+    /// Hexagon v68.
+    V68,
+    /// Hexagon v69. It implies `V68`.
+    V69,
+    /// Hexagon v73. It implies `V69`.
+    V73,
+    /// The DSP instructions of Cortex-M4 and M7.
+    Dsp,
+    /// The Helium vector instructions of Cortex-M55. It implies `Dsp`.
+    Helium,
 }
 
 /// A machine, as far as schedules and toolchains need to know it.
@@ -56,6 +81,8 @@ impl Target {
                 &[Feature::V3, Feature::V4, Feature::Vnni],
             ],
             Arch::Aarch64 => &[&[], &[Feature::DotProd]],
+            Arch::Gpu => &[&[Feature::OpenClC], &[Feature::Spirv]],
+            Arch::Hexagon | Arch::Microcontroller => &[&[]],
         };
         levels.iter().map(|features| Self::new(arch, features)).collect()
     }
@@ -73,32 +100,5 @@ impl Target {
     /// Whether code may use `feature`.
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)
-    }
-
-    /// The width of a vector register.
-    pub fn vector_bytes(&self) -> usize {
-        if self.has(Feature::V4) {
-            64
-        } else if self.has(Feature::V3) {
-            32
-        } else {
-            16
-        }
-    }
-
-    /// How many vector registers there are.
-    pub fn vector_registers(&self) -> usize {
-        if self.arch == Arch::Aarch64 || self.has(Feature::V4) { 32 } else { 16 }
-    }
-
-    /// Whether a fused multiply-add is one instruction.
-    pub fn has_fma(&self) -> bool {
-        self.arch == Arch::Aarch64 || self.has(Feature::V3)
-    }
-
-    /// The second-level cache that a core of this kind can be counted on to have. It is not read
-    /// from the host, so that one target always gives the same bytes.
-    pub fn l2_bytes(&self) -> usize {
-        if self.has(Feature::V4) { 1 << 20 } else { 512 << 10 }
     }
 }

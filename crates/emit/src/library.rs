@@ -192,6 +192,7 @@ fn machine_flags(target: &Target) -> Vec<&'static str> {
         Arch::X86_64 => "-march=x86-64",
         Arch::Aarch64 if target.has(Feature::DotProd) => "-march=armv8.2-a+dotprod",
         Arch::Aarch64 => "-march=armv8-a",
+        Arch::Gpu | Arch::Hexagon | Arch::Microcontroller => return Vec::new(),
     };
     let extras = [(Feature::Vnni, "-mavx512vnni"), (Feature::Bf16, "-mavx512bf16")];
     let extras = extras.into_iter().filter(|&(feature, _)| target.has(feature)).map(|(_, flag)| flag);

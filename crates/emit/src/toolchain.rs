@@ -118,6 +118,9 @@ fn arch_name(arch: Arch) -> &'static str {
     match arch {
         Arch::X86_64 => "x86_64",
         Arch::Aarch64 => "aarch64",
+        Arch::Gpu => "spir64",
+        Arch::Hexagon => "hexagon",
+        Arch::Microcontroller => "arm",
     }
 }
 

@@ -52,6 +52,7 @@ impl Harness {
             _ if arch == Target::host().arch => ("cc", ""),
             Arch::Aarch64 => ("aarch64-linux-gnu-gcc", "qemu-aarch64 -L /usr/aarch64-linux-gnu"),
             Arch::X86_64 => ("x86_64-linux-gnu-gcc", "qemu-x86_64 -L /usr/x86_64-linux-gnu"),
+            other => panic!("the harness does not emulate {other}"),
         };
         let start = |line: String| {
             let words: Vec<_> = line.split_whitespace().collect();

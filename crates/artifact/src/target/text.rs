@@ -13,7 +13,7 @@ struct Level {
     extras: &'static [Feature],
 }
 
-/// Within an architecture, each level includes those before it.
+/// A target is named after the last level of its architecture that it reaches.
 const LEVELS: &[Level] = &[
     Level { name: "x86-64", arch: Arch::X86_64, features: &[], extras: &[] },
     Level { name: "x86-64-v3", arch: Arch::X86_64, features: &[Feature::V3], extras: &[] },
@@ -24,6 +24,35 @@ const LEVELS: &[Level] = &[
         extras: &[Feature::Vnni, Feature::Bf16],
     },
     Level { name: "aarch64", arch: Arch::Aarch64, features: &[], extras: &[Feature::DotProd] },
+    Level {
+        name: "opencl",
+        arch: Arch::Gpu,
+        features: &[Feature::OpenClC],
+        extras: &[Feature::F16, Feature::F64],
+    },
+    Level {
+        name: "spirv",
+        arch: Arch::Gpu,
+        features: &[Feature::Spirv],
+        extras: &[Feature::OpenClC, Feature::F16, Feature::F64],
+    },
+    Level { name: "hexagon-v66", arch: Arch::Hexagon, features: &[], extras: &[] },
+    Level { name: "hexagon-v68", arch: Arch::Hexagon, features: &[Feature::V68], extras: &[] },
+    Level { name: "hexagon-v69", arch: Arch::Hexagon, features: &[Feature::V68, Feature::V69], extras: &[] },
+    Level {
+        name: "hexagon-v73",
+        arch: Arch::Hexagon,
+        features: &[Feature::V68, Feature::V69, Feature::V73],
+        extras: &[],
+    },
+    Level { name: "c99", arch: Arch::Microcontroller, features: &[], extras: &[] },
+    Level { name: "cortex-m4", arch: Arch::Microcontroller, features: &[Feature::Dsp], extras: &[] },
+    Level {
+        name: "cortex-m55",
+        arch: Arch::Microcontroller,
+        features: &[Feature::Dsp, Feature::Helium],
+        extras: &[],
+    },
 ];
 
 impl Feature {
@@ -35,6 +64,15 @@ impl Feature {
             Self::Vnni => "vnni",
             Self::Bf16 => "bf16",
             Self::DotProd => "dotprod",
+            Self::Spirv => "spirv",
+            Self::OpenClC => "opencl",
+            Self::F16 => "f16",
+            Self::F64 => "f64",
+            Self::V68 => "v68",
+            Self::V69 => "v69",
+            Self::V73 => "v73",
+            Self::Dsp => "dsp",
+            Self::Helium => "helium",
         }
     }
 }
@@ -48,13 +86,28 @@ impl fmt::Display for Feature {
             Self::Vnni => "AVX-512 VNNI",
             Self::Bf16 => "AVX-512 BF16",
             Self::DotProd => "the dot-product instructions",
+            Self::Spirv => "a driver that takes SPIR-V",
+            Self::OpenClC => "a driver that takes OpenCL C",
+            Self::F16 => "f16 arithmetic",
+            Self::F64 => "f64 arithmetic",
+            Self::V68 => "Hexagon v68",
+            Self::V69 => "Hexagon v69",
+            Self::V73 => "Hexagon v73",
+            Self::Dsp => "the DSP instructions",
+            Self::Helium => "Helium",
         })
     }
 }
 
 impl fmt::Display for Arch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Target::new(*self, &[]).fmt(f)
+        f.write_str(match self {
+            Self::X86_64 => "x86-64",
+            Self::Aarch64 => "aarch64",
+            Self::Gpu => "GPU",
+            Self::Hexagon => "Hexagon",
+            Self::Microcontroller => "microcontroller",
+        })
     }
 }
 
@@ -63,7 +116,7 @@ impl fmt::Display for Target {
         let reached = |level: &&Level| {
             level.arch == self.arch && level.features.last().is_none_or(|&top| self.has(top))
         };
-        let level = LEVELS.iter().rfind(reached).expect("every architecture has a baseline");
+        let Some(level) = LEVELS.iter().rfind(reached) else { return self.arch.fmt(f) };
         f.write_str(level.name)?;
         let mut extras = self.features.iter().filter(|feature| !level.features.contains(feature));
         extras.try_for_each(|feature| write!(f, "+{}", feature.name()))

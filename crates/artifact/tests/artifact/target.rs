@@ -16,6 +16,13 @@ fn names_are_read_and_printed_alike() {
         "x86-64-v4+vnni+bf16",
         "aarch64",
         "aarch64+dotprod",
+        "opencl",
+        "spirv+f64",
+        "spirv+opencl+f16+f64",
+        "hexagon-v66",
+        "hexagon-v73",
+        "c99",
+        "cortex-m55",
     ] {
         assert_eq!(target(name).to_string(), name);
     }

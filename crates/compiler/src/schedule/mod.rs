@@ -15,7 +15,7 @@ mod winograd;
 
 use std::collections::{BTreeSet, HashMap};
 
-use precast_artifact::Target;
+use precast_artifact::{Arch, Target};
 use precast_graph::{Graph, Op, Type, Value};
 use precast_kernel::Kernel;
 use precast_tensor::{DType, Size, Symbol};
@@ -57,7 +57,7 @@ impl<'a> Context<'a> {
 
     /// How many lanes a vector has where its widest elements are of `dtype`.
     pub fn lanes_of(&self, dtype: DType) -> usize {
-        self.target.vector_bytes() / dtype.bytes().max(4)
+        (self.target.vector_bytes() / dtype.bytes().max(4)).max(1)
     }
 
     /// Where a stored value lies.
@@ -121,39 +121,55 @@ pub struct Launch {
 /// Gives a schedule a dense tensor in which to pass something from one of its kernels to the next.
 pub type Temporaries<'a> = &'a mut dyn FnMut(&Type) -> Storage;
 
-/// The dispatches that compute a group: by the first schedule that takes it.
+/// The dispatches that compute a group: by the first of the target's own schedules that takes it,
+/// and else by the generic lowering.
 pub fn group(context: &Context, group: &Group, temporaries: Temporaries) -> Vec<Launch> {
-    let root = &context.graph[group.root];
-    let launches = match (&group.epilogue, &group.attention) {
-        _ if root.ty.elements().is(0) => Some(Vec::new()),
-        (Some(epilogue), attention) => tuned(context, epilogue, attention.as_ref(), temporaries),
-        (None, _) => None,
+    if context.graph[group.root].ty.elements().is(0) {
+        return Vec::new();
+    }
+    let tuned = match context.target.arch {
+        Arch::X86_64 | Arch::Aarch64 => on_cpu(context, group, temporaries),
+        Arch::Gpu => None,
+
+        Arch::Hexagon => None,
+
+        Arch::Microcontroller => None,
     };
-    launches.unwrap_or_else(|| match &root.op {
-        Op::Sizes(sizes) => vec![elementwise::sizes(context, group.root, sizes)],
-        Op::Scan(combine, axis) => vec![scan::scan(context, group.root, *combine, *axis)],
-        Op::Compact => vec![scan::compact(context, group.root)],
-        Op::Sort { descending } => vec![sort::sort(context, group.root, *descending)],
-        Op::Scatter(coordinates, combine) => scatter::scatter(context, group.root, coordinates, *combine),
-        _ => vec![elementwise::compute(context, group.root, context.storage(group.root))],
+    tuned.unwrap_or_else(|| generic(context, group.root))
+}
+
+/// The lowering that works on every target.
+fn generic(context: &Context, root: Value) -> Vec<Launch> {
+    match &context.graph[root].op {
+        Op::Sizes(sizes) => vec![elementwise::sizes(context, root, sizes)],
+        Op::Scan(combine, axis) => vec![scan::scan(context, root, *combine, *axis)],
+        Op::Compact => vec![scan::compact(context, root)],
+        Op::Sort { descending } => vec![sort::sort(context, root, *descending)],
+        Op::Scatter(coordinates, combine) => scatter::scatter(context, root, coordinates, *combine),
+        _ => vec![elementwise::compute(context, root, context.storage(root))],
+    }
+}
+
+/// The dispatches of a group that has a product, if one of the CPU's schedules takes it.
+fn on_cpu(context: &Context, group: &Group, temporaries: Temporaries) -> Option<Vec<Launch>> {
+    with_choices(context, group, |epilogue, chooser| match &group.attention {
+        Some(attention) => Some(attention::schedule(context, attention, epilogue, chooser)),
+        None => depthwise::schedule(context, epilogue)
+            .or_else(|| winograd::schedule(context, epilogue, temporaries, chooser))
+            .or_else(|| contraction::schedule(context, epilogue, chooser)),
     })
 }
 
-/// The dispatches of a group that has a product, if a tuned schedule takes it.
-fn tuned(
+/// Lets `schedule` write a group that has a product, and records its choices for tuning.
+fn with_choices(
     context: &Context,
-    epilogue: &Epilogue,
-    attention: Option<&Attention>,
-    temporaries: Temporaries,
+    group: &Group,
+    schedule: impl FnOnce(&Epilogue, &mut Chooser) -> Option<Vec<Launch>>,
 ) -> Option<Vec<Launch>> {
-    let mut chooser =
-        Chooser::new(site_key(context.graph, epilogue.source, attention), &context.options.choices);
-    let launches = match attention {
-        Some(attention) => attention::schedule(context, attention, epilogue, &mut chooser),
-        None => depthwise::schedule(context, epilogue)
-            .or_else(|| winograd::schedule(context, epilogue, temporaries, &mut chooser))
-            .or_else(|| contraction::schedule(context, epilogue, &mut chooser))?,
-    };
+    let epilogue = group.epilogue.as_ref()?;
+    let key = site_key(context.graph, epilogue.source, group.attention.as_ref());
+    let mut chooser = Chooser::new(key, &context.options.choices);
+    let launches = schedule(epilogue, &mut chooser)?;
     let site = Some(chooser.site).filter(|site| !site.knobs.is_empty());
     Some(launches.into_iter().map(|launch| Launch { site: site.clone(), ..launch }).collect())
 }

@@ -10,7 +10,7 @@ use precast_harness::Harness;
 use precast_runtime::{Input, LoadOptions, devices};
 use precast_tensor::{DType, Range, Size, Tensor};
 
-pub const EVERY_LEVEL: &[&str] = &["x86-64-v4+vnni", "x86-64-v3", "x86-64"];
+pub const EVERY_LEVEL: &[&str] = &["x86-64-v4+vnni", "x86-64-v3", "x86-64", "c99"];
 
 /// One model under construction.
 pub struct Case {

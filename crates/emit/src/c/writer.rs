@@ -130,7 +130,7 @@ impl<'a> Writer<'a> {
         let instruction = match self.dialect.arch() {
             Some(Arch::X86_64) => x86::instruction(self, operation, ty, operands),
             Some(Arch::Aarch64) => arm::instruction(self, operation, ty, operands),
-            None => None,
+            _ => None,
         };
         instruction.unwrap_or_else(|| portable::definition(self, operation, ty, operands))
     }

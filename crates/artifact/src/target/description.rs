@@ -1,0 +1,37 @@
+//! What schedules need to know of a target: its vectors, registers and caches.
+
+use super::{Arch, Feature, Target};
+
+impl Target {
+    /// Whether it is a processor that runs the runtime itself.
+    pub fn is_cpu(&self) -> bool {
+        matches!(self.arch, Arch::X86_64 | Arch::Aarch64)
+    }
+
+    /// The width of a vector that every operation can take. Where only a few integer instructions
+    /// have vectors, or work-items take their place, it is one 32-bit lane.
+    pub fn vector_bytes(&self) -> usize {
+        match self.arch {
+            Arch::X86_64 if self.has(Feature::V4) => 64,
+            Arch::X86_64 if self.has(Feature::V3) => 32,
+            Arch::X86_64 | Arch::Aarch64 => 16,
+            Arch::Gpu | Arch::Hexagon | Arch::Microcontroller => 4,
+        }
+    }
+
+    /// How many vector registers there are.
+    pub fn vector_registers(&self) -> usize {
+        if self.arch == Arch::Aarch64 || self.has(Feature::V4) { 32 } else { 16 }
+    }
+
+    /// Whether a fused multiply-add is one instruction.
+    pub fn has_fma(&self) -> bool {
+        matches!(self.arch, Arch::Aarch64 | Arch::Gpu) || self.has(Feature::V3)
+    }
+
+    /// The second-level cache that a core of this kind can be counted on to have. It is not read
+    /// from the host, so that one target always gives the same bytes.
+    pub fn l2_bytes(&self) -> usize {
+        if self.has(Feature::V4) { 1 << 20 } else { 512 << 10 }
+    }
+}
