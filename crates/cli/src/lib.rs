@@ -1,4 +1,4 @@
-//! The `precast` command.
+//! The `precast` command. It is a library only so that the Python package can hold it too.
 
 mod args;
 mod bench;
@@ -12,8 +12,8 @@ mod summary;
 mod terminal;
 mod verify;
 
+use std::ffi::OsString;
 use std::panic;
-use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -35,13 +35,14 @@ Examples:
   precast run model.precast -i image=cat.npy -o outputs.npz
   precast bench model.onnx --profile";
 
-fn main() -> ExitCode {
+/// Takes over the process to run a command line, and gives its exit status.
+pub fn main(arguments: Vec<OsString>) -> u8 {
     os::survive_file_size_limit();
     // A panic is reported below as any other failure is; a backtrace is for those who ask for one.
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         panic::set_hook(Box::new(|panic| terminal::note(&panic.to_string().replace("panicked", "stopped"))));
     }
-    let outcome = panic::catch_unwind(|| match Command::parse() {
+    let outcome = panic::catch_unwind(|| match Command::parse_from(arguments) {
         Command::Compile(args) => compile::compile(args),
         Command::Run(args) => run::run(args),
         Command::Bench(args) => bench::bench(args),
@@ -50,9 +51,9 @@ fn main() -> ExitCode {
         Command::Devices(args) => devices::devices(args),
     });
     match outcome {
-        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Ok(())) => return 0,
         Ok(Err(error)) => terminal::error(&format!("{error:#}")),
         Err(_) => terminal::error("this is a fault in precast; please report it, with the model if you can"),
     }
-    ExitCode::FAILURE
+    1
 }
