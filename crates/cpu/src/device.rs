@@ -1,16 +1,15 @@
 //! The CPU behind the device interface.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use precast_artifact::Target;
 use precast_device::{
-    Attributes, Buffer, Code, CommandList, Device, DeviceError, Driver, Listing, Module, OpenOptions, Result,
-    Scope, Stream, StreamMode,
+    Attributes, Background, Buffer, Code, CommandList, Device, DeviceError, Driver, Listing, Module,
+    OpenOptions, Result, Scope, Stream, StreamMode,
 };
 
-use crate::background::{BackgroundStream, Queue};
 use crate::list::CpuList;
 use crate::pool::Pool;
 use crate::stream::EagerStream;
@@ -27,7 +26,7 @@ const MAX_THREADS: usize = 1024;
 pub struct CpuDevice {
     attributes: Attributes,
     pool: Arc<Pool>,
-    queues: Mutex<Vec<Weak<Queue>>>,
+    background: Background,
 }
 
 impl CpuDevice {
@@ -46,7 +45,7 @@ impl CpuDevice {
             memory_bytes: os::memory_bytes(),
             shares_host_memory: true,
         };
-        Self { attributes, pool: Arc::new(Pool::new(threads)), queues: Mutex::default() }
+        Self { attributes, pool: Arc::new(Pool::new(threads)), background: Background::default() }
     }
 }
 
@@ -78,20 +77,11 @@ impl Device for CpuDevice {
     }
 
     fn stream(&self, mode: StreamMode) -> Result<Box<dyn Stream>> {
-        let stream = EagerStream::new(self.pool.clone());
-        if mode == StreamMode::Eager {
-            return Ok(Box::new(stream));
-        }
-        let stream = BackgroundStream::start(stream)?;
-        let mut queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
-        queues.retain(|queue| queue.strong_count() > 0);
-        queues.push(stream.queue());
-        Ok(Box::new(stream))
+        self.background.stream::<CpuList>(mode, EagerStream::new(self.pool.clone()))
     }
 
     fn synchronize(&self) -> Result<()> {
-        let queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        queues.iter().filter_map(Weak::upgrade).for_each(|queue| queue.drain());
+        self.background.drain();
         Ok(())
     }
 }

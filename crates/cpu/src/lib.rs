@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 mod abi;
-mod background;
 mod device;
 mod library;
 mod list;

@@ -37,7 +37,7 @@ pub struct Commands {
 }
 
 /// The commands are shared with submissions that are still queued, and copied if changed meanwhile.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CpuList(Arc<Commands>);
 
 impl CpuList {

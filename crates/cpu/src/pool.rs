@@ -14,7 +14,6 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 
 use crew::Crew;
-pub use crew::STACK_BYTES;
 
 /// Does some items of a job on the thread of the given number, where the caller is 0.
 pub type Job<'a> = dyn Fn(usize, Range<u32>) + Sync + 'a;

@@ -110,15 +110,10 @@ impl EagerStream {
     }
 
     /// Does `work` unless the stream has failed, and keeps its failure.
-    pub fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
+    fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
         if self.failure.is_none() {
             self.failure = work(self).err();
         }
-    }
-
-    /// The outcome of the work since the last wait.
-    pub fn outcome(&self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)
     }
 
     /// Makes room for each thread to have `bytes` of scratch, and returns the distance between shares.
@@ -135,7 +130,7 @@ impl EagerStream {
 
     /// # Safety
     /// As for [`Stream::submit`].
-    pub unsafe fn replay(&mut self, commands: &Commands, slots: &[Buffer]) -> Result<()> {
+    unsafe fn replay(&mut self, commands: &Commands, slots: &[Buffer]) -> Result<()> {
         let scratch_stride = self.reserve_scratch(commands.scratch_bytes)?;
         let resolve = |location: &Location| address(&slots[location.slot]).wrapping_add(location.offset);
         self.bindings.0.clear();
@@ -208,10 +203,7 @@ impl Stream for EagerStream {
     }
 
     fn signal(&mut self) -> Event {
-        let trigger = Trigger::default();
-        let event = trigger.event();
-        trigger.fire(self.outcome());
-        event
+        Trigger::fired(self.failure.clone().map_or(Ok(()), Err))
     }
 
     fn wait_for(&mut self, event: &Event) {

@@ -62,6 +62,11 @@ pub trait Device: Send + Sync {
     /// A device that shares the host's memory does not copy data that is already aligned.
     fn constant(&self, data: Bytes) -> Result<Buffer>;
 
+    /// A [constant](Self::constant) for each, which a distant device can make all at once.
+    fn constants(&self, all: Vec<Bytes>) -> Result<Vec<Buffer>> {
+        all.into_iter().map(|data| self.constant(data)).collect()
+    }
+
     /// Loads code. The error of a failed build holds its log.
     ///
     /// # Safety
@@ -76,4 +81,14 @@ pub trait Device: Send + Sync {
 
     /// Waits for all that has been put on any of its streams. Failures stay with their streams.
     fn synchronize(&self) -> Result<()>;
+
+    /// Running totals of what the device counts, each with its name, as of the last wait.
+    fn counters(&self) -> Vec<(String, u64)> {
+        Vec::new()
+    }
+
+    /// Whether it will do no more work, so that whoever asks for it next must open it anew.
+    fn is_lost(&self) -> bool {
+        false
+    }
 }

@@ -39,6 +39,11 @@ impl Signal for HostSignal {
 pub struct Trigger(Arc<HostSignal>);
 
 impl Trigger {
+    /// An event that has already happened.
+    pub fn fired(outcome: Result<()>) -> Event {
+        Arc::new(HostSignal { outcome: Mutex::new(Some(outcome)), happened: Condvar::new() })
+    }
+
     /// The event that this fires.
     pub fn event(&self) -> Event {
         self.0.clone()

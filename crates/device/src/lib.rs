@@ -4,6 +4,7 @@
 //! this interface, which is why the calls that enqueue work are `unsafe`.
 #![allow(unsafe_code)]
 
+mod background;
 mod buffer;
 mod command;
 pub mod conformance;
@@ -14,6 +15,7 @@ mod registry;
 mod stream;
 mod workspace;
 
+pub use background::Background;
 pub use buffer::{Buffer, Scope};
 pub use command::{Command, CommandList, Launch, Location};
 pub use device::{Attributes, Code, Device, Kernel, Module};

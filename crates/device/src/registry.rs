@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::{Attributes, Device, DeviceError, Result};
@@ -11,6 +12,8 @@ use crate::{Attributes, Device, DeviceError, Result};
 pub struct OpenOptions {
     /// How many of the host's threads may do its work. By default, as many as this process can run.
     pub threads: Option<NonZeroUsize>,
+    /// The folder of keys that a device on another machine needs.
+    pub keys: Option<PathBuf>,
 }
 
 /// A device that is there, or a kind of device that is not.
@@ -69,7 +72,7 @@ impl Registry {
         let key = (name.to_owned(), options.clone());
         let driver = {
             let known = self.known();
-            if let Some(device) = known.open.get(&key).and_then(Weak::upgrade) {
+            if let Some(device) = known.open.get(&key).and_then(usable) {
                 return Ok(device);
             }
             known.drivers.iter().find(|driver| driver.kind() == kind_of(name)).cloned().ok_or_else(|| {
@@ -79,10 +82,14 @@ impl Registry {
         };
         let device = driver.open(name, options)?;
         let mut known = self.known();
-        known.open.retain(|_, device| device.strong_count() > 0);
+        known.open.retain(|_, device| usable(device).is_some());
         let shared = known.open.entry(key).or_insert_with(|| Arc::downgrade(&device));
         Ok(shared.upgrade().unwrap_or(device))
     }
+}
+
+fn usable(device: &Weak<dyn Device>) -> Option<Arc<dyn Device>> {
+    device.upgrade().filter(|device| !device.is_lost())
 }
 
 fn kind_of(name: &str) -> &str {

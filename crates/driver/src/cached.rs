@@ -7,10 +7,10 @@ use std::hash::{Hash, Hasher};
 
 use bytes::Bytes;
 use precast_artifact::ArtifactFile;
+use precast_cache::Cache;
 use twox_hash::XxHash3_128;
 
 use crate::build::{build, isolated, to_bytes};
-use crate::cache::Cache;
 use crate::tune::Winners;
 use crate::{Error, Options, Source};
 

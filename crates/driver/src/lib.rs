@@ -2,7 +2,6 @@
 //! artifact, the compile cache, tuning, matching users' tensors to inputs, and `verify`.
 
 mod build;
-mod cache;
 mod cached;
 mod compare;
 mod error;

@@ -1,7 +1,7 @@
 //! Loading a model, and running it from any thread.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind, Input, Port, Result, Session, Target, Tensor};
 #[must_use]
 pub struct LoadOptions {
     device: Option<String>,
+    keys: Option<PathBuf>,
     threads: Option<NonZeroUsize>,
     variant: Option<Target>,
     #[cfg(feature = "compiler")]
@@ -33,6 +34,11 @@ impl LoadOptions {
     /// Runs on the device of this name: see [`devices`](crate::devices).
     pub fn device(self, name: impl Into<String>) -> Self {
         Self { device: Some(name.into()), ..self }
+    }
+
+    /// Reaches a device on another machine with the keys in this folder, which `precast keys` made.
+    pub fn keys(self, folder: impl Into<PathBuf>) -> Self {
+        Self { keys: Some(folder.into()), ..self }
     }
 
     /// Uses this many threads, or with 0 the default. The number changes no bit of a result.
@@ -53,7 +59,8 @@ impl LoadOptions {
 
     fn open_device(&self) -> Result<Arc<dyn Device>> {
         let name = self.device.as_deref().unwrap_or("cpu");
-        precast_runtime::devices().open(name, &OpenOptions { threads: self.threads }).map_err(Error::device)
+        let options = OpenOptions { threads: self.threads, keys: self.keys.clone() };
+        precast_runtime::devices().open(name, &options).map_err(Error::device)
     }
 
     /// The options of the compiler, with the target that `device` calls for unless some were named.

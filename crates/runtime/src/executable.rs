@@ -48,8 +48,7 @@ impl Executable {
         #[allow(unsafe_code)]
         // SAFETY: an artifact is trusted as code is. Its checksums show that this is what the compiler wrote.
         let kernels = unsafe { device.load(code) }?.kernels;
-        let constants: Vec<_> =
-            constants.into_iter().map(|data| device.constant(data)).collect::<Result<_, _>>()?;
+        let constants = device.constants(constants)?;
 
         let lifetimes = Lifetimes::of(&program);
         let (slot_of, slot_count) = assign_slots(&program, &lifetimes);

@@ -13,7 +13,7 @@ use super::lane::Lane;
 use crate::os;
 
 /// Kernels may use 256 KiB, and sanitizers multiply that.
-pub const STACK_BYTES: usize = 2 << 20;
+const STACK_BYTES: usize = 2 << 20;
 
 /// How often a waiting thread looks before it reads the clock: some microseconds' worth.
 const SPINS: u32 = 256;

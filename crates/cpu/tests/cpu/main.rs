@@ -99,7 +99,8 @@ fn the_registry_shares_a_device_and_explains_a_missing_one() {
         registry.list().into_iter().map(|found| (found.name, found.status.is_ok())).collect();
     assert_eq!(listed, [("cpu".to_owned(), true), ("absent".to_owned(), false)]);
 
-    let open = |name, threads| registry.open(name, &OpenOptions { threads: NonZeroUsize::new(threads) });
+    let open =
+        |name, threads| registry.open(name, &OpenOptions { threads: NonZeroUsize::new(threads), keys: None });
     let (three, again, one) = (open("cpu", 3).unwrap(), open("cpu", 3).unwrap(), open("cpu", 1).unwrap());
     assert!(Arc::ptr_eq(&three, &again));
     assert_eq!([&three, &one].map(|device| device.attributes().compute_units), [3, 1]);

@@ -3,12 +3,11 @@
 use std::num::NonZeroUsize;
 
 use precast_artifact::Target;
+use precast_cache::Cache;
 use precast_compiler::Choices;
 use precast_device::OpenOptions;
 use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
-
-use crate::cache::Cache;
 
 /// Later releases read this format, and find it under the same key.
 const VERSION: u32 = 1;
@@ -22,7 +21,8 @@ pub struct Winners {
 
 impl Winners {
     pub fn of(target: &Target) -> Self {
-        let cpu = precast_runtime::devices().open("cpu", &OpenOptions { threads: NonZeroUsize::new(1) });
+        let cpu = precast_runtime::devices()
+            .open("cpu", &OpenOptions { threads: NonZeroUsize::new(1), keys: None });
         let cpu = cpu.map(|cpu| cpu.attributes().description.clone()).unwrap_or_default();
         Self { cache: Cache::from_environment(), scope: format!("{target} on {cpu}") }
     }
