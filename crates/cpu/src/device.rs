@@ -7,10 +7,9 @@ use bytes::Bytes;
 use precast_artifact::Target;
 use precast_device::{
     Attributes, Background, Buffer, Code, CommandList, Device, DeviceError, Driver, Listing, Module,
-    OpenOptions, Result, Scope, Stream, StreamMode,
+    OpenOptions, RecordedList, Result, Scope, Stream, StreamMode,
 };
 
-use crate::list::CpuList;
 use crate::pool::Pool;
 use crate::stream::EagerStream;
 use crate::{library, memory, os};
@@ -73,11 +72,11 @@ impl Device for CpuDevice {
     }
 
     fn command_list(&self) -> Result<Box<dyn CommandList>> {
-        Ok(Box::new(CpuList::default()))
+        Ok(Box::new(RecordedList::default()))
     }
 
     fn stream(&self, mode: StreamMode) -> Result<Box<dyn Stream>> {
-        self.background.stream::<CpuList>(mode, EagerStream::new(self.pool.clone()))
+        self.background.stream::<RecordedList>(mode, EagerStream::new(self.pool.clone()))
     }
 
     fn synchronize(&self) -> Result<()> {

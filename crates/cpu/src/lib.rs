@@ -4,7 +4,6 @@
 mod abi;
 mod device;
 mod library;
-mod list;
 mod memory;
 mod os;
 mod pool;

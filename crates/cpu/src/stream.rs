@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
-use precast_device::{Buffer, CommandList, DeviceError, Event, Location, Result, Stream, Timing, Trigger};
+use precast_device::{
+    Buffer, Command, CommandList, DeviceError, Event, Location, RecordedList, Result, Stream, Timing, Trigger,
+};
 
 use crate::abi;
-use crate::list::{Call, Commands, CpuList, Entry};
+use crate::library::EntryPoint;
 use crate::memory::{self, address};
 use crate::pool::{Pool, Shift};
 
@@ -37,7 +39,7 @@ impl<T> Shared<T> {
 
 pub struct EagerStream {
     pool: Arc<Pool>,
-    /// The address of each binding of the list that is running.
+    /// The address of each binding of the launch that is running.
     bindings: Shared<Vec<*mut u8>>,
     /// An equal share for each thread of the pool.
     scratch: Buffer,
@@ -130,45 +132,45 @@ impl EagerStream {
 
     /// # Safety
     /// As for [`Stream::submit`].
-    unsafe fn replay(&mut self, commands: &Commands, slots: &[Buffer]) -> Result<()> {
-        let scratch_stride = self.reserve_scratch(commands.scratch_bytes)?;
+    unsafe fn replay(&mut self, list: &RecordedList, slots: &[Buffer]) -> Result<()> {
+        let scratch_stride = self.reserve_scratch(list.scratch_bytes())?;
         let resolve = |location: &Location| address(&slots[location.slot]).wrapping_add(location.offset);
-        self.bindings.0.clear();
-        self.bindings.0.extend(commands.bindings.iter().map(resolve));
         let fault = AtomicU32::new(0);
-        let grid = |call: &Call| Grid {
-            function: call.function,
-            dispatch: abi::Dispatch {
-                abi: abi::VERSION,
-                site: call.site,
-                binding_count: call.bindings.len() as u32,
-                scalar_count: call.scalars.len() as u32,
-                bindings: self.bindings.0[call.bindings.clone()].as_ptr(),
-                scalars: commands.scalars[call.scalars.clone()].as_ptr(),
-                fault: fault.as_ptr(),
-                runtime: &abi::RUNTIME,
-            },
-            extent: call.grid,
-            scratch: address(&self.scratch),
-            scratch_stride,
-        };
 
         let mut shift = self.pool.shift();
-        for entry in &commands.entries {
+        for command in list.iter() {
             let start = self.timing.as_ref().map(|(origin, _)| origin.elapsed());
-            match *entry {
-                Entry::Call(ref call) => {
-                    let grid = Shared(grid(call));
+            match command {
+                Command::Launch(launch) => {
+                    let kernel = launch.kernel.downcast_ref::<EntryPoint>();
+                    self.bindings.0.clear();
+                    self.bindings.0.extend(launch.bindings.iter().map(resolve));
+                    let grid = Shared(Grid {
+                        function: kernel.ok_or_else(|| DeviceError::foreign("kernel"))?.function,
+                        dispatch: abi::Dispatch {
+                            abi: abi::VERSION,
+                            site: launch.site,
+                            binding_count: launch.bindings.len() as u32,
+                            scalar_count: launch.scalars.len() as u32,
+                            bindings: self.bindings.0.as_ptr(),
+                            scalars: launch.scalars.as_ptr(),
+                            fault: fault.as_ptr(),
+                            runtime: &abi::RUNTIME,
+                        },
+                        extent: launch.grid,
+                        scratch: address(&self.scratch),
+                        scratch_stride,
+                    });
                     // SAFETY: the caller's promise, and the pool gives each thread its own number.
                     let job = move |thread, workgroups| unsafe { grid.get().run(thread, workgroups) };
-                    shift.run(call.grid.iter().product(), &job);
+                    shift.run(launch.grid.iter().product(), &job);
                 }
                 // SAFETY: the caller's promise.
-                Entry::Copy { from, to, bytes } => unsafe {
+                Command::Copy { from, to, bytes } => unsafe {
                     copy(&mut shift, resolve(&from), resolve(&to), bytes)
                 },
                 // SAFETY: the caller's promise.
-                Entry::Fill { to, bytes, value } => unsafe { fill(&mut shift, resolve(&to), bytes, value) },
+                Command::Fill { to, bytes, value } => unsafe { fill(&mut shift, resolve(&to), bytes, value) },
             }
             if let Some(((origin, timings), start)) = self.timing.as_mut().zip(start) {
                 timings.push(Timing { start, duration: origin.elapsed() - start });
@@ -199,7 +201,7 @@ impl Stream for EagerStream {
 
     unsafe fn submit(&mut self, list: &dyn CommandList, slots: &[Buffer]) {
         // SAFETY: the caller's promise.
-        self.attempt(|stream| unsafe { stream.replay(CpuList::commands(list)?, slots) });
+        self.attempt(|stream| unsafe { stream.replay(RecordedList::of(list)?, slots) });
     }
 
     fn signal(&mut self) -> Event {

@@ -91,8 +91,7 @@ impl<L: CommandList> Stream for BackgroundStream<L> {
 
     unsafe fn submit(&mut self, list: &dyn CommandList, slots: &[Buffer]) {
         let Some(list) = (list as &dyn Any).downcast_ref().map(self.snapshot) else {
-            let foreign = DeviceError::Failed("a stream was given another device's command list".to_owned());
-            return self.wait_for(&Trigger::fired(Err(foreign)));
+            return self.wait_for(&Trigger::fired(Err(DeviceError::foreign("command list"))));
         };
         let slots = slots.to_vec();
         // SAFETY: the caller's promise.

@@ -46,3 +46,10 @@ pub enum DeviceError {
     #[error("the device failed: {0}")]
     Failed(String),
 }
+
+impl DeviceError {
+    /// The error for a buffer, kernel or list that some other device made.
+    pub fn foreign(what: &str) -> Self {
+        Self::Failed(format!("it was given another device's {what}"))
+    }
+}
