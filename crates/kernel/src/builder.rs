@@ -66,6 +66,7 @@ pub struct Builder {
     indices: Vec<usize>,
     scalars: BTreeSet<Symbol>,
     workgroup: [Symbol; 3],
+    items: Vec<Symbol>,
     scratch_bytes: Size,
 }
 
@@ -80,6 +81,7 @@ impl Builder {
             indices: vec![0; 3],
             scalars: BTreeSet::new(),
             workgroup: [0, 1, 2].map(|n| Symbol { id: n as u32, range: Range::Below(grid[n].clone()) }),
+            items: Vec::new(),
             scratch_bytes: 0.into(),
         }
     }
@@ -90,6 +92,7 @@ impl Builder {
             name,
             scalars: self.scalars.into_iter().collect(),
             workgroup: self.workgroup,
+            items: self.items,
             arrays: self.arrays,
             values: self.values.into_iter().map(|(ty, ..)| ty).collect(),
             variables: self.variables,
@@ -104,6 +107,19 @@ impl Builder {
             Range::Below(end) if end.is(1) => 0.into(),
             _ => symbol.into(),
         })
+    }
+
+    /// Gives a workgroup `count` work-items along its next axis, and this one's place among them.
+    /// It comes ahead of all loops and branches.
+    pub fn work_items(&mut self, count: usize) -> Size {
+        let item = self.placeholder(count);
+        self.items.push(item.clone());
+        if count == 1 { 0.into() } else { Size::from(&item) }
+    }
+
+    /// Waits for the other work-items, and for what they have stored to shared arrays.
+    pub fn barrier(&mut self) {
+        self.push(Statement::Barrier);
     }
 
     // Arrays and variables.
@@ -125,6 +141,11 @@ impl Builder {
         self.depth_of(&offset);
         self.scratch_bytes = &offset + (elements.into() * dtype.bytes()).round_up(64);
         self.array(dtype, Scope::Local(offset))
+    }
+
+    /// An array that the work-items of a workgroup share.
+    pub fn shared(&mut self, dtype: DType, elements: usize) -> Array {
+        self.array(dtype, Scope::Shared(elements))
     }
 
     /// A small array on the stack.

@@ -46,7 +46,7 @@ impl Type {
     }
 }
 
-/// The work of one workgroup.
+/// The work of one workgroup, or of each of its work-items.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kernel {
     /// Its entry point, which the compiler makes up: a C identifier with nothing from the model.
@@ -55,6 +55,9 @@ pub struct Kernel {
     pub scalars: Vec<Symbol>,
     /// The workgroup's x, y and z.
     pub workgroup: [Symbol; 3],
+    /// The work-item's place in its workgroup, along up to three axes of fixed size. Neighbours
+    /// along the first run in step on a GPU. With none, a workgroup is one work-item.
+    pub items: Vec<Symbol>,
     /// Every array.
     pub arrays: Vec<ArrayDecl>,
     /// The type of every value.
@@ -63,6 +66,13 @@ pub struct Kernel {
     pub variables: Vec<Type>,
     /// What it does.
     pub body: Vec<Statement>,
+}
+
+impl Kernel {
+    /// How many work-items a workgroup has in x, y and z.
+    pub fn workgroup_size(&self) -> [usize; 3] {
+        [0, 1, 2].map(|axis| self.items.get(axis).map_or(1, |item| Size::from(item).bounds().1 as usize + 1))
+    }
 }
 
 /// An array's element type and where it lives.
@@ -86,6 +96,9 @@ pub enum Scope {
     },
     /// In the workgroup's scratch memory, this many bytes in: a multiple of 64.
     Local(Size),
+    /// In the memory that a GPU keeps on chip for the work-items of one workgroup, with this many
+    /// elements, aligned to 64 bytes.
+    Shared(usize),
     /// On the stack, with this many elements, aligned to 64 bytes.
     Private(usize),
 }
@@ -121,6 +134,9 @@ pub enum Statement {
     Prefetch(Array, Size, Cache),
     /// Records a bad index in the fault word.
     Fault,
+    /// Waits for all the workgroup's work-items, which then see what each stored to shared arrays.
+    /// No branch or loop around it may differ between them.
+    Barrier,
     /// Runs the body with the index from 0 up to the end of its range.
     For(Symbol, Vec<Statement>),
     /// Runs the first block where a `bool` scalar is true, and else the second.

@@ -29,7 +29,8 @@ impl Statement {
             | Self::Assign(_, x)
             | Self::Store(_, x)
             | Self::If(x, ..) => vec![x],
-            Self::Index(..) | Self::Prefetch(..) | Self::Fault | Self::Routine(_) | Self::For(..) => vec![],
+            Self::Index(..) | Self::Prefetch(..) | Self::Fault | Self::Barrier => vec![],
+            Self::Routine(_) | Self::For(..) => vec![],
         }
     }
 }

@@ -48,11 +48,16 @@ impl Printer<'_> {
         let scalars: Vec<_> = kernel.scalars.iter().map(|symbol| self.symbol(symbol)).collect();
         let grid = kernel.workgroup.each_ref().map(|index| self.bounded(index));
         writeln!(out, "({}) for {}", scalars.join(", "), grid.join(", "))?;
+        if !kernel.items.is_empty() {
+            let items: Vec<_> = kernel.items.iter().map(|item| self.bounded(item)).collect();
+            writeln!(out, "  work-items {}", items.join(", "))?;
+        }
         for (n, array) in kernel.arrays.iter().enumerate() {
             let scope = match &array.scope {
                 Scope::Global { binding, written: false } => format!("read from binding {binding}"),
                 Scope::Global { binding, written: true } => format!("written to binding {binding}"),
                 Scope::Local(offset) => format!("in scratch at {}", self.size(offset)),
+                Scope::Shared(count) => format!("shared, {count} long"),
                 Scope::Private(count) => format!("private, {count} long"),
             };
             writeln!(out, "  a{n}: {} {scope}", array.dtype)?;
@@ -93,6 +98,7 @@ impl Printer<'_> {
                 format!("prefetch a{}[{}] to {cache:?}", array.0, self.size(at))
             }
             Statement::Fault => "fault".into(),
+            Statement::Barrier => "barrier".into(),
             Statement::Routine(_) => "routine".into(),
             Statement::For(index, _) => format!("for {}", self.bounded(index)),
             Statement::If(condition, ..) => format!("if {condition}"),

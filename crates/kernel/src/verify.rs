@@ -1,5 +1,7 @@
 //! Checks that a kernel is well typed, and that it uses nothing out of its scope.
 
+mod barriers;
+
 use std::collections::HashSet;
 
 use precast_tensor::{DType, Range, Size, Symbol};
@@ -47,7 +49,7 @@ fn require(holds: bool, problem: impl FnOnce() -> String) -> Checked {
 
 impl Verifier<'_> {
     fn kernel(&mut self) -> Checked {
-        let Kernel { name, scalars, workgroup, arrays, values, variables, body } = self.kernel;
+        let Kernel { name, scalars, workgroup, items, arrays, values, variables, body } = self.kernel;
         let identifier = name.starts_with(|first: char| first.is_ascii_alphabetic())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         require(identifier, || "its name is not an identifier".into())?;
@@ -62,8 +64,15 @@ impl Verifier<'_> {
                 self.size(offset)?;
             }
         }
-        workgroup.iter().try_for_each(|index| self.introduce_index(index))?;
-        self.block(body)
+        workgroup.iter().chain(items).try_for_each(|index| self.introduce_index(index))?;
+        let is_fixed = |item: &Symbol| matches!(&item.range, Range::Below(end) if end.fixed() > Some(0));
+        require(items.len() <= 3 && items.iter().all(is_fixed), || {
+            "its work-items are not up to three axes of fixed size".into()
+        })?;
+        self.block(body)?;
+        require(barriers::are_reached_together(self.kernel), || {
+            "some work-items may not reach a barrier that others wait at".into()
+        })
     }
 
     fn introduce(&mut self, name: Name) -> Checked {
@@ -158,7 +167,7 @@ impl Verifier<'_> {
                 self.access(access, operands[0])
             }
             Statement::Prefetch(array, offset, _) => self.array(*array).and_then(|_| self.size(offset)),
-            Statement::Fault => Ok(()),
+            Statement::Fault | Statement::Barrier => Ok(()),
             Statement::For(index, body) => {
                 if let Range::Below(end) = &index.range {
                     self.size(end)?;

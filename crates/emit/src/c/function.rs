@@ -58,7 +58,9 @@ impl Printer<'_> {
                 Scope::Local(offset) => {
                     format!("{element} *a{n} = (void *)&((u8 *)scratch)[{}];", self.w.size(offset))
                 }
-                Scope::Private(count) => format!("_Alignas(64) {element} a{n}[{}];", count.max(&1)),
+                Scope::Private(count) | Scope::Shared(count) => {
+                    format!("_Alignas(64) {element} a{n}[{}];", count.max(&1))
+                }
             };
             self.w.line(&line);
         }
@@ -181,6 +183,8 @@ impl Printer<'_> {
                 let name = format!("{}_routine{}", self.kernel.name, self.routines);
                 self.call("__attribute__((noinline)) static", &name, body);
             }
+            // In C a workgroup is one work-item.
+            Statement::Barrier => {}
             Statement::Fault => {
                 self.w.blocks.needs.dispatch = true;
                 self.w.line("__atomic_store_n(d->fault, d->site, __ATOMIC_RELAXED);");

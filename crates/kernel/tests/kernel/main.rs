@@ -1,5 +1,6 @@
 //! The builder, the text form and the verifier. What kernels compute is tested where they are built.
 
+mod items;
 mod text;
 mod verify;
 
