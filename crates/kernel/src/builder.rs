@@ -453,12 +453,9 @@ impl Builder {
     /// An instruction that some targets have. Scalar operands are repeated across the lanes.
     pub fn target_op(&mut self, op: TargetOp, operands: &[Value]) -> Value {
         let lanes = operands.iter().map(|&value| self.ty(value).lanes).max().unwrap_or(1);
-        let operands: Vec<_> = operands.iter().map(|&value| self.splat(value, lanes)).collect();
-        let dtype = match op {
-            TargetOp::WidenHalf | TargetOp::Scale | TargetOp::DotBf16 => DType::F32,
-            TargetOp::RoundToInt | TargetOp::DotU8I8 | TargetOp::DotI16 => DType::I32,
-        };
-        self.derived(&operands, Type::vector(dtype, lanes), Expression::Target(op, operands.clone()))
+        let (takes, gives) = op.signature(lanes);
+        let operands: Vec<_> = operands.iter().zip(takes).map(|(&x, ty)| self.splat(x, ty.lanes)).collect();
+        self.derived(&operands, gives, Expression::Target(op, operands.clone()))
     }
 
     /// The operands as values of one type, with at least `lanes` lanes.

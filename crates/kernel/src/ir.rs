@@ -262,4 +262,22 @@ pub enum TargetOp {
     /// `[sum, a, b]`: adds to the `f32` sum the two products of the `bf16` halves of an `i32` lane,
     /// the upper first. Subnormal numbers may count as zero.
     DotBf16,
+    /// `[x]`, `i32`: the signed bytes 0 and 2 of a lane, as its halves.
+    EvenBytes,
+    /// `[x]`, `i32`: the signed bytes 1 and 3 of a lane, as its halves.
+    OddBytes,
+    /// `[sum, a, b]`, all `i32`: adds the product of the signed lower halves of a lane.
+    MulAddLow,
+    /// `[sum, a, b]`, all `i32`: adds the product of the signed upper halves of a lane.
+    MulAddHigh,
+    /// `[x, m]`, both `i32`: `x * m / 2^31` with ties upwards, for an `m` of at least 2^30.
+    MulQ31,
+    /// `[x, n]`, both `i32`: `x * 2^n` with ties upwards, for an `n` from -31 to -1.
+    RoundingShift,
+    /// `[x]`, `i32`: held to the range of `i8`.
+    SaturateI8,
+    /// `[sum, a, b]`: adds to the `i32` scalar the products of all 16 lanes of two `i8` vectors.
+    DotAcross,
+    /// `[a, b, c, d]`: four `i32` scalars as a vector.
+    Join,
 }

@@ -6,9 +6,7 @@ use std::collections::HashSet;
 
 use precast_tensor::{DType, Range, Size, Symbol};
 
-use crate::{
-    Access, Array, Binary, Expression, Kernel, Scope, Statement, TargetOp, Type, Unary, Value, Variable,
-};
+use crate::{Access, Array, Binary, Expression, Kernel, Scope, Statement, Type, Unary, Value, Variable};
 
 /// A fault in a kernel, and so in the schedule that wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -224,23 +222,8 @@ impl Verifier<'_> {
             Expression::Select(..) => operands == [ty.of(DType::Bool), ty, ty],
             Expression::Convert(_) => operands[0].lanes == ty.lanes,
             Expression::Bitcast(_) => bytes(operands[0]) == bytes(ty),
-            Expression::Target(op, _) => {
-                let (takes, gives) = signature(*op);
-                dtype == gives && operands.iter().copied().eq(takes.iter().map(|&dtype| ty.of(dtype)))
-            }
+            Expression::Target(op, _) => op.signature(ty.lanes) == (operands.to_vec(), ty),
         })
-    }
-}
-
-/// The element types of the operands and of the result.
-fn signature(op: TargetOp) -> (&'static [DType], DType) {
-    use DType::{F32, I32, U16};
-    match op {
-        TargetOp::WidenHalf => (&[U16], F32),
-        TargetOp::RoundToInt => (&[F32], I32),
-        TargetOp::Scale => (&[F32, F32], F32),
-        TargetOp::DotBf16 => (&[F32, I32, I32], F32),
-        TargetOp::DotU8I8 | TargetOp::DotI16 => (&[I32, I32, I32], I32),
     }
 }
 

@@ -34,6 +34,36 @@ pub fn definition(w: &mut Writer, operation: Operation, ty: Type, operands: &[&L
             let (a, b) = (operands[1], operands[2]);
             w.define(ty, &format!("{x} + ({a} << 16 >> 16) * ({b} << 16 >> 16) + ({a} >> 16) * ({b} >> 16)"))
         }
+        Operation::Target(TargetOp::DotAcross) => {
+            let (sum, a, b) = (w.define(ty, &x.name), operands[1], operands[2]);
+            w.line(&format!("for (int l = 0; l < 16; l++) {sum} += {a}[l] * {b}[l];"));
+            sum
+        }
+        Operation::Target(TargetOp::Join) => {
+            w.define(ty, &format!("{{{x}, {}, {}, {}}}", operands[1], operands[2], operands[3]))
+        }
+        Operation::Target(op) => {
+            let lane =
+                fixed_point(op, &operands.iter().map(|operand| w.lane(operand, "l")).collect::<Vec<_>>());
+            if ty.lanes == 1 { w.define(ty, &lane) } else { w.each_lane(ty, &lane) }
+        }
+    }
+}
+
+/// One lane of an operation on words, in C that needs no flag to be defined.
+fn fixed_point(op: TargetOp, operands: &[String]) -> String {
+    let byte = |x: &str, shift: usize| format!("(u32)(u16)(i8)({x} >> {shift})");
+    match (op, operands) {
+        (TargetOp::EvenBytes, [x]) => format!("(i32)({} | {} << 16)", byte(x, 0), byte(x, 16)),
+        (TargetOp::OddBytes, [x]) => format!("(i32)({} | {} << 16)", byte(x, 8), byte(x, 24)),
+        (TargetOp::MulAddLow, [sum, a, b]) => format!("(i32)((u32){sum} + (u32)((i16){a} * (i16){b}))"),
+        (TargetOp::MulAddHigh, [sum, a, b]) => {
+            format!("(i32)((u32){sum} + (u32)(({a} >> 16) * ({b} >> 16)))")
+        }
+        (TargetOp::MulQ31, [x, m]) => format!("(i32)(((i64){x} * {m} + 0x40000000) >> 31)"),
+        (TargetOp::RoundingShift, [x, n]) => format!("({x} >> -{n}) + ({x} >> ~{n} & 1)"),
+        (TargetOp::SaturateI8, [x]) => format!("{x} < -128 ? -128 : {x} > 127 ? 127 : {x}"),
+        _ => unreachable!("the verifier counts an operation's operands"),
     }
 }
 

@@ -55,7 +55,31 @@ pub fn target_ops(lanes: usize) -> Vec<Case> {
     let rounded = integers(I32, to_f64(&quarters).iter().map(|x| x.round_ties_even() as i128));
     let powers = (-252..260).map(|n| n.min(254));
     let factors = [floats(F32, powers.clone().map(|_| 1.3125)), floats(F32, powers.clone().map(f64::from))];
+    let each = |lane: &dyn Fn(usize) -> i32| Tensor::vector((0..sums.len()).map(lane).collect());
+    let half = |at: u32| {
+        each(&|n| sums[n].wrapping_add(i32::from((a[n] >> at) as i16) * i32::from((b[n] >> at) as i16)))
+    };
+    let widened = |at: u32| {
+        each(&|n| i32::from((a[n] >> at) as i8 as u16) | i32::from((a[n] >> (at + 16)) as i8) << 16)
+    };
+    let (multiplier, shift) = (|n: usize| b[n] & i32::MAX | 1 << 30, |n: usize| -1 - n as i32 % 31);
+    let nearest = |x: i64, bits: i32| ((x + (1 << (bits - 1))) >> bits) as i32;
     let table = [
+        (TargetOp::EvenBytes, &words[1..2], widened(0)),
+        (TargetOp::OddBytes, &words[1..2], widened(8)),
+        (TargetOp::MulAddLow, &words, half(0)),
+        (TargetOp::MulAddHigh, &words, half(16)),
+        (
+            TargetOp::MulQ31,
+            &[words[1].clone(), each(&multiplier)],
+            each(&|n| nearest(i64::from(a[n]) * i64::from(multiplier(n)), 31)),
+        ),
+        (
+            TargetOp::RoundingShift,
+            &[words[1].clone(), each(&shift)],
+            each(&|n| nearest(a[n].into(), -shift(n))),
+        ),
+        (TargetOp::SaturateI8, &[each(&|n| n as i32 - 512)], each(&|n| (n as i32 - 512).clamp(-128, 127))),
         (TargetOp::DotU8I8, &words[..], dot(4, |a, b| i32::from(a as u8) * i32::from(b as i8))),
         (TargetOp::DotI16, &words, dot(2, |a, b| i32::from(a as i16) * i32::from(b as i16))),
         (TargetOp::WidenHalf, &[halves], singles),
