@@ -11,7 +11,8 @@ pub enum Error {
     /// The PATH has no C compiler.
     #[error(
         "compiling needs a C compiler, and there is no `gcc`, `cc` or `clang` on the PATH\n\
-         help: install one (`apt install gcc`, `dnf install gcc`), or name one with --cc or PRECAST_CC"
+         help: install one (`apt install gcc`, `dnf install gcc`, or with the Python package \
+         `pip install ziglang`), or name one with --cc or PRECAST_CC"
     )]
     NoCompiler,
     /// No compiler at hand builds for the target's architecture.

@@ -115,7 +115,7 @@ impl Build<'_> {
 
     fn compile(&self, unit: &Unit) -> Result<(), Error> {
         let Dialect { target, options, family } = self.dialect;
-        let mut command = self.command();
+        let mut command = self.compiler.compiling();
         command.args(LANGUAGE_FLAGS.split_whitespace());
         command.arg(if options.portable || options.sanitise { "-O1" } else { "-O2" });
         if !options.portable {
@@ -141,31 +141,19 @@ impl Build<'_> {
 
     fn link(&self, units: &[Unit]) -> Result<Vec<u8>, Error> {
         let options = self.dialect.options;
-        let mut command = self.command();
-        command.args(["-shared", "-nostdlib", "-Wl,-z,noexecstack", "-o", "kernels.so"]);
-        command.args((!options.sanitise).then_some("-Wl,-z,defs"));
-        command.args(if options.debug {
-            &["-Wl,--build-id=sha1"][..]
-        } else {
-            &["-Wl,--build-id=none", "-s"]
-        });
-        self.run(command.args(units.iter().map(object_name)))?;
+        let symbols = if options.debug { "--build-id=sha1" } else { "--build-id=none -s" };
+        let flags =
+            symbols.split(' ').chain(["-znoexecstack"]).chain((!options.sanitise).then_some("-zdefs"));
+        self.run(
+            self.compiler.linking(flags).args(["-o", "kernels.so"]).args(units.iter().map(object_name)),
+        )?;
         fs::read(self.folder.join("kernels.so")).map_err(folder_error)
     }
 
-    /// The compiler, with all of its own files in the folder and its messages in English.
-    fn command(&self) -> Command {
-        let mut command = Command::new(&self.compiler.program);
-        command
-            .current_dir(self.folder)
-            .env("PWD", self.folder)
-            .env("TMPDIR", self.folder)
-            .env("LC_ALL", "C");
-        command.stdin(Stdio::null()).args(&self.compiler.cross_flags);
-        command
-    }
-
+    /// Runs the compiler, with all of its own files in the folder and its messages in English.
     fn run(&self, command: &mut Command) -> Result<(), Error> {
+        command.current_dir(self.folder).stdin(Stdio::null());
+        command.env("PWD", self.folder).env("TMPDIR", self.folder).env("LC_ALL", "C");
         let program = self.compiler.program.clone();
         let output = match command.output() {
             Ok(output) if output.status.success() => return Ok(()),

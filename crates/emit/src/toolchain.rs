@@ -3,11 +3,15 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use precast_artifact::Arch;
 
 use crate::Error;
 use crate::c::Family;
+
+/// See [`Toolchain::keep_in_reserve`].
+static RESERVE: OnceLock<PathBuf> = OnceLock::new();
 
 /// The C compiler that builds kernels.
 #[derive(Clone, Debug)]
@@ -37,13 +41,20 @@ impl Toolchain {
             return Ok(Self { compiler: Compiler::probe(&program)?, named: true });
         }
         let mut first_error = None;
-        for program in ["gcc", "cc", "clang"].into_iter().filter_map(on_path) {
+        for program in
+            ["gcc", "cc", "clang", "zig"].into_iter().filter_map(on_path).chain(RESERVE.get().cloned())
+        {
             match Compiler::probe(&program) {
                 Ok(compiler) => return Ok(Self { compiler, named: false }),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }
         Err(first_error.unwrap_or(Error::NoCompiler))
+    }
+
+    /// Names a compiler that was installed with precast, for the builds that none on the PATH can do.
+    pub fn keep_in_reserve(program: PathBuf) {
+        RESERVE.get_or_init(|| program);
     }
 
     /// The compiler's name and version, which the bytes of a library depend on.
@@ -55,8 +66,8 @@ impl Toolchain {
     pub(crate) fn compiler_for(&self, arch: Arch) -> Result<Compiler, Error> {
         let name = arch_name(arch);
         let others = [format!("{name}-linux-gnu-gcc"), "clang".to_owned()];
-        let others =
-            others.iter().filter(|_| !self.named).filter_map(|name| Compiler::probe(&on_path(name)?).ok());
+        let others = others.iter().filter_map(on_path).chain(RESERVE.get().cloned());
+        let others = others.filter(|_| !self.named).filter_map(|program| Compiler::probe(&program).ok());
         [self.compiler.clone()]
             .into_iter()
             .chain(others)
@@ -74,7 +85,7 @@ impl Compiler {
             1 => on_path(program).ok_or_else(|| unusable("it is not on the PATH".into()))?,
             _ => std::path::absolute(program).map_err(|error| unusable(error.to_string()))?,
         };
-        let output = Command::new(&program)
+        let output = c_command(&program)
             .args(["-dM", "-E", "-x", "c", "-"])
             .stdin(Stdio::null())
             .output()
@@ -100,6 +111,24 @@ impl Compiler {
         Ok(Self { program, family, cross_flags: Vec::new(), arch, version })
     }
 
+    /// The start of a command that compiles C.
+    pub fn compiling(&self) -> Command {
+        let mut command = c_command(&self.program);
+        command.args(&self.cross_flags);
+        command
+    }
+
+    /// The start of a command that links a shared library and no other, with the linker's own `flags`.
+    pub fn linking<'a>(&self, flags: impl Iterator<Item = &'a str>) -> Command {
+        let mut command = Command::new(&self.program);
+        match is_zig(&self.program) {
+            true => command.arg("ld.lld").args(flags),
+            false => command.args(&self.cross_flags).args(flags.map(|flag| format!("-Wl,{flag}"))),
+        };
+        command.args(["-shared", "-nostdlib"]);
+        command
+    }
+
     /// This compiler set up to build for `arch`, if it can. One gcc has one architecture.
     fn aimed_at(mut self, arch: Arch) -> Option<Self> {
         if self.arch == Some(arch) {
@@ -107,11 +136,29 @@ impl Compiler {
         }
         let triple = format!("{}-linux-gnu", arch_name(arch));
         self.cross_flags.push(format!("--target={triple}"));
-        if on_path(format!("{triple}-ld")).is_none() {
+        if !is_zig(&self.program) && on_path(format!("{triple}-ld")).is_none() {
             self.cross_flags.push("-fuse-ld=lld".into());
         }
         (self.family == Family::Clang).then_some(self)
     }
+}
+
+fn is_zig(program: &Path) -> bool {
+    program.file_name().is_some_and(|name| name == "zig")
+}
+
+/// `zig cc` has its own names for CPUs, adds flags, and must write a cache. The clang inside Zig
+/// does none of that, and needs only to be told where its headers are.
+fn c_command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    if is_zig(program) {
+        let program = program.canonicalize().unwrap_or_else(|_| program.into());
+        command.args(["clang", "-nostdinc"]);
+        for headers in ["lib/include", "../lib/zig/include"] {
+            command.arg("-isystem").arg(program.with_file_name(headers));
+        }
+    }
+    command
 }
 
 fn arch_name(arch: Arch) -> &'static str {
