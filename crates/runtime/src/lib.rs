@@ -6,6 +6,7 @@
 mod choice;
 mod error;
 mod executable;
+mod interrupt;
 mod io;
 mod model;
 mod schedule;
@@ -15,6 +16,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use choice::choose_variant;
 pub use error::{LoadError, RunError};
+pub use interrupt::watch_for_interrupts;
 pub use io::{Input, Output};
 pub use model::{LoadOptions, Model};
 use precast_device::Registry;

@@ -57,6 +57,7 @@ impl Machine<'_> {
                 Block::Loop { condition, body } => {
                     while self.sizes.value(executable, condition)? != 0 {
                         self.run(body)?;
+                        crate::interrupt::check()?;
                     }
                 }
             }
