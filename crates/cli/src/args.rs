@@ -230,7 +230,7 @@ fn named_file(text: &str) -> (Option<&str>, &Path) {
 }
 
 fn targets(text: &str) -> Result<Targets, precast::Error> {
-    Ok(Targets(if text == "portable" { Target::portable() } else { vec![text.parse()?] }))
+    Target::named(text).map(Targets)
 }
 
 fn size(text: &str) -> Result<usize, String> {

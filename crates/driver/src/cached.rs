@@ -52,6 +52,7 @@ fn key_of_model(source: &Source, options: &Options) -> u128 {
         targets: _,
         dims,
         shapes,
+        declared,
         constants,
         precision,
         direct,
@@ -64,7 +65,7 @@ fn key_of_model(source: &Source, options: &Options) -> u128 {
     } = options;
     let targets = options.distinct_targets();
     let winners: Vec<_> = targets.iter().map(|target| Winners::of(target).load()).collect();
-    let how = (targets, winners, dims, shapes, constants, precision, direct, debug, cc);
+    let how = (targets, winners, dims, shapes, declared, constants, precision, direct, debug, cc);
     key_of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, source.bytes()))
 }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use precast_graph::Error::NotKnown;
 use precast_graph::import;
 
 /// Why a model could not be compiled, fed or verified.
@@ -36,6 +37,17 @@ pub enum Error {
 }
 
 impl Error {
+    /// The inputs whose values must be fixed, where the importer needs to know more of some inputs.
+    /// With none, it needs to know more of their shapes.
+    pub fn unsettled(&self) -> Option<&[String]> {
+        match self {
+            Self::Import { cause: import::Error::Graph(NotKnown { constants, shapes, .. }), .. } => {
+                (constants.len() + shapes.len() > 0).then_some(constants)
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Self::Io { verb: "read", path: path.into(), cause }
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use precast_artifact::Target;
 use precast_compiler::Precision;
+use precast_graph::import::Dimension;
 use precast_tensor::Tensor;
 
 use crate::Tuning;
@@ -20,6 +21,8 @@ pub struct Options {
     pub dims: BTreeMap<String, usize>,
     /// Whole shapes for inputs.
     pub shapes: BTreeMap<String, Vec<usize>>,
+    /// Shapes that inputs are taken to declare, which may leave sizes symbolic.
+    pub declared: BTreeMap<String, Vec<Dimension>>,
     /// Values for inputs, which stop being inputs.
     pub constants: BTreeMap<String, Tensor>,
     /// The least precision that the operands of products may have.

@@ -67,7 +67,7 @@ impl Source {
     }
 
     /// Whether it is a TFLite model, or was one before its first bytes were damaged.
-    fn is_tflite(&self) -> bool {
+    pub fn is_tflite(&self) -> bool {
         precast_tflite::is_tflite(&self.bytes)
             || self.path().and_then(Path::extension).is_some_and(|extension| extension == "tflite")
     }
@@ -117,6 +117,7 @@ impl Source {
         let settled = ImportOptions {
             dims: options.dims.clone().into_iter().collect(),
             shapes: options.shapes.clone().into_iter().collect(),
+            declared: options.declared.clone().into_iter().collect(),
             constants: constants.into_iter().collect(),
             extra_outputs: extra_outputs.into(),
         };

@@ -11,6 +11,8 @@ pub struct ImportOptions {
     pub dims: Vec<(String, usize)>,
     /// Shapes for inputs, in place of the declared ones. They fix the sizes that those name, too.
     pub shapes: Vec<(String, Vec<usize>)>,
+    /// Shapes that an ONNX model's inputs are taken to declare, which may leave sizes symbolic.
+    pub declared: Vec<(String, Vec<Dimension>)>,
     /// Values for inputs, which then are inputs no more.
     pub constants: Vec<(String, Tensor)>,
     /// Tensors of the outermost graph to give as outputs, after the model's own.
@@ -46,7 +48,7 @@ pub struct Declared {
 }
 
 /// A declared size.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Dimension {
     /// A number.
     Fixed(usize),

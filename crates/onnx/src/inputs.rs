@@ -19,7 +19,10 @@ pub(crate) fn declare<'a>(
     scope: &mut Scope<'a>,
     g: &mut Builder,
 ) -> Result<()> {
-    let inputs: Vec<_> = true_inputs(graph).map(Declared::from).collect();
+    let mut inputs: Vec<_> = true_inputs(graph).map(Declared::from).collect();
+    for input in &mut inputs {
+        input.shape = given(&options.declared, &input.name).cloned().or(input.shape.take());
+    }
     let mut named = settled_sizes(&inputs, options)?;
     for (input, proto) in inputs.iter().zip(true_inputs(graph)) {
         let name = &input.name;

@@ -19,7 +19,7 @@ use bytes::Bytes;
 pub use operators::operator_manual;
 pub use precast_graph::import::{Declared, Dimension, Error, ImportOptions, OperatorUse, Refusal, Summary};
 use precast_graph::{Builder, Model, bail};
-pub use summary::summarise;
+pub use summary::{summarise, true_inputs};
 
 use crate::proto::text;
 use crate::scope::{Context, Scope};

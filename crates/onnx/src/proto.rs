@@ -13,12 +13,12 @@ use prost::Message;
 use crate::Error;
 
 /// A name or a string as text.
-pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
+pub fn text(bytes: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(bytes)
 }
 
 /// A model, and the outermost graph taken out of it.
-pub(crate) fn decode(bytes: Bytes) -> Result<(ModelProto, GraphProto), Error> {
+pub fn decode(bytes: Bytes) -> Result<(ModelProto, GraphProto), Error> {
     let mut model = ModelProto::decode(bytes).map_err(|error| {
         // The path of fields in front of the cause can be a hundred long.
         let message = error.to_string();
@@ -41,6 +41,10 @@ pub struct ModelProto {
     pub producer_name: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
     pub producer_version: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub domain: Bytes,
+    #[prost(int64, optional, tag = "5")]
+    pub model_version: Option<i64>,
     #[prost(bytes = "bytes", tag = "6")]
     pub doc_string: Bytes,
     #[prost(message, optional, tag = "7")]
@@ -73,8 +77,12 @@ pub struct StringStringEntryProto {
 pub struct GraphProto {
     #[prost(message, repeated, tag = "1")]
     pub node: Vec<NodeProto>,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub name: Bytes,
     #[prost(message, repeated, tag = "5")]
     pub initializer: Vec<TensorProto>,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub doc_string: Bytes,
     #[prost(message, repeated, tag = "11")]
     pub input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]

@@ -52,7 +52,7 @@ pub(crate) fn initialised(graph: &GraphProto) -> impl Iterator<Item = &Bytes> {
 }
 
 /// A graph's inputs, but for the initialisers that older exporters list among them.
-pub(crate) fn true_inputs(graph: &GraphProto) -> impl Iterator<Item = &ValueInfoProto> {
+pub fn true_inputs(graph: &GraphProto) -> impl Iterator<Item = &ValueInfoProto> {
     let initialised: HashSet<_> = initialised(graph).collect();
     graph.input.iter().filter(move |input| !initialised.contains(&input.name))
 }

@@ -13,6 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    unsettled: Option<Vec<String>>,
 }
 
 /// What kind of thing went wrong.
@@ -37,12 +38,19 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), unsettled: None }
     }
 
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Where a compile that knew more of the inputs might succeed: those whose values it must know,
+    /// or none if it is their shapes. This is for precast's own front ends.
+    #[doc(hidden)]
+    pub fn unsettled(&self) -> Option<&[String]> {
+        self.unsettled.as_deref()
     }
 
     // These are not `From`, which would make the inner crates' errors part of the API.
@@ -59,14 +67,13 @@ impl Error {
     }
 
     pub(crate) fn run(error: RunError) -> Self {
-        Self::new(
-            if matches!(error, RunError::Device(_)) { ErrorKind::Device } else { ErrorKind::Input },
-            error,
-        )
+        let kind = if matches!(error, RunError::Device(_)) { ErrorKind::Device } else { ErrorKind::Input };
+        Self { unsettled: matches!(error, RunError::Size(_)).then(Vec::new), ..Self::new(kind, error) }
     }
 
     #[cfg(feature = "compiler")]
-    pub(crate) fn driver(error: precast_driver::Error) -> Self {
+    #[doc(hidden)]
+    pub fn driver(error: precast_driver::Error) -> Self {
         use precast_driver::Error as Driver;
         let kind = match error {
             Driver::Load(error) => return Self::load(error),
@@ -77,7 +84,7 @@ impl Error {
             Driver::Input(_) => ErrorKind::Input,
             Driver::Internal(_) => ErrorKind::Internal,
         };
-        Self::new(kind, error)
+        Self { unsettled: error.unsettled().map(Vec::from), ..Self::new(kind, error) }
     }
 }
 

@@ -65,14 +65,19 @@ impl LoadOptions {
 
     /// The options of the compiler, with the target that `device` calls for unless some were named.
     #[cfg(feature = "compiler")]
-    fn compile_for(&self, device: &dyn Device) -> precast_driver::Options {
+    fn compile_for(&self, device: &dyn Device) -> Result<precast_driver::Options> {
         let mut options = self.compile.0.clone();
         if options.targets.is_empty() {
-            options.targets.push(
-                self.variant.as_ref().map_or(&device.attributes().target, |variant| &variant.0).clone(),
-            );
+            let standing = std::env::var("PRECAST_TARGET").ok().filter(|name| !name.is_empty());
+            let targets = match (&self.variant, standing.filter(|_| device.attributes().name == "cpu")) {
+                (Some(variant), _) => vec![variant.clone()],
+                (_, Some(name)) => Target::named(&name)
+                    .map_err(|error| Error::new(error.kind(), format!("PRECAST_TARGET: {error}")))?,
+                _ => vec![Target(device.attributes().target.clone())],
+            };
+            options.targets.extend(targets.into_iter().map(|target| target.0));
         }
-        options
+        Ok(options)
     }
 }
 
@@ -132,7 +137,7 @@ impl Model {
         #[cfg(feature = "compiler")]
         let bytes = match precast_driver::Source::new(path, bytes) {
             source if source.is_artifact() => source.bytes().clone(),
-            source => precast_driver::compile_cached(&source, &options.compile_for(&*device))
+            source => precast_driver::compile_cached(&source, &options.compile_for(&*device)?)
                 .map_err(Error::driver)?,
         };
         let start = Instant::now();

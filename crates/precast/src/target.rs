@@ -26,6 +26,11 @@ impl Target {
     pub fn portable() -> Vec<Self> {
         precast_artifact::Target::portable(Self::host().0.arch).into_iter().map(Self).collect()
     }
+
+    /// The targets that a name on the command line stands for: one, or with `portable` several.
+    pub fn named(name: &str) -> Result<Vec<Self>> {
+        if name == "portable" { Ok(Self::portable()) } else { Ok(vec![name.parse()?]) }
+    }
 }
 
 impl FromStr for Target {
