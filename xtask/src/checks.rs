@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::gpu_env::GpuEnv;
 use crate::setup::{self, Python};
 use crate::shell::{Run, cargo};
 
@@ -11,7 +12,8 @@ use crate::shell::{Run, cargo};
 pub fn test() -> Result<()> {
     let python = Python::for_tests()?;
     setup::toolchains()?;
-    cargo("test --workspace --no-fail-fast -- --include-ignored")
+    GpuEnv::install()?
+        .apply(&mut cargo("test --workspace --no-fail-fast -- --include-ignored"))?
         .env("PRECAST_TEST_HARNESS", "1")
         .env("PRECAST_TEST_PYTHON", python.path())
         .env("PRECAST_TEST_CASES", python.onnx_cases()?)

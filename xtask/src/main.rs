@@ -1,6 +1,7 @@
 //! The project's own chores, as `cargo xtask CHORE`.
 
 mod checks;
+mod gpu_env;
 mod measure;
 mod setup;
 mod shell;
@@ -31,6 +32,8 @@ enum Chore {
     },
     /// Measure how compile time and memory grow with a model's nodes and weights
     Scale,
+    /// Install CPU drivers for the GPU devices, and print the `export` lines that bring them into use
+    GpuEnv,
 }
 
 fn main() -> ExitCode {
@@ -51,5 +54,6 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Bench { arguments } => measure::bench(&arguments),
         Chore::Models { names } => measure::models(&names),
         Chore::Scale => measure::scale(),
+        Chore::GpuEnv => gpu_env::GpuEnv::install().map(|drivers| drivers.print()),
     }
 }

@@ -10,14 +10,14 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, command};
 
-fn cached(name: &str) -> Result<PathBuf> {
+pub fn cached(name: &str) -> Result<PathBuf> {
     let folder = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let folder = folder.or_else(|| Some(env::home_dir()?.join(".cache")));
     Ok(folder.context("there is no cache folder; set XDG_CACHE_HOME")?.join(name))
 }
 
 /// Asks before an installation, if there is someone to ask.
-fn consent(action: &str) -> Result<()> {
+pub fn consent(action: &str) -> Result<()> {
     if !io::stdin().is_terminal() {
         eprintln!("Going to {action}.");
         return Ok(());
@@ -42,19 +42,26 @@ const PROGRAMS: &[(&str, &str)] = &[
 
 /// Installs the missing ones of those programs.
 pub fn toolchains() -> Result<()> {
-    let exists = |program: &str| Command::new(program).arg("--version").output().is_ok();
-    let (programs, packages): (Vec<_>, Vec<_>) =
-        PROGRAMS.iter().copied().filter(|(program, _)| !exists(program)).unzip();
-    if programs.is_empty() {
+    let missing = PROGRAMS.iter().filter(|(program, _)| !exists(program));
+    debian(&missing.map(|(_, packages)| *packages).collect::<Vec<_>>())
+}
+
+fn exists(program: &str) -> bool {
+    Command::new(program).arg("--version").output().is_ok()
+}
+
+/// Installs Debian packages.
+pub fn debian(packages: &[&str]) -> Result<()> {
+    if packages.is_empty() {
         return Ok(());
     }
     let packages = packages.join(" ");
-    ensure!(exists("apt-get"), "the tests need {}; please install them", programs.join(", "));
+    ensure!(exists("apt-get"), "please install what Debian calls {packages}");
     consent(&format!("install {packages} with apt-get"))?;
     let is_root = command("id", "-u").text()?.trim() == "0";
     let apt = |arguments: &str| {
         let line = format!("DEBIAN_FRONTEND=noninteractive apt-get -qq {arguments}");
-        command(if is_root { "env" } else { "sudo" }, &line).run()
+        command(if is_root { "env" } else { "sudo" }, &line).stdout(io::stderr()).run()
     };
     apt("update")?;
     apt(&format!("install --yes --no-install-recommends {packages}"))

@@ -17,3 +17,12 @@ pub use validate::InvalidProgram;
 
 /// The kernel ABI, as the C header that every generated library is built against.
 pub const KERNEL_ABI_HEADER: &str = include_str!("precast_kernel.h");
+
+/// The kernel ABI of GPUs, as macros of OpenCL C.
+pub const GPU_KERNEL_ABI_HEADER: &str = include_str!("precast_gpu_kernel.cl");
+
+/// How many of a GPU kernel's bindings, and how many of its scalars, are arguments of their own.
+pub const GPU_DIRECT_ARGUMENTS: usize = 32;
+
+/// What the start of each binding of a GPU kernel is a multiple of.
+pub const GPU_BINDING_ALIGNMENT: usize = 16;

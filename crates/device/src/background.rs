@@ -3,10 +3,11 @@
 
 use std::any::Any;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::time::{Duration, Instant};
 use std::{process, thread};
 
-use crate::{Buffer, CommandList, DeviceError, Event, Result, Stream, StreamMode, Timing, Trigger};
+use crate::{Buffer, CommandList, DeviceError, Event, Result, Signal, Stream, StreamMode, Timing, Trigger};
 
 /// An eager stream may run kernels on the thread that calls it.
 const STACK_BYTES: usize = 2 << 20;
@@ -71,6 +72,29 @@ impl Queue {
     }
 }
 
+/// The event that an eager stream will make. A device may then wait for it with no help from the host.
+struct Promised {
+    made: Event,
+    event: OnceLock<Event>,
+}
+
+impl Promised {
+    fn event(&self, timeout: Option<Duration>) -> Result<&Event> {
+        self.made.wait(timeout).map(|()| self.event.wait())
+    }
+}
+
+impl Signal for Promised {
+    fn wait(&self, timeout: Option<Duration>) -> Result<()> {
+        let start = Instant::now();
+        let event = self.event(timeout)?;
+        match (event.wait(timeout.map(|timeout| timeout.saturating_sub(start.elapsed()))), timeout) {
+            (Err(DeviceError::TimedOut(_)), Some(timeout)) => Err(DeviceError::TimedOut(timeout)),
+            (outcome, _) => outcome,
+        }
+    }
+}
+
 struct BackgroundStream<L> {
     queue: Arc<Queue>,
     snapshot: fn(&L) -> L,
@@ -100,14 +124,21 @@ impl<L: CommandList> Stream for BackgroundStream<L> {
 
     fn signal(&mut self) -> Event {
         let trigger = Trigger::default();
-        let event = trigger.event();
-        self.queue.push(move |stream| trigger.fire(stream.signal().wait(None)));
-        event
+        let promised = Arc::new(Promised { made: trigger.event(), event: OnceLock::new() });
+        let kept = promised.clone();
+        self.queue.push(move |stream| {
+            kept.event.get_or_init(|| stream.signal());
+            trigger.fire(Ok(()));
+        });
+        promised
     }
 
     fn wait_for(&mut self, event: &Event) {
         let event = event.clone();
-        self.queue.push(move |stream| stream.wait_for(&event));
+        self.queue.push(move |stream| {
+            let promised = (&*event as &dyn Any).downcast_ref::<Promised>();
+            stream.wait_for(promised.and_then(|promised| promised.event(None).ok()).unwrap_or(&event))
+        });
     }
 
     fn wait(&mut self) -> Result<()> {

@@ -11,7 +11,7 @@ mod sizes;
 
 use std::sync::Arc;
 
-use precast_artifact::{ALIGNMENT, BufferKind};
+use precast_artifact::{ALIGNMENT, Arch, BufferKind, GPU_BINDING_ALIGNMENT};
 use precast_device::{Buffer, Device, DeviceError, Scope, Workspace};
 use precast_tensor::Tensor;
 
@@ -165,6 +165,8 @@ fn reserve(device: &dyn Device, memory: &mut Buffer, bytes: usize) -> Result<(),
 
 /// Whether kernels can use the caller's `memory` for a buffer of `bytes` bytes with elements of `alignment`.
 fn is_bindable(device: &dyn Device, memory: &Buffer, bytes: usize, alignment: usize) -> bool {
+    let is_gpu = device.attributes().target.arch == Arch::Gpu;
+    let alignment = if is_gpu { GPU_BINDING_ALIGNMENT } else { alignment };
     let position = memory.host_address().map_or(memory.offset(), |address| address.addr().get());
     // Nothing lies behind an empty slice, and a kernel that meets a bad index uses element 0.
     memory.len() >= bytes.max(1)

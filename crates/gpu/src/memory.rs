@@ -1,0 +1,107 @@
+//! Allocations, and how a device can get at any buffer that it is given.
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use precast_artifact::ALIGNMENT;
+use precast_device::{Buffer, Device, DeviceError, Result, Scope};
+
+use crate::device::{Gpu, Hardware};
+use crate::{Address, Api, Handle, Memory};
+
+/// A GPU of any API.
+trait Home: Any + Send + Sync {
+    fn device(self: Arc<Self>) -> Arc<dyn Device>;
+}
+
+impl<A: Api> Home for Hardware<A> {
+    fn device(self: Arc<Self>) -> Arc<dyn Device> {
+        Arc::new(Gpu(self))
+    }
+}
+
+struct Allocation {
+    /// Drivers give a freed allocation's handle to the next, but this number is never used again.
+    serial: u64,
+    memory: Memory,
+    home: Arc<dyn Home>,
+}
+
+/// How a device copies to or from a buffer.
+pub enum Route {
+    /// By its own commands.
+    Direct(Address),
+    /// Through pinned memory of its own.
+    Staged,
+    /// Through the host, with the help of the device that has it.
+    Relayed(Arc<dyn Device>),
+}
+
+/// A buffer as kernels are given it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Binding {
+    pub serial: u64,
+    pub handle: Handle,
+    pub offset: usize,
+}
+
+impl Binding {
+    pub fn address(&self, offset: usize) -> Address {
+        Address::Device(self.handle, self.offset + offset)
+    }
+}
+
+impl<A: Api> Hardware<A> {
+    pub fn allocate(self: &Arc<Self>, bytes: usize, alignment: usize, scope: Scope) -> Result<Buffer> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        // Only the host sees addresses, so only what it can reach needs more than the usual alignment.
+        let slack = if scope == Scope::Device { 0 } else { alignment.saturating_sub(ALIGNMENT) };
+        let (limit, padded) = (self.properties.allocation_bytes, bytes.max(ALIGNMENT).saturating_add(slack));
+        if padded > limit {
+            let name = &self.attributes.name;
+            let reason = format!("{}: one allocation on {name} can have {limit}", A::TOO_LARGE);
+            return Err(DeviceError::OutOfMemory { bytes, reason });
+        }
+        let memory = self.api.allocate(padded.next_multiple_of(ALIGNMENT).min(limit), scope)?;
+        let host = memory.host;
+        let allocation = Allocation { serial: SERIAL.fetch_add(1, Relaxed), memory, home: self.clone() };
+        // SAFETY: the memory is as long as that, and lives as long as `allocation`.
+        let whole = unsafe { Buffer::new(Arc::new(allocation), padded, host) };
+        Ok(whole.slice(host.map_or(0, |host| host.align_offset(alignment)), bytes))
+    }
+
+    fn owns(&self, allocation: &Allocation) -> bool {
+        std::ptr::addr_eq(Arc::as_ptr(&allocation.home), self)
+    }
+
+    /// A buffer that its kernels can use where it is.
+    pub fn binding(&self, buffer: &Buffer) -> Option<Binding> {
+        let allocation = buffer.allocation::<Allocation>().filter(|allocation| self.owns(allocation))?;
+        Some(Binding {
+            serial: allocation.serial,
+            handle: allocation.memory.handle?,
+            offset: buffer.offset(),
+        })
+    }
+
+    pub fn route(&self, buffer: &Buffer) -> Result<Route> {
+        let host = buffer.host_address().map(NonNull::as_ptr);
+        let Some(allocation) = buffer.allocation::<Allocation>() else {
+            return host.map(|_| Route::Staged).ok_or_else(|| DeviceError::foreign("buffer"));
+        };
+        let peer = (&*allocation.home as &dyn Any).downcast_ref::<Self>();
+        Ok(match (allocation.memory.handle, host) {
+            (None, Some(host)) if self.owns(allocation) => Route::Direct(Address::Host(Handle(host.cast()))),
+            (Some(handle), _) if self.owns(allocation) => {
+                Route::Direct(Address::Device(handle, buffer.offset()))
+            }
+            (_, Some(_)) => Route::Staged,
+            (Some(handle), None) if peer.is_some_and(|peer| self.api.reaches(&peer.api)) => {
+                Route::Direct(Address::Device(handle, buffer.offset()))
+            }
+            (_, None) => Route::Relayed(allocation.home.clone().device()),
+        })
+    }
+}
