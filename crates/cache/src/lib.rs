@@ -18,7 +18,7 @@ const EXTENSION: &str = "cached";
 /// No write takes this long, so an older temporary file is a killed process's.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
-/// The compile cache. Nothing that goes wrong with it is an error: it only costs time.
+/// A cache. Nothing that goes wrong with it is an error: it only costs time.
 #[derive(Clone, Debug)]
 pub struct Cache {
     folder: PathBuf,
@@ -37,6 +37,11 @@ impl Cache {
         Some(Self { folder, limit_bytes: limit_mb.unwrap_or(DEFAULT_LIMIT_MB).saturating_mul(1_000_000) })
     }
 
+    /// A cache of the same size for files of another kind, in a folder within this one's.
+    pub fn inside(self, name: &str) -> Self {
+        Self { folder: self.folder.join(name), ..self }
+    }
+
     fn path(&self, key: u128) -> PathBuf {
         self.folder.join(format!("{key:032x}.{EXTENSION}"))
     }
@@ -50,21 +55,30 @@ impl Cache {
 
     /// Stores what `write` writes, and gives it back unless it could not be kept.
     pub fn put(&self, key: u128, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Option<Bytes> {
+        let stored = self.store(key, |mut file| write(&mut file).and_then(|()| file.commit()))?;
+        self.evict().ok();
+        Some(stored)
+    }
+
+    /// A quick [`put`](Self::put), for a caller that checks what it gets and that [evicts](Self::evict).
+    pub fn put_unsynced(&self, key: u128, bytes: &[u8]) -> Option<Bytes> {
+        self.store(key, |mut file| file.write_all(bytes).and_then(|()| file.commit_unsynced()))
+    }
+
+    fn store(&self, key: u128, commit: impl FnOnce(Replacement) -> io::Result<()>) -> Option<Bytes> {
         let path = self.path(key);
         fs::create_dir_all(&self.folder).ok()?;
-        let mut file = Replacement::of(&path).ok()?;
-        write(&mut file).and_then(|()| file.commit()).ok()?;
+        Replacement::of(&path).and_then(commit).ok()?;
         let stored = map(&path).ok()?;
         // One file that is over the limit by itself should not push out all the rest.
         if stored.len() as u64 > self.limit_bytes {
             fs::remove_file(&path).ok();
         }
-        self.evict().ok();
         Some(stored)
     }
 
     /// Deletes the files that were used longest ago. The folder may hold others' files too.
-    fn evict(&self) -> io::Result<()> {
+    pub fn evict(&self) -> io::Result<()> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(&self.folder)?.flatten() {
             let (path, Ok(metadata)) = (entry.path(), entry.metadata()) else { continue };

@@ -36,7 +36,7 @@ pub struct Compiling {
     /// Do without Winograd and Strassen, which mix neighbouring values
     #[arg(long)]
     direct: bool,
-    /// First measure other schedules on this machine for this long. Later compiles reuse the winners
+    /// First measure other schedules on the device for this long. Later compiles reuse the winners
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     tune: Option<Duration>,
     /// The C compiler [default: $PRECAST_CC, else gcc, cc or clang]
@@ -137,6 +137,30 @@ fn once_each<'a, T: PartialEq>(flag: &str, pairs: &'a [(String, T)]) -> Result<B
 }
 
 #[derive(clap::Args)]
+pub struct DeviceChoice {
+    /// The device, as `precast devices` names it, or remote://HOST:PORT/DEVICE [default: cpu]
+    #[arg(long = "device", value_name = "D")]
+    name: Option<String>,
+    /// The folder of keys for a remote device
+    #[arg(long, value_name = "DIR")]
+    keys: Option<PathBuf>,
+    /// How many threads to use [default: as many as the process may run]
+    #[arg(long, value_name = "N", value_parser = threads)]
+    threads: Option<NonZeroUsize>,
+}
+
+impl DeviceChoice {
+    pub fn is_given(&self) -> bool {
+        self.name.is_some()
+    }
+
+    pub fn options(&self) -> LoadOptions {
+        let options = LoadOptions::new().threads(self.threads.map_or(0, NonZeroUsize::get));
+        self.keys.iter().fold(self.name.iter().fold(options, LoadOptions::device), LoadOptions::keys)
+    }
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Running")]
 pub struct Running {
     /// The inputs: a .npz or .safetensors file keyed by name, or a folder of input_N.pb
@@ -145,12 +169,8 @@ pub struct Running {
     /// One input, from a .npy or .pb file. INPUT= may be left out where the model has only one
     #[arg(short = 'i', long = "input", value_name = "INPUT=TENSOR")]
     tensors: Vec<String>,
-    /// The device, as `precast devices` names it
-    #[arg(long, value_name = "D", default_value = "cpu")]
-    device: String,
-    /// How many threads to use [default: as many as the process may run]
-    #[arg(long, value_name = "N", value_parser = threads)]
-    threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    device: DeviceChoice,
     /// Use the variant for this target, and not the best one that the device can run
     #[arg(long, value_name = "T")]
     variant: Option<Target>,
@@ -169,9 +189,7 @@ impl Running {
         if let Some(tuning) = &mut compile.as_mut().tuning {
             tuning.inputs = self.has_inputs().then(|| (given.set.clone(), given.named.clone()));
         }
-        let options =
-            LoadOptions::new().device(&self.device).threads(self.threads.map_or(0, NonZeroUsize::get));
-        let options = self.variant.iter().cloned().fold(options, LoadOptions::variant);
+        let options = self.variant.iter().cloned().fold(self.device.options(), LoadOptions::variant);
         let model = Model::load_with(file, &options.compile(compile))?;
         terminal::end_progress();
         compiling.note_unmet_precision(&model.as_ref().variant().target);

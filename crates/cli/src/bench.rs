@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::args::{Compiling, Running, amount, is_artifact, lend};
+use crate::counters::Counters;
 use crate::profile::Profile;
 use crate::{os, terminal};
 
@@ -38,6 +39,24 @@ pub struct Args {
 /// So that the times of a model that takes a microsecond do not show in the peak memory.
 const KEPT_TIMES: usize = 1 << 16;
 
+/// How long a run took. On a server, that is by the server's clock, and the rest is the network's.
+struct Time {
+    device: Duration,
+    network: Option<Duration>,
+}
+
+impl Time {
+    fn of<T>(model: &precast::Model, run: impl FnOnce() -> precast::Result<T>) -> Result<Self> {
+        let (before, start) = (Counters::of(model), Instant::now());
+        run()?;
+        let (whole, server) = (start.elapsed(), Counters::of(model).server_time(&before));
+        Ok(Self {
+            device: server.unwrap_or(whole),
+            network: server.map(|server| whole.saturating_sub(server)),
+        })
+    }
+}
+
 pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: Args) -> Result<()> {
     compiling.check_use_on(&file, !running.has_inputs())?;
     let given = running.read_inputs()?;
@@ -48,23 +67,26 @@ pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: A
     let tensors = running.given_or_seeded(given, model.as_ref().interface(), &compiling)?;
     let inputs = lend(&model, &tensors);
 
+    let uploaded = Counters::of(&model).get("sent_bytes");
     let start = Instant::now();
     let mut session = model.session()?;
     session.run(&inputs)?;
     let first = start.elapsed();
 
-    let (mut times, mut runs, start) = (Vec::new(), 0, Instant::now());
+    let (mut times, mut runs, start, warm) = (Vec::new(), 0, Instant::now(), Counters::of(&model));
     while runs == 0 || start.elapsed().as_secs_f64() < seconds {
-        let run = Instant::now();
-        session.run(&inputs)?;
+        let time = Time::of(&model, || session.run(&inputs))?;
         match times.get_mut(runs % KEPT_TIMES) {
-            Some(oldest) => *oldest = run.elapsed(),
-            None => times.push(run.elapsed()),
+            Some(oldest) => *oldest = time,
+            None => times.push(time),
         }
         runs += 1;
     }
-    times.sort();
-    let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100]);
+    let counts = Counters::of(&model).per_run(&warm, runs);
+    times.sort_by_key(|time| time.network);
+    let network = times[times.len() / 2].network;
+    times.sort_by_key(|time| time.device);
+    let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100].device);
     let (peak, arena) = (os::peak_memory_bytes(), session.arena_bytes());
 
     let kernels =
@@ -83,6 +105,12 @@ pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: A
             "min_ms": ms(least), "median_ms": ms(median), "p90_ms": ms(slow),
             "peak_rss_mb": peak.map(|bytes| bytes as f64 / 1e6), "arena_bytes": arena,
         });
+        if let Some(network) = network {
+            (report["network_ms"], report["uploaded_bytes"]) = (ms(network).into(), uploaded.into());
+        }
+        for (name, count) in counts {
+            report[name] = count.into();
+        }
         if let Some(kernels) = kernels {
             report["kernels"] = kernels.json();
         }
@@ -91,7 +119,7 @@ pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: A
     let [load, first, least, median, slow] =
         [model.load_time(), first, least, median, slow].map(terminal::time);
     let (peak, arena) = (peak.map_or("unknown".into(), terminal::bytes), terminal::bytes(arena as u64));
-    let rows = [
+    let mut rows = vec![
         (
             "device",
             format!("{}, variant {}, threads: {}", device.name, model.variant(), device.compute_units),
@@ -101,6 +129,14 @@ pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: A
         ("median", format!("{median} in {runs} runs (least {least}, 90th percentile {slow})")),
         ("peak memory", format!("{peak}, of which the arena is {arena}")),
     ];
-    let figures = terminal::table("<<", rows.map(|(label, text)| vec![label.into(), text]));
+    if let (Some(network), Some(uploaded)) = (network.map(terminal::time), uploaded.map(terminal::bytes)) {
+        rows.push(("network", format!("{network} a run beyond the server's time; loading sent {uploaded}")));
+    }
+    if !counts.is_empty() {
+        let counts: Vec<_> =
+            counts.iter().map(|(name, count)| format!("{}: {count}", name.replace('_', " "))).collect();
+        rows.push(("each run", counts.join(", ")));
+    }
+    let figures = terminal::table("<<", rows.into_iter().map(|(label, text)| vec![label.into(), text]));
     terminal::print(&(kernels.map_or(String::new(), |kernels| kernels.table() + "\n") + &figures))
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::args::Compiling;
+use crate::args::{Compiling, DeviceChoice};
 use crate::terminal;
 
 /// Compile a model into an artifact, which runs with no compiler and no other file
@@ -16,12 +16,19 @@ pub struct Args {
     /// The artifact to write, by custom NAME.precast
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
+    #[command(flatten, next_help_heading = "The device to compile and tune for")]
+    device: DeviceChoice,
     #[command(flatten)]
     compiling: Compiling,
 }
 
-pub fn compile(Args { model, output, compiling }: Args) -> Result<()> {
-    let (options, start) = (compiling.options()?, Instant::now());
+pub fn compile(Args { model, output, device, compiling }: Args) -> Result<()> {
+    let (mut options, start) = (compiling.options()?, Instant::now());
+    let (how, opened) = (options.as_mut(), device.options().open_device()?);
+    if how.targets.is_empty() {
+        how.targets.push(opened.attributes().target.clone());
+    }
+    how.device = Some(opened);
     precast::compile(&model, &output, &options)?;
 
     let targets = options.as_ref().distinct_targets();
@@ -29,7 +36,7 @@ pub fn compile(Args { model, output, compiling }: Args) -> Result<()> {
     let size = terminal::bytes(output.metadata().map_or(0, |file| file.len()));
     let elapsed = terminal::time(start.elapsed());
     terminal::status(&format!("wrote {} ({size}) for {} in {elapsed}", output.display(), names.join(", ")));
-    if compiling.is_for_host() && !targets[0].features.is_empty() {
+    if compiling.is_for_host() && !device.is_given() && !targets[0].features.is_empty() {
         terminal::note("it needs a CPU with this one's instructions; `--target portable` serves any");
     }
     compiling.note_unmet_precision(&targets);

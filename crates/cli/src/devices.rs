@@ -1,5 +1,7 @@
 //! `precast devices`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use precast::DeviceInfo;
 use serde_json::json;
@@ -9,13 +11,22 @@ use crate::terminal;
 /// List the devices that can run a model
 #[derive(clap::Args)]
 pub struct Args {
+    /// List those of the server at remote://HOST:PORT instead
+    #[arg(long, value_name = "SERVER", requires = "keys")]
+    device: Option<String>,
+    /// The folder of keys for that server
+    #[arg(long, value_name = "DIR", requires = "device")]
+    keys: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn devices(Args { json }: Args) -> Result<()> {
-    let devices = precast::devices().into_iter();
+pub fn devices(Args { device, keys, json }: Args) -> Result<()> {
+    let devices = match device.zip(keys) {
+        Some((server, keys)) => precast::remote_devices(&server, keys)?.into_iter(),
+        None => precast::devices().into_iter(),
+    };
     if json {
         let entry = |DeviceInfo { name, available, description, target, compute_units, .. }| {
             json!({

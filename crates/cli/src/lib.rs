@@ -1,15 +1,28 @@
 //! The `precast` command. It is a library only so that the Python package can hold it too.
+#![cfg_attr(not(feature = "compiler"), allow(dead_code))]
 
+#[cfg(feature = "compiler")]
 mod args;
+#[cfg(feature = "compiler")]
 mod bench;
+#[cfg(feature = "compiler")]
 mod compile;
+#[cfg(feature = "compiler")]
+mod counters;
 mod devices;
+#[cfg(feature = "compiler")]
 mod inspect;
+mod keys;
 mod os;
+#[cfg(feature = "compiler")]
 mod profile;
+#[cfg(feature = "compiler")]
 mod run;
+mod serve;
+#[cfg(feature = "compiler")]
 mod summary;
 mod terminal;
+#[cfg(feature = "compiler")]
 mod verify;
 
 use std::ffi::OsString;
@@ -21,12 +34,19 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "precast", version, max_term_width = 110, after_help = EXAMPLES)]
 enum Command {
+    #[cfg(feature = "compiler")]
     Compile(compile::Args),
+    #[cfg(feature = "compiler")]
     Run(run::Args),
+    #[cfg(feature = "compiler")]
     Bench(bench::Args),
+    #[cfg(feature = "compiler")]
     Verify(verify::Args),
+    #[cfg(feature = "compiler")]
     Inspect(inspect::Args),
     Devices(devices::Args),
+    Keys(keys::Args),
+    Serve(serve::Args),
 }
 
 const EXAMPLES: &str = "\
@@ -43,12 +63,19 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         panic::set_hook(Box::new(|panic| terminal::note(&panic.to_string().replace("panicked", "stopped"))));
     }
     let outcome = panic::catch_unwind(|| match Command::parse_from(arguments) {
+        #[cfg(feature = "compiler")]
         Command::Compile(args) => compile::compile(args),
+        #[cfg(feature = "compiler")]
         Command::Run(args) => run::run(args),
+        #[cfg(feature = "compiler")]
         Command::Bench(args) => bench::bench(args),
+        #[cfg(feature = "compiler")]
         Command::Verify(args) => verify::verify(args),
+        #[cfg(feature = "compiler")]
         Command::Inspect(args) => inspect::inspect(args),
         Command::Devices(args) => devices::devices(args),
+        Command::Keys(args) => keys::keys(args),
+        Command::Serve(args) => serve::serve(args),
     });
     match outcome {
         Ok(Ok(())) => return 0,

@@ -92,3 +92,9 @@ pub trait Device: Send + Sync {
         false
     }
 }
+
+impl std::fmt::Debug for dyn Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Device({})", self.attributes().name)
+    }
+}

@@ -69,7 +69,7 @@ pub(crate) fn build(imported: &Imported, options: &Options) -> Result<Artifact, 
             Some((tuned, tuning)) if *tuned == target => {
                 tune(imported, &target, &toolchain, options, tuning)?
             }
-            _ => Winners::of(&target).load(),
+            _ => Winners::of(&target, options).load(),
         };
         let compiled = lower_within_limits(imported, &target, options, choices, false)?;
         variants.push(assemble(&toolchain, compiled, target, options)?);

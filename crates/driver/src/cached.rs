@@ -59,12 +59,13 @@ fn key_of_model(source: &Source, options: &Options) -> u128 {
         debug,
         cc,
         tuning: _,
+        device: _,
         emit: _,
         progress: _,
         notes: _,
     } = options;
     let targets = options.distinct_targets();
-    let winners: Vec<_> = targets.iter().map(|target| Winners::of(target).load()).collect();
+    let winners: Vec<_> = targets.iter().map(|target| Winners::of(target, options).load()).collect();
     let how = (targets, winners, dims, shapes, declared, constants, precision, direct, debug, cc);
     key_of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, source.bytes()))
 }

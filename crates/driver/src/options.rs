@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use precast_artifact::Target;
 use precast_compiler::Precision;
+use precast_device::Device;
 use precast_graph::import::Dimension;
+use precast_runtime::LoadError;
 use precast_tensor::Tensor;
 
 use crate::Tuning;
@@ -31,6 +33,8 @@ pub struct Options {
     pub direct: bool,
     /// Whether, and how, to measure other schedules first.
     pub tuning: Option<Tuning>,
+    /// The device that tuning measures on, and whose tuning results are used, if not this CPU.
+    pub device: Option<Arc<dyn Device>>,
     /// Whether to keep what debuggers and profilers need.
     pub debug: bool,
     /// The C compiler, in place of the usual one.
@@ -46,6 +50,12 @@ pub struct Options {
 impl Options {
     pub(crate) fn note(&self, text: &str) {
         self.notes.inspect(|listener| listener(text));
+    }
+
+    /// The device that is tuned for.
+    pub(crate) fn tuned_device(&self) -> Result<Arc<dyn Device>, LoadError> {
+        let cpu = || precast_runtime::devices().open("cpu", &Default::default());
+        Ok(self.device.clone().map_or_else(cpu, Ok)?)
     }
 
     /// The targets, each once.

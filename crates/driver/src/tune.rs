@@ -1,4 +1,4 @@
-//! Measures other schedules on this machine, and keeps those that win.
+//! Measures other schedules on a device, and keeps those that win.
 //!
 //! Building is what costs, so each trial builds the whole model once with a change at every site,
 //! and the profile tells the sites apart.
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use precast_artifact::Target;
 use precast_compiler::{Choices, Precision};
+use precast_device::Attributes;
 use precast_emit::Toolchain;
 use precast_graph::Op;
 use precast_runtime::Input;
@@ -48,13 +49,15 @@ pub(crate) fn weight_limit(imported: &Imported) -> usize {
     weights.sum::<usize>() / 4 * 5 + 56_000_000
 }
 
-/// The target that this machine would run, of those that are asked for.
+/// The target that the device would run, of those that are asked for.
 pub(crate) fn tunable_target(options: &Options) -> Result<Target, Error> {
-    let runnable = options.distinct_targets().into_iter().filter(|target| target.runs_on(&Target::host()));
+    let device = options.tuned_device()?;
+    let Attributes { name, target: own, .. } = device.attributes();
+    let runnable = options.distinct_targets().into_iter().filter(|target| target.runs_on(own));
     runnable.max_by_key(|target| target.features.len()).ok_or_else(|| {
-        Error::Input(
-            "--tune measures on this machine, which can run none of the targets; tune on one that can".into(),
-        )
+        Error::Input(format!(
+            "--tune measures on the device {name:?}, which can run none of the targets; name one that can with --device"
+        ))
     })
 }
 
@@ -66,15 +69,16 @@ pub(crate) fn tune(
     options: &Options,
     tuning: &Tuning,
 ) -> Result<Choices, Error> {
-    let (start, winners) = (Instant::now(), Winners::of(target));
+    let (start, winners) = (Instant::now(), Winners::of(target, options));
     let report = |stage: &str| {
         let [done, total] =
             [start.elapsed().min(tuning.budget), tuning.budget].map(|time| time.as_secs() as usize);
         options.progress.report(stage, done, total);
     };
     let quiet = Options { emit: None, debug: false, progress: Progress::default(), ..options.clone() };
+    let device = options.tuned_device()?;
     let build = |choices: &Choices| {
-        Trial::new(lower(imported, target, &quiet, choices.clone(), false)?, |compiled| {
+        Trial::new(lower(imported, target, &quiet, choices.clone(), false)?, &device, |compiled| {
             to_bytes(&package(imported, vec![assemble(toolchain, compiled, target.clone(), &quiet)?]))
         })
     };

@@ -1,5 +1,7 @@
 //! The devices that this process can run models on.
 
+use precast_device::{Listing, Registry};
+
 use crate::Target;
 
 /// A device, or a kind of device of which this machine has none.
@@ -24,13 +26,35 @@ pub struct DeviceInfo {
 /// assert!(precast::devices().iter().any(|device| device.name == "cpu" && device.available));
 /// ```
 pub fn devices() -> Vec<DeviceInfo> {
-    let describe = |precast_device::Listing { name, status }| {
+    registry().list().into_iter().map(DeviceInfo::new).collect()
+}
+
+/// Lists the devices of the server that is running at `remote://HOST:PORT`, given the folder of keys.
+#[cfg(feature = "remote")]
+pub fn remote_devices(server: &str, keys: impl AsRef<std::path::Path>) -> crate::Result<Vec<DeviceInfo>> {
+    let listings = precast_remote::devices_of(server, keys.as_ref()).map_err(crate::Error::device)?;
+    Ok(listings.into_iter().map(DeviceInfo::new).collect())
+}
+
+impl DeviceInfo {
+    fn new(Listing { name, status }: Listing) -> Self {
         let available = status.is_ok();
         let (description, target, compute_units) = match status {
             Ok(found) => (found.description, Some(Target(found.target)), found.compute_units),
             Err(reason) => (reason, None, 0),
         };
-        DeviceInfo { name, available, description, target, compute_units }
-    };
-    precast_runtime::devices().list().into_iter().map(describe).collect()
+        Self { name, available, description, target, compute_units }
+    }
+}
+
+/// The runtime's registry, with the kinds of device that are optional.
+pub(crate) fn registry() -> &'static Registry {
+    #[cfg(feature = "remote")]
+    {
+        static ADDED: std::sync::Once = std::sync::Once::new();
+        ADDED.call_once(|| {
+            precast_runtime::devices().register(std::sync::Arc::new(precast_remote::RemoteDriver))
+        });
+    }
+    precast_runtime::devices()
 }

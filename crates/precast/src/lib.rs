@@ -20,7 +20,8 @@
 //! A [`Model`] can be run from many threads at once. A [`Session`] is for one caller that wants
 //! more: outputs in its own memory, or a key/value cache kept from run to run.
 //!
-//! Without the default feature `compiler`, the crate only loads and runs artifacts.
+//! Without the default feature `compiler`, the crate only loads and runs artifacts. Without the
+//! default feature `remote`, it has no devices on other machines.
 
 #[cfg(feature = "compiler")]
 mod compile;
@@ -34,6 +35,8 @@ mod tensor;
 
 #[cfg(feature = "compiler")]
 pub use compile::{CompileOptions, Precision, compile};
+#[cfg(feature = "remote")]
+pub use device::remote_devices;
 pub use device::{DeviceInfo, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use io::{Dim, Input, Output, Port};

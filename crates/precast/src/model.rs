@@ -57,16 +57,17 @@ impl LoadOptions {
         Self { compile, ..self }
     }
 
-    fn open_device(&self) -> Result<Arc<dyn Device>> {
+    #[doc(hidden)]
+    pub fn open_device(&self) -> Result<Arc<dyn Device>> {
         let name = self.device.as_deref().unwrap_or("cpu");
         let options = OpenOptions { threads: self.threads, keys: self.keys.clone() };
-        precast_runtime::devices().open(name, &options).map_err(Error::device)
+        crate::device::registry().open(name, &options).map_err(Error::device)
     }
 
     /// The options of the compiler, with the target that `device` calls for unless some were named.
     #[cfg(feature = "compiler")]
-    fn compile_for(&self, device: &dyn Device) -> Result<precast_driver::Options> {
-        let mut options = self.compile.0.clone();
+    fn compile_for(&self, device: &Arc<dyn Device>) -> Result<precast_driver::Options> {
+        let mut options = precast_driver::Options { device: Some(device.clone()), ..self.compile.0.clone() };
         if options.targets.is_empty() {
             let standing = std::env::var("PRECAST_TARGET").ok().filter(|name| !name.is_empty());
             let targets = match (&self.variant, standing.filter(|_| device.attributes().name == "cpu")) {
@@ -137,7 +138,7 @@ impl Model {
         #[cfg(feature = "compiler")]
         let bytes = match precast_driver::Source::new(path, bytes) {
             source if source.is_artifact() => source.bytes().clone(),
-            source => precast_driver::compile_cached(&source, &options.compile_for(&*device)?)
+            source => precast_driver::compile_cached(&source, &options.compile_for(&device)?)
                 .map_err(Error::driver)?,
         };
         let start = Instant::now();

@@ -1,10 +1,12 @@
 //! One build of the whole model, timed site by site against another.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use precast_compiler::{Compiled, Site};
+use precast_device::Device;
 use precast_runtime::{Input, LoadOptions, Model, Session};
 use precast_tensor::Tensor;
 
@@ -30,6 +32,7 @@ impl Trial {
     /// `assemble` makes the artifact.
     pub fn new(
         compiled: Compiled,
+        device: &Arc<dyn Device>,
         assemble: impl FnOnce(Compiled) -> Result<Bytes, Error>,
     ) -> Result<Self, Error> {
         let code = |site: &Site| {
@@ -38,10 +41,7 @@ impl Trial {
         };
         let code = compiled.sites.iter().map(code).collect();
         let sites = compiled.sites.iter().map(|site| (site.key.clone(), site.clone())).collect();
-        let cpu = precast_runtime::devices()
-            .open("cpu", &Default::default())
-            .map_err(precast_runtime::LoadError::from)?;
-        let model = Model::load(assemble(compiled)?, cpu, &LoadOptions::default())?;
+        let model = Model::load(assemble(compiled)?, device.clone(), &LoadOptions::default())?;
         Ok(Self {
             sites,
             code,

@@ -1,13 +1,12 @@
-//! What tuning has found for one target on this kind of CPU, kept in the cache for every model.
-
-use std::num::NonZeroUsize;
+//! What tuning has found for one target on one kind of device, kept in the cache for every model.
 
 use precast_artifact::Target;
 use precast_cache::Cache;
 use precast_compiler::Choices;
-use precast_device::OpenOptions;
 use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
+
+use crate::Options;
 
 /// Later releases read this format, and find it under the same key.
 const VERSION: u32 = 1;
@@ -15,16 +14,15 @@ const VERSION: u32 = 1;
 /// A table of choices in the cache.
 pub struct Winners {
     cache: Option<Cache>,
-    /// The target and the CPU.
+    /// The target and the device.
     scope: String,
 }
 
 impl Winners {
-    pub fn of(target: &Target) -> Self {
-        let cpu = precast_runtime::devices()
-            .open("cpu", &OpenOptions { threads: NonZeroUsize::new(1), keys: None });
-        let cpu = cpu.map(|cpu| cpu.attributes().description.clone()).unwrap_or_default();
-        Self { cache: Cache::from_environment(), scope: format!("{target} on {cpu}") }
+    pub fn of(target: &Target, options: &Options) -> Self {
+        let device =
+            options.tuned_device().map(|device| device.attributes().description.clone()).unwrap_or_default();
+        Self { cache: Cache::from_environment(), scope: format!("{target} on {device}") }
     }
 
     fn key(&self) -> u128 {

@@ -42,7 +42,7 @@ pub fn verify_kernels(
             return Err(Error::Input("one target can be verified at a time".into()));
         };
         let mut compiled =
-            lower_within_limits(&imported, &target, options, Winners::of(&target).load(), true)?;
+            lower_within_limits(&imported, &target, options, Winners::of(&target, options).load(), true)?;
         let (model, observed) = (std::mem::take(&mut compiled.model), std::mem::take(&mut compiled.observed));
         let variant = assemble(&Toolchain::find(options.cc.as_deref())?, compiled, target, options)?;
         let results = run(to_bytes(&package(&imported, vec![variant]))?, device, inputs)?;

@@ -52,6 +52,12 @@ impl Replacement {
     /// Puts the new contents in the old ones' place.
     pub fn commit(mut self) -> io::Result<()> {
         self.sync()?;
+        self.commit_unsynced()
+    }
+
+    /// [`commit`](Self::commit) without waiting for the disk, so a power cut can leave a part.
+    pub fn commit_unsynced(mut self) -> io::Result<()> {
+        self.file.flush()?;
         self.rename
             .map_or(Ok(()), |(temporary, path)| temporary.persist(path).map_err(|failure| failure.error))
     }

@@ -1,0 +1,50 @@
+//! `precast serve`.
+
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use precast_remote::DEFAULT_PORT;
+use precast_remote::server::{Options, Server};
+
+use crate::terminal;
+
+/// Offer this machine's devices to others, as remote://HOST:PORT/DEVICE
+///
+/// A client with a key can run native code as the user who runs this. The log goes to standard
+/// error, and SIGTERM stops the server.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder that `precast keys` made
+    #[arg(long, value_name = "DIR")]
+    keys: PathBuf,
+    /// Where to listen. 0.0.0.0:7878 lets other machines connect, and port 0 is any that is free
+    #[arg(long, value_name = "HOST:PORT", default_value_t = format!("127.0.0.1:{DEFAULT_PORT}"))]
+    listen: String,
+    /// How many clients may be connected at once
+    #[arg(long, value_name = "N", default_value = "32")]
+    connections: NonZeroU16,
+    /// The most memory that one client may hold, in millions of bytes [default: all that its device has]
+    #[arg(long, value_name = "MB")]
+    memory: Option<NonZeroUsize>,
+    /// After how long a silence either end gives up. Both send heartbeats, so a run may take longer
+    #[arg(long, value_name = "SECONDS", default_value = "10")]
+    timeout: NonZeroU16,
+}
+
+#[allow(unsafe_code)]
+pub fn serve(Args { keys, listen, connections, memory, timeout }: Args) -> Result<()> {
+    let server = Server::bind(Options {
+        keys,
+        listen,
+        connections: connections.get().into(),
+        memory_bytes: memory.map(|millions| millions.get().saturating_mul(1_000_000)),
+        timeout: Duration::from_secs(timeout.get().into()),
+        log: terminal::status,
+    })?;
+    terminal::print(&format!("listening on {}", server.address()))?;
+    // SAFETY: the command has started no thread and opened no device.
+    unsafe { server.run(precast_runtime::devices()) };
+    Ok(())
+}

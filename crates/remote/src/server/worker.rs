@@ -1,0 +1,163 @@
+//! The process that serves one client. Its first thread does the requests, and its second watches
+//! for the client or the server to go, since a kernel may keep the first busy for ever.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, Once};
+use std::time::Duration;
+use std::{process, thread};
+
+use precast_device::Registry;
+
+use super::holdings::Violation;
+use super::lobby::Peer;
+use super::log::Log;
+use super::service::Service;
+use super::{Options, os};
+use crate::frame::{self, Broken};
+use crate::link::{BEATS, Link, Receiver};
+use crate::message::{Reply, Request};
+
+/// With less than this unread, a socket has room for a heartbeat.
+const UNCROWDED_BYTES: u64 = 16 << 10;
+
+/// How long the first thread has to close the device when the client has gone.
+const TIDYING: Duration = Duration::from_secs(1);
+
+/// What a worker is started with.
+pub struct Assignment {
+    pub peer: Peer,
+    /// The client's address and name.
+    pub who: String,
+    pub lifeline: UnixStream,
+}
+
+/// The client, as both threads know it.
+pub struct Client {
+    pub link: Arc<Link>,
+    who: String,
+    log: Log,
+    timeout: Duration,
+    parted: Once,
+}
+
+/// Why a client is served no longer.
+pub enum Ending {
+    Broken(Broken),
+    Violation(Violation),
+}
+
+impl<E: Into<Broken>> From<E> for Ending {
+    fn from(broken: E) -> Self {
+        Self::Broken(broken.into())
+    }
+}
+
+impl From<Violation> for Ending {
+    fn from(violation: Violation) -> Self {
+        Self::Violation(violation)
+    }
+}
+
+pub fn run(Assignment { peer, who, lifeline }: Assignment, registry: &Registry, options: &Options) -> ! {
+    let (link, receiver) = Link::new(peer.socket, peer.tls);
+    let client =
+        Arc::new(Client { link, who, log: Log(options.log), timeout: options.timeout, parted: Once::new() });
+    client.log(format!("connected, to process {}", process::id()));
+    // A panic must not unwind into the server's code.
+    let served = panic::catch_unwind(AssertUnwindSafe(|| {
+        let mut service = Service::new(&client, registry, options.memory_bytes);
+        let Err(ending) = serve(&client, receiver, lifeline, &mut service);
+        client.part(ending);
+    }));
+    os::exit(served.is_err().into())
+}
+
+fn serve(
+    client: &Arc<Client>,
+    mut receiver: Receiver,
+    lifeline: UnixStream,
+    service: &mut Service,
+) -> Result<std::convert::Infallible, Ending> {
+    let link = &client.link;
+    link.socket().set_nonblocking(false)?;
+    link.socket().set_write_timeout(Some(client.timeout))?;
+    link.sender().write_all(&frame::greeting(frame::VERSION))?;
+    link.say(&Reply::Welcome { timeout_ms: client.timeout.as_millis() as u64 })?;
+    let watched = client.clone();
+    thread::Builder::new().name("precast-watch".to_owned()).spawn(move || watched.watch(&lifeline))?;
+
+    frame::read_greeting(&mut receiver)?;
+    let mut room = Vec::new();
+    loop {
+        let (request, payload) = frame::read::<Request>(&mut receiver, &mut room)?;
+        service.serve(request, payload)?;
+    }
+}
+
+impl Client {
+    pub fn log(&self, text: impl std::fmt::Display) {
+        self.log.about(&self.who, text);
+    }
+
+    /// Logs the first reason to part that either thread finds, and tells the client.
+    fn dismiss(&self, reason: &str) {
+        self.parted.call_once(|| {
+            self.log(format!("dropped: {reason}"));
+            self.link.say(&Reply::Goodbye { reason: reason.to_owned() }).ok();
+            self.link.close();
+        });
+    }
+
+    fn part(&self, ending: Ending) {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        let broken = match ending {
+            Ending::Violation(Violation(reason)) => return self.dismiss(&reason),
+            Ending::Broken(broken) => broken,
+        };
+        match broken {
+            _ if self.link.has_stalled() => {
+                self.dismiss(&format!("the client has read nothing for {:?}", self.timeout))
+            }
+            Broken::Closed => self.parted.call_once(|| self.log("left")),
+            Broken::Io(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
+                self.parted.call_once(|| self.log("left with work under way"));
+            }
+            broken => self.dismiss(&broken.to_string()),
+        }
+    }
+
+    /// Sends heartbeats until there is a reason to end the process, and then does.
+    fn watch(&self, mut lifeline: &UnixStream) -> ! {
+        // Silence is counted in beats and not by the clock, so that a machine that slept blames nobody.
+        let (socket, mut heard, mut silent_beats) = (self.link.socket(), 0, 0);
+        loop {
+            let gone = os::hung_up([lifeline.as_fd(), socket.as_fd()], self.timeout / BEATS);
+            if gone.has(lifeline) {
+                let mut reason = String::new();
+                lifeline.read_to_string(&mut reason).ok();
+                self.dismiss(if reason.is_empty() { "the server was killed" } else { &reason });
+                break;
+            }
+            let unread = os::unread_bytes(socket);
+            let before = std::mem::replace(&mut heard, self.link.traffic().1 + unread);
+            silent_beats = if heard == before && unread < UNCROWDED_BYTES { silent_beats + 1 } else { 0 };
+            let beat = match gone.has(socket) {
+                true => Err(io::Error::from(io::ErrorKind::ConnectionReset).into()),
+                false if silent_beats >= BEATS => {
+                    self.dismiss(&format!("the client has been silent for {:?}", self.timeout));
+                    break;
+                }
+                false => self.link.say(&Reply::Beat),
+            };
+            if let Err(broken) = beat {
+                thread::sleep(TIDYING);
+                self.part(broken.into());
+                break;
+            }
+        }
+        os::exit(0)
+    }
+}
