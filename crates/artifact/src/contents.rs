@@ -141,7 +141,7 @@ pub struct Variant {
 impl Variant {
     /// A variant for this operating system, with no debug information.
     pub fn new(target: Target, code: Bytes, program: Program, constants: Vec<Bytes>) -> Self {
-        Self { target, os: std::env::consts::OS.to_owned(), code, sources: Vec::new(), program, constants }
+        Self { os: target.os().to_owned(), target, code, sources: Vec::new(), program, constants }
     }
 }
 

@@ -9,8 +9,9 @@
 
 /* What a kernel may ask of its device. A device that has no such thing leaves the entry null. */
 struct precast_runtime {
-    void *(*vtcm_allocate)(size_t bytes, size_t alignment);
-    void (*vtcm_free)(void *memory);
+    void *(*vtcm_allocate)(size_t bytes, size_t alignment); /* null, and the dispatch fails, if there is none */
+    void (*vtcm_free)(void *memory);                        /* the latest first */
+    void (*misaligned)(size_t alignment);                   /* fails the dispatch */
 };
 
 /* One dispatch, shared by all of its workgroups. Later versions only add fields at the end. */

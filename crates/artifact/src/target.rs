@@ -63,12 +63,14 @@ pub struct Target {
     pub arch: Arch,
     /// The instructions that code may use beyond the baseline.
     pub features: BTreeSet<Feature>,
+    /// The bytes of VTCM that code may use, where that is not what the architecture has.
+    pub vtcm: Option<u32>,
 }
 
 impl Target {
     /// A target with these features.
     pub fn new(arch: Arch, features: &[Feature]) -> Self {
-        Self { arch, features: features.iter().copied().collect() }
+        Self { arch, features: features.iter().copied().collect(), vtcm: None }
     }
 
     /// The targets that between them serve every machine of an architecture well, oldest first.

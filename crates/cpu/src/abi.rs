@@ -9,10 +9,11 @@ pub const VERSION: u32 = 1;
 pub struct Runtime {
     vtcm_allocate: Option<unsafe extern "C" fn(usize, usize) -> *mut c_void>,
     vtcm_free: Option<unsafe extern "C" fn(*mut c_void)>,
+    misaligned: Option<unsafe extern "C" fn(usize)>,
 }
 
 /// A CPU has nothing to offer a kernel.
-pub static RUNTIME: Runtime = Runtime { vtcm_allocate: None, vtcm_free: None };
+pub static RUNTIME: Runtime = Runtime { vtcm_allocate: None, vtcm_free: None, misaligned: None };
 
 /// `struct precast_dispatch`.
 #[repr(C)]

@@ -8,6 +8,28 @@ impl Target {
         matches!(self.arch, Arch::X86_64 | Arch::Aarch64)
     }
 
+    /// The operating system that its code needs, as [`std::env::consts::OS`] spells it. Code for a
+    /// DSP is the same whatever system its host has.
+    pub fn os(&self) -> &'static str {
+        if self.arch == Arch::Hexagon { "none" } else { std::env::consts::OS }
+    }
+
+    /// The capacity of VTCM, the memory that lies beside a Hexagon's vector unit.
+    pub fn vtcm_bytes(&self) -> usize {
+        match self.vtcm {
+            Some(bytes) => bytes as usize,
+            None if self.arch != Arch::Hexagon => 0,
+            None if self.has(Feature::V69) => 8 << 20,
+            None if self.has(Feature::V68) => 4 << 20,
+            None => 256 << 10,
+        }
+    }
+
+    /// The width of an address, and so of the integers that index arrays.
+    pub fn index_bits(&self) -> u32 {
+        if matches!(self.arch, Arch::Hexagon | Arch::Microcontroller) { 32 } else { 64 }
+    }
+
     /// The width of a vector that every operation can take. Where only a few integer instructions
     /// have vectors, or work-items take their place, it is one 32-bit lane.
     pub fn vector_bytes(&self) -> usize {

@@ -119,7 +119,8 @@ impl fmt::Display for Target {
         let Some(level) = LEVELS.iter().rfind(reached) else { return self.arch.fmt(f) };
         f.write_str(level.name)?;
         let mut extras = self.features.iter().filter(|feature| !level.features.contains(feature));
-        extras.try_for_each(|feature| write!(f, "+{}", feature.name()))
+        extras.try_for_each(|feature| write!(f, "+{}", feature.name()))?;
+        self.vtcm.map_or(Ok(()), |bytes| write!(f, "+vtcm={bytes}"))
     }
 }
 
@@ -145,6 +146,10 @@ impl FromStr for Target {
         let level = LEVELS.iter().find(|level| Some(level.name) == name).ok_or_else(unknown)?;
         let mut target = Target::new(level.arch, level.features);
         for part in parts {
+            if let (Arch::Hexagon, Some(bytes)) = (level.arch, part.strip_prefix("vtcm=")) {
+                target.vtcm = Some(bytes.parse().map_err(|_| unknown())?);
+                continue;
+            }
             target
                 .features
                 .insert(*level.extras.iter().find(|extra| extra.name() == part).ok_or_else(unknown)?);

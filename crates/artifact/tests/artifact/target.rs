@@ -21,6 +21,7 @@ fn names_are_read_and_printed_alike() {
         "spirv+opencl+f16+f64",
         "hexagon-v66",
         "hexagon-v73",
+        "hexagon-v68+vtcm=65536",
         "c99",
         "cortex-m55",
     ] {

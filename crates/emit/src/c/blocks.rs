@@ -15,8 +15,8 @@ pub struct Placed {
 #[derive(Default)]
 struct Block {
     text: String,
-    /// The sizes that it has a local for.
-    named: HashMap<Size, String>,
+    /// The sizes that it has a local for, each with the width of that.
+    named: HashMap<(Size, u32), String>,
 }
 
 /// What a function uses and does not define, and so must be passed.
@@ -34,11 +34,14 @@ pub struct Blocks {
     indices: HashMap<String, usize>,
     names: usize,
     pub needs: Needs,
+    /// The width in which addresses are computed.
+    pub index_bits: u32,
 }
 
 impl Blocks {
-    pub fn new() -> Self {
-        Self { open: vec![Block::default()], indices: HashMap::new(), names: 0, needs: Needs::default() }
+    pub fn new(index_bits: u32) -> Self {
+        let open = vec![Block::default()];
+        Self { open, indices: HashMap::new(), names: 0, needs: Needs::default(), index_bits }
     }
 
     /// The text of the body, and what it needs.
@@ -98,17 +101,18 @@ impl Blocks {
         format!("a{number}")
     }
 
-    /// A local that holds `size`. Unless there is one, `spell` gives the expression, and it is
-    /// defined as far out as it can be.
-    pub fn named(&mut self, size: &Size, spell: impl FnOnce(&mut Self) -> Placed) -> Placed {
+    /// A local that holds `size` in `bits` bits. Unless there is one, `spell` gives the expression,
+    /// and it is defined as far out as it can be.
+    pub fn named(&mut self, size: &Size, bits: u32, spell: impl FnOnce(&mut Self) -> Placed) -> Placed {
+        let key = (size.clone(), bits);
         let known =
-            |(depth, block): (usize, &Block)| Some(Placed { text: block.named.get(size)?.clone(), depth });
+            |(depth, block): (usize, &Block)| Some(Placed { text: block.named.get(&key)?.clone(), depth });
         self.open.iter().enumerate().find_map(known).unwrap_or_else(|| {
             let Placed { text, depth } = spell(self);
             self.names += 1;
             let name = format!("m{}", self.names);
-            self.write(depth, depth + 1, &format!("i64 {name} = {text};"));
-            self.open[depth].named.insert(size.clone(), name.clone());
+            self.write(depth, depth + 1, &format!("i{bits} {name} = {text};"));
+            self.open[depth].named.insert(key, name.clone());
             Placed { text: name, depth }
         })
     }

@@ -6,7 +6,7 @@ use precast_tensor::{Range, Symbol};
 
 use super::blocks::Blocks;
 use super::writer::{Local, Operation, Writer};
-use super::{Dialect, memory, x86};
+use super::{Dialect, memory, size, x86};
 
 const DISPATCH: &str = "const struct precast_dispatch *d";
 
@@ -75,7 +75,8 @@ impl Printer<'_> {
 
     /// Prints `block` as a function of what it uses and does not define, and calls that.
     fn call(&mut self, qualifiers: &str, name: &str, block: &[Statement]) {
-        let caller = std::mem::replace(&mut self.w.blocks, Blocks::new());
+        let callee = Blocks::new(self.w.blocks.index_bits);
+        let caller = std::mem::replace(&mut self.w.blocks, callee);
         self.block(block);
         let (body, needs) = std::mem::replace(&mut self.w.blocks, caller).finish();
 
@@ -85,7 +86,7 @@ impl Printer<'_> {
             parameters.push((format!("{element} *restrict {array}"), array));
         }
         for symbol in &needs.symbols {
-            parameters.push((format!("i64 {symbol}"), self.w.blocks.symbol(symbol).text));
+            parameters.push((self.declaration(symbol), self.w.blocks.symbol(symbol).text));
         }
         parameters.extend(needs.dispatch.then(|| (DISPATCH.into(), "d".into())));
         self.w.blocks.needs.dispatch |= needs.dispatch;
@@ -94,8 +95,12 @@ impl Printer<'_> {
         self.w.line(&format!("{name}({});", arguments.join(", ")));
     }
 
+    fn declaration(&self, symbol: &Symbol) -> String {
+        format!("i{} {symbol}", size::symbol_width(symbol, self.w.blocks.index_bits))
+    }
+
     fn index(&mut self, index: &Symbol, value: &str) {
-        self.w.line(&format!("i64 {index} = {value};"));
+        self.w.line(&format!("{} = {value};", self.declaration(index)));
         self.w.blocks.introduce(index);
     }
 
@@ -191,8 +196,8 @@ impl Printer<'_> {
             }
             Statement::For(index, body) => {
                 let Range::Below(end) = &index.range else { unreachable!("a loop counts with an index") };
-                let end = self.w.size(end);
-                self.w.blocks.open(&format!("for (i64 {index} = 0, end = {end}; {index} < end; {index}++)"));
+                let (counter, end) = (self.declaration(index), self.w.size(end));
+                self.w.blocks.open(&format!("for ({counter} = 0, end = {end}; {index} < end; {index}++)"));
                 self.w.blocks.introduce(index);
                 self.block(body);
                 self.w.blocks.close();
@@ -219,7 +224,7 @@ impl Printer<'_> {
         let mut local = match expression {
             Expression::Constant(bits) => w.constant(ty, *bits),
             Expression::Size(value) => {
-                let value = w.size(value);
+                let value = size::print_number(&mut w.blocks, value);
                 w.define(ty, &value)
             }
             Expression::LaneNumbers => w.lane_numbers(ty),

@@ -13,8 +13,13 @@
 TYPE(i8, int8_t) TYPE(i16, int16_t) TYPE(i32, int32_t) TYPE(i64, int64_t)
 TYPE(u8, uint8_t) TYPE(u16, uint16_t) TYPE(u32, uint32_t) TYPE(u64, uint64_t)
 TYPE(f32, float) TYPE(f64, double)
+#ifdef __SIZEOF_INT128__
 typedef __int128 i128;
 typedef unsigned __int128 u128;
+#else
+typedef _BitInt(128) i128;
+typedef unsigned _BitInt(128) u128;
+#endif
 
 #define X2(x) x, x
 #define X4(x) X2(x), X2(x)
@@ -27,15 +32,22 @@ typedef unsigned __int128 u128;
 #define ENTRY __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
 
+INLINE i32 min32(i32 a, i32 b) { return a < b ? a : b; }
+INLINE i32 max32(i32 a, i32 b) { return a > b ? a : b; }
 INLINE i64 min64(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 max64(i64 a, i64 b) { return a > b ? a : b; }
 INLINE i128 min128(i128 a, i128 b) { return a < b ? a : b; }
 INLINE i128 max128(i128 a, i128 b) { return a > b ? a : b; }
 
-/* Quotients round down, and are 0 where the divisor is. `udiv64` takes no negative number. */
+/* Quotients round down, and are 0 where the divisor is. `udiv` takes no negative number. */
+INLINE i32 udiv32(u32 a, u32 b) { return b ? a / b : 0; }
+INLINE i32 div32(i32 a, i32 b) { return b == 0 || b == -1 ? a * b : a / b - (a % b && (a ^ b) < 0); }
 INLINE i64 udiv64(u64 a, u64 b) { return b ? a / b : 0; }
 INLINE i64 div64(i64 a, i64 b) { return b == 0 || b == -1 ? a * b : a / b - (a % b && (a ^ b) < 0); }
 i128 div128(i128 a, i128 b);
+
+void *memset(void *to, int byte, size_t count);
+void *memcpy(void *restrict to, const void *restrict from, size_t count);
 
 f32 fused_f32(f32 a, f32 b, f32 c);
 f64 fused_f64(f64 a, f64 b, f64 c);

@@ -68,7 +68,7 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(dialect: Dialect<'a>) -> Self {
-        Self { dialect, blocks: Blocks::new(), locals: 0 }
+        Self { dialect, blocks: Blocks::new(dialect.target.index_bits()), locals: 0 }
     }
 
     pub fn line(&mut self, line: &str) {
