@@ -2,20 +2,25 @@
 //!
 //! Every case must pass, unless `onnx_cases.txt` says that it is refused or that it misses the
 //! tolerance by rounding alone; and what that list says must be so. `PRECAST_TEST_ONLY` keeps the
-//! cases whose names hold one of its words.
+//! cases whose names hold one of its words, and `PRECAST_TEST_SHARE` a share of them.
+//!
+//! `PRECAST_TEST_DEVICE` names another device than the CPU. There no case may be wrong, and of those
+//! that the list does not name, 95 % must pass.
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::{env, fs, thread};
 
 use bytes::Bytes;
 use precast_artifact::{Artifact, Interface, Program, Target, Variant};
 use precast_compiler::Compiled;
+use precast_device::Device;
 use precast_driver::{Difference, Error, Options, Source, match_inputs};
 use precast_emit::{BuildOptions, Toolchain};
 use precast_graph::to_f64;
+use precast_harness::{device_name, share};
 use precast_kernel::Kernel;
 use precast_runtime::{Input, LoadOptions, Model};
 use precast_tensor::file::{Role, Stored, read_set};
@@ -27,6 +32,9 @@ const CASES_PER_LIBRARY: usize = 48;
 /// A miss is by rounding alone only if the whole tensor is this near, in relative L2 distance, or
 /// for a narrower type than `f32`, within one step.
 const ROUNDING: f64 = 1e-4;
+
+/// The share of the CPU's passes that any other device must match.
+const LEAST_SHARE: f64 = 0.95;
 
 struct Case {
     name: String,
@@ -40,6 +48,11 @@ type Failure = (&'static str, String);
 
 fn wrong(details: impl ToString) -> Failure {
     ("wrong", details.to_string())
+}
+
+/// A case that the target or the device turns down, with an error.
+fn unsupported(details: impl ToString) -> Failure {
+    ("unsupported", details.to_string())
 }
 
 /// A case compiled but for its kernels.
@@ -57,7 +70,7 @@ impl Case {
     /// Adds the case's kernels to `library`, which holds them by fingerprint.
     ///
     /// An input becomes a constant only when the importer says that it decides a rank or an axis.
-    fn lower(&self, library: &mut HashMap<String, Kernel>) -> Result<Lowered, Failure> {
+    fn lower(&self, target: &Target, library: &mut HashMap<String, Kernel>) -> Result<Lowered, Failure> {
         use precast_graph::Error::NotKnown;
         let source = Source::open(&self.folder.join("model.onnx")).map_err(wrong)?;
         let mut options = Options::default();
@@ -87,7 +100,7 @@ impl Case {
             }
         };
         let compiled =
-            precast_compiler::compile(&imported.model, &Target::host(), &Default::default(), &mut |_, _| {});
+            precast_compiler::compile(&imported.model, target, &Default::default(), &mut |_, _| {});
         let Compiled { mut program, kernels, constants, .. } = compiled.map_err(wrong)?;
         for (entry_point, mut kernel) in program.entry_points.iter_mut().zip(kernels) {
             kernel.name = format!("k{}", library.len());
@@ -97,17 +110,21 @@ impl Case {
         Ok(Lowered { interface, program, constants })
     }
 
-    fn run(&self, Lowered { interface, program, constants }: Lowered, code: Bytes) -> Result<(), Failure> {
+    fn run(
+        &self,
+        Lowered { interface, program, constants }: Lowered,
+        code: Bytes,
+        device: &Arc<dyn Device>,
+    ) -> Result<(), Failure> {
         let mut converted = Ok(());
         let inputs = match_inputs(&interface, self.tensors(Role::Input), Vec::new(), &mut |note| {
             converted = Err(wrong(note))
         });
         let inputs = converted.and(inputs.map_err(wrong))?;
         let mut file = Vec::new();
-        let variants = vec![Variant::new(Target::host(), code, program, constants)];
+        let variants = vec![Variant::new(device.attributes().target.clone(), code, program, constants)];
         Artifact { interface, variants }.write(&mut file).map_err(wrong)?;
-        let device = precast_runtime::devices().open("cpu", &Default::default()).map_err(wrong)?;
-        let model = Model::load(file.into(), device, &LoadOptions::default()).map_err(wrong)?;
+        let model = Model::load(file.into(), device.clone(), &LoadOptions::default()).map_err(unsupported)?;
         let ports = model.interface().inputs.iter();
         let inputs: Vec<_> =
             ports.zip(&inputs).map(|(port, tensor)| Input::new(&port.name, tensor)).collect();
@@ -143,25 +160,32 @@ impl Case {
 }
 
 /// Builds the kernels of all these cases together, or if that fails, of each half.
-fn run_together(cases: &[Case], toolchain: &Toolchain) -> Vec<Result<(), Failure>> {
+fn run_together(cases: &[Case], toolchain: &Toolchain, device: &Arc<dyn Device>) -> Vec<Result<(), Failure>> {
+    let target = &device.attributes().target;
     let panicked = |_| Err(wrong("panicked"));
     let mut library = HashMap::new();
-    let lower =
-        |case: &Case| catch_unwind(AssertUnwindSafe(|| case.lower(&mut library))).unwrap_or_else(panicked);
+    let lower = |case: &Case| {
+        catch_unwind(AssertUnwindSafe(|| case.lower(target, &mut library))).unwrap_or_else(panicked)
+    };
     let lowered: Vec<_> = cases.iter().map(lower).collect();
     let kernels: Vec<_> = library.into_values().collect();
     match catch_unwind(AssertUnwindSafe(|| {
-        toolchain.build(&kernels, &Target::host(), &BuildOptions::default(), |_, _| {})
+        toolchain.build(&kernels, target, &BuildOptions::default(), |_, _| {})
     })) {
         Ok(Ok(library)) => {
             let code = Bytes::from(library.code);
-            cases.iter().zip(lowered).map(|(case, lowered)| case.run(lowered?, code.clone())).collect()
+            cases
+                .iter()
+                .zip(lowered)
+                .map(|(case, lowered)| case.run(lowered?, code.clone(), device))
+                .collect()
         }
-        _ if cases.len() > 1 => {
-            cases.chunks(cases.len().div_ceil(2)).flat_map(|half| run_together(half, toolchain)).collect()
-        }
-        Ok(Err(error)) => vec![Err(wrong(error))],
-        Err(_) => vec![Err(wrong("panicked while printing C"))],
+        _ if cases.len() > 1 => cases
+            .chunks(cases.len().div_ceil(2))
+            .flat_map(|half| run_together(half, toolchain, device))
+            .collect(),
+        Ok(Err(error)) => vec![Err(unsupported(error))],
+        Err(_) => vec![Err(wrong("panicked while building the kernels"))],
     }
 }
 
@@ -190,20 +214,22 @@ fn listed() -> HashMap<String, String> {
 fn every_case_passes_or_is_listed() {
     let mut cases =
         cases_in(Path::new(&env::var_os("PRECAST_TEST_CASES").expect("PRECAST_TEST_CASES is set")));
-    let mut listed = listed();
+    let listed = listed();
+    let strays: Vec<_> = listed.keys().filter(|&name| cases.iter().all(|case| case.name != *name)).collect();
+    assert!(strays.is_empty(), "the list names cases that do not exist: {strays:?}");
     if let Ok(words) = env::var("PRECAST_TEST_ONLY") {
-        let is_wanted = |name: &str| words.split([' ', ',']).any(|word| name.contains(word));
-        cases.retain(|case| is_wanted(&case.name));
-        listed.retain(|name, _| is_wanted(name));
+        cases.retain(|case| words.split([' ', ',']).any(|word| case.name.contains(word)));
     }
+    let cases = share(cases);
     assert!(!cases.is_empty(), "no case matches");
 
     let toolchain = Toolchain::find(None).unwrap();
+    let device = precast_runtime::devices().open(&device_name(), &Default::default()).unwrap();
     let (batches, outcomes) = (Mutex::new(cases.chunks(CASES_PER_LIBRARY)), Mutex::new(BTreeMap::new()));
     let next = || batches.lock().unwrap().next();
     let work = || {
         while let Some(batch) = next() {
-            let results = run_together(batch, &toolchain);
+            let results = run_together(batch, &toolchain, &device);
             outcomes.lock().unwrap().extend(batch.iter().map(|case| &case.name).zip(results));
         }
     };
@@ -213,16 +239,22 @@ fn every_case_passes_or_is_listed() {
         }
     });
 
-    let (mut counts, mut surprises) = (BTreeMap::<_, usize>::new(), 0);
+    let (mut counts, mut surprises, mut lost) = (BTreeMap::<_, usize>::new(), 0, 0);
     for (name, outcome) in outcomes.into_inner().unwrap() {
         let (how, details) = outcome.err().unwrap_or(("passes", "take it off the list".into()));
         *counts.entry(how).or_default() += 1;
-        if listed.remove(name).as_deref().unwrap_or("passes") != how {
+        if listed.get(name).map_or("passes", String::as_str) != how {
             println!("{how} {name}: {}", details.split_whitespace().collect::<Vec<_>>().join(" "));
             surprises += 1;
+            lost += usize::from(!listed.contains_key(name));
         }
     }
     println!("{} cases: {counts:?}", cases.len());
-    assert!(listed.is_empty(), "the list names cases that do not exist: {listed:?}");
-    assert_eq!(surprises, 0, "cases differ from onnx_cases.txt");
+    if device_name() == "cpu" {
+        assert_eq!(surprises, 0, "cases differ from onnx_cases.txt");
+    }
+    let expected = cases.iter().filter(|case| !listed.contains_key(&case.name)).count();
+    println!("{} of the {expected} that pass on the CPU pass on {}", expected - lost, device_name());
+    assert!(!counts.contains_key("wrong"), "some cases are wrong");
+    assert!((expected - lost) as f64 >= LEAST_SHARE * expected as f64, "too few cases pass");
 }

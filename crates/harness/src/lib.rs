@@ -3,6 +3,8 @@
 //! an arena would hide stops the process. Whatever goes wrong is a panic.
 
 mod process;
+mod selection;
 mod steps;
 
 pub use process::{Call, Harness};
+pub use selection::{device_name, share};

@@ -1,10 +1,12 @@
-//! Compiled models against the results that `tools/tflite_cases` records.
+//! Compiled models against the results that `tools/tflite_cases` records, on the device and for the
+//! share of the cases that the environment names.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
 use precast_driver::{Difference, Options, Source};
+use precast_harness::{device_name, share};
 use precast_runtime::{Input, Model, devices};
 use precast_tensor::Tensor;
 use precast_tensor::file::{Role, read_set};
@@ -41,7 +43,9 @@ fn check_recorded(models: Option<&Path>) {
     record.args(["-B", "-m", "tools.tflite_cases"]).arg(folder.path()).args(models).current_dir(ROOT);
     let recorded = record.output().unwrap();
     assert!(recorded.status.success(), "{}", String::from_utf8_lossy(&recorded.stderr));
-    let cases: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut cases: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    cases.sort();
+    let cases = share(cases);
     assert!(!cases.is_empty());
     let faults: Vec<_> = thread::scope(|scope| {
         let halves = cases.chunks(cases.len().div_ceil(2));
@@ -86,14 +90,15 @@ fn differences(how: &str, found: &Set, expected: &Set) -> Vec<String> {
 fn faults(case: &Path) -> Vec<String> {
     let (name, runs) = (case.file_name().unwrap().display(), runs(case));
     let source = Source::open(&case.join("model.tflite")).unwrap();
-    let artifact = match precast_driver::compile(&source, &Options::default()) {
+    let device = devices().open(&device_name(), &Default::default()).unwrap();
+    let options = Options { targets: vec![device.attributes().target.clone()], ..Options::default() };
+    let artifact = match precast_driver::compile(&source, &options) {
         Ok(artifact) => artifact,
         Err(error) => return vec![format!("{name}: {error}")],
     };
     let mut bytes = Vec::new();
     artifact.write(&mut bytes).unwrap();
-    let model =
-        Model::load(bytes.into(), devices().open("cpu", &Default::default()).unwrap(), &Default::default());
+    let model = Model::load(bytes.into(), device, &Default::default());
     let mut session = model.unwrap().session().unwrap();
     for (number, [inputs, expected]) in runs.iter().chain(&runs[..1]).enumerate() {
         if number == runs.len() {
