@@ -257,6 +257,8 @@ pub enum TargetOp {
     /// `[sum, a, b]`, all `i32`: adds the four products of the unsigned bytes in a lane of `a`
     /// and the signed bytes in that lane of `b`.
     DotU8I8,
+    /// As `DotU8I8`, where the first two products have a sum that fits `i16`, and so do the others.
+    DotU8I8Short,
     /// `[sum, a, b]`, all `i32`: adds the two products of the signed halves of a lane.
     DotI16,
     /// `[sum, a, b]`: adds to the `f32` sum the two products of the `bf16` halves of an `i32` lane,

@@ -51,7 +51,9 @@ impl TargetOp {
             Self::DotBf16 => (&[F32, I32, I32], F32),
             Self::EvenBytes | Self::OddBytes | Self::SaturateI8 => (&[I32], I32),
             Self::MulQ31 | Self::RoundingShift => (&[I32, I32], I32),
-            Self::DotU8I8 | Self::DotI16 | Self::MulAddLow | Self::MulAddHigh => (&[I32, I32, I32], I32),
+            Self::DotU8I8 | Self::DotU8I8Short | Self::DotI16 | Self::MulAddLow | Self::MulAddHigh => {
+                (&[I32, I32, I32], I32)
+            }
         };
         (takes.iter().map(|&dtype| Type::vector(dtype, lanes)).collect(), Type::vector(gives, lanes))
     }

@@ -53,7 +53,7 @@ impl Lowering<'_> {
         let fusion = fuse(graph);
         let placement = placement::place(graph, &fusion, inputs, outputs, assembly);
         let Self { target, options, round } = self;
-        let patches = schedule::choose_patches(graph);
+        let patches = schedule::choose_patches(graph, target);
         let context = Context { graph, placement: &placement, target, options, round, patches };
 
         // A part is written into its whole before that whole's own turn, so what the whole's sizes

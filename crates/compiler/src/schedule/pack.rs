@@ -70,7 +70,10 @@ impl Packed {
         let tensor = matrices.tensor;
         let (dtype, packed) = match product {
             Product::BFloatPair => (DType::I32, panels(matrices, 2, &tensor.words::<u16>(), |bits| bits)),
-            Product::ByteQuad => (DType::I32, panels(matrices, 4, &tensor.words::<i8>(), |byte| byte)),
+            Product::HalfPair => (DType::I32, panels(matrices, 2, &tensor.words::<i16>(), |half| half)),
+            Product::ByteQuad | Product::ShortByteQuad => {
+                (DType::I32, panels(matrices, 4, &tensor.words::<i8>(), |byte| byte))
+            }
             Product::BytePair => (DType::I32, panels(matrices, 2, &tensor.words::<i8>(), i16::from)),
             Product::Single => match &tensor.words::<f32>()[..] {
                 all if all.iter().all(|weight| weight.to_bits() as u16 == 0) => {
@@ -110,6 +113,15 @@ impl Packed {
         };
         packed.grid = Some(Box::new(Grid { block, scales: Self::new(&scales, Product::Single), zeros }));
         Some(packed)
+    }
+
+    /// Lets `edit` change the bytes of each panel in turn, and says how many panels a matrix has.
+    pub fn edit_panels(&mut self, edit: impl FnMut(&mut [i8])) -> usize {
+        let Memory::Constant(stored) = &self.memory else { unreachable!("packed weights are constants") };
+        let mut bytes: Vec<i8> = bytemuck::cast_slice(stored).to_vec();
+        bytes.chunks_exact_mut(self.rows * PANEL * self.dtype.bytes()).for_each(edit);
+        self.memory = Memory::Constant(Tensor::vector(bytes).bytes().clone());
+        self.panels
     }
 
     /// Whether loading a vector takes more than the load.

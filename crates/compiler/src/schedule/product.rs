@@ -13,6 +13,10 @@ pub enum Product {
     BFloatPair,
     /// Four products of unsigned by signed bytes.
     ByteQuad,
+    /// Four products of bytes, summed first in pairs of 16 bits. The weights must keep those from saturating.
+    ShortByteQuad,
+    /// Two products of `i16`.
+    HalfPair,
     /// Two products of bytes, widened so that they cannot saturate. Of four bytes, one step takes
     /// the first and the third, and the next the others: a mask then widens them.
     BytePair,
@@ -34,8 +38,18 @@ impl Product {
     pub fn terms(self) -> usize {
         match self {
             Self::Single => 1,
-            Self::BFloatPair | Self::BytePair => 2,
-            Self::ByteQuad => 4,
+            Self::BFloatPair | Self::HalfPair | Self::BytePair => 2,
+            Self::ByteQuad | Self::ShortByteQuad => 4,
+        }
+    }
+
+    /// How many registers a step needs beside its sums and its right operands.
+    pub fn spare_registers(self, target: &Target) -> usize {
+        match self {
+            // The left operand, a product on its way to a sum, and a constant.
+            Self::ShortByteQuad | Self::BytePair => 3,
+            Self::HalfPair => 2,
+            _ => 1 + usize::from(!target.has_fma()),
         }
     }
 
@@ -82,7 +96,8 @@ impl Product {
             Self::Single => return b.mul_add(left, right, sum),
             Self::BFloatPair => TargetOp::DotBf16,
             Self::ByteQuad => TargetOp::DotU8I8,
-            Self::BytePair => TargetOp::DotI16,
+            Self::ShortByteQuad => TargetOp::DotU8I8Short,
+            Self::HalfPair | Self::BytePair => TargetOp::DotI16,
         };
         b.target_op(op, &[sum, left, right])
     }

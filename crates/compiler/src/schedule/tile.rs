@@ -30,8 +30,7 @@ pub struct Tile {
 impl Tile {
     /// For each width, the tallest tile that leaves registers for one step's operands.
     pub fn candidates(target: &Target, product: Product) -> impl Iterator<Item = Tile> {
-        let is_fused = target.has_fma() && product != Product::BytePair;
-        let registers = target.vector_registers() - if is_fused { 1 } else { 2 };
+        let registers = target.vector_registers() - product.spare_registers(target);
         let tallest =
             move |vectors: usize| Tile { rows: ((registers - vectors) / vectors).min(TALLEST), vectors };
         (1..=5).map(tallest).filter(|tile| tile.rows >= 4)
@@ -104,6 +103,11 @@ impl Sums {
                 b.update(sum, |b, so_far| product.add(b, so_far, x, y));
             }
         }
+    }
+
+    /// The sums of one vector of columns.
+    pub fn column(&self, vector: usize) -> Self {
+        Self(self.0.iter().map(|sums| vec![sums[vector]]).collect())
     }
 
     /// Each sum with its row and its vector.

@@ -1,4 +1,4 @@
-use precast_graph::{Combine, Error, Value, Window};
+use precast_graph::{Combine, Error, Value, Window, tensor_of};
 use precast_tensor::DType::{F32, I8, I32, U8};
 use precast_tensor::{DType, Size, Tensor};
 
@@ -132,4 +132,28 @@ fn winograd_stops_before_the_weights_grow_too_much() {
     let compiled = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0);
     let taps: Vec<usize> = compiled.constants.iter().map(|weights| weights.len() / (4 * 512 * 512)).collect();
     assert_eq!(taps, [36, 36, 9]);
+}
+
+#[test]
+fn winograd_is_exact_on_bytes() {
+    let mut suite = Suite::default();
+    single(&mut suite, U8, &[5, 6], &[1, 3, 3, 17, 19], 1, 1);
+    single(&mut suite, U8, &[13, 9], &[1, 3, 3, 48, 40], 1, 1);
+    // 114 channels of such weights reach the greatest sum that can be recovered, and 115 pass it.
+    let extremes = [(114, -128), (115, -128), (114, 127)];
+    for (channels, weight) in extremes {
+        suite.add(format!("{channels} channels of {weight}"), |c| {
+            let x = c.input(U8, &shape![1, 3, 63, channels]);
+            let (x, mut weights) = (c.b.max(x, 255)?, vec![f64::from(weight); 9 * channels * 16]);
+            // Weights that are all the same would be held as one.
+            weights[0] = 1.0;
+            let weights = c.b.constant(tensor_of(I8, vec![1, 3, 3, channels, 16], &weights));
+            Ok(vec![c.b.conv(x, weights, &[Window { stride: 1, dilation: 1 }; 2], I32)?])
+        });
+    }
+    let compiled = suite.compiled(&"x86-64-v3".parse().unwrap());
+    let uses =
+        compiled.iter().map(|case| case.program.entry_points.iter().any(|name| name.starts_with("winograd")));
+    assert_eq!(uses.collect::<Vec<_>>(), [true, true, true, false, true]);
+    suite.check(&["x86-64-v4", "x86-64-v3", "x86-64"]);
 }

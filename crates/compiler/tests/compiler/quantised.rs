@@ -185,3 +185,24 @@ fn fixed_point_products_round_as_the_interpreter_does() {
     }
     suite.check(EVERY_LEVEL);
 }
+
+#[test]
+fn the_few_pairs_of_weights_that_could_saturate_are_split_off() {
+    let mut suite = Suite::default();
+    for shape @ [groups, taps, _, inputs, _] in [[1, 1, 1, 2000, 37], [2, 3, 3, 7, 20], [1, 3, 3, 12, 16]] {
+        suite.add(format!("{shape:?}"), |c| {
+            let width = c.symbol(&[taps, 11]);
+            let x = c.input(U8, &shape![1, taps, width, groups * inputs]);
+            let x = c.b.max(x, 254)?;
+            let mut draw = || if c.rng.u8(..12) == 0 { c.rng.i8(..) } else { c.rng.i8(-64..=64) };
+            let weights: Vec<f64> = (0..shape.iter().product()).map(|_| draw().into()).collect();
+            let weights = c.b.constant(tensor_of(I8, shape.to_vec(), &weights));
+            Ok(vec![c.b.conv(x, weights, &[Window { stride: 1, dilation: 1 }; 2], I32)?])
+        });
+    }
+    for compiled in suite.compiled(&"x86-64-v3".parse().unwrap()) {
+        assert!(compiled.kernels.iter().any(|kernel| format!("{kernel:?}").contains("DotU8I8Short")));
+        assert_eq!(compiled.constants.len(), 4, "the panels, and three parts of the lists");
+    }
+    suite.check(&["x86-64-v4", "x86-64-v3"]);
+}

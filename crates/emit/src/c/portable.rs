@@ -21,7 +21,9 @@ pub fn definition(w: &mut Writer, operation: Operation, ty: Type, operands: &[&L
             w.convert(&whole, DType::I32)
         }
         Operation::Target(TargetOp::Scale) => scale(w, x, operands[1]),
-        Operation::Target(TargetOp::DotU8I8) => dot_bytes(w, x, operands[1], operands[2]),
+        Operation::Target(TargetOp::DotU8I8 | TargetOp::DotU8I8Short) => {
+            dot_bytes(w, x, operands[1], operands[2])
+        }
         Operation::Target(TargetOp::DotBf16) => ["& -65536", "<< 16"].iter().fold(x.clone(), |sum, half| {
             let [a, b] = [operands[1], operands[2]].map(|pair| {
                 let bits = w.define(pair.ty, &format!("{pair} {half}"));

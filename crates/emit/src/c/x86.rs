@@ -193,6 +193,10 @@ fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Opt
         (TargetOp::RoundToInt, _) => simple(w, "cvtps2dq", ty, operands),
         (TargetOp::Scale, _) if w.dialect.has(V4) => simple(w, "scalefps", ty, operands),
         (TargetOp::DotU8I8, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpbusd", sum, a, b),
+        (TargetOp::DotU8I8Short, [sum, a, b]) if w.dialect.has(V3) => {
+            let (pairs, ones) = (simple(w, "pmaddubsw", ty, &[a, b]), w.constant(ty, 0x0001_0001));
+            w.apply(Operation::Target(TargetOp::DotI16), ty, &[sum, &pairs, &ones])
+        }
         (TargetOp::DotBf16, [sum, a, b]) if w.dialect.has(Bf16) => accumulate(w, "vdpbf16ps", sum, a, b),
         (TargetOp::DotI16, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpwssd", sum, a, b),
         (TargetOp::DotI16, [sum, a, b]) => {

@@ -9,12 +9,14 @@
 
 mod blocking;
 mod problem;
+mod saturation;
 mod slabs;
 mod strassen;
 mod tiles;
 
 use std::ops::RangeInclusive;
 
+use precast_artifact::Feature;
 use precast_graph::Op;
 use precast_kernel::{Array, Builder, Type};
 use precast_tensor::{Size, Symbol};
@@ -28,6 +30,7 @@ use crate::frame::Frame;
 use crate::fuse::Epilogue;
 use blocking::Blocking;
 use problem::Problem;
+use saturation::{Lists, SplitOff};
 use slabs::{Slab, Slabs};
 
 /// Up to this many rows make one tile, whose speed is that of the memory.
@@ -35,8 +38,8 @@ const FEW_ROWS: usize = 3;
 
 /// The dispatches for a product with its epilogue, if its types are those that tiles take.
 pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -> Option<Vec<Launch>> {
-    let problem = Problem::new(context, epilogue.source)?;
-    let packed = problem.packed();
+    let mut problem = Problem::new(context, epilogue.source)?;
+    let (packed, split_off) = pack(context, &mut problem);
     if problem.step != Product::Single {
         // Only a temporary has room to be read past its end, and only bytes there are sure to be harmless.
         let (_, storage, _) = context.locate(problem.left, &problem.row_index(&0.into(), &0.into()));
@@ -53,8 +56,23 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
             true => (Blocking::for_few_rows(&problem, context, FEW_ROWS, chooser), 1..=FEW_ROWS),
             false => (Blocking::for_many_rows(&problem, context.target, chooser), FEW_ROWS + 1..=usize::MAX),
         };
-        Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows).write()
+        Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows)
+            .write(split_off.as_ref())
     }))
+}
+
+/// Packs the weights if they are constant, moving to a faster step where their values allow it.
+fn pack(context: &Context, problem: &mut Problem) -> (Option<Packed>, Option<SplitOff>) {
+    if problem.step == Product::BytePair && context.target.has(Feature::V3) {
+        problem.step = Product::ShortByteQuad;
+        if let Some(mut packed) = problem.packed()
+            && let Some(split_off) = SplitOff::take(&mut packed, context.lanes())
+        {
+            return (Some(packed), Some(split_off));
+        }
+        problem.step = Product::BytePair;
+    }
+    (problem.packed(), None)
 }
 
 /// One kernel, as it is written.
@@ -78,6 +96,7 @@ struct Contraction<'a> {
 struct Workspace<'a> {
     matrix: Size,
     panels: Option<Panels<'a>>,
+    split_off: Option<Lists>,
     /// One slab of one tile across, where the weights cannot be used as they lie.
     staged: Option<Array>,
     sums: Array,
@@ -112,7 +131,7 @@ impl<'a> Contraction<'a> {
         }
     }
 
-    fn write(mut self) -> Launch {
+    fn write(mut self, split_off: Option<&SplitOff>) -> Launch {
         let Blocking { tiles_down, tiles_across, shares_weights, .. } = self.blocking;
         let problem = self.problem;
         let across = problem.columns.ceil_div(self.width);
@@ -139,6 +158,7 @@ impl<'a> Contraction<'a> {
         let workspace = Workspace {
             matrix: workgroup[2].clone(),
             panels: self.packed.map(|packed| packed.bind(b, &mut self.frame)),
+            split_off: split_off.and_then(|split_off| split_off.bind(b, &mut self.frame)),
             staged: is_staged
                 .then(|| b.local(self.ty.dtype, &self.slabs.steps * (self.slabs.runs * self.width))),
             sums: b.local(self.ty.dtype, kept_tiles * tile_size),

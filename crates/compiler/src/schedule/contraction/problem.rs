@@ -140,6 +140,12 @@ impl<'a> Problem<'a> {
         index::unflatten(run, &counts).iter().zip(distances).map(|(digit, distance)| digit * distance).sum()
     }
 
+    /// How far a step, counted through all the runs, is from the first element of its row.
+    pub fn step_offset(&self, step: &Size) -> Size {
+        let steps = self.run_steps();
+        self.run_offset(&step.floor_div(&steps)) + self.step.start(&step.modulo(&steps)) * &self.stride
+    }
+
     /// The index of an element of the right operand.
     pub fn right_index(&self, matrix: &Size, depth: &Size, column: Size) -> Vec<Size> {
         let shape = &self.context.graph[self.right].ty.shape;

@@ -97,17 +97,32 @@ impl Contraction<'_> {
         let mut multiply = |b: &mut Builder, starts: &[Size], vectors: usize| {
             let height = starts.len();
             let sums = Sums::new(b, ty, height, vectors);
+            let left = |b: &mut Builder, row: usize, depth: &Size| {
+                b.load(Type::scalar(problem.step.lane()), rows[row].0, &starts[row] + depth)
+            };
             let resumes = b.size_less(0, &slab.number);
-            b.when(resumes, |b| sums.load(b, ty, workspace.sums, &place.kept, width));
+            b.branch(resumes, |b, resumes| match workspace.split_off {
+                _ if resumes => sums.load(b, ty, workspace.sums, &place.kept, width),
+                None => {}
+                Some(lists) => (0..vectors).for_each(|vector| {
+                    let column = &place.column + vector * ty.lanes;
+                    lists.each(b, ty, (&workspace.matrix, &column), |b, step, weights| {
+                        let depth = problem.step_offset(&step);
+                        sums.column(vector).step(
+                            b,
+                            problem.step,
+                            |b, row| left(b, row, &depth),
+                            |_, _| weights,
+                        );
+                    });
+                }),
+            });
 
             b.repeat(self.slabs.runs, |b, run| {
                 let offset = problem.run_offset(&(&slab.first_run + &run));
                 each_step(b, &slab.steps, stride, unroll, |b, step, begins_round| {
                     let depth = problem.step.start(&(&slab.first_step + &step)) * &problem.stride + &offset;
                     let in_slab = &run * &self.slabs.steps + &step;
-                    let left = |b: &mut Builder, row: usize| {
-                        b.load(Type::scalar(problem.step.lane()), rows[row].0, &starts[row] + &depth)
-                    };
                     let right = |b: &mut Builder, vector: usize| match workspace.staged {
                         Some(staged) => b.load(ty, staged, &in_slab * width + vector * ty.lanes),
                         None => {
@@ -116,7 +131,7 @@ impl Contraction<'_> {
                             self.weights(b, workspace, &at)
                         }
                     };
-                    sums.step(b, problem.step, left, right);
+                    sums.step(b, problem.step, |b, row| left(b, row, &depth), right);
                     if let Some(prefetch) =
                         prefetch.as_ref().filter(|prefetch| begins_round || prefetch.outruns(unroll))
                     {

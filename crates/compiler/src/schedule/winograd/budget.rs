@@ -1,14 +1,16 @@
-//! Decides which convolutions get Winograd's method. Its weights are up to four times as large,
+//! Decides which convolutions get Winograd's method. Its weights are up to four times as large, or eight for bytes,
 //! so the convolutions with the most positions come first, until the artifact has grown enough.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use precast_artifact::Target;
 use precast_graph::{Graph, Op, Value, Window};
-use precast_tensor::{DType, Size, Tensor};
+use precast_tensor::{Size, Tensor};
 
 use super::patch::Patch;
 use crate::pattern::Nodes;
+use crate::schedule::product::Product;
 
 /// With fewer channels the transforms cost more than they save.
 const FEWEST_CHANNELS: usize = 16;
@@ -19,14 +21,33 @@ const FEWEST_PATCHES: usize = 16;
 /// The weights may grow by this much, and by a tenth of all the constants.
 const FREE_BYTES: usize = 56_000_000;
 
-/// The weights of `conv`, if the method applies to it.
-pub fn weights(graph: &Graph, conv: Value) -> Option<&Tensor> {
-    let unit = Window { stride: 1, dilation: 1 };
-    matches!(&graph[conv].op, Op::Conv(windows) if windows[..] == [unit, unit]).then_some(())?;
-    graph.tensor(graph[conv].inputs[1]).filter(|weights| match *weights.shape() {
-        [1, 3, 3, inputs, outputs] => weights.dtype() == DType::F32 && inputs.min(outputs) >= FEWEST_CHANNELS,
-        _ => false,
-    })
+/// The greatest sum of products of bytes that [`Patch::exact_sum`] can recover.
+const GREATEST_SUM: i64 = (1 << 25) - 1;
+
+/// The weights of `conv` and the step that multiplies their points, if the method applies to it.
+/// Points of bytes take two bytes each, which loses to an instruction that multiplies four at once.
+pub fn weights<'a>(graph: &'a Graph, conv: Value, target: &Target) -> Option<(&'a Tensor, Product)> {
+    let (node, unit) = (&graph[conv], Window { stride: 1, dilation: 1 });
+    matches!(&node.op, Op::Conv(windows) if windows[..] == [unit, unit]).then_some(())?;
+    let weights = graph.tensor(node.inputs[1])?;
+    let &[1, 3, 3, inputs, outputs] = weights.shape() else { return None };
+    (inputs.min(outputs) >= FEWEST_CHANNELS).then_some(())?;
+    match Product::of(graph[node.inputs[0]].ty.dtype, weights.dtype(), node.ty.dtype, target)? {
+        Product::Single => Some((weights, Product::Single)),
+        Product::BytePair if sums_fit(&weights.words(), outputs) => Some((weights, Product::HalfPair)),
+        _ => None,
+    }
+}
+
+/// Whether no input can take the sum of any output channel past [`GREATEST_SUM`], either way.
+fn sums_fit(weights: &[i8], outputs: usize) -> bool {
+    let mut reach = vec![[0; 2]; outputs];
+    for row in weights.chunks_exact(outputs) {
+        for (reach, &weight) in reach.iter_mut().zip(row) {
+            reach[usize::from(weight < 0)] += 255 * i64::from(weight).abs();
+        }
+    }
+    reach.iter().flatten().all(|&sum| sum <= GREATEST_SUM)
 }
 
 /// How many patches cover the result of `conv` along its batch, down and across.
@@ -36,19 +57,21 @@ pub fn layout(graph: &Graph, conv: Value, patch: Patch) -> [Size; 3] {
 }
 
 /// The patch of each convolution for which the method pays and has room.
-pub fn choose_patches(graph: &Graph) -> HashMap<Value, Patch> {
+pub fn choose_patches(graph: &Graph, target: &Target) -> HashMap<Value, Patch> {
     let constant_bytes: usize =
         graph.values().filter_map(|value| graph.tensor(value)).map(|tensor| tensor.bytes().len()).sum();
     let mut room = FREE_BYTES + constant_bytes / 10;
     // Where sizes are symbolic, fewer channels are the sign of more positions.
-    let mut convs: Vec<(Value, usize)> =
-        graph.values().filter_map(|conv| Some((conv, weights(graph, conv)?.bytes().len()))).collect();
-    convs.sort_by_key(|&(conv, bytes)| {
-        (Reverse(graph[conv].ty.shape[1..3].iter().product::<Size>().fixed()), bytes)
+    let mut convs: Vec<_> =
+        graph.values().filter_map(|conv| Some((conv, weights(graph, conv, target)?))).collect();
+    convs.sort_by_key(|&(conv, (weights, _))| {
+        (Reverse(graph[conv].ty.shape[1..3].iter().product::<Size>().fixed()), weights.len())
     });
 
-    let choose = |(conv, bytes): (Value, usize)| {
-        let growth = |patch: Patch| bytes / 9 * (patch.inputs().pow(2) - 9);
+    let choose = |(conv, (weights, product)): (Value, (&Tensor, Product))| {
+        let growth = |patch: Patch| {
+            weights.len() / 9 * patch.inputs().pow(2) * 4 / product.terms() - weights.bytes().len()
+        };
         let pays = |&patch: &Patch| {
             let [batch, down, across] = layout(graph, conv, patch);
             growth(patch) <= room

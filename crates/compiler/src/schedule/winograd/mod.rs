@@ -1,5 +1,6 @@
 //! 3×3 convolution by Winograd's method: a patch of 4×4 outputs costs 36 multiplications for each
-//! pair of channels in place of 144, and one of 2×2 costs 16 in place of 36.
+//! pair of channels in place of 144, and one of 2×2 costs 16 in place of 36. Bytes go through
+//! it as 16-bit points, and their sums are exact.
 
 mod budget;
 mod patch;
@@ -31,22 +32,27 @@ pub fn schedule(
     chooser: &mut Chooser,
 ) -> Option<Vec<Launch>> {
     let node = &context.graph[epilogue.source];
-    let weights = budget::weights(context.graph, epilogue.source).filter(|_| !context.options.direct)?;
+    let (weights, product) = budget::weights(context.graph, epilogue.source, context.target)
+        .filter(|_| !context.options.direct)?;
     let &[.., inputs, outputs] = weights.shape() else { return None };
     let paying = context.patches.get(&epilogue.source).map_or(0, |patch| patch.outputs());
     let side = chooser.pick("winograd", paying, [0, 2, 4]);
     let patch = [Patch::Four, Patch::Two].into_iter().find(|patch| patch.outputs() == side)?;
     let (points, layout) = (patch.inputs().pow(2), budget::layout(context.graph, epilogue.source, patch));
 
-    let transformed = patch.weights(&weights.values::<f32>()?);
-    let rows = (0..points * inputs).map(|row| Some(row * outputs)).collect();
+    let (transformed, steps) = (patch.weights(weights), inputs.div_ceil(product.terms()));
+    let rows_of = |point| {
+        (0..steps * product.terms())
+            .map(move |row| (row < inputs).then_some((point * inputs + row) * outputs))
+    };
+    let rows = (0..points).flat_map(rows_of).collect();
     let packed = Packed::new(
         &Matrices { tensor: &transformed, starts: vec![0], rows, columns: outputs, column_step: 1 },
-        Product::Single,
+        product,
     );
     let patches: Size = layout.iter().product();
     let vectors = outputs.div_ceil(context.lanes());
-    let tile = Tile::choose(context.target, Product::Single, &patches, &vectors.into(), chooser);
+    let tile = Tile::choose(context.target, product, &patches, &vectors.into(), chooser);
     let cover = Cover::new(&patches, tile.rows, 1..=usize::MAX);
     let block_tiles = chooser.pick("block_patches", BLOCK_PATCHES, [14, 56]).div_ceil(cover.tallest());
     let blocks = cover.tiles.ceil_div(block_tiles);
@@ -56,7 +62,9 @@ pub fn schedule(
         input: node.inputs[0],
         patch,
         layout,
+        product,
         inputs,
+        steps,
         outputs,
         packed,
         tile,
@@ -87,7 +95,10 @@ struct Winograd<'a> {
     patch: Patch,
     /// How many patches there are along the batch, down and across.
     layout: [Size; 3],
+    product: Product,
     inputs: usize,
+    /// How many steps sum the input channels.
+    steps: usize,
     outputs: usize,
     packed: Packed,
     tile: Tile,
@@ -104,10 +115,15 @@ struct Points {
     point_pitch: Size,
 }
 
+/// The elements of a cache line.
+fn line(dtype: DType) -> usize {
+    64 / dtype.bytes()
+}
+
 impl Points {
     /// The pitch of the points. The extra cache line keeps them out of each other's sets.
-    fn pitch(rows: impl Into<Size>, row_pitch: usize) -> Size {
-        (rows.into() * row_pitch).round_up(32) + 16
+    fn pitch(dtype: DType, rows: impl Into<Size>, row_pitch: usize) -> Size {
+        (rows.into() * row_pitch).round_up(2 * line(dtype)) + line(dtype)
     }
 
     fn address(&self, point: impl Into<Size>, patch: &Size, channel: impl Into<Size>) -> Size {
@@ -120,8 +136,14 @@ impl Winograd<'_> {
         self.patch.inputs().pow(2)
     }
 
+    /// A vector of sums.
     fn ty(&self) -> Type {
-        Type::vector(DType::F32, self.context.lanes())
+        Type::vector(self.product.lane(), self.context.lanes())
+    }
+
+    /// The type of the transformed inputs.
+    fn point_type(&self) -> DType {
+        if self.product == Product::Single { DType::F32 } else { DType::I16 }
     }
 
     fn width(&self) -> usize {
@@ -129,14 +151,15 @@ impl Winograd<'_> {
     }
 
     fn input_pitch(&self) -> usize {
-        self.inputs.next_multiple_of(16) + if self.inputs.is_multiple_of(256) { 16 } else { 0 }
+        let line = line(self.point_type());
+        self.inputs.next_multiple_of(line) + if self.inputs.is_multiple_of(16 * line) { line } else { 0 }
     }
 
     /// Room in a workgroup's scratch memory for the points of one block.
-    fn local_points(&self, b: &mut Builder, first: &Size, row_pitch: usize) -> Points {
-        let point_pitch = Points::pitch(self.block_tiles * self.cover.tallest(), row_pitch);
+    fn local_points(&self, b: &mut Builder, dtype: DType, first: &Size, row_pitch: usize) -> Points {
+        let point_pitch = Points::pitch(dtype, self.block_tiles * self.cover.tallest(), row_pitch);
         Points {
-            array: b.local(DType::F32, &point_pitch * self.points()),
+            array: b.local(dtype, &point_pitch * self.points()),
             first: first.clone(),
             row_pitch,
             point_pitch,
@@ -160,8 +183,8 @@ impl Winograd<'_> {
         let b = &mut builder;
         let [x, ..] = b.workgroup();
         let block = self.block(b, &x, &blocks);
-        let inputs = self.local_points(b, &block.first, self.input_pitch());
-        let products = self.local_points(b, &block.first, self.width());
+        let inputs = self.local_points(b, self.point_type(), &block.first, self.input_pitch());
+        let products = self.local_points(b, self.ty().dtype, &block.first, self.width());
         b.repeat(&block.patches, |b, patch| {
             self.transform_input(b, &mut frame, &inputs, &(patch + &block.first))
         });
@@ -172,11 +195,11 @@ impl Winograd<'_> {
     }
 
     fn split(&self, blocks: Size, patches: &Size, temporaries: Temporaries) -> [Launch; 2] {
-        let point_pitch = Points::pitch(patches, self.input_pitch());
-        let storage =
-            temporaries(&graph::Type { dtype: DType::F32, shape: vec![&point_pitch * self.points()] });
+        let dtype = self.point_type();
+        let point_pitch = Points::pitch(dtype, patches, self.input_pitch());
+        let storage = temporaries(&graph::Type { dtype, shape: vec![&point_pitch * self.points()] });
         let shared = |b: &mut Builder, frame: &mut Frame, written| Points {
-            array: frame.bind(b, &storage.memory, DType::F32, written),
+            array: frame.bind(b, &storage.memory, dtype, written),
             first: 0.into(),
             row_pitch: self.input_pitch(),
             point_pitch: point_pitch.clone(),
@@ -193,7 +216,7 @@ impl Winograd<'_> {
         let (mut frame, mut b) = (Frame::new(self.context, Some(self.epilogue.end())), Builder::new(&grid));
         let (inputs, [x, y, _]) = (shared(&mut b, &mut frame, false), b.workgroup());
         let block = self.block(&mut b, &x, &blocks);
-        let products = self.local_points(&mut b, &block.first, self.width());
+        let products = self.local_points(&mut b, self.ty().dtype, &block.first, self.width());
         self.multiply(&mut b, &mut frame, &block, &inputs, &products, &(y * self.width()));
         [transform, frame.finish(b, "winograd", grid)]
     }
@@ -214,17 +237,24 @@ impl Winograd<'_> {
             (0..side).map(|n| (first + n).lesser(size - 1)).map(|at| b.index(at, size)).collect()
         };
         let (rows, columns) = (held(&top, &shape[1]), held(&left, &shape[2]));
-        Lanes::sweep(b, &shape[3], (&0.into(), &shape[3]), self.context.lanes(), |b, lanes| {
-            let load = |b: &mut Builder, y: usize, x: usize| {
-                let at = [item.clone(), rows[y].clone(), columns[x].clone(), lanes.position()];
-                let element = frame.element(b, self.input, &at, Some(lanes));
-                b.splat(element, lanes.width)
-            };
-            let store = |b: &mut Builder, y, x, point| {
-                b.store(inputs.array, inputs.address(y * side + x, patch, &lanes.first), point)
-            };
-            transform_square(b, side, load, |b, line| self.patch.transform_inputs(b, line), store);
-        });
+        Lanes::sweep(
+            b,
+            &shape[3],
+            (&0.into(), &shape[3]),
+            self.context.lanes() * self.product.terms(),
+            |b, lanes| {
+                let load = |b: &mut Builder, y: usize, x: usize| {
+                    let at = [item.clone(), rows[y].clone(), columns[x].clone(), lanes.position()];
+                    let element = frame.element(b, self.input, &at, Some(lanes));
+                    let point = b.convert(element, self.point_type());
+                    b.splat(point, lanes.width)
+                };
+                let store = |b: &mut Builder, y, x, point| {
+                    b.store(inputs.array, inputs.address(y * side + x, patch, &lanes.first), point)
+                };
+                transform_square(b, side, load, |b, line| self.patch.transform_inputs(b, line), store);
+            },
+        );
     }
 
     /// Computes the outputs of one block of patches, for the tile of channels from `column`.
@@ -245,29 +275,29 @@ impl Winograd<'_> {
             self.cover.tiles.fixed().map_or(self.block_tiles, |tiles| (tiles as usize).min(self.block_tiles));
         b.repeat(self.points(), |b, point| {
             let wraps = (&point + 1).floor_div(self.points());
-            let next = corner((&point + 1).modulo(self.points()) * self.inputs, column + wraps * width);
+            let next = corner((&point + 1).modulo(self.points()) * self.steps, column + wraps * width);
             b.repeat(&block.tiles, |b, local| {
                 let (first, height) = self.cover.place(b, &(&block.first_tile + &local));
-                let prefetch = panels.share(b, &next, (&self.inputs.into(), width), &local, tiles);
+                let prefetch = panels.share(b, &next, (&self.steps.into(), width), &local, tiles);
                 let product = |b: &mut Builder, height: usize, vectors: usize| {
                     let sums = Sums::new(b, ty, height, vectors);
-                    tile::unrolled(b, &self.inputs.into(), |b, channel| {
+                    tile::unrolled(b, &self.steps.into(), |b, step| {
                         let left = |b: &mut Builder, row: usize| {
                             b.load(
                                 Type::scalar(ty.dtype),
                                 inputs.array,
-                                inputs.address(&point, &(&first + row), &channel),
+                                inputs.address(&point, &(&first + row), self.product.start(&step)),
                             )
                         };
                         let right = |b: &mut Builder, vector: usize| {
                             panels.load(
                                 b,
-                                &corner(&point * self.inputs + &channel, column + vector * ty.lanes),
+                                &corner(&point * self.steps + &step, column + vector * ty.lanes),
                                 ty.lanes,
                             )
                         };
-                        sums.step(b, Product::Single, left, right);
-                        prefetch.step(b, &channel);
+                        sums.step(b, self.product, left, right);
+                        prefetch.step(b, &step);
                     });
                     sums.store(b, products.array, &products.address(&point, &first, 0), width);
                 };
@@ -324,6 +354,8 @@ impl Winograd<'_> {
                 let exists = b.size_less(left + x, &shape[2]);
                 b.when(exists, |b| {
                     let output = b.load(ty, outputs, (&y * side + x) * ty.lanes);
+                    let output =
+                        if ty.dtype == DType::F32 { output } else { self.patch.exact_sum(b, output) };
                     let at = [item.clone(), row.clone(), b.index(left + x, &shape[2]), lanes.position()];
                     frame.conclude(b, self.epilogue, output, &at, lanes);
                 });

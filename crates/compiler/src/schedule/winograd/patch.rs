@@ -1,7 +1,7 @@
 //! Winograd's transforms of weights, inputs and products.
 
 use precast_kernel::{Builder, Value};
-use precast_tensor::Tensor;
+use precast_tensor::{Element, Tensor};
 
 /// The size of a patch of outputs, which decides the three transforms.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,7 +28,7 @@ impl Patch {
             Self::Two => [a, (a + b + c) / 2.0, (a - b + c) / 2.0, c, 0.0, 0.0],
             Self::Four => {
                 let (even, odd) = (a / 24.0 + c / 6.0, b / 12.0);
-                [a / 4.0, -(a + b + c) / 6.0, -(a - b + c) / 6.0, even + odd, even - odd, c]
+                [a / 4.0, -(a + b + c) / 6.0, -(a - b + c) / 6.0, even + odd, even - odd, c / 4.0]
             }
         }
     }
@@ -58,7 +58,8 @@ impl Patch {
         if self == Self::Two {
             return vec![first, b.sub(near_odd, m[3])];
         }
-        let (far_even, far_odd, last) = (b.add(m[3], m[4]), b.sub(m[3], m[4]), b.add(near_odd, m[5]));
+        let (far_even, far_odd, last) =
+            (b.add(m[3], m[4]), b.sub(m[3], m[4]), b.mul_add(m[5], 4.0, near_odd));
         vec![
             b.add(first, far_even),
             b.mul_add(far_odd, 2.0, near_odd),
@@ -67,16 +68,38 @@ impl Patch {
         ]
     }
 
-    /// `[3, 3, channels]` weights as `[points, channels]`.
-    pub fn weights(self, weights: &[f32]) -> Tensor {
+    /// What makes the transformed weights whole numbers. Those of bytes then still fit `i16`, as
+    /// the transformed inputs do.
+    fn denominator(self) -> u32 {
+        if self == Self::Two { 2 * 2 } else { 24 * 24 }
+    }
+
+    /// `[3, 3, channels]` weights of `f32` or `i8` as `[points, channels]`, of `f32` or `i16`.
+    pub fn weights(self, weights: &Tensor) -> Tensor {
+        let whole = |point: f64| (point * f64::from(self.denominator())).round() as i16;
+        match weights.values::<i8>() {
+            Some(bytes) => self.weights_as(&bytes, whole),
+            None => self.weights_as(&weights.words::<f32>(), |point| point as f32),
+        }
+    }
+
+    /// The sum of bytes' products, from an output that the denominator has multiplied and that may
+    /// have wrapped around. An odd factor has an inverse, so only the factors of two cost bits.
+    pub fn exact_sum(self, b: &mut Builder, output: Value) -> Value {
+        const NINTH: i32 = 0x38e3_8e39;
+        let even = if self == Self::Two { output } else { b.mul(output, NINTH) };
+        b.shr(even, self.denominator().trailing_zeros() as i32)
+    }
+
+    fn weights_as<T: Copy + Into<f64>, U: Element>(self, weights: &[T], narrow: impl Fn(f64) -> U) -> Tensor {
         let (channels, side) = (weights.len() / 9, self.inputs());
-        let mut transformed = vec![0.0; side * side * channels];
+        let mut transformed = vec![U::zeroed(); side * side * channels];
         for channel in 0..channels {
-            let tap = |y: usize, x: usize| f64::from(weights[(y * 3 + x) * channels + channel]);
+            let tap = |y: usize, x: usize| weights[(y * 3 + x) * channels + channel].into();
             let rows = [0, 1, 2].map(|y| self.transform_weights([0, 1, 2].map(|x| tap(y, x))));
             for x in 0..side {
                 for (y, point) in self.transform_weights(rows.map(|row| row[x]))[..side].iter().enumerate() {
-                    transformed[(y * side + x) * channels + channel] = *point as f32;
+                    transformed[(y * side + x) * channels + channel] = narrow(*point);
                 }
             }
         }
