@@ -1,6 +1,7 @@
 //! Index maps: how views turn an index of their result into one of their operand, and back.
 
 use precast_graph::{Op, Value, View};
+use precast_kernel::Builder;
 use precast_tensor::{Range, Size, Symbol};
 
 use crate::pattern::Nodes;
@@ -27,6 +28,16 @@ pub fn unflatten(flat: &Size, shape: &[Size]) -> Vec<Size> {
         rest = above;
     }
     index
+}
+
+/// Runs `body` at each index of `shape`, in nested loops.
+pub fn nest(b: &mut Builder, shape: &[Size], body: &mut dyn FnMut(&mut Builder, &[Size])) {
+    match shape.split_last() {
+        None => body(b, &[]),
+        Some((size, outer)) => {
+            nest(b, outer, &mut |b, at| b.repeat(size, |b, i| body(b, &[at, &[i]].concat())))
+        }
+    }
 }
 
 /// Row-major strides.

@@ -1,6 +1,6 @@
 //! The whole order of compilation.
 
-use precast_artifact::{Feature, Target};
+use precast_artifact::{Arch, Feature, Target};
 use precast_graph::{Graph, Model};
 
 use crate::passes::{self, Pass};
@@ -13,7 +13,12 @@ fn graph_passes(target: &Target, options: &Options) -> Vec<(&'static str, Pass)>
     }
     let mut order =
         Vec::from(named![fold_constants, capture_constants, fold_constants, simplify, choose_layouts]);
-    order.extend(named![fold_quantisation, fold_dequantised, capture_constants, merge_requantisation]);
+    let is_small = target.arch == Arch::Microcontroller;
+    order.extend(if is_small { named![fold_float_quantisation] } else { named![fold_quantisation] });
+    order.extend(named![fold_dequantised, capture_constants, merge_requantisation]);
+    if is_small {
+        order.extend(named![fold_dequantised, requantise_in_fixed_point, prune_channels]);
+    }
     // Without the instruction, rounding the operands would cost accuracy and gain nothing.
     if options.precision == Precision::Bf16 && target.has(Feature::Bf16) {
         order.extend(named![multiply_in_bf16]);

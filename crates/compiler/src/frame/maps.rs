@@ -153,6 +153,23 @@ fn requantise(b: &mut Builder, rounding: Rounding, x: Value, multiplier: Value, 
     b.bitcast(result, DType::I32)
 }
 
+/// `map` in fixed-point instructions, if it rounds twice a product with a constant below 1.
+pub fn scale_down(b: &mut Builder, map: Map, operands: &[Value]) -> Option<Value> {
+    let (Map::Requantise(Rounding::Twice), &[x, multiplier, shift]) = (map, operands) else { return None };
+    let (1, bits @ 0..=31) =
+        (b.constant_bits(multiplier)? >> 30, (b.constant_bits(shift)? as i32).wrapping_neg())
+    else {
+        return None;
+    };
+    let high = b.target_op(TargetOp::MulQ31, &[x, multiplier]);
+    if bits == 0 {
+        return Some(high);
+    }
+    let sign = b.shr(high, 31);
+    let lowered = b.add(high, sign);
+    Some(b.target_op(TargetOp::RoundingShift, &[lowered, shift]))
+}
+
 /// Combines two values as a reduction or a scan does.
 pub fn combine(b: &mut Builder, combine: Combine, x: Value, y: Value) -> Value {
     let op = match combine {

@@ -8,6 +8,7 @@ mod select;
 
 use std::collections::{BTreeSet, HashMap};
 
+use precast_artifact::Arch;
 use precast_graph::{self as graph, Map, Op};
 use precast_kernel::{Array, Builder, Type, Value, maths};
 use precast_tensor::{DType, Size};
@@ -249,7 +250,11 @@ impl<'a> Frame<'a> {
             Op::Map(map) => {
                 let operands: Vec<_> =
                     node.inputs.iter().map(|&input| self.element(b, input, index, lanes)).collect();
-                Some(maps::apply(b, *map, &operands, graph[node.inputs[0]].ty.dtype, node.ty.dtype))
+                let has_fixed_point = self.context.target.arch == Arch::Microcontroller;
+                let short = has_fixed_point.then(|| maps::scale_down(b, *map, &operands)).flatten();
+                short.or_else(|| {
+                    Some(maps::apply(b, *map, &operands, graph[node.inputs[0]].ty.dtype, node.ty.dtype))
+                })
             }
             Op::Iota => count(b, &index[0], lanes),
             Op::Sizes(sizes) => {

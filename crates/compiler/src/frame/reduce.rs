@@ -27,14 +27,6 @@ pub fn depth(graph: &Graph, product: graph::Value) -> Size {
     depths(graph, product).iter().product()
 }
 
-/// Nested loops over `shape`.
-fn nest(b: &mut Builder, shape: &[Size], outer: &[Size], body: &mut dyn FnMut(&mut Builder, &[Size])) {
-    match shape.split_first() {
-        None => body(b, outer),
-        Some((size, rest)) => b.repeat(size, |b, i| nest(b, rest, &[outer, &[i]].concat(), body)),
-    }
-}
-
 impl Frame<'_> {
     /// A reduction, computed ahead of every loop that its index does not depend on. `None` if each
     /// lane had better be reduced by itself, along its own row.
@@ -68,7 +60,7 @@ impl Frame<'_> {
         let mut write = |b: &mut Builder| {
             let identity = maps::identity(b, combine, ty);
             let partials: Vec<Variable> = (0..chains).map(|_| b.variable(identity)).collect();
-            nest(b, &index::permute(shape, outer), &[], &mut |b, counters| {
+            index::nest(b, &index::permute(shape, outer), &mut |b, counters| {
                 let mut at = index.to_vec();
                 outer.iter().zip(counters).for_each(|(&axis, counter)| at[axis] = counter.clone());
                 let mut take = |b: &mut Builder, partial: Variable, along: &Lanes| {
@@ -144,7 +136,7 @@ impl Frame<'_> {
         let node = &graph[value];
         let zero = b.constant(self.type_of(value, lanes), 0);
         let sum = b.variable(zero);
-        nest(b, depths(graph, value), &[], &mut |b, step| {
+        index::nest(b, depths(graph, value), &mut |b, step| {
             let (column, rows) = index.split_last().expect("a product has columns");
             let (left, right) = match &node.op {
                 Op::Conv(windows) => {

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use precast_graph::{Graph, Map, Op, Value, View};
+use precast_graph::{Binary, Graph, Map, Op, Value, View};
 use precast_tensor::Size;
 
-use super::{Attention, Epilogue};
+use super::{Attention, Epilogue, Priority};
 use crate::index;
+use crate::pattern::Nodes;
 
 /// The most nodes that one kernel takes in. It bounds the size of the code and the depth of recursion.
 const MOST_NODES: usize = 64;
@@ -51,6 +52,7 @@ enum Demand {
 struct Sweep<'a> {
     graph: &'a Graph,
     epilogues: &'a HashMap<Value, Epilogue>,
+    priority: Priority,
     demands: Vec<Demand>,
     sizes: Vec<usize>,
     /// How many reductions' loops each value would be computed inside.
@@ -64,11 +66,13 @@ pub fn sweep(
     graph: &Graph,
     attentions: &HashMap<Value, Attention>,
     epilogues: &HashMap<Value, Epilogue>,
+    priority: Priority,
 ) -> Vec<Role> {
     let count = graph.nodes.len();
     let mut sweep = Sweep {
         graph,
         epilogues,
+        priority,
         demands: vec![Demand::None; count],
         sizes: vec![0; count],
         nesting: vec![0; count],
@@ -121,6 +125,7 @@ impl Sweep<'_> {
             (Op::Map(_), _) if node.ty.elements().is(1) && node.inputs.iter().all(is_size) => true,
             // Reading the codes again is cheaper than storing and reading what they stand for.
             (Op::View(_) | Op::Map(Map::Dequantise), Demand::Repeated(views)) => views < MOST_VIEWS,
+            (_, Demand::Repeated(views)) if self.is_read_narrow(value) => views < MOST_VIEWS,
             (Op::Reduce(..), _) if self.nesting[value.index()] >= MOST_NESTED => false,
             // Many rows are reduced side by side, and then their results.
             (Op::Reduce(..), Demand::Once { root, .. }) if is_total(root) && !is_total(value) => false,
@@ -137,6 +142,19 @@ impl Sweep<'_> {
             }
         }
         if fits { Role::Inlined } else { Role::Stored }
+    }
+
+    /// Whether `value` is only a larger form of its operand, which is worth making again to spare memory.
+    fn is_read_narrow(&self, value: Value) -> bool {
+        let graph = self.graph;
+        let is_widened = |wide: Value| {
+            let source = graph.map_operands(wide, Map::Cast).map(|[narrow]| graph[narrow].ty.dtype);
+            source.is_some_and(|narrow| narrow.bytes() < graph[wide].ty.dtype.bytes())
+        };
+        let centred =
+            graph.binary_operands(value, Binary::Sub).filter(|&[_, zero]| graph.uniform(zero).is_some());
+        self.priority == Priority::Memory
+            && (matches!(graph[value].op, Op::Pad(_)) || is_widened(centred.map_or(value, |[wide, _]| wide)))
     }
 
     fn is_tangled(&self, view: Value) -> bool {
@@ -204,7 +222,7 @@ impl Sweep<'_> {
                 Op::Scan(..) | Op::Sort { .. } | Op::Compact | Op::Scatter(..) => elsewhere,
                 // The host works it out.
                 Op::Bind(_) if matches!(self.graph[input].op, Op::Sizes(_)) => continue,
-                Op::MatMul | Op::Conv(_) if position == 1 => repeated,
+                Op::MatMul | Op::Conv(_) if position == 1 || self.priority == Priority::Memory => repeated,
                 Op::MatMul => self.strided(input, 1),
                 Op::Conv(windows) => self.strided(input, windows.len() + 1),
                 _ => Demand::Memory,

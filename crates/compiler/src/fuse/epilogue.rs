@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use precast_graph::{Graph, Op, Value};
 use precast_tensor::Size;
 
+use super::Priority;
 use super::demand::Role;
 use crate::index;
 
@@ -103,7 +104,12 @@ fn keeps_vectors(graph: &Graph, epilogue: &Epilogue) -> bool {
 }
 
 /// The best epilogue of each product, by its end.
-pub fn grow(graph: &Graph, users: &[Vec<Value>], roles: &[Role]) -> HashMap<Value, Epilogue> {
+pub fn grow(
+    graph: &Graph,
+    users: &[Vec<Value>],
+    roles: &[Role],
+    priority: Priority,
+) -> HashMap<Value, Epilogue> {
     let (mut epilogues, mut taken) = (HashMap::new(), HashSet::new());
     let is_pinned = |value: Value| roles[value.index()] == Role::Pinned;
     // Where two products meet in a sum, the later one takes it: the other's result is ready by then.
@@ -116,7 +122,12 @@ pub fn grow(graph: &Graph, users: &[Vec<Value>], roles: &[Role]) -> HashMap<Valu
             keeps_vectors(graph, epilogue) && (is_pinned(end) || index::as_view(graph, end).is_none())
         };
         let is_taken = |value: Value| taken.contains(&value) || roles[value.index()] == Role::Unused;
-        let best = candidates(graph, users, source, is_taken, is_pinned).into_iter().rfind(is_worthwhile);
+        let longest_first = candidates(graph, users, source, is_taken, is_pinned).into_iter().rev();
+        let mut worthwhile = longest_first.filter(is_worthwhile);
+        let best = match priority {
+            Priority::Time => worthwhile.next(),
+            Priority::Memory => worthwhile.min_by_key(|epilogue| graph[epilogue.end()].ty.dtype.bytes()),
+        };
         let best = best.expect("the product alone is always a candidate");
         taken.extend(best.members.iter().copied());
         epilogues.insert(best.end(), best);

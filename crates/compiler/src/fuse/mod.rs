@@ -7,6 +7,7 @@ mod epilogue;
 
 use std::collections::{HashMap, HashSet};
 
+use precast_artifact::{Arch, Target};
 use precast_graph::{Graph, Op, Value};
 
 pub use attention::Attention;
@@ -33,16 +34,33 @@ pub struct Fusion {
     pub read_by_column: HashSet<Value>,
 }
 
+/// What fusion spares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// Nothing is computed twice, and a product's operands are in memory as it multiplies them.
+    Time,
+    /// Values are stored where they are narrowest, and padded and widened wherever they are read.
+    Memory,
+}
+
+impl Priority {
+    /// What `target` is shorter of.
+    pub fn of(target: &Target) -> Self {
+        if target.arch == Arch::Microcontroller { Self::Memory } else { Self::Time }
+    }
+}
+
 /// Cuts `graph` into groups.
-pub fn fuse(graph: &Graph) -> Fusion {
+pub fn fuse(graph: &Graph, priority: Priority) -> Fusion {
     let users = users(graph);
-    let mut attentions = attention::raise(graph, &users);
+    let mut attentions =
+        if priority == Priority::Time { attention::raise(graph, &users) } else { HashMap::new() };
 
     // A first sweep finds what must be stored whatever else happens. Products then grow epilogues
     // up to those values, and a second sweep fuses what is left around them.
-    let roles = demand::sweep(graph, &attentions, &HashMap::new());
-    let mut epilogues = epilogue::grow(graph, &users, &roles);
-    let roles = demand::sweep(graph, &attentions, &epilogues);
+    let roles = demand::sweep(graph, &attentions, &HashMap::new(), priority);
+    let mut epilogues = epilogue::grow(graph, &users, &roles, priority);
+    let roles = demand::sweep(graph, &attentions, &epilogues, priority);
 
     let is_root = |value: &Value| matches!(roles[value.index()], Role::Stored | Role::Pinned);
     let read_by_column = attentions.values().flat_map(|attention| attention.masks(graph)).collect();

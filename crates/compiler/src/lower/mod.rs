@@ -11,7 +11,7 @@ use precast_tensor::{Range, Size, Symbol};
 
 pub use assembly::Assembly;
 
-use crate::fuse::{Group, fuse};
+use crate::fuse::{Group, Priority, fuse};
 use crate::schedule::{self, Context};
 use crate::storage::{Memory, Storage};
 use crate::{Observed, Options};
@@ -50,7 +50,7 @@ impl Lowering<'_> {
         assembly: &mut Assembly,
         after_group: &mut dyn FnMut(&Context, Value, &mut Assembly),
     ) {
-        let fusion = fuse(graph);
+        let fusion = fuse(graph, Priority::of(self.target));
         let placement = placement::place(graph, &fusion, inputs, outputs, assembly);
         let Self { target, options, round } = self;
         let patches = schedule::choose_patches(graph, target);

@@ -1,9 +1,11 @@
 //! Passes: functions from a graph to a graph that computes the same.
 
 mod capture;
+mod fixed_point;
 mod fold_constants;
 mod layout;
 mod precision;
+mod prune;
 mod quantisation;
 mod requantisation;
 mod simplify;
@@ -13,10 +15,12 @@ use std::sync::Arc;
 use precast_graph::{Builder, Graph, Node, Op, Value};
 
 pub use capture::capture_constants;
+pub use fixed_point::requantise_in_fixed_point;
 pub use fold_constants::{fold_constants, fold_dequantised};
 pub use layout::choose_layouts;
 pub use precision::multiply_in_bf16;
-pub use quantisation::fold_quantisation;
+pub use prune::prune_channels;
+pub use quantisation::{fold_float_quantisation, fold_quantisation};
 pub use requantisation::merge_requantisation;
 pub use simplify::simplify;
 

@@ -15,7 +15,19 @@ const DEEPEST: i64 = i32::MAX as i64 / (255 * 255);
 
 /// Moves products and maxima onto the codes.
 pub fn fold_quantisation(graph: &Graph) -> Graph {
-    rewrite(graph, |b, node| match &node.op {
+    rewrite(graph, on_codes)
+}
+
+/// The same, for schedules that look through an integer product's zero points by themselves.
+pub fn fold_float_quantisation(graph: &Graph) -> Graph {
+    rewrite(graph, |b, node| match node.op {
+        Op::MatMul | Op::Conv(_) if node.ty.dtype.is_integer() => None,
+        _ => on_codes(b, node),
+    })
+}
+
+fn on_codes(b: &mut Builder, node: &Node) -> Option<Value> {
+    match &node.op {
         Op::MatMul | Op::Conv(_) => integer_product(b, node),
         Op::Reduce(Combine::Max, axes) => maximum_of_codes(b, node.inputs[0], axes),
         Op::Map(Map::Quantise) => requantised_alike(b, node),
@@ -28,7 +40,7 @@ pub fn fold_quantisation(graph: &Graph) -> Graph {
             b.map(Map::Dequantise, &[codes, scale, zero], DType::F32).ok()
         }
         _ => None,
-    })
+    }
 }
 
 /// `(codes - zero) * scale`, all of one shape. The codes are bytes and `zero` is `i32`.

@@ -4,6 +4,7 @@ mod attention;
 mod contraction;
 mod depthwise;
 mod elementwise;
+mod microcontroller;
 mod pack;
 mod product;
 mod scan;
@@ -133,7 +134,7 @@ pub fn group(context: &Context, group: &Group, temporaries: Temporaries) -> Vec<
 
         Arch::Hexagon => None,
 
-        Arch::Microcontroller => None,
+        Arch::Microcontroller => microcontroller::schedule(context, group),
     };
     tuned.unwrap_or_else(|| generic(context, group.root))
 }

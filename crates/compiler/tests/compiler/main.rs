@@ -7,6 +7,7 @@ mod convolution;
 mod elementwise;
 mod graphs;
 mod matmul;
+mod microcontroller;
 mod ordering;
 mod passes;
 mod quantised;
