@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 #[cfg(feature = "server")]
-pub(crate) use admitted::Admitted;
+pub use admitted::Admitted;
 #[cfg(feature = "server")]
 pub use make::{add_client, make};
 use rustls::client::Resumption;

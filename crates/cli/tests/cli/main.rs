@@ -8,6 +8,7 @@ mod differential;
 mod inputs;
 mod machines;
 mod quantising;
+mod remote;
 mod rewritten;
 mod sandbox;
 mod tflite;

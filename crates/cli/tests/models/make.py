@@ -26,6 +26,7 @@ MODELS = {
     "lookup": """(int32[n] ids) => (float[n] found) <float[3] table = {10, 20, 30}> {
         [look_up] found = Gather(table, ids)
     }""",
+    "nonzero": "(float[2] x) => (int64[1, ?] y) { y = NonZero(x) }",
     "reduce": "(int64[1] axes, float[2, 3] x) => (float[?] y) { y = ReduceSum<keepdims = 0>(x, axes) }",
     "unsupported": """(float[2] x) => (float[2] y) {
         a = com.acme.Warp(x)
