@@ -119,12 +119,14 @@ impl FixedPoint for Builder {
     }
 
     fn leading_zeros(&mut self, x: Value) -> Result<Value> {
-        // An `f64` holds any `i32` exactly, and its exponent says where the first 1 is.
-        let real = self.cast(x, DType::F64)?;
-        let bits = self.bitcast(real, DType::U64)?;
-        let exponent = self.binary(Binary::Shr, bits, 52)?;
-        let exponent = self.cast(exponent, DType::I32)?;
-        let zeros = self.minus(1023 + 31, exponent)?;
+        // A float's exponent says where the first 1 is. With a 0 after that, rounding cannot move it.
+        let below = self.binary(Binary::Shr, x, 1)?;
+        let mask = self.unary(Unary::Not, below)?;
+        let sparse = self.binary(Binary::And, x, mask)?;
+        let real = self.cast(sparse, DType::F32)?;
+        let bits = self.bitcast(real, DType::I32)?;
+        let exponent = self.binary(Binary::Shr, bits, 23)?;
+        let zeros = self.minus(127 + 31, exponent)?;
         self.min(zeros, 32)
     }
 

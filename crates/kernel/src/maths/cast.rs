@@ -57,8 +57,9 @@ fn round_to_odd(b: &mut Builder, x: Value) -> Value {
     if dtype == DType::F32 || dtype.bytes() < 4 {
         return b.convert(x, DType::F32);
     }
-    let x =
-        if dtype.is_integer() && dtype.bytes() == 8 { fit_double(b, x) } else { b.convert(x, DType::F64) };
+    if dtype.is_integer() {
+        return fit_single(b, x);
+    }
     let nearest = b.convert(x, DType::F32);
     let back = b.convert(nearest, DType::F64);
     let (bits, exact, rounded) = (b.bitcast(nearest, DType::I32), magnitude(b, x), magnitude(b, back));
@@ -69,13 +70,18 @@ fn round_to_odd(b: &mut Builder, x: Value) -> Value {
     b.bitcast(bits, DType::F32)
 }
 
-/// A 64-bit integer as an `f64`, rounded to odd at bit 11 if it needs more than 53 bits.
-fn fit_double(b: &mut Builder, x: Value) -> Value {
-    let low = b.and(x, 0x7ff);
-    let carried = b.add(low, 0x7ff);
-    let marked = b.or(x, carried);
-    let odd = b.and(marked, !0x7ff);
-    let [plain, odd] = [x, odd].map(|x| b.convert(x, DType::F64));
+/// A wide integer as an `f32`, exactly or else rounded to odd with 13 bits at least: two more than
+/// any narrower float has. It needs no `f64`, which many GPUs lack.
+fn fit_single(b: &mut Builder, x: Value) -> Value {
+    let plain = b.convert(x, DType::F32);
     let size = magnitude(b, plain);
-    if_less(b, (size, (1u64 << 53) as f64), plain, odd)
+    (24..b.ty(x).dtype.bits()).step_by(12).fold(plain, |so_far, bits| {
+        let dropped = (1i64 << (bits - 12)) - 1;
+        let low = b.and(x, dropped);
+        let carried = b.add(low, dropped);
+        let marked = b.or(x, carried);
+        let odd = b.and(marked, !dropped);
+        let odd = b.convert(odd, DType::F32);
+        if_less(b, (size, (1u64 << bits) as f64), so_far, odd)
+    })
 }

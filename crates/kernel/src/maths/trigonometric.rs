@@ -4,6 +4,7 @@ use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, SQRT_2};
 
 use precast_tensor::DType;
 
+use super::arithmetic::{shift_left, shift_right};
 use super::float::{self, Float, Pair, alternating, factorial, if_equal, magnitude, odd, polynomial};
 use super::lanes::fold_lanes;
 use crate::{Builder, Type, Unary, Value};
@@ -47,9 +48,9 @@ fn reduce(b: &mut Builder, a: Value) -> Reduced {
         b.store(arrays[0], 0, a);
         b.repeat(ty.lanes, |b, lane| {
             let angle = b.load(Type::scalar(ty.dtype), arrays[0], &lane);
-            let (quarters, rest) = reduce_far(b, angle, float.pick(9, 50));
+            let (quarters, rest) =
+                if ty.dtype == DType::F32 { reduce_far_single(b, angle) } else { reduce_far(b, angle) };
             for (array, value) in arrays.into_iter().zip([b.add(quarters, shifter), rest]) {
-                let value = b.convert(value, ty.dtype);
                 b.store(array, &lane, value);
             }
         });
@@ -68,15 +69,15 @@ fn reduce(b: &mut Builder, a: Value) -> Reduced {
     Reduced { quarters: b.bitcast(shifted, float.integer), sine: b.mul_add(sine, cube, r), cosine }
 }
 
-/// Payne and Hanek's reduction of a scalar, in `f64`: half of the angle's bits times one digit of
+/// Payne and Hanek's reduction of an `f64` scalar: half of the angle's bits times one digit of
 /// `2 / pi` is exact, and so is dropping the whole turns from each such product.
-fn reduce_far(b: &mut Builder, angle: Value, digits: usize) -> (Value, Value) {
+fn reduce_far(b: &mut Builder, angle: Value) -> (Value, Value) {
+    let digits = TWO_OVER_PI.len();
     let (table, ty) = (b.private(DType::I32, digits), Type::scalar(DType::F64));
-    for (n, &digit) in TWO_OVER_PI[..digits].iter().enumerate() {
+    for (n, &digit) in TWO_OVER_PI.iter().enumerate() {
         let digit = b.operand(digit, ty.of(DType::I32));
         b.store(table, n, digit);
     }
-    let angle = b.convert(angle, DType::F64);
     let parts = float::halves(b, angle).map(|half| b.variable(half));
     let zero = b.operand(0.0, ty);
     let [quarters, fraction, lost] = [zero; 3].map(|zero| b.variable(zero));
@@ -105,6 +106,30 @@ fn reduce_far(b: &mut Builder, angle: Value, digits: usize) -> (Value, Value) {
     let (fraction, lost) = (b.read(fraction), b.read(lost));
     let correction = b.mul(lost, FRAC_PI_2);
     (b.read(quarters), b.mul_add(fraction, FRAC_PI_2, correction))
+}
+
+/// The same for an `f32`, in integers, since many GPUs have no `f64`. The quarter turns have 62 bits
+/// after the point, so the whole turns wrap away.
+fn reduce_far_single(b: &mut Builder, angle: Value) -> (Value, Value) {
+    let bits = b.bitcast(angle, DType::U32);
+    let bits = b.convert(bits, DType::U64);
+    let (fraction, exponent) = (b.and(bits, 0x7f_ffff), b.shr(bits, 23));
+    let (mantissa, zero) = (b.or(fraction, 0x80_0000), b.operand(0, b.ty(bits)));
+    let turned = TWO_OVER_PI[..9].iter().zip(1..).fold(zero, |sum, (&digit, place)| {
+        // One of the two counts is negative, unless both are 0, and shifts everything out.
+        let level = 150 - 62 + 24 * place;
+        let (product, up, down) = (b.mul(mantissa, digit), b.sub(exponent, level), b.sub(level, exponent));
+        let (raised, lowered) = (shift_left(b, product, up), shift_right(b, product, down));
+        let term = b.or(raised, lowered);
+        b.add(sum, term)
+    });
+    let (rounded, rest) = (b.add(turned, 1i64 << 61), b.shl(turned, 2));
+    let (quarters, rest) = (b.shr(rounded, 62), b.bitcast(rest, DType::I64));
+    let (rest, unit) = (b.convert(rest, DType::F32), FRAC_PI_2 / 2f64.powi(64));
+    // An infinite angle gives NaN.
+    let nothing = b.sub(angle, angle);
+    let correction = b.mul_add(rest, unit - f64::from(unit as f32), nothing);
+    (b.convert(quarters, DType::F32), b.mul_add(rest, unit, correction))
 }
 
 /// The sine of an angle with no sign, turned on by some quarters.
