@@ -1,7 +1,8 @@
-//! Prints kernel IR as C, and finds and runs the compilers that build it.
+//! Prints kernel IR as C, OpenCL C and SPIR-V, and finds and runs the compilers that build the C.
 
 mod c;
 mod error;
+pub mod gpu;
 mod library;
 mod toolchain;
 

@@ -2,6 +2,7 @@
 //! under the sanitisers. Every buffer is an allocation of its exact size there, so an overrun that
 //! an arena would hide stops the process. Whatever goes wrong is a panic.
 
+pub mod gpu;
 mod process;
 mod selection;
 mod steps;

@@ -1,0 +1,122 @@
+//! Rewrites a kernel in the part of the IR that SPIR-V and OpenCL C both have.
+//!
+//! In a legal kernel:
+//! - a size is a multiple of one index plus a constant, and the rest is integer arithmetic;
+//! - a vector has at most sixteen lanes;
+//! - an access is whole, is aligned to one of its lanes, and is not of `bool`;
+//! - a `bool` is made by comparing, and is only combined, moved and tested;
+//! - there is no minimum, maximum, prefetch or routine, and no target operation but `WidenHalf`;
+//! - every scratch array starts where the workgroup's scratch memory does.
+
+mod memory;
+mod sizes;
+mod values;
+mod wide;
+
+use std::collections::HashMap;
+
+use precast_kernel::{Builder, Expression, Kernel, Statement, Value, Variable};
+use precast_tensor::{Range, Size, Symbol};
+
+use memory::Arrays;
+use sizes::Sizes;
+
+/// A value of the original kernel, in vectors of at most sixteen lanes.
+type Pieces = Vec<Value>;
+
+/// The legal kernel that does what `kernel` does, and has the same arguments.
+pub fn legalise(kernel: &Kernel) -> Kernel {
+    let mut b = Builder::new(&kernel.workgroup.each_ref().map(|index| end(index).clone()));
+    let mut sizes = Sizes::default();
+    let items: Vec<Size> = kernel.workgroup_size().iter().map(|&count| b.work_items(count)).collect();
+    let given = kernel.workgroup.iter().zip(b.workgroup()).chain(kernel.items.iter().zip(items));
+    for (symbol, size) in given.chain(kernel.scalars.iter().map(|symbol| (symbol, symbol.into()))) {
+        let value = b.size(size);
+        sizes.define(&mut b, symbol, value);
+    }
+    let arrays = Arrays::declare(&mut b, kernel);
+    let mut legaliser =
+        Legaliser { kernel, sizes, arrays, values: HashMap::new(), variables: HashMap::new() };
+    legaliser.block(&mut b, &kernel.body);
+    let (legal, _) = b.finish(kernel.name.clone());
+    Kernel { scalars: kernel.scalars.clone(), arrays: legaliser.arrays.into_declarations(), ..legal }
+}
+
+fn end(index: &Symbol) -> &Size {
+    let Range::Below(end) = &index.range else { unreachable!("a verified kernel counts with indices") };
+    end
+}
+
+struct Legaliser<'a> {
+    kernel: &'a Kernel,
+    sizes: Sizes,
+    arrays: Arrays,
+    values: HashMap<Value, Pieces>,
+    variables: HashMap<Variable, Vec<Variable>>,
+}
+
+impl Legaliser<'_> {
+    fn block(&mut self, b: &mut Builder, block: &[Statement]) {
+        block.iter().for_each(|statement| self.statement(b, statement));
+    }
+
+    fn statement(&mut self, b: &mut Builder, statement: &Statement) {
+        match statement {
+            Statement::Let(value, expression) => {
+                let pieces = self.expression(b, *value, expression);
+                self.values.insert(*value, pieces);
+            }
+            Statement::Index(index, size) => self.sizes.name(b, index, size),
+            Statement::IndexFrom(index, value) => self.sizes.define(b, index, self.values[value][0]),
+            Statement::Declare(variable, first) => {
+                self.variables.insert(*variable, self.values[first].iter().map(|&x| b.variable(x)).collect());
+            }
+            Statement::Assign(variable, value) => {
+                self.variables[variable]
+                    .iter()
+                    .zip(&self.values[value])
+                    .for_each(|(&to, &x)| b.assign(to, x));
+            }
+            Statement::Store(access, value) => {
+                self.arrays.place(&mut self.sizes, access).store(b, &self.values[value]);
+            }
+            // A GPU hides the wait for memory behind its other work-items.
+            Statement::Prefetch(..) => {}
+            Statement::Fault => b.fault(),
+            Statement::Barrier => b.barrier(),
+            Statement::For(index, body) => {
+                let count = self.sizes.count(b, end(index));
+                b.repeat(count, |b, counter| {
+                    let counter = b.size(counter);
+                    self.sizes.define(b, index, counter);
+                    self.block(b, body);
+                });
+            }
+            Statement::If(condition, then, otherwise) => {
+                b.branch(self.values[condition][0], |b, taken| {
+                    self.block(b, if taken { then } else { otherwise });
+                });
+            }
+            Statement::Routine(body) => self.block(b, body),
+        }
+    }
+
+    fn expression(&mut self, b: &mut Builder, value: Value, expression: &Expression) -> Pieces {
+        let ty = self.kernel.values[value.0 as usize];
+        match expression {
+            Expression::Size(size) => {
+                let narrow = self.sizes.value(b, size);
+                vec![b.convert(narrow, ty.dtype)]
+            }
+            Expression::Read(variable) => {
+                self.variables[variable].iter().map(|&piece| b.read(piece)).collect()
+            }
+            Expression::Load(access) => self.arrays.place(&mut self.sizes, access).load(b, ty),
+            _ => {
+                let operands: Vec<&[Value]> =
+                    expression.operands().iter().map(|x| &self.values[x][..]).collect();
+                values::compute(b, expression, ty, &operands)
+            }
+        }
+    }
+}

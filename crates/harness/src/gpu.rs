@@ -1,0 +1,29 @@
+//! What the tests of GPU code share: the drivers that run it, and the validator that reads it.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+/// Under `cargo xtask gpu-env`, Intel's CPU runtime, which takes SPIR-V and source.
+pub const INTEL: &str = "opencl:0";
+
+/// Under `cargo xtask gpu-env`, PoCL, which takes source and compiles it slowly.
+pub const POCL: &str = "opencl:1";
+
+/// One in `step` of the cases, or under `cargo xtask gpu` all of them.
+pub fn sample<T>(cases: impl IntoIterator<Item = T>, step: usize) -> impl Iterator<Item = T> {
+    let step = if std::env::var_os("PRECAST_TEST_ALL_GPU").is_some() { 1 } else { step };
+    cases.into_iter().skip(step - 1).step_by(step)
+}
+
+/// Panics unless `spirv-val` accepts `code`, if that is SPIR-V.
+pub fn validate(code: &[u8]) {
+    if !code.starts_with(&0x0723_0203u32.to_le_bytes()) {
+        return;
+    }
+    let mut validator = Command::new("spirv-val");
+    validator.args(["--target-env", "opencl2.2", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped());
+    let mut validator = validator.spawn().expect("spirv-val is installed");
+    validator.stdin.take().expect("it has a pipe").write_all(code).expect("spirv-val reads the module");
+    let verdict = validator.wait_with_output().expect("spirv-val ends");
+    assert!(verdict.status.success(), "spirv-val: {}", String::from_utf8_lossy(&verdict.stderr));
+}
