@@ -45,6 +45,8 @@ pub struct Builder {
     elements: HashMap<(usize, usize), Symbol>,
     /// How much of [`FOLDING_BUDGET`] is spent.
     folded: usize,
+    /// See [`Builder::presume_long_axes`].
+    is_presuming: bool,
     origin: Arc<str>,
 }
 
@@ -57,6 +59,12 @@ impl Builder {
     /// A builder for a graph over symbols that exist already.
     pub fn rebuilding() -> Self {
         Self::default()
+    }
+
+    /// From now on, where a rank depends on a symbolic size, takes that to be large, and has each
+    /// run check that the answer holds. Otherwise it is an error.
+    pub fn presume_long_axes(&mut self) {
+        self.is_presuming = true;
     }
 
     /// Names the source of the nodes that are added from now on.

@@ -11,7 +11,8 @@ pub struct ImportOptions {
     pub dims: Vec<(String, usize)>,
     /// Shapes for inputs, in place of the declared ones. They fix the sizes that those name, too.
     pub shapes: Vec<(String, Vec<usize>)>,
-    /// Shapes that an ONNX model's inputs are taken to declare, which may leave sizes symbolic.
+    /// Shapes that an ONNX model's inputs are taken to declare, which may leave sizes symbolic. They
+    /// fix every size that is 1, so the rest are [presumed long](crate::Builder::presume_long_axes).
     pub declared: Vec<(String, Vec<Dimension>)>,
     /// Values for inputs, which then are inputs no more.
     pub constants: Vec<(String, Tensor)>,

@@ -37,6 +37,9 @@ pub fn import(
         return Err(Error::Unsupported(refusals));
     }
     let (context, mut g) = (Context::new(&file, &external), Builder::importing());
+    if !options.declared.is_empty() {
+        g.presume_long_axes();
+    }
     let mut scope = Scope::outermost(&context, &file.opset_import);
     inputs::declare(&graph, options, &mut scope, &mut g)?;
     scope.import_graph(&graph, &mut g)?;

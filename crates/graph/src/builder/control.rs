@@ -104,8 +104,9 @@ impl Builder {
         for (ty, other) in types.iter_mut().zip(&otherwise.types) {
             ensure!(ty.dtype == other.dtype, "one branch gives {ty} and the other {other}");
             if ty.rank() != other.rank() {
-                let what = "the choice between branches whose results differ in rank";
-                return Err(self.not_known(what, &[], &[condition]).into());
+                let taken =
+                    self.decide(&condition, "the choice between branches whose results differ in rank")?;
+                return arm(self, taken);
             }
             for (size, _) in ty.shape.iter_mut().zip(&other.shape).filter(|(a, b)| a != b) {
                 *size = self.fresh_extent();

@@ -21,6 +21,9 @@ const PLAIN: usize = 24;
 /// The same for the product of a shape's sizes.
 const PLAIN_PRODUCT: usize = 96;
 
+/// The length that an axis is presumed to have.
+const LONG: i64 = 4096;
+
 impl Builder {
     /// The `i64` vector of these sizes.
     pub fn vector(&mut self, sizes: &[Size]) -> Value {
@@ -184,6 +187,15 @@ impl Builder {
     /// The value of a size that decides a rank or an axis. The error names the flags that fix it.
     pub fn fixed_size(&self, size: &Size, what: &str) -> Result<i64> {
         size.fixed().ok_or_else(|| self.not_known(what, &[], std::slice::from_ref(size)))
+    }
+
+    /// Whether a condition that decides a rank is not 0: known, or presumed and checked.
+    pub fn decide(&mut self, condition: &Size, what: &str) -> Result<bool> {
+        let is_long = |symbol: &precast_tensor::Symbol| self.is_presuming && symbol.range == Range::Extent;
+        let presumed = condition.substitute(&|symbol| is_long(symbol).then(|| LONG.into()));
+        let value = presumed.fixed().map_or_else(|| self.fixed_size(condition, what), Ok)?;
+        self.require_equal(condition, value, &format!("{what} is not as it was presumed when compiling"))?;
+        Ok(value != 0)
     }
 
     /// Finds the inputs behind some values and sizes.

@@ -97,7 +97,7 @@ fn squeeze(node: &Node, g: &mut Builder) -> Result<Value> {
         Some(given) => removed = axes(&given, g.rank(x))?,
         None => {
             for (axis, size) in g.shape(x).iter().enumerate() {
-                if g.fixed_size(&size.equal_to(1), "which of its input's sizes are 1")? == 1 {
+                if g.decide(&size.equal_to(1), "which of its input's sizes are 1")? {
                     removed.push(axis);
                 }
             }
