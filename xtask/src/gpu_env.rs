@@ -7,7 +7,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result};
 
 use crate::setup;
-use crate::shell::{Run, command};
+use crate::shell::{Run, cargo, command};
 
 /// A file of each Debian package: PoCL, Intel's GPU compiler, the validator, and the real headers.
 const DEBIAN: &[(&str, &str)] = &[
@@ -23,7 +23,12 @@ const DEBIAN: &[(&str, &str)] = &[
 const CONDA: &str = "intel-opencl-rt=2026.2 level-zero=1.33";
 
 /// The libraries that go before the system's. Both of those packages need the newer C++ library.
-const LIBRARIES: [&str; 3] = ["libstdc++.so.6", "libze_loader.so.1", "libze_validation_layer.so.1"];
+const LIBRARIES: [&str; 4] =
+    ["libstdc++.so.6", "libze_loader.so.1", "libze_tracing_layer.so.1", "libze_validation_layer.so.1"];
+
+/// The layer's check of handles' lifetimes is left out: it goes wrong with threads, and with the log of a
+/// failed build. The test driver makes the same check.
+const VALIDATION: [&str; 2] = ["ZE_ENABLE_VALIDATION_LAYER", "ZE_ENABLE_PARAMETER_VALIDATION"];
 
 /// The installed drivers.
 pub struct GpuEnv {
@@ -32,7 +37,7 @@ pub struct GpuEnv {
 }
 
 impl GpuEnv {
-    /// Installs what is missing.
+    /// Installs what is missing, and builds the Level Zero test driver.
     pub fn install() -> Result<Self> {
         let missing = DEBIAN.iter().filter(|(file, _)| !Path::new(file).exists());
         setup::debian(&missing.map(|(_, packages)| *packages).collect::<Vec<_>>())?;
@@ -50,7 +55,12 @@ impl GpuEnv {
         for folder in [Path::new("/etc/OpenCL/vendors"), &own_vendors] {
             link_all(&vendors, fs::read_dir(folder)?.flatten().map(|entry| entry.path()))?;
         }
-        Ok(Self { libraries, variables: vec![("OCL_ICD_VENDORS", vendors)] })
+        cargo("build --quiet --package ze-test-driver").run()?;
+        // This program is in the same folder of the build, wherever that is.
+        let test_driver = env::current_exe()?.with_file_name("libze_test_driver.so");
+        let mut variables = vec![("OCL_ICD_VENDORS", vendors), ("ZE_ENABLE_ALT_DRIVERS", test_driver)];
+        variables.extend(VALIDATION.map(|name| (name, "1".into())));
+        Ok(Self { libraries, variables })
     }
 
     /// Makes `command` run under them.

@@ -170,6 +170,9 @@ pub trait Api: Sized + Send + Sync + 'static {
     /// Opens a device.
     fn open(adapter: &Self::Adapter) -> Result<Self, Refusal>;
 
+    /// Whether the driver says that it will do no more work.
+    fn is_lost(&self) -> bool;
+
     /// Whether its commands can copy to and from the memory of `other`.
     fn reaches(&self, other: &Self) -> bool;
 

@@ -43,7 +43,7 @@ impl<A: Api> Hardware<A> {
     }
 
     pub fn is_lost(&self) -> bool {
-        self.is_lost.load(Relaxed)
+        self.is_lost.load(Relaxed) || self.api.is_lost()
     }
 }
 

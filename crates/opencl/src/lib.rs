@@ -28,6 +28,7 @@ use sys::{CL_CONTEXT_PLATFORM, CL_QUEUE_PROFILING_ENABLE, Loader};
 pub type OpenClDriver = GpuDriver<OpenCl>;
 
 /// One OpenCL device, in a context of its own.
+#[derive(Clone)]
 pub struct OpenCl(Arc<Context>);
 
 struct Context {
@@ -71,6 +72,11 @@ impl Api for OpenCl {
             Object::new(cl, context, Loader::clReleaseContext)
         };
         Ok(Self(Arc::new(Context { adapter: *adapter, mapper: new_queue(adapter, &object, 0)?, object })))
+    }
+
+    /// OpenCL says so only by failing a wait.
+    fn is_lost(&self) -> bool {
+        false
     }
 
     fn reaches(&self, _: &Self) -> bool {

@@ -27,6 +27,7 @@ pub fn devices() -> &'static Registry {
     static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         let registry = Registry::default();
         registry.register(Arc::new(precast_cpu::CpuDriver));
+        registry.register(Arc::new(precast_level_zero::LevelZeroDriver::default()));
         registry.register(Arc::new(precast_opencl::OpenClDriver::default()));
         registry
     });

@@ -1,10 +1,14 @@
-//! The tests' kernels, as OpenCL C and as SPIR-V.
+//! The tests' kernels, as OpenCL C and as SPIR-V, and a stream to run them on.
 
 use std::fs;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use precast_artifact::GPU_KERNEL_ABI_HEADER;
+use precast_artifact::{Feature, GPU_KERNEL_ABI_HEADER};
+use precast_device::conformance::KERNELS;
+use precast_device::{
+    Buffer, Code, CommandList, Device, Kernel, Launch, Location, Result, Scope, Stream, StreamMode,
+};
 
 pub static SOURCE: LazyLock<String> =
     LazyLock::new(|| [GPU_KERNEL_ABI_HEADER, include_str!("conformance.cl")].concat());
@@ -18,3 +22,53 @@ pub static SPIRV: LazyLock<Vec<u8>> = LazyLock::new(|| {
     assert!(status.expect("the tests need `ocloc`; `cargo xtask gpu-env` installs it").success());
     fs::read(folder.path().join("kernels.spv")).unwrap()
 });
+
+/// A stream with the kernels at hand. Its methods are safe as the tests use them.
+pub struct Rig {
+    pub device: Arc<dyn Device>,
+    pub stream: Box<dyn Stream>,
+    kernels: Vec<Kernel>,
+}
+
+impl Rig {
+    pub fn new(device: Arc<dyn Device>) -> Result<Self> {
+        let image = if device.attributes().target.has(Feature::Spirv) { &SPIRV } else { SOURCE.as_bytes() };
+        let code = Code { image, entry_points: &KERNELS.map(String::from), sources: &[] };
+        // SAFETY: they keep to the ABI.
+        let kernels = unsafe { device.load(code) }?.kernels;
+        Ok(Self { stream: device.stream(StreamMode::Eager)?, device, kernels })
+    }
+
+    /// A list that launches `width` workgroups on the starts of the first `slots` slots.
+    pub fn list(&self, kernel: &str, slots: usize, scalars: &[i64], width: u32) -> Box<dyn CommandList> {
+        let kernel = &self.kernels[KERNELS.iter().position(|name| *name == kernel).unwrap()];
+        let bindings = &(0..slots).map(|slot| Location { slot, offset: 0 }).collect::<Vec<_>>();
+        let launch = Launch { kernel, bindings, scalars, grid: [width, 1, 1], scratch_bytes: 0, site: 1 };
+        let mut list = self.device.command_list().unwrap();
+        list.push(precast_device::Command::Launch(launch)).unwrap();
+        list
+    }
+
+    pub fn submit(&mut self, list: &dyn CommandList, slots: &[Buffer]) {
+        // SAFETY: see the type.
+        unsafe { self.stream.submit(list, slots) }
+    }
+
+    pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
+        // SAFETY: see the type.
+        unsafe { self.stream.copy(from, to) }
+    }
+
+    /// New memory that holds `values`.
+    pub fn upload(&mut self, values: &[i32], scope: Scope) -> Result<Buffer> {
+        let buffer = self.device.allocate(size_of_val(values), 64, scope)?;
+        self.copy(&Buffer::borrowed(bytemuck::cast_slice(values)), &buffer);
+        self.stream.wait().map(|()| buffer)
+    }
+
+    pub fn download(&mut self, buffer: &Buffer) -> Result<Vec<i32>> {
+        let mut values = vec![-1; buffer.len() / 4];
+        self.copy(buffer, &Buffer::borrowed_mut(bytemuck::cast_slice_mut(&mut values)));
+        self.stream.wait().map(|()| values)
+    }
+}

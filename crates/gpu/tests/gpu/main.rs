@@ -1,5 +1,11 @@
 //! The OpenCL and Level Zero devices, on the drivers that `cargo xtask gpu-env` installs.
 #![allow(unsafe_code)]
 
+mod faults;
+mod headers;
 mod kernels;
+mod level_zero;
+mod memory;
 mod opencl;
+mod probe;
+mod strictness;
