@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::gpu_env::GpuEnv;
+use crate::package;
 use crate::setup::{self, Python};
 use crate::shell::{Run, cargo};
 
@@ -12,12 +13,13 @@ use crate::shell::{Run, cargo};
 pub fn test() -> Result<()> {
     let python = Python::for_tests()?;
     setup::toolchains()?;
-    GpuEnv::install()?
+    let rust = GpuEnv::install()?
         .apply(&mut cargo("test --workspace --no-fail-fast -- --include-ignored"))?
         .env("PRECAST_TEST_HARNESS", "1")
         .env("PRECAST_TEST_PYTHON", python.path())
         .env("PRECAST_TEST_CASES", python.onnx_cases()?)
-        .run()
+        .run();
+    package::test(&python).and(rust)
 }
 
 pub fn lint() -> Result<()> {

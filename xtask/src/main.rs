@@ -3,6 +3,7 @@
 mod checks;
 mod gpu_env;
 mod measure;
+mod package;
 mod setup;
 mod shell;
 
@@ -32,6 +33,17 @@ enum Chore {
     },
     /// Measure how compile time and memory grow with a model's nodes and weights
     Scale,
+    /// Test the Python package with Ray, PyTorch, packages built on ONNX Runtime, and large models
+    Ecosystem {
+        /// Options for pytest, such as `-k ray`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Install the last commit with cargo and with pip, as users do, and package its crates
+    Installs {
+        /// Some of cargo-git, pip-git, wheel, sdist and crates, or else all
+        ways: Vec<String>,
+    },
     /// Install CPU drivers for the GPU devices, and print the `export` lines that bring them into use
     GpuEnv,
 }
@@ -54,6 +66,8 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Bench { arguments } => measure::bench(&arguments),
         Chore::Models { names } => measure::models(&names),
         Chore::Scale => measure::scale(),
+        Chore::Ecosystem { arguments } => package::ecosystem(&arguments),
+        Chore::Installs { ways } => package::installs(&ways),
         Chore::GpuEnv => gpu_env::GpuEnv::install().map(|drivers| drivers.print()),
     }
 }

@@ -2,30 +2,28 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use crate::package;
 use crate::setup::Python;
-use crate::shell::{Run, cargo};
+use crate::shell::{Run, cargo, target_folder};
 
 /// Builds the programs that are measured, and gives their folder.
-fn release(packages: &str) -> Result<PathBuf> {
+pub fn release(packages: &str) -> Result<PathBuf> {
     cargo(&format!("build --release {packages}")).run()?;
-    // This program is `debug/xtask` in the target folder, wherever that is.
-    let program = std::env::current_exe()?;
-    Ok(program.ancestors().nth(2).context("cannot find the target folder")?.join("release"))
+    Ok(target_folder()?.join("release"))
 }
 
 pub fn bench(arguments: &[String]) -> Result<()> {
     let python = Python::for_zoo()?;
     let programs = release("--package precast-cli --package bench-worker")?;
-    python
-        .command("-m bench --programs")
-        .arg(programs)
-        .args(arguments)
-        .env("PYTHONPATH", "tools")
-        // NumPy's own threads would spin beside the engines.
-        .env("OPENBLAS_NUM_THREADS", "1")
-        .run()
+    let mut bench = python.command("-m bench --programs");
+    bench.arg(programs).args(arguments).env("PYTHONPATH", "tools");
+    if arguments.iter().any(|word| matches!(word.trim_start_matches("--group="), "python" | "all")) {
+        package::provide(&release("--package precast-python")?, &mut bench)?;
+    }
+    // NumPy's own threads would spin beside the engines.
+    bench.env("OPENBLAS_NUM_THREADS", "1").run()
 }
 
 pub fn models(names: &[String]) -> Result<()> {

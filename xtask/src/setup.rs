@@ -76,12 +76,17 @@ pub struct Python {
 impl Python {
     /// ONNX, ONNX Runtime, TFLite Micro, LiteRT and the linters.
     pub fn for_tests() -> Result<Self> {
-        Self::with("onnx-venv", "tools/requirements.txt", "400 MB")
+        Self::with("onnx-venv", "tools/requirements.txt", "1 GB")
     }
 
     /// The peers, and the libraries that export the benchmark's models.
     pub fn for_zoo() -> Result<Self> {
         Self::with("zoo-venv", "tools/requirements-zoo.txt", "7 GB, and 2 GB of models beside it")
+    }
+
+    /// Those, and Ray, and packages that are built on ONNX Runtime.
+    pub fn for_ecosystem() -> Result<Self> {
+        Self::with("zoo-venv", "tools/requirements-ecosystem.txt", "8 GB, and 2 GB of models beside it")
     }
 
     fn with(name: &str, requirements: &str, size: &str) -> Result<Self> {

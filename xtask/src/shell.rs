@@ -1,7 +1,7 @@
 //! Running other programs.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +9,11 @@ use anyhow::{Context, Result, ensure};
 /// The repository, in which every chore runs.
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the repository")
+}
+
+/// The folder that cargo builds in. This program is `debug/xtask` in it, wherever it is.
+pub fn target_folder() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.ancestors().nth(2).context("cannot find the target folder")?.into())
 }
 
 /// `program` with the words of `arguments`.

@@ -1,0 +1,51 @@
+"""Compiles a trained ONNX or TFLite model ahead of time into one file, and runs it.
+
+    precast.compile("model.onnx", "model.precast")        # once, where there is a C compiler
+    model = precast.load("model.precast", threads=2)      # or the model itself, through a cache
+    outputs = model.run({"image": array})                 # a dict of NumPy arrays
+
+`precast.onnxruntime` stands in for ONNX Runtime, `precast.backend` is an `onnx.backend`, and
+`precast.ray` runs a model over a Ray dataset.
+"""
+
+from . import _native
+from ._compiling import CompileOptions, compile
+from ._devices import Device, devices
+from ._errors import (
+    ArtifactError,
+    DeviceError,
+    Error,
+    FileError,
+    InputError,
+    InternalError,
+    MissingFileError,
+    ModelError,
+    ToolchainError,
+)
+from ._running import Model, Port, Session, load
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "ArtifactError",
+    "CompileOptions",
+    "Device",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "InputError",
+    "InternalError",
+    "MissingFileError",
+    "Model",
+    "ModelError",
+    "Port",
+    "Session",
+    "ToolchainError",
+    "compile",
+    "devices",
+    "load",
+]
+
+# Tracebacks and pickles then hold no name of a private module.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

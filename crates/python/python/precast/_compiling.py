@@ -1,0 +1,142 @@
+"""Compiling a model to a file, and the options for compiling it anywhere."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+import numpy as np
+
+from . import _native
+from ._errors import InputError, MissingFileError
+from ._tensors import Array, as_constant
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Path = str | os.PathLike[str]
+Source = Path | bytes | bytearray | memoryview
+# What the extension module takes for a source: a path, or bytes that nothing will change.
+File = str | Array
+
+_MAX_SIZE = 2**31 - 1
+
+
+class CompileOptions(TypedDict, total=False):
+    """The keyword arguments that say how to compile a model. They are the command's flags."""
+
+    targets: str | Sequence[str]
+    """A variant is made for each: `host` (the default), `portable`, or a name such as `x86-64-v3`."""
+    dims: Mapping[str, int]
+    """Values for sizes that the model names. The others stay symbolic."""
+    shapes: Mapping[str, Sequence[int]]
+    """Whole shapes for inputs."""
+    constants: Mapping[str, object]
+    """Values for inputs, which runs then leave out. One that decides a rank or an axis needs this."""
+    precision: Literal["f32", "bf16"]
+    """The least precision that the operands of products may have."""
+    direct: bool
+    """Does without Winograd and Strassen, which save arithmetic by mixing neighbouring values."""
+    tune: float
+    """Seconds to spend first on measuring other schedules. Later compiles reuse the winners."""
+    debug: bool
+    """Keeps kernel names and source lines for gdb and perf."""
+    cc: Path
+    """The C compiler."""
+    emit: Path
+    """A folder for the IR after each pass, and the generated code."""
+
+
+@dataclass
+class Settings:
+    """Those options, checked and complete, as the extension module reads them."""
+
+    targets: list[str]
+    dims: dict[str, int]
+    shapes: dict[str, list[int]]
+    constants: dict[str, tuple[str, Array]]
+    precision: str
+    direct: bool
+    tune: float | None
+    debug: bool
+    cc: str | None
+    emit: str | None
+    # Shapes that inputs are taken to declare, in which a string is a symbolic size.
+    declared: dict[str, list[int | str]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(options: CompileOptions) -> Settings:
+        if unknown := options.keys() - CompileOptions.__optional_keys__:
+            known = ", ".join(CompileOptions.__annotations__)
+            raise TypeError(f"there is no option {min(unknown)!r}; those for compiling are {known}")
+        targets = options.get("targets") or []
+        return Settings(
+            targets=[targets] if isinstance(targets, str) else list(targets),
+            dims={name: count(f"dims[{name!r}]", n) for name, n in (options.get("dims") or {}).items()},
+            shapes={
+                name: [count(f"a size in shapes[{name!r}]", size) for size in shape]
+                for name, shape in (options.get("shapes") or {}).items()
+            },
+            constants={name: as_constant(name, x) for name, x in (options.get("constants") or {}).items()},
+            precision=options.get("precision") or "f32",
+            direct=bool(options.get("direct")),
+            tune=options.get("tune"),
+            debug=bool(options.get("debug")),
+            cc=path_or_none(options.get("cc")),
+            emit=path_or_none(options.get("emit")),
+        )
+
+
+def count(what: str, value: int) -> int:
+    """`value`, which must be a whole number that a size can be."""
+    if not hasattr(value, "__index__") or not 0 <= value <= _MAX_SIZE:
+        raise InputError(f"{what} must be a whole number from 0 to {_MAX_SIZE}, not {value!r}")
+    return operator.index(value)
+
+
+def path_or_none(path: Path | None) -> str | None:
+    return None if path is None else os.fsdecode(path)
+
+
+def as_file(source: Source) -> File:
+    """A path is made absolute, so that it can be opened again from another folder or process."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        view = memoryview(source)
+        return np.frombuffer(view if view.readonly and view.c_contiguous else bytes(view), np.uint8)
+    path = os.fsdecode(source)
+    try:
+        os.stat(path)
+    except FileNotFoundError:
+        raise MissingFileError(f"cannot read {path}: there is no such file") from None
+    except OSError:
+        pass  # Opening it will say what else is wrong.
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def check_use_on(file: File, options: CompileOptions) -> None:
+    """Refuses options that can no longer change anything."""
+    is_pipe = isinstance(file, str) and not os.path.isfile(file)
+    if any(options.values()) and not is_pipe and _native.is_artifact(file):
+        raise InputError(
+            f"an artifact is already compiled, so {', '.join(options)} can have no effect\n"
+            "help: give the model itself, or leave that out; `variant` chooses among an artifact's targets"
+        )
+
+
+def compile(model: Source, output: Path, **options: Unpack[CompileOptions]) -> None:
+    """Compiles an ONNX or TFLite model, given by its path or its bytes, into an artifact at `output`.
+
+    This needs a C compiler, and running the artifact does not. A failure or Ctrl-C leaves the file
+    at `output` as it was. The options are those of `CompileOptions`: `targets`, `dims`, `shapes`,
+    `constants`, `precision`, `direct`, `tune`, `debug`, `cc` and `emit`.
+    """
+    _native.compile(as_file(model), os.fsdecode(output), Settings.of(options))
+
+
+# The extra `toolchain` installs this package, whose compiler is on nobody's PATH.
+if (_ziglang := find_spec("ziglang")) and _ziglang.origin:
+    _native.keep_compiler_in_reserve(os.path.join(os.path.dirname(_ziglang.origin), "zig"))

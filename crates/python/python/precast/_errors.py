@@ -1,0 +1,59 @@
+"""The exceptions: one for each `ErrorKind` of the Rust crate."""
+
+
+class Error(Exception):
+    """Any failure of precast's. The message names the cause and what to do about it."""
+
+    # Where a compile that knew more of the inputs might succeed: those whose values it must know,
+    # or an empty list if it is their shapes.
+    _unsettled: list[str] | None = None
+
+
+class FileError(Error, OSError):
+    """A file could not be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """There is no model or artifact at the path."""
+
+
+class ModelError(Error):
+    """The model is malformed, or cannot be compiled as it is."""
+
+
+class ToolchainError(Error):
+    """There is no working C compiler. `pip install ziglang` brings one."""
+
+
+class ArtifactError(Error):
+    """The artifact is damaged or too new, or has no variant that the device can run."""
+
+
+class DeviceError(Error):
+    """The device is missing, has too little memory, or failed."""
+
+
+class InputError(Error, ValueError):
+    """A tensor, a name or an option does not suit the model."""
+
+
+class InternalError(Error):
+    """A fault in precast itself."""
+
+
+_OF_KIND: dict[str, type[Error]] = {
+    "Io": FileError,
+    "Model": ModelError,
+    "Toolchain": ToolchainError,
+    "Artifact": ArtifactError,
+    "Device": DeviceError,
+    "Input": InputError,
+    "Internal": InternalError,
+}
+
+
+def make(kind: str, message: str, unsettled: list[str] | None) -> Error:
+    """The exception that the extension module raises."""
+    error = _OF_KIND.get(kind, Error)(message)
+    error._unsettled = unsettled
+    return error

@@ -1,0 +1,151 @@
+"""Loading a model, and running it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _native
+from ._compiling import CompileOptions, Path, Settings, Source, as_file, check_use_on, count, path_or_none
+from ._tensors import Array, as_room
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model."""
+
+    name: str
+    """Its name in the model."""
+    dtype: np.dtype[Any]
+    """Its element type."""
+    shape: tuple[int | str, ...]
+    """Its shape. A size that each run decides is a name such as `batch`, or an expression over names."""
+
+
+def load(
+    source: Source,
+    *,
+    device: str = "cpu",
+    threads: int | None = None,
+    variant: str | None = None,
+    keys: Path | None = None,
+    **options: Unpack[CompileOptions],
+) -> Model:
+    """Loads an artifact, or an ONNX or TFLite model through the compile cache.
+
+    An artifact holds native code: load only those that you would run as a program.
+
+    Args:
+        source: The file's path, or its bytes.
+        device: One that `devices` lists, or `remote://HOST:PORT/DEVICE`.
+        threads: By default, as many as the process's affinity and CPU quota allow. The number
+            changes no bit of a result.
+        variant: The target whose variant to use, in place of the best that the device can run.
+        keys: For a remote device, the folder that `precast keys` made.
+        options: For a model, how to compile it: see `CompileOptions`.
+    """
+    file, settings = as_file(source), Settings.of(options)
+    check_use_on(file, options)
+    return Model(file, device, count("threads", threads or 0), variant, path_or_none(keys), settings)
+
+
+class Model:
+    """A model that `load` has made ready to run.
+
+    Any number of threads can run it at once, and so can the child of a `fork`. It is pickled as
+    the arguments of `load`, so another process loads it again.
+    """
+
+    inputs: tuple[Port, ...]
+    """Its inputs, in the model's order."""
+    outputs: tuple[Port, ...]
+    """Its outputs, in the model's order."""
+    metadata: dict[str, str]
+    """The keys and values that the model's file holds about itself."""
+    variant: str
+    """The target of the variant that was chosen."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments = arguments
+        self._model = _native.Model(*arguments)
+        self.inputs = tuple(Port(*fields) for fields in self._model.inputs())
+        self.outputs = tuple(Port(*fields) for fields in self._model.outputs())
+        self.metadata = dict(self._model.metadata())
+        self.variant = self._model.variant()
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        """Runs the model from its initial state, and returns its outputs by name, in order.
+
+        An input is a NumPy array or a DLPack tensor, such as PyTorch's, of the input's type; it is
+        read in place if it is row-major. Numbers and nested lists of them are converted. The
+        outputs are the caller's to keep and to change. Other threads run meanwhile.
+        """
+        return self._model.run(inputs)
+
+    def session(self) -> Session:
+        """A new session, which may outlive the model."""
+        return Session(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, self._arguments
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{port.name}: {port.dtype}[{', '.join(map(str, port.shape))}]" for port in ports)
+            for ports in (self.inputs, self.outputs)
+        )
+        return f"<precast.Model ({inputs}) -> ({outputs}) for {self.variant}>"
+
+
+class Session:
+    """The memory and state of one caller of a model, kept from run to run.
+
+    It serves one thread at a time, and can be used again after a run has failed.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._session = model._model.session()
+        self._types = {port.name: port.dtype for port in model.outputs}
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        """As `Model.run`, but from the state that the last run left, and without the outputs fed back."""
+        return self._session.run(inputs)
+
+    def run_into(self, inputs: Mapping[str, object], outputs: Mapping[str, object]) -> dict[str, Array]:
+        """Runs the model into the caller's arrays or tensors, and drops the outputs that have none.
+
+        Each must be row-major, of its output's type, and at least as large. The output is written
+        at its start, and returned as a view of that part in the right shape.
+        """
+        rooms = [(name, as_room(name, room, self._types.get(name))) for name, room in outputs.items()]
+        shapes = self._session.run_into(inputs, rooms)
+        return {
+            name: room.reshape(-1)[: math.prod(shape)].reshape(shape)
+            for (name, room), shape in zip(rooms, shapes, strict=True)
+        }
+
+    def feed_back(self, pairs: Mapping[str, str], capacity: int | None = None) -> None:
+        """From now on keeps each output in `pairs`, with no copy, as the next run's value of its input.
+
+        Give such an input only to set its value: in the first run, and after `reset`. With a
+        `capacity`, an output that is its input with more appended, as a key/value cache is, grows
+        in place up to that size. These pairs replace any earlier ones.
+        """
+        self._session.feed_back(
+            list(pairs.items()), None if capacity is None else count("capacity", capacity)
+        )
+
+    def held(self, output: str) -> Array:
+        """A copy of the value that the session holds of an output that is fed back."""
+        return self._session.held(output)
+
+    def reset(self) -> None:
+        """Restores the model's initial state, and forgets the values that were fed back."""
+        self._session.reset()

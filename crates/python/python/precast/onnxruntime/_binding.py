@@ -1,0 +1,197 @@
+"""ONNX Runtime's own tensors, and the binding of inputs and outputs ahead of a run."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._tensors import Array, as_array
+from ._errors import InvalidArgument
+
+
+def type_name(numpy_name: str) -> str:
+    """A type as ONNX Runtime spells it."""
+    name = {"float32": "float", "float64": "double"}.get(numpy_name, numpy_name)
+    return f"tensor({name.replace('_', '')})"
+
+
+def _check_is_cpu(device_type: str) -> None:
+    if device_type != "cpu":
+        raise NotImplementedError(f'precast.onnxruntime has tensors on "cpu" only, not on "{device_type}"')
+
+
+def _dtype(element_type: Any) -> np.dtype[Any]:
+    """NumPy's type, where the caller may have given ONNX's number for it."""
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    return tensor_dtype_to_np_dtype(element_type)
+
+
+def _at_address(element_type: Any, shape: Sequence[int], address: int) -> Array:
+    dtype = _dtype(element_type)
+    if math.prod(shape) == 0:
+        return np.empty(shape, dtype)
+    if not address:
+        raise InvalidArgument("buffer_ptr is null")
+    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
+
+
+class OrtValue:
+    """A tensor, which shares its memory with a NumPy array."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @classmethod
+    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+        """A tensor over the array's own memory, if that is row-major."""
+        _check_is_cpu(device_type)
+        return cls(np.asarray(numpy_obj, order="C"))
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> OrtValue:
+        """A tensor of zeros."""
+        _check_is_cpu(device_type)
+        return cls(np.zeros(shape, _dtype(element_type)))
+
+    @classmethod
+    def from_dlpack(cls, data: object) -> OrtValue:
+        """A tensor over the memory of a DLPack tensor, if that is row-major."""
+        return cls.ortvalue_from_numpy(as_array("the value", data))
+
+    def numpy(self) -> Array:
+        """The array."""
+        return self._array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
+
+    def shape(self) -> list[int]:
+        """The size of each axis."""
+        return list(self._array.shape)
+
+    def data_type(self) -> str:
+        """The type, as in `tensor(float)`."""
+        return type_name(self._array.dtype.name)
+
+    def data_ptr(self) -> int:
+        """The address of the first element."""
+        return self._array.ctypes.data
+
+    def tensor_size_in_bytes(self) -> int:
+        """The length of the elements."""
+        return self._array.nbytes
+
+    def device_name(self) -> str:
+        """`cpu`."""
+        return "cpu"
+
+    def is_tensor(self) -> bool:
+        """True."""
+        return True
+
+    def has_value(self) -> bool:
+        """True."""
+        return True
+
+    def update_inplace(self, data: Array | OrtValue) -> None:
+        """Copies as many elements, of the same type, into the tensor."""
+        np.copyto(self._array, np.asarray(data).reshape(self._array.shape), casting="equiv")
+
+
+class IOBinding:
+    """The inputs and outputs of `InferenceSession.run_with_iobinding`."""
+
+    def __init__(self, session: object) -> None:
+        self._inputs: dict[str, object] = {}
+        # With None, each run makes a new array.
+        self._rooms: dict[str, Array | None] = {}
+        self._outputs: list[Array] = []
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        """Has each run read an array as it then is."""
+        self._inputs[name] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        """Has each run read a tensor as it then is."""
+        self._inputs[name] = ortvalue.numpy()
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        """Has each run read the memory at an address, which the caller keeps alive."""
+        _check_is_cpu(device_type)
+        self._inputs[name] = _at_address(element_type, shape, buffer_ptr)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Asks for an output in new memory, or in that at an address, which the caller keeps alive."""
+        _check_is_cpu(device_type)
+        if buffer_ptr is None:
+            self._rooms[name] = None
+        elif element_type is None or shape is None:
+            raise InvalidArgument("an output with a buffer_ptr needs an element_type and a shape")
+        else:
+            self._rooms[name] = _at_address(element_type, shape, buffer_ptr)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        """Asks for an output in a tensor of its type and shape."""
+        self._rooms[name] = ortvalue.numpy()
+
+    def get_outputs(self) -> list[OrtValue]:
+        """The last run's outputs, in the order in which they were bound."""
+        return [OrtValue(output) for output in self._outputs]
+
+    def copy_outputs_to_cpu(self) -> list[Array]:
+        """Copies of the last run's outputs, in the order in which they were bound."""
+        return [output.copy() for output in self._outputs]
+
+    def clear_binding_inputs(self) -> None:
+        """Forgets the inputs."""
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        """Forgets the outputs."""
+        self._rooms.clear()
+        self._outputs = []
+
+    def synchronize_inputs(self) -> None:
+        """Does nothing: no copy is ever under way."""
+
+    def synchronize_outputs(self) -> None:
+        """Does nothing: no copy is ever under way."""
+
+    def _run(self, run: Callable[[list[str], Mapping[str, object]], list[Array]]) -> None:
+        if not self._rooms:
+            raise InvalidArgument("no output is bound")
+        outputs = run(list(self._rooms), self._inputs)
+        for position, (name, room) in enumerate(self._rooms.items()):
+            if room is not None:
+                found, bound = (f"{x.dtype}{list(x.shape)}" for x in (outputs[position], room))
+                if found != bound:
+                    raise InvalidArgument(f'output "{name}" is {found}, and is bound to {bound}')
+                np.copyto(room, outputs[position])
+                outputs[position] = room
+        self._outputs = outputs

@@ -1,0 +1,56 @@
+"""ONNX Runtime's functions about itself and the process."""
+
+import precast
+
+# The release whose interface this follows. Packages compare it with the least that they need.
+VERSION = "1.32.0"
+PROVIDER = "CPUExecutionProvider"
+
+
+def get_available_providers() -> list[str]:
+    """Only `CPUExecutionProvider`."""
+    return [PROVIDER]
+
+
+def get_all_providers() -> list[str]:
+    """Only `CPUExecutionProvider`."""
+    return [PROVIDER]
+
+
+def get_device() -> str:
+    """`CPU`."""
+    return "CPU"
+
+
+def get_version_string() -> str:
+    """The release of ONNX Runtime whose interface this follows."""
+    return VERSION
+
+
+def get_build_info() -> str:
+    """Says that this is precast."""
+    return f"precast {precast.__version__}, in the place of ONNX Runtime {VERSION}"
+
+
+def disable_telemetry_events() -> None:
+    """Does nothing: precast has no telemetry."""
+
+
+def enable_telemetry_events() -> None:
+    """Does nothing: precast has no telemetry."""
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Does nothing: precast keeps no log."""
+
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """Does nothing: precast keeps no log."""
+
+
+def set_seed(seed: int) -> None:
+    """Does nothing: a model's random numbers are the same in every run."""
+
+
+def preload_dlls(*args: object, **kwargs: object) -> None:
+    """Does nothing: precast needs no libraries."""

@@ -1,0 +1,52 @@
+"""Takes the name `onnxruntime` in this process."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from importlib.metadata import Distribution, DistributionFinder
+from pathlib import Path
+from typing import Any
+
+from ._environment import VERSION
+
+_NAME = "onnxruntime"
+
+
+class _StandIn(Distribution):
+    def read_text(self, filename: str) -> str | None:
+        return (
+            f"Metadata-Version: 2.1\nName: {_NAME}\nVersion: {VERSION}\n" if filename == "METADATA" else None
+        )
+
+    def locate_file(self, path: str | os.PathLike[str]) -> Path:
+        return Path(__file__).parents[1] / path
+
+
+class _Finder(DistributionFinder):
+    """Answers the packages that ask `importlib.metadata` whether ONNX Runtime is installed."""
+
+    def find_spec(self, *_: object) -> None:
+        return None
+
+    def find_distributions(self, context: Any = None) -> Iterator[Distribution]:
+        if getattr(context, "name", None) == _NAME:
+            yield _StandIn()
+
+
+def install() -> None:
+    """Makes `import onnxruntime` give this module from now on, whether or not that one is installed.
+
+    Call it before importing the packages that are to use precast. It changes no file.
+    """
+    stand_in = sys.modules["precast.onnxruntime"]
+    if sys.modules.get(_NAME) is stand_in:
+        return
+    if sys.modules.get(_NAME):
+        message = "ONNX Runtime is already imported, and the modules that imported it will go on using it"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    for name in [name for name in sys.modules if name.startswith(f"{_NAME}.")]:
+        del sys.modules[name]
+    # Its submodules are then found on its own path, and import nothing by a relative name but each other.
+    sys.modules[_NAME] = stand_in
+    sys.meta_path.insert(0, _Finder())

@@ -1,0 +1,216 @@
+"""`InferenceSession`, and what it says of its model."""
+
+import contextlib
+import os
+import shutil
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import precast
+
+from .. import _native
+from .._compiling import File, Source, as_file, count
+from .._specialising import Declared, Specialiser
+from .._tensors import NUMPY_NAMES
+from ._binding import IOBinding, OrtValue, type_name
+from ._environment import PROVIDER
+from ._errors import Fail, InvalidArgument, InvalidProtobuf, translated
+from ._options import RunOptions, SessionOptions
+
+Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
+
+_NO_VERSION = 2**63 - 1
+
+
+@dataclass
+class NodeArg:
+    """An input or an output."""
+
+    name: str
+    type: str
+    """As in `tensor(float)`."""
+    shape: list[Any]
+    """Each size is a number, a name or None."""
+
+
+@dataclass
+class ModelMetadata:
+    """What a model says of itself. An artifact keeps the producer, the description and the map."""
+
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = _NO_VERSION
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
+
+
+def _node_arg(port: Declared) -> NodeArg:
+    return NodeArg(
+        port.name, type_name(NUMPY_NAMES.get(port.type or "", "undefined")), list(port.shape or [])
+    )
+
+
+def _metadata(model: Specialiser) -> ModelMetadata:
+    if not (file := model.description):
+        entries = dict(model.general.metadata) if model.general else {}
+        producer, description = entries.pop("producer", ""), entries.get("description", "")
+        return ModelMetadata(producer, description=description, custom_metadata_map=entries)
+    return ModelMetadata(
+        file["producer_name"],
+        file["graph_name"],
+        file["domain"],
+        file["description"],
+        file["graph_description"],
+        _NO_VERSION if file["version"] is None else file["version"],
+        dict(file["properties"]),
+    )
+
+
+def _copy(file: File, path: str) -> None:
+    if not isinstance(file, str):
+        file.tofile(path)
+        return
+    with contextlib.suppress(shutil.SameFileError):
+        shutil.copyfile(file, path)
+
+
+class InferenceSession:
+    """A model, compiled through precast's cache. Any number of threads can run it at once.
+
+    Where the model needs a shape or the value of an input fixed, a run compiles it for those that
+    it is given, unless the cache has that already.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Source,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        **kwargs: object,
+    ) -> None:
+        """Takes the path or the bytes of an ONNX or TFLite model, or of an artifact."""
+        options = sess_options or SessionOptions()
+        self.set_providers(providers, provider_options)
+        try:
+            file = as_file(path_or_bytes)
+            threads = count("intra_op_num_threads", max(options.intra_op_num_threads, 0))
+            self._model = Specialiser(file, threads, options._dims)
+        except precast.Error as error:
+            is_unreadable = isinstance(error, precast.ModelError) and not _native.describe(file)
+            raise (InvalidProtobuf(*error.args) if is_unreadable else translated(error)) from None
+        if options.optimized_model_filepath:
+            _copy(file, os.fsdecode(options.optimized_model_filepath))
+        # ONNX Runtime's names, which some packages read.
+        self._model_path = file if isinstance(file, str) else None
+        self._sess_options = options
+        self._providers = [PROVIDER]
+        self._inputs_meta = [_node_arg(port) for port in self._model.inputs]
+        self._outputs_meta = [_node_arg(port) for port in self._model.outputs]
+        self._model_meta = _metadata(self._model)
+        self._output_names = [port.name for port in self._model.outputs]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, object],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The outputs of these names, or with none, all of them. Inputs are as for `precast.Model.run`."""
+        if run_options is not None and run_options.terminate:
+            raise Fail("the run's options have `terminate` set")
+        try:
+            outputs = self._model.run(input_feed)
+        except precast.Error as error:
+            raise translated(error) from error.__cause__
+        try:
+            return [outputs[name] for name in output_names or self._output_names]
+        except KeyError as name:
+            raise InvalidArgument(f"the model has no output {name}; it has {self._output_names}") from None
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, object],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: object,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on a new thread, which then calls `callback(outputs, user_data, error or "")`."""
+
+        def work(inputs: Mapping[str, object]) -> None:
+            try:
+                outputs, message = self.run(output_names, inputs, run_options), ""
+            except Fail as error:
+                outputs, message = [], str(error)
+            callback(outputs, user_data, message)
+
+        threading.Thread(target=work, args=[dict(input_feed)]).start()
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """As `run`, with the outputs as `OrtValue`s."""
+        return [OrtValue(output) for output in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def io_binding(self) -> IOBinding:
+        """A binding with nothing bound."""
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Runs on the binding's inputs, and leaves the outputs with it."""
+        iobinding._run(lambda names, inputs: self.run(names, inputs, run_options))
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs, in the model's order."""
+        return self._inputs_meta
+
+    def get_outputs(self) -> list[NodeArg]:
+        """The outputs, in the model's order."""
+        return self._outputs_meta
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """None: weights are compiled in."""
+        return []
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """What the model says of itself."""
+        return self._model_meta
+
+    def get_session_options(self) -> SessionOptions:
+        """The options that the session was made with."""
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        """Only `CPUExecutionProvider`."""
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """`CPUExecutionProvider`'s, which are none."""
+        return {PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
+    ) -> None:
+        """Warns of each provider but the CPU's, as ONNX Runtime does of one that it lacks."""
+        for provider in [providers] if isinstance(providers, str) else providers or []:
+            if (name := provider if isinstance(provider, str) else provider[0]) != PROVIDER:
+                warnings.warn(f"{name} is not available, so the model runs on the CPU", stacklevel=3)
+
+    def enable_fallback(self) -> None:
+        """Does nothing: there is one provider."""
+
+    def disable_fallback(self) -> None:
+        """Does nothing: there is one provider."""
+
+    def end_profiling(self) -> str:
+        """An empty name, since no profile is written. `precast bench --profile` makes one."""
+        return ""

@@ -1,0 +1,3 @@
+"""Another name for `precast.onnxruntime`."""
+
+from precast.onnxruntime import *  # noqa: F403

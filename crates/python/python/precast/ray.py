@@ -1,0 +1,135 @@
+"""Batch inference on Ray Data. This module needs the extra `precast[ray]`.
+
+predictions = precast.ray.predict(dataset, "model.onnx", batch_size=64, cpus=2)
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import ray
+import ray.data
+
+from . import _native
+from ._compiling import CompileOptions, Settings, Source, as_file, check_use_on
+from ._errors import InputError
+from ._running import Port, load
+from ._tensors import Array, converted
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["predict"]
+
+
+def predict(
+    dataset: ray.data.Dataset,
+    model: Source,
+    *,
+    columns: Mapping[str, str] | None = None,
+    outputs: Sequence[str] | None = None,
+    batch_size: int = 32,
+    cpus: float = 1,
+    workers: int | None = None,
+    device: str = "cpu",
+    **options: Unpack[CompileOptions],
+) -> ray.data.Dataset:
+    """A dataset in which each row has the model's outputs in the place of its inputs.
+
+    The model is compiled once, here, by default for every CPU of this architecture. Workers need
+    precast, but no compiler and no file: each loads the artifact once from Ray's object store,
+    where those on one machine share its weights. Ray restarts a worker that dies, and gives its
+    rows to another.
+
+    Args:
+        dataset: Its rows lie along the first axis of each input and output.
+        model: The path or the bytes of a model or an artifact.
+        columns: For each input, its column, where that has another name.
+        outputs: The outputs to keep, or else all.
+        batch_size: The rows in one run, unless the model fixes that number.
+        cpus: Each worker's share of its machine, and rounded down, its number of threads.
+        workers: How many there are. By default Ray adds them as it has room.
+        device: The device of each worker.
+        options: For a model, how to compile it: see `precast.CompileOptions`.
+    """
+    file = as_file(model)
+    check_use_on(file, options)
+    options.setdefault("targets", "portable" if device == "cpu" else device.partition(":")[0])
+    artifact = np.frombuffer(_native.compile_cached(file, Settings.of(options)), np.uint8)
+    return dataset.map_batches(
+        _Predictor,
+        # In a list, the reference reaches the worker as it is.
+        fn_constructor_args=(
+            [ray.put(artifact)],
+            dict(columns or {}),
+            outputs,
+            max(1, math.floor(cpus)),
+            device,
+        ),
+        batch_size=batch_size,
+        batch_format="numpy",
+        zero_copy_batch=True,
+        num_cpus=cpus,
+        compute=ray.data.ActorPoolStrategy(size=workers),
+    )
+
+
+def _as_input(port: Port, column: str, batch: Mapping[str, Array]) -> Array:
+    if column not in batch:
+        raise InputError(
+            f'the dataset has no column "{column}" for input "{port.name}"; it has {list(batch)}'
+        )
+    what, values = f'column "{column}"', batch[column]
+    try:
+        # A column of lists arrives as an array of arrays.
+        values = np.array(values.tolist()) if values.dtype == object else values
+        return converted(what, values, port.dtype)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} does not hold {port.dtype} tensors of one shape: {error}") from error
+
+
+class _Predictor:
+    """What a worker keeps from batch to batch."""
+
+    def __init__(
+        self,
+        artifact: list[Any],
+        columns: dict[str, str],
+        outputs: Sequence[str] | None,
+        threads: int,
+        device: str,
+    ) -> None:
+        self.model = load(ray.get(artifact[0]).data, device=device, threads=threads)
+        self.columns = {port.name: port.name for port in self.model.inputs} | columns
+        self.outputs = list(outputs or (port.name for port in self.model.outputs))
+
+    def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        inputs = {port.name: _as_input(port, self.columns[port.name], batch) for port in self.model.inputs}
+        rows = len(next(iter(batch.values())))
+        fixed = [size for port in self.model.inputs for size in port.shape[:1] if isinstance(size, int)]
+        step = fixed[0] if fixed else rows
+        parts = [self._run(inputs, start, step) for start in range(0, rows, step)]
+        kept = {name: values for name, values in batch.items() if name not in self.columns.values()}
+        return kept | {name: np.concatenate([part[name] for part in parts])[:rows] for name in self.outputs}
+
+    def _run(self, inputs: dict[str, Array], start: int, step: int) -> dict[str, Array]:
+        """The outputs for `step` rows. Where there are fewer, the last is repeated."""
+        rows = np.arange(start, start + step)
+        outputs = self.model.run(
+            {
+                name: x[start : start + step] if start + step <= len(x) else x.take(rows, 0, mode="clip")
+                for name, x in inputs.items()
+            }
+        )
+        for name in self.outputs:
+            if name not in outputs:
+                raise InputError(f'the model has no output "{name}"; it has {list(outputs)}')
+            if outputs[name].shape[:1] != (step,):
+                raise InputError(
+                    f'output "{name}" has shape {list(outputs[name].shape)}, not an entry for each of '
+                    f"{step} rows\nhelp: name the others in `outputs`"
+                )
+        return outputs

@@ -1,0 +1,270 @@
+//! Models and sessions, and the path of a run from a dict of arrays to another.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use precast::{DType, Dim, ErrorKind, Input, LoadOptions, Output, Tensor};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::{PyDict, PyList, PyMapping, PyString};
+
+use crate::arrays::{self, Lent};
+use crate::compiling::{File, Settings};
+use crate::errors::{failure, from_precast};
+use crate::waiting;
+
+/// An input or an output, with the Python objects that a run needs made ahead.
+struct Port {
+    declared: precast::Port,
+    key: Py<PyString>,
+    dtype: Py<PyArrayDescr>,
+    /// Whether an array of that type has the bytes that kernels read.
+    is_laid_out_alike: bool,
+}
+
+impl Port {
+    fn new(py: Python<'_>, declared: &precast::Port) -> PyResult<Self> {
+        let (tensors, name) = (py.import("precast._tensors")?, declared.dtype.to_string());
+        Ok(Self {
+            declared: declared.clone(),
+            key: PyString::intern(py, &declared.name).unbind(),
+            dtype: tensors.call_method1("numpy_type", (&name,))?.cast_into()?.unbind(),
+            is_laid_out_alike: !tensors.getattr("SIGN_EXTENDED")?.contains(&name)?,
+        })
+    }
+
+    /// The memory of a value for this input, which is the value's own if that will do.
+    fn borrow(&self, value: &Bound<'_, PyAny>) -> PyResult<Lent> {
+        let (py, array) = (value.py(), value.cast::<PyUntypedArray>().ok());
+        let dtype = self.dtype.bind(py);
+        let fitting = array.filter(|array| self.is_laid_out_alike && array.dtype().is_equiv_to(dtype));
+        match fitting.and_then(Lent::of) {
+            Some(lent) => Ok(lent),
+            None => {
+                py.import("precast._tensors")?.call_method1("as_input", (&self.key, value, dtype))?.extract()
+            }
+        }
+    }
+
+    fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let shape = PyList::empty(py);
+        for size in &self.declared.shape {
+            match size {
+                Dim::Fixed(size) => shape.append(size)?,
+                Dim::Symbolic(name) => shape.append(name)?,
+                _ => shape.append(py.None())?,
+            }
+        }
+        Ok((&self.key, &self.dtype, shape.to_tuple()).into_pyobject(py)?.into_any())
+    }
+}
+
+struct Ports {
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+}
+
+/// A name from the caller, and if the model has such an input, its type and value.
+struct Given(PyBackedStr, Option<(DType, Lent)>);
+
+impl Given {
+    /// An unknown name goes to the runtime too, which says what names there are.
+    fn as_input(&self) -> Input<'_> {
+        match &self.1 {
+            Some((dtype, lent)) => Input::from_bytes(&self.0, *dtype, &lent.shape, lent.as_ref()),
+            None => Input::from_bytes(&self.0, DType::U8, &[0], &[]),
+        }
+    }
+}
+
+fn as_inputs(given: &[Given]) -> Vec<Input<'_>> {
+    given.iter().map(Given::as_input).collect()
+}
+
+impl Ports {
+    fn borrow(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Vec<Given>> {
+        let py = inputs.py();
+        let misuse = || {
+            let names: Vec<_> =
+                self.inputs.iter().map(|port| format!("{:?}: ...", port.declared.name)).collect();
+            failure(py, ErrorKind::Input, format!("give the inputs by name, as in {{{}}}", names.join(", ")))
+        };
+        // Converting a value runs Python code, which could change the caller's dict.
+        let pairs: Vec<_> = match (inputs.cast::<PyDict>(), inputs.cast::<PyMapping>()) {
+            (Ok(dict), _) => dict.iter().collect(),
+            (_, Ok(mapping)) => mapping.items()?.extract()?,
+            _ => return Err(misuse()),
+        };
+        let borrow = |(position, (key, value)): (usize, &(Bound<'_, PyAny>, Bound<'_, PyAny>))| {
+            let name: PyBackedStr = key.extract().map_err(|_| misuse())?;
+            let (earlier, later) = self.inputs.split_at(position.min(self.inputs.len()));
+            let port = later.iter().chain(earlier).find(|port| port.declared.name == *name);
+            let value = port.map(|port| PyResult::Ok((port.declared.dtype, port.borrow(value)?)));
+            Ok(Given(name, value.transpose()?))
+        };
+        pairs.iter().enumerate().map(borrow).collect()
+    }
+}
+
+fn by_name<'a, 'py>(
+    py: Python<'py>,
+    ports: impl Iterator<Item = &'a Port>,
+    tensors: Vec<Tensor>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let arrays = PyDict::new(py);
+    for (port, tensor) in ports.zip(tensors) {
+        arrays.set_item(&port.key, arrays::from_output(tensor, port.dtype.bind(py))?)?;
+    }
+    Ok(arrays)
+}
+
+#[pyclass(frozen, module = "precast._native")]
+pub struct Model {
+    model: precast::Model,
+    ports: Arc<Ports>,
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        file: File,
+        device: String,
+        threads: usize,
+        variant: Option<String>,
+        keys: Option<PathBuf>,
+        settings: Settings,
+    ) -> PyResult<Self> {
+        let model = waiting::compile(py, settings.into_options(py)?, move |compiling| {
+            let mut options = LoadOptions::new().device(device).threads(threads).compile(compiling);
+            options = keys.into_iter().fold(options, LoadOptions::keys);
+            options =
+                variant.map(|name| name.parse()).transpose()?.into_iter().fold(options, LoadOptions::variant);
+            match file {
+                File::Contents(bytes) => precast::Model::from_bytes(bytes, &options),
+                File::Path(path) => precast::Model::load_with(path, &options),
+            }
+        })?;
+        let ports = |ports: &[_]| ports.iter().map(|port| Port::new(py, port)).collect::<PyResult<_>>();
+        let ports = Ports { inputs: ports(model.inputs())?, outputs: ports(model.outputs())? };
+        Ok(Self { model, ports: Arc::new(ports) })
+    }
+
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.ports.inputs.iter().map(|port| port.describe(py)).collect()
+    }
+
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.ports.outputs.iter().map(|port| port.describe(py)).collect()
+    }
+
+    fn metadata(&self) -> Vec<(String, String)> {
+        self.model.metadata().into()
+    }
+
+    fn variant(&self) -> &str {
+        self.model.variant()
+    }
+
+    fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let given = self.ports.borrow(inputs)?;
+        let tensors = waiting::run(py, || self.model.run(&as_inputs(&given)))?;
+        by_name(py, self.ports.outputs.iter(), tensors)
+    }
+
+    fn session(&self, py: Python<'_>) -> PyResult<Session> {
+        let session = waiting::run(py, || self.model.session())?;
+        let state = State { session, returned: (0..self.ports.outputs.len()).collect() };
+        Ok(Session { state: Mutex::new(state), ports: self.ports.clone() })
+    }
+}
+
+struct State {
+    session: precast::Session,
+    /// The positions of the outputs that are not fed back.
+    returned: Vec<usize>,
+}
+
+#[pyclass(frozen, module = "precast._native")]
+pub struct Session {
+    /// Only ever tried: to wait with the GIL held would deadlock, and so would waiting after a fork.
+    state: Mutex<State>,
+    ports: Arc<Ports>,
+}
+
+impl Session {
+    fn state(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, State>> {
+        let busy = "the session is in use; give each thread its own, or call `Model.run`";
+        self.state.try_lock().map_err(|_| failure(py, ErrorKind::Input, busy))
+    }
+}
+
+#[pymethods]
+impl Session {
+    fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let (given, mut state) = (self.ports.borrow(inputs)?, self.state(py)?);
+        let State { session, returned } = &mut *state;
+        let tensors = waiting::run(py, || session.run(&as_inputs(&given)))?;
+        by_name(py, returned.iter().map(|&position| &self.ports.outputs[position]), tensors)
+    }
+
+    /// Gives the shape of what was written to each room.
+    fn run_into(
+        &self,
+        py: Python<'_>,
+        inputs: &Bound<'_, PyAny>,
+        mut rooms: Vec<(String, Lent)>,
+    ) -> PyResult<Vec<Vec<usize>>> {
+        let refusal = |name: &str, why| failure(py, ErrorKind::Input, format!("the room for {name:?} {why}"));
+        let (given, mut state) = (self.ports.borrow(inputs)?, self.state(py)?);
+        for (position, (name, room)) in rooms.iter().enumerate() {
+            let inputs = given.iter().filter_map(|given| given.1.as_ref()).map(|(_, input)| input);
+            if inputs
+                .chain(rooms[..position].iter().map(|(_, other)| other))
+                .any(|other| room.overlaps(other))
+            {
+                return Err(refusal(name, "shares memory with an input or another output"));
+            }
+        }
+        let mut outputs = Vec::new();
+        for (name, room) in &mut rooms {
+            #[allow(unsafe_code)]
+            // SAFETY: it was just seen to overlap nothing else in this run.
+            let room = unsafe { room.as_mut() }.ok_or_else(|| refusal(name, "is read-only"))?;
+            outputs.push(Output::from_bytes(name, room));
+        }
+        let session = &mut state.session;
+        waiting::run(py, || session.run_into(&as_inputs(&given), &mut outputs))?;
+        drop(outputs);
+        Ok(rooms.iter().map(|(name, _)| session.output_shape(name).unwrap_or_default().into()).collect())
+    }
+
+    fn feed_back(
+        &self,
+        py: Python<'_>,
+        pairs: Vec<(String, String)>,
+        capacity: Option<usize>,
+    ) -> PyResult<()> {
+        let mut state = self.state(py)?;
+        let pairs: Vec<_> = pairs.iter().map(|(output, input)| (&**output, &**input)).collect();
+        state.session.feed_back(&pairs, capacity).map_err(|error| from_precast(py, error))?;
+        let outputs = &self.ports.outputs;
+        let is_returned =
+            |&position: &usize| pairs.iter().all(|pair| pair.0 != outputs[position].declared.name);
+        state.returned = (0..outputs.len()).filter(is_returned).collect();
+        Ok(())
+    }
+
+    fn held<'py>(&self, py: Python<'py>, output: &str) -> PyResult<Bound<'py, PyAny>> {
+        let session = &mut self.state(py)?.session;
+        let tensor = waiting::run(py, || session.held(output))?;
+        let port = self.ports.outputs.iter().find(|port| port.declared.name == output);
+        arrays::from_output(tensor, port.expect("only an output can be held").dtype.bind(py))
+    }
+
+    fn reset(&self, py: Python<'_>) -> PyResult<()> {
+        self.state(py).map(|mut state| state.session.reset())
+    }
+}

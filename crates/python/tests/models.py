@@ -1,0 +1,28 @@
+"""The models that the tests share."""
+
+from pathlib import Path
+
+import numpy as np
+from onnx import numpy_helper, parser
+
+ROOT = Path(__file__).parents[3]
+DIGITS = ROOT / "examples/digits/model.onnx"
+IMAGES = np.load(DIGITS.with_name("zero-to-nine.npy"))
+COMMANDS = ROOT / "crates/cli/tests/models"
+
+
+def written(text: str, opset: int = 21, **weights: np.ndarray) -> bytes:
+    """The file of a graph in ONNX's text form."""
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> model {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())
+    return model.SerializeToString()
+
+
+# Counts to `trips`.
+COUNTER = written("""(int64 trips) => (float count) <float zero = {0}, bool yes = {1}> {
+    count = Loop(trips, yes, zero) <body = round (int64 n, bool go, float before) => (bool on, float after) {
+        one = Constant<value = float {1}>()
+        after = Add(before, one)
+        on = Identity(go)
+    }>
+}""")

@@ -1,0 +1,154 @@
+"""`precast.onnxruntime` beside the module that it stands in for."""
+
+import ctypes
+import queue
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from models import COMMANDS, DIGITS, IMAGES, written
+from onnxruntime.capi import onnxruntime_pybind11_state
+from processes import SECONDS, python, run
+
+import precast
+import precast.onnxruntime as ours
+
+either = pytest.mark.parametrize("ort", [onnxruntime, ours], ids=["theirs", "ours"])
+
+
+def described(session: Any) -> list[object]:
+    ports = [(port.name, port.type, port.shape) for port in session.get_inputs() + session.get_outputs()]
+    fields = ours.ModelMetadata.__annotations__
+    metadata = {name: getattr(session.get_modelmeta(), name) for name in fields}
+    return [ports, metadata, session.get_providers(), session.get_provider_options()]
+
+
+def test_a_model_is_described_in_the_same_words() -> None:
+    text = "(double[batch, ?, 3] x, bool flag, float16[2] half) => (double[batch, ?, ?] y) { y = Neg(x) }"
+    model = onnx.load_from_string(written(text))
+    model.producer_name, model.producer_version, model.domain, model.model_version = "maker", "2", "org.a", 7
+    model.doc_string, model.graph.doc_string = "Of the model.", "Of the graph."
+    onnx.helper.set_model_props(model, {"description": "An entry.", "names": "{0: 'cat'}"})
+    for source in (model.SerializeToString(), DIGITS, str(DIGITS), COMMANDS / "reduce.onnx"):
+        theirs = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
+        assert described(ours.InferenceSession(source)) == described(theirs)
+
+
+def test_options_have_the_same_defaults_and_enums_the_same_numbers() -> None:
+    for name in ("SessionOptions", "RunOptions"):
+        theirs = getattr(onnxruntime, name)()
+        for field in (field for field in dir(theirs) if field[0] != "_"):
+            if not callable(value := getattr(theirs, field)):
+                assert getattr(getattr(ours, name)(), field) == getattr(value, "value", value), field
+    for name in ("GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"):
+        ours_, theirs = (getattr(ort, name).__members__ for ort in (ours, onnxruntime))
+        assert dict(ours_) == {member: value.value for member, value in theirs.items()}
+
+
+@either
+def test_a_session_is_used_as_packages_use_it(ort: Any, tmp_path: Path) -> None:
+    ort.disable_telemetry_events()
+    ort.set_default_logger_severity(3)
+    options, run_options = ort.SessionOptions(), ort.RunOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.intra_op_num_threads, options.optimized_model_filepath = 1, str(tmp_path / "optimised.onnx")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_free_dimension_override_by_name("batch", 10)
+    options.add_free_dimension_override_by_name("absent", 1)
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
+        session = ort.InferenceSession(DIGITS, sess_options=options, providers=providers)
+    assert (ort.get_device(), session.get_inputs()[0].shape) == ("CPU", [10, 1, 8, 8])
+
+    probabilities, digits = session.run(["probabilities", "digit"], {"image": IMAGES.tolist()}, run_options)
+    assert digits.tolist() == probabilities.argmax(1).tolist() == list(range(10))
+    again = ort.InferenceSession(tmp_path / "optimised.onnx")
+    assert again.run(None, {"image": IMAGES})[0].tolist() == list(range(10))
+    run_options.terminate = True
+    with pytest.raises(Exception, match="terminate"):
+        session.run([], {"image": IMAGES}, run_options)
+
+
+@either
+def test_bindings_values_and_callbacks(ort: Any) -> None:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 2
+    session, images, room = ort.InferenceSession(DIGITS, options), IMAGES[:2].copy(), np.zeros(2, np.int64)
+    binding = session.io_binding()
+    binding.bind_input("image", "cpu", 0, np.float32, images.shape, images.ctypes.data)
+    binding.bind_output("probabilities")
+    binding.bind_output("digit", "cpu", 0, onnx.TensorProto.INT64, [2], room.ctypes.data)
+    images[:] = IMAGES[4:6]
+    session.run_with_iobinding(binding)
+    assert room.tolist() == binding.copy_outputs_to_cpu()[0].argmax(1).tolist() == [4, 5]
+
+    value = ort.OrtValue.ortvalue_from_numpy(images)
+    value.update_inplace(IMAGES[7:9])
+    (digits,) = session.run_with_ort_values(["digit"], {"image": value})
+    assert (digits.data_type(), digits.shape(), digits.numpy().tolist()) == ("tensor(int64)", [2], [7, 8])
+    assert ctypes.c_int64.from_address(digits.data_ptr()).value == 7
+
+    answers: queue.Queue[Any] = queue.Queue()
+    session.run_async(["digit"], {"image": images}, lambda *answer: answers.put(answer), "mine")
+    outputs, *rest = answers.get(timeout=SECONDS)
+    assert (outputs[0].tolist(), rest) == ([7, 8], ["mine", ""])
+
+
+@either
+def test_the_same_mistakes_raise_the_same_exceptions(ort: Any) -> None:
+    errors = onnxruntime_pybind11_state if ort is onnxruntime else ours.capi.onnxruntime_pybind11_state
+    for source, kind in [
+        ("absent.onnx", errors.NoSuchFile),
+        (b"not a model", errors.InvalidProtobuf),
+        (written("(float x) => (float y) { y = Teleport(x) }"), errors.InvalidGraph),
+    ]:
+        with pytest.raises(kind):
+            ort.InferenceSession(source)
+    session = ort.InferenceSession(DIGITS)
+    for names, inputs, kind in [
+        (None, {}, ValueError),
+        (None, {"image": IMAGES, "other": IMAGES}, errors.InvalidArgument),
+        (None, {"image": IMAGES.astype(np.float64)}, errors.InvalidArgument),
+        (None, {"image": IMAGES[0]}, errors.InvalidArgument),
+        (None, {"image": IMAGES[:, :, 1:]}, errors.InvalidArgument),
+        (["absent"], {"image": IMAGES}, errors.InvalidArgument),
+    ]:
+        with pytest.raises(kind):
+            session.run(names, inputs)
+
+
+def test_an_artifact_makes_a_session(tmp_path: Path) -> None:
+    precast.compile(DIGITS, tmp_path / "digits.precast")
+    session = ours.InferenceSession(tmp_path / "digits.precast")
+    assert session.get_inputs() == [ours.NodeArg("image", "tensor(float)", ["batch", 1, 8, 8])]
+    assert session.run(None, {"image": IMAGES})[0].tolist() == list(range(10))
+    assert "handwritten" in session.get_modelmeta().description
+
+
+def test_install_takes_the_name_and_its_submodules() -> None:
+    python("""
+import importlib.metadata, importlib.util, warnings, precast.onnxruntime as ours
+warnings.simplefilter("error")
+ours.install()
+ours.install()
+import onnxruntime, onnxruntime.backend
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+from onnxruntime.capi import _pybind_state
+assert onnxruntime is ours and InvalidArgument is ours.InvalidArgument
+assert _pybind_state.get_available_providers() == ["CPUExecutionProvider"]
+assert importlib.util.find_spec("onnxruntime") and onnxruntime.backend.supports_device("CPU")
+assert "precast" in str(importlib.metadata.distribution("onnxruntime").locate_file(""))
+assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
+""")
+    assert "already imported" in python("import onnxruntime, precast.onnxruntime as ours; ours.install()")
+
+
+def test_a_script_runs_unedited(tmp_path: Path) -> None:
+    script = tmp_path / "script.py"
+    script.write_text("import sys, onnxruntime; print(__name__, sys.argv[1:], onnxruntime.get_build_info())")
+    output = run(sys.executable, "-m", "precast.onnxruntime", script, "-m", "word")
+    assert output.startswith("__main__ ['-m', 'word'] precast")

@@ -1,0 +1,116 @@
+"""Models that need shapes or values fixed run as in ONNX Runtime, with as few compiles as may be."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from models import COMMANDS, written
+
+import precast.onnxruntime as ours
+
+
+def ramp(*shape: int) -> np.ndarray:
+    return np.arange(1, 1 + np.prod(shape), dtype=np.float32).reshape(shape)
+
+
+def of_any_rank() -> bytes:
+    model = onnx.load_from_string(written("(float x) => (float y) { y = Softmax(x) }"))
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.ClearField("shape")
+    return model.SerializeToString()
+
+
+# How PyTorch exports `x.squeeze(0)`.
+SQUEEZE_IF_ONE = """(float[m, n] x) => (float y) <int64[1] one = {1}, int64[1] first = {0}> {
+    rows = Shape<end = 1>(x)
+    is_one = Equal(rows, one)
+    z = If(is_one) <
+        then_branch = squeezed () => (float[n] a) { a = Squeeze(x, first) },
+        else_branch = kept () => (float[m, n] b) { b = Identity(x) }
+    >
+    y = Neg(z)
+}"""
+
+# A model, the inputs of some runs, and how many compiles those take.
+CASES: dict[str, tuple[bytes, list[list[Any]], int]] = {
+    "an input is the axes": (
+        written("(int64[1] axes, float[m, n] x) => (float[?] y) { y = ReduceSum<keepdims = 0>(x, axes) }"),
+        [[[0], ramp(2, 3)], [[1], ramp(2, 3)], [[0], ramp(1, 5)], [[1], ramp(4, 2)]],
+        2,
+    ),
+    "the rank is open": (of_any_rank(), [[ramp(3)], [ramp(2, 3)], [ramp(4, 5)], [ramp(7)]], 2),
+    "a symbolic size is a 1 that broadcasts": (
+        (COMMANDS / "add.onnx").read_bytes(),
+        [[ramp(3), ramp(3)], [ramp(3), ramp(1)], [ramp(5), ramp(1)], [ramp(1), ramp(2)]],
+        3,
+    ),
+    "sizes of one name differ": (
+        written("(float[n] a, float[n] b) => (float[?] y) { y = Concat<axis = 0>(a, b) }"),
+        [[ramp(2), ramp(2)], [ramp(2), ramp(3)], [ramp(5), ramp(4)]],
+        2,
+    ),
+    "a squeeze has no axes": (
+        written("(float[m, n] x) => (float[?] y) { y = Squeeze(x) }"),
+        [[ramp(1, 3)], [ramp(1, 9)], [ramp(2, 3)], [ramp(5, 4)]],
+        2,
+    ),
+    "branches differ in rank": (
+        written(SQUEEZE_IF_ONE),
+        [[ramp(2, 3)], [ramp(1, 3)], [ramp(7, 5)], [ramp(1, 5)]],
+        2,
+    ),
+    "a computed size is 1": (
+        written("""(float[n] x) => (float[?] y) <int64[1] start = {1}, int64[1] end = {99}> {
+            rest = Slice(x, start, end)
+            y = Squeeze(rest)
+        }"""),
+        [[ramp(5)], [ramp(2)], [ramp(3)]],
+        2,
+    ),
+    "a size that a kernel computes is 1": (
+        written("(float[4] x) => (int64[?] y) { places = NonZero(x) y = Squeeze(places) }"),
+        [[[1, 0, 1, 1]], [[0, 0, 1, 0]], [[1, 1, 0, 0]]],
+        2,
+    ),
+    "a size from an input is a 1 that broadcasts": (
+        written("(float[4] x, int64[1] n) => (float[?] y) { ones = ConstantOfShape(n) y = Add(x, ones) }"),
+        [[ramp(4), [4]], [ramp(4), [1]]],
+        4,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_model_is_compiled_for_what_it_is_given(
+    case: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("PRECAST_CACHE", str(tmp_path))
+    model, runs, compiles = CASES[case]
+    onnxruntime.set_default_logger_severity(3)
+    theirs = onnxruntime.InferenceSession(model)
+    # The second session finds everything in the cache, and so needs no compiler.
+    for compiler in ("", "/bin/false"):
+        monkeypatch.setenv("PRECAST_CC", compiler)
+        session = ours.InferenceSession(model)
+        for values in runs:
+            inputs = {port.name: value for port, value in zip(session.get_inputs(), values, strict=True)}
+            expected = theirs.run(None, inputs)[0]
+            np.testing.assert_allclose(session.run(None, inputs)[0], expected, rtol=1e-5, strict=True)
+    assert sum(b"ELF" in entry.read_bytes() for entry in tmp_path.iterdir()) == compiles
+
+
+def test_inputs_that_suit_no_compile_are_refused() -> None:
+    with pytest.raises(ours.InvalidArgument, match="join"):
+        ours.InferenceSession(COMMANDS / "add.onnx").run(None, {"a": ramp(2), "b": ramp(3)})
+    session = ours.InferenceSession(COMMANDS / "reduce.onnx")
+    for inputs, words in [
+        ({"x": ramp(2, 3)}, "axes"),
+        ({"axes": [0], "x": ramp(3, 3)}, "wrong shape"),
+        ({"axes": np.zeros(1), "x": ramp(2, 3)}, "wrong type"),
+        ({"axes": [5], "x": ramp(2, 3)}, "axis 5"),
+    ]:
+        with pytest.raises(ours.InvalidArgument, match=words):
+            session.run(None, inputs)  # type: ignore[arg-type]
