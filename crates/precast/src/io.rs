@@ -3,7 +3,7 @@
 use bytemuck::TransparentWrapper;
 use precast_artifact::{Declaration, Extent};
 
-use crate::{DType, Element, Tensor};
+use crate::{DType, DeviceBuffer, Element, Tensor};
 
 /// An input or output, as the model declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +61,15 @@ impl<'a> Input<'a> {
     pub fn from_bytes(name: &'a str, dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Self {
         Self(precast_runtime::Input::from_bytes(name, dtype.0, shape, bytes))
     }
+
+    /// An input whose elements are at the start of a buffer on the model's device.
+    #[allow(unsafe_code)]
+    pub fn on_device(name: &'a str, dtype: DType, shape: &'a [usize], buffer: &'a DeviceBuffer) -> Self {
+        let bytes = shape.iter().fold(dtype.bytes(), |bytes, &size| bytes.saturating_mul(size));
+        let data = buffer.memory.slice(0, bytes.min(buffer.len()));
+        // SAFETY: the borrow keeps anything from writing it.
+        Self(unsafe { precast_runtime::Input::on_device(name, dtype.0, shape, &*buffer.device, data) })
+    }
 }
 
 /// The caller's room for an output, which [`Session::run_into`](crate::Session::run_into) writes
@@ -78,5 +87,12 @@ impl<'a> Output<'a> {
     /// Room for an output of any type.
     pub fn from_bytes(name: &'a str, room: &'a mut [u8]) -> Self {
         Self(precast_runtime::Output::from_bytes(name, room))
+    }
+
+    /// Room on the model's device for an output of any type.
+    #[allow(unsafe_code)]
+    pub fn on_device(name: &'a str, room: &'a mut DeviceBuffer) -> Self {
+        // SAFETY: the borrow keeps anything else from touching it.
+        Self(unsafe { precast_runtime::Output::on_device(name, &*room.device, room.memory.clone()) })
     }
 }

@@ -18,11 +18,12 @@
 //! ```
 //!
 //! A [`Model`] can be run from many threads at once. A [`Session`] is for one caller that wants
-//! more: outputs in its own memory, or a key/value cache kept from run to run.
+//! more: outputs in its own memory or in a [`DeviceBuffer`], or a key/value cache kept from run to run.
 //!
 //! Without the default feature `compiler`, the crate only loads and runs artifacts. Without the
 //! default feature `remote`, it has no devices on other machines.
 
+mod buffer;
 #[cfg(feature = "compiler")]
 mod compile;
 mod device;
@@ -33,6 +34,7 @@ mod session;
 mod target;
 mod tensor;
 
+pub use buffer::DeviceBuffer;
 #[cfg(feature = "compiler")]
 pub use compile::{CompileOptions, Precision, compile};
 #[cfg(feature = "remote")]

@@ -11,7 +11,7 @@ use precast_device::{Device, OpenOptions};
 
 #[cfg(feature = "compiler")]
 use crate::CompileOptions;
-use crate::{Error, ErrorKind, Input, Port, Result, Session, Target, Tensor};
+use crate::{DeviceBuffer, Error, ErrorKind, Input, Port, Result, Session, Target, Tensor};
 
 /// How to load a model. By default it runs on the CPU, with every core that the process may use.
 #[derive(Clone, Debug, Default)]
@@ -184,6 +184,11 @@ impl Model {
     /// Runs the model, and returns its outputs in order.
     pub fn run(&self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
         Ok(self.loaded.run(Input::peel_slice(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
+    }
+
+    /// Allocates this many bytes of zeros on its device.
+    pub fn buffer(&self, bytes: usize) -> Result<DeviceBuffer> {
+        DeviceBuffer::new(self.loaded.device().clone(), bytes)
     }
 
     /// A new session, which may outlive the model.

@@ -101,6 +101,15 @@ impl Executable {
         })
     }
 
+    /// Checks that the memory which a caller gives for a port is on the host or on this device.
+    pub fn check_device(&self, role: &str, name: &str, device: Option<&str>) -> Result<(), RunError> {
+        let Some(device) = device else { return Ok(()) };
+        match &self.device.attributes().name {
+            own if own == device => Ok(()),
+            own => Err(RunError::Argument(format!("{role} {name:?} is on {device}, and the model on {own}"))),
+        }
+    }
+
     /// `"a" (f32[2]), "b" (i64[n])`.
     pub fn describe_all<'a>(&self, ports: impl IntoIterator<Item = &'a Port>) -> String {
         let described: Vec<_> = ports.into_iter().map(|port| self.describe(port)).collect();

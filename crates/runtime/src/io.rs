@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use precast_device::Buffer;
+use precast_device::{Buffer, Device};
 use precast_tensor::{DType, Element, Tensor};
 
 /// A dense row-major input. The CPU reads it in place, unless it is misaligned for its type.
@@ -13,6 +13,8 @@ pub struct Input<'a> {
     pub(crate) shape: &'a [usize],
     /// If borrowed, then for `'a`.
     pub(crate) data: Buffer,
+    /// The name of the device that `data` is on, unless that is the host.
+    pub(crate) device: Option<&'a str>,
 }
 
 impl<'a> Input<'a> {
@@ -28,16 +30,22 @@ impl<'a> Input<'a> {
 
     /// An input made of little-endian elements.
     pub fn from_bytes(name: &'a str, dtype: DType, shape: &'a [usize], data: &'a [u8]) -> Self {
-        Self { name, dtype, shape, data: Buffer::borrowed(data) }
+        Self { name, dtype, shape, data: Buffer::borrowed(data), device: None }
     }
 
-    /// An input that is already on the device.
+    /// An input that is already on a device. A run on any other refuses it.
     ///
     /// # Safety
-    /// `data` must be memory of the model's device that nothing writes during the run.
+    /// `data` must be memory of `device` that nothing writes during the run.
     #[allow(unsafe_code)]
-    pub unsafe fn on_device(name: &'a str, dtype: DType, shape: &'a [usize], data: Buffer) -> Self {
-        Self { name, dtype, shape, data }
+    pub unsafe fn on_device(
+        name: &'a str,
+        dtype: DType,
+        shape: &'a [usize],
+        device: &'a dyn Device,
+        data: Buffer,
+    ) -> Self {
+        Self { name, dtype, shape, data, device: Some(&device.attributes().name) }
     }
 }
 
@@ -49,6 +57,8 @@ pub struct Output<'a> {
     /// The type that the caller expects, if it has said.
     pub(crate) dtype: Option<DType>,
     pub(crate) room: Buffer,
+    /// The name of the device that `room` is on, unless that is the host.
+    pub(crate) device: Option<&'a str>,
     borrow: PhantomData<&'a mut [u8]>,
 }
 
@@ -60,15 +70,15 @@ impl<'a> Output<'a> {
 
     /// Room for an output of any type.
     pub fn from_bytes(name: &'a str, room: &'a mut [u8]) -> Self {
-        Self { name, dtype: None, room: Buffer::borrowed_mut(room), borrow: PhantomData }
+        Self { name, dtype: None, room: Buffer::borrowed_mut(room), device: None, borrow: PhantomData }
     }
 
-    /// Room for an output that is to stay on the device.
+    /// Room for an output that is to stay on a device. A run on any other refuses it.
     ///
     /// # Safety
-    /// `room` must be writable memory of the model's device that nothing else touches during the run.
+    /// `room` must be writable memory of `device` that nothing else touches during the run.
     #[allow(unsafe_code)]
-    pub unsafe fn on_device(name: &'a str, room: Buffer) -> Self {
-        Self { name, dtype: None, room, borrow: PhantomData }
+    pub unsafe fn on_device(name: &'a str, device: &'a dyn Device, room: Buffer) -> Self {
+        Self { name, dtype: None, room, device: Some(&device.attributes().name), borrow: PhantomData }
     }
 }

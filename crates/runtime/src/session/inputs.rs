@@ -55,8 +55,9 @@ impl Session {
     pub(super) fn accept_inputs(&mut self, inputs: &[Input<'_>]) -> Result {
         let executable = &*self.executable;
         let ports = &executable.program.inputs;
-        for (guess, Input { name, dtype, shape, data }) in inputs.iter().enumerate() {
+        for (guess, Input { name, dtype, shape, data, device }) in inputs.iter().enumerate() {
             let n = executable.find_input(name, guess)?;
+            executable.check_device("input", name, *device)?;
             if self.inputs[n].data.is_some() {
                 return Err(RunError::Argument(format!("input {name:?} is given twice")));
             } else if *dtype != ports[n].dtype || shape.len() != ports[n].shape.len() {

@@ -82,8 +82,9 @@ impl Session {
 
     pub(super) fn want_outputs(&mut self, outputs: &[Output<'_>]) -> Result {
         self.outputs.iter_mut().for_each(|output| output.destination = Destination::Nowhere);
-        for (guess, Output { name, dtype, room, .. }) in outputs.iter().enumerate() {
+        for (guess, Output { name, dtype, room, device, .. }) in outputs.iter().enumerate() {
             let n = self.executable.find_output(name, guess)?;
+            self.executable.check_device("output", name, *device)?;
             let (port, output) = (&self.executable.program.outputs[n], &mut self.outputs[n]);
             let fault = match (&output.destination, dtype) {
                 (Destination::Room(_), _) => "is given room twice".to_owned(),

@@ -151,9 +151,16 @@ fn values_can_stay_on_the_device_between_runs() {
         let mut stream = model.device().stream(StreamMode::Eager).unwrap();
         // SAFETY: the buffers are the device's, and each step waits for the one before.
         unsafe {
-            session.run_into(&[pair("a"), pair("b")], &mut [Output::on_device("y", first.clone())]).unwrap();
-            let inputs = [Input::on_device("a", DType::I32, &[2], first), pair("b")];
-            session.run_into(&inputs, &mut [Output::on_device("y", second.clone())]).unwrap();
+            session
+                .run_into(
+                    &[pair("a"), pair("b")],
+                    &mut [Output::on_device("y", &**model.device(), first.clone())],
+                )
+                .unwrap();
+            let inputs = [Input::on_device("a", DType::I32, &[2], &**model.device(), first), pair("b")];
+            session
+                .run_into(&inputs, &mut [Output::on_device("y", &**model.device(), second.clone())])
+                .unwrap();
             stream.copy(&second, &Buffer::borrowed_mut(bytemuck::cast_slice_mut(&mut result)));
         }
         stream.wait().unwrap();
