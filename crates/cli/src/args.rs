@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use precast::{CompileOptions, LoadOptions, Model, Precision, Target, Tensor};
-use precast_artifact::{Feature, Interface};
+use precast_artifact::{Arch, Feature, Interface};
 use precast_driver::{Source, match_inputs, seeded_inputs};
 use precast_tensor::MAX_EXTENT;
 use precast_tensor::file::{Role, Stored, read_set, read_tensor};
@@ -18,7 +18,7 @@ use crate::terminal;
 #[command(next_help_heading = "Compiling")]
 pub struct Compiling {
     /// Compile for T: host, portable (any CPU of this architecture), x86-64, x86-64-v3, x86-64-v4 or
-    /// aarch64, with features as in x86-64-v4+vnni. Repeat it for several variants [default: host]
+    /// aarch64, with features as in x86-64-v4+vnni; spirv or opencl for GPUs. Repeat it for several variants [default: host]
     #[arg(long = "target", value_name = "T", value_parser = targets)]
     targets: Vec<Targets>,
     /// Fix a named size, as in batch=1
@@ -30,7 +30,7 @@ pub struct Compiling {
     /// Fix an input's value, from a .npy or .pb file
     #[arg(long = "const", value_name = "INPUT=TENSOR", value_parser = constant)]
     constants: Vec<(String, PathBuf)>,
-    /// The least precision that products may have. bf16 is faster where the target has +bf16
+    /// The least precision that products may have. bf16 is faster where the target has +bf16, and f16 on GPUs
     #[arg(long, value_name = "P", value_enum, default_value_t)]
     precision: Width,
     /// Do without Winograd and Strassen, which mix neighbouring values
@@ -69,7 +69,7 @@ impl Compiling {
         options = options.precision(match self.precision {
             Width::F32 => Precision::F32,
             Width::Bf16 => Precision::Bf16,
-            Width::F16 => bail!("no CPU target computes in f16; use --precision f32 or bf16"),
+            Width::F16 => Precision::F16,
         });
         for (name, size) in once_each("--dim", &self.dims)? {
             options = options.dim(name, *size);
@@ -87,18 +87,23 @@ impl Compiling {
         Ok(options.progress(terminal::progress))
     }
 
-    /// Whether products are asked for in bf16.
-    pub fn wants_bf16(&self) -> bool {
-        self.precision == Width::Bf16
+    /// Whether products are asked for in a narrower type than f32.
+    pub fn wants_narrow_products(&self) -> bool {
+        self.precision != Width::F32
     }
 
-    /// Says so if bf16 was asked for and none of `targets` has it.
+    /// Says so if such a type was asked for and none of `targets` has it.
     pub fn note_unmet_precision<'a>(&self, targets: impl IntoIterator<Item = &'a precast_artifact::Target>) {
-        if self.wants_bf16() && !targets.into_iter().any(|target| target.has(Feature::Bf16)) {
-            terminal::note(
-                "--precision bf16 changes nothing: it needs a target with +bf16, such as x86-64-v4+vnni+bf16",
-            );
-        }
+        let mut targets = targets.into_iter();
+        terminal::note(match self.precision {
+            Width::Bf16 if !targets.any(|target| target.has(Feature::Bf16)) => {
+                "--precision bf16 changes nothing: it needs a target with +bf16, such as x86-64-v4+vnni+bf16"
+            }
+            Width::F16 if !targets.any(|target| target.arch == Arch::Gpu) => {
+                "--precision f16 changes nothing: it needs a GPU's target, spirv or opencl"
+            }
+            _ => return,
+        });
     }
 
     /// Whether the targets are left to this machine's CPU.

@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "SET")]
     expected: Option<PathBuf>,
     /// The relative L2 distance allowed to f32 values. Narrower floats and quantised values may be one step off
-    /// [default: 1e-4, or 2e-2 with --precision bf16]
+    /// [default: 1e-4, or 2e-2 with --precision bf16 or f16]
     #[arg(long, value_name = "E", value_parser = amount)]
     tolerance: Option<f64>,
     /// Print JSON
@@ -44,7 +44,7 @@ pub fn verify(Args { model, expected, tolerance, json, running, compiling }: Arg
     let given = running.read_inputs()?;
     let expected = expected.map(|path| read_set(&path, Role::Output)).transpose()?;
     let loaded = running.load(&model, &given, &compiling)?;
-    let tolerance = tolerance.unwrap_or(if compiling.wants_bf16() { 2e-2 } else { 1e-4 });
+    let tolerance = tolerance.unwrap_or(if compiling.wants_narrow_products() { 2e-2 } else { 1e-4 });
     let (interface, device) = (loaded.as_ref().interface(), loaded.as_ref().device());
     if expected.is_some() && !running.has_inputs() && !interface.inputs.is_empty() {
         bail!("--expected needs the inputs that those results came from; give them with --inputs or -i");

@@ -41,6 +41,8 @@ pub enum Precision {
     F32,
     /// `bf16`, on a target that multiplies it faster.
     Bf16,
+    /// `f16`, on a GPU.
+    F16,
 }
 
 /// A model compiled for one target, but for building its kernels.

@@ -23,6 +23,9 @@ fn graph_passes(target: &Target, options: &Options) -> Vec<(&'static str, Pass)>
     if options.precision == Precision::Bf16 && target.has(Feature::Bf16) {
         order.extend(named![multiply_in_bf16]);
     }
+    if options.precision == Precision::F16 && target.arch == Arch::Gpu {
+        order.extend(named![multiply_in_f16]);
+    }
     order.extend(named![fold_dequantised]);
     order
 }

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
 use bytes::Bytes;
-use precast_artifact::{Artifact, Interface, Target, Variant};
+use precast_artifact::{Arch, Artifact, Interface, Program, Step, Target, Variant};
 use precast_compiler::{Choices, Compiled};
-use precast_emit::{BuildOptions, Toolchain};
+use precast_emit::{BuildOptions, Toolchain, gpu};
 use precast_graph::Graph;
+use precast_kernel::Kernel;
 use precast_tensor::file::Replacement;
 
 use crate::tune::{WEIGHT_KNOB, Winners, tunable_target, tune, weight_limit};
@@ -57,7 +58,7 @@ pub(crate) fn isolated<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) 
 }
 
 pub(crate) fn build(imported: &Imported, options: &Options) -> Result<Artifact, Error> {
-    let toolchain = Toolchain::find(options.cc.as_deref())?;
+    let toolchain = find_toolchain(options)?;
     let tuned = options
         .tuning
         .as_ref()
@@ -67,12 +68,12 @@ pub(crate) fn build(imported: &Imported, options: &Options) -> Result<Artifact, 
     for target in options.distinct_targets() {
         let choices = match &tuned {
             Some((tuned, tuning)) if *tuned == target => {
-                tune(imported, &target, &toolchain, options, tuning)?
+                tune(imported, &target, toolchain.as_ref(), options, tuning)?
             }
             _ => Winners::of(&target, options).load(),
         };
         let compiled = lower_within_limits(imported, &target, options, choices, false)?;
-        variants.push(assemble(&toolchain, compiled, target, options)?);
+        variants.push(assemble(toolchain.as_ref(), compiled, target, options)?);
     }
     Ok(package(imported, variants))
 }
@@ -123,9 +124,15 @@ pub(crate) fn lower(
     compiled.map_err(|fault| Error::Internal(fault.to_string()))
 }
 
-/// Builds the kernels.
+/// The C compiler, unless every target is a GPU.
+pub(crate) fn find_toolchain(options: &Options) -> Result<Option<Toolchain>, Error> {
+    let is_needed = options.distinct_targets().iter().any(|target| target.arch != Arch::Gpu);
+    Ok(is_needed.then(|| Toolchain::find(options.cc.as_deref())).transpose()?)
+}
+
+/// Builds the kernels, or for a GPU prints them for its driver to build.
 pub(crate) fn assemble(
-    toolchain: &Toolchain,
+    toolchain: Option<&Toolchain>,
     compiled: Compiled,
     target: Target,
     options: &Options,
@@ -135,6 +142,16 @@ pub(crate) fn assemble(
     if let Some(folder) = &folder {
         write(folder, "kernels.ir", kernels.iter().map(|kernel| format!("{kernel}\n")).collect::<String>())?;
     }
+    let Some(toolchain) = toolchain.filter(|_| target.arch != Arch::Gpu) else {
+        let module = gpu::Module::new(&kernels, &target);
+        if let Some(folder) = &folder {
+            write(folder, &format!("kernels.{}", module.extension), &module.code)?;
+        }
+        if module.target != target {
+            options.note(&f64_note(&program, &kernels, &target));
+        }
+        return Ok(Variant::new(module.target, module.code.into(), program, constants));
+    };
     let stage = format!("building kernels for {target}");
     let report = |done, total| options.progress.report(&stage, done, total);
     report(0, kernels.len());
@@ -150,6 +167,20 @@ pub(crate) fn assemble(
         sources: sources.collect(),
         ..Variant::new(target, library.code.into(), program, constants)
     })
+}
+
+/// Names the first nodes for which a GPU's variant needs `f64`.
+fn f64_note(program: &Program, kernels: &[Kernel], target: &Target) -> String {
+    let mut nodes = Vec::new();
+    program.walk(|step| match step {
+        Step::Dispatch(dispatch) if gpu::needs_f64(&kernels[dispatch.entry_point]) => {
+            nodes.extend(dispatch.nodes.iter().map(|node| format!("{node:?}")));
+        }
+        _ => {}
+    });
+    let more = if nodes.len() > 3 { " and others" } else { "" };
+    nodes.truncate(3);
+    format!("the variant for {target} needs a device with f64, for the kernels of {}{more}", nodes.join(", "))
 }
 
 pub(crate) fn package(imported: &Imported, variants: Vec<Variant>) -> Artifact {

@@ -65,7 +65,7 @@ pub(crate) fn tunable_target(options: &Options) -> Result<Target, Error> {
 pub(crate) fn tune(
     imported: &Imported,
     target: &Target,
-    toolchain: &Toolchain,
+    toolchain: Option<&Toolchain>,
     options: &Options,
     tuning: &Tuning,
 ) -> Result<Choices, Error> {

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::{env, fs, thread};
 
 use bytes::Bytes;
-use precast_artifact::{Artifact, Interface, Program, Target, Variant};
+use precast_artifact::{Arch, Artifact, Interface, Program, Target, Variant};
 use precast_compiler::Compiled;
 use precast_device::Device;
 use precast_driver::{Difference, Error, Options, Source, match_inputs};
@@ -169,11 +169,14 @@ fn run_together(cases: &[Case], toolchain: &Toolchain, device: &Arc<dyn Device>)
     };
     let lowered: Vec<_> = cases.iter().map(lower).collect();
     let kernels: Vec<_> = library.into_values().collect();
-    match catch_unwind(AssertUnwindSafe(|| {
-        toolchain.build(&kernels, target, &BuildOptions::default(), |_, _| {})
+    match catch_unwind(AssertUnwindSafe(|| match target.arch {
+        Arch::Gpu => Ok(precast_harness::gpu::build(&kernels, target)),
+        _ => {
+            toolchain.build(&kernels, target, &BuildOptions::default(), |_, _| {}).map(|library| library.code)
+        }
     })) {
-        Ok(Ok(library)) => {
-            let code = Bytes::from(library.code);
+        Ok(Ok(code)) => {
+            let code = Bytes::from(code);
             cases
                 .iter()
                 .zip(lowered)

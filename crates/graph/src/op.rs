@@ -36,7 +36,7 @@ pub enum Op {
     Scan(Combine, usize),
     /// `[a, b]`: the products of `[batch.., m, k]` and `[batch.., k, n]`, whose batch axes agree.
     /// Operands and result have one type, except that any two 8-bit integers may give `i32`,
-    /// and two `bf16` give `f32`.
+    /// and two `bf16` or two `f16` give `f32`.
     MatMul,
     /// `[x, weights]`: an unpadded, channels-last convolution of `[batch, space.., groups * c]`
     /// with `[groups, taps.., c, o]` into `[batch, positions.., groups * o]`. Types as for `MatMul`.

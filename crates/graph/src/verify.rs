@@ -204,7 +204,7 @@ fn multiplies(a: DType, b: DType, result: DType) -> bool {
     let byte = |dtype| matches!(dtype, DType::I8 | DType::U8);
     (a, b) == (result, result) && is_number(result)
         || byte(a) && byte(b) && result == DType::I32
-        || (a, b, result) == (DType::BF16, DType::BF16, DType::F32)
+        || matches!(a, DType::BF16 | DType::F16) && (b, result) == (a, DType::F32)
 }
 
 fn map_fits(map: Map, operands: &[&Type], result: DType) -> bool {

@@ -3,6 +3,10 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use precast_artifact::{Feature, Target};
+use precast_emit::gpu::Module;
+use precast_kernel::Kernel;
+
 /// Under `cargo xtask gpu-env`, Intel's CPU runtime, which takes SPIR-V and source.
 pub const INTEL: &str = "opencl:0";
 
@@ -15,11 +19,16 @@ pub fn sample<T>(cases: impl IntoIterator<Item = T>, step: usize) -> impl Iterat
     cases.into_iter().skip(step - 1).step_by(step)
 }
 
-/// Panics unless `spirv-val` accepts `code`, if that is SPIR-V.
-pub fn validate(code: &[u8]) {
-    if !code.starts_with(&0x0723_0203u32.to_le_bytes()) {
-        return;
+/// The code for `kernels`, which `spirv-val` has accepted if it is SPIR-V.
+pub fn build(kernels: &[Kernel], target: &Target) -> Vec<u8> {
+    let code = Module::new(kernels, target).code;
+    if target.has(Feature::Spirv) {
+        validate(&code);
     }
+    code
+}
+
+fn validate(code: &[u8]) {
     let mut validator = Command::new("spirv-val");
     validator.args(["--target-env", "opencl2.2", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped());
     let mut validator = validator.spawn().expect("spirv-val is installed");

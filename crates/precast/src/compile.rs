@@ -36,6 +36,8 @@ pub enum Precision {
     F32,
     /// `bf16`, in the variants whose targets have instructions for it. Sums stay in `f32`.
     Bf16,
+    /// `f16`, in the variants for GPUs. Sums stay in `f32`.
+    F16,
 }
 
 /// How to compile a model. By default it is for this machine, with its sizes left symbolic.
@@ -79,6 +81,7 @@ impl CompileOptions {
         self.0.precision = match precision {
             Precision::F32 => precast_driver::Precision::F32,
             Precision::Bf16 => precast_driver::Precision::Bf16,
+            Precision::F16 => precast_driver::Precision::F16,
         };
         self
     }

@@ -65,7 +65,10 @@ impl Settings {
         options = options.precision(match &*self.precision {
             "f32" => Precision::F32,
             "bf16" => Precision::Bf16,
-            other => return Err(refusal(format!("precision must be \"f32\" or \"bf16\", not {other:?}"))),
+            "f16" => Precision::F16,
+            other => {
+                return Err(refusal(format!("precision must be \"f32\", \"bf16\" or \"f16\", not {other:?}")));
+            }
         });
         if let Some(seconds) = self.tune {
             let not_a_time = |_| refusal(format!("tune must be a number of seconds, not {seconds}"));

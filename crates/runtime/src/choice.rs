@@ -1,6 +1,6 @@
 //! Chooses the variant of an artifact that a device will run.
 
-use precast_artifact::{Target, VariantSummary};
+use precast_artifact::{Feature, Target, VariantSummary};
 use precast_device::Attributes;
 
 use crate::LoadError;
@@ -44,13 +44,21 @@ pub fn choose_variant(
         let explain = |(_, variant): (usize, &VariantSummary)| {
             Some(format!("\n  its variant {} {}", variant.name.escape_debug(), obstacle(variant, device)?))
         };
+        let lacks_only_f64 = |(_, variant): (usize, &VariantSummary)| {
+            variant.target.as_ref().is_some_and(|target| target.missing_on(&device.target) == [Feature::F64])
+        };
+        let advice = match candidates().any(lacks_only_f64) {
+            true => "the model computes in f64: export it in f32, or use a device that has f64".to_owned(),
+            false => format!(
+                "compile the model with `--target {}`, or with `--target portable` for mixed machines",
+                device.target
+            ),
+        };
         LoadError::NoVariant(format!(
-            "the device {:?} ({}) cannot run this artifact:{}\n\
-             compile the model with `--target {}`, or with `--target portable` for mixed machines",
+            "the device {:?} ({}) cannot run this artifact:{}\n{advice}",
             device.name,
             device.target,
             candidates().filter_map(explain).collect::<String>(),
-            device.target,
         ))
     })
 }

@@ -109,6 +109,6 @@ fn a_precision_that_no_target_has_is_never_silent() {
     let (_, said) =
         sandbox.ends_with(0, "precast compile add.onnx --target portable --precision bf16 -o a.precast");
     assert_mentions(&said, &["--precision bf16 changes nothing"]);
-    sandbox
-        .refuses("precast compile add.onnx --precision f16 -o a.precast", &["no CPU target computes in f16"]);
+    let (_, said) = sandbox.ends_with(0, "precast compile add.onnx --precision f16 -o a.precast");
+    assert_mentions(&said, &["--precision f16 changes nothing"]);
 }

@@ -139,6 +139,12 @@ impl<'a> Frame<'a> {
         element
     }
 
+    /// Notes that the schedule has computed the element of `value` at `index` in its own way.
+    pub fn remember(&mut self, value: graph::Value, index: Vec<Size>, element: Value) {
+        self.credit(value);
+        self.known.insert((value, index), element);
+    }
+
     /// The end of `epilogue`, and its index, where its source at `index` is `element`.
     pub fn apply(
         &mut self,

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
-use precast_artifact::{Buffer, BufferId, BufferKind, Dispatch, Program, Step, SymbolDecl, SymbolSource};
+use precast_artifact::{
+    Buffer, BufferId, BufferKind, Dispatch, GPU_DIRECT_ARGUMENTS, Program, Step, SymbolDecl, SymbolSource,
+};
 use precast_graph::Type;
-use precast_kernel::Kernel;
+use precast_kernel::{Kernel, Scope};
 use precast_tensor::{Range, Size, Symbol};
 
 use crate::Site;
@@ -101,7 +103,7 @@ impl Assembly {
     pub fn launch(&mut self, launch: Launch) {
         let Launch {
             mut kernel,
-            bindings,
+            mut bindings,
             grid,
             scratch_bytes,
             condition,
@@ -110,6 +112,9 @@ impl Assembly {
             traffic_bytes,
             site,
         } = launch;
+        if bindings.len() > GPU_DIRECT_ARGUMENTS {
+            bind_written_first(&mut kernel, &mut bindings);
+        }
         let scalars = kernel.scalars.iter().map(Size::from).collect();
         let entry_point = *self.entry_points.entry(kernel.fingerprint()).or_insert_with(|| {
             kernel.name = format!("{}_{}", kernel.name, self.kernels.len());
@@ -132,4 +137,17 @@ impl Assembly {
             None => Step::If { condition, then: vec![Step::Dispatch(dispatch)], otherwise: Vec::new() },
         });
     }
+}
+
+/// A GPU can write only to a kernel's first few bindings.
+fn bind_written_first(kernel: &mut Kernel, bindings: &mut Vec<Memory>) {
+    let globals = kernel.arrays.iter_mut().filter_map(|array| match &mut array.scope {
+        Scope::Global { binding, written } => Some((binding, *written)),
+        _ => None,
+    });
+    let mut globals: Vec<_> = globals.collect();
+    globals.sort_by_key(|&(_, written)| !written);
+    let moved =
+        |(place, (binding, _)): (usize, (&mut usize, _))| bindings[std::mem::replace(binding, place)].clone();
+    *bindings = globals.into_iter().enumerate().map(moved).collect();
 }

@@ -18,7 +18,7 @@ pub use capture::capture_constants;
 pub use fixed_point::requantise_in_fixed_point;
 pub use fold_constants::{fold_constants, fold_dequantised};
 pub use layout::choose_layouts;
-pub use precision::multiply_in_bf16;
+pub use precision::{multiply_in_bf16, multiply_in_f16};
 pub use prune::prune_channels;
 pub use quantisation::{fold_float_quantisation, fold_quantisation};
 pub use requantisation::merge_requantisation;

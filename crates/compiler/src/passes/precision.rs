@@ -1,4 +1,4 @@
-//! `--precision bf16`: rounds the operands of products with constant weights. Sums stay `f32`.
+//! `--precision bf16` and `f16`: rounds the operands of products with constant weights. Sums stay `f32`.
 
 use precast_graph::{Builder, Graph, Node, Op, Type, Value};
 use precast_tensor::DType;
@@ -12,6 +12,15 @@ const FEWEST_CHANNELS: i64 = 8;
 
 /// Gives products `bf16` operands.
 pub fn multiply_in_bf16(graph: &Graph) -> Graph {
+    multiply_in(DType::BF16, graph)
+}
+
+/// Gives products `f16` operands.
+pub fn multiply_in_f16(graph: &Graph) -> Graph {
+    multiply_in(DType::F16, graph)
+}
+
+fn multiply_in(dtype: DType, graph: &Graph) -> Graph {
     rewrite(graph, |b, node| {
         let (Op::MatMul | Op::Conv(_), &[x, weights]) = (&node.op, &node.inputs[..]) else { return None };
         let channels = b.shape(weights).iter().nth_back(1)?.fixed()?;
@@ -19,18 +28,18 @@ pub fn multiply_in_bf16(graph: &Graph) -> Graph {
             && channels >= FEWEST_CHANNELS
             && channels % 2 == 0
             && b.tensor(b.viewed(weights)).is_some();
-        let operands = applies.then(|| [x, weights].map(|operand| rounded(b, operand)))?;
+        let operands = applies.then(|| [x, weights].map(|operand| rounded(b, operand, dtype)))?;
         Some(b.add(node.op.clone(), &operands, node.ty.clone()))
     })
 }
 
-/// `value` as `bf16`. Rounding goes ahead of views and padding, into the kernel that computes it.
-fn rounded(b: &mut Builder, value: Value) -> Value {
+/// `value` as `dtype`. Rounding goes ahead of views and padding, into the kernel that computes it.
+fn rounded(b: &mut Builder, value: Value, dtype: DType) -> Value {
     let Node { op, inputs, ty, .. } = b.node(value).clone();
-    let ty = Type { dtype: DType::BF16, ..ty };
+    let ty = Type { dtype, ..ty };
     match op {
         Op::View(_) | Op::Pad(_) => {
-            let inputs: Vec<Value> = inputs.into_iter().map(|input| rounded(b, input)).collect();
+            let inputs: Vec<Value> = inputs.into_iter().map(|input| rounded(b, input, dtype)).collect();
             b.add(op, &inputs, ty)
         }
         _ => b.add(Op::Map(precast_graph::Map::Cast), &[value], ty),

@@ -24,30 +24,18 @@ const EXACT_TAPS: usize = (1 << 24) / (255 * 255);
 
 /// The dispatch for a convolution with its epilogue, if each channel is a group of its own.
 pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
-    let graph = context.graph;
-    let node = &graph[epilogue.source];
-    let (Op::Conv(windows), &[input, weights]) = (&node.op, &node.inputs[..]) else { return None };
-    let [_, taps @ .., inputs, outputs] = &graph[weights].ty.shape[..] else { return None };
-    let tap_count = taps.iter().product::<Size>().fixed().filter(|&count| count > 0)? as usize;
-    let is_exact = node.ty.dtype == DType::F32
-        || graph[input].ty.dtype.bytes() == 1 && node.ty.dtype == DType::I32 && tap_count <= EXACT_TAPS;
-    let [outer @ .., width, channels] = &node.ty.shape[..] else { return None };
-    if !is_exact || !inputs.is(1) || !outputs.is(1) || channels.is(1) || windows.is_empty() {
-        return None;
-    }
+    let depthwise = Depthwise::new(context, epilogue)?;
+    let [outer @ .., width, channels] = &context.graph[epilogue.source].ty.shape[..] else { return None };
 
     // Where the width is symbolic, the last tile of a row repeats its last position.
     let cover = width.fixed().map(|_| Cover::new(width, POSITIONS, 1..=usize::MAX));
     let tiles_in_row = cover.as_ref().map_or(width.ceil_div(POSITIONS), |cover| cover.tiles.clone());
     let tiles = outer.iter().product::<Size>() * &tiles_in_row;
-    let work = channels.ceil_div(context.lanes()) * (tap_count * POSITIONS);
+    let work = channels.ceil_div(context.lanes()) * depthwise.taps.iter().product::<Size>() * POSITIONS;
     let band = Size::from(GRAIN).floor_div(work.greater(1)).greater(1);
     let grid = [tiles.ceil_div(&band), 1.into(), 1.into()];
 
-    let frame = Frame::new(context, Some(epilogue.end()));
-    let mut kernel =
-        Depthwise { frame, epilogue, input, weights, windows, taps, width, dtype: node.ty.dtype };
-    let mut b = Builder::new(&grid);
+    let (mut frame, mut b) = (Frame::new(context, Some(epilogue.end())), Builder::new(&grid));
     let first = &b.workgroup()[0] * &band;
     b.repeat((&tiles - &first).lesser(&band), |b, tile| {
         let tile = b.index(tile + first, &tiles);
@@ -58,7 +46,7 @@ pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
         let tile = at.pop().expect("a row has tiles");
         let mut sweep = |b: &mut Builder, first: &Size, count: usize, is_whole: bool| {
             Lanes::sweep(b, channels, (&0.into(), channels), context.lanes(), |b, lanes| {
-                kernel.tile(b, &at, first, count, is_whole, lanes);
+                depthwise.tile(&mut frame, b, &at, (first, count), is_whole, lanes);
             });
         };
         match &cover {
@@ -72,11 +60,11 @@ pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
             }
         }
     });
-    Some(vec![kernel.frame.finish(b, "depthwise", grid)])
+    Some(vec![frame.finish(b, "depthwise", grid)])
 }
 
-struct Depthwise<'a> {
-    frame: Frame<'a>,
+/// A depthwise convolution with its epilogue.
+pub(super) struct Depthwise<'a> {
     epilogue: &'a Epilogue,
     input: graph::Value,
     weights: graph::Value,
@@ -86,20 +74,41 @@ struct Depthwise<'a> {
     dtype: DType,
 }
 
-impl Depthwise<'_> {
-    fn load(&mut self, b: &mut Builder, operand: graph::Value, at: &[Size], lanes: &Lanes) -> Value {
-        let element = self.frame.element(b, operand, at, Some(lanes));
+impl<'a> Depthwise<'a> {
+    /// The source of `epilogue`, if it is such a convolution and `f32` holds its sums.
+    pub fn new(context: &Context<'a>, epilogue: &'a Epilogue) -> Option<Self> {
+        let graph = context.graph;
+        let node = &graph[epilogue.source];
+        let (Op::Conv(windows), &[input, weights]) = (&node.op, &node.inputs[..]) else { return None };
+        let [_, taps @ .., inputs, outputs] = &graph[weights].ty.shape[..] else { return None };
+        let tap_count = taps.iter().product::<Size>().fixed().filter(|&count| count > 0)? as usize;
+        let (dtype, [.., width, channels]) = (node.ty.dtype, &node.ty.shape[..]) else { return None };
+        let is_exact = dtype == DType::F32
+            || graph[input].ty.dtype.bytes() == 1 && dtype == DType::I32 && tap_count <= EXACT_TAPS;
+        let applies = is_exact && inputs.is(1) && outputs.is(1) && !channels.is(1) && !windows.is_empty();
+        applies.then_some(Self { epilogue, input, weights, windows, taps, width, dtype })
+    }
+
+    fn load(
+        &self,
+        frame: &mut Frame,
+        b: &mut Builder,
+        operand: graph::Value,
+        at: &[Size],
+        lanes: &Lanes,
+    ) -> Value {
+        let element = frame.element(b, operand, at, Some(lanes));
         let widened = b.convert(element, self.dtype);
         b.convert(widened, DType::F32)
     }
 
     /// Computes `count` positions from `first` of the row at `outer`, for one vector of channels.
-    fn tile(
-        &mut self,
+    pub fn tile(
+        &self,
+        frame: &mut Frame,
         b: &mut Builder,
         outer: &[Size],
-        first: &Size,
-        count: usize,
+        (first, count): (&Size, usize),
         is_whole: bool,
         lanes: &Lanes,
     ) {
@@ -123,7 +132,7 @@ impl Depthwise<'_> {
             let weight =
                 |n: usize| [&[lanes.position()], &tap[..], &[&first_tap + n, 0.into(), 0.into()]].concat();
             let weights: Vec<Value> =
-                (0..held).map(|n| self.load(b, self.weights, &weight(n), lanes)).collect();
+                (0..held).map(|n| self.load(frame, b, self.weights, &weight(n), lanes)).collect();
 
             // In the order of the inputs, each is used up as soon as it is loaded.
             let Window { stride, dilation } = self.windows[tap.len()];
@@ -132,20 +141,15 @@ impl Depthwise<'_> {
             uses.sort_by_key(|(n, tap)| n * stride + tap * dilation);
             for (n, tap) in uses {
                 let column = &positions[n] * stride + (&first_tap + tap) * dilation;
-                let x = self.load(b, self.input, &index::extended(&row, column, lanes.position()), lanes);
+                let x =
+                    self.load(frame, b, self.input, &index::extended(&row, column, lanes.position()), lanes);
                 b.update(sums[n], |b, so_far| b.mul_add(x, weights[tap], so_far));
             }
         });
         for (sum, position) in sums.into_iter().zip(positions) {
             let sum = b.read(sum);
             let sum = b.convert(sum, self.dtype);
-            self.frame.conclude(
-                b,
-                self.epilogue,
-                sum,
-                &index::extended(outer, position, lanes.position()),
-                lanes,
-            );
+            frame.conclude(b, self.epilogue, sum, &index::extended(outer, position, lanes.position()), lanes);
         }
     }
 }

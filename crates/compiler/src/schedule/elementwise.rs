@@ -1,11 +1,12 @@
 //! The schedule that works for every group: rows across workgroups, vectors along each row.
 
+use precast_artifact::Arch;
 use precast_graph::{Op, Value};
 use precast_kernel::Builder;
 use precast_tensor::Size;
 
 use super::tasks::GRAIN;
-use super::{Context, Launch};
+use super::{Context, Launch, gpu};
 use crate::frame::{Frame, Lanes};
 use crate::index;
 use crate::storage::Storage;
@@ -15,14 +16,21 @@ const SHORT_ROW: usize = 4;
 
 /// Computes `value` into `destination`.
 pub fn compute(context: &Context, value: Value, destination: &Storage) -> Launch {
-    Elementwise::new(context, value, Some(value), destination).best()
+    store(context, value, Some(value), destination)
 }
 
 /// Copies a stored `value` to `destination`.
 pub fn copy(context: &Context, value: Value, destination: &Storage) -> Launch {
-    let mut launch = Elementwise::new(context, value, None, destination).best();
+    let mut launch = store(context, value, None, destination);
     launch.traffic_bytes = launch.traffic_bytes * 2;
     launch
+}
+
+fn store(context: &Context, value: Value, root: Option<Value>, destination: &Storage) -> Launch {
+    match context.target.arch {
+        Arch::Gpu => gpu::compute(context, value, root, destination),
+        _ => Elementwise::new(context, value, root, destination).best(),
+    }
 }
 
 struct Elementwise<'a> {
@@ -157,12 +165,13 @@ pub fn border(context: &Context, root: Value, before: &[Size]) -> Option<Launch>
     let flat = Storage { strides: vec![length.clone(), 1.into()], ..context.storage(root).clone() };
 
     // Two bands at least, so that each core fills the border of the rows that it holds.
-    let band = rows.ceil_div(2).lesser(256).greater(1);
+    let is_gpu = context.target.arch == Arch::Gpu;
+    let band = if is_gpu { 1.into() } else { rows.ceil_div(2).lesser(256).greater(1) };
     let grid = [rows.ceil_div(&band), 1.into(), 1.into()];
     let (mut frame, mut b) = (Frame::new(context, None), Builder::new(&grid));
     frame.credit(root);
     frame.traffic_bytes = (node.ty.elements() - interior.iter().product::<Size>()) * node.ty.dtype.bytes();
-    let first_row = &b.workgroup()[0] * &band;
+    let (first_row, item) = (&b.workgroup()[0] * &band, is_gpu.then(|| b.work_items(gpu::ITEMS)));
     b.repeat((&rows - &first_row).lesser(&band), |b, row| {
         let row = b.index(row + first_row, &rows);
         let at = index::unflatten(&row, &shape[..axis]);
@@ -171,10 +180,14 @@ pub fn border(context: &Context, root: Value, before: &[Size]) -> Option<Launch>
         let is_crossing = padded.map(is_inside).fold(Size::from(1), |all, inside| all * b.index(inside, 2));
         let head = b.index(is_crossing.choose(&ends[0], &ends[1]), &length + 1);
         for (start, span) in [(0.into(), head), (ends[1].clone(), &length - &ends[1])] {
-            Lanes::sweep(b, &span, (&0.into(), &span), context.lanes(), |b, lanes| {
+            let fill = |b: &mut Builder, lanes: &Lanes| {
                 let fill = frame.element(b, node.inputs[1], &[], None);
                 frame.store(b, &flat, &[row.clone(), lanes.position() + &start], lanes, fill);
-            });
+            };
+            match &item {
+                Some(item) => gpu::sweep(b, &span, (item, gpu::ITEMS), 1, fill),
+                None => Lanes::sweep(b, &span, (&0.into(), &span), context.lanes(), fill),
+            }
         }
     });
     Some(frame.finish(b, "border", grid))

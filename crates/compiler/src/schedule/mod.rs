@@ -4,6 +4,7 @@ mod attention;
 mod contraction;
 mod depthwise;
 mod elementwise;
+mod gpu;
 mod microcontroller;
 mod pack;
 mod product;
@@ -130,7 +131,7 @@ pub fn group(context: &Context, group: &Group, temporaries: Temporaries) -> Vec<
     }
     let tuned = match context.target.arch {
         Arch::X86_64 | Arch::Aarch64 => on_cpu(context, group, temporaries),
-        Arch::Gpu => None,
+        Arch::Gpu => gpu::schedule(context, group),
 
         Arch::Hexagon => None,
 

@@ -75,6 +75,9 @@ impl Packed {
                 (DType::I32, panels(matrices, 4, &tensor.words::<i8>(), |byte| byte))
             }
             Product::BytePair => (DType::I32, panels(matrices, 2, &tensor.words::<i8>(), i16::from)),
+            Product::Single if tensor.dtype() == DType::F16 => {
+                (DType::F16, panels(matrices, 1, &tensor.words::<u16>(), |bits| bits))
+            }
             Product::Single => match &tensor.words::<f32>()[..] {
                 all if all.iter().all(|weight| weight.to_bits() as u16 == 0) => {
                     (DType::BF16, panels(matrices, 1, all, |weight| (weight.to_bits() >> 16) as u16))

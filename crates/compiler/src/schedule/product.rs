@@ -1,6 +1,6 @@
 //! The multiply-add instruction of a tile, and how many elements of each operand a lane of it takes.
 
-use precast_artifact::{Feature, Target};
+use precast_artifact::{Arch, Feature, Target};
 use precast_kernel::{Builder, TargetOp, Value};
 use precast_tensor::{DType, Size};
 
@@ -25,9 +25,9 @@ pub enum Product {
 impl Product {
     /// The best way to multiply these types on `target`, if tiles have one.
     pub fn of(left: DType, right: DType, result: DType, target: &Target) -> Option<Self> {
-        let has_dot = target.has(Feature::Vnni) || target.has(Feature::DotProd);
+        let has_dot = target.has(Feature::Vnni) || target.has(Feature::DotProd) || target.arch == Arch::Gpu;
         match (left, right, result) {
-            (DType::F32, ..) => Some(Self::Single),
+            (DType::F32 | DType::F16, ..) => Some(Self::Single),
             (DType::BF16, ..) => Some(Self::BFloatPair),
             (DType::U8, DType::I8, DType::I32) => Some(if has_dot { Self::ByteQuad } else { Self::BytePair }),
             _ => None,

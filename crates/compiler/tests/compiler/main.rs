@@ -5,6 +5,7 @@ mod choices;
 mod control;
 mod convolution;
 mod elementwise;
+mod gpu;
 mod graphs;
 mod matmul;
 mod microcontroller;

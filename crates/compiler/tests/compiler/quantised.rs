@@ -29,7 +29,7 @@ fn weights(
     c.b.map(Map::Dequantise, &[codes, scale, zero], F32)
 }
 
-fn products_are(suite: &Suite, target: &str, dtype: DType) {
+pub fn products_are(suite: &Suite, target: &str, dtype: DType) {
     for compiled in suite.compiled(&target.parse().unwrap()) {
         let graph = &compiled.model.graph;
         let products = graph.nodes.iter().filter(|node| matches!(node.op, Op::MatMul | Op::Conv(_)));

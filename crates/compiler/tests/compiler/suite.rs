@@ -6,7 +6,7 @@ use precast_artifact::{Artifact, Interface, Target, Variant};
 use precast_compiler::{Compiled, Options, compile};
 use precast_emit::{BuildOptions, Toolchain};
 use precast_graph::{Builder, Error, Model, SymbolSource, Type, Value, interpret, tensor_of, to_f64};
-use precast_harness::Harness;
+use precast_harness::{Harness, device_name, gpu};
 use precast_runtime::{Input, LoadOptions, devices};
 use precast_tensor::{DType, Range, Size, Tensor};
 
@@ -88,8 +88,11 @@ impl Suite {
 
     /// Fails unless every case has a kernel whose name starts so.
     pub fn expect_kernel(&self, prefix: &str) {
-        for (compiled, (name, ..)) in self.compiled(&EVERY_LEVEL[0].parse().unwrap()).iter().zip(&self.cases)
-        {
+        self.expect_kernel_on(EVERY_LEVEL[0], prefix);
+    }
+
+    pub fn expect_kernel_on(&self, target: &str, prefix: &str) {
+        for (compiled, (name, ..)) in self.compiled(&target.parse().unwrap()).iter().zip(&self.cases) {
             let names = &compiled.program.entry_points;
             assert!(names.iter().any(|entry| entry.starts_with(prefix)), "{name} has only {names:?}");
         }
@@ -97,7 +100,11 @@ impl Suite {
 
     /// Runs every case for each target. One that this machine cannot run is built portably.
     /// `cargo xtask test` adds two runs in the harness: under the sanitisers, and on aarch64.
+    /// With `PRECAST_TEST_DEVICE` they run on that GPU device instead.
     pub fn check(&self, targets: &[&str]) {
+        if device_name() != "cpu" {
+            return self.check_on(&device_name());
+        }
         let mut machines = Vec::new();
         for target in targets.iter().map(|name| name.parse::<Target>().unwrap()) {
             let portable = !target.runs_on(&Target::host());
@@ -114,7 +121,7 @@ impl Suite {
             let (all, code) = self.built(&target, &options);
             let mut harness = in_harness.then(|| Harness::start(&code, target.arch, options.sanitise));
             for ((compiled, (case, model, _)), runs) in all.iter().zip(&self.cases).zip(&runs) {
-                let loaded = LazyCell::new(|| load(compiled, code.clone()));
+                let loaded = LazyCell::new(|| load(compiled, code.clone(), "cpu"));
                 for (inputs, expected) in runs {
                     let named: Vec<_> =
                         model.input_names.iter().zip(inputs).map(|(name, x)| Input::new(name, x)).collect();
@@ -122,17 +129,37 @@ impl Suite {
                         Some(harness) => harness.run(&compiled.program, &compiled.constants, inputs),
                         None => loaded.run(&named).unwrap(),
                     };
-                    for fault in outputs
-                        .iter()
-                        .zip(expected)
-                        .filter_map(|(got, expected)| difference(got, expected, self.steps))
-                    {
-                        failures.push(format!("{case} on {target} with {inputs:?}: {fault}"));
-                    }
+                    let place = format!("{case} on {target} with {inputs:?}");
+                    failures.extend(self.faults(&place, &outputs, expected));
                 }
             }
         }
         assert!(failures.is_empty(), "{}", failures.join("\n"));
+    }
+
+    /// Runs every case on a GPU device, in the form of code that it likes best.
+    pub fn check_on(&self, device: &str) {
+        let target = devices().open(device, &Default::default()).unwrap().attributes().target.clone();
+        let mut failures = Vec::new();
+        for (compiled, (case, model, symbols)) in self.compiled(&target).iter().zip(&self.cases) {
+            let loaded = load(compiled, gpu::build(&compiled.kernels, &target), device);
+            for (inputs, expected) in reference_runs(model, symbols) {
+                let named: Vec<_> =
+                    model.input_names.iter().zip(&inputs).map(|(name, x)| Input::new(name, x)).collect();
+                failures.extend(self.faults(
+                    &format!("{case} with {inputs:?}"),
+                    &loaded.run(&named).unwrap(),
+                    &expected,
+                ));
+            }
+        }
+        assert!(failures.is_empty(), "on {device}:\n{}", failures.join("\n"));
+    }
+
+    fn faults(&self, place: &str, outputs: &[Tensor], expected: &[Tensor]) -> Vec<String> {
+        let faults =
+            outputs.iter().zip(expected).filter_map(|(got, expected)| difference(got, expected, self.steps));
+        faults.map(|fault| format!("{place}: {fault}")).collect()
     }
 
     /// Every case, and one library with the kernels of them all.
@@ -168,13 +195,17 @@ fn reference_runs(model: &Model, symbols: &[Vec<i64>]) -> Vec<(Vec<Tensor>, Vec<
     (0..symbols.iter().map(Vec::len).max().unwrap_or(1)).map(run).collect()
 }
 
-fn load(compiled: &Compiled, code: Vec<u8>) -> precast_runtime::Model {
+fn load(compiled: &Compiled, code: Vec<u8>, device: &str) -> precast_runtime::Model {
+    let device = devices().open(device, &Default::default()).unwrap();
     let interface = Interface::of(&compiled.program, Vec::new());
-    let variants =
-        vec![Variant::new(Target::host(), code.into(), compiled.program.clone(), compiled.constants.clone())];
+    let variants = vec![Variant::new(
+        device.attributes().target.clone(),
+        code.into(),
+        compiled.program.clone(),
+        compiled.constants.clone(),
+    )];
     let mut file = Vec::new();
     Artifact { interface, variants }.write(&mut file).unwrap();
-    let device = devices().open("cpu", &Default::default()).unwrap();
     precast_runtime::Model::load(file.into(), device, &LoadOptions::default()).unwrap()
 }
 

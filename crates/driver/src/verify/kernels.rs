@@ -4,12 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use precast_device::Device;
-use precast_emit::Toolchain;
 use precast_graph::{Map, Model, Op, Unary, Value, interpret_observed, tensor_of, to_f64};
 use precast_tensor::Tensor;
 
 use super::{Comparison, run};
-use crate::build::{assemble, isolated, lower_within_limits, package, to_bytes};
+use crate::build::{assemble, find_toolchain, isolated, lower_within_limits, package, to_bytes};
 use crate::tune::Winners;
 use crate::{Error, Options, Source, compile_cached};
 
@@ -44,7 +43,7 @@ pub fn verify_kernels(
         let mut compiled =
             lower_within_limits(&imported, &target, options, Winners::of(&target, options).load(), true)?;
         let (model, observed) = (std::mem::take(&mut compiled.model), std::mem::take(&mut compiled.observed));
-        let variant = assemble(&Toolchain::find(options.cc.as_deref())?, compiled, target, options)?;
+        let variant = assemble(find_toolchain(options)?.as_ref(), compiled, target, options)?;
         let results = run(to_bytes(&package(&imported, vec![variant]))?, device, inputs)?;
         let results = observed
             .iter()

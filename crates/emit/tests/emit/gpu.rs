@@ -9,7 +9,7 @@ use precast_device::{
     Buffer, Code, Command, Device, DeviceError, Kernel, Launch, Location, Scope, StreamMode,
 };
 use precast_emit::gpu::Module;
-use precast_harness::gpu::{INTEL, POCL, sample, validate};
+use precast_harness::gpu::{INTEL, POCL, build, sample};
 use precast_kernel::Type;
 use precast_tensor::DType::{F64, I32, I64, U8};
 use precast_tensor::{Range, Size, Symbol, Tensor};
@@ -124,13 +124,11 @@ fn run(device: &Arc<dyn Device>, kernel: &Kernel, case: &Case) -> Tensor {
 
 fn check(target: &str, device: &str, cases: &[Case]) {
     let kernels: Vec<_> = cases.iter().map(output_first).collect();
-    let module = Module::new(&kernels, &target.parse().unwrap());
-    validate(&module.code);
+    let code = build(&kernels, &target.parse().unwrap());
     let device = precast_runtime::devices().open(device, &Default::default()).unwrap();
     let entry_points: Vec<_> = kernels.into_iter().map(|kernel| kernel.name).collect();
     // SAFETY: the emitter keeps to the ABI.
-    let loaded =
-        unsafe { device.load(Code { image: &module.code, entry_points: &entry_points, sources: &[] }) };
+    let loaded = unsafe { device.load(Code { image: &code, entry_points: &entry_points, sources: &[] }) };
     let kernels = loaded.unwrap_or_else(|error| panic!("{error}")).kernels;
     let problem =
         |(case, kernel)| Case::mismatch(case, &run(&device, kernel, case), &case.expected, case.tolerance);
@@ -159,7 +157,7 @@ fn opencl_c_on_another_driver() {
 #[test]
 #[ignore = "needs cargo xtask test"]
 fn a_module_with_no_kernel_is_valid() {
-    validate(&Module::new(&[], &"spirv".parse().unwrap()).code);
+    build(&[], &"spirv".parse().unwrap());
 }
 
 #[test]

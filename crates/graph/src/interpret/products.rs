@@ -87,6 +87,9 @@ pub(super) fn multiply(
             let widen = |bits: u16| f64::from(f32::from_bits(u32::from(bits) << 16));
             write_floats(dtype, result, &mut sums!(Tensor::words::<u16>, widen));
         }
+        DType::F32 if a.dtype() == DType::F16 => {
+            write_floats(dtype, result, &mut sums!(crate::to_f64, |x| x));
+        }
         DType::F32 => write_floats(dtype, result, &mut sums!(Tensor::words::<f32>, f64::from)),
         DType::F64 => write_floats(dtype, result, &mut sums!(Tensor::words::<f64>, |x| x)),
         _ => write_integers(dtype, result, sums!(indices, Wrapping).map(|sum| sum.0.into())),

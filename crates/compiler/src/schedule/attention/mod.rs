@@ -22,68 +22,70 @@ pub fn schedule(
     epilogue: &Epilogue,
     chooser: &mut Chooser,
 ) -> Vec<Launch> {
-    let graph = context.graph;
-    let matrix = |value: precast_graph::Value| {
-        graph[value].ty.shape.split_last_chunk().expect("products are of matrices")
-    };
-    let ((batch, [queries, width]), (_, [depth, keys])) = (matrix(epilogue.source), matrix(attention.keys));
-    let [width, depth] =
-        [width, depth].map(|size| size.fixed().expect("only heads of fixed size are raised") as usize);
-    let heads = Heads { context, attention, epilogue, batch, queries, keys, depth, width };
-    by_count(
-        queries,
-        FEW_QUERIES,
-        |few| if few { single::write(&heads) } else { many::write(&heads, chooser) },
-    )
+    let heads = Heads::new(context, attention, epilogue);
+    by_count(heads.queries, FEW_QUERIES, |few| {
+        if few { single::write(&heads) } else { many::write(&heads, chooser) }
+    })
 }
 
 /// An attention and its sizes.
 #[derive(Clone, Copy)]
-struct Heads<'a> {
+pub(super) struct Heads<'a> {
     context: &'a Context<'a>,
-    attention: &'a Attention,
-    epilogue: &'a Epilogue,
+    pub attention: &'a Attention,
+    pub epilogue: &'a Epilogue,
     batch: &'a [Size],
-    queries: &'a Size,
-    keys: &'a Size,
+    pub queries: &'a Size,
+    pub keys: &'a Size,
     /// The length of a query and of a key.
-    depth: usize,
+    pub depth: usize,
     /// The length of a value.
-    width: usize,
+    pub width: usize,
 }
 
 /// The batch index of one head, in the scores and in the result.
-struct Head {
-    scores: Vec<Size>,
-    result: Vec<Size>,
+pub(super) struct Head {
+    pub scores: Vec<Size>,
+    pub result: Vec<Size>,
 }
 
 impl<'a> Heads<'a> {
-    fn count(&self) -> Size {
+    pub fn new(context: &'a Context<'a>, attention: &'a Attention, epilogue: &'a Epilogue) -> Self {
+        let matrix = |value: precast_graph::Value| {
+            context.graph[value].ty.shape.split_last_chunk().expect("products are of matrices")
+        };
+        let ((batch, [queries, width]), (_, [depth, keys])) =
+            (matrix(epilogue.source), matrix(attention.keys));
+        let [width, depth] =
+            [width, depth].map(|size| size.fixed().expect("only heads of fixed size are raised") as usize);
+        Self { context, attention, epilogue, batch, queries, keys, depth, width }
+    }
+
+    pub fn count(&self) -> Size {
         self.batch.iter().product()
     }
 
-    fn frame(&self) -> Frame<'a> {
+    pub fn frame(&self) -> Frame<'a> {
         let mut frame = Frame::new(self.context, Some(self.epilogue.end()));
         frame.flops = self.count() * self.queries * self.keys * 5;
         self.attention.members.iter().for_each(|&member| frame.credit(member));
         frame
     }
 
-    fn head(&self, b: &mut Builder, number: &Size) -> Head {
+    pub fn head(&self, b: &mut Builder, number: &Size) -> Head {
         let coordinates = index::unflatten(number, self.batch).into_iter().zip(self.batch);
         let result: Vec<Size> = coordinates.map(|(coordinate, size)| b.index(coordinate, size)).collect();
         Head { scores: self.attention.scores_batch(self.context.graph, &result, self.batch), result }
     }
 
     /// The reciprocal of a row's total. With no keys at all the result is an empty sum, not 0 / 0.
-    fn reciprocal(&self, b: &mut Builder, total: Value) -> Value {
+    pub fn reciprocal(&self, b: &mut Builder, total: Value) -> Value {
         let (has_keys, reciprocal) = (b.size_less(0, self.keys), b.div(1.0, total));
         b.select(has_keys, reciprocal, 1.0)
     }
 
     /// A weighted sum over the total of its weights, given as its reciprocal.
-    fn normalise(&self, b: &mut Builder, sum: Value, reciprocal: Value) -> Value {
+    pub fn normalise(&self, b: &mut Builder, sum: Value, reciprocal: Value) -> Value {
         let mean = b.mul(sum, reciprocal);
         if !self.attention.zeroes_nan {
             return mean;
@@ -96,10 +98,10 @@ impl<'a> Heads<'a> {
 
 /// The least that a row's greatest logit is taken to be, so that subtracting it from an infinite
 /// mask gives no NaN while other keys may still come.
-const LEAST_PEAK: f64 = f32::MIN as f64;
+pub(super) const LEAST_PEAK: f64 = f32::MIN as f64;
 
 /// `exp(logit - peak)`.
-fn weight(b: &mut Builder, logit: Value, peak: Value) -> Value {
+pub(super) fn weight(b: &mut Builder, logit: Value, peak: Value) -> Value {
     let below = b.sub(logit, peak);
     let exponent = b.mul(below, std::f64::consts::LOG2_E);
     maths::exp2_nonpositive(b, exponent)

@@ -29,7 +29,7 @@ use crate::choices::Chooser;
 use crate::frame::Frame;
 use crate::fuse::Epilogue;
 use blocking::Blocking;
-use problem::Problem;
+pub(super) use problem::Problem;
 use saturation::{Lists, SplitOff};
 use slabs::{Slab, Slabs};
 

@@ -1,0 +1,101 @@
+//! Reads the operands of a product, a step of the sum at a time.
+
+use precast_kernel::{Builder, Type, Value, maths};
+use precast_tensor::{DType, Size};
+
+use crate::frame::Frame;
+use crate::schedule::Context;
+use crate::schedule::contraction::Problem;
+use crate::schedule::gpu::grid::{Clamped, LANES, whole_width};
+use crate::schedule::gpu::tile::Along;
+use crate::schedule::pack::{Corner, PANEL, Packed, Panels};
+use crate::schedule::product::Product;
+
+/// The operands of a product, and the vectors in which they are best read.
+pub struct Operands<'a> {
+    context: &'a Context<'a>,
+    pub problem: &'a Problem<'a>,
+    packed: Option<&'a Packed>,
+    /// How many steps the sum has, over all its runs.
+    pub steps: Size,
+    /// Whether a step's bytes of the left operand must be read one by one.
+    gathers_bytes: bool,
+    /// How many steps of the left operand are read at once.
+    pub left_width: usize,
+    /// How the right operand lies, and how many of its columns are read at once.
+    pub right_vectors: (Along, usize),
+}
+
+impl<'a> Operands<'a> {
+    pub fn new(context: &'a Context<'a>, problem: &'a Problem<'a>, packed: Option<&'a Packed>) -> Self {
+        let is_dense = problem.stride.is(1) && !problem.step.reads_past(&problem.run);
+        let columns = context.graph[problem.right].ty.rank() - 1;
+        let right_vectors = match packed {
+            Some(_) => (Along::Positions, LANES),
+            None if Frame::new(context, None).is_contiguous(problem.right, columns) => {
+                (Along::Positions, whole_width(&problem.columns, LANES))
+            }
+            None => (Along::Steps, 1),
+        };
+        Self {
+            context,
+            problem,
+            packed,
+            steps: problem.run_steps() * problem.runs,
+            gathers_bytes: problem.step == Product::ByteQuad && !is_dense,
+            left_width: if is_dense { whole_width(&problem.run_steps(), LANES) } else { 1 },
+            right_vectors,
+        }
+    }
+
+    /// Makes the packed weights readable, if there are any.
+    pub fn bind(&self, frame: &mut Frame, b: &mut Builder) -> Option<Panels<'a>> {
+        self.packed.map(|packed| packed.bind(b, frame))
+    }
+
+    /// The lanes of a row for `left_width` steps from `step`.
+    pub fn left(&self, frame: &mut Frame, b: &mut Builder, matrix: &Size, row: &Size, step: &Size) -> Value {
+        let (problem, dtype) = (self.problem, self.context.graph[self.problem.left].ty.dtype);
+        let (array, start) = frame.locate(b, problem.left, &problem.row_index(matrix, row));
+        let start = start + problem.step_offset(step);
+        if self.gathers_bytes {
+            // Whatever stands in for the bytes past the end of a run meets weights of zero.
+            let zero = b.constant(Type::scalar(DType::I32), 0);
+            return (0..4).fold(zero, |word, n| {
+                let element = (&problem.run - step.modulo(problem.run_steps()) * 4 - 1).lesser(n);
+                let byte = b.load(Type::scalar(dtype), array, &start + element * &problem.stride);
+                let wide = b.convert(byte, DType::I32);
+                let placed = b.shl(wide, 8 * n);
+                b.or(word, placed)
+            });
+        }
+        let lane = if problem.step == Product::Single { dtype } else { problem.step.lane() };
+        let ty = Type::vector(maths::carrier(lane), self.left_width);
+        let elements = b.load(ty, array, start);
+        maths::cast(b, elements, lane, problem.step.lane())
+    }
+
+    /// One step of a matrix, for a vector of columns. Those past the last hold anything.
+    pub fn right(
+        &self,
+        frame: &mut Frame,
+        b: &mut Builder,
+        panels: Option<Panels>,
+        (matrix, step): (&Size, &Size),
+        column: &Size,
+    ) -> Value {
+        let (problem, (_, width)) = (self.problem, self.right_vectors);
+        if let Some(panels) = panels {
+            let column = Clamped::new(b, &problem.columns.round_up(PANEL), column, width).lanes.first;
+            return panels.load(b, &Corner { matrix: matrix.clone(), step: step.clone(), column }, width);
+        }
+        let lanes = Clamped::new(b, &problem.columns, column, width).lanes;
+        let elements = frame.element(
+            b,
+            problem.right,
+            &problem.right_index(matrix, step, lanes.position()),
+            Some(&lanes),
+        );
+        maths::cast(b, elements, self.context.graph[problem.right].ty.dtype, DType::F32)
+    }
+}

@@ -1,0 +1,193 @@
+//! The GPU schedules. `PRECAST_TEST_DEVICE` runs all the other suites on a GPU device as well.
+
+use precast_compiler::Precision;
+use precast_graph::{Combine, Unary, Window};
+use precast_harness::gpu::{INTEL, POCL};
+use precast_kernel::Scope;
+use precast_tensor::DType::{Bool, F16, F32, I8, I32, I64, U8};
+
+use crate::attention::{attend, softmax};
+use crate::convolution::conv;
+use crate::shape;
+use crate::suite::Suite;
+
+fn products() -> Suite {
+    let mut suite = Suite::default();
+    suite.add("one more than a tile each way", |c| {
+        let (x, w, bias) =
+            (c.input(F32, &shape![65, 33]), c.weights(F32, &[33, 129]), c.weights(F32, &[129]));
+        let product = c.b.matmul(x, w)?;
+        Ok(vec![c.b.plus(product, bias)?])
+    });
+    suite.add("bytes, for few rows and for many", |c| {
+        let rows = c.symbol(&[1, 3, 4, 0, 70]);
+        let (x, w) = (c.input(U8, &shape![rows, 48]), c.weights(I8, &[48, 31]));
+        Ok(vec![c.b.matmul_as(x, w, I32)?])
+    });
+    suite
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn products_and_convolutions_are_tiled() {
+    let mut suite = products();
+    suite.add("every size symbolic, and the right operand transposed", |c| {
+        let (m, k, n) = (c.symbol(&[1, 4, 63, 5]), c.symbol(&[3, 0, 47, 16]), c.symbol(&[17, 5, 65, 0]));
+        let (x, y) = (c.input(F32, &shape![2, &m, &k]), c.input(F32, &shape![2, &n, &k]));
+        let y = c.b.transpose(y, &[0, 2, 1])?;
+        Ok(vec![c.b.matmul(x, y)?])
+    });
+    suite.expect_kernel_on("spirv", "matmul");
+    suite.check_on(INTEL);
+
+    for (kernel, dtype, weights @ [groups, _, _, inputs, _], stride) in [
+        ("conv", F32, [2, 3, 3, 8, 20], 1),
+        ("conv", U8, [1, 3, 3, 3, 16], 2),
+        ("depthwise", F32, [12, 3, 3, 1, 1], 1),
+        ("depthwise", U8, [5, 3, 3, 1, 1], 2),
+    ] {
+        let mut suite = Suite::default();
+        suite.add(format!("{dtype} by {weights:?}"), |c| {
+            let x = c.input(dtype, &shape![2, groups * inputs, 6, 9]);
+            Ok(vec![conv(c, x, &weights, stride, 1)?])
+        });
+        suite.expect_kernel_on("spirv", kernel);
+        suite.check_on(INTEL);
+    }
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn a_driver_that_takes_only_source_runs_the_tiles() {
+    let mut suite = Suite::default();
+    suite.add("a product and a softmax", |c| {
+        let (x, w) = (c.input(F32, &shape![19, 20]), c.weights(F32, &[20, 40]));
+        let product = c.b.matmul(x, w)?;
+        Ok(vec![softmax(&mut c.b, product)?])
+    });
+    suite.check_on(POCL);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn attention_is_one_kernel() {
+    let mut suite = Suite::default();
+    suite.add("symbolic and masked", |c| {
+        let sizes = shape![c.symbol(&[1, 3, 4, 33, 5, 2]), c.symbol(&[65, 1, 2, 70, 0, 0]), 20, 36];
+        let masked = |c: &mut crate::suite::Case, scores| {
+            let (allowed, zero) = (c.input(Bool, &sizes[..2]), c.b.scalar(F32, 0.0)?);
+            let bias = c.b.select(allowed, zero, f64::NEG_INFINITY)?;
+            c.b.plus(scores, bias)
+        };
+        attend(c, &sizes, masked, true)
+    });
+    suite.expect_kernel_on("spirv", "attention");
+    suite.check_on(INTEL);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn teams_reduce_long_rows() {
+    let mut suite = Suite::default();
+    suite.add("softmax of any size", |c| {
+        let sizes = shape![c.symbol(&[1, 5, 0, 2]), c.symbol(&[1, 63, 3, 300])];
+        let x = c.input(F32, &sizes);
+        Ok(vec![softmax(&mut c.b, x)?])
+    });
+    suite.add("several short rows in a workgroup", |c| {
+        let x = c.input(F32, &shape![13, 24]);
+        Ok(vec![softmax(&mut c.b, x)?])
+    });
+    for (dtype, combine, shape, axes) in [
+        (I64, Combine::Sum, shape![2, 70, 60], &[1, 2][..]),
+        (Bool, Combine::Min, shape![9, 2, 17], &[2]),
+        (F32, Combine::Max, shape![301, 3, 2], &[0]),
+    ] {
+        suite.add(format!("{combine:?} of {dtype} {shape:?}"), |c| {
+            let x = c.input(dtype, &shape);
+            Ok(vec![c.b.reduce(combine, x, axes)?])
+        });
+    }
+    suite.expect_kernel_on("spirv", "rows");
+    suite.check_on(INTEL);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn a_map_may_read_more_tensors_than_a_kernel_has_arguments() {
+    let mut suite = Suite::default();
+    suite.add("a sum of 40", |c| {
+        let terms: Vec<_> = (0..40).map(|_| c.input(F32, &shape![7, 12])).collect();
+        let sum = terms[1..].iter().try_fold(terms[0], |sum, &term| c.b.plus(sum, term))?;
+        Ok(vec![c.b.unary(Unary::Cos, sum)?])
+    });
+    let compiled = suite.compiled(&"spirv".parse().unwrap()).remove(0);
+    assert_eq!(compiled.kernels.len(), 1);
+    assert!(!precast_emit::gpu::needs_f64(&compiled.kernels[0]), "the cosine of an f32 needs no f64");
+    suite.check_on(INTEL);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn f16_products_are_exact_where_the_operands_are() {
+    let mut suite = Suite::default();
+    suite.options.precision = Precision::F16;
+    suite.add("convolution", |c| {
+        let (x, w) = (c.input(I8, &shape![2, 15, 12]), c.weights(I8, &[1, 3, 12, 35]));
+        let (x, w) = (c.b.cast(x, F32)?, c.b.cast(w, F32)?);
+        Ok(vec![c.b.conv(x, w, &[Window { stride: 1, dilation: 1 }], F32)?])
+    });
+    crate::quantised::products_are(&suite, "spirv", F16);
+    crate::quantised::products_are(&suite, "x86-64-v4", F32);
+    suite.check_on(INTEL);
+}
+
+/// Gives each knob of each site what `pick` takes, given its name and its alternatives.
+fn choose(suite: &mut Suite, mut pick: impl FnMut(&str, &[usize]) -> Option<usize>) {
+    for site in suite.compiled(&"spirv".parse().unwrap()).into_iter().flat_map(|compiled| compiled.sites) {
+        let knobs = site
+            .knobs
+            .iter()
+            .filter_map(|knob| Some((knob.name.to_owned(), pick(knob.name, &knob.alternatives)?)));
+        suite.options.choices.insert(site.key, knobs.collect());
+    }
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn other_choices_are_right() {
+    let (mut suite, mut rng) = (products(), fastrand::Rng::with_seed(1));
+    suite.add("attention", |c| attend(c, &shape![40, 37, 8, 8], |_, scores| Ok(scores), false));
+    choose(&mut suite, |name, others| rng.choice(others).copied().filter(|_| name != "tiled"));
+    suite.check_on(INTEL);
+    choose(&mut suite, |name, _| (name == "tiled").then_some(0));
+    let compiled = suite.compiled(&"spirv".parse().unwrap());
+    let names: Vec<_> = compiled.iter().map(|case| &case.program.entry_points[..]).collect();
+    assert_eq!(names, [["reduce_0"], ["reduce_0"], ["attention_single_0"]]);
+    suite.check_on(INTEL);
+}
+
+#[test]
+fn workgroups_fit_every_device_whatever_is_chosen() {
+    let mut suite = products();
+    for (depth, width) in
+        [(1, 1), (64, 64), (96, 128), (192, 128), (256, 256), (512, 16), (96, 512), (512, 512)]
+    {
+        suite.add("attention", |c| {
+            let queries = c.symbol(&[]);
+            attend(c, &shape![queries, 50, depth, width], |_, scores| Ok(scores), false)
+        });
+    }
+    for _ in 0..2 {
+        for kernel in suite.compiled(&"spirv".parse().unwrap()).iter().flat_map(|compiled| &compiled.kernels)
+        {
+            let bytes = kernel.arrays.iter().map(|array| match array.scope {
+                Scope::Shared(count) => (count * array.dtype.bytes()).next_multiple_of(64),
+                _ => 0,
+            });
+            let (items, bytes) = (kernel.workgroup_size().iter().product::<usize>(), bytes.sum::<usize>());
+            assert!(items <= 256 && bytes <= 32 << 10, "{} has {items} items and {bytes} bytes", kernel.name);
+        }
+        choose(&mut suite, |name, others| others.last().copied().filter(|_| name != "tiled"));
+    }
+}
