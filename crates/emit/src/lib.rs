@@ -4,6 +4,7 @@ mod c;
 mod error;
 pub mod gpu;
 mod library;
+mod scratch;
 mod toolchain;
 
 pub use error::Error;

@@ -12,6 +12,7 @@ use precast_artifact::{Arch, Feature, Target};
 use precast_kernel::Kernel;
 
 use crate::c::{self, Dialect, Family, Unit};
+use crate::scratch::Scratch;
 use crate::toolchain::Compiler;
 use crate::{Error, Toolchain};
 
@@ -70,7 +71,7 @@ impl Toolchain {
         let sources: Vec<_> =
             c::headers().into_iter().chain(units.iter().map(|unit| unit.source.clone())).collect();
 
-        let folder = tempfile::Builder::new().prefix("precast-").tempdir().map_err(folder_error)?;
+        let folder = Scratch::new().map_err(folder_error)?;
         let build = Build { compiler, dialect, folder: &folder.path().canonicalize().map_err(folder_error)? };
         for source in &sources {
             fs::write(build.folder.join(&source.name), &source.text).map_err(folder_error)?;

@@ -18,7 +18,7 @@ use prost::Message;
 use crate::Tensor;
 use crate::proto::TensorProto;
 
-pub use map::map;
+pub use map::{map, map_open};
 pub use replace::Replacement;
 
 /// Why a tensor file could not be read or written.

@@ -6,6 +6,7 @@ mod cache;
 mod commands;
 mod differential;
 mod inputs;
+mod killed;
 mod machines;
 mod quantising;
 mod remote;

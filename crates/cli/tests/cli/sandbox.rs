@@ -1,8 +1,9 @@
 //! A folder of its own for each test, with the example, the tiny models and an empty cache in it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use precast_tensor::file::{Role, read_set, write_set};
 use precast_tensor::{Element, Tensor};
@@ -101,5 +102,15 @@ impl Sandbox {
 pub fn assert_mentions(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
+    }
+}
+
+/// Waits for something that is sure to happen, for long enough that a busy machine does not matter.
+#[track_caller]
+pub fn eventually(mut is_so: impl FnMut() -> bool, account: impl FnOnce() -> String) {
+    let start = Instant::now();
+    while !is_so() {
+        assert!(start.elapsed() < Duration::from_secs(60), "{}", account());
+        thread::sleep(Duration::from_millis(10));
     }
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -10,7 +10,11 @@ use memmap2::Mmap;
 
 /// The contents of a file. A pipe, which cannot be mapped, is read to its end.
 pub fn map(path: &Path) -> io::Result<Bytes> {
-    let mut file = File::open(path)?;
+    map_open(File::open(path)?)
+}
+
+/// [`map`] for a file that is open for reading.
+pub fn map_open(mut file: File) -> io::Result<Bytes> {
     // SAFETY: the mapping is read-only, and precast replaces files by renaming, which leaves a mapping
     // as it was. That nobody else rewrites a file in place while it is loaded is the caller's promise.
     if let Ok(mapping) = unsafe { Mmap::map(&file) }
@@ -24,6 +28,8 @@ pub fn map(path: &Path) -> io::Result<Bytes> {
         return Err(io::Error::other("it is a device, not a file"));
     }
     let mut bytes = Vec::new();
+    // A file that has just been written is at its end, and a pipe cannot be wound back.
+    file.rewind().ok();
     file.read_to_end(&mut bytes)?;
     Ok(bytes.into())
 }

@@ -1,20 +1,36 @@
 //! Writing a file so that a reader sees the old contents or the new, and never a part.
 
+mod linux;
+
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempPath;
+use linux as os;
+use tempfile::{NamedTempFile, TempPath};
 
 const TEMPORARY_PREFIX: &str = ".precast-";
 
-/// The next contents of a file. Dropped before [`Replacement::commit`], it leaves no trace.
+/// The next contents of a file. Dropped before [`Replacement::commit`], it leaves no trace, and on
+/// most file systems neither does a process that is killed.
 #[derive(Debug)]
 pub struct Replacement {
     file: BufWriter<File>,
-    /// The temporary file and the one that it will replace. A device or a pipe has no contents
-    /// to keep and must not be renamed over, so it is written directly.
-    rename: Option<(TempPath, PathBuf)>,
+    /// The new file's name, if it has one yet, and the file that it will replace. A device or a pipe
+    /// has no contents to keep and must not be renamed over, so it is written directly.
+    rename: Option<(Option<TempPath>, PathBuf)>,
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Has `make` put something under a new name beside `path`.
+fn beside<T>(path: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, TempPath)> {
+    tempfile::Builder::new()
+        .prefix(TEMPORARY_PREFIX)
+        .make_in(folder_of(path), make)
+        .map(NamedTempFile::into_parts)
 }
 
 impl Replacement {
@@ -25,12 +41,11 @@ impl Replacement {
             return Ok(Self { file: BufWriter::new(File::options().write(true).open(path)?), rename: None });
         }
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // `make_in` leaves the permissions to the umask, as for any other new file.
-        let temporary = tempfile::Builder::new()
-            .prefix(TEMPORARY_PREFIX)
-            .make_in(folder, |name| File::create_new(name))?;
-        let (file, temporary) = temporary.into_parts();
+        // Either way the permissions are left to the umask, as for any other new file.
+        let (file, temporary) = match os::nameless_file(folder_of(&path)) {
+            Some(file) => (file, None),
+            None => beside(&path, |name| File::create_new(name)).map(|(file, name)| (file, Some(name)))?,
+        };
         if let Some(old) = old {
             // Some file systems have no permissions to keep.
             file.set_permissions(old.permissions()).ok();
@@ -38,9 +53,14 @@ impl Replacement {
         Ok(Self { file: BufWriter::new(file), rename: Some((temporary, path)) })
     }
 
-    /// Whether `path` is the temporary file of a replacement, which a killed process leaves behind.
+    /// Whether `path` is the temporary file of a replacement, which a killed process may leave behind.
     pub fn is_temporary(path: &Path) -> bool {
         path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()))
+    }
+
+    /// Sets aside room for `bytes` bytes, where the file system can, so that a full disk shows at once.
+    pub fn reserve(&mut self, bytes: u64) -> io::Result<()> {
+        os::reserve(self.file.get_ref(), bytes)
     }
 
     /// Waits until all that was written is on the disk, which is when a full one may first show.
@@ -52,14 +72,18 @@ impl Replacement {
     /// Puts the new contents in the old ones' place.
     pub fn commit(mut self) -> io::Result<()> {
         self.sync()?;
-        self.commit_unsynced()
+        self.commit_unsynced().map(drop)
     }
 
-    /// [`commit`](Self::commit) without waiting for the disk, so a power cut can leave a part.
-    pub fn commit_unsynced(mut self) -> io::Result<()> {
-        self.file.flush()?;
-        self.rename
-            .map_or(Ok(()), |(temporary, path)| temporary.persist(path).map_err(|failure| failure.error))
+    /// [`commit`](Self::commit) without waiting for the disk, so a power cut can leave a part. It
+    /// gives the file, which others may already have replaced in turn.
+    pub fn commit_unsynced(self) -> io::Result<File> {
+        let file = self.file.into_inner()?;
+        if let Some((temporary, path)) = self.rename {
+            let name = || beside(&path, |name| os::give_name(&file, name)).map(|((), name)| name);
+            temporary.map_or_else(name, Ok)?.persist(&path)?;
+        }
+        Ok(file)
     }
 }
 

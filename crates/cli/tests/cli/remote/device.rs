@@ -8,8 +8,8 @@ use precast_device::{Buffer, Command, Device, DeviceError, Location, Scope, Stre
 
 use super::cc;
 use super::relay::Relay;
-use super::server::{Server, echo, eventually};
-use crate::sandbox::assert_mentions;
+use super::server::{Server, echo};
+use crate::sandbox::{assert_mentions, eventually};
 
 impl Server {
     /// A model on its CPU, by way of `address`.

@@ -10,8 +10,8 @@ use precast_remote::message::{self, Request, Work};
 use super::cc;
 use super::raw::{Raw, work};
 use super::relay::Relay;
-use super::server::{Process, Server, echo, eventually, signal};
-use crate::sandbox::assert_mentions;
+use super::server::{Process, Server, echo, signal};
+use crate::sandbox::{assert_mentions, eventually};
 
 const ENDLESS: &str = "extern int pause(void); for (;;) pause();";
 

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use super::server::{Server, echo, eventually};
-use crate::sandbox::{Sandbox, assert_mentions};
+use super::server::{Server, echo};
+use crate::sandbox::{Sandbox, assert_mentions, eventually};
 
 #[test]
 fn private_files_are_private_and_nothing_is_overwritten() {

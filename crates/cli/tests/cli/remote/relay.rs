@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use super::server::eventually;
+use crate::sandbox::eventually;
 
 pub struct Relay {
     pub address: String,

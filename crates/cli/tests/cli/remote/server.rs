@@ -1,17 +1,16 @@
 //! A running `precast serve`, with its keys and its log in a sandbox.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::process::{Child, Stdio};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use precast_device::{Buffer, Device, DeviceError, Driver, OpenOptions, Scope, StreamMode};
 use precast_remote::RemoteDriver;
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, eventually};
 
 pub struct Server {
     pub sandbox: Sandbox,
@@ -27,16 +26,6 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.0.kill().ok();
         self.0.wait().ok();
-    }
-}
-
-/// Waits for something that is sure to happen, for long enough that a busy machine does not matter.
-#[track_caller]
-pub fn eventually(mut is_so: impl FnMut() -> bool, account: impl FnOnce() -> String) {
-    let start = Instant::now();
-    while !is_so() {
-        assert!(start.elapsed() < Duration::from_secs(60), "{}", account());
-        thread::sleep(Duration::from_millis(10));
     }
 }
 

@@ -11,8 +11,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-use super::server::{Server, eventually};
-use crate::sandbox::assert_mentions;
+use super::server::Server;
+use crate::sandbox::{assert_mentions, eventually};
 
 impl Server {
     /// Checks that the log has `phrase`, that no process has been started, and that a client is served.
