@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use precast_tensor::file::{Replacement, map};
+use precast_tensor::file::{Replacement, map, map_open};
 
 const DEFAULT_LIMIT_MB: u64 = 5_000;
 const EXTENSION: &str = "cached";
@@ -55,26 +55,27 @@ impl Cache {
 
     /// Stores what `write` writes, and gives it back unless it could not be kept.
     pub fn put(&self, key: u128, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Option<Bytes> {
-        let stored = self.store(key, |mut file| write(&mut file).and_then(|()| file.commit()))?;
+        let mut draft = self.start(key)?;
+        write(&mut draft).and_then(|()| draft.file.sync()).ok()?;
+        let stored = draft.publish().ok()?;
+        // One file that is over the limit by itself should not push out all the rest.
+        if stored.len() as u64 > self.limit_bytes {
+            fs::remove_file(self.path(key)).ok();
+        }
         self.evict().ok();
         Some(stored)
     }
 
-    /// A quick [`put`](Self::put), for a caller that checks what it gets and that [evicts](Self::evict).
-    pub fn put_unsynced(&self, key: u128, bytes: &[u8]) -> Option<Bytes> {
-        self.store(key, |mut file| file.write_all(bytes).and_then(|()| file.commit_unsynced()))
+    /// Starts a file of `bytes` bytes, if there is room for it. This is quicker than [`put`](Self::put),
+    /// for a caller that checks what it gets after a power cut, and that [evicts](Self::evict).
+    pub fn draft(&self, key: u128, bytes: usize) -> Option<Draft> {
+        let mut draft = self.start(key).filter(|_| bytes as u64 <= self.limit_bytes)?;
+        draft.file.reserve(bytes as u64).ok().map(|()| draft)
     }
 
-    fn store(&self, key: u128, commit: impl FnOnce(Replacement) -> io::Result<()>) -> Option<Bytes> {
-        let path = self.path(key);
+    fn start(&self, key: u128) -> Option<Draft> {
         fs::create_dir_all(&self.folder).ok()?;
-        Replacement::of(&path).and_then(commit).ok()?;
-        let stored = map(&path).ok()?;
-        // One file that is over the limit by itself should not push out all the rest.
-        if stored.len() as u64 > self.limit_bytes {
-            fs::remove_file(&path).ok();
-        }
-        Some(stored)
+        Replacement::of(&self.path(key)).ok().map(|file| Draft { file })
     }
 
     /// Deletes the files that were used longest ago. The folder may hold others' files too.
@@ -100,6 +101,28 @@ impl Cache {
             }
         }
         Ok(())
+    }
+}
+
+/// A file that is being written, and is not yet in the cache.
+pub struct Draft {
+    file: Replacement,
+}
+
+impl Draft {
+    /// Puts it in the cache, and gives its contents.
+    pub fn publish(self) -> io::Result<Bytes> {
+        map_open(self.file.commit_unsynced()?)
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 

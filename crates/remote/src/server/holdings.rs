@@ -12,7 +12,7 @@ use super::queue::Queue;
 use super::uploads::Upload;
 use crate::message::{Command, Id, Place, Span};
 
-/// A request that no working client makes. It ends the connection.
+/// A request that no working client makes, or that has no reply and cannot be done. It ends the connection.
 pub struct Violation(pub String);
 
 pub type Checked<T = ()> = Result<T, Violation>;

@@ -8,8 +8,6 @@ use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use memmap2::{Advice, MmapMut};
-
 const STOP_SIGNALS: [libc::c_int; 2] = [libc::SIGTERM, libc::SIGINT];
 
 static IS_ASKED_TO_STOP: AtomicBool = AtomicBool::new(false);
@@ -62,11 +60,6 @@ pub fn unread_bytes(socket: &TcpStream) -> u64 {
     // SAFETY: this request writes one `int`.
     unsafe { libc::ioctl(socket.as_raw_fd(), libc::FIONREAD, &mut count) };
     count as u64
-}
-
-/// Zeroed memory that starts on a page.
-pub fn pages(bytes: usize) -> io::Result<MmapMut> {
-    MmapMut::map_anon(bytes).inspect(|pages| drop(pages.advise(Advice::HugePage)))
 }
 
 /// A child of this process, whose number stays its own until it is [reaped](Self::reap).

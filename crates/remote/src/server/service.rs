@@ -159,10 +159,10 @@ impl<'a> Service<'a> {
 
     fn offer(&mut self, id: Id, digest: Digest, bytes: usize) -> Checked<Answer> {
         self.device()?;
-        let blob = self.afford(bytes).and_then(|()| match self.store.find(digest, bytes) {
-            Some(data) => Ok(Object::Blob(data)),
-            None => Upload::new(digest, bytes).map(Object::Upload),
-        });
+        let find = |()| {
+            self.store.find(digest, bytes).map_or(Object::Upload(Upload::new(digest, bytes)), Object::Blob)
+        };
+        let blob = self.afford(bytes).map(find);
         self.keep(id, blob, bytes)
     }
 

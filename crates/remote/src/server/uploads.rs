@@ -1,15 +1,15 @@
 //! Code and weights, kept under their digests so that they are sent only once.
 //!
-//! Only what has been hashed by this process is ever used, be it an upload or a file. So a file that
-//! a crash left short is merely missing, and no upload has to wait for the disk.
+//! Only what this process has hashed is ever used, be it an upload or a file. So a file that a power
+//! cut left short is merely missing, and no upload has to wait for the disk.
+
+use std::io::{self, Write};
 
 use bytes::Bytes;
 use memmap2::MmapMut;
-use precast_cache::Cache;
-use precast_device::{DeviceError, Result};
+use precast_cache::{Cache, Draft};
 
-use super::holdings::{Checked, require};
-use super::os;
+use super::holdings::{Checked, Violation, require};
 use crate::message::{Digest, digest, shorten};
 
 pub struct Store {
@@ -21,16 +21,22 @@ pub struct Store {
 /// A blob of which some is still to come.
 pub struct Upload {
     digest: Digest,
-    memory: Option<MmapMut>,
+    bytes: usize,
     filled: usize,
-    hasher: Box<blake3::Hasher>,
+    /// Made for the first part, since a client offers many blobs and sends one at a time.
+    begun: Option<Box<(Sink, blake3::Hasher)>>,
+}
+
+enum Sink {
+    /// Workers share the pages of a file, and the system can drop them.
+    File(Draft),
+    /// Where the cache cannot be written, or has no room.
+    Memory(MmapMut),
 }
 
 impl Upload {
-    pub fn new(digest: Digest, bytes: usize) -> Result<Self> {
-        let memory = os::pages(bytes)
-            .map_err(|error| DeviceError::OutOfMemory { bytes, reason: error.to_string() })?;
-        Ok(Self { digest, memory: Some(memory), filled: 0, hasher: Box::default() })
+    pub fn new(digest: Digest, bytes: usize) -> Self {
+        Self { digest, bytes, filled: 0, begun: None }
     }
 }
 
@@ -47,19 +53,40 @@ impl Store {
 
     /// Adds a part to an upload, and gives the blob if that was the last.
     pub fn append(&mut self, upload: &mut Upload, part: &[u8]) -> Checked<Option<Bytes>> {
-        let Upload { digest, memory, filled, hasher } = upload;
-        let room = memory.as_mut().map_or(&mut [][..], |memory| &mut memory[*filled..]);
-        require(part.len() <= room.len(), || "an upload is longer than was offered".to_owned())?;
-        room[..part.len()].copy_from_slice(part);
-        hasher.update(part);
-        *filled += part.len();
-        let Some(whole) = memory.take_if(|memory| memory.len() == *filled) else { return Ok(None) };
-        require(shorten(hasher.finalize()) == *digest, || "an upload is not what was offered".to_owned())?;
+        let unkept = |error| Violation(format!("the server cannot keep an upload: {error}"));
+        require(part.len() <= upload.bytes - upload.filled, || {
+            "an upload is longer than was offered".to_owned()
+        })?;
+        let mut begun = match upload.begun.take() {
+            Some(begun) => begun,
+            None => Box::new((self.sink(upload).map_err(unkept)?, blake3::Hasher::new())),
+        };
+        begun.1.update(part);
+        match &mut begun.0 {
+            Sink::File(draft) => draft.write_all(part).map_err(unkept)?,
+            Sink::Memory(memory) => memory[upload.filled..][..part.len()].copy_from_slice(part),
+        }
+        upload.filled += part.len();
+        if upload.filled < upload.bytes {
+            upload.begun = Some(begun);
+            return Ok(None);
+        }
+        require(shorten(begun.1.finalize()) == upload.digest, || {
+            "an upload is not what was offered".to_owned()
+        })?;
         self.has_grown = true;
-        // Workers share the pages of a file. Without one it works all the same.
-        let kept =
-            self.cache.as_ref().and_then(|cache| cache.put_unsynced(u128::from_be_bytes(*digest), &whole));
-        Ok(Some(kept.unwrap_or_else(|| Bytes::from_owner(whole))))
+        match begun.0 {
+            Sink::File(draft) => draft.publish().map(Some).map_err(unkept),
+            Sink::Memory(memory) => Ok(Some(Bytes::from_owner(memory))),
+        }
+    }
+
+    fn sink(&self, upload: &Upload) -> io::Result<Sink> {
+        let draft = self
+            .cache
+            .as_ref()
+            .and_then(|cache| cache.draft(u128::from_be_bytes(upload.digest), upload.bytes));
+        draft.map_or_else(|| MmapMut::map_anon(upload.bytes).map(Sink::Memory), |draft| Ok(Sink::File(draft)))
     }
 
     /// Brings the cache within its limit. That reads its whole folder, so it is done once for many uploads.
