@@ -9,6 +9,7 @@ from make_zoo import make
 
 from .calls import python
 from .layers import differences
+from .remote import remote
 from .report import Row, figure, table
 from .run import ONNX_RUNTIME, ONNX_RUNTIME_C, OPENVINO, OPENVINO_BF16, PRECAST, Bench, Contest
 from .workers import Rounds
@@ -186,5 +187,18 @@ def footprint(bench: Bench) -> str:
 
 GROUPS: dict[str, Callable[[Bench], str]] = {
     group.__name__.replace("_", "-"): group
-    for group in (core, others, one_thread, sizes, decoding, symbolic, small, python, bf16, layers, footprint)
+    for group in (
+        core,
+        others,
+        one_thread,
+        sizes,
+        decoding,
+        symbolic,
+        small,
+        python,
+        bf16,
+        layers,
+        footprint,
+        remote,
+    )
 }
