@@ -93,7 +93,11 @@ fn resize(node: &Node, g: &mut Builder) -> Result<Value> {
     if resampler.mode != Mode::Nearest {
         x = g.cast(x, resampler.dtype)?;
     }
-    for axis in resampler.axes(node, g)? {
+    // The last axis costs most to resample, an element at a time, so it has its turn while the
+    // tensor is smallest: after the other axes that shrink, and before those that grow.
+    let (shrinking, growing): (Vec<_>, Vec<_>) =
+        resampler.axes(node, g)?.into_iter().partition(|axis| axis.to.known_at_most(&axis.from));
+    for axis in shrinking.into_iter().chain(growing.into_iter().rev()) {
         x = resampler.resample(g, x, &axis)?;
     }
     if g.dtype(x) != stored {
