@@ -47,17 +47,20 @@ pub fn store(w: &mut Writer, access: &Access, value: &Local) {
     if ty.lanes == 1 {
         return w.line(&format!("if ({count}) {whole} = {value};"));
     }
-    let partial = match mask(w, ty, &count) {
-        Some(mask) if w.dialect.bit_masks() => return w.line(&x86::masked_store(w, &whole, value, &mask)),
-        Some(mask) => x86::masked_store(w, &whole, value, &mask),
-        None => {
-            let (name, first) = (w.type_name(ty), place(w, Type::scalar(ty.dtype), access));
-            format!("{{ {name} part = {value}; for (i64 l = 0; l < {count}; l++) (&{first})[l] = part[l]; }}")
-        }
+    // AVX2 has a masked store too, but on AMD's cores it is slower than a piece for each bit of the count.
+    if let Some(mask) = w.dialect.bit_masks().then(|| mask(w, ty, &count)).flatten() {
+        return w.line(&x86::masked_store(&whole, value, &mask));
+    }
+    let (name, first, size) = (w.type_name(ty), place(w, Type::scalar(ty.dtype), access), ty.dtype.bytes());
+    let piece = |lanes: usize| {
+        let (start, bytes) = (format!("({count} & -{})", 2 * lanes), lanes * size);
+        format!(
+            "if ({count} & {lanes}) __builtin_memcpy(&{first} + {start}, (u8 *)&part + {size} * {start}, {bytes}); "
+        )
     };
-    // Even AVX2's masked store is slow enough, on AMD's cores, to be worth a branch.
+    let pieces: String = (0..ty.lanes.ilog2()).map(|bit| piece(1 << bit)).collect();
     w.line(&format!("if ({count} == {}) {whole} = {value};", ty.lanes));
-    w.line(&format!("else {partial}"));
+    w.line(&format!("else {{ {name} part = {value}; {pieces}}}"));
 }
 
 /// Asks for a cache line. The address may be invalid, so it is not formed as a pointer.

@@ -251,11 +251,8 @@ pub fn masked_load(w: &mut Writer, ty: Type, place: &str, mask: &Local) -> Local
     }
 }
 
-/// A C statement that stores the lanes of `value` that `mask` has.
-pub fn masked_store(w: &Writer, place: &str, value: &Local, mask: &Local) -> String {
-    let (template, constraint) = match w.dialect.has(V4) {
-        true => (format!("vmovdqu{} %1, %0%{{%2%}}", value.ty.dtype.bits()), "Yk"),
-        false => ("vmaskmovps %1, %2, %0".into(), "v"),
-    };
-    format!("asm(\"{template}\" : \"+m\"({place}) : \"v\"({value}), \"{constraint}\"({mask}));")
+/// A C statement that stores the lanes of `value` that `mask`, a register of AVX-512, has.
+pub fn masked_store(place: &str, value: &Local, mask: &Local) -> String {
+    let template = format!("vmovdqu{} %1, %0%{{%2%}}", value.ty.dtype.bits());
+    format!("asm(\"{template}\" : \"+m\"({place}) : \"v\"({value}), \"Yk\"({mask}));")
 }
