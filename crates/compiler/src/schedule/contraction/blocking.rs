@@ -38,6 +38,9 @@ pub struct Blocking {
     pub tiles_across: usize,
     /// Whether workgroups that follow each other share their weights, rather than their rows.
     pub shares_weights: bool,
+    /// Whether workgroups that follow each other take the groups of a convolution in turn, which
+    /// share their cache lines and pages.
+    pub interleaves: bool,
     /// Whether the odd rounds of a loop take the tiles across from the last to the first.
     pub alternates: bool,
     /// Whether each tile prefetches its share of the weights that come next.
@@ -86,6 +89,7 @@ impl Blocking {
             tiles_down: 1,
             tiles_across: across.div_ceil(workgroups),
             shares_weights: false,
+            interleaves: false,
             alternates,
             prefetches: chooser.flag("few_prefetches", false),
             concludes_in_registers: false,
@@ -139,6 +143,8 @@ impl Blocking {
             tiles_across,
             shares_weights: chooser
                 .flag("shares_weights", rows <= fitting && weight_bytes > rows * row_bytes),
+            interleaves: problem.is_grouped()
+                && chooser.flag("interleaves", weight_bytes * typical(&problem.matrices) <= cache / 2),
             alternates: false,
             prefetches: chooser.flag("prefetches", !sweeps),
             concludes_in_registers: chooser.flag("concludes_in_registers", is_fixed && depth <= SHALLOW),

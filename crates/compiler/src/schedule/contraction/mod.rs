@@ -28,6 +28,7 @@ use super::{Context, Launch, by_count};
 use crate::choices::Chooser;
 use crate::frame::Frame;
 use crate::fuse::Epilogue;
+use crate::index;
 use blocking::Blocking;
 pub(super) use problem::Problem;
 use saturation::{Lists, SplitOff};
@@ -132,20 +133,21 @@ impl<'a> Contraction<'a> {
     }
 
     fn write(mut self, split_off: Option<&SplitOff>) -> Launch {
-        let Blocking { tiles_down, tiles_across, shares_weights, .. } = self.blocking;
+        let Blocking { tiles_down, tiles_across, shares_weights, interleaves, .. } = self.blocking;
         let problem = self.problem;
         let across = problem.columns.ceil_div(self.width);
         let blocks = [across.ceil_div(tiles_across), self.cover.tiles.ceil_div(tiles_down)];
-        let order = if shares_weights { [1, 0] } else { [0, 1] };
-        let grid = [blocks[order[0]].clone(), blocks[order[1]].clone(), problem.matrices.clone()];
+        let mut order = if shares_weights { [1, 0, 2] } else { [0, 1, 2] };
+        order.rotate_right(interleaves.into());
+        let grid = order.map(|axis| blocks.get(axis).unwrap_or(&problem.matrices).clone());
 
         let mut builder = Builder::new(&grid);
         let b = &mut builder;
-        let workgroup = b.workgroup();
+        let workgroup = index::permute(&b.workgroup(), &index::inverse(&order));
         self.cover.name(b);
         let blocks = blocks.map(|count| b.index(count, UNBOUNDED));
-        let (first_across, count_across) = share(b, &workgroup[order[0]], &blocks[0], &across, tiles_across);
-        let down = share(b, &workgroup[order[1]], &blocks[1], &self.cover.tiles, tiles_down);
+        let (first_across, count_across) = share(b, &workgroup[0], &blocks[0], &across, tiles_across);
+        let down = share(b, &workgroup[1], &blocks[1], &self.cover.tiles, tiles_down);
 
         // Widening narrow weights, or gathering scattered ones, is worth doing once where several
         // tiles read them. Staging also fills up a last tile whose width is not known.

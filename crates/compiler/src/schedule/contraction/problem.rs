@@ -95,6 +95,11 @@ impl<'a> Problem<'a> {
         self.context.graph[self.product].ty.dtype
     }
 
+    /// Whether its matrices are the several groups of a convolution.
+    pub fn is_grouped(&self) -> bool {
+        self.windows.is_some() && !self.matrices.is(1)
+    }
+
     /// How many steps a run takes.
     pub fn run_steps(&self) -> Size {
         self.step.steps(&self.run)
