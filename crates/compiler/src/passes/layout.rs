@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 
 use precast_graph::{Builder, Coordinate, Graph, Node, Op, Type, Value, View};
+use precast_tensor::Size;
 
 use super::rewrite;
 use crate::index::{inverse, permute};
@@ -55,6 +56,12 @@ fn transpose(b: &mut Builder, value: Value, order: Vec<usize>) -> Value {
 fn before_transpose(b: &mut Builder, node: &Node, mut order: Vec<usize>) -> Option<(Value, Vec<usize>)> {
     let back = inverse(&order);
     let op = match &node.op {
+        Op::View(View::Reshape) => {
+            let order = reshaped_order(&b.shape(node.inputs[0]), &order, &node.ty.shape)?;
+            let ty = Type { dtype: node.ty.dtype, shape: permute(&node.ty.shape, &inverse(&order)) };
+            let source = transpose(b, node.inputs[0], back);
+            return Some((b.add(node.op.clone(), &[source], ty), order));
+        }
         Op::Map(_) | Op::View(View::Broadcast | View::Respell) => node.op.clone(),
         Op::Pad(before) => Op::Pad(permute(before, &back)),
         Op::Concat(axis) => Op::Concat(order[*axis]),
@@ -83,4 +90,38 @@ fn before_transpose(b: &mut Builder, node: &Node, mut order: Vec<usize>) -> Opti
     let inputs: Vec<Value> = node.inputs.iter().map(undo).collect();
     let ty = Type { dtype: node.ty.dtype, shape: permute(&node.ty.shape, &inverse(&order)) };
     Some((b.add(op, &inputs, ty), order))
+}
+
+/// For a tensor of shape `from` whose axes lie in memory at the positions `order`: those of its axes
+/// once it is reshaped to `to`, unless that joins axes which are not neighbours there.
+fn reshaped_order(from: &[Size], order: &[usize], to: &[Size]) -> Option<Vec<usize>> {
+    let long_axes = |shape: &[Size]| Vec::from_iter((0..shape.len()).filter(|&axis| !shape[axis].is(1)));
+    let (old, new) = (long_axes(from), long_axes(to));
+    let elements = |shape: &[Size], axes: &[usize]| axes.iter().map(|&axis| &shape[axis]).product::<Size>();
+    let rank_of = |axis: usize| old.iter().filter(|&&other| order[other] < order[axis]).count();
+    (!elements(from, &old).is(0)).then_some(())?;
+
+    // Each shortest run of old axes that holds as much as a run of new ones gives those its place.
+    let (mut places, mut rest) = (vec![None; to.len()], (&old[..], &new[..]));
+    while !rest.0.is_empty() {
+        let mut lengths = (1..=rest.0.len()).flat_map(|m| (1..=rest.1.len()).map(move |n| (m, n)));
+        let (m, n) = lengths.find(|&(m, n)| elements(from, &rest.0[..m]) == elements(to, &rest.1[..n]))?;
+        rest.0[..m].windows(2).all(|pair| rank_of(pair[0]) + 1 == rank_of(pair[1])).then_some(())?;
+        rest.1[..n].iter().for_each(|&axis| places[axis] = Some(2 * rank_of(rest.0[0]) + 2));
+        rest = (&rest.0[m..], &rest.1[n..]);
+    }
+    rest.1.is_empty().then_some(())?;
+
+    // An axis of size 1 could go anywhere. It goes where a convolution would have it: a batch first,
+    // and any other ahead of the next axis, or else of the channels.
+    let innermost = places.iter().flatten().max().copied().unwrap_or(1);
+    let place = |axis: usize| match (places[axis], places[axis..].iter().flatten().next()) {
+        (Some(place), _) => place,
+        _ if places[..axis].iter().all(Option::is_none) => 0,
+        (None, Some(&next)) => next,
+        (None, None) => innermost - 1,
+    };
+    let mut axes: Vec<usize> = (0..to.len()).collect();
+    axes.sort_by_key(|&axis| place(axis));
+    Some(inverse(&axes))
 }

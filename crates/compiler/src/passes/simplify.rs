@@ -1,5 +1,6 @@
-//! Replaces maps and reductions by cheaper ones that compute the same.
+//! Replaces maps, reductions and concatenations by cheaper ones that compute the same.
 
+use std::collections::HashMap;
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use precast_graph::{Binary, Builder, Combine, Graph, Map, Node, Op, Unary, Value};
@@ -8,14 +9,31 @@ use precast_tensor::DType;
 use super::rewrite;
 use crate::pattern::Nodes;
 
-/// Simplifies maps and reductions.
+/// Simplifies maps, reductions and concatenations.
 pub fn simplify(graph: &Graph) -> Graph {
+    let mut concatenations = HashMap::new();
     rewrite(graph, |b, node| match node.op {
         Op::Map(Map::Binary(Binary::Mul)) if node.ty.dtype == DType::F32 => gelu(b, node),
         Op::Map(Map::Binary(Binary::Div)) if node.ty.dtype.is_float() => divide_by_power_of_two(b, node),
         Op::Reduce(combine, ref axes) => reduce_rows_first(b, node.inputs[0], combine, axes),
+        Op::Concat(axis) => Some(extend(b, node, axis, &mut concatenations)),
         _ => None,
     })
+}
+
+/// A concatenation that adds a part to an earlier one holds that one whole, so that both can lie in
+/// the same memory. Otherwise a list that grows has all of its parts copied each time.
+fn extend(
+    b: &mut Builder,
+    node: &Node,
+    axis: usize,
+    earlier: &mut HashMap<(usize, Vec<Value>), Value>,
+) -> Value {
+    let (&last, others) = node.inputs.split_last().expect("a concatenation has parts");
+    let parts = earlier.get(&(axis, others.to_vec())).map_or(node.inputs.clone(), |&start| vec![start, last]);
+    let whole = b.add(node.op.clone(), &parts, node.ty.clone());
+    earlier.insert((axis, node.inputs.clone()), whole);
+    whole
 }
 
 /// `x * 0.5 * (1 + erf(x / √2))`, with its three factors grouped in any way.

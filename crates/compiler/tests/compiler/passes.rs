@@ -1,4 +1,4 @@
-use precast_graph::{Error, Map, Unary, Value};
+use precast_graph::{Error, Map, Op, Unary, Value, View};
 use precast_tensor::DType::{F32, I8, U8};
 
 use crate::convolution::conv;
@@ -84,4 +84,50 @@ fn a_pixel_shuffle_of_odd_channels_stays_channels_last_and_out_of_the_epilogue()
         let sum = c.b.plus(first, bias)?;
         c.b.transpose(sum, &[0, 2, 1])
     }));
+}
+
+#[test]
+fn a_convolution_keeps_its_layout_through_reshapes_that_join_only_neighbours() {
+    let mut suite = Suite::default();
+    let reshapes: [(&[usize], bool); 7] = [
+        (&[2, 12, 4, 6, 1, 1], true),
+        (&[2, 12, 4, 1, 6], true),
+        (&[2, 12, 24], true),
+        (&[1, 2, 3, 4, 2, 2, 6], true),
+        (&[2, 12, 3, 8], true),
+        (&[2, 48, 6], false),
+        (&[24, 4, 6], false),
+    ];
+    for (sizes, _) in reshapes {
+        suite.add(format!("{sizes:?}"), |c| {
+            let x = c.input(F32, &shape![2, 3, 4, 6]);
+            let y = conv(c, x, &[1, 1, 1, 3, 12], 1, 1)?;
+            let y = c.b.reshape(y, &sizes.iter().map(|&size| size.into()).collect::<Vec<_>>())?;
+            let factors = c.weights(F32, sizes);
+            Ok(vec![c.b.times(y, factors)?])
+        });
+    }
+    for (compiled, (sizes, is_kept)) in suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).iter().zip(reshapes)
+    {
+        let graph = &compiled.model.graph;
+        assert_eq!(matches!(graph[graph.outputs[0]].op, Op::View(View::Transpose(_))), is_kept, "{sizes:?}");
+    }
+    suite.check(&EVERY_LEVEL[1..2]);
+}
+
+#[test]
+fn a_list_that_grows_is_never_copied() {
+    let mut suite = Suite::default();
+    suite.add("dense block", |c| {
+        let x = c.input(F32, &shape![1, 3, 4, 5]);
+        let mut parts = vec![conv(c, x, &[1, 1, 1, 3, 8], 1, 1)?];
+        for count in 1..7 {
+            let all = c.b.concat(&parts, 1)?;
+            parts.push(conv(c, all, &[1, 1, 1, 8 * count, 8], 1, 1)?);
+        }
+        Ok(parts.split_off(6))
+    });
+    let kernels = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0).program.entry_points;
+    assert!(!kernels.iter().any(|name| name.starts_with("copy")), "{kernels:?}");
+    suite.check(&EVERY_LEVEL[1..2]);
 }
