@@ -161,12 +161,12 @@ MODELS: dict[str, tuple[str, Builder]] = {
 }
 
 
-def error(precast: str, folder: Path) -> float:
+def error(precast: str, folder: Path, device: str = "cpu") -> float:
     """The greatest error of any output. It is NaN where the run fails or a shape differs."""
     with tempfile.TemporaryDirectory() as scratch:
         outputs = Path(scratch) / "outputs.npz"
         run: list[Any] = [precast, "run", folder / "model.onnx", "--inputs", folder / "inputs.npz"]
-        if subprocess.run([*run, "-o", outputs]).returncode != 0:
+        if subprocess.run([*run, "--device", device, "-o", outputs]).returncode != 0:
             return np.nan
         with np.load(outputs) as found, np.load(folder / "expected.npz") as expected:
             pairs = [(found[name], expected[name].astype(np.float64)) for name in expected]

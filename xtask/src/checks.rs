@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use crate::gpu_env::GpuEnv;
-use crate::package;
 use crate::setup::{self, Python};
 use crate::shell::{Run, cargo};
+use crate::{device, package};
 
 /// Tests that need Python or ONNX's cases are marked `#[ignore]`, so that a plain `cargo test`
 /// needs neither. They find both through the environment, which also tells the compiler's tests to
@@ -13,13 +13,15 @@ use crate::shell::{Run, cargo};
 pub fn test() -> Result<()> {
     let python = Python::for_tests()?;
     setup::toolchains()?;
-    let rust = GpuEnv::install()?
+    let drivers = GpuEnv::install()?;
+    let rust = drivers
         .apply(&mut cargo("test --workspace --no-fail-fast -- --include-ignored"))?
         .env("PRECAST_TEST_HARNESS", "1")
         .env("PRECAST_TEST_PYTHON", python.path())
         .env("PRECAST_TEST_CASES", python.onnx_cases()?)
         .run();
-    package::test(&python).and(rust)
+    let gpus = device::check_gpus_quickly(&python, &drivers);
+    package::test(&python).and(rust).and(gpus)
 }
 
 pub fn lint() -> Result<()> {

@@ -7,7 +7,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result};
 
 use crate::setup;
-use crate::shell::{Run, cargo, command};
+use crate::shell::{Run, cargo, command, target_folder};
 
 /// A file of each Debian package: PoCL, Intel's GPU compiler, the validator, and the real headers.
 const DEBIAN: &[(&str, &str)] = &[
@@ -56,8 +56,7 @@ impl GpuEnv {
             link_all(&vendors, fs::read_dir(folder)?.flatten().map(|entry| entry.path()))?;
         }
         cargo("build --quiet --package ze-test-driver").run()?;
-        // This program is in the same folder of the build, wherever that is.
-        let test_driver = env::current_exe()?.with_file_name("libze_test_driver.so");
+        let test_driver = target_folder()?.join("debug/libze_test_driver.so");
         let mut variables = vec![("OCL_ICD_VENDORS", vendors), ("ZE_ENABLE_ALT_DRIVERS", test_driver)];
         variables.extend(VALIDATION.map(|name| (name, "1".into())));
         Ok(Self { libraries, variables })

@@ -1,6 +1,7 @@
 //! The project's own chores, as `cargo xtask CHORE`.
 
 mod checks;
+mod device;
 mod gpu_env;
 mod measure;
 mod package;
@@ -46,6 +47,13 @@ enum Chore {
     },
     /// Install CPU drivers for the GPU devices, and print the `export` lines that bring them into use
     GpuEnv,
+    /// Run ONNX's cases, the TFLite cases, the schedules' tests and the zoo on a device
+    Device(device::Args),
+    /// Validate the zoo's SPIR-V, and build it with Intel's GPU compiler to look for spills
+    Ocloc {
+        /// The models to build, or else all
+        names: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -69,5 +77,7 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Ecosystem { arguments } => package::ecosystem(&arguments),
         Chore::Installs { ways } => package::installs(&ways),
         Chore::GpuEnv => gpu_env::GpuEnv::install().map(|drivers| drivers.print()),
+        Chore::Device(args) => device::check(args),
+        Chore::Ocloc { names } => device::ocloc(&names),
     }
 }

@@ -5,7 +5,7 @@
 //! cases whose names hold one of its words, and `PRECAST_TEST_SHARE` a share of them.
 //!
 //! `PRECAST_TEST_DEVICE` names another device than the CPU. There no case may be wrong, and of those
-//! that the list does not name, 95 % must pass.
+//! that the list does not name, 98 % must pass on a GPU and 95 % elsewhere.
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,7 +20,7 @@ use precast_device::Device;
 use precast_driver::{Difference, Error, Options, Source, match_inputs};
 use precast_emit::{BuildOptions, Toolchain};
 use precast_graph::to_f64;
-use precast_harness::{device_name, share};
+use precast_harness::{Preloaded, device_name, share};
 use precast_kernel::Kernel;
 use precast_runtime::{Input, LoadOptions, Model};
 use precast_tensor::file::{Role, Stored, read_set};
@@ -33,8 +33,10 @@ const CASES_PER_LIBRARY: usize = 48;
 /// for a narrower type than `f32`, within one step.
 const ROUNDING: f64 = 1e-4;
 
-/// The share of the CPU's passes that any other device must match.
-const LEAST_SHARE: f64 = 0.95;
+/// The share of the CPU's passes that another device must match.
+fn least_share(target: &Target) -> f64 {
+    if target.arch == Arch::Gpu { 0.98 } else { 0.95 }
+}
 
 struct Case {
     name: String,
@@ -159,6 +161,22 @@ impl Case {
     }
 }
 
+/// The code of `kernels`, and the device to load it on. A GPU's driver builds it here, once for all cases.
+fn build(
+    kernels: &[Kernel],
+    toolchain: &Toolchain,
+    device: &Arc<dyn Device>,
+) -> Result<(Bytes, Arc<dyn Device>), Failure> {
+    let target = &device.attributes().target;
+    if target.arch != Arch::Gpu {
+        let library = toolchain.build(kernels, target, &BuildOptions::default(), |_, _| {});
+        return Ok((library.map_err(unsupported)?.code.into(), device.clone()));
+    }
+    let code = precast_harness::gpu::build(kernels, target);
+    let device = Preloaded::new(device.clone(), &code, kernels).map_err(unsupported)?;
+    Ok((code.into(), Arc::new(device)))
+}
+
 /// Builds the kernels of all these cases together, or if that fails, of each half.
 fn run_together(cases: &[Case], toolchain: &Toolchain, device: &Arc<dyn Device>) -> Vec<Result<(), Failure>> {
     let target = &device.attributes().target;
@@ -169,25 +187,17 @@ fn run_together(cases: &[Case], toolchain: &Toolchain, device: &Arc<dyn Device>)
     };
     let lowered: Vec<_> = cases.iter().map(lower).collect();
     let kernels: Vec<_> = library.into_values().collect();
-    match catch_unwind(AssertUnwindSafe(|| match target.arch {
-        Arch::Gpu => Ok(precast_harness::gpu::build(&kernels, target)),
-        _ => {
-            toolchain.build(&kernels, target, &BuildOptions::default(), |_, _| {}).map(|library| library.code)
-        }
-    })) {
-        Ok(Ok(code)) => {
-            let code = Bytes::from(code);
-            cases
-                .iter()
-                .zip(lowered)
-                .map(|(case, lowered)| case.run(lowered?, code.clone(), device))
-                .collect()
-        }
+    match catch_unwind(AssertUnwindSafe(|| build(&kernels, toolchain, device))) {
+        Ok(Ok((code, device))) => cases
+            .iter()
+            .zip(lowered)
+            .map(|(case, lowered)| case.run(lowered?, code.clone(), &device))
+            .collect(),
         _ if cases.len() > 1 => cases
             .chunks(cases.len().div_ceil(2))
             .flat_map(|half| run_together(half, toolchain, device))
             .collect(),
-        Ok(Err(error)) => vec![Err(unsupported(error))],
+        Ok(Err(failure)) => vec![Err(failure)],
         Err(_) => vec![Err(wrong("panicked while building the kernels"))],
     }
 }
@@ -259,5 +269,8 @@ fn every_case_passes_or_is_listed() {
     let expected = cases.iter().filter(|case| !listed.contains_key(&case.name)).count();
     println!("{} of the {expected} that pass on the CPU pass on {}", expected - lost, device_name());
     assert!(!counts.contains_key("wrong"), "some cases are wrong");
-    assert!((expected - lost) as f64 >= LEAST_SHARE * expected as f64, "too few cases pass");
+    assert!(
+        (expected - lost) as f64 >= least_share(&device.attributes().target) * expected as f64,
+        "too few cases pass"
+    );
 }

@@ -3,9 +3,11 @@
 //! an arena would hide stops the process. Whatever goes wrong is a panic.
 
 pub mod gpu;
+mod preloaded;
 mod process;
 mod selection;
 mod steps;
 
+pub use preloaded::Preloaded;
 pub use process::{Call, Harness};
 pub use selection::{device_name, share};

@@ -5,6 +5,7 @@ mod bad_files;
 mod cache;
 mod commands;
 mod differential;
+mod gpus;
 mod inputs;
 mod killed;
 mod machines;

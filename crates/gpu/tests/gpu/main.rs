@@ -6,6 +6,7 @@ mod headers;
 mod kernels;
 mod level_zero;
 mod memory;
+mod models;
 mod opencl;
 mod probe;
 mod strictness;

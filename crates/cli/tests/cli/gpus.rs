@@ -1,0 +1,57 @@
+//! The commands on the GPU devices, under the drivers of `cargo xtask gpu-env`.
+
+use crate::sandbox::{Sandbox, assert_mentions};
+
+const DIGITS: &str = "model.onnx -i zero-to-nine.npy";
+
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn a_model_runs_and_is_profiled_on_each_kind() {
+    let sandbox = Sandbox::new();
+    assert_mentions(&sandbox.ok("precast devices"), &["level-zero:3", "opencl:1"]);
+    for device in ["level-zero:0", "opencl:0", "opencl:1"] {
+        sandbox.ok(&format!("precast run {DIGITS} --device {device} -o out.npz"));
+        assert!(sandbox.output::<i64>("out.npz", "digit").into_iter().eq(0..10), "{device}");
+        let report =
+            sandbox.json(&format!("precast bench {DIGITS} --device {device} --seconds 0 --profile --json"));
+        let kernels = report["kernels"].as_array().unwrap();
+        assert_eq!(report["device"], device);
+        assert!(
+            kernels.len() > 2 && kernels.iter().all(|kernel| kernel["ms"].as_f64().unwrap() > 0.0),
+            "{report}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn a_bad_index_names_its_node() {
+    let sandbox = Sandbox::new();
+    sandbox.save_vector("ids.npy", &[0, 3]);
+    for device in ["level-zero:0", "opencl:0"] {
+        sandbox.refuses(
+            &format!("precast run lookup.onnx -i ids.npy --device {device}"),
+            &["out of range", "look_up"],
+        );
+    }
+}
+
+/// The test driver would end a process that leaks with another status than 1.
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn a_device_that_fails_is_an_error_and_never_the_cpu() {
+    let sandbox = Sandbox::new();
+    sandbox.save_vector("x.npy", &[1f32, 2.0]);
+    let run = "precast run chain.onnx -i x.npy -o out.npz --device";
+    for (function, result) in [
+        ("zeInit", "ZE_RESULT_ERROR_UNINITIALIZED"),
+        ("zeModuleCreate", "ZE_RESULT_ERROR_MODULE_BUILD_FAILURE"),
+        ("zeMemAllocDevice", "ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY"),
+        ("zeFenceHostSynchronize", "ZE_RESULT_ERROR_DEVICE_LOST"),
+    ] {
+        sandbox
+            .refuses(&format!("ZE_TEST_FAULT={function}:{result} {run} level-zero:0"), &[function, result]);
+    }
+    sandbox.refuses(&format!("{run} level-zero:4"), &["ZE_RESULT_ERROR_INVALID_ARGUMENT", "level-zero:3"]);
+    assert!(!sandbox.path("out.npz").exists());
+}

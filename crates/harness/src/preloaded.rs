@@ -1,0 +1,57 @@
+//! Lets many models share one build of their kernels, on a device whose driver compiles as it loads.
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use precast_device::{
+    Attributes, Buffer, Code, CommandList, Device, Kernel, Module, Result, Scope, Stream, StreamMode,
+};
+
+/// A device that takes all code to be the one that it has loaded.
+pub struct Preloaded {
+    device: Arc<dyn Device>,
+    kernels: HashMap<String, Kernel>,
+}
+
+impl Preloaded {
+    /// Loads the code that precast built of `kernels`.
+    pub fn new(device: Arc<dyn Device>, image: &[u8], kernels: &[precast_kernel::Kernel]) -> Result<Self> {
+        let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.clone()).collect();
+        // SAFETY: precast's code keeps to the ABI.
+        let module = unsafe { device.load(Code { image, entry_points: &names, sources: &[] }) }?;
+        Ok(Self { device, kernels: names.into_iter().zip(module.kernels).collect() })
+    }
+}
+
+impl Device for Preloaded {
+    unsafe fn load(&self, code: Code<'_>) -> Result<Module> {
+        let kernels = code.entry_points.iter().map(|name| self.kernels[name].clone()).collect();
+        Ok(Module { kernels, build_log: String::new() })
+    }
+
+    fn attributes(&self) -> &Attributes {
+        self.device.attributes()
+    }
+
+    fn allocate(&self, bytes: usize, alignment: usize, scope: Scope) -> Result<Buffer> {
+        self.device.allocate(bytes, alignment, scope)
+    }
+
+    fn constant(&self, data: Bytes) -> Result<Buffer> {
+        self.device.constant(data)
+    }
+
+    fn command_list(&self) -> Result<Box<dyn CommandList>> {
+        self.device.command_list()
+    }
+
+    fn stream(&self, mode: StreamMode) -> Result<Box<dyn Stream>> {
+        self.device.stream(mode)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.device.synchronize()
+    }
+}

@@ -1,0 +1,102 @@
+//! The suites that run whole models, on any device.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::gpu_env::GpuEnv;
+use crate::measure::release;
+use crate::setup::{self, Python};
+use crate::shell::{Run, cargo};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Suite {
+    /// Every operation of the kernel IR, through the GPU emitters, on the CPU drivers
+    Emitters,
+    /// Every schedule on random shapes, against the interpreter
+    Schedules,
+    /// ONNX's own cases
+    Onnx,
+    /// TFLite's operators, and the models in ../shared/tiny
+    Tflite,
+    /// The benchmark's models
+    Zoo,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A name that `precast devices` lists
+    device: String,
+    /// The suites to run, or else all that suit the device
+    suites: Vec<Suite>,
+    /// Use this machine's GPU drivers, and not those of `gpu-env`
+    #[arg(long)]
+    own_drivers: bool,
+}
+
+/// A device, and the drivers that it is run under.
+struct Subject<'a> {
+    device: &'a str,
+    drivers: Option<&'a GpuEnv>,
+}
+
+impl Subject<'_> {
+    fn command(&self, suite: Suite, python: &Python) -> Result<Command> {
+        let test =
+            |name, filter| cargo(&format!("test --workspace --test {name} -- --include-ignored {filter}"));
+        let mut command = match suite {
+            Suite::Emitters => test("emit", "gpu"),
+            Suite::Schedules => test("compiler", ""),
+            Suite::Onnx => test("onnx_cases", "--nocapture"),
+            Suite::Tflite => test("tflite", "oracles"),
+            Suite::Zoo => {
+                let mut check = Python::for_zoo()?.command("tools/check_zoo.py");
+                check.arg(release("--package precast-cli")?.join("precast")).arg(self.device);
+                check
+            }
+        };
+        command.env("PRECAST_TEST_DEVICE", self.device);
+        command.env("PRECAST_TEST_PYTHON", python.path()).env("PRECAST_TEST_CASES", python.onnx_cases()?);
+        self.drivers.map(|drivers| drivers.apply(&mut command).map(drop)).transpose()?;
+        Ok(command)
+    }
+}
+
+/// Runs whole suites, and goes on after one has failed.
+pub fn check(Args { device, suites, own_drivers }: Args) -> Result<()> {
+    let python = Python::for_tests()?;
+    setup::toolchains()?;
+    let is_gpu = ["level-zero", "opencl"].iter().any(|kind| device.starts_with(kind));
+    let drivers = (is_gpu && !own_drivers).then(GpuEnv::install).transpose()?;
+    let subject = Subject { device: &device, drivers: drivers.as_ref() };
+    let suits = |suite: &&Suite| match suites[..] {
+        [] => **suite != Suite::Emitters || drivers.is_some(),
+        _ => suites.contains(suite),
+    };
+    let mut failed = Vec::new();
+    for suite in Suite::value_variants().iter().filter(suits) {
+        if subject.command(*suite, &python)?.env("PRECAST_TEST_ALL_GPU", "1").run().is_err() {
+            failed.extend(suite.to_possible_value().map(|value| value.get_name().to_owned()));
+        }
+    }
+    ensure!(failed.is_empty(), "{device} fails these suites: {}", failed.join(", "));
+    Ok(())
+}
+
+/// The share of those suites that every change must pass on the GPU devices.
+pub fn check_gpus_quickly(python: &Python, drivers: &GpuEnv) -> Result<()> {
+    let shares = [("level-zero:0", Suite::Onnx, "20"), ("opencl:0", Suite::Tflite, "6")];
+    shares.into_iter().try_for_each(|(device, suite, share)| {
+        Subject { device, drivers: Some(drivers) }
+            .command(suite, python)?
+            .env("PRECAST_TEST_SHARE", share)
+            .run()
+    })
+}
+
+pub fn ocloc(names: &[String]) -> Result<()> {
+    GpuEnv::install()?;
+    let precast = release("--package precast-cli")?.join("precast");
+    Python::for_zoo()?.command("tools/ocloc.py").arg(precast).args(names).run()
+}
