@@ -35,6 +35,9 @@ pub fn consent(action: &str) -> Result<()> {
 const PROGRAMS: &[(&str, &str)] = &[
     ("gcc", "gcc"),
     ("clang", "clang"),
+    ("clang-22", "clang-22"),
+    ("ld.lld-22", "lld-22"),
+    ("qemu-hexagon", "qemu-user"),
     ("objdump", "binutils"),
     ("qemu-aarch64", "qemu-user"),
     ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"),

@@ -2,11 +2,12 @@
 //!
 //! Every operation has a definition in plain C, in `portable`. Where compilers do not reliably
 //! turn that into the instruction that it stands for, `x86` and `arm` name the instruction in a
-//! one-line `asm`, which gcc and clang read alike and which needs no header.
+//! one-line `asm`, which gcc and clang read alike and which needs no header. `hexagon` uses builtins.
 
 mod arm;
 mod blocks;
 mod function;
+mod hexagon;
 mod memory;
 mod portable;
 mod size;
@@ -48,7 +49,11 @@ impl Dialect<'_> {
 
     /// The width of the registers that the code really gets.
     fn register_bytes(&self) -> usize {
-        if self.options.portable { 16 } else { self.target.vector_bytes() }
+        match self.arch() {
+            None => 16,
+            Some(Arch::Hexagon) => hexagon::VECTOR_BYTES,
+            Some(_) => self.target.vector_bytes(),
+        }
     }
 
     /// Whether a `bool` vector is an integer with a bit for each lane. Otherwise it has an `i32`
@@ -70,9 +75,14 @@ pub struct Unit {
 const UNIT_BYTES: usize = 32 << 10;
 
 /// The files that units include.
-pub fn headers() -> [Source; 2] {
-    [("precast_kernel.h", KERNEL_ABI_HEADER), ("prelude.h", include_str!("c/prelude.h"))]
+pub fn headers(dialect: Dialect) -> Vec<Source> {
+    let hvx = (dialect.arch() == Some(Arch::Hexagon)).then_some(("hvx.h", include_str!("c/hvx.h")));
+    let headers = [("precast_kernel.h", KERNEL_ABI_HEADER), ("prelude.h", include_str!("c/prelude.h"))];
+    headers
+        .into_iter()
+        .chain(hvx)
         .map(|(name, text)| Source { name: name.into(), text: text.into() })
+        .collect()
 }
 
 /// The files that together define `kernels`.

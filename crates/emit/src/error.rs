@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::toolchain::LEAST_HEXAGON_CLANG;
+
 /// Why a library could not be built. Each message says what to do about it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -12,9 +14,26 @@ pub enum Error {
     #[error(
         "compiling needs a C compiler, and there is no `gcc`, `cc` or `clang` on the PATH\n\
          help: install one (`apt install gcc`, `dnf install gcc`, or with the Python package \
-         `pip install ziglang`), or name one with --cc or PRECAST_CC"
+         `pip install ziglang`), or name one with --cc or PRECAST_CC; \
+         Hexagon targets need clang and lld (`apt install clang-22 lld-22`)"
     )]
     NoCompiler,
+    /// No compiler at hand builds for Hexagon.
+    #[error(
+        "{} does not compile for Hexagon, which takes clang {LEAST_HEXAGON_CLANG} or later\n\
+         help: install clang and lld (`apt install clang-22 lld-22`); --cc or PRECAST_CC names the one to use",
+        program.display()
+    )]
+    NoHexagonCompiler { program: PathBuf },
+    /// The linker that a flag or a variable asks for cannot be run.
+    #[error("there is no linker for Hexagon: {setting}, and {reason}\nhelp: {help}")]
+    NoLinker { setting: String, reason: String, help: &'static str },
+    /// The linker for Hexagon gave up, or made no library.
+    #[error(
+        "{linker} could not link the code for Hexagon: {problem}\n\
+         help: -v shows how it was run; --linker or HEXAGON_TOOLCHAIN chooses another"
+    )]
+    LinkFailed { linker: String, problem: String },
     /// No compiler at hand builds for the target's architecture.
     #[error(
         "{} does not compile for {arch}\n\

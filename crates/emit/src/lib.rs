@@ -4,9 +4,11 @@ mod c;
 mod error;
 pub mod gpu;
 mod library;
+mod linker;
 mod scratch;
 mod toolchain;
 
 pub use error::Error;
 pub use library::{BuildOptions, Library, Source};
+pub use linker::{LinkFunction, ambient_linker, register_linker};
 pub use toolchain::Toolchain;

@@ -1,5 +1,7 @@
 //! Builds kernels into one shared library, on every core.
 
+mod hexagon;
+
 use std::cmp::Reverse;
 use std::num::NonZero;
 use std::path::Path;
@@ -12,6 +14,7 @@ use precast_artifact::{Arch, Feature, Target};
 use precast_kernel::Kernel;
 
 use crate::c::{self, Dialect, Family, Unit};
+use crate::linker::Linker;
 use crate::scratch::Scratch;
 use crate::toolchain::Compiler;
 use crate::{Error, Toolchain};
@@ -19,7 +22,8 @@ use crate::{Error, Toolchain};
 /// How a library is built.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BuildOptions {
-    /// Keeps symbols and line numbers, for debuggers and profilers.
+    /// Keeps symbols and line numbers, for debuggers and profilers. On Hexagon it also checks the
+    /// alignment of each access that relies on it.
     pub debug: bool,
     /// Builds for this machine's baseline, whatever the target, with each operation in plain C.
     /// The results have the bits that the target would give.
@@ -67,12 +71,18 @@ impl Toolchain {
         let host = if cfg!(target_arch = "aarch64") { Arch::Aarch64 } else { Arch::X86_64 };
         let compiler = self.compiler_for(if options.portable { host } else { target.arch })?;
         let dialect = Dialect { target, options, family: compiler.family };
-        let units = c::units(kernels, dialect);
-        let sources: Vec<_> =
-            c::headers().into_iter().chain(units.iter().map(|unit| unit.source.clone())).collect();
+        let (mut sources, mut units, mut linker) = (c::headers(dialect), c::units(kernels, dialect), None);
+        if target.arch == Arch::Hexagon && !options.portable {
+            linker = Some(Linker::find(self.linker.as_deref(), hexagon::version(target), &compiler)?);
+            let (headers, around) = hexagon::sources(kernels, target);
+            sources.extend(headers);
+            units.extend(around);
+        }
+        sources.extend(units.iter().map(|unit| unit.source.clone()));
 
         let folder = Scratch::new().map_err(folder_error)?;
-        let build = Build { compiler, dialect, folder: &folder.path().canonicalize().map_err(folder_error)? };
+        let folder = &folder.path().canonicalize().map_err(folder_error)?;
+        let build = Build { compiler, dialect, folder, listener: self.listener };
         for source in &sources {
             fs::write(build.folder.join(&source.name), &source.text).map_err(folder_error)?;
         }
@@ -81,7 +91,9 @@ impl Toolchain {
             done += unit.kernels;
             progress(done, kernels.len());
         })?;
-        Ok(Library { code: build.link(&units)?, sources })
+        let code =
+            linker.map_or_else(|| build.link(&units), |linker| build.link_for_hexagon(&linker, &units))?;
+        Ok(Library { code, sources })
     }
 }
 
@@ -90,6 +102,7 @@ struct Build<'a> {
     compiler: Compiler,
     dialect: Dialect<'a>,
     folder: &'a Path,
+    listener: Option<fn(&str)>,
 }
 
 impl Build<'_> {
@@ -145,10 +158,16 @@ impl Build<'_> {
         let symbols = if options.debug { "--build-id=sha1" } else { "--build-id=none -s" };
         let flags =
             symbols.split(' ').chain(["-znoexecstack"]).chain((!options.sanitise).then_some("-zdefs"));
-        self.run(
-            self.compiler.linking(flags).args(["-o", "kernels.so"]).args(units.iter().map(object_name)),
-        )?;
+        let mut command = self.compiler.linking(flags);
+        self.log_link(command.args(["-o", "kernels.so"]).args(units.iter().map(object_name)));
+        self.run(&mut command)?;
         fs::read(self.folder.join("kernels.so")).map_err(folder_error)
+    }
+
+    fn log_link(&self, command: &Command) {
+        let words = [command.get_program()].into_iter().chain(command.get_args());
+        let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
+        self.listener.inspect(|listener| listener(&format!("linking: {}", words.join(" "))));
     }
 
     /// Runs the compiler, with all of its own files in the folder and its messages in English.
@@ -174,18 +193,19 @@ fn object_name(unit: &Unit) -> String {
     unit.source.name.replace(".c", ".o")
 }
 
-fn machine_flags(target: &Target) -> Vec<&'static str> {
+fn machine_flags(target: &Target) -> Vec<String> {
     let level = match target.arch {
         Arch::X86_64 if target.has(Feature::V4) => "-march=x86-64-v4 -mprefer-vector-width=512",
         Arch::X86_64 if target.has(Feature::V3) => "-march=x86-64-v3",
         Arch::X86_64 => "-march=x86-64",
         Arch::Aarch64 if target.has(Feature::DotProd) => "-march=armv8.2-a+dotprod",
         Arch::Aarch64 => "-march=armv8-a",
-        Arch::Gpu | Arch::Hexagon | Arch::Microcontroller => return Vec::new(),
+        Arch::Hexagon => return hexagon::flags(target),
+        Arch::Gpu | Arch::Microcontroller => return Vec::new(),
     };
     let extras = [(Feature::Vnni, "-mavx512vnni"), (Feature::Bf16, "-mavx512bf16")];
     let extras = extras.into_iter().filter(|&(feature, _)| target.has(feature)).map(|(_, flag)| flag);
-    level.split(' ').chain(extras).collect()
+    level.split(' ').chain(extras).map(String::from).collect()
 }
 
 fn folder_error(cause: io::Error) -> Error {

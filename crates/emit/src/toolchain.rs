@@ -13,12 +13,19 @@ use crate::c::Family;
 /// See [`Toolchain::keep_in_reserve`].
 static RESERVE: OnceLock<PathBuf> = OnceLock::new();
 
+/// The first that knows all the Hexagon targets.
+pub const LEAST_HEXAGON_CLANG: u32 = 16;
+
 /// The C compiler that builds kernels.
 #[derive(Clone, Debug)]
 pub struct Toolchain {
     compiler: Compiler,
     /// Whether the user chose it, so that no other may stand in for it.
     named: bool,
+    /// The linker for Hexagon, in place of the usual one.
+    pub linker: Option<PathBuf>,
+    /// Who hears each command that links.
+    pub listener: Option<fn(&str)>,
 }
 
 /// One compiler, ready to run.
@@ -30,6 +37,7 @@ pub(crate) struct Compiler {
     pub cross_flags: Vec<String>,
     arch: Option<Arch>,
     version: String,
+    major: u32,
 }
 
 impl Toolchain {
@@ -38,14 +46,18 @@ impl Toolchain {
         let from_environment =
             || env::var_os("PRECAST_CC").filter(|name| !name.is_empty()).map(PathBuf::from);
         if let Some(program) = cc.map(Path::to_owned).or_else(from_environment) {
-            return Ok(Self { compiler: Compiler::probe(&program)?, named: true });
+            return Ok(Self {
+                compiler: Compiler::probe(&program)?,
+                named: true,
+                linker: None,
+                listener: None,
+            });
         }
         let mut first_error = None;
-        for program in
-            ["gcc", "cc", "clang", "zig"].into_iter().filter_map(on_path).chain(RESERVE.get().cloned())
-        {
+        let usual = ["gcc", "cc", "clang", "zig"].into_iter().filter_map(on_path);
+        for program in usual.chain(newest("clang")).chain(RESERVE.get().cloned()) {
             match Compiler::probe(&program) {
-                Ok(compiler) => return Ok(Self { compiler, named: false }),
+                Ok(compiler) => return Ok(Self { compiler, named: false, linker: None, listener: None }),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }
@@ -64,6 +76,9 @@ impl Toolchain {
 
     /// This compiler if it can build for `arch`, and else a cross compiler from the PATH.
     pub(crate) fn compiler_for(&self, arch: Arch) -> Result<Compiler, Error> {
+        if arch == Arch::Hexagon {
+            return self.compiler_for_hexagon();
+        }
         let name = arch_name(arch);
         let others = [format!("{name}-linux-gnu-gcc"), "clang".to_owned()];
         let others = others.iter().filter_map(on_path).chain(RESERVE.get().cloned());
@@ -73,6 +88,18 @@ impl Toolchain {
             .chain(others)
             .find_map(|compiler| compiler.aimed_at(arch))
             .ok_or_else(|| Error::NoCrossCompiler { program: self.compiler.program.clone(), arch: name })
+    }
+
+    /// The newest clang, unless the user has named one.
+    fn compiler_for_hexagon(&self) -> Result<Compiler, Error> {
+        let others = newest("clang").chain(RESERVE.get().cloned()).filter(|_| !self.named);
+        let mut all =
+            others.filter_map(|program| Compiler::probe(&program).ok()).chain([self.compiler.clone()]);
+        let clang =
+            all.find(|compiler| compiler.family == Family::Clang && compiler.major >= LEAST_HEXAGON_CLANG);
+        let clang =
+            clang.ok_or_else(|| Error::NoHexagonCompiler { program: self.compiler.program.clone() })?;
+        Ok(Compiler { cross_flags: vec!["--target=hexagon-unknown-linux-musl".into()], ..clang })
     }
 }
 
@@ -97,10 +124,10 @@ impl Compiler {
                 .find_map(|line| line.strip_prefix("#define ")?.strip_prefix(name)?.strip_prefix(' '))
         };
         let major = |name| defined(name).and_then(|number| number.trim().parse::<u32>().ok());
-        let (family, name) = match (major("__clang_major__"), major("__GNUC__")) {
-            (Some(12..), _) => (Family::Clang, "clang"),
+        let (family, name, major) = match (major("__clang_major__"), major("__GNUC__")) {
+            (Some(major @ 12..), _) => (Family::Clang, "clang", major),
             (Some(old), _) => return Err(unusable(format!("clang {old} is too old"))),
-            (None, Some(major @ 11..)) => (Family::Gcc(major), "gcc"),
+            (None, Some(major @ 11..)) => (Family::Gcc(major), "gcc", major),
             (None, Some(old)) => return Err(unusable(format!("gcc {old} is too old"))),
             (None, None) => return Err(unusable("it does not answer as gcc or clang does".into())),
         };
@@ -108,7 +135,7 @@ impl Compiler {
             .into_iter()
             .find(|&arch| defined(&format!("__{}__", arch_name(arch))).is_some());
         let version = format!("{name} {}", defined("__VERSION__").unwrap_or_default().trim_matches('"'));
-        Ok(Self { program, family, cross_flags: Vec::new(), arch, version })
+        Ok(Self { program, family, cross_flags: Vec::new(), arch, version, major })
     }
 
     /// The start of a command that compiles C.
@@ -127,6 +154,13 @@ impl Compiler {
         };
         command.args(["-shared", "-nostdlib"]);
         command
+    }
+
+    /// The start of a command that runs the lld inside it, if it has one.
+    pub fn own_lld(&self) -> Option<Command> {
+        let mut command = Command::new(&self.program);
+        command.arg("ld.lld");
+        is_zig(&self.program).then_some(command)
     }
 
     /// This compiler set up to build for `arch`, if it can. One gcc has one architecture.
@@ -171,7 +205,13 @@ fn arch_name(arch: Arch) -> &'static str {
     }
 }
 
-fn on_path(name: impl AsRef<Path>) -> Option<PathBuf> {
+/// Each `name-N` on the PATH from the newest, as Debian installs LLVM's programs, and then `name`.
+pub fn newest(name: &str) -> impl Iterator<Item = PathBuf> {
+    let numbered = (LEAST_HEXAGON_CLANG..=40).rev().map(move |major| format!("{name}-{major}"));
+    numbered.chain([name.to_owned()]).filter_map(on_path)
+}
+
+pub fn on_path(name: impl AsRef<Path>) -> Option<PathBuf> {
     let found =
         env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(&name)).find(|path| path.is_file());
     std::path::absolute(found?).ok()

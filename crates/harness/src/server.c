@@ -26,6 +26,14 @@ static char *allocate(size_t bytes) {
     return memset(start, 0xff, bytes);
 }
 
+/* Ordinary memory stands in for VTCM, so that the sanitisers see into it. */
+static void *vtcm_allocate(size_t bytes, size_t alignment) {
+    void *start = NULL;
+    return posix_memalign(&start, alignment < 16 ? 16 : alignment, bytes) ? NULL : memset(start, 0xff, bytes);
+}
+
+static const struct precast_runtime runtime = {vtcm_allocate, free};
+
 static void receive(void *to, size_t bytes) {
     if (fread(to, 1, bytes, stdin) != bytes) exit(0);
 }
@@ -48,7 +56,9 @@ static void dispatch(void *library) {
     name[letters] = 0;
 
     precast_kernel *kernel = (precast_kernel *)dlsym(library, name);
-    struct precast_dispatch dispatch = {PRECAST_KERNEL_ABI, 1, binding_count, scalar_count, bindings, scalars, &fault};
+    struct precast_dispatch dispatch = {
+        PRECAST_KERNEL_ABI, 1, binding_count, scalar_count, bindings, scalars, &fault, &runtime,
+    };
     for (int64_t z = 0; z < grid[2]; z++)
         for (int64_t y = 0; y < grid[1]; y++)
             for (int64_t x = 0; x < grid[0]; x++) kernel(&dispatch, scratch, x, y, z);

@@ -1,5 +1,7 @@
 //! Writes kernels. A pure expression is computed once, outside every loop that it does not need.
 
+mod memory;
+
 use std::collections::{BTreeSet, HashMap};
 
 use precast_tensor::{DType, Range, Size, Symbol};
@@ -125,7 +127,8 @@ impl Builder {
     // Arrays and variables.
 
     fn array(&mut self, dtype: DType, scope: Scope) -> Array {
-        self.arrays.push(ArrayDecl { dtype, scope });
+        let alignment = if matches!(scope, Scope::Global { .. } | Scope::Vtcm) { dtype.bytes() } else { 64 };
+        self.arrays.push(ArrayDecl { dtype, scope, alignment });
         Array(self.arrays.len() as u32 - 1)
     }
 

@@ -5,6 +5,8 @@
 
 use precast_tensor::{DType, Size, Symbol};
 
+use crate::vtcm::Vtcm;
+
 /// A value that is computed once: its position in [`Kernel::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(pub u32);
@@ -82,6 +84,8 @@ pub struct ArrayDecl {
     pub dtype: DType,
     /// Where it lives.
     pub scope: Scope,
+    /// The number of bytes that its address is known to be a multiple of.
+    pub alignment: usize,
 }
 
 /// Where an array lives. No array that is written overlaps another.
@@ -101,6 +105,8 @@ pub enum Scope {
     Shared(usize),
     /// On the stack, with this many elements, aligned to 64 bytes.
     Private(usize),
+    /// In VTCM, from the statement that allocates it until it is freed.
+    Vtcm,
 }
 
 /// Consecutive elements of an array.
@@ -144,6 +150,8 @@ pub enum Statement {
     /// Runs a block that has all the registers to itself. It sees the indices and the arrays
     /// around it, but no value and no variable.
     Routine(Vec<Statement>),
+    /// Allocates or frees VTCM. No routine does.
+    Vtcm(Vtcm),
 }
 
 /// The cache that a prefetch fills.
@@ -259,6 +267,21 @@ pub enum TargetOp {
     DotU8I8,
     /// As `DotU8I8`, where the first two products have a sum that fits `i16`, and so do the others.
     DotU8I8Short,
+    /// As `DotU8I8`, with unsigned bytes in both.
+    DotU8U8,
+    /// `[sum, a, b]`, all `u64`: adds to each half of the sum the eight bytes in that half of the others.
+    AddBytes,
+    /// `[x, m]`, both `i32`: `x * m / 2^31` with ties upwards, for any `m` but the least.
+    MulHigh,
+    /// `[x, y]`, both `i32`: `x` times the unsigned lower half of `y`.
+    MulHalf,
+    /// `[low, high]`, both `i32`: the lanes of one and then of the other, each held to the range of
+    /// `i16` and stored as that, two in a lane.
+    PackI16,
+    /// As `PackI16`, from the signed halves of the lanes to `u8`.
+    PackU8,
+    /// As `PackI16`, from the signed halves of the lanes to `i8`.
+    PackI8,
     /// `[sum, a, b]`, all `i32`: adds the two products of the signed halves of a lane.
     DotI16,
     /// `[sum, a, b]`: adds to the `f32` sum the two products of the `bf16` halves of an `i32` lane,

@@ -6,6 +6,7 @@ pub mod maths;
 mod operands;
 mod text;
 mod verify;
+pub mod vtcm;
 
 pub use builder::{Builder, Operand};
 pub use ir::*;

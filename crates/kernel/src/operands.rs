@@ -2,6 +2,7 @@
 
 use precast_tensor::DType;
 
+use crate::vtcm::Vtcm;
 use crate::{Expression, Statement, TargetOp, Type, Value};
 
 impl Expression {
@@ -21,6 +22,22 @@ impl Expression {
     }
 }
 
+macro_rules! blocks {
+    ($statement:expr) => {
+        match $statement {
+            Statement::If(_, then, otherwise) => [Some(then), Some(otherwise)],
+            Statement::For(_, body)
+            | Statement::Routine(body)
+            | Statement::Vtcm(
+                Vtcm::Scoped(_, _, body) | Vtcm::Aligned(_, body) | Vtcm::UnlessAllocated(_, body),
+            ) => [Some(body), None],
+            _ => [None, None],
+        }
+        .into_iter()
+        .flatten()
+    };
+}
+
 impl Statement {
     /// The values that this uses itself, apart from any blocks in it.
     pub fn operands(&self) -> Vec<Value> {
@@ -32,19 +49,32 @@ impl Statement {
             | Self::Store(_, x)
             | Self::If(x, ..) => vec![x],
             Self::Index(..) | Self::Prefetch(..) | Self::Fault | Self::Barrier => vec![],
-            Self::Routine(_) | Self::For(..) => vec![],
+            Self::Routine(_) | Self::For(..) | Self::Vtcm(_) => vec![],
         }
+    }
+
+    /// The blocks that it holds.
+    pub fn blocks(&self) -> impl Iterator<Item = &Vec<Statement>> {
+        blocks!(self)
+    }
+
+    /// The blocks that it holds, to be changed.
+    pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Vec<Statement>> {
+        blocks!(self)
     }
 }
 
 impl TargetOp {
     /// The types of the operands and of the result. Those that work lane by lane have `lanes` lanes.
     pub fn signature(self, lanes: usize) -> (Vec<Type>, Type) {
-        use DType::{F32, I8, I32, U16};
+        use DType::{F32, I8, I32, U16, U64};
         let (word, bytes) = (Type::scalar(I32), Type::vector(I8, 16));
         let (takes, gives): (&[DType], _) = match self {
             Self::DotAcross => return (vec![word, bytes, bytes], word),
             Self::Join => return (vec![word; 4], Type::vector(I32, 4)),
+            Self::DotU8U8 => (&[I32, I32, I32], I32),
+            Self::AddBytes => (&[U64, U64, U64], U64),
+            Self::MulHigh | Self::MulHalf | Self::PackI16 | Self::PackU8 | Self::PackI8 => (&[I32, I32], I32),
             Self::WidenHalf => (&[U16], F32),
             Self::RoundToInt => (&[F32], I32),
             Self::Scale => (&[F32, F32], F32),

@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Write};
 
 use precast_tensor::{Atom, DType, Range, Size, Symbol, Term};
 
+use crate::vtcm::Vtcm;
 use crate::{Access, Expression, Kernel, Scope, Statement, Type, Value};
 
 impl Display for Type {
@@ -54,11 +55,15 @@ impl Printer<'_> {
         }
         for (n, array) in kernel.arrays.iter().enumerate() {
             let scope = match &array.scope {
+                Scope::Global { binding, written: false } if array.alignment > array.dtype.bytes() => {
+                    format!("read from binding {binding}, aligned to {}", array.alignment)
+                }
                 Scope::Global { binding, written: false } => format!("read from binding {binding}"),
                 Scope::Global { binding, written: true } => format!("written to binding {binding}"),
                 Scope::Local(offset) => format!("in scratch at {}", self.size(offset)),
                 Scope::Shared(count) => format!("shared, {count} long"),
                 Scope::Private(count) => format!("private, {count} long"),
+                Scope::Vtcm => "in VTCM".into(),
             };
             writeln!(out, "  a{n}: {} {scope}", array.dtype)?;
         }
@@ -69,8 +74,7 @@ impl Printer<'_> {
         let indent = "  ".repeat(depth);
         for statement in block {
             writeln!(out, "{indent}{}", self.statement(statement))?;
-            if let Statement::For(_, body) | Statement::If(_, body, _) | Statement::Routine(body) = statement
-            {
+            if let Some(body) = statement.blocks().next() {
                 self.block(out, body, depth + 1)?;
             }
             if let Statement::If(_, _, otherwise) = statement
@@ -102,6 +106,15 @@ impl Printer<'_> {
             Statement::Routine(_) => "routine".into(),
             Statement::For(index, _) => format!("for {}", self.bounded(index)),
             Statement::If(condition, ..) => format!("if {condition}"),
+            Statement::Vtcm(Vtcm::Scoped(array, elements, _)) => {
+                format!("with a{}, {elements} long", array.0)
+            }
+            Statement::Vtcm(Vtcm::Aligned(bytes, _)) => format!("aligned to {bytes}"),
+            Statement::Vtcm(Vtcm::Allocate { array, bytes, alignment }) => {
+                format!("allocate a{}: {bytes} bytes, aligned to {alignment}", array.0)
+            }
+            Statement::Vtcm(Vtcm::UnlessAllocated(array, _)) => format!("fail if a{} is null", array.0),
+            Statement::Vtcm(Vtcm::Free(array)) => format!("free a{}", array.0),
         }
     }
 

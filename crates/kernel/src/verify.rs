@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use precast_tensor::{DType, Range, Size, Symbol};
 
+use crate::vtcm::Vtcm;
 use crate::{Access, Array, Binary, Expression, Kernel, Scope, Statement, Type, Unary, Value, Variable};
 
 /// A fault in a kernel, and so in the schedule that wrote it.
@@ -17,7 +18,7 @@ pub struct VerifyError {
 }
 
 /// The most lanes that a vector has: the bytes in the widest register.
-const MAX_LANES: usize = 64;
+const MAX_LANES: usize = 128;
 
 type Checked<T = ()> = Result<T, String>;
 
@@ -32,6 +33,8 @@ enum Name {
     Value(u32),
     Variable(u32),
     Symbol(String),
+    /// An array in VTCM.
+    Array(u32),
 }
 
 struct Verifier<'a> {
@@ -113,11 +116,42 @@ impl Verifier<'_> {
     }
 
     fn array(&self, Array(n): Array) -> Checked<&Scope> {
-        self.kernel
-            .arrays
-            .get(n as usize)
-            .map(|array| &array.scope)
-            .ok_or_else(|| format!("there is no a{n}"))
+        let scope = &self.kernel.arrays.get(n as usize).ok_or_else(|| format!("there is no a{n}"))?.scope;
+        let exists = *scope != Scope::Vtcm || self.visible.contains(&Name::Array(n));
+        require(exists, || format!("a{n} is used where it is not allocated")).map(|()| scope)
+    }
+
+    fn allocate(&mut self, array: Array) -> Checked {
+        self.introduce(Name::Array(array.0))?;
+        require(*self.array(array)? == Scope::Vtcm, || format!("a{} is not in VTCM", array.0))
+    }
+
+    fn vtcm(&mut self, statement: &Vtcm) -> Checked {
+        match statement {
+            Vtcm::Scoped(array, _, body) => {
+                let outer = self.introduced.len();
+                self.allocate(*array).and_then(|()| self.block(body))?;
+                self.forget_since(outer);
+                Ok(())
+            }
+            Vtcm::Aligned(bytes, body) => {
+                require(bytes.is_power_of_two(), || format!("nothing can be aligned to {bytes}"))?;
+                self.block(body)
+            }
+            Vtcm::Allocate { array, .. } => self.allocate(*array),
+            Vtcm::UnlessAllocated(array, unwind) => {
+                // What is freed on the way out is still there for what follows.
+                let visible = self.visible.clone();
+                self.array(*array).map(drop).and_then(|()| self.block(unwind))?;
+                self.visible = visible;
+                Ok(())
+            }
+            Vtcm::Free(array) => {
+                self.array(*array)?;
+                self.visible.remove(&Name::Array(array.0));
+                Ok(())
+            }
+        }
     }
 
     fn access(&self, access: &Access, ty: Type) -> Checked {
@@ -176,7 +210,11 @@ impl Verifier<'_> {
                 self.forget_since(outer);
                 Ok(())
             }
-            Statement::Routine(body) => self.block(body),
+            Statement::Routine(body) => {
+                require(!allocates(body), || "a routine allocates VTCM, and cannot leave the kernel".into())?;
+                self.block(body)
+            }
+            Statement::Vtcm(statement) => self.vtcm(statement),
             Statement::If(_, then, otherwise) => {
                 require(operands[0] == Type::scalar(DType::Bool), || {
                     format!("an `if` tests {}", operands[0])
@@ -225,6 +263,12 @@ impl Verifier<'_> {
             Expression::Target(op, _) => op.signature(ty.lanes) == (operands.to_vec(), ty),
         })
     }
+}
+
+fn allocates(block: &[Statement]) -> bool {
+    block
+        .iter()
+        .any(|statement| matches!(statement, Statement::Vtcm(_)) || statement.blocks().any(|b| allocates(b)))
 }
 
 fn list(types: &[Type]) -> String {

@@ -29,6 +29,8 @@ pub fn devices() -> &'static Registry {
         registry.register(Arc::new(precast_cpu::CpuDriver));
         registry.register(Arc::new(precast_level_zero::LevelZeroDriver::default()));
         registry.register(Arc::new(precast_opencl::OpenClDriver::default()));
+        registry.register(Arc::new(precast_hexagon::FastRpcDriver::default()));
+        registry.register(Arc::new(precast_hexagon::SimulatorDriver::default()));
         registry
     });
     &REGISTRY

@@ -32,6 +32,8 @@ pub struct Blocks {
     open: Vec<Block>,
     /// The depth of each index that it defines.
     indices: HashMap<String, usize>,
+    /// The arrays that it allocates.
+    arrays: BTreeSet<u32>,
     names: usize,
     pub needs: Needs,
     /// The width in which addresses are computed.
@@ -40,8 +42,8 @@ pub struct Blocks {
 
 impl Blocks {
     pub fn new(index_bits: u32) -> Self {
-        let open = vec![Block::default()];
-        Self { open, indices: HashMap::new(), names: 0, needs: Needs::default(), index_bits }
+        let (indices, arrays, needs) = Default::default();
+        Self { open: vec![Block::default()], indices, arrays, names: 0, needs, index_bits }
     }
 
     /// The text of the body, and what it needs.
@@ -96,8 +98,13 @@ impl Blocks {
         Placed { text, depth: depth.unwrap_or(0) }
     }
 
+    /// Notes that the innermost block allocates `array`.
+    pub fn introduce_array(&mut self, Array(number): Array) {
+        self.arrays.insert(number);
+    }
+
     pub fn array(&mut self, Array(number): Array) -> String {
-        self.needs.arrays.insert(number);
+        self.needs.arrays.extend((!self.arrays.contains(&number)).then_some(number));
         format!("a{number}")
     }
 

@@ -1,6 +1,7 @@
 //! Prints a kernel as a C function and its entry point.
 
 use precast_artifact::Arch;
+use precast_kernel::vtcm::Vtcm;
 use precast_kernel::{Array, Expression, Kernel, Scope, Statement, Type, Value};
 use precast_tensor::{Range, Symbol};
 
@@ -15,7 +16,7 @@ const DISPATCH: &str = "const struct precast_dispatch *d";
 pub fn print(kernel: &Kernel, dialect: Dialect) -> String {
     let mut printer = Printer {
         kernel,
-        w: Writer::new(dialect),
+        w: Writer::new(dialect, &kernel.arrays),
         locals: vec![None; kernel.values.len()],
         uses: vec![0; kernel.values.len()],
         functions: Vec::new(),
@@ -61,6 +62,7 @@ impl Printer<'_> {
                 Scope::Private(count) | Scope::Shared(count) => {
                     format!("_Alignas(64) {element} a{n}[{}];", count.max(&1))
                 }
+                Scope::Vtcm => continue,
             };
             self.w.line(&line);
         }
@@ -190,6 +192,7 @@ impl Printer<'_> {
             }
             // In C a workgroup is one work-item.
             Statement::Barrier => {}
+            Statement::Vtcm(statement) => self.vtcm(statement),
             Statement::Fault => {
                 self.w.blocks.needs.dispatch = true;
                 self.w.line("__atomic_store_n(d->fault, d->site, __ATOMIC_RELAXED);");
@@ -210,6 +213,28 @@ impl Printer<'_> {
                     self.block(otherwise);
                 }
                 self.w.blocks.close();
+            }
+        }
+    }
+
+    fn vtcm(&mut self, statement: &Vtcm) {
+        self.w.blocks.needs.dispatch = true;
+        match statement {
+            Vtcm::Allocate { array, bytes, alignment } => {
+                self.w.blocks.introduce_array(*array);
+                let (element, name) = (self.element_type(array.0 as usize), self.w.blocks.array(*array));
+                self.w.line(&format!("{element} *{name} = d->runtime->vtcm_allocate({bytes}, {alignment});"));
+            }
+            Vtcm::UnlessAllocated(array, unwind) => {
+                self.w.blocks.open(&format!("if (!a{})", array.0));
+                self.block(unwind);
+                self.statement(&Statement::Fault);
+                self.w.line("return;");
+                self.w.blocks.close();
+            }
+            Vtcm::Free(array) => self.w.line(&format!("d->runtime->vtcm_free(a{});", array.0)),
+            Vtcm::Scoped(..) | Vtcm::Aligned(..) => {
+                unreachable!("allocations are lowered before they are printed")
             }
         }
     }

@@ -5,7 +5,7 @@ use precast_kernel::{Access, Array, Cache, Type};
 use precast_tensor::{DType, Size};
 
 use super::writer::{Local, Writer};
-use super::x86;
+use super::{hexagon, x86};
 
 /// Reads a value of type `ty`.
 pub fn load(w: &mut Writer, ty: Type, access: &Access) -> Local {
@@ -19,6 +19,9 @@ pub fn load(w: &mut Writer, ty: Type, access: &Access) -> Local {
     };
     if ty.lanes == 1 {
         return w.define(ty, &format!("{count} ? {whole} : 0"));
+    }
+    if let Some(value) = is_hexagon(w).then(|| hexagon::load_part(w, ty, access, &count)).flatten() {
+        return value;
     }
     if let Some(mask) = mask(w, ty, &count) {
         return x86::masked_load(w, ty, &whole, &mask);
@@ -46,6 +49,9 @@ pub fn store(w: &mut Writer, access: &Access, value: &Local) {
     };
     if ty.lanes == 1 {
         return w.line(&format!("if ({count}) {whole} = {value};"));
+    }
+    if let Some(line) = is_hexagon(w).then(|| hexagon::store_part(w, access, value, &count)).flatten() {
+        return w.line(&line);
     }
     // AVX2 has a masked store too, but on AMD's cores it is slower than a piece for each bit of the count.
     if let Some(mask) = w.dialect.bit_masks().then(|| mask(w, ty, &count)).flatten() {
@@ -75,7 +81,12 @@ pub fn prefetch(w: &mut Writer, array: Array, offset: &Size, cache: Cache) {
 
 /// A C lvalue of type `ty` at the start of `access`.
 fn place(w: &mut Writer, ty: Type, access: &Access) -> String {
-    format!("*({}_at *)&{}[{}]", w.type_name(ty), w.blocks.array(access.array), w.size(&access.offset))
+    let anywhere = if is_hexagon(w) && hexagon::is_aligned(w, ty, access) { "" } else { "_at" };
+    format!("*({}{anywhere} *)&{}[{}]", w.type_name(ty), w.blocks.array(access.array), w.size(&access.offset))
+}
+
+fn is_hexagon(w: &Writer) -> bool {
+    w.dialect.arch() == Some(Arch::Hexagon)
 }
 
 /// How many lanes exist, unless they all do.

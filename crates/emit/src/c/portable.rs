@@ -36,6 +36,9 @@ pub fn definition(w: &mut Writer, operation: Operation, ty: Type, operands: &[&L
             let (a, b) = (operands[1], operands[2]);
             w.define(ty, &format!("{x} + ({a} << 16 >> 16) * ({b} << 16 >> 16) + ({a} >> 16) * ({b} >> 16)"))
         }
+        Operation::Target(TargetOp::PackI16) => pack(w, operands, DType::I32, DType::I16),
+        Operation::Target(TargetOp::PackU8) => pack(w, operands, DType::I16, DType::U8),
+        Operation::Target(TargetOp::PackI8) => pack(w, operands, DType::I16, DType::I8),
         Operation::Target(TargetOp::DotAcross) => {
             let (sum, a, b) = (w.define(ty, &x.name), operands[1], operands[2]);
             w.line(&format!("for (int l = 0; l < 16; l++) {sum} += {a}[l] * {b}[l];"));
@@ -62,11 +65,37 @@ fn fixed_point(op: TargetOp, operands: &[String]) -> String {
         (TargetOp::MulAddHigh, [sum, a, b]) => {
             format!("(i32)((u32){sum} + (u32)(({a} >> 16) * ({b} >> 16)))")
         }
-        (TargetOp::MulQ31, [x, m]) => format!("(i32)(((i64){x} * {m} + 0x40000000) >> 31)"),
+        (TargetOp::MulQ31 | TargetOp::MulHigh, [x, m]) => {
+            format!("(i32)(((i64){x} * {m} + 0x40000000) >> 31)")
+        }
         (TargetOp::RoundingShift, [x, n]) => format!("({x} >> -{n}) + ({x} >> ~{n} & 1)"),
+        (TargetOp::MulHalf, [x, y]) => format!("(i32)((u32){x} * (u16){y})"),
+        (TargetOp::DotU8U8, [sum, a, b]) => {
+            let products = [0, 8, 16, 24].map(|shift| format!("(u8)({a} >> {shift}) * (u8)({b} >> {shift})"));
+            format!("(i32)((u32){sum} + {})", products.join(" + "))
+        }
+        (TargetOp::AddBytes, [sum, a, b]) => {
+            let [low, high] = [0, 32].map(|half| {
+                let bytes =
+                    [0, 8, 16, 24].map(|shift| format!("(u8)({a} >> {0}) + (u8)({b} >> {0})", half + shift));
+                format!("(u64)(u32)(({sum} >> {half}) + {}) << {half}", bytes.join(" + "))
+            });
+            format!("{low} | {high}")
+        }
         (TargetOp::SaturateI8, [x]) => format!("{x} < -128 ? -128 : {x} > 127 ? 127 : {x}"),
         _ => unreachable!("the verifier counts an operation's operands"),
     }
+}
+
+/// The `from` elements of two vectors of words, held to the range of `to` and stored as that.
+fn pack(w: &mut Writer, operands: &[&Local], from: DType, to: DType) -> Local {
+    let (least, most) = to.integer_range().expect("only integers are packed");
+    let [low, high] = [0, 1].map(|n| w.bitcast(operands[n], from));
+    let (count, [low, high]) =
+        (low.ty.lanes, [low, high].map(|x| w.lane(&x, &format!("l % {}", x.ty.lanes))));
+    let x = format!("(l < {count} ? {low} : {high})");
+    let packed = w.each_lane(Type::vector(to, 2 * count), &format!("max32(min32({x}, {most}), {least})"));
+    w.bitcast(&packed, DType::I32)
 }
 
 /// A C function of scalars, called for each lane.

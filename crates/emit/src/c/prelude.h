@@ -8,7 +8,8 @@
 #define TYPE(name, c)                                 \
     typedef c name;                                   \
     typedef c name##_at __attribute__((aligned(1))); \
-    VECTOR(name, 2) VECTOR(name, 4) VECTOR(name, 8) VECTOR(name, 16) VECTOR(name, 32) VECTOR(name, 64)
+    VECTOR(name, 2) VECTOR(name, 4) VECTOR(name, 8) VECTOR(name, 16) VECTOR(name, 32) VECTOR(name, 64) \
+    VECTOR(name, 128)
 
 TYPE(i8, int8_t) TYPE(i16, int16_t) TYPE(i32, int32_t) TYPE(i64, int64_t)
 TYPE(u8, uint8_t) TYPE(u16, uint16_t) TYPE(u32, uint32_t) TYPE(u64, uint64_t)
@@ -27,6 +28,7 @@ typedef unsigned _BitInt(128) u128;
 #define X16(x) X8(x), X8(x)
 #define X32(x) X16(x), X16(x)
 #define X64(x) X32(x), X32(x)
+#define X128(x) X64(x), X64(x)
 
 #define BITS(to, from, x) ((union { from a; to b; }){x}).b
 #define ENTRY __attribute__((visibility("default")))
@@ -51,3 +53,7 @@ void *memcpy(void *restrict to, const void *restrict from, size_t count);
 
 f32 fused_f32(f32 a, f32 b, f32 c);
 f64 fused_f64(f64 a, f64 b, f64 c);
+
+#ifdef __HVX__
+#include "hvx.h"
+#endif

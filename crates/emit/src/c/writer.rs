@@ -1,11 +1,11 @@
 //! Writes the body of a C function, one named result a line.
 
 use precast_artifact::Arch;
-use precast_kernel::{Binary, Compare, TargetOp, Type, Unary};
+use precast_kernel::{ArrayDecl, Binary, Compare, TargetOp, Type, Unary};
 use precast_tensor::{DType, Size};
 
 use super::blocks::Blocks;
-use super::{Dialect, Family, arm, portable, size, x86};
+use super::{Dialect, Family, arm, hexagon, portable, size, x86};
 
 /// A C local that holds a value.
 #[derive(Clone)]
@@ -18,11 +18,13 @@ pub struct Local {
     pub in_memory: bool,
     /// Whether it is dead after its next use, so that an instruction may overwrite it.
     pub spent: bool,
+    /// The scalar that it has in every lane, if it is a splat.
+    pub repeated: Option<String>,
 }
 
 impl Local {
     pub fn new(name: String, ty: Type) -> Self {
-        Self { name, ty, constant: None, in_memory: false, spent: false }
+        Self { name, ty, constant: None, in_memory: false, spent: false, repeated: None }
     }
 }
 
@@ -62,13 +64,14 @@ pub fn signed(dtype: DType) -> DType {
 /// A function's body so far.
 pub struct Writer<'a> {
     pub dialect: Dialect<'a>,
+    pub arrays: &'a [ArrayDecl],
     pub blocks: Blocks,
     locals: usize,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(dialect: Dialect<'a>) -> Self {
-        Self { dialect, blocks: Blocks::new(dialect.target.index_bits()), locals: 0 }
+    pub fn new(dialect: Dialect<'a>, arrays: &'a [ArrayDecl]) -> Self {
+        Self { dialect, arrays, blocks: Blocks::new(dialect.target.index_bits()), locals: 0 }
     }
 
     pub fn line(&mut self, line: &str) {
@@ -130,6 +133,7 @@ impl<'a> Writer<'a> {
         let instruction = match self.dialect.arch() {
             Some(Arch::X86_64) => x86::instruction(self, operation, ty, operands),
             Some(Arch::Aarch64) => arm::instruction(self, operation, ty, operands),
+            Some(Arch::Hexagon) => hexagon::instruction(self, operation, ty, operands),
             _ => None,
         };
         instruction.unwrap_or_else(|| portable::definition(self, operation, ty, operands))
@@ -208,7 +212,7 @@ impl<'a> Writer<'a> {
         match ty.dtype {
             DType::Bool if self.dialect.bit_masks() => self.define(ty, &format!("-(u64){x}")),
             DType::Bool => self.define(ty, &format!("{{X{lanes}(-{x})}}")),
-            _ => self.define(ty, &format!("{{X{lanes}({x})}}")),
+            _ => Local { repeated: Some(x.name.clone()), ..self.define(ty, &format!("{{X{lanes}({x})}}")) },
         }
     }
 

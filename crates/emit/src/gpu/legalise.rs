@@ -98,6 +98,7 @@ impl Legaliser<'_> {
                 });
             }
             Statement::Routine(body) => self.block(b, body),
+            Statement::Vtcm(_) => unreachable!("a GPU has no VTCM"),
         }
     }
 

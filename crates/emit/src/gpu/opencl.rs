@@ -82,6 +82,7 @@ impl<'a> Printer<'a> {
                     self.line(&format!("{element} a{n}[{count}] __attribute__((aligned(64)));"));
                     continue;
                 }
+                Scope::Vtcm => unreachable!("a GPU has no VTCM"),
             };
             self.line(&format!("{element} *a{n} = ({element} *)({start});"));
         }

@@ -119,6 +119,7 @@ impl Parameters {
                 m.b.decorate(variable, Decoration::Alignment, [Operand::LiteralBit32(64)]);
                 return m.cast(class, element, variable);
             }
+            Scope::Vtcm => unreachable!("a GPU has no VTCM"),
         };
         let start = m.advance(GLOBAL, DType::U8, memory, offset);
         m.cast(GLOBAL, element, start)

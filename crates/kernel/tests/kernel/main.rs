@@ -3,6 +3,7 @@
 mod items;
 mod text;
 mod verify;
+mod vtcm;
 
 use precast_kernel::{Builder, Kernel, Type};
 use precast_tensor::{DType, Range, Size, Symbol};

@@ -34,7 +34,7 @@ impl Arrays {
                 Scope::Private(count) => (Scope::Private(count.max(&1) * scale), 0.into()),
                 other => (other.clone(), 0.into()),
             };
-            Legal { declaration: ArrayDecl { dtype, scope }, start, scale }
+            Legal { declaration: ArrayDecl { dtype, scope, ..*array }, start, scale }
         };
         Self(kernel.arrays.iter().zip(units).map(declare).collect())
     }

@@ -1,0 +1,78 @@
+//! The Hexagon instructions that stand for operations, and its loads and stores.
+//!
+//! These are clang's builtins and not `asm`, which could share no packet with another instruction.
+
+use precast_kernel::{Access, Binary, TargetOp, Type};
+use precast_tensor::DType;
+
+use super::writer::{Local, Operation, Writer, bytes};
+
+/// The width of an HVX register.
+pub const VECTOR_BYTES: usize = 128;
+
+/// Writes `operation` as an instruction, if the target has one for these types.
+pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
+    if let (Operation::Target(TargetOp::AddBytes), 1, [sum, a, b]) = (operation, ty.lanes, operands) {
+        return Some(w.define(ty, &format!("__builtin_HEXAGON_A2_vraddub_acc({sum}, {a}, {b})")));
+    }
+    if bytes(ty) != VECTOR_BYTES || !ty.dtype.is_integer() {
+        return None;
+    }
+    let words: Vec<_> = operands.iter().map(|x| format!("(i32x32){x}")).collect();
+    let call = match (operation, &words[..]) {
+        (Operation::Binary(op @ (Binary::Min | Binary::Max)), [a, b]) => {
+            let lanes = [(DType::U8, "ub"), (DType::I8, "b"), (DType::I32, "w")];
+            let (_, lanes) = lanes.into_iter().find(|&(dtype, _)| dtype == ty.dtype)?;
+            format!("HVX(v{}{lanes})({a}, {b})", if op == Binary::Min { "min" } else { "max" })
+        }
+        (Operation::Target(TargetOp::DotU8I8), [sum, a, b]) => format!("HVX(vrmpybusv_acc)({sum}, {a}, {b})"),
+        (Operation::Target(TargetOp::DotU8U8), [sum, a, b]) => match &operands[2].repeated {
+            Some(scalar) => format!("HVX(vrmpyub_acc)({sum}, {a}, {scalar})"),
+            None => format!("HVX(vrmpyubv_acc)({sum}, {a}, {b})"),
+        },
+        (Operation::Target(TargetOp::MulHigh), [a, b]) => {
+            format!("HVX(vmpyowh_rnd_sacc)(HVX(vmpyewuh)({a}, {b}), {a}, {b})")
+        }
+        (Operation::Target(TargetOp::MulHalf), [a, b]) => format!("HVX(vmpyiewuh)({a}, {b})"),
+        (Operation::Target(TargetOp::PackI16), [low, high]) => format!("HVX(vpackwh_sat)({high}, {low})"),
+        (Operation::Target(TargetOp::PackU8), [low, high]) => format!("HVX(vpackhub_sat)({high}, {low})"),
+        (Operation::Target(TargetOp::PackI8), [low, high]) => format!("HVX(vpackhb_sat)({high}, {low})"),
+        _ => return None,
+    };
+    Some(w.define(ty, &format!("({}){call}", w.type_name(ty))))
+}
+
+/// Whether an access is known to be aligned to the size of `ty`. Any other takes several
+/// instructions for a scalar, and both load slots for a vector. A debugging build checks the claim,
+/// since a misaligned vector access quietly rounds its address down.
+pub fn is_aligned(w: &mut Writer, ty: Type, access: &Access) -> bool {
+    let array = &w.arrays[access.array.0 as usize];
+    let is_multiple = |number: i64| number.wrapping_mul(array.dtype.bytes() as i64) % bytes(ty) as i64 == 0;
+    let is_aligned = array.alignment >= bytes(ty)
+        && access.offset.terms().iter().all(|term| is_multiple(term.coefficient));
+    if is_aligned && bytes(ty) > 1 && w.dialect.options.debug {
+        let (address, bytes) = (address(w, access), bytes(ty));
+        w.blocks.needs.dispatch = true;
+        w.line(&format!("if ((uintptr_t){address} % {bytes}) return d->runtime->misaligned({bytes});"));
+    }
+    is_aligned
+}
+
+fn address(w: &mut Writer, access: &Access) -> String {
+    format!("&{}[{}]", w.blocks.array(access.array), w.size(&access.offset))
+}
+
+/// Reads the first `count` lanes, if they are of a whole HVX vector.
+pub fn load_part(w: &mut Writer, ty: Type, access: &Access, count: &Local) -> Option<Local> {
+    (bytes(ty) == VECTOR_BYTES).then(|| {
+        let call = format!("load_part({}, {count} * {})", address(w, access), ty.dtype.bytes());
+        w.define(ty, &format!("({}){call}", w.type_name(ty)))
+    })
+}
+
+/// The line that writes the first `count` lanes, if they are of a whole HVX vector.
+pub fn store_part(w: &mut Writer, access: &Access, value: &Local, count: &Local) -> Option<String> {
+    (bytes(value.ty) == VECTOR_BYTES).then(|| {
+        format!("store_part({}, {count} * {}, (i32x32){value});", address(w, access), value.ty.dtype.bytes())
+    })
+}

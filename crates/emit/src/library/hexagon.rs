@@ -1,0 +1,124 @@
+//! What a Hexagon library holds besides its kernels, and how it is linked.
+//!
+//! It holds the remote method that runs a list of commands, and as data, the program that loads it
+//! under the emulator. So it is all that either device needs.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use precast_artifact::{Feature, Target};
+use precast_kernel::{Kernel, vtcm};
+
+use super::{Build, object_name};
+use crate::c::Unit;
+use crate::linker::Linker;
+use crate::{Error, Source};
+
+const SIMULATOR: &str = "simulator.c";
+
+/// Exports the linked program as `precast_simulator`.
+const EMBEDDING: &str = r#"	.section .rodata
+	.globl precast_simulator
+	.type precast_simulator, @object
+precast_simulator:
+	.incbin "simulator"
+	.size precast_simulator, . - precast_simulator
+"#;
+
+/// The architecture, as compilers and the SDK spell it.
+pub fn version(target: &Target) -> &'static str {
+    let levels = [(Feature::V73, "v73"), (Feature::V69, "v69"), (Feature::V68, "v68")];
+    levels.into_iter().find(|&(feature, _)| target.has(feature)).map_or("v66", |(_, name)| name)
+}
+
+/// Schedules use no later HVX instruction than v66's, and the emulator has none.
+pub fn flags(target: &Target) -> Vec<String> {
+    let vectors = ["-mhvx=v66", "-mhvx-length=128b", "-G0"];
+    // That pass spends more packets on aligning vectors than unaligned loads cost.
+    let passes = ["-mllvm", "-hexagon-vector-combine=false"];
+    vectors.into_iter().chain(passes).map(String::from).chain([format!("-m{}", version(target))]).collect()
+}
+
+/// The headers and the units of the code around `kernels`.
+pub fn sources(kernels: &[Kernel], target: &Target) -> (Vec<Source>, Vec<Unit>) {
+    let source = |name: &str, text: &str| Source { name: name.into(), text: text.into() };
+    let peaks: Vec<_> = kernels.iter().map(vtcm::peak).collect();
+    let figures = [
+        ("CAPACITY", target.vtcm_bytes()),
+        ("NEEDED", peaks.iter().map(|peak| peak.bytes).max().unwrap_or(0)),
+        ("DEPTH", peaks.iter().map(|peak| peak.arrays).max().unwrap_or(0)),
+    ];
+    let figures = figures.map(|(name, value)| format!("#define VTCM_{name} {value}u\n")).concat();
+    let units = [
+        source("builtins.c", include_str!("../hexagon/builtins.c")),
+        source("executor.c", include_str!("../hexagon/executor.c")),
+        source(SIMULATOR, include_str!("../hexagon/simulator.c")),
+    ];
+    let headers = vec![source("remote.h", include_str!("../hexagon/remote.h")), source("vtcm.h", &figures)];
+    (headers, units.map(|source| Unit { source, kernels: 0 }).into())
+}
+
+impl Build<'_> {
+    pub(super) fn link_for_hexagon(&self, linker: &Linker, units: &[Unit]) -> Result<Vec<u8>, Error> {
+        let objects = |is_wanted: &dyn Fn(&str) -> bool| -> Vec<PathBuf> {
+            let wanted = units.iter().filter(|unit| is_wanted(&unit.source.name));
+            wanted.map(|unit| self.folder.join(object_name(unit))).collect()
+        };
+        let program = objects(&|name| [SIMULATOR, "builtins.c", "support.c"].contains(&name));
+        self.link_with(linker, "simulator", &program, &["-static", "-s"])?;
+        fs::write(self.folder.join("embedded.s"), EMBEDDING).map_err(super::folder_error)?;
+        self.run(self.compiler.compiling().args(flags(self.dialect.target)).args(["-c", "embedded.s"]))?;
+
+        let mut library = objects(&|name| name != SIMULATOR);
+        library.push(self.folder.join("embedded.o"));
+        let mut flags = vec!["-shared", "-Bsymbolic", "--hash-style=sysv", "-z", "max-page-size=4096"];
+        if let Linker::Lld(_) = linker {
+            // The DSP's loader maps whole pages, and makes nothing read-only afterwards.
+            flags.extend(["-z", "separate-loadable-segments", "-z", "norelro", "-z", "defs"]);
+        }
+        flags.extend((!self.dialect.options.debug).then_some("-s"));
+        self.link_with(linker, "kernels.so", &library, &flags)
+    }
+
+    fn link_with(
+        &self,
+        linker: &Linker,
+        name: &str,
+        objects: &[PathBuf],
+        flags: &[&str],
+    ) -> Result<Vec<u8>, Error> {
+        let output = self.folder.join(name);
+        let run = |mut command: Command, libraries: &[PathBuf]| {
+            // A program has no use for a shared library.
+            let suits = |library: &&PathBuf| {
+                flags.contains(&"-shared") || library.extension().is_some_and(|end| end == "a")
+            };
+            command.args(flags).arg("-o").arg(&output).args(objects).args(libraries.iter().filter(suits));
+            self.log_link(&command);
+            let problem = match self.run(&mut command) {
+                Err(Error::Unusable { reason, .. }) => Some(reason),
+                Err(Error::Failed { status, log, .. }) => {
+                    Some(format!("{status}\n{log}").trim_end().to_owned())
+                }
+                outcome => outcome.map(|()| None)?,
+            };
+            Ok((command.get_program().display().to_string(), problem))
+        };
+        let (linker, problem) = match linker {
+            Linker::Lld(command) => run(command(), &[])?,
+            Linker::Program(program, libraries) => run(Command::new(program), libraries)?,
+            Linker::Function(name, link) => {
+                self.log_link(Command::new(name).args(flags).arg("-o").arg(&output).args(objects));
+                (name.clone(), link(&output, objects, flags).err().map(|error| error.to_string()))
+            }
+        };
+        let linked =
+            problem.map_or_else(|| fs::read(&output).map_err(|_| format!("it did not write {name}")), Err);
+        let checked = linked.and_then(|file| match file.starts_with(b"\x7fELF") {
+            true => Ok(file),
+            false => Err(format!("the {name} that it wrote is not an ELF file")),
+        });
+        checked.map_err(|problem| Error::LinkFailed { linker, problem })
+    }
+}

@@ -1,0 +1,127 @@
+//! A running `qemu-hexagon`, which cannot outlive its owner and leaves no file behind.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{self, Child, Command};
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+use std::time::Duration;
+
+/// The word that the program sends while it is still at work.
+const ALIVE: u32 = u32::from_le_bytes(*b"ALVE");
+
+/// How much of what a failed emulator printed an error shows.
+const LOG_BYTES: u64 = 1000;
+
+/// A file that is only in memory, and has no name.
+pub fn memory_file() -> io::Result<File> {
+    // SAFETY: the name is a C string, and a descriptor that the call returns is new.
+    unsafe {
+        match libc::memfd_create(c"precast-hexagon".as_ptr(), libc::MFD_CLOEXEC) {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor)),
+        }
+    }
+}
+
+pub struct Emulator {
+    /// Until it has been stopped.
+    child: Option<Child>,
+    socket: UnixStream,
+    log: File,
+    patience: Duration,
+    /// The process that started it, which after a `fork` is not this one.
+    owner: u32,
+    /// Linux kills it when the thread that started it ends, which that does when this is dropped.
+    _lifeline: Sender<()>,
+}
+
+impl Emulator {
+    /// Starts `program` under `qemu`, with `shared` open in it. It is taken to hang once it has been
+    /// silent for `patience`.
+    pub fn start(qemu: &Path, program: &[u8], shared: &File, patience: Duration) -> io::Result<Self> {
+        let (mut executable, log, (socket, theirs)) = (memory_file()?, memory_file()?, UnixStream::pair()?);
+        executable.write_all(program)?;
+        socket.set_read_timeout(Some(patience))?;
+        socket.set_write_timeout(Some(patience))?;
+
+        let mut command = Command::new(qemu);
+        command.args(["-cpu", "v67"]).arg(format!("/proc/self/fd/{}", executable.as_raw_fd()));
+        command
+            .stdin(OwnedFd::from(theirs.try_clone()?))
+            .stdout(OwnedFd::from(theirs))
+            .stderr(log.try_clone()?);
+        let (inherited, owner) = ([executable.as_raw_fd(), shared.as_raw_fd()], process::id());
+        // SAFETY: these calls are all safe between a `fork` and an `exec`.
+        unsafe {
+            command.process_group(0).pre_exec(move || {
+                libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                let is_ready = inherited.iter().all(|&file| libc::fcntl(file, libc::F_SETFD, 0) == 0);
+                if is_ready && libc::getppid() as u32 == owner {
+                    Ok(())
+                } else {
+                    Err(ErrorKind::Other.into())
+                }
+            })
+        };
+        let ((started, outcome), (lifeline, cut)) = (mpsc::channel(), mpsc::channel());
+        thread::Builder::new().name("precast-emulator".to_owned()).spawn(move || {
+            let child = command.spawn();
+            // It holds the other end of the socket, which must close when the emulator ends.
+            drop(command);
+            started.send(child).ok();
+            cut.recv().ok()
+        })?;
+        let child = outcome.recv().map_err(io::Error::other)??;
+        Ok(Self { child: Some(child), socket, log, patience, owner, _lifeline: lifeline })
+    }
+
+    /// Sends `words`, and returns the word that answers them, or else what became of the emulator.
+    pub fn exchange(&mut self, words: &[u32]) -> Result<u32, String> {
+        if self.owner != process::id() {
+            return Err("the emulator was left behind by a fork; load the model again".to_owned());
+        }
+        if self.child.is_none() {
+            return Err("the emulator has already ended; load the model again".to_owned());
+        }
+        let mut answer = ALIVE.to_le_bytes();
+        let mut outcome = self.socket.write_all(bytemuck::cast_slice(words));
+        while outcome.is_ok() && u32::from_le_bytes(answer) == ALIVE {
+            outcome = self.socket.read_exact(&mut answer);
+        }
+        outcome.map(|()| u32::from_le_bytes(answer)).map_err(|error| self.post_mortem(&error))
+    }
+
+    fn post_mortem(&mut self, error: &io::Error) -> String {
+        let status = self.stop().unwrap_or_default();
+        if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) {
+            return format!(
+                "the emulator gave no sign of life for {:?}, and was stopped\n\
+                 help: if it was only slow, set PRECAST_HEXAGON_TIMEOUT to more seconds",
+                self.patience
+            );
+        }
+        let mut log = Vec::new();
+        self.log.rewind().and_then(|()| (&self.log).take(LOG_BYTES).read_to_end(&mut log)).ok();
+        format!("the emulator crashed ({status})\n{}", String::from_utf8_lossy(&log)).trim_end().to_owned()
+    }
+
+    /// Ends the emulator and whatever it has started, and says how it ended.
+    fn stop(&mut self) -> Option<String> {
+        let mut child = self.child.take().filter(|_| self.owner == process::id())?;
+        // SAFETY: the child has not been waited for, so the group is still its own.
+        unsafe { libc::kill(-(child.id() as i32), libc::SIGKILL) };
+        child.wait().ok().map(|status| status.to_string())
+    }
+}
+
+impl Drop for Emulator {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,166 @@
+//! `hexagon-sim`: each library is loaded by its own program, under `qemu-hexagon`. All of them map
+//! one file, which is the device's memory.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::ptr::NonNull;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{env, io};
+
+use memmap2::MmapRaw;
+use precast_device::{Attributes, Device, DeviceError, Driver, Listing, OpenOptions, Result};
+
+use crate::device;
+use crate::emulator::{Emulator, memory_file};
+use crate::heap::{Heap, MEMORY_BYTES, span};
+use crate::library::Library;
+use crate::link::{Clock, Handle, Link, Region, Span};
+
+const NAME: &str = "hexagon-sim";
+
+/// Only the pages that are written cost memory.
+const FILE_BYTES: usize = MEMORY_BYTES + (1 << 19);
+
+/// The driver of the device called `hexagon-sim`. What it is not told, it takes from the environment.
+#[derive(Clone, Debug, Default)]
+pub struct SimulatorDriver {
+    /// The emulator: `PRECAST_HEXAGON_EMULATOR`, or else `qemu-hexagon` on the PATH.
+    pub emulator: Option<PathBuf>,
+    /// How long it may be silent before it is taken to hang: `PRECAST_HEXAGON_TIMEOUT`, or else 30 s.
+    pub timeout: Option<Duration>,
+    /// How much VTCM is free: `PRECAST_HEXAGON_VTCM`, or else all that a library's target has.
+    pub vtcm_bytes: Option<u32>,
+}
+
+fn number(variable: &str) -> Result<Option<u32>, String> {
+    let parse =
+        |text: String| text.parse().map_err(|_| format!("{variable} is {text:?}, not a whole number"));
+    env::var(variable).ok().filter(|text| !text.is_empty()).map(parse).transpose()
+}
+
+impl SimulatorDriver {
+    fn emulator(&self) -> Result<PathBuf, String> {
+        let variable = env::var_os("PRECAST_HEXAGON_EMULATOR").filter(|path| !path.is_empty());
+        if let Some(path) = self.emulator.clone().or(variable.map(PathBuf::from)) {
+            let missing = format!("PRECAST_HEXAGON_EMULATOR names {}, which is not a file", path.display());
+            return if path.is_file() { Ok(path) } else { Err(missing) };
+        }
+        let folders = env::var_os("PATH").unwrap_or_default();
+        let in_folder =
+            |folder: PathBuf| ["qemu-hexagon", "qemu-hexagon-static"].map(|name| folder.join(name));
+        env::split_paths(&folders).flat_map(in_folder).find(|path| path.is_file()).ok_or_else(|| {
+            "there is no `qemu-hexagon` on the PATH; install QEMU 7.2 or later (`apt install qemu-user`), \
+             or name it with PRECAST_HEXAGON_EMULATOR"
+                .to_owned()
+        })
+    }
+
+    fn connect(&self) -> Result<(Attributes, Simulator), String> {
+        let seconds = number("PRECAST_HEXAGON_TIMEOUT")?.unwrap_or(30).max(1);
+        let link = Simulator {
+            emulator: self.emulator()?,
+            patience: self.timeout.unwrap_or(Duration::from_secs(seconds.into())),
+            vtcm_bytes: self.vtcm_bytes.or(number("PRECAST_HEXAGON_VTCM")?).unwrap_or(u32::MAX),
+            memory: OnceLock::new(),
+        };
+        // Code for the later architectures keeps to instructions that the emulator has.
+        let target = "hexagon-v73".parse().expect("it is a target");
+        Ok((device::attributes(NAME, "Hexagon with HVX, emulated by QEMU".to_owned(), target), link))
+    }
+}
+
+impl Driver for SimulatorDriver {
+    fn kind(&self) -> &str {
+        NAME
+    }
+
+    fn list(&self) -> Vec<Listing> {
+        vec![Listing { name: NAME.to_owned(), status: self.connect().map(|(attributes, _)| attributes) }]
+    }
+
+    fn open(&self, name: &str, _: &OpenOptions) -> Result<Arc<dyn Device>> {
+        device::open(name, NAME, || self.connect())
+    }
+}
+
+struct Memory {
+    file: File,
+    map: MmapRaw,
+}
+
+impl Memory {
+    fn new() -> io::Result<Self> {
+        let file = memory_file()?;
+        file.set_len(FILE_BYTES as u64)?;
+        Ok(Self { map: MmapRaw::map_raw(&file)?, file })
+    }
+
+    fn offset(&self, span: Span) -> u32 {
+        (span.start.addr().get() - self.map.as_ptr().addr()) as u32
+    }
+}
+
+struct Simulator {
+    emulator: PathBuf,
+    patience: Duration,
+    vtcm_bytes: u32,
+    /// The one region, once it has been asked for.
+    memory: OnceLock<Arc<Memory>>,
+}
+
+impl Link for Simulator {
+    fn clock(&self) -> Clock {
+        Clock::Packets
+    }
+
+    fn region(&self, bytes: usize) -> Result<Region> {
+        let refusal = |reason| DeviceError::OutOfMemory { bytes, reason };
+        let memory = Arc::new(Memory::new().map_err(|error| refusal(error.to_string()))?);
+        let taken = self.memory.set(memory.clone());
+        taken.map_err(|_| {
+            refusal(format!("too much is in use of the {MEMORY_BYTES} that a Hexagon DSP holds"))
+        })?;
+        let start = NonNull::new(memory.map.as_mut_ptr()).expect("a mapping has an address");
+        Ok(Region { span: Span { start, bytes: FILE_BYTES }, _owner: Box::new(memory) })
+    }
+
+    fn open(&self, library: &Library<'_>, heap: &Heap) -> Result<Box<dyn Handle>> {
+        let image = heap.holding(library.image)?;
+        let memory = self.memory.get().expect("the image lies in the region").clone();
+        let started = Emulator::start(&self.emulator, library.simulator()?, &memory.file, self.patience);
+        let mut emulator = started.map_err(|error| {
+            DeviceError::Failed(format!(
+                "the emulator {} cannot be started: {error}",
+                self.emulator.display()
+            ))
+        })?;
+        let start =
+            [memory.file.as_raw_fd() as u32, FILE_BYTES as u32, memory.offset(span(&image)), self.vtcm_bytes];
+        match emulator.exchange(&start).map_err(DeviceError::Failed)? {
+            0 => Ok(Box::new(Program { emulator, memory, words: Vec::new() })),
+            _ => {
+                Err(DeviceError::Failed(format!("{} does not answer as QEMU does", self.emulator.display())))
+            }
+        }
+    }
+}
+
+struct Program {
+    emulator: Emulator,
+    memory: Arc<Memory>,
+    words: Vec<u32>,
+}
+
+impl Handle for Program {
+    unsafe fn invoke(&mut self, call: u32, buffers: &[Span]) -> Result<()> {
+        self.words.clear();
+        self.words.push(call);
+        self.words.extend(buffers.iter().flat_map(|&span| [self.memory.offset(span), span.bytes as u32]));
+        match self.emulator.exchange(&self.words).map_err(DeviceError::Failed)? {
+            0 => Ok(()),
+            code => Err(DeviceError::Failed(format!("the library refused a call, with error {code:#x}"))),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! A stream that keeps its work until someone needs the results, so that a run is one remote call.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use precast_device::{
+    Buffer, Command, CommandList, DeviceError, Event, Launch, Location, RecordedList, Result, Stream, Timing,
+    Trigger,
+};
+
+use crate::heap::{Heap, span};
+use crate::request::{EntryPoint, Request};
+
+/// A long loop is sent in parts, so that its commands do not fill the memory.
+const MOST_COMMANDS: usize = 1 << 16;
+
+/// What all the streams of a device use.
+pub struct Dsp {
+    pub heap: Heap,
+    /// How long all calls so far have taken, by the link's clock.
+    pub ticks: AtomicU64,
+}
+
+enum Source {
+    Buffer(Buffer),
+    Byte(u8),
+}
+
+/// A copy or a fill. The host does it, unless it falls between two launches of one call.
+struct Transfer {
+    from: Source,
+    to: Buffer,
+    is_listed: bool,
+}
+
+impl Transfer {
+    fn is_shared(&self) -> bool {
+        !self.to.is_borrowed() && !matches!(&self.from, Source::Buffer(from) if from.is_borrowed())
+    }
+}
+
+#[derive(Default)]
+struct Stopwatch {
+    ticks: u64,
+    timings: Vec<Timing>,
+}
+
+/// The work that a stream has not yet done. It keeps to the promises under which it was enqueued.
+pub struct Backlog {
+    dsp: Arc<Dsp>,
+    request: Request,
+    /// For each of its commands, whether it is from a list, and so is timed.
+    listed: Vec<bool>,
+    /// What has come since its last launch.
+    transfers: Vec<Transfer>,
+    failure: Option<DeviceError>,
+    stopwatch: Option<Stopwatch>,
+}
+
+impl Backlog {
+    /// Does `work` unless the stream has failed, and keeps its failure.
+    fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
+        if self.failure.is_none() {
+            self.failure = work(self).err();
+        }
+    }
+
+    fn transfer(&mut self, from: Source, to: Buffer, is_listed: bool) -> Result<()> {
+        self.transfers.push(Transfer { from, to, is_listed });
+        if self.request.len() == 0 { self.send() } else { Ok(()) }
+    }
+
+    fn launch(&mut self, launch: &Launch<'_>, slots: &[Buffer]) -> Result<()> {
+        let kernel: Arc<EntryPoint> =
+            launch.kernel.clone().downcast().map_err(|_| DeviceError::foreign("kernel"))?;
+        let has_room = self.request.len() < MOST_COMMANDS;
+        if !(has_room && self.request.admits(&kernel) && self.transfers.iter().all(Transfer::is_shared)) {
+            self.send()?;
+        }
+        for Transfer { from, to, is_listed } in self.transfers.drain(..) {
+            self.listed.push(is_listed);
+            match from {
+                Source::Buffer(from) => self.request.copy(&from, &to)?,
+                Source::Byte(value) => self.request.fill(&to, value)?,
+            }
+        }
+        self.listed.push(true);
+        self.request.launch(kernel, launch, slots)
+    }
+
+    fn send(&mut self) -> Result<()> {
+        let mut ends = Vec::new();
+        // SAFETY: see the type.
+        let ticks =
+            unsafe { self.request.send(&self.dsp.heap, self.stopwatch.is_some().then_some(&mut ends)) }?;
+        self.dsp.ticks.fetch_add(ticks, Relaxed);
+        for Transfer { from, to, .. } in &self.transfers {
+            let target = span(to).start;
+            // SAFETY: see the type.
+            unsafe {
+                match from {
+                    Source::Buffer(from) => target.copy_from_nonoverlapping(span(from).start, from.len()),
+                    Source::Byte(value) => target.write_bytes(*value, to.len()),
+                }
+            }
+        }
+        if let Some(Stopwatch { ticks: now, timings }) = &mut self.stopwatch {
+            // What the host does takes no time by the DSP's clock.
+            let on_host = self.transfers.iter().map(|transfer| (ticks, transfer.is_listed));
+            let (origin, clock) = (*now, self.dsp.heap.link.clock());
+            for (end, is_listed) in ends.into_iter().zip(self.listed.iter().copied()).chain(on_host) {
+                let start = clock.duration(std::mem::replace(now, origin + end));
+                timings.extend(is_listed.then(|| Timing { start, duration: clock.duration(*now) - start }));
+            }
+        }
+        self.forget();
+        Ok(())
+    }
+
+    fn forget(&mut self) {
+        self.request.clear();
+        self.listed.clear();
+        self.transfers.clear();
+    }
+
+    /// Does all the work so far, or after a failure drops it.
+    pub fn flush(&mut self) {
+        self.attempt(Self::send);
+        self.forget();
+    }
+}
+
+/// The device can reach the backlog too, to synchronise.
+pub struct LazyStream(pub Arc<Mutex<Backlog>>);
+
+impl LazyStream {
+    pub fn new(dsp: Arc<Dsp>) -> Self {
+        let (request, listed, transfers) = Default::default();
+        Self(Arc::new(Mutex::new(Backlog {
+            dsp,
+            request,
+            listed,
+            transfers,
+            failure: None,
+            stopwatch: None,
+        })))
+    }
+
+    fn backlog(&self) -> MutexGuard<'_, Backlog> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn flushed(&self) -> MutexGuard<'_, Backlog> {
+        let mut backlog = self.backlog();
+        backlog.flush();
+        backlog
+    }
+}
+
+impl Stream for LazyStream {
+    unsafe fn copy(&mut self, from: &Buffer, to: &Buffer) {
+        self.backlog().attempt(|backlog| backlog.transfer(Source::Buffer(from.clone()), to.clone(), false));
+    }
+
+    unsafe fn fill(&mut self, to: &Buffer, value: u8) {
+        self.backlog().attempt(|backlog| backlog.transfer(Source::Byte(value), to.clone(), false));
+    }
+
+    unsafe fn submit(&mut self, list: &dyn CommandList, slots: &[Buffer]) {
+        let range = |at: Location, bytes| slots[at.slot].slice(at.offset, bytes);
+        self.backlog().attempt(|backlog| {
+            RecordedList::of(list)?.iter().try_for_each(|command| match command {
+                Command::Launch(launch) => backlog.launch(&launch, slots),
+                Command::Copy { from, to, bytes } => {
+                    backlog.transfer(Source::Buffer(range(from, bytes)), range(to, bytes), true)
+                }
+                Command::Fill { to, bytes, value } => {
+                    backlog.transfer(Source::Byte(value), range(to, bytes), true)
+                }
+            })
+        });
+    }
+
+    fn signal(&mut self) -> Event {
+        Trigger::fired(self.flushed().failure.clone().map_or(Ok(()), Err))
+    }
+
+    fn wait_for(&mut self, event: &Event) {
+        let outcome = event.wait(None);
+        self.flushed().attempt(|_| outcome);
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.flushed().failure.take().map_or(Ok(()), Err)
+    }
+
+    fn start_timing(&mut self) {
+        self.flushed().stopwatch = Some(Stopwatch::default());
+    }
+
+    fn finish_timing(&mut self) -> Vec<Timing> {
+        self.flushed().stopwatch.take().unwrap_or_default().timings
+    }
+}
+
+impl Drop for LazyStream {
+    fn drop(&mut self) {
+        self.backlog().flush();
+    }
+}

@@ -1,0 +1,69 @@
+//! Builds kernels for Hexagon, and runs them on a device.
+
+use std::sync::Arc;
+
+use precast_device::{
+    Buffer, Code, Command, Device, DeviceError, Driver, Kernel, Launch, Location, Scope, StreamMode,
+};
+use precast_emit::{BuildOptions, Toolchain};
+use precast_hexagon::SimulatorDriver;
+use precast_kernel::{Builder, vtcm};
+use precast_tensor::Size;
+
+/// A kernel for a grid of up to this many workgroups.
+pub fn kernel(name: &str, grid: [usize; 3], body: impl FnOnce(&mut Builder)) -> precast_kernel::Kernel {
+    let mut b = Builder::new(&grid.map(Size::from));
+    body(&mut b);
+    let mut kernel = b.finish(name.to_owned()).0;
+    vtcm::lower(&mut kernel, usize::MAX).unwrap();
+    precast_kernel::verify(&kernel).unwrap();
+    kernel
+}
+
+pub fn library(kernels: &[precast_kernel::Kernel], target: &str, debug: bool) -> Vec<u8> {
+    let (toolchain, options) = (Toolchain::find(None).unwrap(), BuildOptions { debug, ..Default::default() });
+    let library = toolchain.build(kernels, &target.parse().unwrap(), &options, |_, _| ());
+    library.unwrap_or_else(|error| panic!("{error}")).code
+}
+
+pub struct Rig(pub Arc<dyn Device>);
+
+impl Rig {
+    pub fn emulated(driver: SimulatorDriver) -> Self {
+        Self(driver.open("hexagon-sim", &Default::default()).unwrap())
+    }
+
+    pub fn load(&self, image: &[u8], name: &str) -> Result<Kernel, DeviceError> {
+        // SAFETY: whatever the code does, it does in an emulator.
+        let module = unsafe { self.0.load(Code { image, entry_points: &[name.to_owned()], sources: &[] }) };
+        module.map(|module| module.kernels[0].clone())
+    }
+
+    /// Runs one workgroup on a copy of `data`, bound from `offset` on, and then reads that back.
+    pub fn run(&self, kernel: &Kernel, data: &mut [u8], offset: usize) -> Result<(), DeviceError> {
+        let buffer = self.0.allocate(data.len(), 128, Scope::Device)?;
+        let (mut list, mut stream) = (self.0.command_list()?, self.0.stream(StreamMode::Eager)?);
+        let bindings = &[Location { slot: 0, offset }];
+        list.push(Command::Launch(Launch {
+            kernel,
+            bindings,
+            scalars: &[],
+            grid: [1; 3],
+            scratch_bytes: 0,
+            site: 1,
+        }))?;
+        // SAFETY: the buffers are as long as each other, and this waits.
+        unsafe {
+            stream.copy(&Buffer::borrowed(data), &buffer);
+            stream.submit(&*list, std::slice::from_ref(&buffer));
+            stream.copy(&buffer, &Buffer::borrowed_mut(data));
+        }
+        stream.wait()
+    }
+}
+
+#[track_caller]
+pub fn assert_says<T>(outcome: Result<T, DeviceError>, words: &[&str]) {
+    let message = outcome.err().expect("it fails").to_string();
+    assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
+}
