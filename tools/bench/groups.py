@@ -8,6 +8,7 @@ import numpy as np
 from make_zoo import make
 
 from .calls import python
+from .dsp import hexagon
 from .layers import differences
 from .remote import remote
 from .report import Row, figure, table
@@ -200,5 +201,6 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         layers,
         footprint,
         remote,
+        hexagon,
     )
 }

@@ -22,7 +22,7 @@ def reference(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> dict[str,
     return dict(zip(names, session.run(None, feeds), strict=True))
 
 
-def differences(precast: Path, folder: Path, scratch: Path) -> list[np.ndarray]:
+def differences(precast: Path, folder: Path, scratch: Path, *flags: str) -> list[np.ndarray]:
     """For each quantisation, by how many steps precast's codes differ from ONNX Runtime's."""
     model, feeds = onnx.load(folder / "model.onnx"), dict(np.load(folder / "inputs.npz"))
     quantisers = [node for node in model.graph.node if node.op_type in QUANTISERS]
@@ -41,7 +41,9 @@ def differences(precast: Path, folder: Path, scratch: Path) -> list[np.ndarray]:
     onnx.save(model, cut)
     np.savez(inputs, allow_pickle=False, **feeds)
     subprocess.run(
-        [precast, "run", cut, "--inputs", inputs, "-o", outputs], check=True, stdout=subprocess.DEVNULL
+        [precast, "run", cut, "--inputs", inputs, "-o", outputs, *flags],
+        check=True,
+        stdout=subprocess.DEVNULL,
     )
     got = np.load(outputs)
     return [np.abs(got[node.output[0]].astype(int) - expected[node.output[0]]) for node in quantisers]

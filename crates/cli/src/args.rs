@@ -18,7 +18,8 @@ use crate::terminal;
 #[command(next_help_heading = "Compiling")]
 pub struct Compiling {
     /// Compile for T: host, portable (any CPU of this architecture), x86-64, x86-64-v3, x86-64-v4 or
-    /// aarch64, with features as in x86-64-v4+vnni; spirv or opencl for GPUs. Repeat it for several variants [default: host]
+    /// aarch64, with features as in x86-64-v4+vnni; spirv or opencl for GPUs; hexagon-v66, -v68, -v69 or
+    /// -v73 for a DSP. Repeat it for several variants [default: host]
     #[arg(long = "target", value_name = "T", value_parser = targets)]
     targets: Vec<Targets>,
     /// Fix a named size, as in batch=1
@@ -42,10 +43,19 @@ pub struct Compiling {
     /// The C compiler [default: $PRECAST_CC, else gcc, cc or clang]
     #[arg(long, value_name = "PROGRAM")]
     cc: Option<PathBuf>,
+    /// The linker for Hexagon [default: $HEXAGON_TOOLCHAIN/bin/hexagon-link, else lld]
+    #[arg(long, value_name = "PROGRAM")]
+    linker: Option<PathBuf>,
+    /// How much VTCM a Hexagon target may use [default: all that its architecture has]
+    #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(..=1 << 30))]
+    vtcm: Option<u32>,
+    /// Show the linker, the library and its objects
+    #[arg(short, long)]
+    verbose: bool,
     /// Write the IR after each pass, and the generated code, into DIR
     #[arg(long, value_name = "DIR")]
     emit: Option<PathBuf>,
-    /// Keep kernel names and source lines for gdb and perf
+    /// Keep kernel names and source lines for gdb and perf. On Hexagon, also check alignment
     #[arg(long)]
     debug: bool,
 }
@@ -83,6 +93,9 @@ impl Compiling {
         options = self.tune.into_iter().fold(options, CompileOptions::tune);
         options.as_mut().notes = Some(terminal::note);
         options = self.cc.iter().fold(options, CompileOptions::cc);
+        options = self.linker.iter().fold(options, CompileOptions::linker);
+        options = self.vtcm.into_iter().fold(options, CompileOptions::vtcm);
+        options.as_mut().verbose = self.verbose;
         options = self.emit.iter().fold(options, CompileOptions::emit);
         Ok(options.progress(terminal::progress))
     }

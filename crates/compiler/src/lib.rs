@@ -73,10 +73,13 @@ pub struct Observed {
     pub nodes: Vec<String>,
 }
 
-/// A fault of the compiler's own, which its verifiers caught. Whatever imports also compiles.
+/// Why a model was not compiled. Whatever imports also compiles, if the target has room for it.
 #[derive(Debug, thiserror::Error)]
-#[error("internal error in the compiler, after {stage}: {fault}")]
-pub struct Error {
-    stage: String,
-    fault: String,
+pub enum Error {
+    /// It needs more memory of some kind than the target has.
+    #[error("{0}")]
+    TooLarge(String),
+    /// A fault of the compiler's own, which a verifier caught after this stage.
+    #[error("internal error in the compiler, after {0}: {1}")]
+    Internal(String, String),
 }

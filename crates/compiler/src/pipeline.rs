@@ -2,6 +2,7 @@
 
 use precast_artifact::{Arch, Feature, Target};
 use precast_graph::{Graph, Model};
+use precast_kernel::vtcm;
 
 use crate::passes::{self, Pass};
 use crate::{Compiled, Error, Options, Precision, lower};
@@ -45,7 +46,14 @@ pub fn compile(
     }
 
     // Fuses each graph into groups, places their results in memory, and schedules them.
-    let (assembly, observed) = lower::lower(&model, target, options);
+    let (mut assembly, observed) = lower::lower(&model, target, options);
+    if target.arch == Arch::Hexagon {
+        assembly.excess(target).map_or(Ok(()), |reason| Err(Error::TooLarge(reason)))?;
+        for kernel in &mut assembly.kernels {
+            vtcm::lower(kernel, target.vtcm_bytes())
+                .map_err(|overflow| Error::TooLarge(overflow.to_string()))?;
+        }
+    }
     for kernel in &assembly.kernels {
         check(&kernel.name, || precast_kernel::verify(kernel))?;
     }
@@ -62,5 +70,5 @@ pub fn compile(
 /// Runs a verifier, in debug builds.
 fn check<E: ToString>(stage: &str, verify: impl FnOnce() -> Result<(), E>) -> Result<(), Error> {
     let verdict = if cfg!(debug_assertions) { verify() } else { Ok(()) };
-    verdict.map_err(|fault| Error { stage: stage.to_owned(), fault: fault.to_string() })
+    verdict.map_err(|fault| Error::Internal(stage.to_owned(), fault.to_string()))
 }

@@ -121,13 +121,27 @@ pub(crate) fn lower(
         precast_compiler::Options { direct: options.direct, observe, precision: options.precision, choices };
     let compiled = precast_compiler::compile(&imported.model, target, &how, &mut dump);
     written?;
-    compiled.map_err(|fault| Error::Internal(fault.to_string()))
+    compiled.map_err(|error| match error {
+        precast_compiler::Error::TooLarge(reason) => Error::Input(reason),
+        fault => Error::Internal(fault.to_string()),
+    })
 }
 
 /// The C compiler, unless every target is a GPU.
 pub(crate) fn find_toolchain(options: &Options) -> Result<Option<Toolchain>, Error> {
-    let is_needed = options.distinct_targets().iter().any(|target| target.arch != Arch::Gpu);
-    Ok(is_needed.then(|| Toolchain::find(options.cc.as_deref())).transpose()?)
+    let has =
+        |is_wanted: fn(Arch) -> bool| options.distinct_targets().iter().any(|target| is_wanted(target.arch));
+    if (options.vtcm.is_some() || options.linker.is_some()) && !has(|arch| arch == Arch::Hexagon) {
+        let flag = if options.vtcm.is_some() { "--vtcm" } else { "--linker" };
+        return Err(Error::Input(format!("{flag} needs a Hexagon target, such as --target hexagon-v68")));
+    }
+    if !has(|arch| arch != Arch::Gpu) {
+        return Ok(None);
+    }
+    let mut toolchain = Toolchain::find(options.cc.as_deref())?;
+    (toolchain.linker, toolchain.listener) =
+        (options.linker.clone(), options.notes.filter(|_| options.verbose));
+    Ok(Some(toolchain))
 }
 
 /// Builds the kernels, or for a GPU prints them for its driver to build.

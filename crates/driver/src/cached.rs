@@ -17,8 +17,9 @@ use crate::{Error, Options, Source};
 /// The bytes of a model's artifact. A hit needs no C compiler.
 pub fn compile_cached(source: &Source, options: &Options) -> Result<Bytes, Error> {
     let cache = Cache::from_environment();
-    // Only compiling tunes, and writes the files that `emit` asks for.
-    let searched = cache.as_ref().filter(|_| options.emit.is_none() && options.tuning.is_none());
+    // Only compiling tunes, links, and writes the files that `emit` asks for.
+    let searched =
+        cache.as_ref().filter(|_| options.emit.is_none() && options.tuning.is_none() && !options.verbose);
     if let Some(artifact) = searched.and_then(|cache| find(cache, key_of_model(source, options), source)) {
         return Ok(artifact);
     }
@@ -58,6 +59,9 @@ fn key_of_model(source: &Source, options: &Options) -> u128 {
         direct,
         debug,
         cc,
+        linker,
+        vtcm: _,
+        verbose: _,
         tuning: _,
         device: _,
         emit: _,
@@ -67,7 +71,8 @@ fn key_of_model(source: &Source, options: &Options) -> u128 {
     let targets = options.distinct_targets();
     let winners: Vec<_> = targets.iter().map(|target| Winners::of(target, options).load()).collect();
     let how = (targets, winners, dims, shapes, declared, constants, precision, direct, debug, cc);
-    key_of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, source.bytes()))
+    let linking = (linker, precast_emit::ambient_linker());
+    key_of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, linking, source.bytes()))
 }
 
 fn key_of(value: &impl Hash) -> u128 {

@@ -21,6 +21,7 @@ pub use error::Error;
 pub use inputs::{match_inputs, type_of};
 pub use options::{Options, Progress};
 pub use precast_compiler::Precision;
+pub use precast_emit::register_linker;
 pub use seeded::seeded_inputs;
 pub use source::{Imported, Source};
 pub use tune::Tuning;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use precast_artifact::Target;
+use precast_artifact::{Arch, Target};
 use precast_compiler::Precision;
 use precast_device::Device;
 use precast_graph::import::Dimension;
@@ -39,6 +39,12 @@ pub struct Options {
     pub debug: bool,
     /// The C compiler, in place of the usual one.
     pub cc: Option<PathBuf>,
+    /// The linker for Hexagon, in place of the usual one.
+    pub linker: Option<PathBuf>,
+    /// The bytes of VTCM that Hexagon targets have, in place of their architectures' own.
+    pub vtcm: Option<u32>,
+    /// Whether each command that links is worth a note.
+    pub verbose: bool,
     /// A folder for the IR after each pass and the generated code.
     pub emit: Option<PathBuf>,
     /// Who hears how far compiling has got.
@@ -61,11 +67,13 @@ impl Options {
     /// The targets, each once.
     pub fn distinct_targets(&self) -> Vec<Target> {
         let is_first = |&(n, target): &(usize, &Target)| !self.targets[..n].contains(target);
+        let described = |(_, target): (usize, &Target)| Target {
+            vtcm: self.vtcm.filter(|_| target.arch == Arch::Hexagon).or(target.vtcm),
+            ..target.clone()
+        };
         match self.targets.is_empty() {
             true => vec![Target::host()],
-            false => {
-                self.targets.iter().enumerate().filter(is_first).map(|(_, target)| target.clone()).collect()
-            }
+            false => self.targets.iter().enumerate().filter(is_first).map(described).collect(),
         }
     }
 }

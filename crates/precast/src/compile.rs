@@ -1,6 +1,8 @@
 //! Compiling a model to a file.
 
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use precast_driver::{Options, Progress, Source, Tuning};
@@ -25,6 +27,27 @@ pub fn compile(model: impl AsRef<Path>, out: impl AsRef<Path>, options: &Compile
     Source::open(model.as_ref())
         .and_then(|source| precast_driver::compile_to_file(&source, &options.0, out.as_ref()))
         .map_err(Error::driver)
+}
+
+/// Links all later code for Hexagon with `link`, unless [`CompileOptions::linker`] names a program.
+///
+/// `link` is given the file to write, the objects, and the flags that a linker like `ld` would take.
+/// It is called twice for a variant: for the emulator's program, and then for the library. `name`
+/// shows in messages, and is all that the compile cache knows of `link`.
+///
+/// ```
+/// use std::{io, process::Command};
+///
+/// precast::register_linker("eld", |output, objects, flags| {
+///     let status = Command::new("ld.eld").args(flags).arg("-o").arg(output).args(objects).status()?;
+///     if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
+/// });
+/// ```
+pub fn register_linker(
+    name: impl Into<String>,
+    link: impl Fn(&Path, &[PathBuf], &[&str]) -> io::Result<()> + Send + Sync + 'static,
+) {
+    precast_driver::register_linker(name.into(), Arc::new(link));
 }
 
 /// The least precision that the operands of matrix products and convolutions may have.
@@ -108,6 +131,18 @@ impl CompileOptions {
     /// Uses this C compiler, and not the one that `PRECAST_CC` names or the PATH has.
     pub fn cc(mut self, program: impl Into<PathBuf>) -> Self {
         self.0.cc = Some(program.into());
+        self
+    }
+
+    /// Links code for Hexagon with this program, and not with lld or the SDK's linker.
+    pub fn linker(mut self, program: impl Into<PathBuf>) -> Self {
+        self.0.linker = Some(program.into());
+        self
+    }
+
+    /// Lets code for Hexagon use this much VTCM, and not all that its architecture has.
+    pub fn vtcm(mut self, bytes: u32) -> Self {
+        self.0.vtcm = Some(bytes);
         self
     }
 

@@ -36,7 +36,7 @@ mod tensor;
 
 pub use buffer::DeviceBuffer;
 #[cfg(feature = "compiler")]
-pub use compile::{CompileOptions, Precision, compile};
+pub use compile::{CompileOptions, Precision, compile, register_linker};
 #[cfg(feature = "remote")]
 pub use device::remote_devices;
 pub use device::{DeviceInfo, devices};

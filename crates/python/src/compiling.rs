@@ -67,7 +67,9 @@ impl Settings {
             "bf16" => Precision::Bf16,
             "f16" => Precision::F16,
             other => {
-                return Err(refusal(format!("precision must be \"f32\", \"bf16\" or \"f16\", not {other:?}")));
+                return Err(refusal(format!(
+                    "precision must be \"f32\", \"bf16\" or \"f16\", not {other:?}"
+                )));
             }
         });
         if let Some(seconds) = self.tune {

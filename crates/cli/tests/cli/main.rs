@@ -6,6 +6,7 @@ mod cache;
 mod commands;
 mod differential;
 mod gpus;
+mod hexagon;
 mod inputs;
 mod killed;
 mod machines;

@@ -153,8 +153,10 @@ impl Sweep<'_> {
         };
         let centred =
             graph.binary_operands(value, Binary::Sub).filter(|&[_, zero]| graph.uniform(zero).is_some());
-        self.priority == Priority::Memory
-            && (matches!(graph[value].op, Op::Pad(_)) || is_widened(centred.map_or(value, |[wide, _]| wide)))
+        match graph[value].op {
+            Op::Pad(_) => self.priority == Priority::Memory,
+            _ => self.priority != Priority::Time && is_widened(centred.map_or(value, |[wide, _]| wide)),
+        }
     }
 
     fn is_tangled(&self, view: Value) -> bool {

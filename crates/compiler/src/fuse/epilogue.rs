@@ -25,6 +25,11 @@ pub struct Epilogue {
 }
 
 impl Epilogue {
+    /// The one that ends where it starts.
+    pub fn of(source: Value) -> Self {
+        Self { source, members: vec![source] }
+    }
+
     /// Where it ends.
     pub fn end(&self) -> Value {
         self.members.last().copied().unwrap_or(self.source)
@@ -126,7 +131,9 @@ pub fn grow(
         let mut worthwhile = longest_first.filter(is_worthwhile);
         let best = match priority {
             Priority::Time => worthwhile.next(),
-            Priority::Memory => worthwhile.min_by_key(|epilogue| graph[epilogue.end()].ty.dtype.bytes()),
+            Priority::Integers | Priority::Memory => {
+                worthwhile.min_by_key(|epilogue| graph[epilogue.end()].ty.dtype.bytes())
+            }
         };
         let best = best.expect("the product alone is always a candidate");
         taken.extend(best.members.iter().copied());

@@ -39,6 +39,8 @@ pub struct Fusion {
 pub enum Priority {
     /// Nothing is computed twice, and a product's operands are in memory as it multiplies them.
     Time,
+    /// As `Time`, but values are stored where they are narrowest, since only integers have vectors.
+    Integers,
     /// Values are stored where they are narrowest, and padded and widened wherever they are read.
     Memory,
 }
@@ -46,7 +48,11 @@ pub enum Priority {
 impl Priority {
     /// What `target` is shorter of.
     pub fn of(target: &Target) -> Self {
-        if target.arch == Arch::Microcontroller { Self::Memory } else { Self::Time }
+        match target.arch {
+            Arch::Microcontroller => Self::Memory,
+            Arch::Hexagon => Self::Integers,
+            _ => Self::Time,
+        }
     }
 }
 

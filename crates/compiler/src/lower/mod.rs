@@ -2,10 +2,11 @@
 
 mod assembly;
 mod control;
+mod narrow;
 mod placement;
 mod ports;
 
-use precast_artifact::{Check, Step, Target};
+use precast_artifact::{Arch, Check, Step, Target};
 use precast_graph::{Graph, Model, Op, Value};
 use precast_tensor::{Range, Size, Symbol};
 
@@ -96,6 +97,9 @@ impl Lowering<'_> {
             Op::Loop(repeat) => self.repeat(context, group.root, repeat, assembly),
             Op::Concat(_) | Op::Pad(_) => assemble(context, group.root, assembly),
             _ => {
+                if self.target.arch == Arch::Hexagon {
+                    assembly.check_axes(context, group.root);
+                }
                 let launches = schedule::group(context, group, &mut |ty| {
                     let storage = assembly.temporary(ty);
                     assembly.reserve(&storage);

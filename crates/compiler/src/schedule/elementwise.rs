@@ -21,7 +21,8 @@ pub fn compute(context: &Context, value: Value, destination: &Storage) -> Launch
 
 /// Copies a stored `value` to `destination`.
 pub fn copy(context: &Context, value: Value, destination: &Storage) -> Launch {
-    let mut launch = store(context, value, None, destination);
+    let in_vectors = super::hexagon::copy(context, value, destination);
+    let mut launch = in_vectors.unwrap_or_else(|| store(context, value, None, destination));
     launch.traffic_bytes = launch.traffic_bytes * 2;
     launch
 }
@@ -164,6 +165,7 @@ pub fn border(context: &Context, root: Value, before: &[Size]) -> Option<Launch>
     let ends = [&before[axis] * &cell, (&before[axis] + &interior[axis]) * &cell];
     let flat = Storage { strides: vec![length.clone(), 1.into()], ..context.storage(root).clone() };
 
+    let width = super::hexagon::fill_lanes(context, node.ty.dtype).unwrap_or(context.lanes());
     // Two bands at least, so that each core fills the border of the rows that it holds.
     let is_gpu = context.target.arch == Arch::Gpu;
     let band = if is_gpu { 1.into() } else { rows.ceil_div(2).lesser(256).greater(1) };
@@ -186,7 +188,7 @@ pub fn border(context: &Context, root: Value, before: &[Size]) -> Option<Launch>
             };
             match &item {
                 Some(item) => gpu::sweep(b, &span, (item, gpu::ITEMS), 1, fill),
-                None => Lanes::sweep(b, &span, (&0.into(), &span), context.lanes(), fill),
+                None => Lanes::sweep(b, &span, (&0.into(), &span), width, fill),
             }
         }
     });

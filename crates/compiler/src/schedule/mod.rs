@@ -5,6 +5,7 @@ mod contraction;
 mod depthwise;
 mod elementwise;
 mod gpu;
+mod hexagon;
 mod microcontroller;
 mod pack;
 mod product;
@@ -133,7 +134,7 @@ pub fn group(context: &Context, group: &Group, temporaries: Temporaries) -> Vec<
         Arch::X86_64 | Arch::Aarch64 => on_cpu(context, group, temporaries),
         Arch::Gpu => gpu::schedule(context, group),
 
-        Arch::Hexagon => None,
+        Arch::Hexagon => hexagon::schedule(context, group, temporaries),
 
         Arch::Microcontroller => microcontroller::schedule(context, group),
     };

@@ -7,6 +7,7 @@ mod convolution;
 mod elementwise;
 mod gpu;
 mod graphs;
+mod hexagon;
 mod matmul;
 mod microcontroller;
 mod ordering;

@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use precast_artifact::{Artifact, Interface, Target, Variant};
+use precast_artifact::{Arch, Artifact, Interface, Target, Variant};
 use precast_compiler::{Compiled, Options, compile};
 use precast_emit::{BuildOptions, Toolchain};
 use precast_graph::{Builder, Error, Model, SymbolSource, Type, Value, interpret, tensor_of, to_f64};
@@ -100,7 +100,7 @@ impl Suite {
 
     /// Runs every case for each target. One that this machine cannot run is built portably.
     /// `cargo xtask test` adds two runs in the harness: under the sanitisers, and on aarch64.
-    /// With `PRECAST_TEST_DEVICE` they run on that GPU device instead.
+    /// With `PRECAST_TEST_DEVICE` they run on that device instead.
     pub fn check(&self, targets: &[&str]) {
         if device_name() != "cpu" {
             return self.check_on(&device_name());
@@ -114,12 +114,29 @@ impl Suite {
             machines.push((Target::host(), BuildOptions { sanitise: true, ..BuildOptions::default() }, true));
             machines.push(("aarch64+dotprod".parse().unwrap(), BuildOptions::default(), true));
         }
+        self.check_each(machines);
+    }
+
+    /// Runs every case for a Hexagon target in plain C, in the harness, which stands in for VTCM.
+    /// `cargo xtask test` adds the sanitisers, and a run on the emulated device.
+    pub fn check_on_hexagon(&self, target: &str) {
+        let (target, sanitise) =
+            (target.parse().unwrap(), std::env::var_os("PRECAST_TEST_HARNESS").is_some());
+        if sanitise {
+            self.check_for(&target, "hexagon-sim");
+        }
+        self.check_each(vec![(target, BuildOptions { portable: true, sanitise, debug: false }, true)]);
+    }
+
+    /// Runs every case for each target, built as the options say, in the harness or on the CPU device.
+    fn check_each(&self, machines: Vec<(Target, BuildOptions, bool)>) {
         let mut failures = Vec::new();
         let runs: Vec<_> =
             self.cases.iter().map(|(_, model, symbols)| reference_runs(model, symbols)).collect();
         for (target, options, in_harness) in machines {
             let (all, code) = self.built(&target, &options);
-            let mut harness = in_harness.then(|| Harness::start(&code, target.arch, options.sanitise));
+            let arch = if options.portable { Target::host().arch } else { target.arch };
+            let mut harness = in_harness.then(|| Harness::start(&code, arch, options.sanitise));
             for ((compiled, (case, model, _)), runs) in all.iter().zip(&self.cases).zip(&runs) {
                 let loaded = LazyCell::new(|| load(compiled, code.clone(), "cpu"));
                 for (inputs, expected) in runs {
@@ -137,12 +154,25 @@ impl Suite {
         assert!(failures.is_empty(), "{}", failures.join("\n"));
     }
 
-    /// Runs every case on a GPU device, in the form of code that it likes best.
+    /// Runs every case on another device than the CPU, in the form of code that it likes best.
     pub fn check_on(&self, device: &str) {
-        let target = devices().open(device, &Default::default()).unwrap().attributes().target.clone();
+        self.check_for(&devices().open(device, &Default::default()).unwrap().attributes().target, device);
+    }
+
+    /// A library for a DSP is built for debugging, so that it checks its aligned accesses.
+    fn check_for(&self, target: &Target, device: &str) {
+        let debugging = BuildOptions { debug: true, ..BuildOptions::default() };
+        let (all, library) = match target.arch {
+            Arch::Gpu => (self.compiled(target), None),
+            _ => {
+                let (all, code) = self.built(target, &debugging);
+                (all, Some(code))
+            }
+        };
         let mut failures = Vec::new();
-        for (compiled, (case, model, symbols)) in self.compiled(&target).iter().zip(&self.cases) {
-            let loaded = load(compiled, gpu::build(&compiled.kernels, &target), device);
+        for (compiled, (case, model, symbols)) in all.iter().zip(&self.cases) {
+            let code = library.clone().unwrap_or_else(|| gpu::build(&compiled.kernels, target));
+            let loaded = load(compiled, code, device);
             for (inputs, expected) in reference_runs(model, symbols) {
                 let named: Vec<_> =
                     model.input_names.iter().zip(&inputs).map(|(name, x)| Input::new(name, x)).collect();
