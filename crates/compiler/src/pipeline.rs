@@ -45,6 +45,12 @@ pub fn compile(
         check(name, || precast_graph::verify(&model.graph))?;
     }
 
+    // Inside a loop, the results of single kernels cannot be observed.
+    if target.is_cpu() && !options.observe && passes::loop_over_items(&mut model) {
+        dump("loop_over_items", &model.graph);
+        check("loop_over_items", || precast_graph::verify(&model.graph))?;
+    }
+
     // Fuses each graph into groups, places their results in memory, and schedules them.
     let (mut assembly, observed) = lower::lower(&model, target, options);
     if target.arch == Arch::Hexagon {

@@ -3,6 +3,7 @@
 mod capture;
 mod fixed_point;
 mod fold_constants;
+mod items;
 mod layout;
 mod precision;
 mod prune;
@@ -17,6 +18,7 @@ use precast_graph::{Builder, Graph, Node, Op, Value};
 pub use capture::capture_constants;
 pub use fixed_point::requantise_in_fixed_point;
 pub use fold_constants::{fold_constants, fold_dequantised};
+pub use items::loop_over_items;
 pub use layout::choose_layouts;
 pub use precision::{multiply_in_bf16, multiply_in_f16};
 pub use prune::prune_channels;

@@ -1,4 +1,4 @@
-use precast_graph::{Error, Map, Op, Unary, Value, View};
+use precast_graph::{Error, Graph, Map, Op, Unary, Value, View};
 use precast_tensor::DType::{F32, I8, U8};
 
 use crate::convolution::conv;
@@ -129,5 +129,27 @@ fn a_list_that_grows_is_never_copied() {
     });
     let kernels = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0).program.entry_points;
     assert!(!kernels.iter().any(|name| name.starts_with("copy")), "{kernels:?}");
+    suite.check(&EVERY_LEVEL[1..2]);
+}
+
+#[test]
+fn large_layers_take_a_batch_an_item_at_a_time() {
+    let mut suite = Suite::default();
+    for (name, is_fixed, mixes_items) in
+        [("symbolic", false, false), ("fixed", true, false), ("mixed", true, true)]
+    {
+        suite.add(name, |c| {
+            let batch = if is_fixed { 2.into() } else { c.symbol(&[0, 2]) };
+            let x = c.input(F32, &shape![batch, 1, 64, 64]);
+            let x = if mixes_items { c.b.stride_axis(x, 0, 1, -1, 2)? } else { x };
+            let large = conv(c, x, &[1, 1, 1, 1, 64], 1, 1)?;
+            let small = conv(c, large, &[1, 1, 1, 64, 2], 16, 1)?;
+            let mean = c.b.mean(small, &[0])?;
+            Ok(vec![conv(c, small, &[1, 3, 3, 2, 3], 1, 1)?, mean])
+        });
+    }
+    let convs = |graph: &Graph| graph.nodes.iter().filter(|node| matches!(node.op, Op::Conv(_))).count();
+    let compiled = suite.compiled(&EVERY_LEVEL[0].parse().unwrap());
+    assert_eq!(compiled.iter().map(|case| convs(&case.model.graph)).collect::<Vec<_>>(), [1, 1, 3]);
     suite.check(&EVERY_LEVEL[1..2]);
 }
