@@ -10,6 +10,7 @@ from make_zoo import make
 from .calls import python
 from .dsp import hexagon
 from .layers import differences
+from .library import library
 from .remote import remote
 from .report import Row, figure, table
 from .run import ONNX_RUNTIME, ONNX_RUNTIME_C, OPENVINO, OPENVINO_BF16, PRECAST, Bench, Contest
@@ -202,5 +203,6 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         footprint,
         remote,
         hexagon,
+        library,
     )
 }

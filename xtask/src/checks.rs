@@ -29,7 +29,8 @@ pub fn lint() -> Result<()> {
     cargo("fmt --all --check").run()?;
     cargo("clippy --workspace --all-targets -- --deny warnings").run()?;
     cargo("clippy --package precast --no-default-features -- --deny warnings").run()?;
-    cargo("clippy --package precast-cli --no-default-features -- --deny warnings").run()?;
+    cargo("clippy --package precast-cli --package precast-capi --no-default-features -- --deny warnings")
+        .run()?;
     python.command("-m ruff format --check --quiet").run()?;
     python.command("-m ruff check --quiet").run()?;
     python.command("-m mypy").run()

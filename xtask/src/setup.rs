@@ -2,7 +2,7 @@
 //! the user's cache folder.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -30,8 +30,8 @@ pub fn consent(action: &str) -> Result<()> {
     Ok(())
 }
 
-/// The programs with which generated code is built for other machines, run there and read, each
-/// with its Debian package.
+/// The programs with which generated code is built for other machines, run there and read, and
+/// with which the C library is used, each with its Debian package.
 const PROGRAMS: &[(&str, &str)] = &[
     ("gcc", "gcc"),
     ("clang", "clang"),
@@ -41,12 +41,15 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("objdump", "binutils"),
     ("qemu-aarch64", "qemu-user"),
     ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"),
+    ("cmake", "cmake make"),
+    ("pkg-config", "pkgconf"),
 ];
 
-/// Installs the missing ones of those programs.
+/// Installs the missing ones of those programs, and DLPack's header.
 pub fn toolchains() -> Result<()> {
     let missing = PROGRAMS.iter().filter(|(program, _)| !exists(program));
-    debian(&missing.map(|(_, packages)| *packages).collect::<Vec<_>>())
+    let dlpack = (!Path::new("/usr/include/dlpack/dlpack.h").exists()).then_some("libdlpack-dev");
+    debian(&missing.map(|(_, packages)| *packages).chain(dlpack).collect::<Vec<_>>())
 }
 
 fn exists(program: &str) -> bool {

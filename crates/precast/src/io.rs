@@ -96,3 +96,17 @@ impl<'a> Output<'a> {
         Self(unsafe { precast_runtime::Output::on_device(name, &*room.device, room.memory.clone()) })
     }
 }
+
+#[doc(hidden)]
+impl<'a> From<precast_runtime::Input<'a>> for Input<'a> {
+    fn from(input: precast_runtime::Input<'a>) -> Self {
+        Self(input)
+    }
+}
+
+#[doc(hidden)]
+impl<'a> From<precast_runtime::Output<'a>> for Output<'a> {
+    fn from(output: precast_runtime::Output<'a>) -> Self {
+        Self(output)
+    }
+}

@@ -4,8 +4,6 @@
 //! [version](crate::frame::VERSION).
 #![allow(missing_docs)]
 
-use std::time::Duration;
-
 use precast_device::{Attributes, DeviceError, Location};
 use serde::{Deserialize, Serialize};
 
@@ -197,10 +195,6 @@ pub enum Failure {
     Load(String),
     Fault(u32),
     Other(String),
-}
-
-pub(crate) fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 impl From<Location> for Place {

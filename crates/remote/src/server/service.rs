@@ -13,7 +13,7 @@ use super::uploads::{Store, Upload};
 use super::worker::{Client, Ending};
 use crate::SERVER_TIME;
 use crate::frame::CHUNK_BYTES;
-use crate::message::{Description, Digest, Id, Reply, Request, Work, nanoseconds};
+use crate::message::{Description, Digest, Id, Reply, Request, Work};
 
 /// The reply to a request that has one, or the device's failure.
 type Answer = Result<Reply, DeviceError>;
@@ -238,4 +238,8 @@ impl<'a> Service<'a> {
         }
         Ok(None)
     }
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
 }

@@ -1,0 +1,233 @@
+/* precast: runs models that were compiled ahead of time. This is its whole C API, for C99 and C++.
+ *
+ * A function that can fail returns a status, leaves its results null, and sets precast_last_error().
+ * A null pointer where one is needed is such a failure. Every `free` function takes null.
+ * Handles may be freed in any order. Devices, models, buffers and events may be used by many threads
+ * at once; a session or a stream by one at a time. A thread that runs a model needs 256 KiB of stack.
+ */
+#ifndef PRECAST_H
+#define PRECAST_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+/* Later releases may add others. */
+typedef int32_t precast_status;
+enum {
+    PRECAST_OK = 0,
+    PRECAST_ERROR_IO = 1,        /* A file could not be read or written. */
+    PRECAST_ERROR_MODEL = 2,     /* The model is malformed, or cannot be compiled as it is. */
+    PRECAST_ERROR_TOOLCHAIN = 3, /* There is no C compiler, or this library only runs artifacts. */
+    PRECAST_ERROR_ARTIFACT = 4,  /* The artifact is damaged, too new, or not for this device. */
+    PRECAST_ERROR_DEVICE = 5,    /* The device is missing, has too little memory, or failed. */
+    PRECAST_ERROR_INPUT = 6,     /* An argument does not suit the function or the model. */
+    PRECAST_ERROR_INTERNAL = 7,  /* A fault in precast itself. */
+    PRECAST_ERROR_TIMEOUT = 8    /* An event has not happened yet. */
+};
+
+/* What went wrong in this thread's last failure, and what to do. It lasts until the next one. */
+const char *precast_last_error(void);
+
+/* The library's release, as in "0.1.0". */
+const char *precast_version(void);
+
+/* ---- Tensors ----
+ *
+ * These are DLPack's structures. Include dlpack.h first, and they are its very types.
+ */
+
+#ifdef DLPACK_DLPACK_H_
+typedef DLDataType precast_dtype;
+typedef DLTensor precast_tensor;
+#else
+typedef struct {
+    uint8_t code; /* PRECAST_INT and so on, or DLPack's code for an 8-bit float. */
+    uint8_t bits;
+    uint16_t lanes; /* 1 */
+} precast_dtype;
+
+typedef struct {
+    void *data;
+    struct {
+        int32_t device_type; /* PRECAST_ON_HOST or PRECAST_IN_BUFFER */
+        int32_t device_id;   /* 0 */
+    } device;
+    int32_t ndim;
+    precast_dtype dtype;
+    int64_t *shape;
+    int64_t *strides; /* In elements. Null means dense and row-major. */
+    uint64_t byte_offset;
+} precast_tensor;
+#endif
+
+enum { PRECAST_INT = 0, PRECAST_UINT = 1, PRECAST_FLOAT = 2, PRECAST_BFLOAT = 4, PRECAST_BOOL = 6 };
+
+enum {
+    PRECAST_ON_HOST = 1,   /* kDLCPU: `data` is an address. */
+    PRECAST_IN_BUFFER = 12 /* kDLExtDev: `data` is a precast_buffer. */
+};
+
+/* A dense tensor on the host that is the caller's to keep, write, hand to another library or free. */
+#if defined DLPACK_DLPACK_H_ && defined DLPACK_MAJOR_VERSION
+typedef struct DLManagedTensorVersioned precast_result;
+#else
+typedef struct precast_result {
+    struct {
+        uint32_t major;
+        uint32_t minor;
+    } version;
+    void *manager_ctx;
+    void (*deleter)(struct precast_result *self);
+    uint64_t flags;
+    precast_tensor dl_tensor;
+} precast_result;
+#endif
+
+/* Calls its deleter. */
+void precast_result_free(precast_result *result);
+
+/* ---- Devices ---- */
+
+typedef struct precast_device precast_device;
+
+/* Later releases may add fields at the end. */
+typedef struct {
+    const char *name;
+    const char *description; /* What it is, or else why it is missing. */
+    const char *target;      /* The most demanding one that it runs, or null if it is missing. */
+    size_t compute_units;
+} precast_device_info;
+
+/* Calls `visit` for each device of this machine, with an `info` that lasts for that call. */
+precast_status precast_devices(void (*visit)(const precast_device_info *info, void *context), void *context);
+
+/* Opens "cpu", "opencl:0", "remote://board:7878/cpu" or the like. With 0 threads it has its default.
+ * `keys` is the folder of keys for a remote device, and otherwise null. */
+precast_status precast_device_open(const char *name, size_t threads, const char *keys, precast_device **device);
+const precast_device_info *precast_device_describe(const precast_device *device);
+void precast_device_free(precast_device *device);
+
+/* ---- Models ---- */
+
+typedef struct precast_model precast_model;
+
+/* An input or output, as the model declares it. Later releases may add fields at the end. */
+typedef struct {
+    const char *name;
+    precast_dtype dtype; /* A type narrower than a byte takes a whole one, and shows as an 8-bit integer. */
+    int32_t ndim;
+    const int64_t *shape;          /* -1 where each run decides the size. */
+    const char *const *size_names; /* The model's name for each such size, and null for the others. */
+} precast_port;
+
+/* Compiles an ONNX or TFLite model into the artifact at `out`. `target` is as for `--target`, and
+ * null for this machine. */
+precast_status precast_compile(const char *path, const char *out, const char *target);
+
+/* Loads an artifact, or a model through the compile cache. A null device is the CPU. An artifact is
+ * native code: load only those that you would run as a program. */
+precast_status precast_model_load(const char *path, const precast_device *device, precast_model **model);
+
+/* The same from memory, which must stay as it is until the model and its sessions have been freed.
+ * Weights are used in place if `bytes` is aligned to 64. */
+precast_status precast_model_load_bytes(const void *bytes, size_t size, const precast_device *device,
+                                        precast_model **model);
+void precast_model_free(precast_model *model);
+
+/* What these return lasts as long as the model, and is null where there is no such thing. */
+size_t precast_model_input_count(const precast_model *model);
+size_t precast_model_output_count(const precast_model *model);
+const precast_port *precast_model_input(const precast_model *model, size_t index);
+const precast_port *precast_model_output(const precast_model *model, size_t index);
+const char *precast_model_metadata(const precast_model *model, const char *key);
+
+/* Runs the model from its initial state. Both arrays are in the model's order, and as long as its
+ * lists. An input on the host may have any strides, and a dense one is not copied for the CPU. */
+precast_status precast_model_run(const precast_model *model, const precast_tensor *const inputs[],
+                                 size_t input_count, precast_result *outputs[], size_t output_count);
+
+/* ---- Sessions: memory and state that are kept from run to run ---- */
+
+typedef struct precast_session precast_session;
+
+precast_status precast_session_new(const precast_model *model, precast_session **session);
+void precast_session_free(precast_session *session);
+
+/* As precast_model_run. An input that is fed back may be null, and an output that is fed back is. */
+precast_status precast_session_run(precast_session *session, const precast_tensor *const inputs[],
+                                   size_t input_count, precast_result *outputs[], size_t output_count);
+
+/* Runs into the caller's memory. Each of `rooms` is a dense tensor of the output's type and at least
+ * its size, apart from the inputs and the other rooms; or null to drop that output. */
+precast_status precast_session_run_into(precast_session *session, const precast_tensor *const inputs[],
+                                        size_t input_count, const precast_tensor *const rooms[],
+                                        size_t room_count);
+
+/* Fills `shape`, which has room for `ndim` sizes, with those of an output in the last run. */
+precast_status precast_session_output_shape(const precast_session *session, size_t index, int64_t shape[],
+                                            size_t ndim);
+
+/* From now on keeps each of `outputs` in the session as the next run's value of the same one of
+ * `inputs`. With a capacity other than 0, a key/value cache grows in place up to that length. */
+precast_status precast_session_feed_back(precast_session *session, const char *const outputs[],
+                                         const char *const inputs[], size_t count, size_t capacity);
+
+/* A copy of what the session holds of an output that is fed back. */
+precast_status precast_session_held(precast_session *session, const char *output, precast_result **value);
+
+/* Restores the model's initial state, and forgets the values that were fed back. */
+precast_status precast_session_reset(precast_session *session);
+
+/* ---- Buffers, streams and events ----
+ *
+ * A stream does its work in order while the caller goes on, so host memory must be left alone until
+ * the work that names it is over. A run does not wait for any stream: wait before it uses a buffer.
+ */
+
+typedef struct precast_buffer precast_buffer;
+typedef struct precast_stream precast_stream;
+typedef struct precast_event precast_event;
+
+/* Memory on the device, with unspecified contents. */
+precast_status precast_buffer_new(const precast_device *device, size_t size, precast_buffer **buffer);
+size_t precast_buffer_size(const precast_buffer *buffer);
+void precast_buffer_free(precast_buffer *buffer);
+
+precast_status precast_stream_new(const precast_device *device, precast_stream **stream);
+/* Waits for its work first. */
+void precast_stream_free(precast_stream *stream);
+
+/* These check their arguments and enqueue the work, on buffers of the stream's device. */
+precast_status precast_stream_write(precast_stream *stream, const void *from, precast_buffer *to, size_t offset,
+                                    size_t size);
+precast_status precast_stream_read(precast_stream *stream, const precast_buffer *from, size_t offset, void *to,
+                                   size_t size);
+precast_status precast_stream_copy(precast_stream *stream, const precast_buffer *from, size_t from_offset,
+                                   precast_buffer *to, size_t to_offset, size_t size);
+precast_status precast_stream_fill(precast_stream *stream, precast_buffer *to, size_t offset, size_t size,
+                                   uint8_t value);
+
+/* Waits for the work so far, and returns its first failure. */
+precast_status precast_stream_wait(precast_stream *stream);
+
+/* An event that happens when the work so far is over, and carries its failure. */
+precast_status precast_stream_signal(precast_stream *stream, precast_event **event);
+
+/* Holds back later work until an event, of any device, has happened. */
+precast_status precast_stream_wait_for(precast_stream *stream, const precast_event *event);
+
+/* Waits for an event: for ever if `timeout_ns` is negative. */
+precast_status precast_event_wait(const precast_event *event, int64_t timeout_ns);
+void precast_event_free(precast_event *event);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,12 @@
+//! The C API. `include/precast.h` says what each function does, and what it asks of its caller.
+//!
+//! A pointer to one thing is an `Option` of a reference or a `Box`, which has a pointer's layout.
+#![allow(unsafe_code, clippy::missing_safety_doc)]
+
+mod boundary;
+mod device;
+mod model;
+mod ports;
+mod session;
+mod stream;
+mod tensor;

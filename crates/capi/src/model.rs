@@ -1,0 +1,123 @@
+//! Compiling, loading, describing and running a model.
+
+use std::ffi::{CString, c_char};
+use std::ptr;
+
+use precast::LoadOptions;
+use precast_artifact::Interface;
+
+use crate::boundary::{Out, Result, Status, Text, array, c_string, free, guarded, make, needed};
+use crate::device::Device;
+use crate::ports::{Given, Port, Slot, Tensors, cleared, deliver};
+
+pub struct Model {
+    pub loaded: precast::Model,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    metadata: Vec<(String, CString)>,
+}
+
+impl Model {
+    fn new(
+        device: Option<&Device>,
+        load: impl FnOnce(&LoadOptions) -> precast::Result<precast::Model>,
+    ) -> Result<Self> {
+        let loaded = load(device.map_or(&LoadOptions::new(), |device| &device.options))?;
+        let Interface { inputs, outputs, metadata, .. } = loaded.as_ref().interface();
+        let [inputs, outputs] = [inputs, outputs].map(|ports| ports.iter().map(Port::from).collect());
+        let metadata = metadata.iter().map(|(key, value)| (key.clone(), c_string(value))).collect();
+        Ok(Self { loaded, inputs, outputs, metadata })
+    }
+
+    pub fn interface(&self) -> &Interface {
+        self.loaded.as_ref().interface()
+    }
+}
+
+#[cfg(feature = "compiler")]
+#[unsafe(no_mangle)]
+extern "C" fn precast_compile(path: Text, out: Text, target: Text) -> Status {
+    guarded(|| {
+        let target = if target.bytes().is_some() { target.needed("target")? } else { "host" };
+        let options = precast::CompileOptions::new().targets(precast::Target::named(target)?);
+        Ok(precast::compile(needed(path.path(), "path")?, needed(out.path(), "out")?, &options)?)
+    })
+}
+
+#[cfg(not(feature = "compiler"))]
+#[unsafe(no_mangle)]
+extern "C" fn precast_compile(_: Text, _: Text, _: Text) -> Status {
+    let reason = "this library only runs artifacts; make one with `precast compile`";
+    guarded(|| Err(crate::boundary::Failure(Status::Toolchain, reason.to_owned())))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_load(path: Text, device: Option<&Device>, model: Out<Model>) -> Status {
+    make(model, || {
+        let path = needed(path.path(), "path")?;
+        Model::new(device, |options| precast::Model::load_with(path, options))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn precast_model_load_bytes(
+    bytes: *const u8,
+    size: usize,
+    device: Option<&Device>,
+    model: Out<Model>,
+) -> Status {
+    make(model, || {
+        // SAFETY: the caller keeps them for as long as they are used.
+        let bytes: &'static [u8] = unsafe { array(bytes, size, "bytes") }?;
+        Model::new(device, |options| precast::Model::from_bytes(bytes, options))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_free(model: Option<Box<Model>>) {
+    free(model);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_input_count(model: Option<&Model>) -> usize {
+    model.map_or(0, |model| model.inputs.len())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_output_count(model: Option<&Model>) -> usize {
+    model.map_or(0, |model| model.outputs.len())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_input(model: Option<&Model>, index: usize) -> Option<&Port> {
+    model?.inputs.get(index)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_output(model: Option<&Model>, index: usize) -> Option<&Port> {
+    model?.outputs.get(index)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_metadata(model: Option<&Model>, key: Text) -> *const c_char {
+    let entry =
+        model.and_then(|model| model.metadata.iter().find(|(own, _)| Some(own.as_bytes()) == key.bytes()));
+    entry.map_or(ptr::null(), |(_, value)| value.as_ptr())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn precast_model_run(
+    model: Option<&Model>,
+    inputs: Tensors,
+    input_count: usize,
+    outputs: *mut Slot,
+    output_count: usize,
+) -> Status {
+    guarded(|| {
+        // SAFETY: the caller's promise.
+        let (slots, model) = (unsafe { cleared(outputs, output_count) }?, needed(model, "model")?);
+        // SAFETY: the caller's promise.
+        let given = unsafe { Given::new(&model.interface().inputs, inputs, input_count, "input") }?;
+        deliver(&model.interface().outputs, &[], slots, || model.loaded.run(&given.inputs()))
+    })
+}

@@ -1,0 +1,127 @@
+//! Sessions.
+
+use std::mem::MaybeUninit;
+
+use precast_artifact::Declaration;
+
+use crate::boundary::{Out, Result, Status, Text, array, bad_argument, free, guarded, make, needed, room};
+use crate::model::Model;
+use crate::ports::{Given, Slot, Tensors, cleared, deliver};
+use crate::tensor::Owned;
+
+pub struct Session {
+    inner: precast::Session,
+    inputs: Vec<Declaration>,
+    outputs: Vec<Declaration>,
+    /// The names of the outputs that are fed back.
+    fed: Vec<String>,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_session_new(model: Option<&Model>, session: Out<Session>) -> Status {
+    make(session, || {
+        let model = needed(model, "model")?;
+        let (inputs, outputs) = (model.interface().inputs.clone(), model.interface().outputs.clone());
+        Ok(Session { inner: model.loaded.session()?, inputs, outputs, fed: Vec::new() })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_session_free(session: Option<Box<Session>>) {
+    free(session);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn precast_session_run(
+    session: Option<&mut Session>,
+    inputs: Tensors,
+    input_count: usize,
+    outputs: *mut Slot,
+    output_count: usize,
+) -> Status {
+    guarded(|| {
+        // SAFETY: the caller's promise.
+        let (slots, session) = (unsafe { cleared(outputs, output_count) }?, needed(session, "session")?);
+        // SAFETY: the caller's promise.
+        let given = unsafe { Given::new(&session.inputs, inputs, input_count, "input") }?;
+        deliver(&session.outputs, &session.fed, slots, || session.inner.run(&given.inputs()))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn precast_session_run_into(
+    session: Option<&mut Session>,
+    inputs: Tensors,
+    input_count: usize,
+    rooms: Tensors,
+    room_count: usize,
+) -> Status {
+    guarded(|| {
+        let session = needed(session, "session")?;
+        // SAFETY: the caller's promise.
+        let given = unsafe { Given::new(&session.inputs, inputs, input_count, "input") }?;
+        // SAFETY: the caller's promise.
+        let mut wanted = unsafe { Given::new(&session.outputs, rooms, room_count, "output") }?;
+        Ok(session.inner.run_into(&given.inputs(), &mut wanted.rooms()?)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn precast_session_output_shape(
+    session: Option<&Session>,
+    index: usize,
+    shape: *mut MaybeUninit<i64>,
+    rank: usize,
+) -> Status {
+    guarded(|| {
+        let session = needed(session, "session")?;
+        let port = session
+            .outputs
+            .get(index)
+            .ok_or_else(|| bad_argument(format!("the model has no output {index}")))?;
+        if rank != port.shape.len() {
+            return Err(bad_argument(format!(
+                "output {:?} has {} axes, not {rank}",
+                port.name,
+                port.shape.len()
+            )));
+        }
+        let sizes = session.inner.output_shape(&port.name).filter(|sizes| sizes.len() == rank);
+        let sizes = sizes.ok_or_else(|| bad_argument("the session has not been run"))?;
+        // SAFETY: the caller's promise.
+        for (slot, &size) in unsafe { room(shape, rank, "shape") }?.iter_mut().zip(sizes) {
+            slot.write(size as i64);
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn precast_session_feed_back(
+    session: Option<&mut Session>,
+    outputs: *const Text,
+    inputs: *const Text,
+    count: usize,
+    capacity: usize,
+) -> Status {
+    guarded(|| {
+        let session = needed(session, "session")?;
+        // SAFETY: the caller's promise.
+        let names = unsafe { array(outputs, count, "outputs")?.iter().zip(array(inputs, count, "inputs")?) };
+        let pairs = names.map(|(output, input)| Ok((output.needed("a name")?, input.needed("a name")?)));
+        let pairs = pairs.collect::<Result<Vec<_>>>()?;
+        session.inner.feed_back(&pairs, (capacity > 0).then_some(capacity))?;
+        session.fed = pairs.iter().map(|&(output, _)| output.to_owned()).collect();
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_session_held(session: Option<&mut Session>, output: Text, value: Out<Owned>) -> Status {
+    make(value, || Ok(needed(session, "session")?.inner.held(output.needed("output")?)?.into()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_session_reset(session: Option<&mut Session>) -> Status {
+    guarded(|| needed(session, "session").map(|session| session.inner.reset()))
+}

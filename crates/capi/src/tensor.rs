@@ -1,0 +1,216 @@
+//! DLPack's tensors, to and from precast's.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use precast::Tensor;
+use precast_device::Buffer;
+use precast_tensor::DType;
+
+use crate::boundary::{Result, array, bad_argument, free, needed};
+use crate::stream::Memory;
+
+const ON_HOST: i32 = 1;
+const IN_BUFFER: i32 = 12;
+
+/// `DLDataType`.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(C)]
+pub struct DataType {
+    code: u8,
+    bits: u8,
+    lanes: u16,
+}
+
+impl From<DType> for DataType {
+    /// DLPack would pack the types that are narrower than a byte, so they go as the bytes that hold them.
+    fn from(dtype: DType) -> Self {
+        let code = match dtype {
+            DType::F16 | DType::F32 | DType::F64 => 2,
+            DType::BF16 => 4,
+            DType::Bool => 6,
+            DType::F8E4M3Fn => 10,
+            DType::F8E4M3Fnuz => 11,
+            DType::F8E5M2 => 12,
+            DType::F8E5M2Fnuz => 13,
+            DType::F8E8M0 => 14,
+            _ if dtype.is_signed() => 0,
+            _ => 1,
+        };
+        Self { code, bits: 8 * dtype.bytes() as u8, lanes: 1 }
+    }
+}
+
+impl std::fmt::Display for DataType {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { code, bits, lanes } = *self;
+        match DType::ALL
+            .iter()
+            .find(|dtype| dtype.bits() == usize::from(bits) && Self::from(**dtype) == *self)
+        {
+            Some(dtype) => dtype.fmt(f),
+            None => write!(f, "DLPack's {{{code}, {bits}, {lanes}}}"),
+        }
+    }
+}
+
+/// `DLTensor`.
+#[repr(C)]
+pub struct DlTensor {
+    data: *mut c_void,
+    device: [i32; 2],
+    rank: i32,
+    dtype: DataType,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+/// A tensor of the caller's that has been checked.
+pub struct Lent<'a> {
+    pub shape: Vec<usize>,
+    pub elements: Elements<'a>,
+}
+
+pub enum Elements<'a> {
+    /// Dense, at this address and this long.
+    Host(*mut u8, usize),
+    /// A dense copy of those that were not.
+    Gathered(Vec<u8>),
+    Device(&'a Memory, Buffer),
+}
+
+impl DlTensor {
+    /// Checks it as a tensor of `dtype`.
+    ///
+    /// # Safety
+    /// Its pointers must be as DLPack and the header say.
+    pub unsafe fn lend(&self, dtype: DType) -> Result<Lent<'_>> {
+        if self.dtype != dtype.into() {
+            return Err(bad_argument(format!("its type is {}, and the model's is {dtype}", self.dtype)));
+        }
+        let rank = usize::try_from(self.rank).map_err(|_| bad_argument("its ndim is negative"))?;
+        // SAFETY: the caller's promise.
+        let (sizes, strides) =
+            unsafe { (array(self.shape, rank, "its shape")?, array(self.strides, rank, "").ok()) };
+        let absurd = || bad_argument(format!("no tensor has the shape {sizes:?}"));
+        let shape: Vec<usize> =
+            sizes.iter().map(|&size| size.try_into().ok()).collect::<Option<_>>().ok_or_else(absurd)?;
+        let bytes = shape.iter().try_fold(dtype.bytes(), |bytes, &size| bytes.checked_mul(size));
+        let bytes = bytes.filter(|&bytes| bytes <= isize::MAX as usize).ok_or_else(absurd)?;
+        let strides = strides.filter(|strides| bytes > 0 && !is_dense(sizes, strides));
+
+        let offset = self.byte_offset as usize;
+        let elements = match (self.device[0], strides) {
+            (ON_HOST, _) if bytes == 0 => Elements::Host(ptr::dangling_mut(), 0),
+            (ON_HOST, _) => {
+                let start = needed(ptr::NonNull::new(self.data), "its data")?
+                    .as_ptr()
+                    .cast::<u8>()
+                    .wrapping_add(offset);
+                match strides {
+                    None => Elements::Host(start, bytes),
+                    Some(strides) => {
+                        let mut dense = Vec::new();
+                        dense
+                            .try_reserve_exact(bytes)
+                            .map_err(|_| bad_argument("it is too large to be made dense"))?;
+                        // SAFETY: the caller's promise.
+                        unsafe { gather(start, sizes, strides, dtype.bytes(), &mut dense) };
+                        Elements::Gathered(dense)
+                    }
+                }
+            }
+            (IN_BUFFER, None) => {
+                // SAFETY: the caller's promise.
+                let memory = needed(unsafe { self.data.cast::<Memory>().as_ref() }, "its buffer")?;
+                Elements::Device(memory, memory.range(offset, bytes)?)
+            }
+            (IN_BUFFER, Some(_)) => return Err(bad_argument("a tensor in a buffer must be dense")),
+            (other, _) => {
+                let message =
+                    format!("its device_type is {other}, and must be PRECAST_ON_HOST or PRECAST_IN_BUFFER");
+                return Err(bad_argument(message));
+            }
+        };
+        Ok(Lent { shape, elements })
+    }
+}
+
+/// The strides of a dense tensor, last first.
+fn dense_strides(sizes: &[i64]) -> impl Iterator<Item = i64> {
+    sizes
+        .iter()
+        .rev()
+        .scan(1, |next: &mut i64, &size| Some(std::mem::replace(next, next.saturating_mul(size))))
+}
+
+fn is_dense(sizes: &[i64], strides: &[i64]) -> bool {
+    let axes = sizes.iter().zip(strides).rev();
+    axes.zip(dense_strides(sizes)).all(|((&size, &stride), dense)| size == 1 || stride == dense)
+}
+
+/// Appends the elements of a strided tensor in row-major order.
+///
+/// # Safety
+/// Each of them must be there to be read.
+unsafe fn gather(start: *const u8, sizes: &[i64], strides: &[i64], width: usize, dense: &mut Vec<u8>) {
+    if is_dense(sizes, strides) {
+        let bytes = width * sizes.iter().product::<i64>() as usize;
+        // SAFETY: the caller's promise.
+        return dense.extend_from_slice(unsafe { std::slice::from_raw_parts(start, bytes) });
+    }
+    for n in 0..sizes[0] {
+        let row = start.wrapping_offset((n * strides[0]) as isize * width as isize);
+        // SAFETY: the caller's promise.
+        unsafe { gather(row, &sizes[1..], &strides[1..], width, dense) }
+    }
+}
+
+/// `DLManagedTensorVersioned`, and after it what its pointers point into.
+#[repr(C)]
+pub struct Owned {
+    version: [u32; 2],
+    manager: *mut c_void,
+    deleter: extern "C" fn(Option<Box<Owned>>),
+    flags: u64,
+    tensor: DlTensor,
+    storage: (precast_tensor::Tensor, Vec<i64>, Vec<i64>),
+}
+
+impl From<Tensor> for Owned {
+    /// A run's output is the only user of its memory, so the caller may write it.
+    fn from(tensor: Tensor) -> Self {
+        let values = precast_tensor::Tensor::from(tensor);
+        let sizes: Vec<_> = values.shape().iter().map(|&size| size as i64).collect();
+        let mut strides: Vec<_> = dense_strides(&sizes).collect();
+        strides.reverse();
+        let tensor = DlTensor {
+            data: if values.bytes().is_empty() {
+                ptr::null_mut()
+            } else {
+                values.bytes().as_ptr().cast_mut().cast()
+            },
+            device: [ON_HOST, 0],
+            rank: sizes.len() as i32,
+            dtype: values.dtype().into(),
+            shape: sizes.as_ptr(),
+            strides: strides.as_ptr(),
+            byte_offset: 0,
+        };
+        let storage = (values, sizes, strides);
+        Self {
+            version: [1, 1],
+            manager: ptr::null_mut(),
+            deleter: precast_result_free,
+            flags: 0,
+            tensor,
+            storage,
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_result_free(result: Option<Box<Owned>>) {
+    free(result);
+}

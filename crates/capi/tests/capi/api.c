@@ -1,0 +1,203 @@
+/* Calls every function of the API, rightly and wrongly. Usage: api FOLDER_TO_WRITE_IN */
+
+#include "check.h"
+
+#define FLOATS(...) ((float[]){__VA_ARGS__})
+#define HOLDS(address, ...) CHECK(!memcmp(address, FLOATS(__VA_ARGS__), sizeof FLOATS(__VA_ARGS__)))
+
+static precast_model *load(const char *path) {
+    precast_model *model;
+    OK(precast_model_load(path, NULL, &model));
+    return model;
+}
+
+static void count_cpus(const precast_device_info *info, void *count) {
+    *(int *)count += !strcmp(info->name, "cpu") && info->target && info->compute_units > 0;
+}
+
+static void devices_are_listed_and_opened(void) {
+#ifndef NO_DRIVERS /* Listing loads the GPU drivers, and Intel's cannot be loaded under AddressSanitizer. */
+    int cpus = 0;
+    OK(precast_devices(count_cpus, &cpus));
+    CHECK(cpus == 1);
+#endif
+    precast_device *device;
+    OK(precast_device_open("cpu", 3, NULL, &device));
+    CHECK(precast_device_describe(device)->compute_units == 3);
+    precast_device_free(device);
+    FAILS(precast_device_open("tpu", 0, NULL, &device), PRECAST_ERROR_DEVICE, "\"tpu\"");
+    CHECK(!device && !precast_device_describe(NULL));
+    REFUSED(precast_device_open("\xff", 0, NULL, &device), "UTF-8");
+    REFUSED(precast_device_open("cpu", 0, NULL, NULL), "null");
+    REFUSED(precast_devices(NULL, NULL), "null");
+}
+
+static void models_are_compiled_loaded_and_described(const char *folder) {
+    static _Alignas(64) char bytes[1 << 18];
+    char path[4096];
+    precast_model *model;
+    snprintf(path, sizeof path, "%s/digits.precast", folder);
+    OK(precast_compile(DIGITS, path, NULL));
+    FILE *file = fopen(path, "rb");
+    size_t size = fread(bytes, 1, sizeof bytes, file);
+    fclose(file);
+
+    OK(precast_model_load_bytes(bytes, size, NULL, &model));
+    CHECK(precast_model_input_count(model) == 1 && precast_model_output_count(model) == 2);
+    const precast_port *image = precast_model_input(model, 0), *digit = precast_model_output(model, 0);
+    CHECK(!strcmp(image->name, "image") && image->ndim == 4 && !memcmp(image->shape, SIZES(-1, 1, 8, 8), 32));
+    CHECK(!strcmp(image->size_names[0], "batch") && !image->size_names[1]);
+    CHECK(digit->dtype.code == PRECAST_INT && digit->dtype.bits == 64 && digit->dtype.lanes == 1);
+    CHECK(!precast_model_input(model, 1) && !precast_model_metadata(model, "absent") && !precast_model_metadata(model, NULL));
+    precast_model_free(model);
+
+    FAILS(precast_model_load_bytes(bytes, size / 2, NULL, &model), PRECAST_ERROR_ARTIFACT, "");
+    FAILS(precast_model_load("absent.onnx", NULL, &model), PRECAST_ERROR_IO, "absent.onnx");
+    FAILS(precast_model_load("unsupported.onnx", NULL, &model), PRECAST_ERROR_MODEL, "Teleport");
+    REFUSED(precast_model_load(NULL, NULL, &model), "path is null");
+    REFUSED(precast_compile(DIGITS, path, "z80"), "z80");
+    CHECK(!model && !precast_model_input_count(NULL) && !precast_model_output(NULL, 0));
+}
+
+static void inputs_may_have_any_strides_and_are_checked(void) {
+    precast_model *model = load("add.onnx");
+    precast_result *sum, *none;
+    precast_tensor a = F32(FLOATS(1, 2, 3, 4, 5), 3), b = F32(FLOATS(10), 3), bad;
+    a.strides = SIZES(-2), a.byte_offset = 16, b.strides = SIZES(0);
+    OK(precast_model_run(model, TENSORS(&a, &b), 2, &sum, 1));
+
+#define REFUSED_WITH(change, phrase) \
+    (bad = a, change, none = sum, REFUSED(precast_model_run(model, TENSORS(&bad, &b), 2, &none, 1), phrase), CHECK(!none))
+    REFUSED_WITH(bad.dtype.bits = 64, "input \"a\": its type is f64, and the model's is f32");
+    REFUSED_WITH(bad.dtype.lanes = 4, "{2, 32, 4}");
+    REFUSED_WITH(bad.ndim = -1, "negative");
+    REFUSED_WITH(bad.ndim = 0, "rank");
+    REFUSED_WITH(bad.shape = NULL, "shape is null");
+    REFUSED_WITH(bad.shape = SIZES(-3), "no tensor has the shape [-3]");
+    REFUSED_WITH(bad.shape = SIZES(INT64_MAX), "no tensor has the shape");
+    REFUSED_WITH(bad.shape = SIZES(2), "join");
+    REFUSED_WITH(bad.data = NULL, "data is null");
+    REFUSED_WITH(bad.device.device_type = 2, "device_type is 2");
+    REFUSED(precast_model_run(model, TENSORS(&a, NULL), 2, &none, 1), "\"b\"");
+    REFUSED(precast_model_run(model, TENSORS(&a), 1, &none, 1), "has 2 inputs, and 1");
+    REFUSED(precast_model_run(model, TENSORS(&a, &b), 2, NULL, 0), "has 1 outputs, and 0");
+    REFUSED(precast_model_run(model, NULL, 2, &none, 1), "null");
+    REFUSED(precast_model_run(NULL, NULL, 0, &none, 1), "model is null");
+
+    OK(precast_model_run(model, TENSORS(&F32(NULL, 0), &F32(NULL, 0)), 2, &none, 1));
+    CHECK(none->dl_tensor.shape[0] == 0);
+    precast_result_free(none);
+    precast_model_free(model);
+    CHECK(sum->version.major == 1 && sum->dl_tensor.ndim == 1 && sum->dl_tensor.strides[0] == 1);
+    HOLDS(sum->dl_tensor.data, 15, 13, 11);
+    sum->deleter(sum);
+
+    float channels_last[60];
+    for (int n = 0; n < 60; n++) channels_last[n] = (float)(n % 3 * 20 + n / 3);
+    a = F32(channels_last, 1, 3, 4, 5), a.strides = SIZES(999, 1, 15, 3), model = load("image.onnx");
+    OK(precast_model_run(model, TENSORS(&a), 1, &sum, 1));
+    for (int n = 0; n < 60; n++) CHECK(((float *)sum->dl_tensor.data)[n] == n);
+    CHECK(!memcmp(sum->dl_tensor.strides, SIZES(60, 20, 5, 1), 32));
+    precast_result_free(sum);
+    precast_model_free(model);
+}
+
+static void a_session_outlives_its_model_and_keeps_a_cache(void) {
+    precast_model *model = load("cache.onnx");
+    precast_session *session;
+    precast_result *outputs[2], *held;
+    float present[4], total;
+    int64_t shape[2];
+    OK(precast_session_new(model, &session));
+    precast_model_free(model);
+    REFUSED(precast_session_output_shape(session, 0, shape, 2), "not been run");
+
+    const precast_tensor **first = TENSORS(&F32(NULL, 1, 0), &F32(FLOATS(1, 2), 1, 2));
+    const precast_tensor **next = TENSORS(NULL, &F32(FLOATS(4), 1, 1));
+    OK(precast_session_run_into(session, first, 2, TENSORS(&F32(present, 4), NULL), 2));
+    OK(precast_session_output_shape(session, 0, shape, 2));
+    CHECK(shape[0] == 1 && shape[1] == 2);
+    HOLDS(present, 1, 2);
+    REFUSED(precast_session_run_into(session, first, 2, TENSORS(&F32(present, 1), NULL), 2), "its room is 4 bytes");
+    precast_tensor sparse = F32(present, 2);
+    sparse.strides = SIZES(2);
+    REFUSED(precast_session_run_into(session, first, 2, TENSORS(&sparse, NULL), 2), "must be dense");
+    REFUSED(precast_session_output_shape(session, 0, shape, 1), "has 2 axes");
+    REFUSED(precast_session_output_shape(session, 2, shape, 2), "no output 2");
+
+    OK(precast_session_feed_back(session, (const char *[]){"present"}, (const char *[]){"past"}, 1, 16));
+    OK(precast_session_run_into(session, first, 2, TENSORS(NULL, &F32(&total, 1)), 2));
+    OK(precast_session_run(session, next, 2, outputs, 2));
+    OK(precast_session_held(session, "present", &held));
+    CHECK(total == 3 && !outputs[0] && outputs[1]->dl_tensor.ndim == 0);
+    HOLDS(outputs[1]->dl_tensor.data, 7);
+    HOLDS(held->dl_tensor.data, 1, 2, 4);
+    precast_result_free(outputs[1]);
+    precast_result_free(held);
+    OK(precast_session_reset(session));
+    REFUSED(precast_session_run(session, next, 2, outputs, 2), "\"past\"");
+    precast_session_free(session);
+}
+
+static void tensors_stay_in_buffers_that_streams_fill(void) {
+    precast_device *device, *other;
+    precast_model *model;
+    precast_session *session;
+    precast_buffer *given, *found, *foreign;
+    precast_stream *up, *down;
+    precast_event *written;
+    float values[] = {1, 2}, back[4];
+    OK(precast_device_open("cpu", 1, NULL, &device));
+    OK(precast_device_open("cpu", 2, NULL, &other));
+    OK(precast_model_load("add.onnx", device, &model));
+    OK(precast_session_new(model, &session));
+    OK(precast_buffer_new(device, 16, &given) | precast_buffer_new(device, 16, &found));
+    OK(precast_stream_new(device, &up) | precast_stream_new(device, &down));
+    FAILS(precast_buffer_new(device, SIZE_MAX, &foreign), PRECAST_ERROR_DEVICE, "not enough memory");
+    OK(precast_buffer_new(other, 16, &foreign));
+    precast_device_free(device);
+    precast_device_free(other);
+    CHECK(precast_buffer_size(given) == 16);
+
+    OK(precast_stream_write(up, values, given, 0, 8));
+    OK(precast_stream_signal(up, &written));
+    OK(precast_stream_wait_for(down, written));
+    OK(precast_stream_copy(down, given, 0, given, 8, 8));
+    OK(precast_stream_fill(down, found, 0, 16, 0));
+    OK(precast_stream_wait(down));
+    OK(precast_event_wait(written, -1) | precast_event_wait(written, 0));
+
+    precast_tensor a = F32(given, 3), b = a, sum = F32(found, 3);
+    a.device.device_type = b.device.device_type = sum.device.device_type = PRECAST_IN_BUFFER;
+    b.byte_offset = sum.byte_offset = 4;
+    OK(precast_session_run_into(session, TENSORS(&a, &b), 2, TENSORS(&sum), 1));
+    b.byte_offset = 8;
+    REFUSED(precast_session_run_into(session, TENSORS(&a, &b), 2, TENSORS(&sum), 1), "12 bytes at offset 8");
+    REFUSED(precast_stream_read(down, found, SIZE_MAX, back, 2), "do not fit");
+    REFUSED(precast_stream_write(down, NULL, found, 0, 4), "null");
+    REFUSED(precast_stream_copy(down, given, 0, given, 4, 8), "overlap");
+    REFUSED(precast_stream_fill(down, foreign, 0, 4, 0), "not of one device");
+
+    OK(precast_stream_read(down, found, 0, back, 16));
+    precast_buffer_free(found);
+    precast_stream_free(down);
+    HOLDS(back, 0, 3, 3, 3);
+    precast_model_free(model);
+    precast_session_free(session);
+    precast_event_free(written);
+    precast_stream_free(up);
+    precast_buffer_free(given);
+    precast_buffer_free(foreign);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 2 && !*precast_last_error() && strchr(precast_version(), '.'));
+    devices_are_listed_and_opened();
+    models_are_compiled_loaded_and_described(argv[1]);
+    inputs_may_have_any_strides_and_are_checked();
+    a_session_outlives_its_model_and_keeps_a_cache();
+    tensors_stay_in_buffers_that_streams_fill();
+    precast_result_free(NULL), precast_device_free(NULL), precast_model_free(NULL), precast_session_free(NULL);
+    precast_buffer_free(NULL), precast_stream_free(NULL), precast_event_free(NULL);
+    return 0;
+}

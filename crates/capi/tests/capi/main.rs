@@ -1,0 +1,4 @@
+//! The C library, installed and used as its users do, and the names that later releases must keep.
+
+mod names;
+mod programs;
