@@ -94,6 +94,11 @@ impl Lifetimes {
 }
 
 impl Program {
+    /// The first and last step at which each buffer is alive, counting steps as [`Program::walk`] meets them.
+    pub fn live_ranges(&self) -> Vec<Option<(usize, usize)>> {
+        ranges::live_ranges(self)
+    }
+
     /// The plan of a valid program for these values of the symbols. Symbols that are not given are
     /// unknown, so with none this is the plan that holds for every run, if there is one.
     pub fn plan(&self, symbols: &[i64]) -> Option<Plan> {

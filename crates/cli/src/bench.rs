@@ -1,13 +1,17 @@
 //! `precast bench`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use precast::{Model, Session};
+use precast_artifact::ArtifactFile;
+use precast_driver::{Limits, Source, compile_cached};
 use serde_json::json;
 
 use crate::args::{Compiling, Running, amount, is_artifact, lend};
 use crate::counters::Counters;
+use crate::page::{Measured, Page};
 use crate::profile::Profile;
 use crate::{os, terminal};
 
@@ -27,6 +31,9 @@ pub struct Args {
     /// Write one run's kernels as a trace that Perfetto opens
     #[arg(long, value_name = "OUT")]
     trace: Option<PathBuf>,
+    /// Write a web page with each kernel's time against the device's limits, and the memory plan
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -46,7 +53,7 @@ struct Time {
 }
 
 impl Time {
-    fn of<T>(model: &precast::Model, run: impl FnOnce() -> precast::Result<T>) -> Result<Self> {
+    fn of<T>(model: &Model, run: impl FnOnce() -> precast::Result<T>) -> Result<Self> {
         let (before, start) = (Counters::of(model), Instant::now());
         run()?;
         let (whole, server) = (start.elapsed(), Counters::of(model).server_time(&before));
@@ -57,7 +64,7 @@ impl Time {
     }
 }
 
-pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: Args) -> Result<()> {
+pub fn bench(Args { file, seconds, profile, trace, html, json, running, compiling }: Args) -> Result<()> {
     compiling.check_use_on(&file, !running.has_inputs())?;
     let given = running.read_inputs()?;
     let model = running.load(&file, &given, &compiling)?;
@@ -89,10 +96,14 @@ pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: A
     let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100].device);
     let (peak, arena) = (os::peak_memory_bytes(), session.arena_bytes());
 
-    let kernels =
-        (profile || trace.is_some()).then(|| Profile::take(&mut session, &inputs, runs)).transpose()?;
+    let kernels = (profile || trace.is_some() || html.is_some())
+        .then(|| Profile::take(&mut session, &inputs, runs))
+        .transpose()?;
     if let (Some(kernels), Some(path)) = (&kernels, &trace) {
         kernels.write_trace(path)?;
+    }
+    if let (Some(kernels), Some(path)) = (&kernels, &html) {
+        write_page(path, &file, &compiling, (&model, &session), kernels, median)?;
     }
     let kernels = kernels.filter(|_| profile);
 
@@ -139,4 +150,44 @@ pub fn bench(Args { file, seconds, profile, trace, json, running, compiling }: A
     }
     let figures = terminal::table("<<", rows.into_iter().map(|(label, text)| vec![label.into(), text]));
     terminal::print(&(kernels.map_or(String::new(), |kernels| kernels.table() + "\n") + &figures))
+}
+
+fn write_page(
+    out: &Path,
+    name: &Path,
+    compiling: &Compiling,
+    (model, session): (&Model, &Session),
+    profile: &Profile,
+    median: Duration,
+) -> Result<()> {
+    let (device, chosen) = (model.as_ref().device(), model.as_ref().variant());
+    let target = chosen.target.clone().context("the variant that ran has a target")?;
+    let mut options = compiling.options()?.as_ref().clone();
+    (options.emit, options.tuning, options.device) = (None, None, Some(device.clone()));
+    if options.targets.is_empty() {
+        options.targets.push(target.clone());
+    }
+    // A model that is loaded keeps no steps, so they are read again, from the file or from the cache.
+    let source = Source::open(name)?;
+    let file = ArtifactFile::parse(if source.is_artifact() {
+        source.bytes().clone()
+    } else {
+        compile_cached(&source, &options)?
+    })?;
+    let position = file.variants().iter().position(|variant| variant == chosen);
+    let position = position.with_context(|| format!("{} has changed since it was loaded", name.display()))?;
+
+    let attributes = device.attributes();
+    let measured = Measured {
+        profile,
+        limits: Limits::measure(device, &target, &options)?,
+        device: format!(
+            "{} ({}, {} compute units)",
+            attributes.name, attributes.description, attributes.compute_units
+        ),
+        median: terminal::time(median),
+    };
+    let variant = (position, &file.variant(position, 1)?.program);
+    Page { name, file: &file, variant, symbols: session.as_ref().symbols(), measured: Some(measured) }
+        .write(out)
 }

@@ -5,18 +5,19 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use precast_artifact::{ArtifactFile, Declaration, Extent, Interface, VariantSummary};
-use precast_driver::Source;
+use precast_driver::{Source, seeded_shapes};
 use precast_onnx::{Declared, Dimension, OperatorUse, Summary};
 use precast_runtime::{choose_variant, devices};
 use precast_tensor::{DType, Quantisation};
 use serde_json::{Value, json};
 
 use crate::args::Compiling;
+use crate::page::{Page, symbols_for};
 use crate::terminal::{self, bytes, table};
 
 /// Show the inputs, outputs and metadata of a model or an artifact, without running anything in it
 ///
-/// A model is compiled only if an option for compiling is given, and is then shown as its artifact.
+/// A model is compiled only for --html or an option for compiling, and is then shown as its artifact.
 #[derive(clap::Args)]
 pub struct Args {
     /// An artifact or an ONNX or TFLite model
@@ -24,25 +25,36 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Also write a web page with the memory plan and the kernels, at the sizes that --dim and --shape say
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     compiling: Compiling,
 }
 
-pub fn inspect(Args { file, json, compiling }: Args) -> Result<()> {
-    compiling.check_use_on(&file, false)?;
+pub fn inspect(Args { file, json, html, compiling }: Args) -> Result<()> {
+    compiling.check_use_on(&file, html.is_some())?;
     let source = Source::open(&file)?;
     let artifact = match source.is_artifact() {
         true => Some(source.bytes().clone()),
-        false if compiling == Compiling::default() => None,
+        false if compiling == Compiling::default() && html.is_none() => None,
         false => Some(precast_driver::compile_cached(&source, compiling.options()?.as_ref())?),
     };
-    let description = match artifact {
-        Some(bytes) => ArtifactFile::parse(bytes)
-            .map_err(Into::into)
-            .and_then(Description::of_artifact)
-            .with_context(|| file.display().to_string())?,
+    let named = || file.display().to_string();
+    let artifact = artifact.map(ArtifactFile::parse).transpose().with_context(named)?;
+    let description = match &artifact {
+        Some(artifact) => Description::of_artifact(artifact).with_context(named)?,
         None => Description::of_model(source.summary()?),
     };
+    if let (Some(out), Some(artifact)) = (html, &artifact) {
+        let shown =
+            description.shown().context("this release of precast knows none of the artifact's targets")?;
+        let program = artifact.variant(shown, 1)?.program;
+        let symbols =
+            symbols_for(&program, &seeded_shapes(artifact.interface(), compiling.options()?.as_ref()).0);
+        Page { name: &file, file: artifact, variant: (shown, &program), symbols: &symbols, measured: None }
+            .write(&out)?;
+    }
     if json { terminal::print_json(&description.json()) } else { terminal::print(&description.text()) }
 }
 
@@ -112,7 +124,7 @@ impl Description {
         Self { inputs: ports(&inputs), outputs: ports(&outputs), metadata, operators, ..Self::default() }
     }
 
-    fn of_artifact(file: ArtifactFile) -> Result<Self> {
+    fn of_artifact(file: &ArtifactFile) -> Result<Self> {
         let summaries = file.variants();
         let chosen =
             choose_variant(&summaries, devices().open("cpu", &Default::default())?.attributes(), None).ok();
@@ -140,6 +152,12 @@ impl Description {
         })
     }
 
+    /// The position of the variant that stands for the artifact.
+    fn shown(&self) -> Option<usize> {
+        let first = |wanted: fn(&Variant) -> bool| self.variants.iter().position(wanted);
+        first(|variant| variant.is_chosen).or(first(|variant| variant.summary.target.is_some()))
+    }
+
     fn json(&self) -> Value {
         let variant = |Variant { summary, kernels, arena_bytes, is_chosen }: &Variant| {
             json!({
@@ -147,7 +165,6 @@ impl Description {
                 "code_bytes": summary.code_bytes, "weight_bytes": summary.constant_bytes, "arena_bytes": arena_bytes,
             })
         };
-        let shown = self.variants.iter().find(|variant| variant.is_chosen).or(self.variants.first());
         let port = |Port { name, dtype, shape, quantisation }: &Port| {
             let mut port = json!({ "name": name, "type": dtype, "shape": shape });
             if let Some(quantisation) = quantisation {
@@ -163,7 +180,7 @@ impl Description {
             "metadata": self.metadata,
             "operators": self.operators.iter().map(operator).collect::<Value>(),
             "variants": self.variants.iter().map(variant).collect::<Value>(),
-            "arena_bytes": shown.and_then(|variant| variant.arena_bytes),
+            "arena_bytes": self.shown().and_then(|n| self.variants[n].arena_bytes),
         })
     }
 
@@ -215,6 +232,6 @@ fn section(title: &str, rows: impl Iterator<Item = [String; 2]>) -> String {
 }
 
 /// Metadata may be a whole vocabulary, which `--json` gives in full.
-fn shortened(value: &str) -> String {
+pub fn shortened(value: &str) -> String {
     value.char_indices().nth(100).map_or(value.into(), |(end, _)| format!("{} ...", &value[..end]))
 }

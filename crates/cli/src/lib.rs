@@ -7,6 +7,7 @@ mod args;
 mod bench;
 #[cfg(feature = "compiler")]
 mod compile;
+mod completions;
 #[cfg(feature = "compiler")]
 mod counters;
 mod devices;
@@ -14,6 +15,8 @@ mod devices;
 mod inspect;
 mod keys;
 mod os;
+#[cfg(feature = "compiler")]
+mod page;
 #[cfg(feature = "compiler")]
 mod profile;
 #[cfg(feature = "compiler")]
@@ -47,6 +50,7 @@ enum Command {
     Devices(devices::Args),
     Keys(keys::Args),
     Serve(serve::Args),
+    Completions(completions::Args),
 }
 
 const EXAMPLES: &str = "\
@@ -76,6 +80,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         Command::Devices(args) => devices::devices(args),
         Command::Keys(args) => keys::keys(args),
         Command::Serve(args) => serve::serve(args),
+        Command::Completions(args) => completions::completions(args),
     });
     match outcome {
         Ok(Ok(())) => return 0,

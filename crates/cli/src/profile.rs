@@ -22,15 +22,20 @@ pub struct Profile {
 }
 
 /// A step with its median time over the runs, summed over the rounds of any loop around it.
-struct Row {
-    total: ProfileEntry,
+pub struct Row {
+    pub total: ProfileEntry,
     calls: usize,
 }
 
 impl Row {
     /// Thousands of millions of `count` a second.
-    fn rate(&self, count: u64) -> f64 {
+    pub fn rate(&self, count: u64) -> f64 {
         count as f64 / self.total.duration.as_nanos().max(1) as f64
+    }
+
+    pub fn name(&self) -> String {
+        let (kernel, calls) = (&self.total.kernel, self.calls);
+        if calls == 1 { kernel.clone() } else { format!("{kernel} × {calls}") }
     }
 }
 
@@ -61,16 +66,20 @@ impl Profile {
         Ok(Self { steps, rows })
     }
 
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
     pub fn table(&self) -> String {
         let whole: Duration = self.rows.iter().map(|row| row.total.duration).sum();
         let line = |row: &Row| {
-            let ProfileEntry { kernel, nodes, duration, flops, bytes, .. } = &row.total;
+            let ProfileEntry { nodes, duration, flops, bytes, .. } = &row.total;
             vec![
                 terminal::time(*duration),
                 format!("{:.1}", 100.0 * duration.div_duration_f64(whole.max(Duration::from_nanos(1)))),
                 format!("{:.1}", row.rate(*flops)),
                 format!("{:.1}", row.rate(*bytes)),
-                if row.calls == 1 { kernel.clone() } else { format!("{kernel} × {}", row.calls) },
+                row.name(),
                 terminal::names(nodes, 3),
             ]
         };

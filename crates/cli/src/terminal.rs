@@ -55,7 +55,8 @@ pub fn error(text: &str) {
     status(&format!("error: {text}"));
 }
 
-fn write_out(text: &str) -> Result<()> {
+/// Prints text that is precast's own, or already escaped.
+pub fn print_verbatim(text: &str) -> Result<()> {
     end_progress();
     match writeln!(io::stdout(), "{text}") {
         // A reader such as `head` has had all that it wants.
@@ -66,11 +67,11 @@ fn write_out(text: &str) -> Result<()> {
 
 /// Prints a result.
 pub fn print(text: &str) -> Result<()> {
-    write_out(&printable(text.trim_end()))
+    print_verbatim(&printable(text.trim_end()))
 }
 
 pub fn print_json(value: &serde_json::Value) -> Result<()> {
-    write_out(&format!("{value:#}"))
+    print_verbatim(&format!("{value:#}"))
 }
 
 /// Rows in columns. `alignments` has a `<` or a `>` for each.

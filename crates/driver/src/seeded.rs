@@ -11,14 +11,9 @@ const LENGTH: usize = 32;
 /// A model is untrusted, and may declare any size.
 const MAX_BYTES: usize = 1 << 32;
 
-/// A tensor for each input, with the sizes that `options` fix. `note` hears of the others' sizes.
-pub fn seeded_inputs(
-    interface: &Interface,
-    options: &Options,
-    note: &mut dyn FnMut(String),
-) -> Result<Vec<Tensor>, Error> {
+/// A shape for each input, with the sizes that `options` fix, and the sizes chosen for the others.
+pub fn seeded_shapes(interface: &Interface, options: &Options) -> (Vec<Vec<usize>>, String) {
     let (mut sizes, mut chosen) = (options.dims.clone(), String::new());
-    let mut random = fastrand::Rng::with_seed(0);
     let mut size = |(axis, extent): (usize, &Extent)| match extent {
         Extent::Fixed(size) => *size,
         Extent::Named(name) => *sizes.entry(name.clone()).or_insert_with(|| {
@@ -27,9 +22,21 @@ pub fn seeded_inputs(
             size
         }),
     };
-    let input = |input: &Declaration| {
+    let shape = |input: &Declaration| {
         let shape = options.shapes.get(&input.name).cloned();
-        let shape = shape.unwrap_or_else(|| input.shape.iter().enumerate().map(&mut size).collect());
+        shape.unwrap_or_else(|| input.shape.iter().enumerate().map(&mut size).collect())
+    };
+    (interface.inputs.iter().map(shape).collect(), chosen)
+}
+
+/// A tensor for each input, with the sizes that `options` fix. `note` hears of the others' sizes.
+pub fn seeded_inputs(
+    interface: &Interface,
+    options: &Options,
+    note: &mut dyn FnMut(String),
+) -> Result<Vec<Tensor>, Error> {
+    let ((shapes, chosen), mut random) = (seeded_shapes(interface, options), fastrand::Rng::with_seed(0));
+    let input = |(input, shape): (&Declaration, Vec<usize>)| {
         if packed_bytes(DType::F64, &shape).is_none_or(|bytes| bytes > MAX_BYTES) {
             return Err(Error::Input(format!(
                 "input {:?} is too large to make up; give --inputs",
@@ -39,7 +46,7 @@ pub fn seeded_inputs(
         let values: Vec<_> = (0..shape.iter().product()).map(|_| value(input.dtype, &mut random)).collect();
         Ok(tensor_of(input.dtype, shape, &values))
     };
-    let tensors = interface.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?;
+    let tensors = interface.inputs.iter().zip(shapes).map(input).collect::<Result<Vec<_>, _>>()?;
     if !tensors.is_empty() {
         note(format!("the inputs are random{chosen}"));
     }

@@ -107,3 +107,10 @@ pub struct ProfileEntry {
     /// The bytes that it must read and write at least once.
     pub bytes: u64,
 }
+
+#[doc(hidden)]
+impl AsRef<precast_runtime::Session> for Session {
+    fn as_ref(&self) -> &precast_runtime::Session {
+        &self.0
+    }
+}

@@ -3,6 +3,7 @@
 //! A [`Model`] is immutable and shared. A [`Session`] has the memory and the command lists for one
 //! run at a time, and keeps them for the next.
 
+mod bandwidth;
 mod choice;
 mod error;
 mod executable;
@@ -14,6 +15,7 @@ mod session;
 
 use std::sync::{Arc, LazyLock};
 
+pub use bandwidth::copy_rate;
 pub use choice::choose_variant;
 pub use error::{LoadError, RunError};
 pub use interrupt::watch_for_interrupts;

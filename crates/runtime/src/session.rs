@@ -105,6 +105,11 @@ impl Session {
         self.sizes.plan.arena_bytes
     }
 
+    /// The value that each of the program's symbols had in the last run.
+    pub fn symbols(&self) -> &[i64] {
+        &self.sizes.symbols
+    }
+
     fn run_once(&mut self, inputs: &[Input<'_>]) -> Result {
         let submitted = self.submit(inputs);
         // The caller's memory is borrowed until here, so even a run that has failed must wait. A

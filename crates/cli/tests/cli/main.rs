@@ -10,6 +10,7 @@ mod hexagon;
 mod inputs;
 mod killed;
 mod machines;
+mod pages;
 mod quantising;
 mod remote;
 mod rewritten;

@@ -1,0 +1,186 @@
+//! An artifact as one web page that needs no other file and has no script.
+
+mod html;
+mod memory;
+mod speed;
+mod timeline;
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use html::{Html, element, table, text, words};
+use precast_artifact::{ArtifactFile, Declaration, Program, SymbolDecl, SymbolSource};
+use precast_driver::Limits;
+use precast_tensor::file::Replacement;
+use timeline::{Timeline, Work};
+
+use crate::profile::Profile;
+use crate::terminal::{bytes, names};
+
+/// Should a name from a model ever get through as markup, it could still load and run nothing.
+const HEAD: &str = concat!(
+    r#"<!doctype html><html lang="en"><meta charset="utf-8">"#,
+    r#"<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"#,
+    r#"<meta name="viewport" content="width=device-width, initial-scale=1"><style>"#,
+    include_str!("page/style.css"),
+    "</style>",
+);
+
+pub struct Page<'a> {
+    /// The model or artifact that the user named.
+    pub name: &'a Path,
+    pub file: &'a ArtifactFile,
+    /// The position of the variant that is shown, and its program.
+    pub variant: (usize, &'a Program),
+    /// The value of each of that program's symbols.
+    pub symbols: &'a [i64],
+    pub measured: Option<Measured<'a>>,
+}
+
+/// What `bench` adds.
+pub struct Measured<'a> {
+    pub profile: &'a Profile,
+    pub limits: Limits,
+    pub device: String,
+    pub median: String,
+}
+
+/// The symbols of a run on inputs of these shapes. Any that an input's value would give is 1.
+pub fn symbols_for(program: &Program, shapes: &[Vec<usize>]) -> Vec<i64> {
+    let given = |symbol: &SymbolDecl| i64::from(matches!(symbol.source, SymbolSource::Element { .. }));
+    let mut symbols: Vec<_> = program.symbols.iter().map(given).collect();
+    for (size, &value) in
+        program.inputs.iter().zip(shapes).flat_map(|(port, shape)| port.shape.iter().zip(shape))
+    {
+        size.as_symbol().inspect(|symbol| symbols[symbol.id as usize] = value as i64);
+    }
+    symbols
+}
+
+impl Page<'_> {
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let page = self.render()?.into_string();
+        let write = || {
+            let mut file = Replacement::of(path)?;
+            file.write_all(page.as_bytes())?;
+            file.commit()
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn render(&self) -> Result<Html> {
+        let timeline = Timeline::of(self.variant.1, self.symbols)?;
+        let name = self.name.file_name().unwrap_or_default().display();
+        let speed = self.measured.as_ref().map(|measured| speed::section(measured.profile, &measured.limits));
+        Ok(Html::from_iter([
+            Html::literal(HEAD),
+            words("title", &name),
+            words("h1", &name),
+            self.overview(&timeline),
+            self.ports(),
+            memory(&timeline),
+            speed.unwrap_or_default(),
+            steps(&timeline),
+            self.contents(),
+        ]))
+    }
+
+    fn overview(&self, timeline: &Timeline) -> Html {
+        let (variant, program) = (&self.file.variants()[self.variant.0], self.variant.1);
+        let mut line = format!("The variant for {}", variant.name);
+        line.extend(self.measured.iter().map(|measured| format!(", on {}", measured.device)));
+        for (SymbolDecl { name, source }, value) in program.symbols.iter().zip(self.symbols) {
+            if matches!(source, SymbolSource::Shape | SymbolSource::Element { .. }) {
+                line += &format!(", with {name} = {value}");
+            }
+        }
+        let figures = self.measured.iter().map(|measured| ("median run", measured.median.clone())).chain([
+            ("weights", bytes(variant.constant_bytes as u64)),
+            ("arena", bytes(timeline.arena_bytes as u64)),
+            ("code", bytes(variant.code_bytes as u64)),
+            ("kernels", program.entry_points.len().to_string()),
+            ("steps", timeline.steps.len().to_string()),
+        ]);
+        let figures =
+            figures.map(|(name, value)| element("div", &[], [words("dt", name), words("dd", value)]));
+        Html::from_iter([words("p", line + "."), element("dl", &[], figures)])
+    }
+
+    fn ports(&self) -> Html {
+        let row = |(role, Declaration { name, dtype, shape, .. }): (&str, &Declaration)| {
+            let sizes: Vec<_> = shape.iter().map(ToString::to_string).collect();
+            (None, vec![text(role), text(name), text(format!("{dtype}[{}]", sizes.join(", ")))])
+        };
+        let interface = self.file.interface();
+        let ports = interface.inputs.iter().map(|port| ("input", port));
+        let ports = ports.chain(interface.outputs.iter().map(|port| ("output", port)));
+        let count = interface.inputs.len() + interface.outputs.len();
+        let ports = table(&["role", "name", "type"], ports.map(row));
+        // A decoder has a hundred, which would push the plan off the screen.
+        match count {
+            ..=8 => ports,
+            _ => element("details", &[], [words("summary", format!("{count} inputs and outputs")), ports]),
+        }
+    }
+
+    fn contents(&self) -> Html {
+        let variants = self.file.variants().into_iter().map(|variant| {
+            let [code, weights] =
+                [variant.code_bytes, variant.constant_bytes].map(|count| text(bytes(count as u64)));
+            (None, vec![text(variant.name), code, weights, text(variant.os)])
+        });
+        let metadata = &self.file.interface().metadata;
+        let entries = metadata
+            .iter()
+            .map(|(key, value)| (None, vec![text(key), text(crate::inspect::shortened(value))]));
+        let metadata =
+            (!metadata.is_empty()).then(|| [words("h2", "Metadata"), table(&["key", "value"], entries)]);
+        let variants = [words("h2", "Variants"), table(&["target", ">code", ">weights", "system"], variants)];
+        variants.into_iter().chain(metadata.into_iter().flatten()).collect()
+    }
+}
+
+fn memory(timeline: &Timeline) -> Html {
+    let mut account = match timeline.blocks.len() {
+        0 => "No intermediate tensor lies in the arena.".to_owned(),
+        _ => format!(
+            "Each block is an intermediate tensor, at its place in the arena for as long as it is needed, and leads \
+             to the step that begins it. At the fullest step, {} of the arena's {} are in use.",
+            bytes(timeline.fullest_bytes() as u64),
+            bytes(timeline.arena_bytes as u64),
+        ),
+    };
+    if timeline.late > 0 {
+        account += &format!(" Outside it are {} whose sizes are computed during the run.", timeline.late);
+    }
+    let drawing = if timeline.blocks.is_empty() { Html::default() } else { memory::draw(timeline) };
+    Html::from_iter([words("h2", "Memory"), words("p", account), drawing])
+}
+
+fn steps(timeline: &Timeline) -> Html {
+    let row = |(n, Work { name, nodes: sources, flops, bytes: traffic, is_conditional }): (usize, &Work)| {
+        let remark = is_conditional.then(|| words("small", " in a loop or a branch"));
+        let cells = vec![
+            text(n),
+            [words("code", name)].into_iter().chain(remark).collect(),
+            text(flops.map_or("?".to_owned(), |flops| format!("{:.3}", flops as f64 / 1e6))),
+            text(traffic.map_or("?".to_owned(), bytes)),
+            nodes(sources),
+        ];
+        (Some(format!("step-{n}")), cells)
+    };
+    let headings = [">step", "kernel", ">MFLOP", ">read and written", "nodes"];
+    Html::from_iter([words("h2", "Steps"), table(&headings, (1..).zip(&timeline.steps).map(row))])
+}
+
+/// The first few, which open to show the rest.
+fn nodes(nodes: &[String]) -> Html {
+    const SHOWN: usize = 3;
+    match nodes.len() {
+        ..=SHOWN => text(nodes.join(", ")),
+        _ => {
+            element("details", &[], [words("summary", names(nodes, SHOWN)), text(nodes[SHOWN..].join(", "))])
+        }
+    }
+}
