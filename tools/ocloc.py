@@ -38,7 +38,7 @@ def check(precast: str, name: str, scratch: Path) -> bool:
     """Prints a model's row of the table, and says whether it passes."""
     artifact, module = scratch / "model.precast", scratch / "kernels.spv"
     compiling: list[str | Path] = [precast, "compile", make(name) / "model.onnx", "--target", "spirv"]
-    subprocess.run([*compiling, "-o", artifact, "--emit", scratch], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*compiling, "-o", artifact, "--emit", scratch], check=True)
     subprocess.run(["spirv-val", "--target-env", "opencl2.2", module], check=True)
     (variant,) = json.loads(subprocess.check_output([precast, "inspect", artifact, "--json"]))["variants"]
     spilled = [spills(module, gpu) for gpu in GPUS]

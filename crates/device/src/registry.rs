@@ -67,6 +67,12 @@ impl Registry {
         drivers.iter().flat_map(|driver| driver.list()).collect()
     }
 
+    /// Waits for all that has been put on the streams of every device that is open.
+    pub fn synchronize(&self) -> Result<()> {
+        let open: Vec<_> = self.known().open.values().filter_map(Weak::upgrade).collect();
+        open.iter().map(|device| device.synchronize()).fold(Ok(()), Result::and)
+    }
+
     /// The device of this name. Those who ask for it alike share it, and so share its threads.
     pub fn open(&self, name: &str, options: &OpenOptions) -> Result<Arc<dyn Device>> {
         let key = (name.to_owned(), options.clone());

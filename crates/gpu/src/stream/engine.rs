@@ -99,7 +99,7 @@ impl<A: Api> Engine<A> {
                 && !buffer.is_borrowed()
                 && self.hardware.binding(buffer).is_none()
         };
-        if list.slots.is_empty() {
+        if list.commands.iter().len() == 0 {
             return Ok(());
         } else if let Some(slot) = list.slots.iter().copied().find(is_out_of_reach) {
             // Not every OpenCL device can reach shared memory. The others work on a copy.

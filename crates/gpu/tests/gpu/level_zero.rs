@@ -1,9 +1,11 @@
 //! The Level Zero device, through the real loader and its validation layer, on the test driver.
 
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
-use precast_device::{Driver, Scope, StreamMode, conformance};
+use precast_device::{Driver, Registry, Scope, StreamMode, conformance};
+use precast_level_zero::LevelZeroDriver;
 
 use crate::kernels::{Rig, SPIRV};
 use crate::probe::{DRIVER, Report, alone, child, open, printed};
@@ -133,5 +135,26 @@ fn a_native_binary_is_cached_and_a_damaged_one_is_not_used() {
             fs::write(entry.path(), bytes).unwrap();
         }
         assert_eq!([0, 0].map(builds_from_spirv), [true, false]);
+    });
+}
+
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn synchronizing_waits_for_one_device_or_for_all() {
+    alone(&[], || {
+        let registry = Registry::default();
+        registry.register(Arc::new(LevelZeroDriver::default()));
+        let busy = [0, 1, 3].map(|n| {
+            let device = registry.open(&format!("level-zero:{n}"), &Default::default()).unwrap();
+            let mut stream = device.stream(StreamMode::Eager).unwrap();
+            // SAFETY: the memory is new.
+            unsafe { stream.fill(&device.allocate(4, 64, Scope::Device).unwrap(), 1) };
+            (stream.signal(), stream, device)
+        });
+        let finished = || busy.each_ref().map(|(event, ..)| event.wait(Some(Duration::ZERO)).is_ok());
+        busy[1].2.synchronize().unwrap();
+        assert_eq!(finished(), [false, true, false]);
+        registry.synchronize().unwrap();
+        assert_eq!(finished(), [true; 3]);
     });
 }
