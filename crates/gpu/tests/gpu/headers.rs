@@ -32,7 +32,7 @@ fn the_opencl_bindings_match() {
 #[ignore = "needs the headers of `cargo xtask gpu-env`"]
 fn the_level_zero_bindings_match() {
     let (includes, mut claims) = ("#include <level_zero/ze_api.h>", precast_level_zero::sys::claims());
-    // Headers before 1.10 lack this call. The validation layer checks its type and flags in every test.
+    // Headers before 1.10 lack this call, its structure and its two constants.
     if objections(includes, &["sizeof(&zeInitDrivers) > 0".to_owned()]).is_some() {
         claims.retain(|claim| !claim.to_lowercase().replace('_', "").contains("initdriver"));
     }
