@@ -119,15 +119,15 @@ impl FixedPoint for Builder {
     }
 
     fn leading_zeros(&mut self, x: Value) -> Result<Value> {
-        // A float's exponent says where the first 1 is. With a 0 after that, rounding cannot move it.
-        let below = self.binary(Binary::Shr, x, 1)?;
-        let mask = self.unary(Unary::Not, below)?;
-        let sparse = self.binary(Binary::And, x, mask)?;
-        let real = self.cast(sparse, DType::F32)?;
-        let bits = self.bitcast(real, DType::I32)?;
-        let exponent = self.binary(Binary::Shr, bits, 23)?;
-        let zeros = self.minus(127 + 31, exponent)?;
-        self.min(zeros, 32)
+        // Each step halves the width in which the first 1 may be. A model of integers then needs no floats.
+        let (mut rest, mut zeros) = (x, self.scalar(DType::I32, 32)?);
+        for bits in [16, 8, 4, 2, 1] {
+            let is_narrow = self.less(rest, 1 << bits)?;
+            let step = self.scalar(DType::I32, bits)?;
+            let step = self.select(is_narrow, 0, step)?;
+            (rest, zeros) = (self.binary(Binary::Shr, rest, step)?, self.minus(zeros, step)?);
+        }
+        self.minus(zeros, rest)
     }
 
     fn with_sign_of(&mut self, x: Value, y: Value) -> Result<Value> {
