@@ -6,6 +6,7 @@
 
 mod arm;
 mod blocks;
+pub mod c99;
 mod function;
 mod hexagon;
 mod memory;
@@ -26,6 +27,8 @@ pub enum Family {
     Gcc(u32),
     /// clang.
     Clang,
+    /// Whatever the user builds firmware with.
+    Any,
 }
 
 /// All that decides how an operation is spelt.
@@ -40,6 +43,11 @@ impl Dialect<'_> {
     /// The architecture whose instructions may be named.
     fn arch(&self) -> Option<Arch> {
         (!self.options.portable).then_some(self.target.arch)
+    }
+
+    /// Whether this is strict C99 for firmware.
+    fn is_c99(&self) -> bool {
+        self.arch() == Some(Arch::Microcontroller)
     }
 
     /// Whether the instructions of `feature` may be named.

@@ -8,6 +8,11 @@ mod linker;
 mod scratch;
 mod toolchain;
 
+/// Strict C99, for firmware.
+pub mod c99 {
+    pub use crate::c::c99::{Addresses, Failure, prelude, program};
+}
+
 pub use error::Error;
 pub use library::{BuildOptions, Library, Source};
 pub use linker::{LinkFunction, ambient_linker, register_linker};

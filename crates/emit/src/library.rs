@@ -139,7 +139,7 @@ impl Build<'_> {
             // Short copy loops would become calls.
             Family::Gcc(_) => "-fno-tree-loop-distribute-patterns",
             // Schedules have already unrolled what should be.
-            Family::Clang => "-fno-unroll-loops",
+            Family::Clang | Family::Any => "-fno-unroll-loops",
         });
         if options.debug {
             command.args(["-g1", &format!("-fdebug-prefix-map={}=.", self.folder.display())]);

@@ -14,20 +14,51 @@ const DISPATCH: &str = "const struct precast_dispatch *d";
 /// The C that defines `kernel`. The work is in a function of its own, which is inlined again,
 /// because gcc heeds `restrict` only on parameters.
 pub fn print(kernel: &Kernel, dialect: Dialect) -> String {
-    let mut printer = Printer {
-        kernel,
-        w: Writer::new(dialect, &kernel.arrays),
-        locals: vec![None; kernel.values.len()],
-        uses: vec![0; kernel.values.len()],
-        functions: Vec::new(),
-        routines: 0,
-    };
-    printer.count_uses(&kernel.body, 0, &mut vec![0; kernel.values.len()]);
+    let mut printer = Printer::new(kernel, dialect);
     printer.prologue();
     printer.call("static", &format!("{}_body", kernel.name), &kernel.body);
     let (name, (entry, _)) = (&kernel.name, printer.w.blocks.finish());
     let functions = printer.functions.concat();
     format!("{functions}\nENTRY void {name}({DISPATCH}, void *scratch, u32 x, u32 y, u32 z) {{\n{entry}}}\n")
+}
+
+/// A kernel as a function of just what it uses.
+pub struct Plain {
+    pub text: String,
+    /// The arrays that it takes, by number, and after those the symbols.
+    pub arrays: Vec<usize>,
+    pub symbols: Vec<Symbol>,
+    /// Whether it returns a flag, which is set if it met a bad index.
+    pub can_fault: bool,
+}
+
+/// The C that defines `kernel` where there is no ABI. Its arrays may overlap.
+pub fn plain(kernel: &Kernel, dialect: Dialect) -> Plain {
+    let mut printer = Printer::new(kernel, dialect);
+    printer.block(&kernel.body);
+    let (mut body, needs) = std::mem::replace(&mut printer.w.blocks, Blocks::new(32)).finish();
+    let (mut arrays, mut parameters) = (Vec::new(), Vec::new());
+    for n in needs.arrays.into_iter().map(|n| n as usize) {
+        let element = printer.element_type(n);
+        match kernel.arrays[n].scope {
+            Scope::Private(count) => body.insert_str(0, &format!("  {element}_in a{n}[{}];\n", count.max(1))),
+            ref scope => {
+                let qualifier = if let Scope::Global { written: false, .. } = scope { "const " } else { "" };
+                parameters.push(format!("{qualifier}{element}_in *a{n}"));
+                arrays.push(n);
+            }
+        }
+    }
+    parameters.extend(needs.symbols.iter().map(|symbol| printer.declaration(symbol)));
+    let (name, parameters) =
+        (&kernel.name, if parameters.is_empty() { "void".into() } else { parameters.join(", ") });
+    let text = match needs.dispatch {
+        true => {
+            format!("\nKERNEL int {name}({parameters}) {{\n  int fault = 0;\n{body}  return fault;\n}}\n")
+        }
+        false => format!("\nKERNEL void {name}({parameters}) {{\n{body}}}\n"),
+    };
+    Plain { text, arrays, symbols: needs.symbols.into_iter().collect(), can_fault: needs.dispatch }
 }
 
 struct Printer<'a> {
@@ -42,7 +73,20 @@ struct Printer<'a> {
     routines: usize,
 }
 
-impl Printer<'_> {
+impl<'a> Printer<'a> {
+    fn new(kernel: &'a Kernel, dialect: Dialect<'a>) -> Self {
+        let mut printer = Self {
+            kernel,
+            w: Writer::new(dialect, &kernel.arrays),
+            locals: vec![None; kernel.values.len()],
+            uses: vec![0; kernel.values.len()],
+            functions: Vec::new(),
+            routines: 0,
+        };
+        printer.count_uses(&kernel.body, 0, &mut vec![0; kernel.values.len()]);
+        printer
+    }
+
     /// Names, in the entry point, all that a kernel starts with.
     fn prologue(&mut self) {
         let kernel = self.kernel;
@@ -130,6 +174,7 @@ impl Printer<'_> {
     }
 
     fn block(&mut self, block: &[Statement]) {
+        self.w.vectors.join_paths();
         for stretch in block.split_inclusive(|statement| matches!(statement, Statement::For(..))) {
             let tile = self.start_of_tile(stretch).filter(|_| self.w.dialect.arch() == Some(Arch::X86_64));
             for (n, statement) in stretch.iter().enumerate() {
@@ -139,6 +184,7 @@ impl Printer<'_> {
                 self.statement(statement);
             }
         }
+        self.w.vectors.join_paths();
     }
 
     /// Where the statements ahead of a loop begin to set up variables that fill most of the
@@ -195,7 +241,11 @@ impl Printer<'_> {
             Statement::Vtcm(statement) => self.vtcm(statement),
             Statement::Fault => {
                 self.w.blocks.needs.dispatch = true;
-                self.w.line("__atomic_store_n(d->fault, d->site, __ATOMIC_RELAXED);");
+                self.w.line(if self.w.dialect.is_c99() {
+                    "fault = 1;"
+                } else {
+                    "__atomic_store_n(d->fault, d->site, __ATOMIC_RELAXED);"
+                });
             }
             Statement::For(index, body) => {
                 let Range::Below(end) = &index.range else { unreachable!("a loop counts with an index") };

@@ -5,10 +5,13 @@ use precast_kernel::{Access, Array, Cache, Type};
 use precast_tensor::{DType, Size};
 
 use super::writer::{Local, Writer};
-use super::{hexagon, x86};
+use super::{c99, hexagon, x86};
 
 /// Reads a value of type `ty`.
 pub fn load(w: &mut Writer, ty: Type, access: &Access) -> Local {
+    if w.dialect.is_c99() {
+        return c99::load(w, ty, access);
+    }
     if ty.dtype == DType::Bool {
         let bytes = load(w, ty.of(DType::U8), access);
         return w.convert(&bytes, DType::Bool);
@@ -38,6 +41,9 @@ pub fn load(w: &mut Writer, ty: Type, access: &Access) -> Local {
 
 /// Writes `value`.
 pub fn store(w: &mut Writer, access: &Access, value: &Local) {
+    if w.dialect.is_c99() {
+        return c99::store(w, access, value);
+    }
     let ty = value.ty;
     if ty.dtype == DType::Bool {
         let bytes = w.convert(value, DType::U8);

@@ -238,7 +238,8 @@ fn widen_half(w: &mut Writer, half: &Local) -> Local {
     // The first difference is negative for infinities and NaNs, the second for NaNs alone.
     let special = format!("(0xf7fffff - {magnitude}) >> 31 & 0x7f800000");
     let quiet = format!("(0xf800000 - {magnitude}) >> 31 & 0x400000");
-    let single = w.define(bits.ty, &format!("{finite} | ({special}) | ({quiet}) | {bits} >> 15 << 31"));
+    let single =
+        w.define(bits.ty, &format!("{finite} | ({special}) | ({quiet}) | ({bits} >> 15) * INT32_MIN"));
     w.bitcast(&single, DType::F32)
 }
 
@@ -246,7 +247,7 @@ fn widen_half(w: &mut Writer, half: &Local) -> Local {
 fn scale(w: &mut Writer, x: &Local, power: &Local) -> Local {
     let power = w.convert(power, DType::I32);
     let first = w.define(power.ty, &format!("(({power} >> 1) + 127) << 23"));
-    let second = w.define(power.ty, &format!("(({power} + 254) << 23) - {first}"));
+    let second = w.define(power.ty, &format!("({power} - ({power} >> 1) + 127) << 23"));
     let [first, second] = [first, second].map(|bits| w.bitcast(&bits, DType::F32));
     w.define(x.ty, &format!("{x} * {first} * {second}"))
 }

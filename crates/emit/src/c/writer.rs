@@ -5,7 +5,7 @@ use precast_kernel::{ArrayDecl, Binary, Compare, TargetOp, Type, Unary};
 use precast_tensor::{DType, Size};
 
 use super::blocks::Blocks;
-use super::{Dialect, Family, arm, hexagon, portable, size, x86};
+use super::{Dialect, Family, arm, c99, hexagon, portable, size, x86};
 
 /// A C local that holds a value.
 #[derive(Clone)]
@@ -66,12 +66,19 @@ pub struct Writer<'a> {
     pub dialect: Dialect<'a>,
     pub arrays: &'a [ArrayDecl],
     pub blocks: Blocks,
+    pub vectors: c99::Vectors,
     locals: usize,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(dialect: Dialect<'a>, arrays: &'a [ArrayDecl]) -> Self {
-        Self { dialect, arrays, blocks: Blocks::new(dialect.target.index_bits()), locals: 0 }
+        Self {
+            dialect,
+            arrays,
+            blocks: Blocks::new(dialect.target.index_bits()),
+            vectors: Default::default(),
+            locals: 0,
+        }
     }
 
     pub fn line(&mut self, line: &str) {
@@ -94,7 +101,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn fresh(&mut self, ty: Type) -> Local {
+    pub fn fresh(&mut self, ty: Type) -> Local {
         self.locals += 1;
         Local { spent: true, ..Local::new(format!("t{}", self.locals), ty) }
     }
@@ -132,6 +139,7 @@ impl<'a> Writer<'a> {
     pub fn apply(&mut self, operation: Operation, ty: Type, operands: &[&Local]) -> Local {
         let instruction = match self.dialect.arch() {
             Some(Arch::X86_64) => x86::instruction(self, operation, ty, operands),
+            Some(Arch::Microcontroller) => c99::instruction(self, operation, ty, operands),
             Some(Arch::Aarch64) => arm::instruction(self, operation, ty, operands),
             Some(Arch::Hexagon) => hexagon::instruction(self, operation, ty, operands),
             _ => None,
@@ -187,6 +195,8 @@ impl<'a> Writer<'a> {
         };
         let local = match ty.lanes == 1 || is_mask(ty) && self.dialect.bit_masks() {
             true => self.define(ty, &lane),
+            // It is not named, since an instruction may take the scalar instead.
+            false if self.dialect.is_c99() => Local::new(format!("vdup({lane})"), ty),
             false => self.define(ty, &format!("{{X{}({lane})}}", ty.lanes)),
         };
         Local { constant: Some(bits), in_memory: true, spent: false, ..local }
@@ -210,6 +220,7 @@ impl<'a> Writer<'a> {
     pub fn splat(&mut self, x: &Local, lanes: usize) -> Local {
         let ty = Type::vector(x.ty.dtype, lanes);
         match ty.dtype {
+            _ if self.dialect.is_c99() => self.define(ty, &format!("vdup({x})")),
             DType::Bool if self.dialect.bit_masks() => self.define(ty, &format!("-(u64){x}")),
             DType::Bool => self.define(ty, &format!("{{X{lanes}(-{x})}}")),
             _ => Local { repeated: Some(x.name.clone()), ..self.define(ty, &format!("{{X{lanes}({x})}}")) },
