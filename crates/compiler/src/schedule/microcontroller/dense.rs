@@ -1,6 +1,6 @@
 //! Tiles in which every output channel reads the whole patch.
 
-use precast_kernel::{Builder, TargetOp, Type, Value};
+use precast_kernel::{Array, Builder, TargetOp, Type, Value};
 use precast_tensor::{DType, Size};
 
 use super::layer::Layer;
@@ -87,7 +87,8 @@ impl<'a> Dense<'a> {
         let biases: Vec<_> =
             (0..channels).map(|lane| panel.load(b, Type::scalar(dtype), lane, dtype)).collect();
         let weights = panel.at(channels * dtype.bytes());
-        accumulate(b, vec![biases; pixels], (self.strip.depth, 4), |b, element, sums| {
+        // Given several steps, gcc makes all of their loads first, and spills them.
+        accumulate(b, vec![biases; pixels], (self.strip.depth, 1), |b, element, sums| {
             let load = |pixel| {
                 let code = b.load(Type::scalar(patches.dtype), patches.array, patches.at(pixel, element));
                 b.convert(code, dtype)
@@ -105,15 +106,15 @@ impl<'a> Dense<'a> {
     fn dsp(&self, b: &mut Builder, patches: &Patches, pixels: usize, panel: &Panel) -> Vec<Vec<Value>> {
         let (biases, weights) = ([0, 1].map(|lane| panel.load(b, WORD, lane, DType::I32)), panel.at(8));
         let mut sums =
-            accumulate(b, vec![biases.to_vec(); pixels], (self.strip.depth / 4, 8), |b, step, sums| {
+            accumulate(b, vec![biases.to_vec(); pixels], (self.strip.depth / 4, 9), |b, step, sums| {
                 let pairs = self.weight_pairs(b, &weights, step);
                 for (pixel, sums) in sums.iter_mut().enumerate() {
-                    let mut word =
-                        |element: usize| b.load(WORD, patches.array, patches.at(pixel, step * 4 + element));
+                    let first = patches.at(pixel, step * 4);
                     let codes = match patches.dtype {
-                        DType::I16 => [word(0), word(2)],
+                        DType::I16 if patches.is_staged => load_pair(b, patches.array, first),
+                        DType::I16 => [0, 2].map(|element| b.load(WORD, patches.array, &first + element)),
                         _ => {
-                            let bytes = word(0);
+                            let bytes = b.load(WORD, patches.array, first);
                             widen(b, bytes)
                         }
                     };
@@ -134,10 +135,9 @@ impl<'a> Dense<'a> {
     /// For each half of a step of four elements, each channel's pair of weights.
     fn weight_pairs(&self, b: &mut Builder, weights: &Panel, step: &Size) -> [[Value; 2]; 2] {
         if self.pairs == Pairs::Halves {
-            return [[0, 1], [2, 3]]
-                .map(|words| words.map(|word| weights.load(b, WORD, step * 4 + word, DType::I32)));
+            return [0, 8].map(|half| load_pair(b, weights.array, weights.at(step * 16 + half).offset));
         }
-        [0, 1].map(|word| weights.load(b, WORD, step * 2 + word, DType::I32)).map(|word| match self.pairs {
+        load_pair(b, weights.array, weights.at(step * 8).offset).map(|word| match self.pairs {
             Pairs::Stacked => [b.target_op(TargetOp::EvenBytes, &[word]), word],
             _ => widen(b, word),
         })
@@ -210,4 +210,10 @@ impl Tile for Dense<'_> {
             Core::Helium => self.helium(b, input, panel),
         }
     }
+}
+
+/// Two words that are aligned, in one instruction.
+fn load_pair(b: &mut Builder, array: Array, offset: Size) -> [Value; 2] {
+    let pair = b.load(Type::vector(DType::I32, 2), array, offset);
+    [0, 1].map(|word| b.extract(pair, word))
 }

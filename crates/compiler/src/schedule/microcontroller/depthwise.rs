@@ -75,7 +75,8 @@ impl Tile for Depthwise<'_> {
         let biases: Vec<_> =
             (0..channels / lanes).map(|n| panel.load(b, Type::vector(dtype, lanes), n, dtype)).collect();
         let panel = panel.at(channels * dtype.bytes());
-        let rows = (self.layer.row_taps(), (UNROLL / taps).max(1));
+        let rows =
+            (self.layer.row_taps(), if self.core == Core::Scalar { 1 } else { (UNROLL / taps).max(1) });
         accumulate(b, vec![biases; pixels], rows, |b, row_tap, sums| {
             for cell in 0..(pixels - 1) * strip.advance + taps {
                 let address = patches.at(0, row_tap * strip.pitch + number * channels + cell * strip.cell);

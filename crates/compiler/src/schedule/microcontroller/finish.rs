@@ -18,6 +18,8 @@ pub struct Finish {
     /// The nodes that the biases and `rescale` stand for.
     head: Vec<graph::Value>,
     rest: Epilogue,
+    /// The type of the value that the rest starts from.
+    dtype: DType,
     channels: Size,
     /// Whether the rest takes a vector's lanes one at a time.
     is_by_lane: bool,
@@ -44,6 +46,7 @@ impl Finish {
             rescale: rescale.map(|(rescale, _)| rescale),
             head: members[..length].to_vec(),
             rest: Epilogue { source: members[length], members: members[length..].to_vec() },
+            dtype: graph[members[length]].ty.dtype,
             channels: layer.biases.len().into(),
             is_by_lane: false,
         }
@@ -84,6 +87,7 @@ impl Finish {
         let width = b.ty(codes).lanes;
         let mut conclude = |b: &mut Builder, codes: Value, first: Size| {
             let lanes = Lanes::new(b, &self.channels, first, b.ty(codes).lanes);
+            let codes = b.convert(codes, self.dtype);
             frame.conclude(b, &self.rest, codes, &[position, &[lanes.position()]].concat(), &lanes);
         };
         let is_whole = b.size_less(width - 1, if self.is_by_lane { 0.into() } else { room.clone() });

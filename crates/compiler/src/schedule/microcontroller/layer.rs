@@ -91,7 +91,7 @@ impl Layer {
         let is_depthwise = groups > 1 && inputs == 1 && along_row.taps <= MOST_UNROLLED_TAPS;
         let channels = groups * outputs;
         let slice = SLICES.into_iter().find(|slice| channels % slice == 0).unwrap_or(channels);
-        Some(Self {
+        let mut layer = Self {
             product,
             sums,
             rows: axes,
@@ -106,7 +106,12 @@ impl Layer {
             biases: filters.iter().map(bias).collect(),
             filters,
             input,
-        })
+        };
+        // An importer allows for any weights, but these may leave the sums room in a word.
+        if sums == DType::I64 && (0..channels).all(|channel| layer.reach(channel) <= i32::MAX.into()) {
+            layer.sums = DType::I32;
+        }
+        Some(layer)
     }
 
     /// How many positions each axis of rows has.

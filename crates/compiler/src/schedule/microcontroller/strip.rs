@@ -17,8 +17,10 @@ use crate::schedule::Context;
 /// A strip is no longer than this, unless one tile needs more.
 const MOST_BYTES: usize = 4096;
 
-/// A patch that is longer than this once staged is read where it is, if it can be.
-const LONGEST_PATCH_BYTES: usize = 2048;
+/// A lone patch that is longer than this is read where it is: if staging would only copy it, and if
+/// the tile would then have to widen it for each channel.
+const LONGEST_COPY: usize = 256;
+const LONGEST_WIDENED: usize = 1024;
 
 /// The most copies in a round of a loop.
 const UNROLL: usize = 4;
@@ -51,6 +53,8 @@ pub struct Strip<'a> {
 pub struct Patches {
     pub array: Array,
     pub dtype: DType,
+    /// Whether they are in a strip, and so start at whole words.
+    pub is_staged: bool,
     first: Size,
     step: Size,
 }
@@ -96,8 +100,8 @@ impl<'a> Strip<'a> {
         let excess = if excess && core != Core::Scalar { 128 } else { 0 };
         let is_plain = input.is_contiguous && excess == 0 && !input.is_padded(context.graph);
         let is_one_run = layer.columns == 1 && depth == layer.inputs && (chunk > 1 || input.dtype == dtype);
-        let is_skipped =
-            is_plain && !layer.is_depthwise && is_one_run && depth * dtype.bytes() > LONGEST_PATCH_BYTES;
+        let longest = if input.dtype == dtype { LONGEST_COPY } else { LONGEST_WIDENED };
+        let is_skipped = is_plain && !layer.is_depthwise && is_one_run && depth > longest;
         Self {
             graph: context.graph,
             layer,
@@ -159,7 +163,7 @@ impl<'a> Strip<'a> {
         let zero = Size::from(0);
         let Some(array) = strip else {
             let (array, first) = frame.locate(b, layer.input.codes, &locate(&zero, &zero, &zero).0);
-            return Patches { array, dtype: layer.input.dtype, first, step: zero };
+            return Patches { array, dtype: layer.input.dtype, is_staged: false, first, step: zero };
         };
 
         let cells = (count - 1) * self.advance + along.taps;
@@ -206,7 +210,13 @@ impl<'a> Strip<'a> {
                 pad(b, &to, &cells);
             });
         });
-        Patches { array, dtype: self.dtype, first: zero, step: (self.advance * self.cell).into() }
+        Patches {
+            array,
+            dtype: self.dtype,
+            is_staged: true,
+            first: zero,
+            step: (self.advance * self.cell).into(),
+        }
     }
 
     fn each_chunk(&self, b: &mut Builder, mut body: impl FnMut(&mut Builder, Size)) {
