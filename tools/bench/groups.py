@@ -11,6 +11,7 @@ from .calls import python
 from .dsp import hexagon
 from .layers import differences
 from .library import library
+from .microcontrollers import microcontrollers
 from .remote import remote
 from .report import Row, figure, table
 from .run import ONNX_RUNTIME, ONNX_RUNTIME_C, OPENVINO, OPENVINO_BF16, PRECAST, Bench, Contest
@@ -204,5 +205,6 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         remote,
         hexagon,
         library,
+        microcontrollers,
     )
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::package;
-use crate::setup::Python;
+use crate::setup::{self, Python};
 use crate::shell::{Run, cargo, target_folder};
 
 /// Builds the programs that are measured, and gives their folder.
@@ -19,7 +19,12 @@ pub fn bench(arguments: &[String]) -> Result<()> {
     let programs = release("--package precast-cli --package bench-worker")?;
     let mut bench = python.command("-m bench --programs");
     bench.arg(programs).args(arguments).env("PYTHONPATH", "tools");
-    if arguments.iter().any(|word| matches!(word.trim_start_matches("--group="), "python" | "all")) {
+    let wants =
+        |group| arguments.iter().any(|word| [group, "all"].contains(&word.trim_start_matches("--group=")));
+    if wants("microcontrollers") {
+        setup::toolchains()?;
+    }
+    if wants("python") {
         package::provide(&release("--package precast-python")?, &mut bench)?;
     }
     // NumPy's own threads would spin beside the engines.

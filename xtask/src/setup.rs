@@ -43,6 +43,10 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"),
     ("cmake", "cmake make"),
     ("pkg-config", "pkgconf"),
+    ("arm-none-eabi-gcc", "gcc-arm-none-eabi libnewlib-arm-none-eabi"),
+    ("qemu-system-arm", "qemu-system-arm"),
+    ("qemu-system-riscv32", "qemu-system-misc"),
+    ("g++", "g++"),
 ];
 
 /// Installs the missing ones of those programs, and DLPack's header.

@@ -144,7 +144,8 @@ pub fn is_artifact(file: &Path) -> bool {
     file.is_file() && Source::open(file).is_ok_and(|source| source.is_artifact())
 }
 
-fn once_each<'a, T: PartialEq>(flag: &str, pairs: &'a [(String, T)]) -> Result<BTreeMap<&'a str, &'a T>> {
+/// The pairs by name, unless one name has two values.
+pub fn once_each<'a, T: PartialEq>(flag: &str, pairs: &'a [(String, T)]) -> Result<BTreeMap<&'a str, &'a T>> {
     let mut values = BTreeMap::new();
     for (name, value) in pairs {
         if values.insert(name.as_str(), value).is_some_and(|earlier| earlier != value) {

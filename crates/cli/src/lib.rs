@@ -12,6 +12,8 @@ mod completions;
 mod counters;
 mod devices;
 #[cfg(feature = "compiler")]
+mod export;
+#[cfg(feature = "compiler")]
 mod inspect;
 mod keys;
 mod os;
@@ -47,6 +49,8 @@ enum Command {
     Verify(verify::Args),
     #[cfg(feature = "compiler")]
     Inspect(inspect::Args),
+    #[cfg(feature = "compiler")]
+    ExportC(export::Args),
     Devices(devices::Args),
     Keys(keys::Args),
     Serve(serve::Args),
@@ -77,6 +81,8 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         Command::Verify(args) => verify::verify(args),
         #[cfg(feature = "compiler")]
         Command::Inspect(args) => inspect::inspect(args),
+        #[cfg(feature = "compiler")]
+        Command::ExportC(args) => export::export(args),
         Command::Devices(args) => devices::devices(args),
         Command::Keys(args) => keys::keys(args),
         Command::Serve(args) => serve::serve(args),

@@ -58,6 +58,9 @@ pub(crate) fn isolated<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) 
 }
 
 pub(crate) fn build(imported: &Imported, options: &Options) -> Result<Artifact, Error> {
+    if let Some(target) = options.targets.iter().find(|target| target.arch == Arch::Microcontroller) {
+        return Err(Error::Input(format!("{target} runs no artifact; `precast export-c` writes C for it")));
+    }
     let toolchain = find_toolchain(options)?;
     let tuned = options
         .tuning
@@ -198,13 +201,16 @@ fn f64_note(program: &Program, kernels: &[Kernel], target: &Target) -> String {
 }
 
 pub(crate) fn package(imported: &Imported, variants: Vec<Variant>) -> Artifact {
+    Artifact { interface: interface(imported, &variants[0].program), variants }
+}
+
+pub(crate) fn interface(imported: &Imported, program: &Program) -> Interface {
     let metadata = imported.model.metadata.clone();
-    let mut interface =
-        Interface { fixed: imported.fixed.clone(), ..Interface::of(&variants[0].program, metadata) };
+    let mut interface = Interface { fixed: imported.fixed.clone(), ..Interface::of(program, metadata) };
     for port in interface.inputs.iter_mut().chain(&mut interface.outputs) {
         port.quantisation = imported.quantisation.get(&port.name).copied();
     }
-    Artifact { interface, variants }
+    interface
 }
 
 /// The artifact's file, in memory.

@@ -22,6 +22,9 @@ pub enum Error {
     /// The generated code could not be built.
     #[error(transparent)]
     Toolchain(#[from] precast_emit::Error),
+    /// The model could not be exported as C.
+    #[error(transparent)]
+    Export(#[from] precast_export::Error),
     /// A tensor or an option does not suit the model.
     #[error("{0}")]
     Input(String),

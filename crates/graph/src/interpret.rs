@@ -67,11 +67,25 @@ pub fn interpret_observed(
     inputs: &[Tensor],
     observer: &mut dyn FnMut(Value, Tensor) -> Tensor,
 ) -> Result<Vec<Tensor>> {
+    run(model, inputs, i64::MAX, observer)
+}
+
+/// As [`interpret`], but it gives up on a loop that would run more than so many rounds.
+pub fn interpret_briefly(model: &Model, inputs: &[Tensor], most_rounds: i64) -> Result<Vec<Tensor>> {
+    run(model, inputs, most_rounds, &mut |_, tensor| tensor)
+}
+
+fn run(
+    model: &Model,
+    inputs: &[Tensor],
+    most_rounds: i64,
+    observer: &mut dyn FnMut(Value, Tensor) -> Tensor,
+) -> Result<Vec<Tensor>> {
     let graph = &model.graph;
     let is_first_run = inputs.len() + model.states.len() == graph.inputs.len();
     let inputs = &[inputs, if is_first_run { &model.states } else { &[] }].concat()[..];
     ensure!(inputs.len() == graph.inputs.len(), "the model takes {} inputs", graph.inputs.len());
-    let mut run = Run { symbols: vec![0; model.symbols.len()] };
+    let mut run = Run { symbols: vec![0; model.symbols.len()], most_rounds };
     for (&value, tensor) in graph.inputs.iter().zip(inputs) {
         run.bind_shape(&graph[value].ty, tensor)?;
     }
@@ -90,6 +104,7 @@ pub fn interpret_observed(
 /// The state of one run: the value of every symbol.
 struct Run {
     symbols: Vec<i64>,
+    most_rounds: i64,
 }
 
 impl Run {
@@ -213,6 +228,7 @@ impl Run {
             if round >= trips || repeat.conditional && inputs[0].bytes()[0] == 0 {
                 break;
             }
+            ensure!(round < self.most_rounds, "a loop goes on for more than {round} rounds");
             let outputs = self.body(body, &inputs)?;
             inputs[..repeat.carried].clone_from_slice(&outputs[..repeat.carried]);
             for (stack, tensor) in stacks.iter_mut().zip(&outputs[repeat.carried..]) {

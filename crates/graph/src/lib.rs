@@ -12,7 +12,9 @@ mod verify;
 
 pub use builder::{Builder, Operand};
 pub use error::Error;
-pub use interpret::{evaluate, integer_tensor, integers, interpret, interpret_observed, tensor_of, to_f64};
+pub use interpret::{
+    evaluate, integer_tensor, integers, interpret, interpret_briefly, interpret_observed, tensor_of, to_f64,
+};
 pub use ir::*;
 pub use op::*;
 pub use verify::{MAX_ELEMENTS, MAX_RANK, check_limits, verify};

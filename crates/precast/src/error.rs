@@ -74,14 +74,16 @@ impl Error {
     #[cfg(feature = "compiler")]
     #[doc(hidden)]
     pub fn driver(error: precast_driver::Error) -> Self {
-        use precast_driver::Error as Driver;
+        use precast_driver::{Error as Driver, ExportError as Export};
         let kind = match error {
             Driver::Load(error) => return Self::load(error),
             Driver::Run(error) => return Self::run(error),
-            Driver::Io { .. } => ErrorKind::Io,
-            Driver::NotAModel { .. } | Driver::Import { .. } => ErrorKind::Model,
+            Driver::Io { .. } | Driver::Export(Export::Io { .. } | Export::InTheWay { .. }) => ErrorKind::Io,
+            Driver::NotAModel { .. } | Driver::Import { .. } | Driver::Export(Export::Unbounded { .. }) => {
+                ErrorKind::Model
+            }
             Driver::Toolchain(_) => ErrorKind::Toolchain,
-            Driver::Input(_) => ErrorKind::Input,
+            Driver::Input(_) | Driver::Export(_) => ErrorKind::Input,
             Driver::Internal(_) => ErrorKind::Internal,
         };
         Self { unsettled: error.unsettled().map(Vec::from), ..Self::new(kind, error) }

@@ -28,6 +28,8 @@ mod buffer;
 mod compile;
 mod device;
 mod error;
+#[cfg(feature = "compiler")]
+mod export;
 mod io;
 mod model;
 mod session;
@@ -41,6 +43,8 @@ pub use compile::{CompileOptions, Precision, compile, register_linker};
 pub use device::remote_devices;
 pub use device::{DeviceInfo, devices};
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "compiler")]
+pub use export::{ExportOptions, Footprint, export_c};
 pub use io::{Dim, Input, Output, Port};
 pub use model::{LoadOptions, Model};
 pub use session::{ProfileEntry, Session};

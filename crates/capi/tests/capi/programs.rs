@@ -45,7 +45,9 @@ fn every_function_does_its_job_and_refuses_bad_arguments() {
 #[test]
 #[ignore = "needs AddressSanitizer"]
 fn and_does_so_under_the_sanitisers() {
-    shell(&format!(r#"cc {SANITISED} -DNO_DRIVERS "$TESTS/api.c" -lprecast -o "$OUT/api"; "$OUT/api" "$OUT""#));
+    shell(&format!(
+        r#"cc {SANITISED} -DNO_DRIVERS "$TESTS/api.c" -lprecast -o "$OUT/api"; "$OUT/api" "$OUT""#
+    ));
 }
 
 #[test]

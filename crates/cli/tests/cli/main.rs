@@ -5,6 +5,8 @@ mod bad_files;
 mod cache;
 mod commands;
 mod differential;
+mod export;
+mod firmware;
 mod gpus;
 mod hexagon;
 mod inputs;

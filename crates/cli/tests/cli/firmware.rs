@@ -1,0 +1,72 @@
+//! Exported C against TFLite Micro's results and ONNX's cases: on this machine, and booted in QEMU.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+fn python(arguments: &[&OsStr], only: &str) {
+    let mut command =
+        Command::new(env::var_os("PRECAST_TEST_PYTHON").expect("PRECAST_TEST_PYTHON names a Python"));
+    let output = command
+        .args(["-B", "-m"])
+        .args(arguments)
+        .env("PRECAST_TEST_ONLY", only)
+        .current_dir(ROOT)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+}
+
+/// Runs `tools.firmware` on a folder of cases with each of these lines of options.
+fn check(cases: &Path, lines: &[&str]) {
+    for line in lines {
+        let words =
+            ["tools.firmware", "--precast", env!("CARGO_BIN_EXE_precast")].into_iter().chain(line.split(' '));
+        python(&words.map(OsStr::new).chain([cases.as_os_str()]).collect::<Vec<_>>(), "");
+    }
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn operators_agree_with_their_oracles() {
+    let cases = tempfile::tempdir().unwrap();
+    python(
+        &["tools.tflite_cases".as_ref(), cases.path().as_ref()],
+        "convolutions-int8,products-int8,svdf,lstm-int16,counter",
+    );
+    check(
+        cases.path(),
+        &[
+            "--only convolutions --boards m4,m55,m55-clang",
+            "--only products --boards m0,rv32",
+            "--only svdf,lstm,counter --boards host-clang",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn public_models_boot_and_agree() {
+    let (cases, models) = (tempfile::tempdir().unwrap(), Path::new(ROOT).join("../shared/tiny"));
+    if !models.is_dir() {
+        return eprintln!("skipped: there is no ../shared/tiny");
+    }
+    python(
+        &["tools.tflite_cases".as_ref(), cases.path().as_ref(), models.as_ref()],
+        "kws_ref_model-,micro_speech,lstm_int8",
+    );
+    check(
+        cases.path(),
+        &["--only kws --boards m7,m55 --runs 2", "--only speech,lstm --every 2 --boards sanitised-m4,rv32"],
+    );
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn a_sample_of_onnx_cases_passes() {
+    let cases = env::var_os("PRECAST_TEST_CASES").expect("PRECAST_TEST_CASES is set");
+    check(cases.as_ref(), &["--every 61 --boards host"]);
+}

@@ -1,0 +1,109 @@
+//! From a model to a folder of C for a microcontroller.
+
+use std::path::Path;
+
+use precast_artifact::{Arch, Interface, Target};
+use precast_export::{Answer, Export};
+use precast_graph::{Graph, Model, Op, interpret_briefly, tensor_of};
+use precast_tensor::Tensor;
+
+use crate::build::{interface, isolated, lower};
+use crate::{Error, Options, Source, seeded_inputs};
+
+/// The most rounds of a loop that working out the self-test's answer waits for.
+const MOST_ROUNDS: i64 = 10_000;
+
+/// The memory that an exported model needs, besides its code and its stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// The bytes of all workspace pools.
+    pub ram_bytes: usize,
+    /// The bytes of all constant pools.
+    pub constant_bytes: usize,
+}
+
+/// Compiles a model and writes its C into `folder`, which a failure leaves as it was.
+pub fn export_c(
+    source: &Source,
+    options: &Options,
+    how: &precast_export::Options,
+    folder: &Path,
+) -> Result<Footprint, Error> {
+    let target = target(options)?;
+    how.check()?;
+    isolated(|| {
+        let imported = source.import(options, &[])?;
+        require_fixed_inputs(&imported.model)?;
+        let compiled = lower(&imported, &target, options, Default::default(), false)?;
+        let interface = interface(&imported, &compiled.program);
+        let (program, kernels, constants) =
+            (&compiled.program, &compiled.kernels[..], &compiled.constants[..]);
+        options.progress.report("planning memory", 0, 0);
+        let export = Export::plan(
+            precast_export::Model { target: &target, interface: &interface, program, kernels, constants },
+            how,
+        )?;
+        options.progress.report("working out the self-test's answer", 0, 0);
+        let answer = known_answer(&compiled.model, &interface);
+        export.folder(answer.as_ref().ok())?.write(folder)?;
+        if let Err(cause) = answer {
+            options.note(&format!(
+                "there is no self-test, since the model does not run on made-up inputs: {cause}"
+            ));
+        }
+        Ok(Footprint { ram_bytes: export.ram_bytes(), constant_bytes: export.constant_bytes() })
+    })
+}
+
+fn target(options: &Options) -> Result<Target, Error> {
+    let problem = match &options.distinct_targets()[..] {
+        _ if options.tuning.is_some() => "--tune cannot measure a microcontroller; leave it out".into(),
+        _ if options.targets.is_empty() => return Ok(Target::new(Arch::Microcontroller, &[])),
+        [target] if target.arch == Arch::Microcontroller => return Ok(target.clone()),
+        [target] => format!("C is exported for c99, cortex-m4 or cortex-m55, and not for {target}"),
+        _ => "C is exported for one target at a time: c99, cortex-m4 or cortex-m55".into(),
+    };
+    Err(Error::Input(problem))
+}
+
+/// Fails with the flags that would fix each symbolic size of an input.
+fn require_fixed_inputs(model: &Model) -> Result<(), Error> {
+    let mut open = Vec::new();
+    for size in model.graph.inputs.iter().flat_map(|&input| &model.graph[input].ty.shape) {
+        let name = size
+            .as_symbol()
+            .map(|symbol| format!("--dim {}=N", model.symbols[symbol.id as usize].name.escape_debug()));
+        open.extend(name.filter(|name| !open.contains(name)));
+    }
+    match open.is_empty() {
+        true => Ok(()),
+        false => Err(Error::Input(format!(
+            "exported C has fixed sizes, but the model's inputs have symbolic ones\n\
+             help: give {}, or an input's whole shape with --shape INPUT=1x3x96x96",
+            open.join(" ")
+        ))),
+    }
+}
+
+/// The interpreter's outputs for random inputs, or if it fails on those, for zeros.
+fn known_answer(model: &Model, interface: &Interface) -> Result<Answer, String> {
+    let random =
+        seeded_inputs(interface, &Options::default(), &mut drop).map_err(|error| error.to_string())?;
+    let zeros =
+        random.iter().map(|like| tensor_of(like.dtype(), like.shape(), &vec![0.0; like.len()])).collect();
+    let answer = |inputs: Vec<Tensor>| {
+        let mut outputs =
+            interpret_briefly(model, &inputs, MOST_ROUNDS).map_err(|error| error.to_string())?;
+        outputs.truncate(interface.outputs.len());
+        Ok(Answer { inputs, outputs, is_exact: !has_floats(&model.graph) })
+    };
+    answer(random).or_else(|_: String| answer(zeros))
+}
+
+fn has_floats(graph: &Graph) -> bool {
+    graph.nodes.iter().any(|node| match &node.op {
+        Op::If(choice) => has_floats(&choice.then) || has_floats(&choice.otherwise),
+        Op::Loop(repeat) => has_floats(&repeat.body),
+        _ => node.ty.dtype.is_float(),
+    })
+}

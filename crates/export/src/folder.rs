@@ -1,0 +1,78 @@
+//! Puts an export on the disk in place of the last one, and leaves the user's own files alone.
+
+use std::path::{Component, Path};
+use std::{fs, io};
+
+use crate::Error;
+
+/// The list of what the last export wrote: a heading with the list's version, then a path a line.
+const MANIFEST: &str = ".precast-export";
+const HEADING: &str = "# precast export 1: the next export here replaces or removes these files";
+
+/// A path inside the folder, and the file's text.
+pub(crate) type File = (String, String);
+
+/// The files of an export.
+pub struct Folder {
+    pub(crate) files: Vec<File>,
+}
+
+impl Folder {
+    /// Writes the files into `root`, which is made if it is missing. All are first written aside,
+    /// so that a full disk leaves what was there.
+    pub fn write(&self, root: &Path) -> Result<(), Error> {
+        let old = written_before(root);
+        for (name, _) in &self.files {
+            let path = root.join(name);
+            let is_ours = old.contains(name) && !path.is_dir();
+            let blocked = path.ancestors().skip(1).find(|parent| parent.exists() && !parent.is_dir());
+            if let Some(path) = blocked.or((path.symlink_metadata().is_ok() && !is_ours).then_some(&path)) {
+                return Err(Error::InTheWay { path: path.into() });
+            }
+        }
+        let missing: Vec<_> = root.ancestors().take_while(|folder| !folder.exists()).collect();
+        self.replace(root, &old).map_err(|cause| {
+            missing.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+            Error::Io { path: root.into(), cause }
+        })
+    }
+
+    fn replace(&self, root: &Path, old: &[String]) -> io::Result<()> {
+        fs::create_dir_all(root)?;
+        let aside = tempfile::Builder::new().prefix(".precast-").tempdir_in(root)?;
+        let names: Vec<&str> = self.files.iter().map(|(name, _)| name.as_str()).collect();
+        let stale: Vec<&str> = old.iter().map(String::as_str).filter(|name| !names.contains(name)).collect();
+        let list = |names: &[&str]| (MANIFEST.to_owned(), format!("{HEADING}\n{}\n", names.join("\n")));
+        // Until the end the list has both exports' files, so one that is cut short is still cleared up.
+        let (both, last) = (list(&[&names[..], &stale].concat()), list(&names));
+        let files: Vec<&File> = [&both].into_iter().chain(&self.files).chain([&last]).collect();
+        let staged = |number: usize| aside.path().join(number.to_string());
+        files.iter().enumerate().try_for_each(|(number, (_, text))| fs::write(staged(number), text))?;
+
+        for (number, (name, _)) in files.iter().enumerate() {
+            if number == files.len() - 1 {
+                stale.iter().try_for_each(|name| remove(&root.join(name)))?;
+            }
+            let path = root.join(name);
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::rename(staged(number), path)?;
+        }
+        Ok(())
+    }
+}
+
+/// The files that the manifest in `root` lists, as far as they lie inside it.
+fn written_before(root: &Path) -> Vec<String> {
+    let text = fs::read_to_string(root.join(MANIFEST)).unwrap_or_default();
+    let is_inside =
+        |name: &&str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+    text.lines()
+        .filter(|line| !line.starts_with('#') && !line.is_empty())
+        .filter(is_inside)
+        .map(str::to_owned)
+        .collect()
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    if path.is_file() { fs::remove_file(path) } else { Ok(()) }
+}

@@ -1,0 +1,133 @@
+//! Packs buffers with known lifetimes into pools.
+//!
+//! Each buffer in turn takes the lowest place that those before it leave, so a packing is an order.
+//! Going backwards in time puts each result just below the operand that it overwrites, and a search
+//! from there lets the buffers at the top choose earlier.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use super::{ALIGNMENT, Spot};
+
+/// The most orders that are tried, and the most pairs of buffers that all of them may look at.
+const MOST_TRIES: usize = 2000;
+const MOST_PAIRS: usize = 1 << 19;
+
+/// Something that needs memory.
+pub struct Item {
+    pub bytes: usize,
+    /// The first and the last time at which it does.
+    pub lifetime: (usize, usize),
+    /// How often it is read or written, roughly.
+    pub traffic: f64,
+}
+
+pub struct Packing<'a> {
+    items: &'a [Item],
+    /// For each item, the others that it may meet. With each, the distances from that one's start
+    /// to its own that are ruled out: those strictly between two ends.
+    rivals: Vec<Vec<(usize, i64, i64)>>,
+}
+
+impl<'a> Packing<'a> {
+    /// `leads` has, for a result and an operand, how far below the operand the result must start if
+    /// they are to overlap.
+    pub fn new(items: &'a [Item], leads: &HashMap<(usize, usize), i64>) -> Self {
+        let mut by_birth: Vec<usize> = (0..items.len()).filter(|&item| items[item].bytes > 0).collect();
+        by_birth.sort_by_key(|&item| items[item].lifetime.0);
+        let mut rivals = vec![Vec::new(); items.len()];
+        for (position, &old) in by_birth.iter().enumerate() {
+            for &new in by_birth[position + 1..]
+                .iter()
+                .take_while(|&&new| items[new].lifetime.0 <= items[old].lifetime.1)
+            {
+                let below =
+                    leads.get(&(new, old)).map_or(i64::MAX, |&lead| lead).min(items[new].bytes as i64);
+                let above = items[old].bytes as i64;
+                if below > -above {
+                    rivals[new].push((old, -below, above));
+                    rivals[old].push((new, -above, below));
+                }
+            }
+        }
+        Self { items, rivals }
+    }
+
+    /// The best order that is found for one pool, and the bytes that it needs.
+    pub fn tightest(&self) -> (Vec<usize>, usize) {
+        let measured = |order: Vec<usize>| {
+            let spots = self.place(&order, &[usize::MAX]).expect("one pool has no limit");
+            let ends: Vec<_> =
+                spots.iter().zip(self.items).map(|(spot, item)| spot.offset + item.bytes).collect();
+            (ends.iter().copied().max().unwrap_or(0), order, ends)
+        };
+        let starts = [self.sorted(|item| Reverse(item.lifetime)), self.sorted(|item| Reverse(item.bytes))];
+        let mut best = starts.map(measured).into_iter().min_by_key(|found| found.0).expect("there are two");
+        let mut random = fastrand::Rng::with_seed(0);
+        for _ in 0..if self.items.len() > 1 { self.tries() } else { 0 } {
+            let (bytes, order, ends) = &best;
+            let top = order.iter().position(|&item| ends[item] == *bytes).filter(|_| random.bool());
+            let (from, mut order) = (top.unwrap_or_else(|| random.usize(..order.len())), order.clone());
+            let moved = order.remove(from);
+            order.insert(random.usize(..=order.len()), moved);
+            best = Some(measured(order)).filter(|found| found.0 <= *bytes).unwrap_or(best);
+        }
+        (best.1, best.0)
+    }
+
+    /// A place for each item in pools of these sizes: all in the first if they fit there in the
+    /// `tightest` order, and else the busiest, as far as the rest still find room.
+    pub fn within(&self, capacities: &[usize], tightest: Vec<usize>) -> Option<Vec<Spot>> {
+        let heat = |item: &Item| Reverse((item.traffic / item.bytes.max(1) as f64).to_bits());
+        let busiest = self.sorted(heat);
+        // The busiest choose first, in ever smaller numbers, and the others in the order that packs well.
+        let counts =
+            std::iter::successors(Some(busiest.len()), |&count| (count > 0).then_some(count * 3 / 4));
+        let compromise = |count: usize| {
+            let (first, rest): (Vec<usize>, Vec<usize>) =
+                tightest.iter().partition(|item| busiest[..count].contains(item));
+            let first = if count == busiest.len() { busiest.clone() } else { first };
+            self.place(&[first, rest].concat(), capacities)
+        };
+        let alone = |pool: usize| self.place(&tightest, &[&vec![0; pool], &capacities[pool..=pool]].concat());
+        alone(0)
+            .or_else(|| counts.clone().find_map(compromise))
+            .or_else(|| self.place(&self.sorted(|item| Reverse(item.bytes)), capacities))
+            .or_else(|| (1..capacities.len()).find_map(alone))
+    }
+
+    fn tries(&self) -> usize {
+        (MOST_PAIRS / self.rivals.iter().map(|rivals| rivals.len() + 1).sum::<usize>()).min(MOST_TRIES)
+    }
+
+    fn sorted<K: Ord>(&self, key: impl Fn(&Item) -> K) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.items.len()).collect();
+        order.sort_by_key(|&item| key(&self.items[item]));
+        order
+    }
+
+    /// Gives each item in turn the lowest place in the first pool that has one.
+    fn place(&self, order: &[usize], capacities: &[usize]) -> Option<Vec<Spot>> {
+        let mut spots: Vec<Option<Spot>> = vec![None; self.items.len()];
+        for &item in order {
+            let lowest = |pool: usize| {
+                let ruled_out = |&(rival, from, to): &(usize, i64, i64)| {
+                    let start = spots[rival].filter(|spot| spot.pool == pool)?.offset as i64;
+                    Some((start + from, start + to))
+                };
+                let mut taken: Vec<_> = self.rivals[item].iter().filter_map(ruled_out).collect();
+                taken.sort_unstable();
+                let past = |offset: usize, (from, to): (i64, i64)| match from < offset as i64
+                    && (offset as i64) < to
+                {
+                    true => (to as usize).next_multiple_of(ALIGNMENT),
+                    false => offset,
+                };
+                let offset = taken.into_iter().fold(0, past);
+                (offset + self.items[item].bytes <= capacities[pool]).then_some(Spot { pool, offset })
+            };
+            spots[item] = Some((0..capacities.len()).find_map(lowest)?);
+        }
+        spots.into_iter().collect()
+    }
+}

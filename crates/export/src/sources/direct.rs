@@ -1,0 +1,131 @@
+//! The model itself: its header, its code and its constants.
+
+use precast_artifact::{BufferId, BufferKind};
+use precast_emit::c99::{self, Addresses, Failure};
+
+use super::{Tensor, lines, words};
+use crate::Export;
+use crate::folder::File;
+use crate::plan::Spot;
+
+pub fn direct(export: &Export) -> Vec<File> {
+    let name = export.options.name();
+    vec![
+        (format!("{name}.h"), header(export)),
+        (format!("{name}.c"), code(export)),
+        (format!("{name}_prelude.h"), c99::prelude(export.model.target)),
+        (format!("{name}_constants.c"), constants(export)),
+    ]
+}
+
+fn header(export: &Export) -> String {
+    let (plan, [inputs, outputs]) = (&export.plan, export.tensors());
+    let sizes = |tensors: &[Tensor]| {
+        lines(tensors, |Tensor { side, index, declared, bytes, .. }| {
+            let coding = declared.quantisation.map_or(String::new(), |coding| format!(", {coding}"));
+            export.fill(
+                &format!(
+                    "#define @NAME@_{}{index}_BYTES {bytes} /* {declared}{coding} */",
+                    side.to_uppercase()
+                ),
+                &[],
+            )
+        })
+    };
+    // Pools that were not asked for stay in the usual sections.
+    let pool = |kind: &str, (number, bytes): (usize, usize), section: Option<String>| {
+        let section = section.map_or(String::new(), |section| format!(" @NAME@_SECTION(\"{section}\")"));
+        let pool = format!("@NAME@_{kind}{number}");
+        let text = format!(
+            "#define {pool}_BYTES {bytes}\n#ifndef {pool}_SECTION\n#define {pool}_SECTION{section}\n#endif"
+        );
+        export.fill(&text, &[])
+    };
+    let section =
+        |prefix: &str, pool: Option<&crate::Pool>| pool.map(|pool| format!("{prefix}.@name@.{}", pool.name));
+    let pools = lines(plan.pools.iter().copied().enumerate(), |each| {
+        pool("POOL", each, section(".bss", export.options.pools.get(each.0)))
+    });
+    let constant_pools = lines(plan.constant_pools.iter().map(Vec::len).enumerate(), |each| {
+        pool("CONSTANT_POOL", each, section(".rodata", export.options.constant_pools.get(each.0)))
+            + &export.fill(&format!("\nextern const uint64_t @name@_constants{}[];", each.0), &[])
+    });
+    export.fill(
+        include_str!("../templates/model.h"),
+        &[
+            ("target", export.model.target),
+            ("pool_count", &plan.pools.len()),
+            ("pools", &pools),
+            ("constant_pool_count", &plan.constant_pools.len()),
+            ("constant_pools", &constant_pools),
+            ("input_count", &inputs.len()),
+            ("inputs", &sizes(&inputs)),
+            ("output_count", &outputs.len()),
+            ("outputs", &sizes(&outputs)),
+            ("bad_index", &(Failure::Index as u8)),
+            ("bad_size", &(Failure::Size as u8)),
+        ],
+    )
+}
+
+fn code(export: &Export) -> String {
+    let model = export.model;
+    let [kernels, steps] = c99::program(model.program, model.kernels, model.target, export);
+    let state = |(id, buffer): (u32, &precast_artifact::Buffer)| {
+        let BufferKind::State(number) = buffer.kind else { return None };
+        let (to, bytes) = (export.buffer(BufferId(id)), model.constants[number].len());
+        Some(match export.plan.constants.get(&number) {
+            Some(&first) => format!("  memcpy({to}, {}, {bytes});\n", constant(export, first)),
+            None if bytes > 0 => format!("  memset({to}, 0, {bytes});\n"),
+            None => String::new(),
+        })
+    };
+    let resets: String = (0..).zip(&model.program.buffers).filter_map(state).collect();
+    let [inputs, outputs] = export.tensors().map(|tensors| {
+        lines(tensors, |tensor| format!("  if (index == {}) return {};", tensor.index, in_pools(tensor.spot)))
+    });
+    export.fill(
+        include_str!("../templates/model.c"),
+        &[
+            ("kernels", &kernels),
+            ("resets", &resets),
+            ("inputs", &inputs),
+            ("outputs", &outputs),
+            ("steps", &steps),
+        ],
+    )
+}
+
+fn constants(export: &Export) -> String {
+    let pools = lines(export.plan.constant_pools.iter().enumerate(), |(number, bytes)| {
+        let template =
+            "\n@NAME@_CONSTANT_POOL@number@_SECTION const uint64_t @name@_constants@number@[] = {\n@words@};";
+        export.fill(template, &[("number", &number), ("words", &words(bytes))])
+    });
+    export.fill(
+        "/* The weights, packed for the kernels that read them. */\n#include \"@name@.h\"\n@pools@",
+        &[("pools", &pools)],
+    )
+}
+
+/// A pointer to a place in the array `pools`.
+pub fn in_pools(Spot { pool, offset }: Spot) -> String {
+    format!("(uint8_t *)pools[{pool}] + {offset}")
+}
+
+fn constant(export: &Export, Spot { pool, offset }: Spot) -> String {
+    format!("(const uint8_t *){}_constants{pool} + {offset}", export.options.name())
+}
+
+impl Addresses for Export<'_> {
+    fn buffer(&self, buffer: BufferId) -> String {
+        match self.model.program.buffers[buffer.0 as usize].kind {
+            BufferKind::Constant(number) => constant(self, self.plan.constants[&number]),
+            _ => in_pools(self.plan.buffers[&buffer]),
+        }
+    }
+
+    fn scratch(&self, dispatch: usize) -> String {
+        in_pools(self.plan.scratch[dispatch])
+    }
+}
