@@ -95,6 +95,13 @@ pub fn check_gpus_quickly(python: &Python, drivers: &GpuEnv) -> Result<()> {
     })
 }
 
+/// The share that every change must pass on the emulated DSP.
+pub fn check_hexagon_quickly(python: &Python) -> Result<()> {
+    let subject = Subject { device: "hexagon-sim", drivers: None };
+    subject.command(Suite::Onnx, python)?.env("PRECAST_TEST_SHARE", "30").run()?;
+    subject.command(Suite::Tflite, python)?.env("PRECAST_TEST_ONLY", "pools-int8,kws_ref_model-exposed").run()
+}
+
 pub fn ocloc(names: &[String]) -> Result<()> {
     GpuEnv::install()?;
     let precast = release("--package precast-cli")?.join("precast");

@@ -35,9 +35,9 @@ impl Epilogue {
         self.members.last().copied().unwrap_or(self.source)
     }
 
-    /// The members that are views. Every path from the source to the end passes each of them.
+    /// The later members that are views. Every path from the source to the end passes each of them.
     pub fn views(&self, graph: &Graph) -> impl DoubleEndedIterator<Item = Value> {
-        self.members.iter().copied().filter(|&member| index::as_view(graph, member).is_some())
+        self.members[1..].iter().copied().filter(|&member| index::as_view(graph, member).is_some())
     }
 
     /// The index of the end that the source's element at `index` goes to.

@@ -195,10 +195,26 @@ fn constant_along(b: &mut Builder, value: Value, axes: &[usize]) -> Option<Value
         return Some(b.constant(cut));
     }
     let (symbols, probe) = index::probe(&b.shape(value));
-    let (_, at) = index::pull_through(b, value, &probe, |_| false);
+    let (source, at) = index::pull_through(b, value, &probe, |_| false);
     let changes = |axis: usize| at.iter().any(|coordinate| coordinate.mentions(&symbols[axis]));
     let still: Vec<usize> = (0..symbols.len()).filter(|&axis| !changes(axis)).collect();
     axes.iter().all(|axis| still.contains(axis)).then_some(())?;
+    // The views on the way are as large as the weights, and so may be too large to fold.
+    let picked = || {
+        let (mut address, mut layout) = (index::flatten(&at, &b.shape(source)), Vec::new());
+        for (axis, (symbol, size)) in symbols.iter().zip(b.shape(value)).enumerate() {
+            let (rest, step) = address.linear_in(symbol)?;
+            let size = if still.contains(&axis) { 1 } else { size.fixed()? };
+            layout.push((size as usize, step.fixed()? as isize));
+            address = rest;
+        }
+        let (shape, strides): (Vec<_>, Vec<_>) = layout.into_iter().unzip();
+        let tensor = b.tensor(source).filter(|tensor| !tensor.is_empty())?;
+        Some(tensor.strided(shape, address.fixed()? as isize, &strides))
+    };
+    if let Some(tensor) = picked() {
+        return Some(b.constant(tensor));
+    }
     let cut = still.into_iter().try_fold(value, |value, axis| b.stride_axis(value, axis, 0, 1, 1)).ok()?;
     Some(b.known(cut).map_or(cut, |tensor| b.constant(tensor)))
 }

@@ -153,6 +153,11 @@ fn additions_pools_and_requantisations_are_exact() {
         let high = c.b.binary(Binary::Shr, steps, 3)?;
         Ok(vec![steps, c.b.cast(high, I8)?])
     });
+    suite.add("views, and a concatenation with a copied part", |c| {
+        let x = c.input(U8, &shape![3, 5, 16]);
+        let (turned, flat) = (c.b.transpose(x, &[1, 0, 2])?, c.b.reshape(x, &shape![15, 16])?);
+        Ok(vec![turned, flat, c.b.concat(&[x, x], 2)?])
+    });
     for (combine, channels, stride, padding) in
         [(Combine::Max, 32, 2, 1), (Combine::Sum, 20, 1, 0), (Combine::Sum, 9, 2, 1)]
     {

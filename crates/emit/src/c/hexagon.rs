@@ -2,7 +2,7 @@
 //!
 //! These are clang's builtins and not `asm`, which could share no packet with another instruction.
 
-use precast_kernel::{Access, Binary, TargetOp, Type};
+use precast_kernel::{Access, Binary, Compare, TargetOp, Type};
 use precast_tensor::DType;
 
 use super::writer::{Local, Operation, Writer, bytes};
@@ -14,6 +14,9 @@ pub const VECTOR_BYTES: usize = 128;
 pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
     if let (Operation::Target(TargetOp::AddBytes), 1, [sum, a, b]) = (operation, ty.lanes, operands) {
         return Some(w.define(ty, &format!("__builtin_HEXAGON_A2_vraddub_acc({sum}, {a}, {b})")));
+    }
+    if ty.lanes == 1 && operands[0].ty.dtype.is_float() {
+        return comparing(w, operation, ty, operands);
     }
     if bytes(ty) != VECTOR_BYTES || !ty.dtype.is_integer() {
         return None;
@@ -40,6 +43,25 @@ pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&
         _ => return None,
     };
     Some(w.define(ty, &format!("({}){call}", w.type_name(ty))))
+}
+
+/// Compares floats out of clang's sight. It turns a choice by an ordinary comparison into `sfmin` or
+/// `sfmax`, which lose a NaN.
+fn comparing(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
+    let &[a, b] = operands else { return None };
+    let width = if a.ty.dtype == DType::F32 { "sf" } else { "df" };
+    let test = |name, high, low| format!("__builtin_HEXAGON_F2_{width}cmp{name}({high}, {low})");
+    let choice = |test| {
+        format!("BITS(f32, i32, __builtin_HEXAGON_C2_mux({test}, BITS(i32, f32, {a}), BITS(i32, f32, {b})))")
+    };
+    let expression = match operation {
+        Operation::Compare(Compare::Less) => test("gt", b, a) + " & 1",
+        Operation::Compare(Compare::LessOrEqual) => test("ge", b, a) + " & 1",
+        Operation::Binary(Binary::Min) if ty.dtype == DType::F32 => choice(test("gt", b, a)),
+        Operation::Binary(Binary::Max) if ty.dtype == DType::F32 => choice(test("gt", a, b)),
+        _ => return None,
+    };
+    Some(w.define(ty, &expression))
 }
 
 /// Whether an access is known to be aligned to the size of `ty`. Any other takes several

@@ -1,4 +1,4 @@
-//! The arithmetic that a Hexagon library does in software, against this machine's.
+//! The arithmetic that a Hexagon library does in software or that clang would change, against this machine's.
 
 use precast_kernel::{Binary, Builder, Type, Unary, Value};
 use precast_tensor::DType::{self, F32, F64, I32, I64, U32, U64};
@@ -30,10 +30,16 @@ fn operand(rng: &mut fastrand::Rng, dtype: DType) -> u64 {
 
 #[test]
 #[ignore = "needs cargo xtask test"]
-fn quotients_products_and_roots_are_exact() {
+fn extremes_quotients_products_and_roots_are_exact() {
     let (divide, root): (Function, Function) =
         (|b, x, y| b.binary(Binary::Div, x, y), |b, x, _| b.unary(Unary::Sqrt, x));
-    let cases: [(DType, Function, Reference); 9] = [
+    let cases: [(DType, Function, Reference); 11] = [
+        (
+            F32,
+            |b, x, y| b.min(x, y),
+            |x, y| if f32::from_bits(x as u32) < f32::from_bits(y as u32) { x } else { y },
+        ),
+        (F64, |b, x, y| b.max(x, y), |x, y| if f64::from_bits(x) > f64::from_bits(y) { x } else { y }),
         (F64, |b, x, y| b.mul(x, y), |x, y| doubles(x, y, |x, y| x * y)),
         (F64, divide, |x, y| doubles(x, y, |x, y| x / y)),
         (F64, root, |x, y| doubles(x, y, |x, _| x.sqrt())),

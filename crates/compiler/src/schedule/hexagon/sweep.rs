@@ -109,11 +109,9 @@ impl Sweep {
                 && tapped.iter().all(|stream| sweep.pace(stream) != Some(Pace::Still))
                 && streams.iter().all(|stream| sweep.pace(stream).is_some())
         };
-        if let Some(cell) = sweep
-            .length
-            .fixed()
-            .map(|cell| cell as usize)
-            .filter(|&cell| cell < VECTOR_BYTES && cell.is_power_of_two())
+        // Short pixels with a stride of two still share a vector: two are loaded, and dealt out.
+        let cell = sweep.length.fixed().map(|cell| cell as usize);
+        if let Some(cell) = cell.filter(|&cell| cell < VECTOR_BYTES && cell.is_power_of_two())
             && let Some(run) = sweep.outer.last()
         {
             sweep.strided = Some((run.symbol.clone(), cell));
