@@ -21,7 +21,8 @@ pub fn test() -> Result<()> {
         .env("PRECAST_TEST_CASES", python.onnx_cases()?)
         .run();
     let gpus = device::check_gpus_quickly(&python, &drivers);
-    package::test(&python).and(rust).and(gpus)
+    let hexagon = device::check_hexagon_quickly(&python);
+    package::test(&python).and(rust).and(gpus).and(hexagon)
 }
 
 pub fn lint() -> Result<()> {
