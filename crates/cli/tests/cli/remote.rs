@@ -6,6 +6,8 @@ mod cc;
 mod commands;
 mod device;
 mod faults;
+#[path = "../../../hexagon/tests/hexagon/kernels.rs"]
+mod hexagon;
 mod keys;
 mod protocol;
 mod raw;

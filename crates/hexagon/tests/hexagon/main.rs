@@ -4,6 +4,7 @@
 mod arithmetic;
 mod conformance;
 mod faults;
+mod kernels;
 mod linking;
 mod rig;
 mod vtcm;

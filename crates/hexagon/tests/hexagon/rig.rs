@@ -1,30 +1,13 @@
-//! Builds kernels for Hexagon, and runs them on a device.
+//! Runs kernels for Hexagon on a device.
 
 use std::sync::Arc;
 
 use precast_device::{
     Buffer, Code, Command, Device, DeviceError, Driver, Kernel, Launch, Location, Scope, StreamMode,
 };
-use precast_emit::{BuildOptions, Toolchain};
 use precast_hexagon::SimulatorDriver;
-use precast_kernel::{Builder, vtcm};
-use precast_tensor::Size;
 
-/// A kernel for a grid of up to this many workgroups.
-pub fn kernel(name: &str, grid: [usize; 3], body: impl FnOnce(&mut Builder)) -> precast_kernel::Kernel {
-    let mut b = Builder::new(&grid.map(Size::from));
-    body(&mut b);
-    let mut kernel = b.finish(name.to_owned()).0;
-    vtcm::lower(&mut kernel, usize::MAX).unwrap();
-    precast_kernel::verify(&kernel).unwrap();
-    kernel
-}
-
-pub fn library(kernels: &[precast_kernel::Kernel], target: &str, debug: bool) -> Vec<u8> {
-    let (toolchain, options) = (Toolchain::find(None).unwrap(), BuildOptions { debug, ..Default::default() });
-    let library = toolchain.build(kernels, &target.parse().unwrap(), &options, |_, _| ());
-    library.unwrap_or_else(|error| panic!("{error}")).code
-}
+pub use crate::kernels::{kernel, library};
 
 pub struct Rig(pub Arc<dyn Device>);
 

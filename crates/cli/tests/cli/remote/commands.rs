@@ -72,3 +72,17 @@ fn the_model_is_compiled_for_the_servers_target() {
     let report = server.sandbox.json(&format!("precast verify dense.onnx --json {}", server.flags()));
     assert_eq!((&report["variant"], &report["ok"]), (&json!("x86-64"), &json!(true)));
 }
+
+#[test]
+#[ignore = "needs the GPU drivers and the Hexagon tools of `cargo xtask test`"]
+fn models_run_on_a_servers_gpu_and_dsp_and_their_counters_come_back() {
+    let server = Server::start("");
+    let flags = |device: &str| format!("--device remote://{}/{device} --keys keys --json", server.address);
+    for device in ["level-zero:0", "hexagon-sim"] {
+        assert_eq!(server.sandbox.json(&format!("precast verify dense.onnx {}", flags(device)))["ok"], true);
+    }
+    let packets = |flags: &str| {
+        server.sandbox.json(&format!("precast bench dense.onnx --seconds 0 {flags}"))["packets"].as_u64()
+    };
+    assert_eq!(packets(&flags("hexagon-sim")).unwrap(), packets("--device hexagon-sim --json").unwrap());
+}

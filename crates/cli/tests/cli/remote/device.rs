@@ -47,6 +47,15 @@ fn it_conforms_in_front_of_a_gpu() {
 }
 
 #[test]
+#[ignore = "needs clang, lld and qemu-user"]
+fn it_conforms_in_front_of_the_hexagon_emulator() {
+    let server = Server::start("");
+    let device = server.open_at(&server.address, "hexagon-sim", "keys").unwrap();
+    // SAFETY: these are the suite's kernels.
+    unsafe { conformance::run(&device, &super::hexagon::KERNELS) };
+}
+
+#[test]
 fn host_memory_is_read_only_after_earlier_downloads_have_landed() {
     let server = Server::start("");
     let device = server.cpu();
