@@ -147,6 +147,23 @@ assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
     assert "already imported" in python("import onnxruntime, precast.onnxruntime as ours; ours.install()")
 
 
+def test_the_quantiser_of_onnx_runtime_calibrates_on_precast(tmp_path: Path) -> None:
+    script = """
+import sys, numpy, precast.onnxruntime
+precast.onnxruntime.install()
+from onnxruntime.quantization import quantize_static
+class Reader:
+    batches = iter([{"x": numpy.linspace(-1, 1, 64, dtype="f4")[None]}])
+    get_next = lambda self: next(self.batches, None)
+quantize_static(sys.argv[1], sys.argv[2], Reader())
+assert "onnxruntime_pybind11_state" not in open("/proc/self/maps").read()
+"""
+    python(script, COMMANDS / "dense.onnx", tmp_path / "int8.onnx")
+    x = {"x": np.linspace(-1, 1, 64, dtype=np.float32)[None]}
+    rough, exact = (precast.load(f).run(x)["y"] for f in (tmp_path / "int8.onnx", COMMANDS / "dense.onnx"))
+    assert 0 < np.linalg.norm(rough - exact) < 0.03 * np.linalg.norm(exact)
+
+
 def test_a_script_runs_unedited(tmp_path: Path) -> None:
     script = tmp_path / "script.py"
     script.write_text("import sys, onnxruntime; print(__name__, sys.argv[1:], onnxruntime.get_build_info())")

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from importlib.metadata import Distribution, DistributionFinder
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,8 @@ class _Finder(DistributionFinder):
 def install() -> None:
     """Makes `import onnxruntime` give this module from now on, whether or not that one is installed.
 
-    Call it before importing the packages that are to use precast. It changes no file.
+    Call it before importing the packages that are to use precast. It changes no file. Where ONNX
+    Runtime is installed, its subpackages in plain Python, such as `quantization`, can still be imported.
     """
     stand_in = sys.modules["precast.onnxruntime"]
     if sys.modules.get(_NAME) is stand_in:
@@ -47,6 +49,8 @@ def install() -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     for name in [name for name in sys.modules if name.startswith(f"{_NAME}.")]:
         del sys.modules[name]
-    # Its submodules are then found on its own path, and import nothing by a relative name but each other.
+    if (real := PathFinder.find_spec(_NAME)) and real.submodule_search_locations:
+        stand_in.__path__ = [*stand_in.__path__, *real.submodule_search_locations]
+    # Submodules are found on that path and loaded again under this name, so the public ones only re-export.
     sys.modules[_NAME] = stand_in
     sys.meta_path.insert(0, _Finder())
