@@ -1,8 +1,9 @@
 """Install the last commit in each way that users do, outside the checkout, and read a digit with each.
 
-    installs.py [WAY ...]        (`cargo xtask installs` runs it)
+    installs.py [--debug] [WAY ...]        (`cargo xtask installs` runs it)
 
-Each way is a release build. They share one target folder: `CARGO_TARGET_DIR`, or a temporary one.
+Each way is a release build, or with `--debug` a quicker one. They share one target folder:
+`CARGO_TARGET_DIR`, or a temporary one.
 """
 
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 URL = ROOT.resolve().as_uri()
+PROFILE = "--profile=dev" if "--debug" in sys.argv else "--profile=release"
 
 READ_IN_PYTHON = """
 import numpy, precast, precast.onnxruntime as ort
@@ -59,7 +61,7 @@ def clone() -> Path:
 
 def cargo_git() -> None:
     """`cargo install --git`"""
-    run("cargo", "install", "--quiet", "--locked", "--git", URL, "--root", "cargo", "precast-cli")
+    run("cargo", "install", "--quiet", "--locked", PROFILE, "--git", URL, "--root", "cargo", "precast-cli")
     read_with_command(Path("cargo/bin/precast"))
 
 
@@ -72,9 +74,7 @@ def wheel() -> None:
     """the source distribution, and its wheel with the extra `toolchain` and no other compiler"""
     maturin, out = environment_with("builder", "maturin") / "maturin", Path("dist").absolute()
     # With `--sdist` the wheel is built from the source distribution, as pip would build it.
-    subprocess.run(
-        [maturin, "build", "--quiet", "--release", "--sdist", "--out", out], cwd=clone(), check=True
-    )
+    subprocess.run([maturin, "build", "--quiet", PROFILE, "--sdist", "--out", out], cwd=clone(), check=True)
     (built,) = out.glob("precast-*-cp310-abi3-*.whl")
     print(f"{built.name}: {built.stat().st_size / 1e6:.1f} MB", file=sys.stderr)
     read_with_package(environment_with("from-wheel", f"{built}[toolchain]"), PATH="", PRECAST_CACHE="bare")
@@ -114,7 +114,7 @@ def main(names: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         target = Path(os.environ.get("CARGO_TARGET_DIR", f"{scratch}/target")).absolute()
         os.environ.update(CARGO_TARGET_DIR=str(target), PRECAST_CACHE=f"{scratch}/cache")
-        os.environ.pop("PYTHONPATH", None)
+        os.environ.update(MATURIN_PEP517_ARGS=PROFILE, PYTHONPATH="")
         os.chdir(scratch)
         for file in ("model.onnx", "seven.npy"):
             shutil.copy(ROOT / "examples/digits" / file, scratch)
@@ -125,4 +125,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main([word for word in sys.argv[1:] if word != "--debug"])
