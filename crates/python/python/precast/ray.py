@@ -52,12 +52,12 @@ def predict(
         batch_size: The rows in one run, unless the model fixes that number.
         cpus: Each worker's share of its machine, and rounded down, its number of threads.
         workers: How many there are. By default Ray adds them as it has room.
-        device: The device of each worker.
+        device: The device of each worker. One that is no CPU needs `targets` to suit it.
         options: For a model, how to compile it: see `precast.CompileOptions`.
     """
     file = as_file(model)
     check_use_on(file, options)
-    options.setdefault("targets", "portable" if device == "cpu" else device.partition(":")[0])
+    options.setdefault("targets", "portable")
     artifact = np.frombuffer(_native.compile_cached(file, Settings.of(options)), np.uint8)
     return dataset.map_batches(
         _Predictor,
