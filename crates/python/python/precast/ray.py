@@ -77,6 +77,12 @@ def predict(
     )
 
 
+def _stacked(values: Any) -> Any:
+    """A column of nested lists arrives as an array of arrays, to any depth."""
+    is_nested = isinstance(values, np.ndarray) and values.dtype == object
+    return np.stack([_stacked(value) for value in values]) if is_nested else values
+
+
 def _as_input(port: Port, column: str, batch: Mapping[str, Array]) -> Array:
     if column not in batch:
         raise InputError(
@@ -84,9 +90,7 @@ def _as_input(port: Port, column: str, batch: Mapping[str, Array]) -> Array:
         )
     what, values = f'column "{column}"', batch[column]
     try:
-        # A column of lists arrives as an array of arrays.
-        values = np.array(values.tolist()) if values.dtype == object else values
-        return converted(what, values, port.dtype)
+        return converted(what, _stacked(values), port.dtype)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} does not hold {port.dtype} tensors of one shape: {error}") from error
 
