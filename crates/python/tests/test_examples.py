@@ -1,6 +1,7 @@
 """The examples do their jobs: on the real models, and where those are large, on toys of the same form too."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -76,3 +77,12 @@ def test_smollm2_knows_a_capital() -> None:
     tokenizer = hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
     text = example("generate.py", model, tokenizer, "The capital of France is", "--tokens", 12)
     assert text.startswith("The capital of France is Paris.")
+
+
+def test_firmware_reads_digits_on_an_emulated_board(tmp_path: Path) -> None:
+    command = tmp_path / "precast"
+    command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m precast "$@"\n')
+    command.chmod(0o755)
+    script = ROOT / "examples/firmware/run.sh"
+    output = run("env", "-C", tmp_path, script, PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert output.endswith("I read a 2\nI read a 7\n") and "warning" not in output

@@ -1,0 +1,3 @@
+/* What the firmware asks of its board. */
+
+void board_print(const char *text);
