@@ -42,7 +42,8 @@ enum Chore {
     },
     /// Install the last commit with cargo and with pip, as users do, and package its crates
     Installs {
-        /// Some of cargo-git, pip-git, wheel, sdist and crates, or else all
+        /// Some of cargo-git, pip-git, wheel, sdist and crates, or else all; --debug builds sooner
+        #[arg(allow_hyphen_values = true)]
         ways: Vec<String>,
     },
     /// Install CPU drivers for the GPU devices, and print the `export` lines that bring them into use
