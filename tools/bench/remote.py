@@ -154,11 +154,14 @@ def crowd(link: Link, small: Path) -> dict[str, str]:
 def measure(link: Link, artifacts: dict[str, Path]) -> dict[str, str]:
     small, counted = link.report(artifacts["small"], 2), link.report(artifacts["counted"], 0.3)
     local = report(link.bench, artifacts["small"], 0.5, [], [])
-    cold = []
+    # The disk may still be busy with the artifacts, or with the load before.
+    os.sync()
+    heavy, cold = link.report(artifacts["heavy input"], 3), []
     for _ in range(3):
         shutil.rmtree(link.bench.scratch / "server", ignore_errors=True)
+        os.sync()
         cold.append(link.report(artifacts["heavy weights"], 0))
-    warm, heavy = link.report(artifacts["heavy weights"], 0), link.report(artifacts["heavy input"], 1)
+    warm = link.report(artifacts["heavy weights"], 0)
     rate = statistics.median(load["uploaded_bytes"] / load["load_ms"] / 1e3 for load in cold)
     return {
         "round trips for a warm run": str(small["round_trips"]),
