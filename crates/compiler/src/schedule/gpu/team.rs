@@ -5,8 +5,10 @@ use precast_tensor::Size;
 
 use super::grid::Item;
 
-/// The most parts that one work-item reads. A larger team combines in two rounds.
-const MOST_PARTS: usize = 16;
+/// The most scalars, and the most vectors, that one work-item reads in a round. Compilers load them
+/// all before they combine any.
+const MOST_SCALARS: usize = 16;
+const MOST_VECTORS: usize = 8;
 
 /// One of the equal teams of a workgroup, whose size is a power of two.
 pub struct Team {
@@ -55,12 +57,13 @@ impl Team {
         let (mut parts, mut count) = (b.shared(ty.dtype, self.size * self.teams * ty.lanes), self.size);
         b.store(parts, place(self.member.clone()), part);
         b.barrier();
-        if count > MOST_PARTS {
-            count /= MOST_PARTS;
+        let most = if ty.lanes == 1 { MOST_SCALARS } else { MOST_VECTORS };
+        while count > most {
+            count /= most;
             let (fewer, leads) =
                 (b.shared(ty.dtype, count * self.teams * ty.lanes), b.size_less(&self.member, count));
             b.when(leads, |b| {
-                let total = gather(b, parts, (0..MOST_PARTS).map(|n| &self.member + n * count).collect());
+                let total = gather(b, parts, (0..most).map(|n| &self.member + n * count).collect());
                 b.store(fewer, place(self.member.clone()), total);
             });
             b.barrier();

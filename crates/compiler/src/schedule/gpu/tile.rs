@@ -5,6 +5,7 @@ use precast_kernel::{Array, Builder, Type, Value, Variable};
 use precast_tensor::{DType, Size};
 
 use super::grid::{Item, LANES, split, sweep};
+use crate::frame::Lanes;
 use crate::schedule::product::Product;
 
 /// The way in which an operand's elements are neighbours in memory.
@@ -160,19 +161,36 @@ impl Tile {
         self.sums.iter().zip(sums).for_each(|(&variable, sum)| b.assign(variable, sum));
     }
 
-    /// Calls `body` in a loop with each row that is below `rows`, counting from `first`, and its sums.
-    /// Registers cannot be indexed, so the rows move up by one in each round.
+    /// Calls `body` in a loop with each short vector of sums that is inside the result, and its row and
+    /// columns. The tile starts at `corner` of a result of `shape`.
+    ///
+    /// Short vectors leave the epilogue registers of its own. Registers cannot be indexed, so the
+    /// vectors move up by one in each round.
     pub fn drain(
         self,
         b: &mut Builder,
-        first: &Size,
-        rows: &Size,
-        body: impl FnOnce(&mut Builder, Size, Value),
+        corner: [Size; 2],
+        [rows, columns]: [&Size; 2],
+        body: impl FnOnce(&mut Builder, Value, Size, &Lanes),
     ) {
-        b.repeat((rows - first).lesser(self.sums.len()), |b, n| {
-            let (row, sum) = (b.index(first + n, rows), b.read(self.sums[0]));
-            body(b, row, sum);
-            for pair in self.sums.windows(2) {
+        let (parts, mut queue) = (self.lanes / LANES, Vec::new());
+        for &sum in &self.sums {
+            let sum = b.read(sum);
+            for first in (0..self.lanes).step_by(LANES) {
+                let part = b.shuffle(sum, sum, (first..first + LANES).collect());
+                queue.push(b.variable(part));
+            }
+        }
+        b.repeat((rows - &corner[0]).lesser(self.sums.len()) * parts, |b, n| {
+            let (row, part) =
+                (b.index(&corner[0] + n.floor_div(parts), rows), b.index(n.modulo(parts), parts));
+            let (column, sum) = (&corner[1] + part * LANES, b.read(queue[0]));
+            let exists = b.size_less(&column, columns);
+            b.when(exists, |b| {
+                let lanes = Lanes::clipped(b, columns, column, LANES);
+                body(b, sum, row, &lanes);
+            });
+            for pair in queue.windows(2) {
                 let next = b.read(pair[1]);
                 b.assign(pair[0], next);
             }

@@ -9,7 +9,7 @@ use precast_tensor::{DType, Size};
 
 use super::Matrix;
 use crate::choices::Chooser;
-use crate::frame::{Frame, Lanes};
+use crate::frame::Frame;
 use crate::index::extended;
 use crate::schedule::Launch;
 use crate::schedule::attention::{Heads, LEAST_PEAK, weight};
@@ -164,18 +164,15 @@ impl Block<'_, '_> {
             let reciprocal = b.extract(reciprocals, query);
             b.update(sum, |b, sum| heads.normalise(b, sum, reciprocal));
         }
-        let exists = b.size_less(&item.y * self.columns, heads.width);
-        b.when(exists, |b| {
-            let lanes = Lanes::clipped(b, &values.length, &item.y * self.columns, self.columns);
-            sums.drain(b, &(&self.first_query + &item.x * self.queries), heads.queries, |b, query, mean| {
-                self.frame.conclude(
-                    b,
-                    heads.epilogue,
-                    mean,
-                    &extended(values.batch, query, lanes.position()),
-                    &lanes,
-                );
-            });
+        let corner = [&self.first_query + &item.x * self.queries, &item.y * self.columns];
+        sums.drain(b, corner, [heads.queries, &values.length], |b, mean, query, lanes| {
+            self.frame.conclude(
+                b,
+                heads.epilogue,
+                mean,
+                &extended(values.batch, query, lanes.position()),
+                lanes,
+            );
         });
     }
 }

@@ -78,19 +78,15 @@ fn by_tiles(
             tile.add(b, problem.step, steps, [left.at(0, &item.y * rows), right.at(0, &item.x * lanes)]);
             b.barrier();
         });
-        let column = edge + &item.x * lanes;
-        let exists = b.size_less(&column, &problem.columns);
-        b.when(exists, |b| {
-            let columns = Lanes::clipped(b, &problem.columns, column, lanes);
-            tile.drain(b, &(top + &item.y * rows), &problem.rows, |b, row, sums| {
-                frame.conclude(
-                    b,
-                    epilogue,
-                    sums,
-                    &problem.result_index(matrix, &row, columns.position()),
-                    &columns,
-                );
-            });
+        let corner = [top + &item.y * rows, edge + &item.x * lanes];
+        tile.drain(b, corner, [&problem.rows, &problem.columns], |b, sums, row, columns| {
+            frame.conclude(
+                b,
+                epilogue,
+                sums,
+                &problem.result_index(matrix, &row, columns.position()),
+                columns,
+            );
         });
     });
     written.finish(frame, name)
