@@ -156,6 +156,17 @@ fn opencl_c_on_another_driver() {
 
 #[test]
 #[ignore = "needs cargo xtask test"]
+fn intels_compiler_for_gpus_takes_the_spirv() {
+    let (folder, kernels) =
+        (tempfile::tempdir().unwrap(), cases(40).iter().map(output_first).collect::<Vec<_>>());
+    std::fs::write(folder.path().join("cases.spv"), build(&kernels, &"spirv".parse().unwrap())).unwrap();
+    let arguments = ["compile", "-spirv_input", "-file", "cases.spv", "-device", "pvc"];
+    let built = std::process::Command::new("ocloc").args(arguments).current_dir(&folder).output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stdout));
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
 fn a_module_with_no_kernel_is_valid() {
     build(&[], &"spirv".parse().unwrap());
 }

@@ -117,6 +117,11 @@ impl Sizes {
             }
         });
         let value = match atom {
+            Atom::Div(..)
+                if right.fixed().is_some_and(|divisor| divisor > 0 && divisor.count_ones() == 1) =>
+            {
+                b.shr(x, i64::from(right.bounds().0.ilog2()))
+            }
             Atom::Div(..) if right.known_natural() && left.known_natural() => natural_quotient(b, x, y),
             Atom::Div(..) => quotient(b, x, y),
             Atom::Min(..) => values::binary(b, Binary::Min, x, y),

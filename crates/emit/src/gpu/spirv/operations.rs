@@ -38,7 +38,11 @@ pub fn compute(m: &mut Module, expression: &Expression, (from, ty): (Type, Type)
         Expression::Convert(_) => conversion(from.dtype, ty.dtype),
         Expression::Bitcast(_) => Op::Bitcast,
         Expression::Unary(Unary::Neg, _) => by_kind(ty.dtype, [Op::FNegate, Op::SNegate, Op::SNegate]),
-        Expression::Unary(Unary::Not, _) if ty.dtype == DType::Bool => Op::LogicalNot,
+        Expression::Unary(Unary::Not, _) if ty.dtype == DType::Bool => return not(m, ty, operands[0]),
+        Expression::Binary(Binary::Xor, ..) if ty.dtype == DType::Bool => {
+            let flipped = not(m, ty, operands[1]);
+            return m.op(Op::Select, ty, &[operands[0], flipped, operands[1]]);
+        }
         Expression::Unary(Unary::Not, _) => Op::Not,
         Expression::Binary(op, ..) => binary(op, ty.dtype),
         Expression::Compare(op, ..) => comparison(op, from.dtype),
@@ -48,6 +52,12 @@ pub fn compute(m: &mut Module, expression: &Expression, (from, ty): (Type, Type)
         }
     };
     m.op(op, ty, operands)
+}
+
+/// Intel's GPU compiler stops at `LogicalNot`, and at `LogicalNotEqual` of vectors.
+fn not(m: &mut Module, ty: Type, x: Word) -> Word {
+    let [no, yes] = [0, 1].map(|bits| m.constant(ty, bits));
+    m.op(Op::Select, ty, &[x, no, yes])
 }
 
 /// The instruction for floats, for signed integers or for unsigned ones.
@@ -67,7 +77,6 @@ fn binary(op: Binary, dtype: DType) -> Op {
         (Binary::Div, _) => by_kind(dtype, [Op::FDiv, Op::SDiv, Op::UDiv]),
         (Binary::And, DType::Bool) => Op::LogicalAnd,
         (Binary::Or, DType::Bool) => Op::LogicalOr,
-        (Binary::Xor, DType::Bool) => Op::LogicalNotEqual,
         (Binary::And, _) => Op::BitwiseAnd,
         (Binary::Or, _) => Op::BitwiseOr,
         (Binary::Xor, _) => Op::BitwiseXor,
