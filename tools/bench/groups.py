@@ -9,6 +9,7 @@ from make_zoo import make
 
 from .calls import python
 from .dsp import hexagon
+from .gpu import gpu_models, gpu_products
 from .layers import differences
 from .library import library
 from .microcontrollers import microcontrollers
@@ -203,6 +204,8 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         layers,
         footprint,
         remote,
+        gpu_products,
+        gpu_models,
         hexagon,
         library,
         microcontrollers,

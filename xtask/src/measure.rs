@@ -1,9 +1,10 @@
 //! Measurements of a release build. The scripts in `tools/` take them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::gpu_env::GpuEnv;
 use crate::package;
 use crate::setup::{self, Python};
 use crate::shell::{Run, cargo, target_folder};
@@ -26,6 +27,13 @@ pub fn bench(arguments: &[String]) -> Result<()> {
     }
     if wants("python") {
         package::provide(&release("--package precast-python")?, &mut bench)?;
+    }
+    let wants =
+        |word: &String| matches!(word.trim_start_matches("--group="), "gpu-products" | "gpu-models" | "all");
+    if arguments.iter().any(wants) {
+        let has_clblast = Path::new("/usr/share/doc/libclblast1").exists();
+        setup::debian(if has_clblast { &[] } else { &["libclblast1"] })?;
+        GpuEnv::install()?.apply(&mut bench)?;
     }
     // NumPy's own threads would spin beside the engines.
     bench.env("OPENBLAS_NUM_THREADS", "1").run()

@@ -1,6 +1,8 @@
 //! An engine called from native code, as a worker of the benchmark. `tools/bench/workers.py` says
-//! what a worker is told and answers. ENGINE is `precast`, or the path of ONNX Runtime's library.
+//! what a worker is told and answers. ENGINE is `precast`, `tiled@DEVICE` or `untiled@DEVICE` for a
+//! GPU device, or the path of ONNX Runtime's library.
 
+mod gpu;
 mod onnx_runtime;
 mod ours;
 
@@ -28,7 +30,11 @@ fn main() -> Result<()> {
     let inputs = read_set(Path::new(&inputs), Role::Input)?.into_iter();
     let inputs = inputs.map(|stored| (stored.name.unwrap_or_default(), stored.tensor.into())).collect();
     let job = Job { model, inputs, threads: threads.parse()?, tokens: tokens.parse()? };
-    if engine == "precast" { ours::serve(&job) } else { onnx_runtime::serve(&engine, &job) }
+    match engine.split_once('@') {
+        Some((lowering @ ("tiled" | "untiled"), device)) => gpu::serve(device, lowering == "tiled", &job),
+        _ if engine == "precast" => ours::serve(&job),
+        _ => onnx_runtime::serve(&engine, &job),
+    }
 }
 
 fn milliseconds(since: Instant) -> f64 {

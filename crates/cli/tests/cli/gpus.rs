@@ -1,4 +1,4 @@
-//! The commands on the GPU devices, under the drivers of `cargo xtask gpu-env`.
+//! Compiling for GPUs, and the commands on their devices under the drivers of `cargo xtask gpu-env`.
 
 use crate::sandbox::{Sandbox, assert_mentions};
 
@@ -54,4 +54,53 @@ fn a_device_that_fails_is_an_error_and_never_the_cpu() {
     }
     sandbox.refuses(&format!("{run} level-zero:4"), &["ZE_RESULT_ERROR_INVALID_ARGUMENT", "level-zero:3"]);
     assert!(!sandbox.path("out.npz").exists());
+}
+
+#[test]
+fn compiling_needs_neither_a_c_compiler_nor_a_driver() {
+    let sandbox = Sandbox::new();
+    let compile = "PATH= precast compile model.onnx --target spirv --target opencl --emit code -o";
+    sandbox.ok(&format!("{compile} first.precast"));
+    sandbox.ok(&format!("{compile} second.precast"));
+    assert!(sandbox.read("first.precast") == sandbox.read("second.precast"));
+    assert!(sandbox.read("code/spirv/kernels.spv").starts_with(&0x0723_0203u32.to_le_bytes()));
+    assert_mentions(
+        &String::from_utf8(sandbox.read("code/opencl/kernels.cl")).unwrap(),
+        &["kernel void", "barrier("],
+    );
+    sandbox.refuses("precast run first.precast -i seven.npy", &["is for the GPU architecture"]);
+}
+
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn kernels_are_verified_on_the_device() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("PATH= precast verify model.onnx --device level-zero:0");
+    sandbox.ok("PATH= precast verify dense.onnx --device opencl:0 --target opencl --precision f16");
+}
+
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn f64_is_refused_by_name_where_the_device_lacks_it() {
+    let sandbox = Sandbox::new();
+    sandbox.save_vector("x.npy", &[1.0 + f64::EPSILON, 3.0]);
+    let (_, said) = sandbox.ends_with(0, "precast compile double.onnx --target spirv -o a.precast");
+    assert_mentions(&said, &["needs a device with f64", "\"square\""]);
+    for file in ["a.precast", "double.onnx"] {
+        sandbox.ok(&format!("precast run {file} -i x.npy --device level-zero:0 -o y.npz"));
+        assert_eq!(sandbox.output::<f64>("y.npz", "y"), [1.0 + 2.0 * f64::EPSILON, 9.0]);
+        sandbox.refuses(
+            &format!("precast run {file} -i x.npy --device level-zero:2"),
+            &["needs f64", "export it in f32"],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn tuning_measures_on_the_device() {
+    let sandbox = Sandbox::new();
+    let (_, said) = sandbox.ends_with(0, "precast bench dense.onnx --device opencl:0 --tune 600 --seconds 0");
+    assert_mentions(&said, &["tuning made"]);
+    assert!(!said.contains("changed the outputs"), "{said}");
 }

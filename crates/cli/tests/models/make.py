@@ -22,6 +22,7 @@ MODELS = {
         y = Neg(second)
     }""",
     "dense": "(float[1, 64] x) => (float[1, 64] y) { y = MatMul(x, weights) }",
+    "double": "(double[2] x) => (double[2] y) { [square] y = Mul(x, x) }",
     "image": "(float[1, 3, 4, 5] image) => (float[1, 3, 4, 5] y) { y = Relu(image) }",
     "lookup": """(int32[n] ids) => (float[n] found) <float[3] table = {10, 20, 30}> {
         [look_up] found = Gather(table, ids)
