@@ -1,12 +1,13 @@
 #!/bin/sh
 # Builds the C library, and installs it with its header and its files for pkg-config and CMake.
 set -eu
-usage="usage: $0 [--runtime-only | --from FOLDER_OF_BUILT_LIBRARIES] PREFIX"
+usage="usage: $0 [--runtime-only | --cpu-only | --from FOLDER_OF_BUILT_LIBRARIES] PREFIX"
 here=$(cd "$(dirname "$0")" && pwd)
 features=
 built=
 case "$#,${1-}" in
-    2,--runtime-only) features=--no-default-features; shift ;;
+    2,--runtime-only) features="--no-default-features --features accelerators"; shift ;;
+    2,--cpu-only) features=--no-default-features; shift ;;
     3,--from) built=$2; shift 2 ;;
     1,[!-]*) ;;
     *) echo "$usage" >&2; exit 2 ;;

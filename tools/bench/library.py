@@ -7,13 +7,11 @@ from .run import Bench
 
 
 def library(bench: Bench) -> str:
-    """The runtime-only C library, stripped"""
+    """The C library for the CPU alone, stripped"""
     if not bench.wants("small"):
         return ""
     prefix = bench.scratch / "library"
-    subprocess.run(
-        ["crates/capi/install.sh", "--runtime-only", prefix], check=True, stdout=subprocess.DEVNULL
-    )
+    subprocess.run(["crates/capi/install.sh", "--cpu-only", prefix], check=True, stdout=subprocess.DEVNULL)
     return table(
         [{"file": "libprecast.so", "MB": figure((prefix / "lib/libprecast.so").stat().st_size / 1e6)}]
     )

@@ -21,7 +21,7 @@
 //! more: outputs in its own memory or in a [`DeviceBuffer`], or a key/value cache kept from run to run.
 //!
 //! Without the default feature `compiler`, the crate only loads and runs artifacts. Without the
-//! default feature `remote`, it has no devices on other machines.
+//! default feature `remote`, it has no devices on other machines, and without `accelerators`, no GPU or DSP.
 
 mod buffer;
 #[cfg(feature = "compiler")]

@@ -29,10 +29,13 @@ pub fn devices() -> &'static Registry {
     static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         let registry = Registry::default();
         registry.register(Arc::new(precast_cpu::CpuDriver));
-        registry.register(Arc::new(precast_level_zero::LevelZeroDriver::default()));
-        registry.register(Arc::new(precast_opencl::OpenClDriver::default()));
-        registry.register(Arc::new(precast_hexagon::FastRpcDriver::default()));
-        registry.register(Arc::new(precast_hexagon::SimulatorDriver::default()));
+        #[cfg(feature = "accelerators")]
+        {
+            registry.register(Arc::new(precast_level_zero::LevelZeroDriver::default()));
+            registry.register(Arc::new(precast_opencl::OpenClDriver::default()));
+            registry.register(Arc::new(precast_hexagon::FastRpcDriver::default()));
+            registry.register(Arc::new(precast_hexagon::SimulatorDriver::default()));
+        }
         registry
     });
     &REGISTRY
