@@ -63,16 +63,16 @@ pub fn store(w: &mut Writer, access: &Access, value: &Local) {
     if let Some(mask) = w.dialect.bit_masks().then(|| mask(w, ty, &count)).flatten() {
         return w.line(&x86::masked_store(&whole, value, &mask));
     }
-    let (name, first, size) = (w.type_name(ty), place(w, Type::scalar(ty.dtype), access), ty.dtype.bytes());
+    let (name, first) = (w.type_name(ty), place(w, Type::scalar(ty.dtype), access));
     let piece = |lanes: usize| {
-        let (start, bytes) = (format!("({count} & -{})", 2 * lanes), lanes * size);
+        let (piece, start) = (w.type_name(Type { lanes, ..ty }), format!("({count} & -{})", 2 * lanes));
         format!(
-            "if ({count} & {lanes}) __builtin_memcpy(&{first} + {start}, (u8 *)&part + {size} * {start}, {bytes}); "
+            " if ({count} & {lanes}) *({piece}_at *)(&{first} + {start}) = *({piece}_at *)(part + {start});"
         )
     };
     let pieces: String = (0..ty.lanes.ilog2()).map(|bit| piece(1 << bit)).collect();
     w.line(&format!("if ({count} == {}) {whole} = {value};", ty.lanes));
-    w.line(&format!("else {{ {name} part = {value}; {pieces}}}"));
+    w.line(&format!("else {{ {} part[{}]; *({name}_at *)part = {value};{pieces} }}", ty.dtype, ty.lanes));
 }
 
 /// Asks for a cache line. The address may be invalid, so it is not formed as a pointer.
