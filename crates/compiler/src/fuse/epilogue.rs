@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use precast_graph::{Graph, Op, Value};
+use precast_graph::{Graph, Map, Op, Value};
 use precast_tensor::Size;
 
 use super::Priority;
@@ -124,7 +124,9 @@ pub fn grow(
         }
         let is_worthwhile = |epilogue: &Epilogue| {
             let end = epilogue.end();
-            keeps_vectors(graph, epilogue) && (is_pinned(end) || index::as_view(graph, end).is_none())
+            // Its readers can view it, or dequantise its codes, as they read.
+            let is_free = index::as_view(graph, end).is_some() || graph[end].op == Op::Map(Map::Dequantise);
+            keeps_vectors(graph, epilogue) && (is_pinned(end) || !is_free)
         };
         let is_taken = |value: Value| taken.contains(&value) || roles[value.index()] == Role::Unused;
         let longest_first = candidates(graph, users, source, is_taken, is_pinned).into_iter().rev();
