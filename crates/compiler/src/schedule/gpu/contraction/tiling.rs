@@ -9,8 +9,8 @@ use crate::schedule::gpu::grid::{ITEMS, LANES, MOST_SHARED_BYTES};
 /// The usual number of steps in a slab.
 const STEPS: usize = 16;
 
-/// The most rows of a tile, unless tuning finds better. Eight by eight sums, with their operands and
-/// addresses, are more than the registers of Intel's GPUs hold.
+/// The most rows of a tile, unless tuning finds better. More than four by four sums, with their operands
+/// and addresses, overflow the registers of a GPU that runs 32 work-items to a thread.
 const ROWS: usize = 4;
 
 /// With fewer workgroups than this, lower ones keep more of a device busy.
@@ -34,7 +34,7 @@ impl Tiling {
         if workgroups.known_at_most(FEW_WORKGROUPS - 1) {
             height = height.min(32);
         }
-        let lanes = chooser.pick("lanes", if width > 16 { 8 } else { 4 }, [4, 8, 16]);
+        let lanes = chooser.pick("lanes", LANES, [8, 16]);
         let across = chooser.pick("across", (width / lanes).max(4), [4, 8, 16]);
         let rows = chooser.pick("rows", (height * across / ITEMS).clamp(2, ROWS), [2, 4, 8]);
         let down = chooser.pick("down", (height / rows).min(16), [4, 8, 16]);
