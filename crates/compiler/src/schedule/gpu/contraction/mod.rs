@@ -102,7 +102,11 @@ fn by_rows(
 ) -> Launch {
     let (problem, (_, lanes)) = (operands.problem, operands.right_vectors);
     let (across, usual) = (PANEL / lanes, ITEMS * lanes / PANEL);
-    let down = chooser.pick("shares", usual, [usual / 4, usual / 2, usual * 2, usual * 4]);
+    let down = chooser.pick(
+        "shares",
+        if operands.steps.known_at_most(32 * usual - 1) { usual } else { usual * 2 },
+        [usual / 4, usual / 2, usual, usual * 2, usual * 4],
+    );
     let groups = [problem.matrices.clone(), problem.columns.ceil_div(PANEL), problem.rows.clone()];
     let written = each_workgroup(&mut frame, &groups, [across, down], |frame, b, group, item| {
         let (matrix, column, row) = (&group[0], &group[1] * PANEL + &item.x * lanes, &group[2]);
