@@ -17,6 +17,7 @@ mod tile;
 mod winograd;
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 
 use precast_artifact::{Arch, Target};
 use precast_graph::{Graph, Op, Type, Value};
@@ -199,8 +200,23 @@ fn site_key(graph: &Graph, product: Value, attention: Option<&Attention>) -> Str
 /// One kernel for a `count` of at most `limit` and another for more, as far as each can happen.
 /// `write` is told whether it writes the one for few.
 fn by_count(count: &Size, limit: usize, mut write: impl FnMut(bool) -> Launch) -> Vec<Launch> {
-    let is_few = count.less_than(limit + 1);
-    let cases = [(true, is_few.clone()), (false, Size::from(1) - is_few)];
-    let possible = cases.into_iter().filter(|(_, condition)| !condition.is(0));
-    possible.map(|(few, condition)| Launch { condition, ..write(few) }).collect()
+    by_ranges(count, &[limit], |range| write(*range.end() == limit))
+}
+
+/// A kernel for each range of `count` that can happen, where the ascending `limits` end all but the last.
+fn by_ranges(
+    count: &Size,
+    limits: &[usize],
+    mut write: impl FnMut(RangeInclusive<usize>) -> Launch,
+) -> Vec<Launch> {
+    let (mut launches, mut start, mut is_below) = (Vec::new(), 1, Size::from(0));
+    for &end in limits.iter().chain(&[usize::MAX]) {
+        let is_within = if end == usize::MAX { 1.into() } else { count.less_than(end + 1) };
+        let condition = &is_within - is_below;
+        if !condition.is(0) {
+            launches.push(Launch { condition, ..write(start..=end) });
+        }
+        (start, is_below) = (end.saturating_add(1), is_within);
+    }
+    launches
 }

@@ -73,7 +73,9 @@ impl Blocking {
             .clone()
             .filter(|&width| !alternates || width * target.vector_bytes() <= 256)
             .min_by_key(busier_half);
-        let width = chooser.pick("few_vectors", balanced.unwrap_or(1), widths);
+        let is_lone = rows == 1 && problem.rows.fixed().is_none();
+        let width =
+            chooser.pick(if is_lone { "lone_vectors" } else { "few_vectors" }, balanced.unwrap_or(1), widths);
         let across = vectors.div_ceil(width);
         let workgroups = if work < LEAST_WORK / 2 {
             1

@@ -24,7 +24,7 @@ use precast_tensor::{Size, Symbol};
 use super::pack::{Corner, Packed, Panels};
 use super::product::Product;
 use super::tile::{Cover, UNBOUNDED};
-use super::{Context, Launch, by_count};
+use super::{Context, Launch, by_ranges};
 use crate::choices::Chooser;
 use crate::frame::Frame;
 use crate::fuse::Epilogue;
@@ -52,10 +52,13 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
     {
         return Some(vec![launch]);
     }
-    Some(by_count(&problem.rows, FEW_ROWS, |few| {
-        let (blocking, rows) = match few {
-            true => (Blocking::for_few_rows(&problem, context, FEW_ROWS, chooser), 1..=FEW_ROWS),
-            false => (Blocking::for_many_rows(&problem, context.target, chooser), FEW_ROWS + 1..=usize::MAX),
+    // With few registers, a tile that has room for three rows reads too few streams of weights for one.
+    let is_cramped = context.target.vector_registers() < 32 && problem.rows.fixed().is_none();
+    let limits: &[usize] = if is_cramped { &[1, FEW_ROWS] } else { &[FEW_ROWS] };
+    Some(by_ranges(&problem.rows, limits, |rows| {
+        let blocking = match *rows.end() {
+            usize::MAX => Blocking::for_many_rows(&problem, context.target, chooser),
+            few => Blocking::for_few_rows(&problem, context, few, chooser),
         };
         Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows)
             .write(split_off.as_ref())
