@@ -20,7 +20,7 @@ use crate::choices::Chooser;
 use crate::frame::{Frame, Lanes};
 use crate::fuse::Epilogue;
 use crate::schedule::contraction::Problem;
-use crate::schedule::pack::PANEL;
+use crate::schedule::pack::{PANEL, Packed};
 use crate::schedule::product::Product;
 use crate::schedule::{Context, Launch, by_count};
 use operands::Operands;
@@ -36,12 +36,15 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
     (problem.step == Product::Single || problem.step == Product::ByteQuad && packed.is_some())
         .then_some(())?;
     let operands = Operands::new(context, &problem, packed.as_ref());
-    let name = if context.graph[epilogue.source].op == Op::MatMul { "matmul" } else { "conv" };
+    let is_matmul = context.graph[epilogue.source].op == Op::MatMul;
+    let is_plain =
+        is_matmul && problem.step == Product::Single && !packed.as_ref().is_some_and(Packed::is_narrow);
+    let name = if is_matmul { "matmul" } else { "conv" };
     Some(by_count(&problem.rows, FEW_ROWS, |few| {
         let frame = Frame::new(context, Some(epilogue.end()));
         match few {
             true => by_rows(frame, &operands, epilogue, chooser, name),
-            false => by_tiles(frame, &operands, epilogue, Tiling::new(&problem, chooser), name),
+            false => by_tiles(frame, &operands, epilogue, Tiling::new(&problem, is_plain, chooser), name),
         }
     }))
 }

@@ -9,8 +9,8 @@ use crate::schedule::gpu::grid::{ITEMS, LANES, MOST_SHARED_BYTES};
 /// The usual number of steps in a slab.
 const STEPS: usize = 16;
 
-/// The most rows of a tile, unless tuning finds better. More than four by four sums, with their operands
-/// and addresses, overflow the registers of a GPU that runs 32 work-items to a thread.
+/// The most rows of a tile, unless tuning finds better. Eight by eight sums, with their operands and
+/// addresses, are more than the registers of Intel's GPUs hold.
 const ROWS: usize = 4;
 
 /// With fewer workgroups than this, lower ones keep more of a device busy.
@@ -28,13 +28,15 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    pub fn new(problem: &Problem, chooser: &mut Chooser) -> Self {
+    /// A plain product is one of matrices whose weights need no widening. Any other has more to keep
+    /// in registers, and its tile is half as wide.
+    pub fn new(problem: &Problem, is_plain: bool, chooser: &mut Chooser) -> Self {
         let (mut height, width) = (side(&problem.rows), side(&problem.columns));
         let workgroups = problem.rows.ceil_div(height) * problem.columns.ceil_div(width) * &problem.matrices;
         if workgroups.known_at_most(FEW_WORKGROUPS - 1) {
             height = height.min(32);
         }
-        let lanes = chooser.pick("lanes", LANES, [8, 16]);
+        let lanes = chooser.pick("lanes", if is_plain && width > 16 { 8 } else { LANES }, [4, 8, 16]);
         let across = chooser.pick("across", (width / lanes).max(4), [4, 8, 16]);
         let rows = chooser.pick("rows", (height * across / ITEMS).clamp(2, ROWS), [2, 4, 8]);
         let down = chooser.pick("down", (height / rows).min(16), [4, 8, 16]);
