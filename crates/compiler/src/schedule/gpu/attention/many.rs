@@ -30,7 +30,7 @@ const SLAB_ELEMENTS: usize = 1024;
 const STEPS: usize = 16;
 
 pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
-    let columns = if heads.width > 128 { 8 } else { LANES };
+    let columns = if heads.width > 32 { 8 } else { 4 };
     let down = heads.width.div_ceil(columns).next_power_of_two().max(8);
     let queries = chooser.pick("queries", LANES, (down <= 16 && heads.depth <= 256).then_some(8));
     let most = (QUERY_ELEMENTS / heads.depth.next_multiple_of(STEPS)).min(BLOCK).min(512 / down);
