@@ -5,6 +5,7 @@ use precast_tensor::Size;
 use crate::choices::Chooser;
 use crate::schedule::contraction::Problem;
 use crate::schedule::gpu::grid::{ITEMS, LANES, MOST_SHARED_BYTES};
+use crate::schedule::product::Product;
 
 /// The usual number of steps in a slab.
 const STEPS: usize = 16;
@@ -49,10 +50,13 @@ impl Tiling {
             _ => most,
         };
         let fits = |steps: &usize| steps * (rows * down + LANES + lanes * across) * 4 <= MOST_SHARED_BYTES;
+        // Intel's compiler unrolls a loop of two slabs of floats, and then holds the loads of both in registers.
+        let is_pair =
+            problem.step == Product::Single && (problem.run_steps() * problem.runs).ceil_div(STEPS).is(2);
         let steps = chooser.pick(
             "steps",
-            equal(STEPS),
-            [equal(STEPS / 2), equal(STEPS * 2)].into_iter().filter(fits),
+            equal(if is_pair { STEPS / 2 } else { STEPS }),
+            [equal(STEPS / 2), equal(STEPS), equal(STEPS * 2)].into_iter().filter(fits),
         );
         Self { rows, lanes, across, down, steps }
     }
