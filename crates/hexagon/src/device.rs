@@ -4,55 +4,29 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
-use precast_artifact::Target;
 use precast_device::{
-    Attributes, Background, Buffer, Code, CommandList, Device, DeviceError, Kernel, Module, RecordedList,
-    Result, Scope, Stream, StreamMode,
+    Attributes, Background, Buffer, Code, CommandList, Device, Kernel, Module, RecordedList, Result, Scope,
+    Stream, StreamMode,
 };
 
-use crate::heap::{Heap, MEMORY_BYTES};
+use crate::heap::Heap;
 use crate::library::Library;
 use crate::link::{Clock, Link};
 use crate::request::EntryPoint;
 use crate::stream::{Backlog, Dsp, LazyStream};
 
-/// What a DSP of this architecture is. Workgroups run one after another, on one hardware thread.
-pub fn attributes(name: &str, description: String, target: Target) -> Attributes {
-    Attributes {
-        name: name.to_owned(),
-        description,
-        os: target.os().to_owned(),
-        target,
-        compute_units: 1,
-        memory_bytes: MEMORY_BYTES,
-        shares_host_memory: false,
-    }
-}
-
-/// Opens the one device of a kind, which `connect` finds or else says why it is missing.
-pub fn open<L: Link + 'static>(
-    name: &str,
-    kind: &str,
-    connect: impl FnOnce() -> Result<(Attributes, L), String>,
-) -> Result<Arc<dyn Device>> {
-    let found =
-        if name == kind { connect() } else { Err(format!("there is one such device, called {kind:?}")) };
-    let (attributes, link) =
-        found.map_err(|reason| DeviceError::Unavailable { name: name.to_owned(), reason })?;
-    let dsp = Arc::new(Dsp { heap: Heap::new(Box::new(link)), ticks: 0.into() });
-    Ok(Arc::new(HexagonDevice {
-        attributes,
-        dsp,
-        background: Background::default(),
-        streams: Mutex::default(),
-    }))
-}
-
-struct HexagonDevice {
+pub struct HexagonDevice {
     attributes: Attributes,
     dsp: Arc<Dsp>,
     background: Background,
     streams: Mutex<Vec<Weak<Mutex<Backlog>>>>,
+}
+
+impl HexagonDevice {
+    pub fn new(attributes: Attributes, link: Box<dyn Link>) -> Self {
+        let dsp = Arc::new(Dsp { heap: Heap::new(link), ticks: 0.into() });
+        Self { attributes, dsp, background: Background::default(), streams: Mutex::default() }
+    }
 }
 
 impl Device for HexagonDevice {
@@ -69,6 +43,7 @@ impl Device for HexagonDevice {
     }
 
     unsafe fn load(&self, code: Code<'_>) -> Result<Module> {
+        self.dsp.heap.check_process()?;
         let file = Library::parse(code.image)?;
         let offsets: Vec<_> =
             code.entry_points.iter().map(|name| file.entry_point(name)).collect::<Result<_>>()?;
@@ -108,5 +83,9 @@ impl Device for HexagonDevice {
             Clock::Packets => vec![("packets".to_owned(), self.dsp.ticks.load(Relaxed))],
             Clock::Timer => Vec::new(),
         }
+    }
+
+    fn is_lost(&self) -> bool {
+        self.dsp.heap.check_process().is_err()
     }
 }

@@ -83,9 +83,6 @@ impl Emulator {
 
     /// Sends `words`, and returns the word that answers them, or else what became of the emulator.
     pub fn exchange(&mut self, words: &[u32]) -> Result<u32, String> {
-        if self.owner != process::id() {
-            return Err("the emulator was left behind by a fork; load the model again".to_owned());
-        }
         if self.child.is_none() {
             return Err("the emulator has already ended; load the model again".to_owned());
         }

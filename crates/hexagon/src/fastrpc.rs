@@ -4,19 +4,17 @@ use std::ffi::{CString, OsString, c_char, c_int, c_void};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::{env, mem};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::{env, mem, process};
 
 use precast_artifact::Target;
-use precast_device::{Attributes, Device, DeviceError, Driver, Listing, OpenOptions, Result};
+use precast_device::{DeviceError, Result};
 use tempfile::NamedTempFile;
 
-use crate::device;
+use crate::driver::Route;
 use crate::heap::Heap;
 use crate::library::{Library, REMOTE_ENTRY};
 use crate::link::{Clock, Handle, Link, Region, Span};
-
-const NAME: &str = "hexagon";
 
 const CDSP_DOMAIN: c_int = 3;
 
@@ -43,7 +41,7 @@ type Control = unsafe extern "C" fn(request: u32, fields: *mut c_int, bytes: u32
 
 /// The functions of `libcdsprpc`, which is never unloaded: it has threads of its own.
 #[derive(Clone, Copy)]
-struct FastRpc {
+struct FastRpcLink {
     session_control: Control,
     handle_control: Control,
     open: unsafe extern "C" fn(uri: *const c_char, handle: *mut u64) -> c_int,
@@ -51,9 +49,11 @@ struct FastRpc {
     close: unsafe extern "C" fn(handle: u64) -> c_int,
     allocate: unsafe extern "C" fn(heap: c_int, flags: u32, bytes: c_int) -> *mut c_void,
     free: unsafe extern "C" fn(memory: *mut c_void),
+    /// The process that has the session.
+    process: u32,
 }
 
-impl FastRpc {
+impl FastRpcLink {
     /// # Safety
     /// A library of this name must be `libcdsprpc`.
     unsafe fn load(name: &Path) -> Result<Self, libloading::Error> {
@@ -68,8 +68,14 @@ impl FastRpc {
                 close: *library.get(b"remote_handle64_close")?,
                 allocate: *library.get(b"rpcmem_alloc")?,
                 free: *library.get(b"rpcmem_free")?,
+                process: process::id(),
             })
         }
+    }
+
+    /// The child of a `fork` has its parent's session, and must leave what is in it alone.
+    fn is_inherited(&self) -> bool {
+        self.process != process::id()
     }
 
     /// Asks for an unsigned domain, which must come ahead of all else, and learns the architecture.
@@ -98,16 +104,16 @@ impl FastRpc {
     }
 }
 
-/// The driver of the device called `hexagon`.
+/// The route to the device called `hexagon`.
 #[derive(Default)]
-pub struct FastRpcDriver {
+pub struct FastRpc {
     library: Option<PathBuf>,
     /// A process has one session with the DSP.
-    session: OnceLock<Result<(FastRpc, Target), String>>,
+    session: OnceLock<Result<(FastRpcLink, Target), String>>,
 }
 
-impl FastRpcDriver {
-    /// A driver that opens `library`, and not the `libcdsprpc` that the system finds.
+impl FastRpc {
+    /// A route through `library`, and not the `libcdsprpc` that the system finds.
     ///
     /// # Safety
     /// It must have the functions of `libcdsprpc`.
@@ -115,49 +121,49 @@ impl FastRpcDriver {
         Self { library: Some(library), session: OnceLock::new() }
     }
 
-    fn connect(&self) -> Result<(Attributes, FastRpc), String> {
-        let start = || {
-            // SAFETY: the name is that library's, or has been promised to be.
-            let load =
-                |name: &str| unsafe { FastRpc::load(self.library.as_deref().unwrap_or(name.as_ref())) };
-            let calls = load("libcdsprpc.so").or_else(|error| load("libcdsprpc.so.1").map_err(|_| error));
-            let calls = calls.map_err(|error| {
-                format!(
-                    "it needs a Snapdragon with Qualcomm's FastRPC library ({error}); \
-                     elsewhere, the device hexagon-sim runs the same artifacts"
-                )
-            })?;
-            Ok((calls, calls.prepare()?))
-        };
-        let (calls, target) = self.session.get_or_init(start).clone()?;
-        Ok((device::attributes(NAME, "Hexagon compute DSP, through FastRPC".to_owned(), target), calls))
+    fn start_session(&self) -> Result<(FastRpcLink, Target), String> {
+        // SAFETY: the name is that library's, or has been promised to be.
+        let load =
+            |name: &str| unsafe { FastRpcLink::load(self.library.as_deref().unwrap_or(name.as_ref())) };
+        let link = load("libcdsprpc.so").or_else(|error| load("libcdsprpc.so.1").map_err(|_| error));
+        let link = link.map_err(|error| {
+            format!(
+                "it needs a Snapdragon with Qualcomm's FastRPC library ({error}); \
+                 elsewhere, the device hexagon-sim runs the same artifacts"
+            )
+        })?;
+        Ok((link, link.prepare()?))
     }
 }
 
-impl Driver for FastRpcDriver {
-    fn kind(&self) -> &str {
-        NAME
-    }
+impl Route for FastRpc {
+    const NAME: &str = "hexagon";
+    const DESCRIPTION: &str = "Hexagon compute DSP, through FastRPC";
 
-    fn list(&self) -> Vec<Listing> {
-        vec![Listing { name: NAME.to_owned(), status: self.connect().map(|(attributes, _)| attributes) }]
-    }
-
-    fn open(&self, name: &str, _: &OpenOptions) -> Result<Arc<dyn Device>> {
-        device::open(name, NAME, || self.connect())
+    fn connect(&self) -> Result<(Target, Box<dyn Link>), String> {
+        let (link, target) = self.session.get_or_init(|| self.start_session()).clone()?;
+        if link.is_inherited() {
+            return Err(
+                "its session belongs to the parent of this process; fork before listing or opening it"
+                    .to_owned(),
+            );
+        }
+        Ok((target, Box::new(link)))
     }
 }
 
-struct Shared(FastRpc, Span);
+struct Shared(FastRpcLink, Span);
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        // SAFETY: `rpcmem_alloc` gave it, and nothing refers to it any more.
-        unsafe { (self.0.free)(self.1.start.as_ptr().cast()) }
+        if !self.0.is_inherited() {
+            // SAFETY: `rpcmem_alloc` gave it, and nothing refers to it any more.
+            unsafe { (self.0.free)(self.1.start.as_ptr().cast()) }
+        }
     }
 }
 
-impl Link for FastRpc {
+impl Link for FastRpcLink {
     fn clock(&self) -> Clock {
         Clock::Timer
     }
@@ -178,11 +184,10 @@ impl Link for FastRpc {
             // SAFETY: both pointers are valid for the call.
             Ok(unsafe { (self.open)(uri.as_ptr(), &mut handle) })
         });
-        match code
-            .map_err(|error| DeviceError::Load(format!("it cannot be put where the DSP looks: {error}")))?
-        {
-            0 => Ok(Box::new(Remote(*self, handle))),
-            code => Err(DeviceError::Load(format!("the DSP refused it, with FastRPC error {code:#x}"))),
+        match code {
+            Ok(0) => Ok(Box::new(Remote(*self, handle))),
+            Ok(code) => Err(DeviceError::Load(format!("the DSP refused it, with FastRPC error {code:#x}"))),
+            Err(error) => Err(DeviceError::Load(format!("it cannot be put where the DSP looks: {error}"))),
         }
     }
 }
@@ -223,7 +228,7 @@ fn on_search_path<T>(image: &[u8], open: impl FnOnce(&str) -> io::Result<T>) -> 
     opened
 }
 
-struct Remote(FastRpc, u64);
+struct Remote(FastRpcLink, u64);
 
 impl Handle for Remote {
     unsafe fn invoke(&mut self, call: u32, buffers: &[Span]) -> Result<()> {
@@ -237,7 +242,9 @@ impl Handle for Remote {
 
 impl Drop for Remote {
     fn drop(&mut self) {
-        // SAFETY: the handle is open, and no call is under way.
-        unsafe { (self.0.close)(self.1) };
+        if !self.0.is_inherited() {
+            // SAFETY: the handle is open, and no call is under way.
+            unsafe { (self.0.close)(self.1) };
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Cuts allocations out of a few large regions, since a remote call can name only 255 buffers.
 
 use std::collections::BTreeMap;
+use std::process;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use precast_device::{Buffer, DeviceError, Result};
@@ -59,14 +60,26 @@ pub struct Heap {
     /// A chunk lasts as long as something is allocated in it, and the first as long as the heap.
     chunks: Mutex<Vec<Weak<Chunk>>>,
     first: OnceLock<Arc<Chunk>>,
+    process: u32,
 }
 
 impl Heap {
     pub fn new(link: Box<dyn Link>) -> Self {
-        Self { link, chunks: Mutex::default(), first: OnceLock::new() }
+        Self { link, chunks: Mutex::default(), first: OnceLock::new(), process: process::id() }
+    }
+
+    /// Fails in the child of a `fork`, whose regions are no copies: to write there would change the
+    /// parent's tensors.
+    pub fn check_process(&self) -> Result<()> {
+        if self.process == process::id() {
+            return Ok(());
+        }
+        let reason = "its memory belongs to the parent of this process; after a fork, load the model again";
+        Err(DeviceError::Failed(reason.to_owned()))
     }
 
     pub fn allocate(&self, bytes: usize, alignment: usize) -> Result<Buffer> {
+        self.check_process()?;
         if bytes.saturating_add(alignment) > MEMORY_BYTES {
             let reason = format!("a Hexagon DSP has 32-bit addresses, and holds at most {MEMORY_BYTES}");
             return Err(DeviceError::OutOfMemory { bytes, reason });

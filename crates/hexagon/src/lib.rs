@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod device;
+mod driver;
 mod emulator;
 mod fastrpc;
 mod heap;
@@ -14,5 +15,6 @@ mod request;
 mod simulator;
 mod stream;
 
-pub use fastrpc::FastRpcDriver;
-pub use simulator::SimulatorDriver;
+pub use driver::HexagonDriver;
+pub use fastrpc::FastRpc;
+pub use simulator::Simulator;

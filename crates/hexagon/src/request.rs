@@ -133,11 +133,11 @@ impl Request {
     pub unsafe fn send(&mut self, heap: &Heap, ends: Option<&mut Vec<u64>>) -> Result<u64> {
         let Some(library) = self.library.clone() else { return Ok(0) };
         let needs = [4 * self.words.len(), size_of::<Reply>() + 8 * self.len(), self.scratch_bytes.max(1)];
-        for (buffer, bytes) in
-            self.shared.iter_mut().zip(needs).filter(|(buffer, bytes)| buffer.len() < *bytes)
-        {
-            *buffer = Buffer::default();
-            *buffer = heap.allocate(bytes, 1)?;
+        for (buffer, bytes) in self.shared.iter_mut().zip(needs) {
+            if buffer.len() < bytes {
+                *buffer = Buffer::default();
+                *buffer = heap.allocate(bytes, 1)?;
+            }
         }
         let [chunk, offset] = self.place(&self.shared[2].clone(), 0)?;
         let header = [PROTOCOL, self.len() as u32, ends.is_some().into(), 0, chunk, offset];

@@ -10,22 +10,21 @@ use std::time::Duration;
 use std::{env, io};
 
 use memmap2::MmapRaw;
-use precast_device::{Attributes, Device, DeviceError, Driver, Listing, OpenOptions, Result};
+use precast_artifact::Target;
+use precast_device::{DeviceError, Result};
 
-use crate::device;
+use crate::driver::Route;
 use crate::emulator::{Emulator, memory_file};
 use crate::heap::{Heap, MEMORY_BYTES, span};
 use crate::library::Library;
 use crate::link::{Clock, Handle, Link, Region, Span};
 
-const NAME: &str = "hexagon-sim";
-
 /// Only the pages that are written cost memory.
 const FILE_BYTES: usize = MEMORY_BYTES + (1 << 19);
 
-/// The driver of the device called `hexagon-sim`. What it is not told, it takes from the environment.
+/// The route to the device called `hexagon-sim`. What it is not told, it takes from the environment.
 #[derive(Clone, Debug, Default)]
-pub struct SimulatorDriver {
+pub struct Simulator {
     /// The emulator: `PRECAST_HEXAGON_EMULATOR`, or else `qemu-hexagon` on the PATH.
     pub emulator: Option<PathBuf>,
     /// How long it may be silent before it is taken to hang: `PRECAST_HEXAGON_TIMEOUT`, or else 30 s.
@@ -40,7 +39,7 @@ fn number(variable: &str) -> Result<Option<u32>, String> {
     env::var(variable).ok().filter(|text| !text.is_empty()).map(parse).transpose()
 }
 
-impl SimulatorDriver {
+impl Simulator {
     fn emulator(&self) -> Result<PathBuf, String> {
         let variable = env::var_os("PRECAST_HEXAGON_EMULATOR").filter(|path| !path.is_empty());
         if let Some(path) = self.emulator.clone().or(variable.map(PathBuf::from)) {
@@ -56,32 +55,22 @@ impl SimulatorDriver {
                 .to_owned()
         })
     }
+}
 
-    fn connect(&self) -> Result<(Attributes, Simulator), String> {
+impl Route for Simulator {
+    const NAME: &str = "hexagon-sim";
+    const DESCRIPTION: &str = "Hexagon with HVX, emulated by QEMU";
+
+    fn connect(&self) -> Result<(Target, Box<dyn Link>), String> {
         let seconds = number("PRECAST_HEXAGON_TIMEOUT")?.unwrap_or(30).max(1);
-        let link = Simulator {
+        let link = SimulatorLink {
             emulator: self.emulator()?,
             patience: self.timeout.unwrap_or(Duration::from_secs(seconds.into())),
             vtcm_bytes: self.vtcm_bytes.or(number("PRECAST_HEXAGON_VTCM")?).unwrap_or(u32::MAX),
             memory: OnceLock::new(),
         };
         // Code for the later architectures keeps to instructions that the emulator has.
-        let target = "hexagon-v73".parse().expect("it is a target");
-        Ok((device::attributes(NAME, "Hexagon with HVX, emulated by QEMU".to_owned(), target), link))
-    }
-}
-
-impl Driver for SimulatorDriver {
-    fn kind(&self) -> &str {
-        NAME
-    }
-
-    fn list(&self) -> Vec<Listing> {
-        vec![Listing { name: NAME.to_owned(), status: self.connect().map(|(attributes, _)| attributes) }]
-    }
-
-    fn open(&self, name: &str, _: &OpenOptions) -> Result<Arc<dyn Device>> {
-        device::open(name, NAME, || self.connect())
+        Ok(("hexagon-v73".parse().expect("it is a target"), Box::new(link)))
     }
 }
 
@@ -97,12 +86,13 @@ impl Memory {
         Ok(Self { map: MmapRaw::map_raw(&file)?, file })
     }
 
-    fn offset(&self, span: Span) -> u32 {
-        (span.start.addr().get() - self.map.as_ptr().addr()) as u32
+    fn offset(&self, span: Span) -> Result<u32> {
+        let offset = span.start.addr().get().wrapping_sub(self.map.as_ptr().addr());
+        if offset < FILE_BYTES { Ok(offset as u32) } else { Err(DeviceError::foreign("buffer")) }
     }
 }
 
-struct Simulator {
+struct SimulatorLink {
     emulator: PathBuf,
     patience: Duration,
     vtcm_bytes: u32,
@@ -110,7 +100,7 @@ struct Simulator {
     memory: OnceLock<Arc<Memory>>,
 }
 
-impl Link for Simulator {
+impl Link for SimulatorLink {
     fn clock(&self) -> Clock {
         Clock::Packets
     }
@@ -136,8 +126,12 @@ impl Link for Simulator {
                 self.emulator.display()
             ))
         })?;
-        let start =
-            [memory.file.as_raw_fd() as u32, FILE_BYTES as u32, memory.offset(span(&image)), self.vtcm_bytes];
+        let start = [
+            memory.file.as_raw_fd() as u32,
+            FILE_BYTES as u32,
+            memory.offset(span(&image))?,
+            self.vtcm_bytes,
+        ];
         match emulator.exchange(&start).map_err(DeviceError::Failed)? {
             0 => Ok(Box::new(Program { emulator, memory, words: Vec::new() })),
             _ => {
@@ -157,7 +151,9 @@ impl Handle for Program {
     unsafe fn invoke(&mut self, call: u32, buffers: &[Span]) -> Result<()> {
         self.words.clear();
         self.words.push(call);
-        self.words.extend(buffers.iter().flat_map(|&span| [self.memory.offset(span), span.bytes as u32]));
+        for &span in buffers {
+            self.words.extend([self.memory.offset(span)?, span.bytes as u32]);
+        }
         match self.emulator.exchange(&self.words).map_err(DeviceError::Failed)? {
             0 => Ok(()),
             code => Err(DeviceError::Failed(format!("the library refused a call, with error {code:#x}"))),

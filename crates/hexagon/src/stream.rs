@@ -9,6 +9,7 @@ use precast_device::{
 };
 
 use crate::heap::{Heap, span};
+use crate::link::Clock;
 use crate::request::{EntryPoint, Request};
 
 /// A long loop is sent in parts, so that its commands do not fill the memory.
@@ -37,12 +38,39 @@ impl Transfer {
     fn is_shared(&self) -> bool {
         !self.to.is_borrowed() && !matches!(&self.from, Source::Buffer(from) if from.is_borrowed())
     }
+
+    /// # Safety
+    /// As for [`Stream::copy`] and [`Stream::fill`].
+    unsafe fn do_on_host(&self) {
+        let to = span(&self.to);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match &self.from {
+                Source::Buffer(from) => to.start.copy_from_nonoverlapping(span(from).start, from.len()),
+                Source::Byte(value) => to.start.write_bytes(*value, to.bytes),
+            }
+        }
+    }
 }
 
 #[derive(Default)]
 struct Stopwatch {
     ticks: u64,
     timings: Vec<Timing>,
+}
+
+impl Stopwatch {
+    /// Adds a call's commands, each with the tick of that call at which it ended, and whether it is timed.
+    fn add_call(&mut self, clock: Clock, commands: impl Iterator<Item = (u64, bool)>) {
+        let origin = self.ticks;
+        for (end, is_listed) in commands {
+            let start = clock.duration(self.ticks);
+            self.ticks = origin + end;
+            if is_listed {
+                self.timings.push(Timing { start, duration: clock.duration(self.ticks) - start });
+            }
+        }
+    }
 }
 
 /// The work that a stream has not yet done. It keeps to the promises under which it was enqueued.
@@ -61,7 +89,7 @@ impl Backlog {
     /// Does `work` unless the stream has failed, and keeps its failure.
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
         if self.failure.is_none() {
-            self.failure = work(self).err();
+            self.failure = self.dsp.heap.check_process().and_then(|()| work(self)).err();
         }
     }
 
@@ -94,24 +122,13 @@ impl Backlog {
         let ticks =
             unsafe { self.request.send(&self.dsp.heap, self.stopwatch.is_some().then_some(&mut ends)) }?;
         self.dsp.ticks.fetch_add(ticks, Relaxed);
-        for Transfer { from, to, .. } in &self.transfers {
-            let target = span(to).start;
-            // SAFETY: see the type.
-            unsafe {
-                match from {
-                    Source::Buffer(from) => target.copy_from_nonoverlapping(span(from).start, from.len()),
-                    Source::Byte(value) => target.write_bytes(*value, to.len()),
-                }
-            }
-        }
-        if let Some(Stopwatch { ticks: now, timings }) = &mut self.stopwatch {
+        // SAFETY: see the type.
+        self.transfers.iter().for_each(|transfer| unsafe { transfer.do_on_host() });
+        if let Some(stopwatch) = &mut self.stopwatch {
+            let on_dsp = ends.into_iter().zip(self.listed.iter().copied());
             // What the host does takes no time by the DSP's clock.
             let on_host = self.transfers.iter().map(|transfer| (ticks, transfer.is_listed));
-            let (origin, clock) = (*now, self.dsp.heap.link.clock());
-            for (end, is_listed) in ends.into_iter().zip(self.listed.iter().copied()).chain(on_host) {
-                let start = clock.duration(std::mem::replace(now, origin + end));
-                timings.extend(is_listed.then(|| Timing { start, duration: clock.duration(*now) - start }));
-            }
+            stopwatch.add_call(self.dsp.heap.link.clock(), on_dsp.chain(on_host));
         }
         self.forget();
         Ok(())

@@ -31,10 +31,11 @@ pub fn devices() -> &'static Registry {
         registry.register(Arc::new(precast_cpu::CpuDriver));
         #[cfg(feature = "accelerators")]
         {
+            use precast_hexagon::{FastRpc, HexagonDriver, Simulator};
             registry.register(Arc::new(precast_level_zero::LevelZeroDriver::default()));
             registry.register(Arc::new(precast_opencl::OpenClDriver::default()));
-            registry.register(Arc::new(precast_hexagon::FastRpcDriver::default()));
-            registry.register(Arc::new(precast_hexagon::SimulatorDriver::default()));
+            registry.register(Arc::new(HexagonDriver::new(FastRpc::default())));
+            registry.register(Arc::new(HexagonDriver::new(Simulator::default())));
         }
         registry
     });

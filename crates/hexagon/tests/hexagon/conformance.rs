@@ -6,7 +6,7 @@ use std::process::Command as Process;
 use std::sync::Arc;
 
 use precast_device::{Buffer, Command, Device, Driver, Launch, Location, Scope, StreamMode, conformance};
-use precast_hexagon::FastRpcDriver;
+use precast_hexagon::{FastRpc, HexagonDriver};
 use tempfile::TempDir;
 
 use crate::kernels::KERNELS;
@@ -21,7 +21,7 @@ fn stand_in() -> (Arc<dyn Device>, PathBuf, TempDir) {
     cc.args(["-shared", "-fPIC", source, &format!("-DLOG={log:?}"), "-o"]).arg(&built);
     assert!(cc.status().unwrap().success());
     // SAFETY: it was just built to have those functions.
-    let driver = unsafe { FastRpcDriver::with_library(built) };
+    let driver = HexagonDriver::new(unsafe { FastRpc::with_library(built) });
     (driver.open("hexagon", &Default::default()).unwrap(), log, folder)
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use object::read::elf::ElfFile32;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
 use precast_device::Driver;
-use precast_hexagon::{FastRpcDriver, SimulatorDriver};
+use precast_hexagon::{FastRpc, HexagonDriver, Simulator};
 use precast_kernel::Type;
 use precast_tensor::DType::I32;
 
@@ -33,16 +33,17 @@ static FAULTY: LazyLock<Vec<u8>> = LazyLock::new(|| {
     library(&[wild, endless], "hexagon-v73", false)
 });
 
-fn impatient() -> SimulatorDriver {
-    SimulatorDriver { timeout: Some(Duration::from_secs(3)), ..Default::default() }
+fn impatient() -> Simulator {
+    Simulator { timeout: Some(Duration::from_secs(3)), ..Default::default() }
 }
 
 #[test]
 fn a_missing_emulator_or_driver_says_what_to_do() {
-    let absent = SimulatorDriver { emulator: Some("/no/such/qemu".into()), ..Default::default() };
+    let absent =
+        HexagonDriver::new(Simulator { emulator: Some("/no/such/qemu".into()), ..Default::default() });
     assert_says(absent.open("hexagon-sim", &Default::default()), &["/no/such/qemu", "not a file"]);
     // SAFETY: there is no such library.
-    let absent = unsafe { FastRpcDriver::with_library("/no/such/libcdsprpc.so".into()) };
+    let absent = HexagonDriver::new(unsafe { FastRpc::with_library("/no/such/libcdsprpc.so".into()) });
     assert_says(absent.open("hexagon", &Default::default()), &["Snapdragon", "hexagon-sim"]);
     assert!(absent.list()[0].status.is_err());
 }
@@ -91,7 +92,7 @@ fn an_emulator_that_never_answers_is_stopped_with_all_that_it_started() {
     fs::write(&script, format!("#!/bin/sh\nsleep 600 &\necho $$ $! > {}\nwait\n", started.display()))
         .unwrap();
     fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
-    let rig = Rig::emulated(SimulatorDriver { emulator: Some(script), ..impatient() });
+    let rig = Rig::emulated(Simulator { emulator: Some(script), ..impatient() });
     assert_says(rig.load(image, "wild"), &["no sign of life"]);
 
     // One that has been killed has no program, even before its new parent has waited for it.

@@ -1,4 +1,4 @@
-//! Both Hexagon devices, with kernels that are written here. All but one test need clang, lld and QEMU.
+//! Both Hexagon devices, with kernels that are written here. Most tests need clang, lld and QEMU.
 #![allow(unsafe_code)]
 
 mod arithmetic;
@@ -7,4 +7,5 @@ mod faults;
 mod kernels;
 mod linking;
 mod rig;
+mod sharing;
 mod vtcm;

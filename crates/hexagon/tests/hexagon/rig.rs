@@ -5,15 +5,15 @@ use std::sync::Arc;
 use precast_device::{
     Buffer, Code, Command, Device, DeviceError, Driver, Kernel, Launch, Location, Scope, StreamMode,
 };
-use precast_hexagon::SimulatorDriver;
+use precast_hexagon::{HexagonDriver, Simulator};
 
 pub use crate::kernels::{kernel, library};
 
 pub struct Rig(pub Arc<dyn Device>);
 
 impl Rig {
-    pub fn emulated(driver: SimulatorDriver) -> Self {
-        Self(driver.open("hexagon-sim", &Default::default()).unwrap())
+    pub fn emulated(simulator: Simulator) -> Self {
+        Self(HexagonDriver::new(simulator).open("hexagon-sim", &Default::default()).unwrap())
     }
 
     pub fn load(&self, image: &[u8], name: &str) -> Result<Kernel, DeviceError> {

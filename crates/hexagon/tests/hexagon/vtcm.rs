@@ -1,6 +1,6 @@
 //! What the emulated device enforces and the emulator does not: VTCM's capacity, and alignment.
 
-use precast_hexagon::SimulatorDriver;
+use precast_hexagon::Simulator;
 use precast_kernel::{Builder, Kernel, Type};
 use precast_tensor::DType::U8;
 
@@ -37,7 +37,7 @@ fn what_fits_is_granted_and_what_does_not_names_its_kernel() {
     (0..2).for_each(|_| rig.run(&kernel, &mut data, 0).unwrap());
     assert_eq!(data, [7; 256]);
 
-    let crowded = Rig::emulated(SimulatorDriver { vtcm_bytes: Some(4096), ..Default::default() });
+    let crowded = Rig::emulated(Simulator { vtcm_bytes: Some(4096), ..Default::default() });
     let outcome = crowded.run(&crowded.load(&fitting, "relay").unwrap(), &mut data, 0);
     assert_says(outcome, &["kernel relay could not get its VTCM", "262144 bytes", "--vtcm"]);
 
