@@ -8,15 +8,14 @@ use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-const STOP_SIGNALS: [libc::c_int; 2] = [libc::SIGTERM, libc::SIGINT];
-
 static IS_ASKED_TO_STOP: AtomicBool = AtomicBool::new(false);
 
+/// Workers inherit this, since Ctrl-C and service managers signal them along with the server.
 pub fn catch_requests_to_stop() {
     extern "C" fn note(_: libc::c_int) {
         IS_ASKED_TO_STOP.store(true, Relaxed);
     }
-    for signal in STOP_SIGNALS {
+    for signal in [libc::SIGTERM, libc::SIGINT] {
         // SAFETY: the handler only sets an atomic.
         unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
     }
@@ -74,10 +73,6 @@ pub unsafe fn fork() -> io::Result<Option<Child>> {
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         0 => {
-            for signal in STOP_SIGNALS {
-                // SAFETY: the default installs no handler.
-                unsafe { libc::signal(signal, libc::SIG_DFL) };
-            }
             // When memory runs out, the system is to end a worker before anything else.
             std::fs::write("/proc/self/oom_score_adj", "1000").ok();
             Ok(None)

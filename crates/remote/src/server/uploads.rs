@@ -24,7 +24,12 @@ pub struct Upload {
     bytes: usize,
     filled: usize,
     /// Made for the first part, since a client offers many blobs and sends one at a time.
-    begun: Option<Box<(Sink, blake3::Hasher)>>,
+    begun: Option<Box<Begun>>,
+}
+
+struct Begun {
+    sink: Sink,
+    hasher: blake3::Hasher,
 }
 
 enum Sink {
@@ -59,10 +64,12 @@ impl Store {
         })?;
         let mut begun = match upload.begun.take() {
             Some(begun) => begun,
-            None => Box::new((self.sink(upload).map_err(unkept)?, blake3::Hasher::new())),
+            None => {
+                Box::new(Begun { sink: self.sink(upload).map_err(unkept)?, hasher: blake3::Hasher::new() })
+            }
         };
-        begun.1.update(part);
-        match &mut begun.0 {
+        begun.hasher.update(part);
+        match &mut begun.sink {
             Sink::File(draft) => draft.write_all(part).map_err(unkept)?,
             Sink::Memory(memory) => memory[upload.filled..][..part.len()].copy_from_slice(part),
         }
@@ -71,11 +78,11 @@ impl Store {
             upload.begun = Some(begun);
             return Ok(None);
         }
-        require(shorten(begun.1.finalize()) == upload.digest, || {
+        require(shorten(begun.hasher.finalize()) == upload.digest, || {
             "an upload is not what was offered".to_owned()
         })?;
         self.has_grown = true;
-        match begun.0 {
+        match begun.sink {
             Sink::File(draft) => draft.publish().map(Some).map_err(unkept),
             Sink::Memory(memory) => Ok(Some(Bytes::from_owner(memory))),
         }

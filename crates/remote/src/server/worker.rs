@@ -133,31 +133,33 @@ impl Client {
     fn watch(&self, mut lifeline: &UnixStream) -> ! {
         // Silence is counted in beats and not by the clock, so that a machine that slept blames nobody.
         let (socket, mut heard, mut silent_beats) = (self.link.socket(), 0, 0);
-        loop {
+        let broken = loop {
             let gone = os::hung_up([lifeline.as_fd(), socket.as_fd()], self.timeout / BEATS);
             if gone.has(lifeline) {
                 let mut reason = String::new();
                 lifeline.read_to_string(&mut reason).ok();
-                self.dismiss(if reason.is_empty() { "the server was killed" } else { &reason });
-                break;
+                self.quit(if reason.is_empty() { "the server was killed" } else { &reason });
+            } else if os::is_asked_to_stop() {
+                self.quit("the server is stopping this connection's process");
+            } else if gone.has(socket) {
+                break io::Error::from(io::ErrorKind::ConnectionReset).into();
             }
             let unread = os::unread_bytes(socket);
             let before = std::mem::replace(&mut heard, self.link.traffic().1 + unread);
             silent_beats = if heard == before && unread < UNCROWDED_BYTES { silent_beats + 1 } else { 0 };
-            let beat = match gone.has(socket) {
-                true => Err(io::Error::from(io::ErrorKind::ConnectionReset).into()),
-                false if silent_beats >= BEATS => {
-                    self.dismiss(&format!("the client has been silent for {:?}", self.timeout));
-                    break;
-                }
-                false => self.link.say(&Reply::Beat),
-            };
-            if let Err(broken) = beat {
-                thread::sleep(TIDYING);
-                self.part(broken.into());
-                break;
+            if silent_beats >= BEATS {
+                self.quit(&format!("the client has been silent for {:?}", self.timeout));
+            } else if let Err(broken) = self.link.say(&Reply::Beat) {
+                break broken;
             }
-        }
+        };
+        thread::sleep(TIDYING);
+        self.part(Ending::Broken(broken));
+        os::exit(0)
+    }
+
+    fn quit(&self, reason: &str) -> ! {
+        self.dismiss(reason);
         os::exit(0)
     }
 }

@@ -158,3 +158,12 @@ fn sigterm_stops_the_server_cleanly_whatever_its_workers_are_doing() {
     assert!(server.workers().is_empty() && server.log().ends_with("stopped\n"), "{}", server.log());
     assert!(echo(&*stuck, b"late").is_err());
 }
+
+#[test]
+fn ctrl_c_reaches_the_workers_too_and_is_no_crash() {
+    let mut server = Server::start("");
+    let running = launch(&server.cpu(), ENDLESS);
+    [server.workers()[0], server.process.0.id()].into_iter().for_each(|id| signal(id, libc::SIGINT));
+    assert_fails(&running, &["the server is stopping"]);
+    assert_eq!(server.process.0.wait().unwrap().code(), Some(0));
+}
