@@ -4,6 +4,7 @@ mod description;
 mod host;
 mod text;
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 pub use text::ParseTargetError;
@@ -97,6 +98,11 @@ impl Target {
     /// Whether `machine` has every instruction that code for this target may use.
     pub fn runs_on(&self, machine: &Target) -> bool {
         self.arch == machine.arch && self.features.is_subset(&machine.features)
+    }
+
+    /// Of the targets that a device can run, it takes the first with the least rank.
+    pub fn rank(&self) -> Reverse<usize> {
+        Reverse(self.features.len())
     }
 
     /// Whether code may use `feature`.

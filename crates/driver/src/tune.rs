@@ -10,12 +10,13 @@ mod winners;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use precast_artifact::Target;
+use precast_artifact::{Interface, Target};
 use precast_compiler::{Choices, Precision};
 use precast_device::Attributes;
 use precast_emit::Toolchain;
 use precast_graph::Op;
 use precast_runtime::Input;
+use precast_tensor::Tensor;
 use precast_tensor::file::Stored;
 
 use crate::build::{assemble, lower, package, to_bytes};
@@ -39,6 +40,24 @@ pub struct Tuning {
     pub inputs: Option<(Vec<Stored>, Vec<Stored>)>,
 }
 
+impl Tuning {
+    fn tensors(&self, interface: &Interface, options: &Options) -> Result<Vec<Tensor>, Error> {
+        match self.inputs.clone() {
+            Some((set, named)) => match_inputs(interface, set, named, &mut drop),
+            None => {
+                seeded_inputs(interface, options, &mut |text| options.note(&format!("for tuning, {text}")))
+            }
+        }
+    }
+}
+
+fn unsuitable_inputs(error: Error) -> Error {
+    Error::Input(format!(
+        "the inputs for tuning do not suit the model: {error}\n\
+         help: `precast bench MODEL --inputs SET --tune SECONDS` tunes on yours"
+    ))
+}
+
 /// The most that tuning may make of a model's weights: an artifact stays within 1.25 times the
 /// model and 64 MB, with room for the code.
 pub(crate) fn weight_limit(imported: &Imported) -> usize {
@@ -54,7 +73,7 @@ pub(crate) fn tunable_target(options: &Options) -> Result<Target, Error> {
     let device = options.tuned_device()?;
     let Attributes { name, target: own, .. } = device.attributes();
     let runnable = options.distinct_targets().into_iter().filter(|target| target.runs_on(own));
-    runnable.max_by_key(|target| target.features.len()).ok_or_else(|| {
+    runnable.min_by_key(Target::rank).ok_or_else(|| {
         Error::Input(format!(
             "--tune measures on the device {name:?}, which can run none of the targets; name one that can with --device"
         ))
@@ -87,15 +106,10 @@ pub(crate) fn tune(
     let mut choices = winners.load();
     let mut reference = build(&choices)?;
     let interface = reference.model.interface().clone();
-    let tensors = match tuning.inputs.clone() {
-        Some((set, named)) => match_inputs(&interface, set, named, &mut drop)?,
-        None => seeded_inputs(&interface, options, &mut |text| options.note(&format!("for tuning, {text}")))?,
-    };
+    let tensors = tuning.tensors(&interface, options)?;
     let inputs: Vec<_> =
         interface.inputs.iter().zip(&tensors).map(|(port, tensor)| Input::new(&port.name, tensor)).collect();
-    let expected = reference.outputs(&inputs).map_err(|error| {
-        Error::Input(format!("the inputs for tuning do not suit the model: {error}\nhelp: `precast bench MODEL --inputs SET --tune SECONDS` tunes on yours"))
-    })?;
+    let expected = reference.outputs(&inputs).map_err(unsuitable_inputs)?;
     let shares = reference.shares(&inputs)?;
     let search = |key: &String| {
         Search::new(choices.get(key).cloned().unwrap_or_default(), reference.sites[key].knobs.clone())

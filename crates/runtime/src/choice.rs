@@ -26,39 +26,33 @@ pub fn choose_variant(
     device: &Attributes,
     wanted: Option<&Target>,
 ) -> Result<usize, LoadError> {
-    let candidates = || {
-        variants
-            .iter()
-            .enumerate()
-            .filter(|(_, variant)| wanted.is_none() || variant.target.as_ref() == wanted)
-    };
-    if let (Some(wanted), None) = (wanted, candidates().next()) {
+    let is_wanted = |variant: &VariantSummary| wanted.is_none() || variant.target.as_ref() == wanted;
+    let candidates: Vec<_> = variants.iter().filter(|variant| is_wanted(variant)).collect();
+    if let (Some(wanted), []) = (wanted, &candidates[..]) {
         let names: Vec<_> = variants.iter().map(|variant| variant.name.escape_debug().to_string()).collect();
         let message = format!("the artifact has no variant for {wanted}; it has: {}", names.join(", "));
         return Err(LoadError::NoVariant(message));
     }
-    let runnable = candidates().filter(|(_, variant)| obstacle(variant, device).is_none());
-    let best =
-        runnable.rev().max_by_key(|(_, variant)| variant.target.as_ref().map(|target| target.features.len()));
-    best.map(|(n, _)| n).ok_or_else(|| {
-        let explain = |(_, variant): (usize, &VariantSummary)| {
-            Some(format!("\n  its variant {} {}", variant.name.escape_debug(), obstacle(variant, device)?))
-        };
-        let lacks_only_f64 = |(_, variant): (usize, &VariantSummary)| {
-            variant.target.as_ref().is_some_and(|target| target.missing_on(&device.target) == [Feature::F64])
-        };
-        let advice = match candidates().any(lacks_only_f64) {
-            true => "the model computes in f64: export it in f32, or use a device that has f64".to_owned(),
-            false => format!(
-                "compile the model with `--target {}`, or with `--target portable` for mixed machines",
-                device.target
-            ),
-        };
-        LoadError::NoVariant(format!(
-            "the device {:?} ({}) cannot run this artifact:{}\n{advice}",
-            device.name,
-            device.target,
-            candidates().filter_map(explain).collect::<String>(),
-        ))
-    })
+    let runnable =
+        (0..variants.len()).filter(|&n| is_wanted(&variants[n]) && obstacle(&variants[n], device).is_none());
+    let best = runnable.min_by_key(|&n| variants[n].target.as_ref().map(Target::rank));
+    best.ok_or_else(|| LoadError::NoVariant(refusal(&candidates, device)))
+}
+
+/// What each of the variants lacks, and what to do.
+fn refusal(variants: &[&VariantSummary], device: &Attributes) -> String {
+    let Attributes { name, target: own, .. } = device;
+    let explain = |variant: &&VariantSummary| {
+        Some(format!("\n  its variant {} {}", variant.name.escape_debug(), obstacle(variant, device)?))
+    };
+    let mut targets = variants.iter().filter_map(|variant| variant.target.as_ref());
+    let advice = if targets.any(|target| target.missing_on(own) == [Feature::F64]) {
+        "the model computes in f64: export it in f32, or use a device that has f64".to_owned()
+    } else if own.is_cpu() {
+        format!("compile the model with `--target {own}`, or with `--target portable` for mixed machines")
+    } else {
+        format!("compile the model with `--target {own}`")
+    };
+    let reasons: String = variants.iter().filter_map(explain).collect();
+    format!("the device {name:?} ({own}) cannot run this artifact:{reasons}\n{advice}")
 }

@@ -32,6 +32,10 @@ pub(super) struct Feed {
 }
 
 impl InPlace {
+    fn new(growth: &Growth, capacity: usize) -> Self {
+        Self { axis: growth.axis, capacity, symbol: growth.capacity as usize }
+    }
+
     /// A value of this shape as a count of rows, each row's length, and the distance between rows.
     fn rows(&self, port: &Port, shape: &[usize]) -> (usize, usize, usize) {
         let product =
@@ -46,6 +50,11 @@ impl InPlace {
 }
 
 impl Feed {
+    fn new((output, input): (usize, usize), in_place: Option<InPlace>) -> Self {
+        let (memory, shape) = Default::default();
+        Self { input, output, in_place, memory, shape, is_held: false, is_used: false }
+    }
+
     pub fn forget(&mut self) {
         self.is_held = false;
     }
@@ -126,22 +135,10 @@ impl Session {
             }
             found.push(pair);
         }
-        let feed =
-            |&(output, input): &(usize, usize)| {
-                let in_place =
-                    capacity.zip(growth_of(program, (output, input), &found)).map(|(capacity, growth)| {
-                        InPlace { axis: growth.axis, capacity, symbol: growth.capacity as usize }
-                    });
-                Feed {
-                    input,
-                    output,
-                    in_place,
-                    memory: Buffer::default(),
-                    shape: Vec::new(),
-                    is_held: false,
-                    is_used: false,
-                }
-            };
+        let feed = |&pair: &(usize, usize)| {
+            let growth = growth_of(program, pair, &found);
+            Feed::new(pair, growth.zip(capacity).map(|(growth, capacity)| InPlace::new(growth, capacity)))
+        };
         self.feeds = found.iter().map(feed).collect();
         for (n, output) in self.outputs.iter_mut().enumerate() {
             output.is_fed = found.iter().any(|&(fed, _)| fed == n);

@@ -40,10 +40,10 @@ pub(super) fn dense_bytes(dtype: DType, shape: &[usize]) -> Option<usize> {
 #[cold]
 fn misshapen(executable: &Executable, port: &Port, dtype: DType, shape: &[usize]) -> RunError {
     let (name, expected) = (&port.name, executable.signature(port));
-    let fault = match () {
-        () if dtype != port.dtype => "type",
-        () if shape.len() != port.shape.len() => "rank",
-        () => "shape",
+    let fault = match (dtype == port.dtype, shape.len() == port.shape.len()) {
+        (false, _) => "type",
+        (true, false) => "rank",
+        (true, true) => "shape",
     };
     RunError::Argument(format!(
         "input {name:?} has the wrong {fault}: it is {dtype}{shape:?}, and the model takes {expected}"

@@ -26,7 +26,8 @@ pub(super) struct OutputPort {
     is_direct: bool,
     /// Whether it is fed back to an input.
     pub is_fed: bool,
-    /// Its shape and length in the last run that reached its end.
+    /// Whether the last run got far enough to find the shape and the length.
+    is_measured: bool,
     pub shape: Vec<usize>,
     pub bytes: usize,
     /// Memory for a value that kernels cannot write where it is wanted.
@@ -34,6 +35,10 @@ pub(super) struct OutputPort {
 }
 
 impl OutputPort {
+    fn start(&mut self, destination: Destination) {
+        (self.destination, self.is_measured) = (destination, false);
+    }
+
     pub fn release(&mut self) {
         if let Destination::Room(_) = self.destination {
             self.destination = Destination::Nowhere;
@@ -43,12 +48,14 @@ impl OutputPort {
     /// Works out the shape and the length from the symbols as they are now.
     pub fn measure(&mut self, executable: &Executable, port: &Port, sizes: &Sizes) -> Result {
         let owner = || format!("output {:?}", port.name);
+        self.is_measured = false;
         self.shape.clear();
         for size in &port.shape {
             self.shape.push(sizes.length(executable, size, owner)?);
         }
         let overflow = || sizes.error(executable, format!("the size of {} overflows", owner()));
         self.bytes = dense_bytes(port.dtype, &self.shape).ok_or_else(overflow)?;
+        self.is_measured = true;
         Ok(())
     }
 
@@ -69,19 +76,20 @@ impl OutputPort {
 }
 
 impl Session {
-    /// The shape that the output called `name` had in the last run, if that run succeeded.
+    /// The shape that the output called `name` had in the last run, unless that failed before it was known.
     pub fn output_shape(&self, name: &str) -> Option<&[usize]> {
-        Some(&self.outputs[self.executable.find_output(name, 0).ok()?].shape)
+        let output = &self.outputs[self.executable.find_output(name, 0).ok()?];
+        output.is_measured.then_some(&output.shape)
     }
 
     pub(super) fn want_tensors(&mut self) {
         for output in &mut self.outputs {
-            output.destination = if output.is_fed { Destination::Nowhere } else { Destination::Tensor(None) };
+            output.start(if output.is_fed { Destination::Nowhere } else { Destination::Tensor(None) });
         }
     }
 
     pub(super) fn want_outputs(&mut self, outputs: &[Output<'_>]) -> Result {
-        self.outputs.iter_mut().for_each(|output| output.destination = Destination::Nowhere);
+        self.outputs.iter_mut().for_each(|output| output.start(Destination::Nowhere));
         for (guess, Output { name, dtype, room, device, .. }) in outputs.iter().enumerate() {
             let n = self.executable.find_output(name, guess)?;
             self.executable.check_device("output", name, *device)?;

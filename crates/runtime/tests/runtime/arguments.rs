@@ -128,6 +128,18 @@ fn an_output_of_unknown_size_goes_to_the_start_of_its_room() {
 }
 
 #[test]
+fn an_output_has_no_shape_but_the_last_runs() {
+    for model in positives().models() {
+        let mut session = model.session().unwrap();
+        assert_eq!(session.output_shape("kept"), None);
+        session.run(&[Input::from_slice("x", &[3], &[1, 0, 2])]).unwrap();
+        assert_eq!(session.output_shape("kept"), Some(&[2][..]));
+        session.run(&[]).unwrap_err();
+        assert_eq!(session.output_shape("kept"), None);
+    }
+}
+
+#[test]
 fn wrong_outputs_are_refused() {
     let mut session = layers().load(cpu()).session().unwrap();
     let mut refusal =
