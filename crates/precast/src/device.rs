@@ -20,7 +20,7 @@ pub struct DeviceInfo {
     pub compute_units: usize,
 }
 
-/// Lists the devices.
+/// Lists the devices, with any that the program has given to `precast_runtime::devices().register`.
 ///
 /// ```
 /// assert!(precast::devices().iter().any(|device| device.name == "cpu" && device.available));

@@ -41,6 +41,11 @@ impl Error {
         Self { kind, message: message.to_string(), unsettled: None }
     }
 
+    /// Puts the name of a file or a setting ahead of the message.
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -1,6 +1,7 @@
 //! A model's inputs and outputs: as it declares them, and as a caller lends them to a run.
 
-use bytemuck::TransparentWrapper;
+use std::slice;
+
 use precast_artifact::{Declaration, Extent};
 
 use crate::{DType, DeviceBuffer, Element, Tensor};
@@ -42,7 +43,7 @@ impl Port {
 }
 
 /// A dense row-major tensor, lent to a run as the input of some name. The CPU reads it in place.
-#[derive(Clone, Debug, TransparentWrapper)]
+#[derive(Clone, Debug)]
 #[repr(transparent)]
 pub struct Input<'a>(precast_runtime::Input<'a>);
 
@@ -70,11 +71,17 @@ impl<'a> Input<'a> {
         // SAFETY: the borrow keeps anything from writing it.
         Self(unsafe { precast_runtime::Input::on_device(name, dtype.0, shape, &*buffer.device, data) })
     }
+
+    #[allow(unsafe_code)]
+    pub(crate) fn inner(all: &[Self]) -> &[precast_runtime::Input<'a>] {
+        // SAFETY: this type is transparent.
+        unsafe { slice::from_raw_parts(all.as_ptr().cast(), all.len()) }
+    }
 }
 
 /// The caller's room for an output, which [`Session::run_into`](crate::Session::run_into) writes
 /// at its start.
-#[derive(Debug, TransparentWrapper)]
+#[derive(Debug)]
 #[repr(transparent)]
 pub struct Output<'a>(precast_runtime::Output<'a>);
 
@@ -94,6 +101,12 @@ impl<'a> Output<'a> {
     pub fn on_device(name: &'a str, room: &'a mut DeviceBuffer) -> Self {
         // SAFETY: the borrow keeps anything else from touching it.
         Self(unsafe { precast_runtime::Output::on_device(name, &*room.device, room.memory.clone()) })
+    }
+
+    #[allow(unsafe_code)]
+    pub(crate) fn inner(all: &mut [Self]) -> &mut [precast_runtime::Output<'a>] {
+        // SAFETY: this type is transparent.
+        unsafe { slice::from_raw_parts_mut(all.as_mut_ptr().cast(), all.len()) }
     }
 }
 

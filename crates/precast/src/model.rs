@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytemuck::TransparentWrapper;
 use bytes::Bytes;
 use precast_device::{Device, OpenOptions};
 
@@ -72,8 +71,7 @@ impl LoadOptions {
             let standing = std::env::var("PRECAST_TARGET").ok().filter(|name| !name.is_empty());
             let targets = match (&self.variant, standing.filter(|_| device.attributes().name == "cpu")) {
                 (Some(variant), _) => vec![variant.clone()],
-                (_, Some(name)) => Target::named(&name)
-                    .map_err(|error| Error::new(error.kind(), format!("PRECAST_TARGET: {error}")))?,
+                (_, Some(name)) => Target::named(&name).map_err(|error| error.about("PRECAST_TARGET"))?,
                 _ => vec![Target(device.attributes().target.clone())],
             };
             options.targets.extend(targets.into_iter().map(|target| target.0));
@@ -144,12 +142,10 @@ impl Model {
         let start = Instant::now();
         let variant = options.variant.clone().map(|variant| variant.0);
         let how = precast_runtime::LoadOptions { variant, threads: options.threads };
-        let loaded =
-            precast_runtime::Model::load(bytes, device, &how).map_err(Error::load).map_err(|error| {
-                path.map_or(error.clone(), |path| {
-                    Error::new(error.kind(), format!("{}: {error}", path.display()))
-                })
-            })?;
+        let loaded = precast_runtime::Model::load(bytes, device, &how).map_err(|error| match path {
+            Some(path) => Error::load(error).about(path.display()),
+            None => Error::load(error),
+        })?;
         let interface = loaded.interface();
         let [inputs, outputs] =
             [&interface.inputs, &interface.outputs].map(|ports| ports.iter().map(Port::new).collect());
@@ -183,7 +179,7 @@ impl Model {
 
     /// Runs the model, and returns its outputs in order.
     pub fn run(&self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
-        Ok(self.loaded.run(Input::peel_slice(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
+        Ok(self.loaded.run(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
     }
 
     /// Allocates this many bytes of zeros on its device.

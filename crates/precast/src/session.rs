@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use bytemuck::TransparentWrapper;
-
 use crate::{Error, Input, Output, Result, Tensor};
 
 /// The memory and state for one run at a time. It can be used again after a run has failed.
@@ -14,7 +12,7 @@ impl Session {
     /// Runs the model, and returns its outputs in order, but for those that are
     /// [fed back](Self::feed_back).
     pub fn run(&mut self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
-        Ok(self.0.run(Input::peel_slice(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
+        Ok(self.0.run(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
     }
 
     /// Runs the model into the caller's memory. Outputs that are given no room are dropped. With
@@ -32,10 +30,11 @@ impl Session {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn run_into(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
-        self.0.run_into(Input::peel_slice(inputs), Output::peel_slice_mut(outputs)).map_err(Error::run)
+        self.0.run_into(Input::inner(inputs), Output::inner(outputs)).map_err(Error::run)
     }
 
-    /// The shape that an output had in the last run, if that run succeeded.
+    /// The shape that an output had in the last run. There is none before the first, or after one that
+    /// failed before the shape was known.
     pub fn output_shape(&self, output: &str) -> Option<&[usize]> {
         self.0.output_shape(output)
     }
@@ -86,7 +85,7 @@ impl Session {
             |precast_runtime::ProfileEntry { entry_point, nodes, start, duration, flops, bytes, .. }| {
                 ProfileEntry { kernel: entry_point, nodes, start, duration, flops, bytes }
             };
-        Ok(self.0.profile(Input::peel_slice(inputs)).map_err(Error::run)?.into_iter().map(entry).collect())
+        Ok(self.0.profile(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(entry).collect())
     }
 }
 

@@ -73,8 +73,7 @@ fn rust_names(source: &str) -> Names {
         let name = features.fold(name, |name, attribute| format!("{name} {attribute}"));
         let derived =
             attributes.iter().filter_map(|attribute| attribute.strip_prefix("#[derive(")?.strip_suffix(")]"));
-        let derived =
-            derived.flat_map(|traits| traits.split(", ")).filter(|name| *name != "TransparentWrapper");
+        let derived = derived.flat_map(|traits| traits.split(", "));
         names.extend(derived.map(|derived| format!("{name}: derives {derived}")));
         match name.split_once("::").filter(|_| is_use) {
             Some((_, exports)) => {
