@@ -28,9 +28,7 @@ pub fn bench(arguments: &[String]) -> Result<()> {
     if wants("python") {
         package::provide(&release("--package precast-python")?, &mut bench)?;
     }
-    let wants =
-        |word: &String| matches!(word.trim_start_matches("--group="), "gpu-products" | "gpu-models" | "all");
-    if arguments.iter().any(wants) {
+    if wants("gpu-products") || wants("gpu-models") {
         let has_clblast = Path::new("/usr/share/doc/libclblast1").exists();
         setup::debian(if has_clblast { &[] } else { &["libclblast1"] })?;
         GpuEnv::install()?.apply(&mut bench)?;

@@ -1,7 +1,7 @@
 //! From a model to an artifact: import once, then compile and build for each target.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, thread};
 
 use bytes::Bytes;
 use precast_artifact::{Arch, Artifact, Interface, Program, Step, Target, Variant};
@@ -11,19 +11,14 @@ use precast_graph::Graph;
 use precast_kernel::Kernel;
 use precast_tensor::file::Replacement;
 
+use crate::isolate::isolated;
 use crate::tune::{WEIGHT_KNOB, Winners, tunable_target, tune, weight_limit};
 use crate::{Error, Imported, Options, Source};
 
-/// Expressions and subgraphs are walked by recursion. Only the pages that are used cost memory.
-const STACK_BYTES: usize = 256 << 20;
-
 /// Compiles a model and replaces the file at `out`, which a failure leaves as it was.
 pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result<(), Error> {
-    if source
-        .path()
-        .and_then(|path| path.canonicalize().ok())
-        .is_some_and(|path| out.canonicalize().ok() == Some(path))
-    {
+    let model = source.path().and_then(|path| path.canonicalize().ok());
+    if model.is_some() && model == out.canonicalize().ok() {
         return Err(Error::Input(format!(
             "{} is the model itself; name another file for the artifact",
             out.display()
@@ -44,29 +39,15 @@ pub fn compile(source: &Source, options: &Options) -> Result<Artifact, Error> {
     isolated(|| build(&source.import(options, &[])?, options))
 }
 
-/// Does `work` on a deep stack, whatever the caller's, and turns a panic into an error.
-pub(crate) fn isolated<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
-    thread::scope(|scope| {
-        let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let thread = thread.map_err(|cause| Error::Io { verb: "start", path: "a thread".into(), cause })?;
-        thread.join().unwrap_or_else(|panic| {
-            let message = panic.downcast_ref::<String>().map(String::as_str);
-            let message = message.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-            Err(Error::Internal(format!("the compiler failed: {message}")))
-        })
-    })
-}
-
 pub(crate) fn build(imported: &Imported, options: &Options) -> Result<Artifact, Error> {
     if let Some(target) = options.targets.iter().find(|target| target.arch == Arch::Microcontroller) {
         return Err(Error::Input(format!("{target} runs no artifact; `precast export-c` writes C for it")));
     }
     let toolchain = find_toolchain(options)?;
-    let tuned = options
-        .tuning
-        .as_ref()
-        .map(|tuning| tunable_target(options).map(|target| (target, tuning)))
-        .transpose()?;
+    let tuned = match &options.tuning {
+        Some(tuning) => Some((tunable_target(options)?, tuning)),
+        None => None,
+    };
     let mut variants = Vec::new();
     for target in options.distinct_targets() {
         let choices = match &tuned {

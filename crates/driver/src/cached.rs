@@ -10,7 +10,8 @@ use precast_artifact::ArtifactFile;
 use precast_cache::Cache;
 use twox_hash::XxHash3_128;
 
-use crate::build::{build, isolated, to_bytes};
+use crate::build::{build, to_bytes};
+use crate::isolate::isolated;
 use crate::tune::Winners;
 use crate::{Error, Options, Source};
 

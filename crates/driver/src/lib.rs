@@ -8,6 +8,7 @@ mod error;
 mod export;
 mod external;
 mod inputs;
+mod isolate;
 mod limits;
 mod options;
 mod recognise;

@@ -99,11 +99,10 @@ impl Source {
 
     /// Imports the model, with the tensors named in `extra_outputs` as outputs after its own.
     pub fn import(&self, options: &Options, extra_outputs: &[String]) -> Result<Imported, Error> {
-        self.check_is_model()?;
         options.progress.report("importing", 0, 0);
+        let Summary { inputs, outputs, operators, .. } = self.summary()?;
         let (mut constants, mut fixed) = (options.constants.clone(), Vec::new());
-        let inputs = if constants.is_empty() { Vec::new() } else { self.summary()?.inputs };
-        for (position, input) in inputs.into_iter().enumerate() {
+        for (position, input) in inputs.iter().enumerate() {
             let (Some(value), Some(dtype)) = (constants.get_mut(&input.name), input.dtype) else { continue };
             *value = convert(value, dtype).map_err(|why| {
                 Error::Input(format!(
@@ -112,7 +111,7 @@ impl Source {
                     type_of(value)
                 ))
             })?;
-            fixed.push(FixedInput::new(input.name, position, value));
+            fixed.push(FixedInput::new(input.name.clone(), position, value));
         }
         let settled = ImportOptions {
             dims: options.dims.clone().into_iter().collect(),
@@ -130,7 +129,6 @@ impl Source {
             }
             Ok(files[location].clone())
         };
-        let Summary { inputs, outputs, operators, .. } = self.summary()?;
         let model = match self.is_tflite() {
             true => precast_tflite::import(self.bytes.clone(), &settled),
             false => precast_onnx::import(self.bytes.clone(), &settled, fetch),

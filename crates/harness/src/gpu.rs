@@ -13,7 +13,7 @@ pub const INTEL: &str = "opencl:0";
 /// Under `cargo xtask gpu-env`, PoCL, which takes source and compiles it slowly.
 pub const POCL: &str = "opencl:1";
 
-/// One in `step` of the cases, or under `cargo xtask gpu` all of them.
+/// One in `step` of the cases, or under `cargo xtask device` all of them.
 pub fn sample<T>(cases: impl IntoIterator<Item = T>, step: usize) -> impl Iterator<Item = T> {
     let step = if std::env::var_os("PRECAST_TEST_ALL_GPU").is_some() { 1 } else { step };
     cases.into_iter().skip(step - 1).step_by(step)

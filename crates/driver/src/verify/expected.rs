@@ -7,8 +7,9 @@ use precast_tensor::Tensor;
 use precast_tensor::file::Stored;
 
 use super::{Comparison, run};
-use crate::build::{build, isolated, to_bytes};
+use crate::build::{build, to_bytes};
 use crate::inputs::convert;
+use crate::isolate::isolated;
 use crate::{Error, Options, Source, compile_cached};
 
 /// Compares the model's outputs, and those of its intermediate tensors that `expected` names, with

@@ -8,7 +8,8 @@ use precast_graph::{Map, Model, Op, Unary, Value, interpret_observed, tensor_of,
 use precast_tensor::Tensor;
 
 use super::{Comparison, run};
-use crate::build::{assemble, find_toolchain, isolated, lower_within_limits, package, to_bytes};
+use crate::build::{assemble, find_toolchain, lower_within_limits, package, to_bytes};
+use crate::isolate::isolated;
 use crate::tune::Winners;
 use crate::{Error, Options, Source, compile_cached};
 
