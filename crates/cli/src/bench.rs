@@ -1,16 +1,19 @@
-//! `precast bench`.
+//! `precast bench` times a model, and writes its profile, trace and page.
+
+mod counters;
+mod figures;
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use figures::Figures;
 use precast::{Model, Session};
 use precast_artifact::ArtifactFile;
 use precast_driver::{Limits, Source, compile_cached};
-use serde_json::json;
 
-use crate::args::{Compiling, Running, amount, is_artifact, lend};
-use crate::counters::Counters;
+use crate::args::values::amount;
+use crate::args::{Compiling, Running, is_artifact, lend};
 use crate::page::{Measured, Page};
 use crate::profile::Profile;
 use crate::{os, terminal};
@@ -43,113 +46,40 @@ pub struct Args {
     compiling: Compiling,
 }
 
-/// So that the times of a model that takes a microsecond do not show in the peak memory.
-const KEPT_TIMES: usize = 1 << 16;
-
-/// How long a run took. On a server, that is by the server's clock, and the rest is the network's.
-struct Time {
-    device: Duration,
-    network: Option<Duration>,
-}
-
-impl Time {
-    fn of<T>(model: &Model, run: impl FnOnce() -> precast::Result<T>) -> Result<Self> {
-        let (before, start) = (Counters::of(model), Instant::now());
-        run()?;
-        let (whole, server) = (start.elapsed(), Counters::of(model).server_time(&before));
-        Ok(Self {
-            device: server.unwrap_or(whole),
-            network: server.map(|server| whole.saturating_sub(server)),
-        })
-    }
-}
-
 pub fn bench(Args { file, seconds, profile, trace, html, json, running, compiling }: Args) -> Result<()> {
     compiling.check_use_on(&file, !running.has_inputs())?;
     let given = running.read_inputs()?;
     let model = running.load(&file, &given, &compiling)?;
-    if !is_artifact(&file) {
-        os::forget_peak_memory();
+    match is_artifact(&file) {
+        true => compiling.note_idle_sizes(model.as_ref().interface()),
+        false => os::forget_peak_memory(),
     }
     let tensors = running.given_or_seeded(given, model.as_ref().interface(), &compiling)?;
     let inputs = lend(&model, &tensors);
+    let (figures, mut session) = Figures::measure(&model, &inputs, seconds)?;
 
-    let uploaded = Counters::of(&model).get("sent_bytes");
-    let start = Instant::now();
-    let mut session = model.session()?;
-    session.run(&inputs)?;
-    let first = start.elapsed();
-
-    let (mut times, mut runs, start, warm) = (Vec::new(), 0, Instant::now(), Counters::of(&model));
-    while runs == 0 || start.elapsed().as_secs_f64() < seconds {
-        let time = Time::of(&model, || session.run(&inputs))?;
-        match times.get_mut(runs % KEPT_TIMES) {
-            Some(oldest) => *oldest = time,
-            None => times.push(time),
+    let mut kernels = None;
+    if profile || trace.is_some() || html.is_some() {
+        let taken = Profile::take(&mut session, &inputs, figures.runs)?;
+        if let Some(path) = &trace {
+            taken.write_trace(path)?;
         }
-        runs += 1;
+        if let Some(path) = &html {
+            write_page(path, &file, &compiling, (&model, &session), &taken, figures.median)?;
+        }
+        kernels = profile.then_some(taken);
     }
-    let counts = Counters::of(&model).per_run(&warm, runs);
-    times.sort_by_key(|time| time.network);
-    let network = times[times.len() / 2].network;
-    times.sort_by_key(|time| time.device);
-    let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100].device);
-    let (peak, arena) = (os::peak_memory_bytes(), session.arena_bytes());
 
-    let kernels = (profile || trace.is_some() || html.is_some())
-        .then(|| Profile::take(&mut session, &inputs, runs))
-        .transpose()?;
-    if let (Some(kernels), Some(path)) = (&kernels, &trace) {
-        kernels.write_trace(path)?;
-    }
-    if let (Some(kernels), Some(path)) = (&kernels, &html) {
-        write_page(path, &file, &compiling, (&model, &session), kernels, median)?;
-    }
-    let kernels = kernels.filter(|_| profile);
-
-    let device = model.as_ref().device().attributes();
     if json {
-        let ms = |time: Duration| time.as_nanos() as f64 / 1e6;
-        let mut report = json!({
-            "device": device.name, "variant": model.variant(), "threads": device.compute_units, "runs": runs,
-            "load_ms": ms(model.load_time()), "first_ms": ms(first),
-            "min_ms": ms(least), "median_ms": ms(median), "p90_ms": ms(slow),
-            "peak_rss_mb": peak.map(|bytes| bytes as f64 / 1e6), "arena_bytes": arena,
-        });
-        if let Some(network) = network {
-            (report["network_ms"], report["uploaded_bytes"]) = (ms(network).into(), uploaded.into());
-        }
-        for (name, count) in counts {
-            report[name] = count.into();
-        }
+        let mut report = figures.json(&model);
         if let Some(kernels) = kernels {
             report["kernels"] = kernels.json();
         }
         return terminal::print_json(&report);
     }
-    let [load, first, least, median, slow] =
-        [model.load_time(), first, least, median, slow].map(terminal::time);
-    let (peak, arena) = (peak.map_or("unknown".into(), terminal::bytes), terminal::bytes(arena as u64));
-    let mut rows = vec![
-        (
-            "device",
-            format!("{}, variant {}, threads: {}", device.name, model.variant(), device.compute_units),
-        ),
-        ("load", load),
-        ("first run", first),
-        ("median", format!("{median} in {runs} runs (least {least}, 90th percentile {slow})")),
-        ("peak memory", format!("{peak}, of which the arena is {arena}")),
-    ];
-    if let (Some(network), Some(uploaded)) = (network.map(terminal::time), uploaded.map(terminal::bytes)) {
-        rows.push(("network", format!("{network} a run beyond the server's time; loading sent {uploaded}")));
-    }
-    if !counts.is_empty() {
-        let counts: Vec<_> =
-            counts.iter().map(|(name, count)| format!("{}: {count}", name.replace('_', " "))).collect();
-        rows.push(("each run", counts.join(", ")));
-    }
-    let figures = terminal::table("<<", rows.into_iter().map(|(label, text)| vec![label.into(), text]));
-    terminal::print(&(kernels.map_or(String::new(), |kernels| kernels.table() + "\n") + &figures))
+    terminal::print(
+        &(kernels.map_or(String::new(), |kernels| kernels.table() + "\n") + &figures.table(&model)),
+    )
 }
 
 fn write_page(

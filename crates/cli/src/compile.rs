@@ -1,4 +1,4 @@
-//! `precast compile`.
+//! `precast compile` writes a model's artifact.
 
 use std::path::PathBuf;
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! `precast devices`.
+//! `precast devices` lists this machine's devices, or a server's.
 
 use std::path::PathBuf;
 

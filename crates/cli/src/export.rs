@@ -1,11 +1,12 @@
-//! `precast export-c`.
+//! `precast export-c` writes a model as C for a microcontroller.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use precast::ExportOptions;
 
-use crate::args::{Compiling, once_each};
+use crate::args::Compiling;
+use crate::args::values::{field, once_each, pool};
 use crate::terminal;
 
 /// Write a model as C99 that needs no heap, for a microcontroller
@@ -39,46 +40,19 @@ pub struct Args {
 pub fn export(args: Args) -> Result<()> {
     let mut options = ExportOptions::new().compile(args.compiling.options()?).microtvm(args.microtvm);
     options = args.name.iter().fold(options, ExportOptions::name);
-    options = args.pools.iter().fold(options, |options, (name, bytes)| options.pool(name, *bytes));
-    options = args
-        .constant_pools
-        .iter()
-        .fold(options, |options, (name, bytes)| options.constant_pool(name, *bytes));
-    options = once_each("--field", &args.fields)?
-        .into_iter()
-        .fold(options, |options, (tensor, field)| options.field(tensor, field));
+    for (name, bytes) in args.pools {
+        options = options.pool(name, bytes);
+    }
+    for (name, bytes) in args.constant_pools {
+        options = options.constant_pool(name, bytes);
+    }
+    for (tensor, field) in once_each("--field", &args.fields)? {
+        options = options.field(tensor, field);
+    }
     let needs = precast::export_c(&args.model, &args.output, &options)?;
     let (folder, ram, constants) = (args.output.display(), needs.ram_bytes, needs.constant_bytes);
     terminal::status(&format!(
         "wrote {folder}, which needs {ram} bytes of RAM and has {constants} bytes of constants"
     ));
     Ok(())
-}
-
-fn pool(text: &str) -> Result<(String, usize), String> {
-    let (name, size) = text.split_once('=').ok_or("write it as NAME=BYTES, as in sram=256K")?;
-    let lower = size.to_lowercase();
-    let bytes = lower.strip_prefix("0x").map_or_else(
-        || {
-            let (digits, unit) =
-                lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
-            let unit = match unit {
-                "" | "b" => 1,
-                "k" | "kb" | "kib" => 1 << 10,
-                "m" | "mb" | "mib" => 1 << 20,
-                _ => return None,
-            };
-            digits.parse::<usize>().ok()?.checked_mul(unit)
-        },
-        |digits| usize::from_str_radix(digits, 16).ok(),
-    );
-    Ok((
-        name.into(),
-        bytes.ok_or(format!("`{size}` is not a number of bytes, such as 4096, 0x1000, 64K or 1M"))?,
-    ))
-}
-
-fn field(text: &str) -> Result<(String, String), &'static str> {
-    let (tensor, field) = text.rsplit_once('=').ok_or("write it as TENSOR=FIELD, as in Identity=output")?;
-    Ok((tensor.into(), field.into()))
 }

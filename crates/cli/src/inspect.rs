@@ -1,4 +1,4 @@
-//! `precast inspect`. It only reads: no code from the file is loaded.
+//! `precast inspect` describes a model or an artifact. It only reads: no code from the file is loaded.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -50,6 +50,9 @@ pub fn inspect(Args { file, json, html, compiling }: Args) -> Result<()> {
         let shown =
             description.shown().context("this release of precast knows none of the artifact's targets")?;
         let program = artifact.variant(shown, 1)?.program;
+        if source.is_artifact() {
+            compiling.note_idle_sizes(artifact.interface());
+        }
         let symbols =
             symbols_for(&program, &seeded_shapes(artifact.interface(), compiling.options()?.as_ref()).0);
         Page { name: &file, file: artifact, variant: (shown, &program), symbols: &symbols, measured: None }
@@ -132,7 +135,7 @@ impl Description {
             // Reading a whole variant checks its code and weights, so that damage shows here too.
             let program =
                 if summary.target.is_some() { file.variant(n, 1)?.program } else { Default::default() };
-            let arena_bytes = program.plan(&[]).map(|plan| plan.arena_bytes);
+            let arena_bytes = summary.target.as_ref().and(program.plan(&[])).map(|plan| plan.arena_bytes);
             Ok(Variant {
                 summary,
                 kernels: program.entry_points.len(),
@@ -172,7 +175,10 @@ impl Description {
             }
             port
         };
-        let operator = |OperatorUse { name, opset, count, refusal, .. }: &OperatorUse| json!({ "name": name, "opset": opset, "count": count, "refusal": refusal });
+        let operator = |used: &OperatorUse| {
+            let OperatorUse { name, opset, count, refusal, .. } = used;
+            json!({ "name": name, "opset": opset, "count": count, "refusal": refusal })
+        };
         json!({
             "inputs": self.inputs.iter().map(port).collect::<Value>(),
             "constant_inputs": self.constant_inputs,
@@ -207,8 +213,12 @@ impl Description {
             let arena = arena_bytes.map_or("sized by the inputs".into(), |count| bytes(count as u64));
             let debug = if summary.debug { " with debug information" } else { "" };
             let chosen = if *is_chosen { " (used on this CPU)" } else { "" };
-            let sizes =
-                format!("{kernels} kernels in {code}{debug}, weights {weights}, arena {arena}{chosen}");
+            let sizes = match summary.target {
+                Some(_) => {
+                    format!("{kernels} kernels in {code}{debug}, weights {weights}, arena {arena}{chosen}")
+                }
+                None => "for a later release of precast".into(),
+            };
             [format!("{} {}", summary.name, summary.os), sizes]
         };
         [

@@ -1,4 +1,4 @@
-//! `precast keys`.
+//! `precast keys` makes a server's keys, or adds a client.
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;

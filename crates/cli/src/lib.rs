@@ -8,14 +8,14 @@ mod bench;
 #[cfg(feature = "compiler")]
 mod compile;
 mod completions;
-#[cfg(feature = "compiler")]
-mod counters;
 mod devices;
 #[cfg(feature = "compiler")]
 mod export;
 #[cfg(feature = "compiler")]
 mod inspect;
 mod keys;
+#[cfg(feature = "compiler")]
+mod on_models;
 mod os;
 #[cfg(feature = "compiler")]
 mod page;
@@ -37,31 +37,17 @@ use clap::Parser;
 
 /// Compiles a trained model ahead of time into one file, and runs it.
 #[derive(Parser)]
-#[command(name = "precast", version, max_term_width = 110, after_help = EXAMPLES)]
+#[command(name = "precast", version, max_term_width = 110)]
+#[cfg_attr(feature = "compiler", command(after_help = on_models::EXAMPLES))]
 enum Command {
     #[cfg(feature = "compiler")]
-    Compile(compile::Args),
-    #[cfg(feature = "compiler")]
-    Run(run::Args),
-    #[cfg(feature = "compiler")]
-    Bench(bench::Args),
-    #[cfg(feature = "compiler")]
-    Verify(verify::Args),
-    #[cfg(feature = "compiler")]
-    Inspect(inspect::Args),
-    #[cfg(feature = "compiler")]
-    ExportC(export::Args),
+    #[command(flatten)]
+    OnModel(Box<on_models::Command>),
     Devices(devices::Args),
     Keys(keys::Args),
     Serve(serve::Args),
     Completions(completions::Args),
 }
-
-const EXAMPLES: &str = "\
-Examples:
-  precast compile model.onnx -o model.precast
-  precast run model.precast -i image=cat.npy -o outputs.npz
-  precast bench model.onnx --profile";
 
 /// Takes over the process to run a command line, and gives its exit status.
 pub fn main(arguments: Vec<OsString>) -> u8 {
@@ -72,17 +58,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     }
     let outcome = panic::catch_unwind(|| match Command::parse_from(arguments) {
         #[cfg(feature = "compiler")]
-        Command::Compile(args) => compile::compile(args),
-        #[cfg(feature = "compiler")]
-        Command::Run(args) => run::run(args),
-        #[cfg(feature = "compiler")]
-        Command::Bench(args) => bench::bench(args),
-        #[cfg(feature = "compiler")]
-        Command::Verify(args) => verify::verify(args),
-        #[cfg(feature = "compiler")]
-        Command::Inspect(args) => inspect::inspect(args),
-        #[cfg(feature = "compiler")]
-        Command::ExportC(args) => export::export(args),
+        Command::OnModel(command) => command.run(),
         Command::Devices(args) => devices::devices(args),
         Command::Keys(args) => keys::keys(args),
         Command::Serve(args) => serve::serve(args),

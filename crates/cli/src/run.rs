@@ -1,4 +1,4 @@
-//! `precast run`.
+//! `precast run` runs a model once.
 
 use std::path::PathBuf;
 

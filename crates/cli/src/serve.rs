@@ -1,4 +1,4 @@
-//! `precast serve`.
+//! `precast serve` offers this machine's devices to others.
 
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;

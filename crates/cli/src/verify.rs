@@ -1,4 +1,4 @@
-//! `precast verify`.
+//! `precast verify` reports where a compiled model parts from its references.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,8 @@ use precast_tensor::Tensor;
 use precast_tensor::file::{Role, read_set};
 use serde_json::{Value, json};
 
-use crate::args::{Compiling, Running, amount};
+use crate::args::values::amount;
+use crate::args::{Compiling, Running};
 use crate::terminal;
 
 /// Check each kernel against the reference interpreter, and name the first that differs

@@ -18,10 +18,12 @@ mod workspace;
 
 pub use background::Background;
 pub use buffer::{Buffer, Scope};
+pub use bytes::Bytes;
 pub use command::{Command, CommandList, Launch, Location};
 pub use device::{Attributes, Code, Device, Kernel, Module};
 pub use error::{DeviceError, Result};
 pub use event::{Event, Signal, Trigger};
+pub use precast_artifact::Target;
 pub use recorded::RecordedList;
 pub use registry::{Driver, Listing, OpenOptions, Registry};
 pub use stream::{Stream, StreamMode, Timing};

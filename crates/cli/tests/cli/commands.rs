@@ -73,6 +73,18 @@ fn inspect_shows_a_model_and_its_artifact() {
 }
 
 #[test]
+fn a_size_that_an_artifact_has_no_use_for_is_not_passed_over() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("precast compile lookup.onnx -o a.precast");
+    for command in ["bench --seconds 0", "inspect --html page"] {
+        let (_, notes) =
+            sandbox.ends_with(0, &format!("precast {command} a.precast --dim n=2 --dim m=3 --shape z=1"));
+        assert_mentions(&notes, &["--dim m changes nothing", "--shape z changes nothing"]);
+        assert!(!notes.contains("--dim n"), "{notes}");
+    }
+}
+
+#[test]
 fn devices_lists_the_cpu() {
     let sandbox = Sandbox::new();
     let devices = sandbox.json("precast devices --json");

@@ -1,0 +1,118 @@
+//! The options for running: the device, the variant and the inputs.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use precast::{LoadOptions, Model, Target, Tensor};
+use precast_artifact::Interface;
+use precast_driver::{match_inputs, seeded_inputs};
+use precast_tensor::file::{Role, Stored, read_set, read_tensor};
+
+use super::Compiling;
+use super::values::{named_file, threads};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct DeviceChoice {
+    /// The device, as `precast devices` names it, or remote://HOST:PORT/DEVICE [default: cpu]
+    #[arg(long = "device", value_name = "D")]
+    name: Option<String>,
+    /// The folder of keys for a remote device
+    #[arg(long, value_name = "DIR")]
+    keys: Option<PathBuf>,
+    /// How many threads to use [default: as many as the process may run]
+    #[arg(long, value_name = "N", value_parser = threads)]
+    threads: Option<NonZeroUsize>,
+}
+
+impl DeviceChoice {
+    pub fn is_given(&self) -> bool {
+        self.name.is_some()
+    }
+
+    pub fn options(&self) -> LoadOptions {
+        let options = LoadOptions::new().threads(self.threads.map_or(0, NonZeroUsize::get));
+        self.keys.iter().fold(self.name.iter().fold(options, LoadOptions::device), LoadOptions::keys)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running")]
+pub struct Running {
+    /// The inputs: a .npz or .safetensors file keyed by name, or a folder of input_N.pb
+    #[arg(long = "inputs", value_name = "SET")]
+    set: Option<PathBuf>,
+    /// One input, from a .npy or .pb file. INPUT= may be left out where the model has only one
+    #[arg(short = 'i', long = "input", value_name = "INPUT=TENSOR")]
+    tensors: Vec<String>,
+    #[command(flatten)]
+    device: DeviceChoice,
+    /// Use the variant for this target, and not the best one that the device can run
+    #[arg(long, value_name = "T")]
+    variant: Option<Target>,
+}
+
+/// The tensors that the command line names.
+pub struct Given {
+    set: Vec<Stored>,
+    named: Vec<Stored>,
+}
+
+impl Running {
+    /// Loads a file, which is compiled if it is a model.
+    pub fn load(&self, file: &Path, given: &Given, compiling: &Compiling) -> Result<Model> {
+        let mut compile = compiling.options()?;
+        if let Some(tuning) = &mut compile.as_mut().tuning {
+            tuning.inputs = self.has_inputs().then(|| (given.set.clone(), given.named.clone()));
+        }
+        let options = self.variant.iter().cloned().fold(self.device.options(), LoadOptions::variant);
+        let model = Model::load_with(file, &options.compile(compile))?;
+        terminal::end_progress();
+        compiling.note_unmet_precision(&model.as_ref().variant().target);
+        Ok(model)
+    }
+
+    pub fn has_inputs(&self) -> bool {
+        self.set.is_some() || !self.tensors.is_empty()
+    }
+
+    /// Reads the inputs' files. This comes before compiling, so that a slip costs no wait.
+    pub fn read_inputs(&self) -> Result<Given> {
+        let set = self.set.as_ref().map(|path| read_set(path, Role::Input)).transpose()?.unwrap_or_default();
+        let read = |text: &String| {
+            let (name, path) = named_file(text);
+            Ok(Stored { name: name.map(str::to_owned), position: None, tensor: read_tensor(path)? })
+        };
+        Ok(Given { set, named: self.tensors.iter().map(read).collect::<Result<_>>()? })
+    }
+
+    /// The inputs that were given, or if none was, random ones.
+    pub fn given_or_seeded(
+        &self,
+        given: Given,
+        interface: &Interface,
+        compiling: &Compiling,
+    ) -> Result<Vec<Tensor>> {
+        if self.has_inputs() {
+            return given.matched(interface);
+        }
+        let tensors = seeded_inputs(interface, compiling.options()?.as_ref(), &mut |text| {
+            terminal::note(&format!("{text}; --inputs gives real ones"))
+        })?;
+        Ok(tensors.into_iter().map(Tensor::from).collect())
+    }
+}
+
+impl Given {
+    /// The tensor for each input, in order.
+    pub fn matched(self, interface: &Interface) -> Result<Vec<Tensor>> {
+        let tensors = match_inputs(interface, self.set, self.named, &mut |text| terminal::note(&text))?;
+        Ok(tensors.into_iter().map(Tensor::from).collect())
+    }
+}
+
+/// Each of the model's inputs with its tensor.
+pub fn lend<'a>(model: &'a Model, tensors: &'a [Tensor]) -> Vec<precast::Input<'a>> {
+    model.inputs().iter().zip(tensors).map(|(port, tensor)| precast::Input::new(&port.name, tensor)).collect()
+}
