@@ -76,9 +76,11 @@ class Bench:
             ]
             environment = {**os.environ, "PRECAST_CACHE": str(path.with_suffix(".cache"))}
             start = time.perf_counter()
-            subprocess.run(
-                [*command, *workload.flags], env=environment, check=True, stdout=subprocess.DEVNULL
+            done = subprocess.run(
+                [*command, *workload.flags], env=environment, capture_output=True, text=True
             )
+            if done.returncode:
+                raise RuntimeError(done.stderr)
             self.artifacts[key] = path, time.perf_counter() - start
         return self.artifacts[key]
 
