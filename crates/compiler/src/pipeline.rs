@@ -2,33 +2,43 @@
 
 use precast_artifact::{Arch, Feature, Target};
 use precast_graph::{Graph, Model};
-use precast_kernel::vtcm;
 
 use crate::passes::{self, Pass};
 use crate::{Compiled, Error, Options, Precision, lower};
 
-/// The passes over the graph. Most leave new work on constants behind, so folding comes back.
-fn graph_passes(target: &Target, options: &Options) -> Vec<(&'static str, Pass)> {
-    macro_rules! named {
-        ($($pass:ident),*) => { [$((stringify!($pass), passes::$pass as Pass)),*] };
-    }
-    let mut order =
-        Vec::from(named![fold_constants, capture_constants, fold_constants, simplify, choose_layouts]);
-    let is_small = target.arch == Arch::Microcontroller;
-    order.extend(if is_small { named![fold_float_quantisation] } else { named![fold_quantisation] });
-    order.extend(named![fold_dequantised, capture_constants, merge_requantisation]);
-    if is_small {
-        order.extend(named![fold_dequantised, requantise_in_fixed_point, prune_channels]);
-    }
+/// The passes over the graph, each with whether it is run. Most leave new work on constants behind,
+/// so folding comes back.
+fn graph_passes(target: &Target, options: &Options) -> impl Iterator<Item = (&'static str, Pass)> {
+    let (is_cpu, is_small) = (target.is_cpu(), target.arch == Arch::Microcontroller);
     // Without the instruction, rounding the operands would cost accuracy and gain nothing.
-    if options.precision == Precision::Bf16 && target.has(Feature::Bf16) {
-        order.extend(named![multiply_in_bf16]);
+    let wants_bf16 = options.precision == Precision::Bf16 && target.has(Feature::Bf16);
+    let wants_f16 = options.precision == Precision::F16 && target.arch == Arch::Gpu;
+    macro_rules! in_order {
+        ($($pass:ident $(if $condition:expr)?),*) => {
+            [$(Some((stringify!($pass), passes::$pass as Pass))$(.filter(|_| $condition))?),*]
+        };
     }
-    if options.precision == Precision::F16 && target.arch == Arch::Gpu {
-        order.extend(named![multiply_in_f16]);
-    }
-    order.extend(named![fold_dequantised]);
-    order
+    let order = in_order![
+        fold_constants,
+        capture_constants,
+        ungroup_channels if is_cpu,
+        fold_constants,
+        simplify,
+        choose_layouts,
+        reduce_images_by_rows if is_cpu,
+        fold_quantisation if !is_small,
+        fold_float_quantisation if is_small,
+        fold_dequantised,
+        capture_constants,
+        merge_requantisation,
+        fold_dequantised if is_small,
+        requantise_in_fixed_point if is_small,
+        prune_channels if is_small,
+        multiply_in_bf16 if wants_bf16,
+        multiply_in_f16 if wants_f16,
+        fold_dequantised
+    ];
+    order.into_iter().flatten()
 }
 
 /// Compiles `model` for `target`. `dump` sees the graph after each pass, with that pass's name.
@@ -54,11 +64,7 @@ pub fn compile(
     // Fuses each graph into groups, places their results in memory, and schedules them.
     let (mut assembly, observed) = lower::lower(&model, target, options);
     if target.arch == Arch::Hexagon {
-        assembly.excess(target).map_or(Ok(()), |reason| Err(Error::TooLarge(reason)))?;
-        for kernel in &mut assembly.kernels {
-            vtcm::lower(kernel, target.vtcm_bytes())
-                .map_err(|overflow| Error::TooLarge(overflow.to_string()))?;
-        }
+        assembly.fit(target).map_err(Error::TooLarge)?;
     }
     for kernel in &assembly.kernels {
         check(&kernel.name, || precast_kernel::verify(kernel))?;

@@ -21,7 +21,7 @@ pub use cast::{carrier, cast};
 pub use exponential::{exp, exp2_nonpositive, expm1, sigmoid};
 pub use gaussian::{erf, gelu};
 pub use hyperbolic::{acosh, asinh, atanh, cosh, sinh, tanh};
-pub use lanes::{fold_lanes, transpose};
+pub use lanes::{fold_lanes, sum_each, transpose, weave};
 pub use logarithm::{log, log1p};
 pub use power::{pow, power};
 pub use trigonometric::{acos, asin, atan, cos, sin, tan};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use precast_graph::{Binary, Graph, Map, Op, Value, View};
 use precast_tensor::Size;
 
-use super::{Attention, Epilogue, Priority};
+use super::{Attention, Epilogue, Margins, Priority};
 use crate::index;
 use crate::pattern::Nodes;
 
@@ -129,6 +129,7 @@ impl Sweep<'_> {
             (Op::Reduce(..), _) if self.nesting[value.index()] >= MOST_NESTED => false,
             // Many rows are reduced side by side, and then their results.
             (Op::Reduce(..), Demand::Once { root, .. }) if is_total(root) && !is_total(value) => false,
+            (Op::Reduce(..), Demand::Once { via, .. }) if self.is_first_stage(value, via) => false,
             (Op::View(_) | Op::Map(_) | Op::Gather(_) | Op::Pad(_), Demand::Once { .. }) => true,
             (Op::Concat(_), Demand::Once { .. }) => node.inputs.len() <= MOST_BRANCHES,
             // A product's epilogue sees one tile at a time, so it would reduce each row many times.
@@ -144,6 +145,12 @@ impl Sweep<'_> {
         if fits { Role::Inlined } else { Role::Stored }
     }
 
+    /// Whether the reduction `value` leaves rows for `reader` to reduce in turn.
+    fn is_first_stage(&self, value: Value, reader: Value) -> bool {
+        let reader = &self.graph[reader];
+        self.priority == Priority::Lines && matches!(reader.op, Op::Reduce(..)) && reader.inputs == [value]
+    }
+
     /// Whether `value` is only a larger form of its operand, which is worth making again to spare memory.
     fn is_read_narrow(&self, value: Value) -> bool {
         let graph = self.graph;
@@ -155,7 +162,7 @@ impl Sweep<'_> {
             graph.binary_operands(value, Binary::Sub).filter(|&[_, zero]| graph.uniform(zero).is_some());
         match graph[value].op {
             Op::Pad(_) => self.priority == Priority::Memory,
-            _ => self.priority != Priority::Time && is_widened(centred.map_or(value, |[wide, _]| wide)),
+            _ => self.priority.narrows() && is_widened(centred.map_or(value, |[wide, _]| wide)),
         }
     }
 
@@ -226,7 +233,7 @@ impl Sweep<'_> {
                 Op::Bind(_) if matches!(self.graph[input].op, Op::Sizes(_)) => continue,
                 Op::MatMul | Op::Conv(_) if position == 1 || self.priority == Priority::Memory => repeated,
                 Op::MatMul => self.strided(input, 1),
-                Op::Conv(windows) => self.strided(input, windows.len() + 1),
+                Op::Conv(windows) => self.convolved(value, windows.len(), elsewhere),
                 _ => Demand::Memory,
             };
             self.demand(input, passed);
@@ -254,6 +261,22 @@ impl Sweep<'_> {
             && !self.epilogues.contains_key(&root)
             && rows(wide) == rows(narrow)
             && rows(wide) == rows(root)
+    }
+
+    /// The demand of a convolution along so many `axes` on its input. `inlined` is that of its own kernel.
+    fn convolved(&mut self, conv: Value, axes: usize, inlined: Demand) -> Demand {
+        let (graph, input) = (self.graph, self.graph[conv].inputs[0]);
+        if self.priority == Priority::Lines {
+            if let Some(margins) = Margins::of(graph, conv) {
+                self.demand(margins.interior, Demand::Memory);
+                return inlined;
+            }
+            // Read from planes, each step of a tile would need other cache lines.
+            if matches!(&graph[input].op, Op::View(View::Transpose(order)) if order[axes + 1] != axes + 1) {
+                return Demand::Memory;
+            }
+        }
+        self.strided(input, axes + 1)
     }
 
     /// The demand of an inner loop that steps along the last `axes` axes of `operand`: a view will

@@ -108,6 +108,15 @@ fn keeps_vectors(graph: &Graph, epilogue: &Epilogue) -> bool {
     })
 }
 
+/// Whether the lanes of a well-filled vector of the source's columns end up apart from each other.
+fn scatters(graph: &Graph, epilogue: &Epilogue) -> bool {
+    let shape = &graph[epilogue.source].ty.shape;
+    let (symbols, at) = index::probe(shape);
+    let address = index::flatten(&epilogue.push(graph, &at), &graph[epilogue.end()].ty.shape);
+    let step = symbols.last().and_then(|column| address.linear_in(column));
+    step.is_some_and(|(_, step)| !step.is(1)) && !shape[shape.len() - 1].known_at_most(WIDEST_VECTOR / 2 - 1)
+}
+
 /// The best epilogue of each product, by its end.
 pub fn grow(
     graph: &Graph,
@@ -126,16 +135,15 @@ pub fn grow(
             let end = epilogue.end();
             // Its readers can view it, or dequantise its codes, as they read.
             let is_free = index::as_view(graph, end).is_some() || graph[end].op == Op::Map(Map::Dequantise);
-            keeps_vectors(graph, epilogue) && (is_pinned(end) || !is_free)
+            let is_slow = priority == Priority::Lines && scatters(graph, epilogue);
+            keeps_vectors(graph, epilogue) && !is_slow && (is_pinned(end) || !is_free)
         };
         let is_taken = |value: Value| taken.contains(&value) || roles[value.index()] == Role::Unused;
         let longest_first = candidates(graph, users, source, is_taken, is_pinned).into_iter().rev();
         let mut worthwhile = longest_first.filter(is_worthwhile);
-        let best = match priority {
-            Priority::Time => worthwhile.next(),
-            Priority::Integers | Priority::Memory => {
-                worthwhile.min_by_key(|epilogue| graph[epilogue.end()].ty.dtype.bytes())
-            }
+        let best = match priority.narrows() {
+            true => worthwhile.min_by_key(|epilogue| graph[epilogue.end()].ty.dtype.bytes()),
+            false => worthwhile.next(),
         };
         let best = best.expect("the product alone is always a candidate");
         taken.extend(best.members.iter().copied());

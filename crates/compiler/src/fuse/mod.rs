@@ -4,6 +4,7 @@
 mod attention;
 mod demand;
 mod epilogue;
+mod padding;
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,6 +14,7 @@ use precast_graph::{Graph, Op, Value};
 pub use attention::Attention;
 use demand::Role;
 pub use epilogue::Epilogue;
+pub use padding::Margins;
 
 /// The nodes that are computed together.
 #[derive(Debug)]
@@ -39,6 +41,8 @@ pub struct Fusion {
 pub enum Priority {
     /// Nothing is computed twice, and a product's operands are in memory as it multiplies them.
     Time,
+    /// As `Time`, but whole cache lines are read and written together, even if that takes another kernel.
+    Lines,
     /// As `Time`, but values are stored where they are narrowest, since only integers have vectors.
     Integers,
     /// Values are stored where they are narrowest, and padded and widened wherever they are read.
@@ -51,16 +55,21 @@ impl Priority {
         match target.arch {
             Arch::Microcontroller => Self::Memory,
             Arch::Hexagon => Self::Integers,
-            _ => Self::Time,
+            Arch::Gpu => Self::Time,
+            Arch::X86_64 | Arch::Aarch64 => Self::Lines,
         }
+    }
+
+    /// Whether values are stored where they are narrowest.
+    fn narrows(self) -> bool {
+        matches!(self, Self::Integers | Self::Memory)
     }
 }
 
 /// Cuts `graph` into groups.
 pub fn fuse(graph: &Graph, priority: Priority) -> Fusion {
     let users = users(graph);
-    let mut attentions =
-        if priority == Priority::Time { attention::raise(graph, &users) } else { HashMap::new() };
+    let mut attentions = if priority.narrows() { HashMap::new() } else { attention::raise(graph, &users) };
 
     // A first sweep finds what must be stored whatever else happens. Products then grow epilogues
     // up to those values, and a second sweep fuses what is left around them.

@@ -2,9 +2,9 @@
 
 mod assembly;
 mod control;
-mod narrow;
 mod placement;
 mod ports;
+mod reach;
 
 use precast_artifact::{Arch, Check, Step, Target};
 use precast_graph::{Graph, Model, Op, Value};

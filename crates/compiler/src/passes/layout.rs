@@ -13,16 +13,18 @@ use super::rewrite;
 use crate::index::{inverse, permute};
 use crate::pattern::Nodes;
 
-/// Sinks the transposes that follow convolutions.
+/// Sinks the transposes that follow convolutions, and those that a convolution's own may undo.
 pub fn choose_layouts(graph: &Graph) -> Graph {
     // The values whose layout is a convolution's.
     let mut settled = HashSet::new();
+    let mut turns = turns_before_convolution(graph).into_iter();
     rewrite(graph, |b, node| {
+        if turns.next() > Some(1) && moves_channels(&node.op) {
+            settled.insert(node.inputs[0]);
+        }
         let follows = |input: &Value| settled.contains(input);
-        let keeps_channels_last = match &node.op {
-            Op::View(View::Transpose(order)) => order.last() == Some(&(order.len().max(1) - 1)),
-            op => matches!(op, Op::Map(_) | Op::View(View::Reshape | View::Slice(_))),
-        };
+        let keeps_channels_last = !moves_channels(&node.op)
+            && matches!(node.op, Op::Map(_) | Op::View(View::Transpose(_) | View::Reshape | View::Slice(_)));
         if matches!(node.op, Op::Conv(_)) || keeps_channels_last && node.inputs.iter().any(follows) {
             let value = b.add(node.op.clone(), &node.inputs, node.ty.clone());
             settled.insert(value);
@@ -40,6 +42,28 @@ pub fn choose_layouts(graph: &Graph) -> Graph {
         settled.insert(value);
         Some(transpose(b, value, order))
     })
+}
+
+fn moves_channels(op: &Op) -> bool {
+    matches!(op, Op::View(View::Transpose(order)) if order.last().is_some_and(|&last| last + 1 != order.len()))
+}
+
+/// For each node from which a convolution's input comes with no other product between, how often
+/// the last axis is moved on the way, the node itself included. For the others it is 0.
+fn turns_before_convolution(graph: &Graph) -> Vec<usize> {
+    let mut turns: Vec<Option<usize>> = vec![None; graph.nodes.len()];
+    for value in graph.values().rev() {
+        let (node, own) = (&graph[value], &mut turns[value.index()]);
+        *own = own.map(|later| later + usize::from(moves_channels(&node.op)));
+        let (operands, passed) = match node.op {
+            Op::Conv(_) => (&node.inputs[..1], Some(0)),
+            Op::Gather(_) | Op::Pad(_) => (&node.inputs[..1], *own),
+            Op::Map(_) | Op::View(_) | Op::Concat(_) | Op::Reduce(..) => (&node.inputs[..], *own),
+            _ => continue,
+        };
+        operands.iter().for_each(|operand| turns[operand.index()] = turns[operand.index()].max(passed));
+    }
+    turns.into_iter().map(Option::unwrap_or_default).collect()
 }
 
 fn transpose(b: &mut Builder, value: Value, order: Vec<usize>) -> Value {
@@ -75,19 +99,29 @@ fn before_transpose(b: &mut Builder, node: &Node, mut order: Vec<usize>) -> Opti
             axes.sort_unstable();
             Op::Reduce(*combine, axes)
         }
-        Op::Gather(coordinates) if node.ty.rank() == order.len() => {
+        Op::Gather(coordinates) => {
+            let coordinates = permute(coordinates, &back);
+            if node.ty.rank() != order.len() {
+                // Of a result with other axes, only the channels are known to have a place.
+                let &Coordinate::Axis(channels) = coordinates.last()? else { return None };
+                order = inverse(&Vec::from_iter(
+                    (0..node.ty.rank()).filter(|&axis| axis != channels).chain([channels]),
+                ));
+            }
             let moved = |coordinate| match coordinate {
                 Coordinate::Axis(axis) => Coordinate::Axis(order[axis]),
                 operand => operand,
             };
-            Op::Gather(permute(coordinates, &back).into_iter().map(moved).collect())
+            Op::Gather(coordinates.into_iter().map(moved).collect())
         }
         _ => return None,
     };
-    // The fill of a pad is a scalar, and has no axes to move.
-    let undo =
-        |&input: &Value| if b.rank(input) == back.len() { transpose(b, input, back.clone()) } else { input };
-    let inputs: Vec<Value> = node.inputs.iter().map(undo).collect();
+    let undo = |(position, &input): (usize, &Value)| match (&op, position) {
+        (Op::Pad(_), 1..) => input,
+        (Op::Gather(_), 1..) => transpose(b, input, inverse(&order)),
+        _ => transpose(b, input, back.clone()),
+    };
+    let inputs: Vec<Value> = node.inputs.iter().enumerate().map(undo).collect();
     let ty = Type { dtype: node.ty.dtype, shape: permute(&node.ty.shape, &inverse(&order)) };
     Some((b.add(op, &inputs, ty), order))
 }

@@ -10,6 +10,7 @@ mod prune;
 mod quantisation;
 mod requantisation;
 mod simplify;
+mod ungroup;
 
 use std::sync::Arc;
 
@@ -24,7 +25,8 @@ pub use precision::{multiply_in_bf16, multiply_in_f16};
 pub use prune::prune_channels;
 pub use quantisation::{fold_float_quantisation, fold_quantisation};
 pub use requantisation::merge_requantisation;
-pub use simplify::simplify;
+pub use simplify::{reduce_images_by_rows, simplify};
+pub use ungroup::ungroup_channels;
 
 /// A pass over one graph. It leaves the bodies of branches and loops to [`run`].
 pub type Pass = fn(&Graph) -> Graph;

@@ -21,6 +21,19 @@ pub fn simplify(graph: &Graph) -> Graph {
     })
 }
 
+/// Reduces each row of a large channels-last image, and then the rows' results. Taken whole, the image
+/// would be divided among the cores by channels, where the kernels around it divide it by rows.
+pub fn reduce_images_by_rows(graph: &Graph) -> Graph {
+    rewrite(graph, |b, node| {
+        let Op::Reduce(combine, ref axes) = node.op else { return None };
+        let [_, height, width, channels] = &b.ty(node.inputs[0]).shape[..] else { return None };
+        let is_large =
+            !(height * width).known_at_most(1023) && !height.is(1) && !width.is(1) && !channels.is(1);
+        let rows = (is_large && axes == &[1, 2]).then(|| b.reduce(combine, node.inputs[0], &[2]).ok())??;
+        b.reduce(combine, rows, &[1]).ok()
+    })
+}
+
 /// A concatenation that adds a part to an earlier one holds that one whole, so that both can lie in
 /// the same memory. Otherwise a list that grows has all of its parts copied each time.
 fn extend(

@@ -7,7 +7,7 @@ use precast_tensor::{DType, Size};
 use super::tile::Cover;
 use super::{Context, Launch};
 use crate::frame::{Frame, Lanes};
-use crate::fuse::Epilogue;
+use crate::fuse::{Epilogue, Margins};
 use crate::index;
 
 /// The most positions in a tile: enough to hide the latency of a multiply-add.
@@ -50,6 +50,9 @@ pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
             });
         };
         match &cover {
+            Some(cover) if depthwise.margins.is_some() => {
+                cover.specialise_ends(b, &tile, |b, first, count| sweep(b, first, count, true));
+            }
             Some(cover) => {
                 let (first, count) = cover.place(b, &tile);
                 cover.specialise(b, &count, |b, count| sweep(b, &first, count, true));
@@ -67,6 +70,8 @@ pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
 pub(super) struct Depthwise<'a> {
     epilogue: &'a Epilogue,
     input: graph::Value,
+    /// The padding of the input, if that is not stored.
+    margins: Option<Margins<'a>>,
     weights: graph::Value,
     windows: &'a [Window],
     taps: &'a [Size],
@@ -86,7 +91,9 @@ impl<'a> Depthwise<'a> {
         let is_exact = dtype == DType::F32
             || graph[input].ty.dtype.bytes() == 1 && dtype == DType::I32 && tap_count <= EXACT_TAPS;
         let applies = is_exact && inputs.is(1) && outputs.is(1) && !channels.is(1) && !windows.is_empty();
-        applies.then_some(Self { epilogue, input, weights, windows, taps, width, dtype })
+        let margins =
+            Margins::of(graph, epilogue.source).filter(|_| context.placement[input.index()].is_none());
+        applies.then_some(Self { epilogue, input, margins, weights, windows, taps, width, dtype })
     }
 
     fn load(
@@ -100,6 +107,23 @@ impl<'a> Depthwise<'a> {
         let element = frame.element(b, operand, at, Some(lanes));
         let widened = b.convert(element, self.dtype);
         b.convert(widened, DType::F32)
+    }
+
+    /// Makes `row` an index of what is stored of the input, and says whether that has such a row.
+    fn enter(&self, b: &mut Builder, row: &mut [Size]) -> Value {
+        let Some(margins) = &self.margins else { return b.constant(Type::scalar(DType::Bool), 1) };
+        row[1] = &row[1] - &margins.before[1];
+        let (has_begun, goes_on) = (b.size_less(-1, &row[1]), b.size_less(&row[1], &margins.shape[1]));
+        b.and(has_begun, goes_on)
+    }
+
+    /// What holds a column of the input, and which column it is there. Only the tiles at the ends
+    /// of a row reach the margins, and their columns are numbers.
+    fn stored_column(&self, column: Size) -> Option<(graph::Value, Size)> {
+        let Some(margins) = &self.margins else { return Some((self.input, column)) };
+        let column = column - &margins.before[2];
+        let is_margin = column.known_at_most(-1) || margins.shape[2].known_at_most(&column);
+        (!is_margin).then_some((margins.interior, column))
     }
 
     /// Computes `count` positions from `first` of the row at `outer`, for one vector of channels.
@@ -129,22 +153,27 @@ impl<'a> Depthwise<'a> {
                 row[axis + 1] =
                     &outer[axis + 1] * self.windows[axis].stride + tap * self.windows[axis].dilation;
             }
-            let weight =
-                |n: usize| [&[lanes.position()], &tap[..], &[&first_tap + n, 0.into(), 0.into()]].concat();
-            let weights: Vec<Value> =
-                (0..held).map(|n| self.load(frame, b, self.weights, &weight(n), lanes)).collect();
+            let is_inside = self.enter(b, &mut row);
+            b.when(is_inside, |b| {
+                let weight = |n: usize| {
+                    [&[lanes.position()], &tap[..], &[&first_tap + n, 0.into(), 0.into()]].concat()
+                };
+                let weights: Vec<Value> =
+                    (0..held).map(|n| self.load(frame, b, self.weights, &weight(n), lanes)).collect();
 
-            // In the order of the inputs, each is used up as soon as it is loaded.
-            let Window { stride, dilation } = self.windows[tap.len()];
-            let mut uses: Vec<(usize, usize)> =
-                (0..count).flat_map(|n| (0..held).map(move |tap| (n, tap))).collect();
-            uses.sort_by_key(|(n, tap)| n * stride + tap * dilation);
-            for (n, tap) in uses {
-                let column = &positions[n] * stride + (&first_tap + tap) * dilation;
-                let x =
-                    self.load(frame, b, self.input, &index::extended(&row, column, lanes.position()), lanes);
-                b.update(sums[n], |b, so_far| b.mul_add(x, weights[tap], so_far));
-            }
+                // In the order of the inputs, each is used up as soon as it is loaded.
+                let Window { stride, dilation } = self.windows[tap.len()];
+                let mut uses: Vec<(usize, usize)> =
+                    (0..count).flat_map(|n| (0..held).map(move |tap| (n, tap))).collect();
+                uses.sort_by_key(|(n, tap)| n * stride + tap * dilation);
+                for (n, tap) in uses {
+                    let column = &positions[n] * stride + (&first_tap + tap) * dilation;
+                    let Some((input, column)) = self.stored_column(column) else { continue };
+                    let x =
+                        self.load(frame, b, input, &index::extended(&row, column, lanes.position()), lanes);
+                    b.update(sums[n], |b, so_far| b.mul_add(x, weights[tap], so_far));
+                }
+            });
         });
         for (sum, position) in sums.into_iter().zip(positions) {
             let sum = b.read(sum);

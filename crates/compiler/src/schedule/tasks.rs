@@ -15,7 +15,7 @@ pub const GRAIN: usize = 8192;
 /// `cost` elements, and a workgroup takes a band of neighbouring ones.
 pub fn each_task(
     context: &Context,
-    (root, name): (Value, &str),
+    (root, name): (impl Into<Option<Value>>, &str),
     shape: &[Size],
     cost: &Size,
     task: impl FnOnce(&mut Frame, &mut Builder, Vec<Size>),
@@ -23,7 +23,7 @@ pub fn each_task(
     let count: Size = shape.iter().product();
     let band = Size::from(GRAIN).floor_div(cost.greater(1)).lesser(&count).greater(1);
     let grid = [count.ceil_div(&band), 1.into(), 1.into()];
-    let (mut frame, mut b) = (Frame::new(context, Some(root)), Builder::new(&grid));
+    let (mut frame, mut b) = (Frame::new(context, root.into()), Builder::new(&grid));
     let first = &b.workgroup()[0] * &band;
     b.repeat((&count - &first).lesser(&band), |b, offset| {
         let number = b.index(offset + first, &count);

@@ -196,6 +196,34 @@ impl Cover {
     pub fn specialise(&self, b: &mut Builder, height: &Size, mut body: impl FnMut(&mut Builder, usize)) {
         specialise(b, height, &self.heights, &mut body);
     }
+
+    /// Runs `body` with the first row and the height of one of a fixed number of tiles. The first
+    /// tile and the last have code of their own, in which that row is a number.
+    pub fn specialise_ends(
+        &self,
+        b: &mut Builder,
+        tile: &Size,
+        mut body: impl FnMut(&mut Builder, &Size, usize),
+    ) {
+        let number = |size: &Size| size.fixed().expect("the cover is of a fixed size") as usize;
+        let height = |tile: usize| number(&(self.start(&(tile + 1).into()) - self.start(&tile.into())));
+        let last = number(&self.tiles) - 1;
+        let is_first = b.size_less(tile, 1);
+        b.branch(is_first, |b, is_first| {
+            if is_first || last == 0 {
+                return body(b, &0.into(), height(0));
+            }
+            let is_between = b.size_less(if last == 1 { last.into() } else { tile.clone() }, last);
+            b.branch(is_between, |b, is_between| {
+                if !is_between {
+                    return body(b, &self.start(&last.into()), height(last));
+                }
+                let (first, count) = self.place(b, tile);
+                let heights = Vec::from_iter(height(last - 1)..=height(1));
+                specialise(b, &count, &heights, &mut |b, count| body(b, &first, count));
+            });
+        });
+    }
 }
 
 /// Writes `body` for each of the ascending `cases`, and runs the one that `size` equals.

@@ -62,12 +62,50 @@ fn depthwise() {
     single(&mut suite, F32, &[8, 13], &[16, 5, 5, 1, 1], 2, 2);
     single(&mut suite, F32, &[23], &[7, 15, 1, 1], 1, 1);
     single(&mut suite, U8, &[6, 7], &[24, 3, 3, 1, 1], 2, 1);
+    single(&mut suite, F32, &[4, 34], &[3, 7, 7, 1, 1], 1, 1);
+    single(&mut suite, F32, &[2, 1], &[17, 3, 3, 1, 1], 1, 3);
     suite.add("symbolic", |c| {
         let (height, width) = (c.symbol(&[1, 4, 3]), c.symbol(&[1, 8, 19]));
         let x = c.input(F32, &shape![1, 20, height, width]);
         Ok(vec![conv(c, x, &[20, 3, 3, 1, 1], 1, 1)?])
     });
     suite.expect_kernel("depthwise");
+    suite.check(EVERY_LEVEL);
+}
+
+#[test]
+fn depthwise_steps_around_zeros_unless_a_weight_is_infinite() {
+    for (weight, is_stored) in [(2.0, false), (f64::INFINITY, true)] {
+        let mut suite = Suite::default();
+        suite.add(format!("a weight of {weight}"), |c| {
+            let height = c.symbol(&[1, 5]);
+            let x = c.input(F32, &shape![1, height, 9, 2]);
+            let padded =
+                c.b.pad(x, &[(0, 0), (1, 0), (0, 2), (0, 0)].map(|(a, b)| (a.into(), b.into())), 0.0)?;
+            let weights =
+                c.b.constant(tensor_of(F32, vec![2, 2, 2, 1, 1], &[weight, 1., 2., 3., 4., 5., 6., 7.]));
+            Ok(vec![c.b.conv(padded, weights, &[Window { stride: 1, dilation: 1 }; 2], F32)?])
+        });
+        let kernels = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0).program.entry_points;
+        assert_eq!(kernels.iter().any(|name| name.starts_with("border")), is_stored, "{kernels:?}");
+        suite.check(&EVERY_LEVEL[..1]);
+    }
+}
+
+#[test]
+fn few_output_channels() {
+    let mut suite = Suite::default();
+    single(&mut suite, F32, &[7, 11], &[1, 3, 3, 33, 3], 1, 1);
+    single(&mut suite, F32, &[5, 4], &[1, 3, 3, 64, 9], 2, 1);
+    single(&mut suite, F32, &[37], &[2, 7, 24, 1], 1, 2);
+    suite.add("a matrix of any height, with a bias", |c| {
+        let rows = c.symbol(&[0, 1, 16, 21]);
+        let (x, weights, bias) =
+            (c.input(F32, &shape![rows, 70]), c.weights(F32, &[70, 2]), c.weights(F32, &[2]));
+        let y = c.b.matmul(x, weights)?;
+        Ok(vec![c.b.plus(y, bias)?])
+    });
+    suite.expect_kernel("narrow");
     suite.check(EVERY_LEVEL);
 }
 
@@ -110,6 +148,29 @@ fn a_network_with_parts_written_in_place() {
         Ok(vec![c.b.reduce(Combine::Max, y, &[4, 5])?])
     });
     suite.check(EVERY_LEVEL);
+}
+
+#[test]
+fn group_normalisation_between_convolutions_transposes_nothing() {
+    let mut suite = Suite::default();
+    for (groups, is_joined) in [(1, true), (6, true), (4, false)] {
+        suite.add(format!("{groups} groups"), |c| {
+            let (batch, height) = (c.symbol(&[1, 2]), c.symbol(&[40, 3]));
+            let x = c.input(F32, &shape![&batch, 1, &height, 27]);
+            let image = conv(c, x, &[1, 1, 1, 1, 24], 1, 1)?;
+            let rest = shape![24 / groups, &height, 27];
+            let rest = if is_joined { vec![rest.iter().product()] } else { rest.to_vec() };
+            let grouped = c.b.reshape(image, &[&shape![&batch, groups][..], &rest].concat())?;
+            let means = c.b.mean(grouped, &Vec::from_iter(2..2 + rest.len()))?;
+            let centred = c.b.minus(grouped, means)?;
+            let image = c.b.reshape(centred, &c.b.shape(image))?;
+            Ok(vec![conv(c, image, &[1, 1, 1, 24, 1], 1, 1)?])
+        });
+    }
+    for compiled in suite.compiled(&EVERY_LEVEL[0].parse().unwrap()) {
+        assert!(!compiled.program.entry_points.iter().any(|name| name.starts_with("transpose")));
+    }
+    suite.check(&EVERY_LEVEL[..2]);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 use precast_graph::{Combine, Error, Unary, Value, Window};
-use precast_tensor::DType::{F32, F64, I32, I64, U8};
+use precast_tensor::DType::{F16, F32, F64, I32, I64, U8};
 use precast_tensor::Size;
 
 use crate::attention::softmax;
@@ -137,4 +137,22 @@ fn seeded_chains_of_views_reductions_and_maps() {
         });
     }
     suite.check(&EVERY_LEVEL[..2]);
+}
+
+#[test]
+fn transposes_are_turned_in_registers() {
+    let mut suite = Suite::default();
+    for (dtype, channels) in [(F32, 2), (F32, 3), (U8, 4), (F16, 7), (I32, 33)] {
+        for order in [[0, 2, 3, 1], [0, 3, 1, 2]] {
+            suite.add(format!("{channels} channels of {dtype} by {order:?}"), |c| {
+                let width = if channels % 2 == 1 { c.symbol(&[1, 16, 35]) } else { 19.into() };
+                let shape =
+                    if order[1] == 2 { shape![2, channels, 3, width] } else { shape![2, 3, width, channels] };
+                let x = c.input(dtype, &shape);
+                Ok(vec![c.b.transpose(x, &order)?])
+            });
+        }
+    }
+    suite.expect_kernel("transpose");
+    suite.check(EVERY_LEVEL);
 }

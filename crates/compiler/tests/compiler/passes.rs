@@ -1,5 +1,5 @@
-use precast_graph::{Error, Graph, Map, Op, Unary, Value, View};
-use precast_tensor::DType::{F32, I8, U8};
+use precast_graph::{Error, Graph, Map, Op, Unary, Value, View, tensor_of};
+use precast_tensor::DType::{F32, I8, I32, U8};
 
 use crate::convolution::conv;
 use crate::shape;
@@ -21,6 +21,21 @@ fn transposes_between_convolutions_cancel() {
         let first = c.b.max(first, 0.0)?;
         let second = conv(c, first, &[1, 3, 3, 8, 8], 1, 1)?;
         c.b.plus(second, first)
+    }));
+}
+
+#[test]
+fn tokens_that_are_resized_for_a_convolution_stay_channels_last() {
+    insta::assert_snapshot!(compiled(|c| {
+        let (tokens, weights) = (c.input(F32, &shape![1, 12, 5]), c.weights(F32, &[5, 16]));
+        let tokens = c.b.matmul(tokens, weights)?;
+        let planes = c.b.transpose(tokens, &[0, 2, 1])?;
+        let image = c.b.reshape(planes, &shape![1, 16, 3, 4])?;
+        let taps = c.b.constant(tensor_of(I32, vec![3, 2], &[0., 1., 1., 2., 2., 3.]));
+        let pairs = c.b.take(image, 3, taps)?;
+        let resized = c.b.mean(pairs, &[4])?;
+        let resized = c.b.reshape(resized, &shape![1, 16, 3, 3])?;
+        conv(c, resized, &[1, 1, 1, 16, 1], 1, 1)
     }));
 }
 

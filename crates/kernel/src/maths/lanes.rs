@@ -49,3 +49,34 @@ pub fn transpose(b: &mut Builder, rows: &[Value]) -> Vec<Value> {
     }
     rows
 }
+
+/// The vector whose lane `n` is the sum of the lanes of `vectors[n]`.
+pub fn sum_each(b: &mut Builder, mut vectors: Vec<Value>) -> Value {
+    let lanes = vectors.len();
+    while vectors.len() > 1 {
+        let halve = |pair: &[Value]| {
+            let [even, odd] = [0, 1].map(|parity| {
+                b.shuffle(pair[0], pair[1], (0..lanes).map(|lane| 2 * lane + parity).collect())
+            });
+            b.add(even, odd)
+        };
+        vectors = vectors.chunks(2).map(halve).collect();
+    }
+    vectors[0]
+}
+
+/// The first lane of each of `strands`, then the second of each, and so on, in as many vectors.
+pub fn weave(b: &mut Builder, strands: &[Value]) -> Vec<Value> {
+    let (count, lanes) = (strands.len(), b.ty(strands[0]).lanes);
+    let vector = |number: usize| {
+        (1..count).fold(strands[0], |so_far, strand| {
+            let pick = |lane: usize| match number * lanes + lane {
+                element if element % count == strand => lanes + element / count,
+                element if strand == 1 => element / count,
+                _ => lane,
+            };
+            b.shuffle(so_far, strands[strand], (0..lanes).map(pick).collect())
+        })
+    };
+    (0..count).map(vector).collect()
+}

@@ -73,7 +73,7 @@ impl Row<'_> {
             });
             let sums: Vec<Value> = (0..ty.lanes).map(|lane| b.load(ty, products, lane * ty.lanes)).collect();
             let (scores, at) =
-                (sum_each(b, sums), extended(&self.head.scores, &self.query, lanes.position()));
+                (maths::sum_each(b, sums), extended(&self.head.scores, &self.query, lanes.position()));
             let (logits, _) = self.frame.apply(b, &attention.logits, scores, &at, &lanes);
             let logits = b.splat(logits, ty.lanes);
             let logits = lanes.or_else(b, logits, nothing);
@@ -126,19 +126,4 @@ impl Row<'_> {
             }
         }
     }
-}
-
-/// The vector whose lane `n` is the sum of the lanes of `vectors[n]`.
-fn sum_each(b: &mut Builder, mut vectors: Vec<Value>) -> Value {
-    let lanes = vectors.len();
-    while vectors.len() > 1 {
-        let halve = |pair: &[Value]| {
-            let [even, odd] = [0, 1].map(|parity| {
-                b.shuffle(pair[0], pair[1], (0..lanes).map(|lane| 2 * lane + parity).collect())
-            });
-            b.add(even, odd)
-        };
-        vectors = vectors.chunks(2).map(halve).collect();
-    }
-    vectors[0]
 }

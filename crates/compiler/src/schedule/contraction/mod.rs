@@ -8,6 +8,7 @@
 //! ```
 
 mod blocking;
+mod narrow;
 mod problem;
 mod saturation;
 mod slabs;
@@ -40,6 +41,9 @@ const FEW_ROWS: usize = 3;
 /// The dispatches for a product with its epilogue, if its types are those that tiles take.
 pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -> Option<Vec<Launch>> {
     let mut problem = Problem::new(context, epilogue.source)?;
+    if let Some(launch) = narrow::schedule(context, epilogue, &problem, chooser) {
+        return Some(vec![launch]);
+    }
     let (packed, split_off) = pack(context, &mut problem);
     if problem.step != Product::Single {
         // Only a temporary has room to be read past its end, and only bytes there are sure to be harmless.

@@ -1,7 +1,7 @@
 //! A matrix product or a convolution, seen as matrices of rows by depth and depth by columns.
 
 use precast_graph::{Map, Op, Value, Window};
-use precast_tensor::{DType, Size, Symbol};
+use precast_tensor::{DType, Size, Symbol, Tensor};
 
 use crate::index;
 use crate::pattern::Nodes;
@@ -161,13 +161,28 @@ impl<'a> Problem<'a> {
         index::extended(&self.leading(matrix, &0.into())[..shape.len() - 2], depth, column)
     }
 
-    /// The right operand in panels, if it is a constant or is dequantised from constants.
-    pub fn packed(&self) -> Option<Packed> {
-        let graph = self.context.graph;
+    /// What the right operand is a view of, its index there, and the matrix, depth and column that spell that.
+    fn right_source(&self) -> (Value, Vec<Size>, Vec<Symbol>) {
         let (symbols, probe) =
             index::probe(&[self.matrices.clone(), &self.run * self.runs, self.columns.clone()]);
         let at = self.right_index(&probe[0], &probe[1], probe[2].clone());
         let (source, at) = self.context.unview(self.right, &at);
+        (source, at, symbols)
+    }
+
+    /// The right operand by matrix, column and depth, if it is a constant of `f32`.
+    pub fn transposed(&self) -> Option<Tensor> {
+        let (source, at, symbols) = self.right_source();
+        let Matrices { tensor, starts, rows, columns, column_step } = self.constant(source, &at, &symbols)?;
+        let weights = tensor.values::<f32>()?;
+        let columns = starts.iter().flat_map(|start| (0..columns).map(move |n| start + n * column_step));
+        let offsets = columns.flat_map(|column| rows.iter().flatten().map(move |row| column + row));
+        Some(Tensor::vector(offsets.map(|offset| weights[offset]).collect()))
+    }
+
+    /// The right operand in panels, if it is a constant or is dequantised from constants.
+    pub fn packed(&self) -> Option<Packed> {
+        let (graph, (source, at, symbols)) = (self.context.graph, self.right_source());
         match graph.map_operands(source, Map::Dequantise) {
             Some([codes, scale, zero]) if graph[codes].ty.dtype.bytes() == 1 => {
                 let [codes, scale, zero] =

@@ -2,6 +2,7 @@
 
 use precast_artifact::{BufferKind, Check, Step, Target};
 use precast_graph::Value;
+use precast_kernel::vtcm;
 use precast_tensor::Size;
 
 use super::Assembly;
@@ -28,8 +29,16 @@ impl Assembly {
         }
     }
 
+    /// Gives the kernels their places in VTCM, or says why the program does not fit the target.
+    pub fn fit(&mut self, target: &Target) -> Result<(), String> {
+        self.excess(target).map_or(Ok(()), Err)?;
+        let lower =
+            |kernel| vtcm::lower(kernel, target.vtcm_bytes()).map_err(|overflow| overflow.to_string());
+        self.kernels.iter_mut().try_for_each(lower)
+    }
+
     /// Why the program cannot fit in the target's memory, if its fixed sizes already show that.
-    pub fn excess(&self, target: &Target) -> Option<String> {
+    fn excess(&self, target: &Target) -> Option<String> {
         let program = &self.program;
         let (temporary, lasting): (Vec<_>, Vec<_>) =
             program.buffers.iter().partition(|buffer| buffer.kind == BufferKind::Temporary);

@@ -1,5 +1,7 @@
 //! The schedule that works for every group: rows across workgroups, vectors along each row.
 
+mod turned;
+
 use precast_artifact::Arch;
 use precast_graph::{Op, Value};
 use precast_kernel::Builder;
@@ -10,6 +12,7 @@ use super::{Context, Launch, gpu};
 use crate::frame::{Frame, Lanes};
 use crate::index;
 use crate::storage::Storage;
+use turned::Turned;
 
 /// A row of fewer vectors than this is worth joining with its neighbours.
 const SHORT_ROW: usize = 4;
@@ -81,12 +84,26 @@ impl<'a> Elementwise<'a> {
                 _ => break,
             }
         }
+        if let Some(launch) = (best.1 > 0 && self.context.target.is_cpu()).then(|| self.turned()).flatten() {
+            return launch;
+        }
         match best {
             (_, 1..) if length(1).known_at_most(lanes / 2) => {
                 self.along_source().unwrap_or_else(|| self.write(1, 1).0)
             }
             (launch, _) => launch,
         }
+    }
+
+    /// For a transpose: the kernel whose rows join the most axes and still has only whole vectors.
+    fn turned(&self) -> Option<Launch> {
+        let Self { context, value, root, destination, .. } = *self;
+        let (frame, (_, others)) = (Frame::new(context, root), self.order.split_last()?);
+        let position = others.iter().rposition(|&axis| frame.is_contiguous(value, axis))?;
+        (position + 1..self.order.len()).find_map(|first| {
+            Turned { context, value, root, destination, down: others[position], along: &self.order[first..] }
+                .write()
+        })
     }
 
     /// For a transpose into short rows: computes vectors along the source, and scatters only the stores.
