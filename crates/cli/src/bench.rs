@@ -6,7 +6,7 @@ mod figures;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use figures::Figures;
 use precast::{Model, Session};
 use precast_artifact::ArtifactFile;
@@ -48,6 +48,8 @@ pub struct Args {
 
 pub fn bench(Args { file, seconds, profile, trace, html, json, running, compiling }: Args) -> Result<()> {
     compiling.check_use_on(&file, !running.has_inputs())?;
+    let is_pipe = file.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
+    ensure!(html.is_none() || !is_pipe, "--html reads {} twice; save it as a file first", file.display());
     let given = running.read_inputs()?;
     let model = running.load(&file, &given, &compiling)?;
     match is_artifact(&file) {
@@ -112,8 +114,10 @@ fn write_page(
         profile,
         limits: Limits::measure(device, &target, &options)?,
         device: format!(
-            "{} ({}, {} compute units)",
-            attributes.name, attributes.description, attributes.compute_units
+            "{} ({}, {})",
+            attributes.name,
+            attributes.description,
+            terminal::count(attributes.compute_units, "compute unit")
         ),
         median: terminal::time(median),
     };

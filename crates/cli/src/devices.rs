@@ -38,7 +38,11 @@ pub fn devices(Args { device, keys, json }: Args) -> Result<()> {
     }
     let row = |DeviceInfo { name, description, target, compute_units, .. }| match target {
         Some(target) => {
-            vec![name, target.to_string(), format!("{description}, {compute_units} compute units")]
+            vec![
+                name,
+                target.to_string(),
+                format!("{description}, {}", terminal::count(compute_units, "compute unit")),
+            ]
         }
         None => vec![name, "not available".into(), description],
     };

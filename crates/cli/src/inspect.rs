@@ -211,11 +211,12 @@ impl Description {
             let [code, weights] =
                 [summary.code_bytes, summary.constant_bytes].map(|count| bytes(count as u64));
             let arena = arena_bytes.map_or("sized by the inputs".into(), |count| bytes(count as u64));
+            let kernels = terminal::count(*kernels, "kernel");
             let debug = if summary.debug { " with debug information" } else { "" };
             let chosen = if *is_chosen { " (used on this CPU)" } else { "" };
             let sizes = match summary.target {
                 Some(_) => {
-                    format!("{kernels} kernels in {code}{debug}, weights {weights}, arena {arena}{chosen}")
+                    format!("{kernels} in {code}{debug}, weights {weights}, arena {arena}{chosen}")
                 }
                 None => "for a later release of precast".into(),
             };

@@ -96,6 +96,11 @@ pub fn table(alignments: &str, rows: impl IntoIterator<Item = Vec<String>>) -> S
     rows.iter().map(line).collect()
 }
 
+/// `1 run`, or `2 runs`.
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A size in the unit that suits it.
 pub fn bytes(count: u64) -> String {
     match count as f64 {

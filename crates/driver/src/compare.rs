@@ -20,7 +20,7 @@ impl Difference {
     /// How far `found` is from `reference`.
     pub fn between(found: &Tensor, reference: &Tensor) -> Self {
         if (found.dtype(), found.shape()) != (reference.dtype(), reference.shape()) {
-            return Self::Type(format!("{} where {} was expected", type_of(found), type_of(reference)));
+            return Self::Type(format!("{}, and {} was expected", type_of(found), type_of(reference)));
         }
         if found.dtype().is_float() {
             return Self::Relative(relative_distance(&to_f64(found), &to_f64(reference)));

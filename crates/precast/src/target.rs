@@ -10,6 +10,7 @@ use crate::{Error, ErrorKind, Result};
 /// ```
 /// let target: precast::Target = "x86-64-v4+vnni".parse()?;
 /// assert_eq!(target.to_string(), "x86-64-v4+vnni");
+/// assert_eq!("hexagon-v79".parse::<precast::Target>()?.to_string(), "hexagon-v73");
 /// assert!(precast::Target::portable().len() > 1);
 /// # Ok::<(), precast::Error>(())
 /// ```
@@ -42,9 +43,16 @@ impl FromStr for Target {
             "portable" => {
                 Err(Error::new(ErrorKind::Input, "`portable` is several targets, where one is needed"))
             }
+            _ if is_later_hexagon(name) => "hexagon-v73".parse(),
             _ => name.parse().map(Self).map_err(|error| Error::new(ErrorKind::Input, error)),
         }
     }
+}
+
+/// Code for v73 serves all that follow it. An artifact still says v73, so that a release which
+/// tells them apart can.
+fn is_later_hexagon(name: &str) -> bool {
+    name.strip_prefix("hexagon-v").and_then(|version| version.parse::<u8>().ok()) > Some(73)
 }
 
 impl fmt::Display for Target {

@@ -22,6 +22,7 @@ use crate::message::{Description, Reply, Request};
 pub const SERVER_TIME: &str = "server_ns";
 
 const FORM: &str = "write it as remote://HOST:PORT/DEVICE, and give the folder of keys with --keys";
+const NO_KEYS: &str = "it needs keys; give the folder that `precast keys` made with --keys";
 
 /// The driver of devices on other machines.
 pub struct RemoteDriver;
@@ -69,7 +70,8 @@ fn unavailable(name: &str) -> impl Fn(String) -> DeviceError {
 /// A connection to the server in `name`, that server's address, and the name of the device there.
 fn connect<'a>(name: &'a str, keys: Option<&Path>) -> Result<(Arc<Connection>, String, &'a str)> {
     let refuse = unavailable(name);
-    let ((server, device), keys) = split(name).zip(keys).ok_or_else(|| refuse(FORM.to_owned()))?;
+    let (server, device) = split(name).ok_or_else(|| refuse(FORM.to_owned()))?;
+    let keys = keys.ok_or_else(|| refuse(NO_KEYS.to_owned()))?;
     Ok((Connection::open(&server, keys).map_err(refuse)?, server, device))
 }
 

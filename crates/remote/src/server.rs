@@ -54,7 +54,7 @@ pub enum ServeError {
     #[error(transparent)]
     Keys(#[from] KeyError),
     /// Its address cannot be used.
-    #[error("cannot listen on {0}: {1}")]
+    #[error("cannot listen on {0}: {1}; give --listen a free HOST:PORT of this machine")]
     Listen(String, io::Error),
 }
 

@@ -45,9 +45,11 @@ fn refusal(variants: &[&VariantSummary], device: &Attributes) -> String {
     let explain = |variant: &&VariantSummary| {
         Some(format!("\n  its variant {} {}", variant.name.escape_debug(), obstacle(variant, device)?))
     };
-    let mut targets = variants.iter().filter_map(|variant| variant.target.as_ref());
-    let advice = if targets.any(|target| target.missing_on(own) == [Feature::F64]) {
+    let targets = || variants.iter().filter_map(|variant| variant.target.as_ref());
+    let advice = if targets().any(|target| target.missing_on(own) == [Feature::F64]) {
         "the model computes in f64: export it in f32, or use a device that has f64".to_owned()
+    } else if own.is_cpu() && targets().any(|target| !target.is_cpu()) {
+        format!("name one that can with `--device`, or compile the model with `--target {own}`")
     } else if own.is_cpu() {
         format!("compile the model with `--target {own}`, or with `--target portable` for mixed machines")
     } else {

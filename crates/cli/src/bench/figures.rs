@@ -94,7 +94,7 @@ impl Figures {
     }
 
     pub fn table(&self, model: &Model) -> String {
-        let (device, runs) = (model.as_ref().device().attributes(), self.runs);
+        let (device, runs) = (model.as_ref().device().attributes(), terminal::count(self.runs, "run"));
         let [load, first, least, median, ninetieth] =
             [model.load_time(), self.first, self.least, self.median, self.ninetieth].map(terminal::time);
         let peak = self.peak_bytes.map_or("unknown".into(), terminal::bytes);
@@ -104,7 +104,7 @@ impl Figures {
             ("device", format!("{name}, variant {variant}, threads: {threads}")),
             ("load", load),
             ("first run", first),
-            ("median", format!("{median} in {runs} runs (least {least}, 90th percentile {ninetieth})")),
+            ("median", format!("{median} in {runs} (least {least}, 90th percentile {ninetieth})")),
             ("peak memory", format!("{peak}, of which the arena is {arena}")),
         ];
         if let Some((network, uploaded)) = self.network {

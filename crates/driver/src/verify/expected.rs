@@ -39,7 +39,9 @@ pub fn verify_outputs(
             (Some(output), _) => comparisons.push(compare(output, stored)),
             (None, Some(name)) => inner.push((name.to_owned(), stored)),
             (None, None) => {
-                return Err(Error::Input("an expected tensor has no name, and matches no output".into()));
+                let problem = "an expected tensor has no name, and it is not clear which output it is for; \
+                               name it, as in `numpy.savez(file, OUTPUT=array)`";
+                return Err(Error::Input(problem.into()));
             }
         }
     }

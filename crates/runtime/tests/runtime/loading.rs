@@ -40,6 +40,7 @@ fn a_variant_that_cannot_run_is_refused_with_the_reason() {
          its variant aarch64 is for the aarch64 architecture, not x86-64\n\
          compile the model with `--target x86-64-v3`, or with `--target portable` for mixed machines"
     );
+    assert!(choice(&["spirv"], "x86-64", None).unwrap_err().contains("with `--device`"));
     assert!(choice(&["aarch64"], "aarch64", None).unwrap_err().contains("is for macos, not linux"));
     assert!(
         choice(&["x86-64", "x86-64-v3"], "x86-64", Some("x86-64-v3")).unwrap_err().contains("needs AVX2")
