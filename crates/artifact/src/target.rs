@@ -6,6 +6,7 @@ mod text;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::num::NonZeroU16;
 
 pub use text::ParseTargetError;
 
@@ -66,12 +67,15 @@ pub struct Target {
     pub features: BTreeSet<Feature>,
     /// The bytes of VTCM that code may use, where that is not what the architecture has.
     pub vtcm: Option<u32>,
+    /// How many compute units a wide GPU has: one whose units each run hundreds of work-items, with
+    /// ample registers. It shapes the schedules, and their code still runs on any other GPU.
+    pub units: Option<NonZeroU16>,
 }
 
 impl Target {
     /// A target with these features.
     pub fn new(arch: Arch, features: &[Feature]) -> Self {
-        Self { arch, features: features.iter().copied().collect(), vtcm: None }
+        Self { arch, features: features.iter().copied().collect(), vtcm: None, units: None }
     }
 
     /// The targets that between them serve every machine of an architecture well, oldest first.
@@ -100,9 +104,10 @@ impl Target {
         self.arch == machine.arch && self.features.is_subset(&machine.features)
     }
 
-    /// Of the targets that a device can run, it takes the first with the least rank.
-    pub fn rank(&self) -> Reverse<usize> {
-        Reverse(self.features.len())
+    /// Of the targets that `machine` can run, it takes the first with the least rank.
+    pub fn rank(&self, machine: &Target) -> (u16, Reverse<usize>) {
+        let [own, theirs] = [self, machine].map(|target| target.units.map_or(0, u16::from));
+        (own.abs_diff(theirs), Reverse(self.features.len()))
     }
 
     /// Whether code may use `feature`.

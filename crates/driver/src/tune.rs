@@ -73,7 +73,7 @@ pub(crate) fn tunable_target(options: &Options) -> Result<Target, Error> {
     let device = options.tuned_device()?;
     let Attributes { name, target: own, .. } = device.attributes();
     let runnable = options.distinct_targets().into_iter().filter(|target| target.runs_on(own));
-    runnable.min_by_key(Target::rank).ok_or_else(|| {
+    runnable.min_by_key(|target| target.rank(own)).ok_or_else(|| {
         Error::Input(format!(
             "--tune measures on the device {name:?}, which can run none of the targets; name one that can with --device"
         ))

@@ -27,10 +27,12 @@ impl Module {
     pub fn new(kernels: &[Kernel], target: &Target) -> Self {
         let mut target = target.clone();
         target.features.extend(kernels.iter().any(needs_f64).then_some(Feature::F64));
-        let kernels: Vec<Kernel> = kernels.iter().map(legalise::legalise).collect();
+        let keeps_dots = target.units.is_some() && !target.has(Feature::Spirv);
+        let kernels: Vec<Kernel> =
+            kernels.iter().map(|kernel| legalise::legalise(kernel, keeps_dots)).collect();
         match target.has(Feature::Spirv) {
             true => Self { code: spirv::print(&kernels), extension: "spv", target },
-            false => Self { code: opencl::print(&kernels).into_bytes(), extension: "cl", target },
+            false => Self { code: opencl::print(&kernels, keeps_dots).into_bytes(), extension: "cl", target },
         }
     }
 }

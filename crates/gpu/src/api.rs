@@ -24,6 +24,8 @@ pub struct Properties {
     pub features: Vec<Feature>,
     /// How many workgroups it runs at once.
     pub compute_units: usize,
+    /// Whether each of those runs hundreds of work-items, with ample registers.
+    pub is_wide: bool,
     /// All of its memory.
     pub memory_bytes: usize,
     /// The most that one allocation may have.

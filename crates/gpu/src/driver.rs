@@ -1,5 +1,6 @@
 //! Lists an API's devices, and opens them by name.
 
+use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
@@ -57,15 +58,16 @@ impl<A: Api> GpuDriver<A> {
 
 impl<A: Api> Found<A> {
     fn attributes(&self, index: usize) -> Result<Attributes, String> {
-        let Properties { name, driver, obstacle, features, compute_units, memory_bytes, .. } =
+        let Properties { name, driver, obstacle, features, compute_units, is_wide, memory_bytes, .. } =
             &self.properties;
         if let Some(obstacle) = obstacle {
             return Err(format!("{name} ({driver}) {obstacle}"));
         }
+        let units = u16::try_from(*compute_units).ok().and_then(NonZeroU16::new).filter(|_| *is_wide);
         Ok(Attributes {
             name: format!("{}:{index}", A::KIND),
             description: format!("{name} ({driver})"),
-            target: Target::new(Arch::Gpu, features),
+            target: Target { units, ..Target::new(Arch::Gpu, features) },
             os: std::env::consts::OS.to_owned(),
             compute_units: *compute_units,
             memory_bytes: *memory_bytes,

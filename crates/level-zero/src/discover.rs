@@ -152,6 +152,7 @@ fn describe(driver: &Arc<Driver>, version: u32, device: Handle) -> Result<(Prope
         obstacle: obstacle.map(str::to_owned),
         features: [Feature::Spirv].into_iter().chain(types).collect(),
         compute_units: (core.numSlices * core.numSubslicesPerSlice * core.numEUsPerSubslice).max(1) as usize,
+        is_wide: false,
         memory_bytes: memories.iter().map(|memory| memory.totalSize).sum::<u64>().max(core.maxMemAllocSize)
             as usize,
         allocation_bytes: core.maxMemAllocSize as usize,

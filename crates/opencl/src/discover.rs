@@ -13,6 +13,9 @@ use crate::sys::*;
 const DRIVERS: &str = "install the OpenCL driver of the GPU's maker (on Debian: intel-opencl-icd, \
                        mesa-opencl-icd or nvidia-opencl-icd), or pocl-opencl-icd to try it on the CPU";
 
+/// The PCI numbers of NVIDIA and AMD. OpenCL has no query for the width or the registers of a compute unit.
+const WIDE_MAKERS: [u32; 2] = [0x10de, 0x1002];
+
 /// A device that has been found.
 #[derive(Clone, Copy)]
 pub struct Adapter {
@@ -23,6 +26,8 @@ pub struct Adapter {
     /// Whether kernels and the host can use the same memory with no call between.
     pub(crate) shares_memory: bool,
     pub(crate) rounds_correctly: bool,
+    /// Whether source may use NVIDIA's instruction for products of bytes.
+    pub(crate) has_dp4a: bool,
     /// PoCL keeps binaries itself, and compiles every kernel a second time when it is asked for one.
     pub(crate) caches_binaries: bool,
 }
@@ -104,12 +109,14 @@ fn describe(cl: &'static Loader, platform: Handle, device: Handle) -> Result<(Pr
             "has no 64-bit integers",
         ),
     ];
+    let is_gpu = bits(CL_DEVICE_TYPE)? & CL_DEVICE_TYPE_GPU != 0;
     let properties = Properties {
         name: text(info(CL_DEVICE_NAME))?,
         driver: format!("{maker} {}", text(info(CL_DRIVER_VERSION))?),
         obstacle: obstacles.into_iter().find_map(|(holds, why)| holds.then(|| why.to_owned())),
         features: features.into_iter().filter_map(|(feature, has)| has.then_some(feature)).collect(),
         compute_units: word(CL_DEVICE_MAX_COMPUTE_UNITS)? as usize,
+        is_wide: is_gpu && WIDE_MAKERS.contains(&word(CL_DEVICE_VENDOR_ID)?),
         memory_bytes: bytes(CL_DEVICE_GLOBAL_MEM_SIZE)?,
         allocation_bytes: bytes(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
         workgroup_items: value(info(CL_DEVICE_MAX_WORK_GROUP_SIZE))?,
@@ -121,9 +128,11 @@ fn describe(cl: &'static Loader, platform: Handle, device: Handle) -> Result<(Pr
         cl,
         platform,
         device,
-        is_gpu: bits(CL_DEVICE_TYPE)? & CL_DEVICE_TYPE_GPU != 0,
+        is_gpu,
         shares_memory: bits(CL_DEVICE_SVM_CAPABILITIES).unwrap_or(0) & CL_DEVICE_SVM_FINE_GRAIN_BUFFER != 0,
         rounds_correctly: bits(CL_DEVICE_SINGLE_FP_CONFIG)? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
+        has_dp4a: maker == "NVIDIA CUDA"
+            && word(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV).is_ok_and(|major| major >= 7),
         caches_binaries: maker == "Portable Computing Language",
     };
     Ok((properties, adapter))

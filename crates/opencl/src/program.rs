@@ -44,6 +44,7 @@ impl OpenCl {
         };
         let options = [
             (matches!(image, Image::Source(_)), "-cl-std=CL1.2 -w"),
+            (self.0.adapter.has_dp4a, "-DPRECAST_DP4A"),
             (self.0.adapter.rounds_correctly, "-cl-fp32-correctly-rounded-divide-sqrt"),
         ];
         let options: Vec<_> =

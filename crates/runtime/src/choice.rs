@@ -35,7 +35,8 @@ pub fn choose_variant(
     }
     let runnable =
         (0..variants.len()).filter(|&n| is_wanted(&variants[n]) && obstacle(&variants[n], device).is_none());
-    let best = runnable.min_by_key(|&n| variants[n].target.as_ref().map(Target::rank));
+    let best =
+        runnable.min_by_key(|&n| variants[n].target.as_ref().map(|target| target.rank(&device.target)));
     best.ok_or_else(|| LoadError::NoVariant(refusal(&candidates, device)))
 }
 

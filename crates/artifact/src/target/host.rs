@@ -20,7 +20,7 @@ impl Target {
             (Feature::Bf16, v4 && all!("avx512bf16")),
         ];
         let features = found.into_iter().filter_map(|(feature, has)| has.then_some(feature)).collect();
-        Self { arch: Arch::X86_64, features, vtcm: None }
+        Self { features, ..Self::new(Arch::X86_64, &[]) }
     }
 
     /// This machine, with every feature that both its CPU and its operating system support.

@@ -120,6 +120,7 @@ impl fmt::Display for Target {
         f.write_str(level.name)?;
         let mut extras = self.features.iter().filter(|feature| !level.features.contains(feature));
         extras.try_for_each(|feature| write!(f, "+{}", feature.name()))?;
+        self.units.map_or(Ok(()), |units| write!(f, "+units={units}"))?;
         self.vtcm.map_or(Ok(()), |bytes| write!(f, "+vtcm={bytes}"))
     }
 }
@@ -131,7 +132,9 @@ pub struct ParseTargetError(String);
 
 fn known_targets() -> String {
     let spell = |level: &Level| {
-        level.extras.iter().fold(level.name.to_owned(), |name, extra| format!("{name}[+{}]", extra.name()))
+        let units = (level.arch == Arch::Gpu).then_some("units=N");
+        let extras = level.extras.iter().map(|extra| extra.name()).chain(units);
+        extras.fold(level.name.to_owned(), |name, extra| format!("{name}[+{extra}]"))
     };
     format!("host, portable, {}", LEVELS.iter().map(spell).collect::<Vec<_>>().join(", "))
 }
@@ -148,6 +151,10 @@ impl FromStr for Target {
         for part in parts {
             if let (Arch::Hexagon, Some(bytes)) = (level.arch, part.strip_prefix("vtcm=")) {
                 target.vtcm = Some(bytes.parse().map_err(|_| unknown())?);
+                continue;
+            }
+            if let (Arch::Gpu, Some(units)) = (level.arch, part.strip_prefix("units=")) {
+                target.units = Some(units.parse().map_err(|_| unknown())?);
                 continue;
             }
             target

@@ -17,6 +17,7 @@ fn names_are_read_and_printed_alike() {
         "aarch64",
         "aarch64+dotprod",
         "opencl",
+        "opencl+f64+units=132",
         "spirv+f64",
         "spirv+opencl+f16+f64",
         "hexagon-v66",
@@ -28,9 +29,21 @@ fn names_are_read_and_printed_alike() {
         assert_eq!(target(name).to_string(), name);
     }
     assert_eq!(target("x86-64-v4+bf16+vnni").to_string(), "x86-64-v4+vnni+bf16");
-    for name in ["", "x86", "x86-64+", "x86-64-v3+vnni", "aarch64+vnni", "x86-64-v5"] {
+    for name in
+        ["", "x86", "x86-64+", "x86-64-v3+vnni", "aarch64+vnni", "x86-64-v5", "opencl+units=0", "c99+units=2"]
+    {
         assert!(name.parse::<Target>().unwrap_err().to_string().contains("x86-64-v4[+vnni][+bf16]"));
     }
+}
+
+#[test]
+fn a_gpu_prefers_the_code_that_was_shaped_for_its_like() {
+    let best = |machine: &str| {
+        let names = ["opencl+f64", "opencl+units=24", "opencl+units=132"];
+        names.into_iter().min_by_key(|name| target(name).rank(&target(machine))).unwrap()
+    };
+    assert_eq!(["opencl+f64", "opencl+f64+units=108"].map(best), ["opencl+f64", "opencl+units=132"]);
+    assert!(target("opencl+units=132").runs_on(&target("opencl")));
 }
 
 #[test]

@@ -4,16 +4,21 @@
 
 use std::collections::HashMap;
 
-use precast_kernel::{Access, Binary, Compare, Expression, Kernel, Scope, Statement, Type, Unary, Value};
+use precast_kernel::{
+    Access, Binary, Compare, Expression, Kernel, Scope, Statement, TargetOp, Type, Unary, Value,
+};
 use precast_tensor::{DType, Range, Size, Symbol};
 
 use super::{Arguments, Linear, alignment, bytes, index_type, needs_f64};
 
-/// One source that defines all of `kernels`.
-pub fn print(kernels: &[Kernel]) -> String {
+/// One source that defines all of `kernels`, and if they may have dot products, that too.
+pub fn print(kernels: &[Kernel], has_dots: bool) -> String {
     let mut text = String::from("#pragma OPENCL FP_CONTRACT OFF\n");
     if kernels.iter().any(needs_f64) {
         text += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
+    }
+    if has_dots {
+        text += include_str!("dot.cl");
     }
     for kernel in kernels {
         Printer { kernel, text: &mut text, depth: 0, aliases: HashMap::new() }.kernel();
@@ -206,6 +211,11 @@ impl<'a> Printer<'a> {
             Expression::MulAdd(..) => call("fma"),
             Expression::Convert(_) => call(&format!("convert_{}", name(ty))),
             Expression::Bitcast(_) => call(&format!("as_{}", name(ty))),
+            Expression::Target(TargetOp::DotU8I8, ref words) => {
+                let lanes =
+                    |lane| words.iter().map(|&word| self.lane(word, lane)).collect::<Vec<_>>().join(", ");
+                vector((0..ty.lanes).map(|lane| format!("dot_bytes({})", lanes(lane))).collect())
+            }
             // Every device can load halves, even one that cannot compute with them.
             Expression::Target(..) => {
                 format!("vload_half{}(0, (private half *)&{})", suffix(ty), operands[0])

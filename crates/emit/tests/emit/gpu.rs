@@ -150,6 +150,15 @@ fn opencl_c() {
 
 #[test]
 #[ignore = "needs cargo xtask test"]
+fn opencl_c_multiplies_bytes_for_a_wide_gpu() {
+    let mut cases = operations::cases(4, true);
+    cases.retain(|case| case.kernel.name.contains("DotU8I8_"));
+    assert!(!cases.is_empty());
+    check("opencl+units=1", INTEL, &cases);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
 fn opencl_c_on_another_driver() {
     check("opencl", POCL, &cases(150));
 }
