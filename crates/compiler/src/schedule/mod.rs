@@ -133,7 +133,7 @@ pub fn group(context: &Context, group: &Group, temporaries: Temporaries) -> Vec<
     }
     let tuned = match context.target.arch {
         Arch::X86_64 | Arch::Aarch64 => on_cpu(context, group, temporaries),
-        Arch::Gpu => gpu::schedule(context, group),
+        Arch::Gpu => gpu::schedule(context, group, temporaries),
 
         Arch::Hexagon => hexagon::schedule(context, group, temporaries),
 

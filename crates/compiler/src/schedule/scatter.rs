@@ -3,12 +3,13 @@
 //! Updates that differ along an axis which is itself a coordinate cannot meet, so such axes are
 //! shared among workgroups. One task takes all the other axes in order, and needs no atomics.
 
+use precast_artifact::Arch;
 use precast_graph::{Combine, Coordinate, Value};
 use precast_kernel::{Type, maths};
 use precast_tensor::Size;
 
 use super::tasks::each_task;
-use super::{Context, Launch, elementwise};
+use super::{Context, Launch, elementwise, gpu};
 use crate::frame::{Lanes, maps};
 use crate::index;
 
@@ -29,6 +30,7 @@ pub fn scatter(
         None => elementwise::compute(context, data, storage),
     };
     copy.nodes.push(node.origin.to_string());
+    let update = if context.target.arch == Arch::Gpu { gpu::update } else { update };
     vec![copy, update(context, root, coordinates, combine)]
 }
 

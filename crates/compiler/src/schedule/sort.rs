@@ -110,7 +110,7 @@ fn doublings(b: &mut Builder, length: &Size) -> Size {
     b.index_from(count, most + 1)
 }
 
-fn key_type(dtype: DType) -> DType {
+pub(super) fn key_type(dtype: DType) -> DType {
     match dtype {
         DType::Bool => DType::U8,
         DType::F32 => DType::I32,
@@ -120,7 +120,7 @@ fn key_type(dtype: DType) -> DType {
 }
 
 /// An integer that orders as `x` does, with both zeros alike and every NaN above all numbers.
-fn ordinal(b: &mut Builder, x: Value) -> Value {
+pub(super) fn ordinal(b: &mut Builder, x: Value) -> Value {
     let dtype = b.ty(x).dtype;
     if !dtype.is_float() {
         return b.convert(x, key_type(dtype));

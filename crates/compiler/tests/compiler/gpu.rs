@@ -1,7 +1,8 @@
 //! The GPU schedules. `PRECAST_TEST_DEVICE` runs all the other suites on a GPU device as well.
 
+use precast_artifact::Target;
 use precast_compiler::Precision;
-use precast_graph::{Combine, Unary, Window};
+use precast_graph::{Combine, Coordinate, Unary, Window};
 use precast_harness::gpu::{INTEL, POCL};
 use precast_kernel::Scope;
 use precast_tensor::DType::{Bool, F16, F32, I8, I32, I64, U8};
@@ -10,6 +11,20 @@ use crate::attention::{attend, softmax};
 use crate::convolution::conv;
 use crate::shape;
 use crate::suite::Suite;
+
+/// A target whose schedules are those for wide GPUs.
+const WIDE: &str = "opencl+f64+units=132";
+
+/// Runs the cases as they are scheduled for `units`, whatever the device has.
+fn check_with(suite: &Suite, units: u16) {
+    let device = precast_runtime::devices().open(INTEL, &Default::default()).unwrap();
+    suite.check_for(&Target { units: units.try_into().ok(), ..device.attributes().target.clone() }, INTEL);
+}
+
+/// Runs the cases as they are scheduled for a small GPU, and for a wide one.
+fn check(suite: &Suite) {
+    [0, 132].into_iter().for_each(|units| check_with(suite, units));
+}
 
 fn products() -> Suite {
     let mut suite = Suite::default();
@@ -20,7 +35,7 @@ fn products() -> Suite {
         Ok(vec![c.b.plus(product, bias)?])
     });
     suite.add("bytes, for few rows and for many", |c| {
-        let rows = c.symbol(&[1, 3, 4, 0, 70]);
+        let rows = c.symbol(&[1, 3, 4, 0, 70, 257]);
         let (x, w) = (c.input(U8, &shape![rows, 48]), c.weights(I8, &[48, 31]));
         Ok(vec![c.b.matmul_as(x, w, I32)?])
     });
@@ -38,7 +53,7 @@ fn products_and_convolutions_are_tiled() {
         Ok(vec![c.b.matmul(x, y)?])
     });
     suite.expect_kernel_on("spirv", "matmul");
-    suite.check_on(INTEL);
+    check(&suite);
 
     for (kernel, dtype, weights @ [groups, _, _, inputs, _], stride) in [
         ("conv", F32, [2, 3, 3, 8, 20], 1),
@@ -52,7 +67,7 @@ fn products_and_convolutions_are_tiled() {
             Ok(vec![conv(c, x, &weights, stride, 1)?])
         });
         suite.expect_kernel_on("spirv", kernel);
-        suite.check_on(INTEL);
+        check(&suite);
     }
 }
 
@@ -83,7 +98,7 @@ fn attention_is_one_kernel() {
     });
     suite.add("wide heads", |c| attend(c, &shape![9, 70, 7, 301], |_, scores| Ok(scores), false));
     suite.expect_kernel_on("spirv", "attention");
-    suite.check_on(INTEL);
+    check(&suite);
 }
 
 #[test]
@@ -110,7 +125,56 @@ fn teams_reduce_long_rows() {
         });
     }
     suite.expect_kernel_on("spirv", "rows");
-    suite.check_on(INTEL);
+    check(&suite);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn work_items_share_scans_sorts_and_scatters() {
+    let mut suite = Suite::default();
+    suite.add("long lines, and lines side by side", |c| {
+        let sizes = shape![c.symbol(&[2, 0, 1, 3]), c.symbol(&[1, 4, 700, 0])];
+        let x = c.input(I32, &sizes);
+        Ok(vec![c.b.scan(Combine::Sum, x, 1)?, c.b.scan(Combine::Max, x, 0)?])
+    });
+    suite.add("true positions", |c| {
+        let length = c.symbol(&[1, 0, 255, 1000]);
+        let flags = c.input(Bool, &[length]);
+        Ok(vec![c.b.true_positions(flags)?])
+    });
+    suite.add("sorts with ties", |c| {
+        let length = c.symbol(&[1, 0, 256, 257, 900]);
+        let (long, short) = (c.input(I8, &shape![2, length]), c.input(F32, &shape![11, 5]));
+        Ok(vec![c.b.sort(long, true)?, c.b.sort(short, false)?])
+    });
+    suite.add("rows that are scattered to one place", |c| {
+        let (data, updates, rows) =
+            (c.input(F32, &shape![4, 70]), c.input(F32, &shape![9, 70]), c.input(I64, &shape![9, 1]));
+        Ok(vec![c.b.scatter(data, updates, &[Coordinate::Operand(0), Coordinate::Axis(1)], &[rows], None)?])
+    });
+    check_with(&suite, 132);
+}
+
+/// Three convolutions that each read a padded tensor.
+fn padded_layers() -> Suite {
+    let mut suite = Suite::default();
+    suite.add("three layers", |c| {
+        let x = c.input(F32, &shape![1, 8, 5, 6]);
+        Ok(vec![(0..3).try_fold(x, |x, _| conv(c, x, &[1, 3, 3, 8, 8], 1, 1))?])
+    });
+    suite
+}
+
+#[test]
+fn a_wide_gpu_fills_small_borders_in_one_launch() {
+    let launches = |target: &str| padded_layers().compiled(&target.parse().unwrap())[0].program.steps.len();
+    assert_eq!(launches("opencl") - launches(WIDE), 2);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn borders_that_are_filled_early_stay_so() {
+    check_with(&padded_layers(), 132);
 }
 
 #[test]
@@ -125,7 +189,7 @@ fn a_map_may_read_more_tensors_than_a_kernel_has_arguments() {
     let compiled = suite.compiled(&"spirv".parse().unwrap()).remove(0);
     assert_eq!(compiled.kernels.len(), 1);
     assert!(!precast_emit::gpu::needs_f64(&compiled.kernels[0]), "the cosine of an f32 needs no f64");
-    suite.check_on(INTEL);
+    check_with(&suite, 0);
 }
 
 #[test]
@@ -140,12 +204,12 @@ fn f16_products_are_exact_where_the_operands_are() {
     });
     crate::quantised::products_are(&suite, "spirv", F16);
     crate::quantised::products_are(&suite, "x86-64-v4", F32);
-    suite.check_on(INTEL);
+    check(&suite);
 }
 
 /// Gives each knob of each site what `pick` takes, given its name and its alternatives.
-fn choose(suite: &mut Suite, mut pick: impl FnMut(&str, &[usize]) -> Option<usize>) {
-    for site in suite.compiled(&"spirv".parse().unwrap()).into_iter().flat_map(|compiled| compiled.sites) {
+fn choose(suite: &mut Suite, target: &str, mut pick: impl FnMut(&str, &[usize]) -> Option<usize>) {
+    for site in suite.compiled(&target.parse().unwrap()).into_iter().flat_map(|compiled| compiled.sites) {
         let knobs = site
             .knobs
             .iter()
@@ -159,13 +223,15 @@ fn choose(suite: &mut Suite, mut pick: impl FnMut(&str, &[usize]) -> Option<usiz
 fn other_choices_are_right() {
     let (mut suite, mut rng) = (products(), fastrand::Rng::with_seed(1));
     suite.add("attention", |c| attend(c, &shape![40, 37, 8, 8], |_, scores| Ok(scores), false));
-    choose(&mut suite, |name, others| rng.choice(others).copied().filter(|_| name != "tiled"));
-    suite.check_on(INTEL);
-    choose(&mut suite, |name, _| (name == "tiled").then_some(0));
+    for (target, units) in [("spirv", 0), (WIDE, 132)] {
+        choose(&mut suite, target, |name, others| rng.choice(others).copied().filter(|_| name != "tiled"));
+        check_with(&suite, units);
+    }
+    choose(&mut suite, "spirv", |name, _| (name == "tiled").then_some(0));
     let compiled = suite.compiled(&"spirv".parse().unwrap());
     let names: Vec<_> = compiled.iter().map(|case| &case.program.entry_points[..]).collect();
     assert_eq!(names, [["reduce_0"], ["reduce_0"], ["attention_single_0"]]);
-    suite.check_on(INTEL);
+    check_with(&suite, 0);
 }
 
 #[test]
@@ -179,16 +245,15 @@ fn workgroups_fit_every_device_whatever_is_chosen() {
             attend(c, &shape![queries, 50, depth, width], |_, scores| Ok(scores), false)
         });
     }
-    for _ in 0..2 {
-        for kernel in suite.compiled(&"spirv".parse().unwrap()).iter().flat_map(|compiled| &compiled.kernels)
-        {
+    for (target, most) in [("spirv", 32 << 10), (WIDE, 47 << 10)].into_iter().flat_map(|twice| [twice; 2]) {
+        for kernel in suite.compiled(&target.parse().unwrap()).iter().flat_map(|compiled| &compiled.kernels) {
             let bytes = kernel.arrays.iter().map(|array| match array.scope {
                 Scope::Shared(count) => (count * array.dtype.bytes()).next_multiple_of(64),
                 _ => 0,
             });
             let (items, bytes) = (kernel.workgroup_size().iter().product::<usize>(), bytes.sum::<usize>());
-            assert!(items <= 256 && bytes <= 32 << 10, "{} has {items} items and {bytes} bytes", kernel.name);
+            assert!(items <= 256 && bytes <= most, "{} has {items} items and {bytes} bytes", kernel.name);
         }
-        choose(&mut suite, |name, others| others.last().copied().filter(|_| name != "tiled"));
+        choose(&mut suite, target, |name, others| others.last().copied().filter(|_| name != "tiled"));
     }
 }

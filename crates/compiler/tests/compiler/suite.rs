@@ -160,7 +160,7 @@ impl Suite {
     }
 
     /// A library for a DSP is built for debugging, so that it checks its aligned accesses.
-    fn check_for(&self, target: &Target, device: &str) {
+    pub fn check_for(&self, target: &Target, device: &str) {
         let debugging = BuildOptions { debug: true, ..BuildOptions::default() };
         let (all, library) = match target.arch {
             Arch::Gpu => (self.compiled(target), None),

@@ -174,6 +174,9 @@ impl<'a> Elementwise<'a> {
 
 /// Fills what lies around the interior of the padded tensor `root`, which is dense.
 pub fn border(context: &Context, root: Value, before: &[Size]) -> Option<Launch> {
+    if context.target.arch == Arch::Gpu {
+        return gpu::border(context, root);
+    }
     let node = &context.graph[root];
     let (shape, interior) = (&node.ty.shape, &context.graph[node.inputs[0]].ty.shape);
     let axis = (0..shape.len()).rfind(|&axis| shape[axis] != interior[axis])?;
@@ -184,13 +187,12 @@ pub fn border(context: &Context, root: Value, before: &[Size]) -> Option<Launch>
 
     let width = super::hexagon::fill_lanes(context, node.ty.dtype).unwrap_or(context.lanes());
     // Two bands at least, so that each core fills the border of the rows that it holds.
-    let is_gpu = context.target.arch == Arch::Gpu;
-    let band = if is_gpu { 1.into() } else { rows.ceil_div(2).lesser(256).greater(1) };
+    let band = rows.ceil_div(2).lesser(256).greater(1);
     let grid = [rows.ceil_div(&band), 1.into(), 1.into()];
     let (mut frame, mut b) = (Frame::new(context, None), Builder::new(&grid));
     frame.credit(root);
     frame.traffic_bytes = (node.ty.elements() - interior.iter().product::<Size>()) * node.ty.dtype.bytes();
-    let (first_row, item) = (&b.workgroup()[0] * &band, is_gpu.then(|| b.work_items(gpu::ITEMS)));
+    let first_row = &b.workgroup()[0] * &band;
     b.repeat((&rows - &first_row).lesser(&band), |b, row| {
         let row = b.index(row + first_row, &rows);
         let at = index::unflatten(&row, &shape[..axis]);
@@ -203,10 +205,7 @@ pub fn border(context: &Context, root: Value, before: &[Size]) -> Option<Launch>
                 let fill = frame.element(b, node.inputs[1], &[], None);
                 frame.store(b, &flat, &[row.clone(), lanes.position() + &start], lanes, fill);
             };
-            match &item {
-                Some(item) => gpu::sweep(b, &span, (item, gpu::ITEMS), 1, fill),
-                None => Lanes::sweep(b, &span, (&0.into(), &span), width, fill),
-            }
+            Lanes::sweep(b, &span, (&0.into(), &span), width, fill);
         }
     });
     Some(frame.finish(b, "border", grid))

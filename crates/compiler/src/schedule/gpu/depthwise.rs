@@ -1,6 +1,8 @@
 //! Depthwise convolution: neighbouring work-items take neighbouring channels, and each a few
 //! positions in a row, which share their inputs and weights.
 
+use std::num::NonZeroU16;
+
 use super::grid::{LANES, each_item, whole_width};
 use crate::choices::Chooser;
 use crate::frame::{Frame, Lanes};
@@ -8,11 +10,21 @@ use crate::fuse::Epilogue;
 use crate::schedule::depthwise::Depthwise;
 use crate::schedule::{Context, Launch};
 
+/// As many results as a unit of a wide GPU has in hand at once, at a vector to a work-item.
+const RESULTS_PER_UNIT: usize = 4096;
+
 /// The dispatch for a convolution with its epilogue, if each channel is a group of its own.
 pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -> Option<Vec<Launch>> {
     let depthwise = Depthwise::new(context, epilogue)?;
     let [outer @ .., width, channels] = &context.graph[epilogue.source].ty.shape[..] else { return None };
-    let most = chooser.pick("positions", 4, [1, 2, 8]);
+    // A wide GPU gains more from work-items for all its units than from loads that are shared.
+    let results = context.graph[epilogue.source].ty.elements();
+    let is_scarce = |units: NonZeroU16| results.known_at_most(usize::from(units.get()) * RESULTS_PER_UNIT);
+    let most = chooser.pick(
+        "positions",
+        if context.target.units.is_some_and(is_scarce) { 1 } else { 4 },
+        [1, 2, 4, 8],
+    );
     let positions = width.fixed().map_or(most, |width| most.min(width as usize));
     let (lanes, mut frame) = (whole_width(channels, LANES), Frame::new(context, Some(epilogue.end())));
     let shape = [outer, &[width.ceil_div(positions), channels.floor_div(lanes)]].concat();

@@ -16,6 +16,9 @@ pub const MOST_ITEMS: usize = 256;
 /// The most shared memory of a workgroup: what OpenCL promises.
 pub const MOST_SHARED_BYTES: usize = 32 << 10;
 
+/// The same on a wide GPU: the 48 KiB of NVIDIA's, less what its driver keeps.
+pub const MOST_WIDE_SHARED_BYTES: usize = 47 << 10;
+
 /// The lanes of a work-item's loads and stores: 16 bytes of `f32`, the widest that GPUs move at once.
 pub const LANES: usize = 4;
 

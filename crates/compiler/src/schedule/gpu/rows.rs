@@ -33,10 +33,11 @@ pub fn schedule(context: &Context, root: graph::Value, destination: &Storage) ->
         Some((rows, lengths.map(|length| length.fixed()).max_by_key(|length| length.unwrap_or(i64::MAX))?))
     })?;
     // Each member takes two vectors at least, and only a very long row gets more than the usual number.
+    let usual = if context.target.units.is_some() { MOST_ITEMS } else { ITEMS };
     let members = match longest.map(|length| length as usize / (2 * LANES)) {
         Some(enough) if enough >= 2 * MOST_ITEMS => MOST_ITEMS,
-        Some(enough) => enough.next_power_of_two().min(ITEMS),
-        None => ITEMS,
+        Some(enough) => enough.next_power_of_two().min(usual),
+        None => usual,
     };
     let (count, teams): (Size, _) = (rows.outer.iter().product(), (ITEMS / members).max(1));
 

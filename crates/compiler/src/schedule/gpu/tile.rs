@@ -1,132 +1,43 @@
-//! The heart of a product: slabs of its operands in shared memory, and a tile of sums in the
-//! registers of each work-item.
+//! The heart of a product: a tile of sums in the registers of each work-item.
 
-use precast_kernel::{Array, Builder, Type, Value, Variable};
-use precast_tensor::{DType, Size};
+use precast_kernel::{Builder, Type, Value, Variable};
+use precast_tensor::Size;
 
-use super::grid::{Item, LANES, split, sweep};
+use super::grid::LANES;
+use super::slab::{Along, Slab};
 use crate::frame::Lanes;
 use crate::schedule::product::Product;
-
-/// The way in which an operand's elements are neighbours in memory.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Along {
-    /// From one step of the sum to the next.
-    Steps,
-    /// From one row or column of the result to the next.
-    Positions,
-}
-
-/// Some steps of the sum, for some rows or columns of the result. The positions of one step lie together.
-#[derive(Clone, Copy)]
-pub struct Slab {
-    array: Array,
-    dtype: DType,
-    pub steps: usize,
-    positions: usize,
-    /// The distance between steps.
-    pitch: usize,
-}
-
-impl Slab {
-    pub fn new(b: &mut Builder, dtype: DType, steps: usize, positions: usize) -> Self {
-        Self { array: b.shared(dtype, steps * positions), dtype, steps, positions, pitch: positions }
-    }
-
-    /// A slab that is filled along its steps. A gap between them keeps the stores in different banks.
-    pub fn staggered(b: &mut Builder, dtype: DType, steps: usize, positions: usize) -> Self {
-        Self { positions, ..Self::new(b, dtype, steps, positions + LANES) }
-    }
-
-    /// Has all the work-items fill it, with the vectors of `width` that `fetch` gives for a step and
-    /// a position. The rounds are unrolled, so that each one's address is worked out only once.
-    pub fn fill(
-        &self,
-        b: &mut Builder,
-        item: &Item,
-        (along, width): (Along, usize),
-        mut fetch: impl FnMut(&mut Builder, Size, Size) -> Value,
-    ) {
-        let (item, items) = item.among_all();
-        let sizes = match along {
-            Along::Steps => [self.positions, self.steps / width],
-            Along::Positions => [self.steps, self.positions / width],
-        };
-        for first in (0..sizes[0] * sizes[1]).step_by(items) {
-            let exists = b.size_less(&item + first, sizes[0] * sizes[1]);
-            b.when(exists, |b| {
-                let at = match items % sizes[1] {
-                    0 if first + items <= sizes[0] * sizes[1] => {
-                        let own = split(b, &item, &[items / sizes[1], sizes[1]].map(Size::from));
-                        vec![&own[0] + first / sizes[1], own[1].clone()]
-                    }
-                    _ => split(b, &(&item + first), &sizes.map(Size::from)),
-                };
-                let (outer, inner) = (at[0].clone(), &at[1] * width);
-                let (step, position) = if along == Along::Steps { (inner, outer) } else { (outer, inner) };
-                let vector = fetch(b, step.clone(), position.clone());
-                self.put(b, (along, width), &step, &position, vector);
-            });
-        }
-    }
-
-    /// As [`fill`](Self::fill) along the steps, but in a loop: for a slab that is filled only once.
-    pub fn fill_once(
-        &self,
-        b: &mut Builder,
-        item: &Item,
-        width: usize,
-        fetch: impl FnOnce(&mut Builder, Size, Size) -> Value,
-    ) {
-        let ((item, items), sizes) = (item.among_all(), [self.positions, self.steps / width].map(Size::from));
-        sweep(b, &sizes.iter().product(), (&item, items), 1, |b, number| {
-            let at = split(b, &number.first, &sizes);
-            let vector = fetch(b, &at[1] * width, at[0].clone());
-            self.put(b, (Along::Steps, width), &(&at[1] * width), &at[0], vector);
-        });
-    }
-
-    fn put(
-        &self,
-        b: &mut Builder,
-        (along, width): (Along, usize),
-        step: &Size,
-        position: &Size,
-        vector: Value,
-    ) {
-        let vector = b.splat(vector, width);
-        if along == Along::Positions {
-            return self.store(b, step, position, vector);
-        }
-        for lane in 0..width {
-            let element = b.extract(vector, lane);
-            self.store(b, &(step + lane), position, element);
-        }
-    }
-
-    pub fn store(&self, b: &mut Builder, step: &Size, position: &Size, value: Value) {
-        b.store(self.array, step * self.pitch + position, value);
-    }
-
-    /// The part that starts at a step and a position.
-    pub fn at(&self, step: impl Into<Size>, position: Size) -> Corner {
-        Corner { slab: *self, offset: step.into() * self.pitch + position }
-    }
-}
 
 /// Where a tile starts in a slab.
 pub struct Corner {
     slab: Slab,
-    offset: Size,
+    step: Size,
+    position: Size,
+    /// How many work-items take turns at the positions: a row each, or a short vector of columns.
+    turns: usize,
 }
 
 impl Corner {
+    /// That of a tile whose positions lie together.
+    pub fn new(slab: Slab, step: impl Into<Size>, position: Size) -> Self {
+        Self::interleaved(slab, step.into(), position, 1)
+    }
+
+    /// That of one of `turns` tiles that are dealt positions in turn, and so read different banks.
+    pub fn interleaved(slab: Slab, step: Size, position: Size, turns: usize) -> Self {
+        Self { slab, step, position, turns }
+    }
+
     fn load(&self, b: &mut Builder, step: usize, position: usize, lanes: usize) -> Value {
-        b.load(
-            Type::vector(self.slab.dtype, lanes),
-            self.slab.array,
-            &self.offset + (step * self.slab.pitch + position),
-        )
+        self.slab.load(b, &self.step + step, &self.position + position * self.turns, lanes)
+    }
+
+    fn columns(&self, b: &mut Builder, step: usize, lanes: usize) -> Value {
+        if self.turns == 1 || lanes == LANES {
+            return self.load(b, step, 0, lanes);
+        }
+        let [low, high] = [0, LANES].map(|first| self.load(b, step, first, LANES));
+        b.shuffle(low, high, (0..lanes).collect())
     }
 }
 
@@ -147,18 +58,36 @@ impl Tile {
     /// a driver that runs work-items in turn on a CPU keeps the sums in registers.
     pub fn add(&self, b: &mut Builder, product: Product, steps: usize, [left, right]: [Corner; 2]) {
         let mut sums: Vec<Value> = self.sums.iter().map(|&sum| b.read(sum)).collect();
-        let together = sums.len().min(LANES);
+        // A load from the left slab gives a few steps of a row, or one step of a few rows.
+        let (tall, deep) =
+            if left.slab.layout.along == Along::Steps { (1, LANES) } else { (sums.len().min(LANES), 1) };
+        let mut loaded = Vec::new();
         for step in 0..steps {
-            let columns = right.load(b, step, 0, self.lanes);
-            for (n, sums) in sums.chunks_mut(together).enumerate() {
-                let rows = left.load(b, step, n * together, together);
-                for (lane, sum) in sums.iter_mut().enumerate() {
-                    let row = b.extract(rows, lane);
-                    *sum = product.add(b, *sum, row, columns);
+            let columns = right.columns(b, step, self.lanes);
+            if step % deep == 0 {
+                loaded.clear();
+            }
+            for (n, sums) in sums.chunks_mut(tall).enumerate() {
+                if step % deep == 0 {
+                    loaded.push(left.load(b, step, n * tall, tall * deep));
+                }
+                for (row, sum) in sums.iter_mut().enumerate() {
+                    let element = b.extract(loaded[n], row + step % deep);
+                    *sum = product.add(b, *sum, element, columns);
                 }
             }
         }
         self.sums.iter().zip(sums).for_each(|(&variable, sum)| b.assign(variable, sum));
+    }
+
+    /// Each short vector of sums, row by row.
+    pub fn vectors(&self, b: &mut Builder) -> Vec<Value> {
+        let mut vectors = Vec::new();
+        for &sum in &self.sums {
+            let (sum, firsts) = (b.read(sum), (0..self.lanes).step_by(LANES));
+            vectors.extend(firsts.map(|first| b.shuffle(sum, sum, (first..first + LANES).collect())));
+        }
+        vectors
     }
 
     /// Calls `body` in a loop with each short vector of sums that is inside the result, and its row and
@@ -173,14 +102,8 @@ impl Tile {
         [rows, columns]: [&Size; 2],
         body: impl FnOnce(&mut Builder, Value, Size, &Lanes),
     ) {
-        let (parts, mut queue) = (self.lanes / LANES, Vec::new());
-        for &sum in &self.sums {
-            let sum = b.read(sum);
-            for first in (0..self.lanes).step_by(LANES) {
-                let part = b.shuffle(sum, sum, (first..first + LANES).collect());
-                queue.push(b.variable(part));
-            }
-        }
+        let parts = self.lanes / LANES;
+        let queue: Vec<_> = self.vectors(b).into_iter().map(|vector| b.variable(vector)).collect();
         b.repeat((rows - &corner[0]).lesser(self.sums.len()) * parts, |b, n| {
             let (row, part) =
                 (b.index(&corner[0] + n.floor_div(parts), rows), b.index(n.modulo(parts), parts));

@@ -8,40 +8,29 @@ use precast_kernel::{Builder, Type, Value};
 use precast_tensor::{DType, Size};
 
 use super::Matrix;
-use crate::choices::Chooser;
+use super::blocking::Blocking;
 use crate::frame::Frame;
 use crate::index::extended;
 use crate::schedule::Launch;
 use crate::schedule::attention::{Heads, LEAST_PEAK, weight};
-use crate::schedule::gpu::grid::{Clamped, Item, LANES, each_workgroup};
+use crate::schedule::gpu::grid::{Clamped, Item, each_workgroup};
+use crate::schedule::gpu::slab::{Along, Slab};
 use crate::schedule::gpu::team::Team;
-use crate::schedule::gpu::tile::{Along, Slab, Tile};
+use crate::schedule::gpu::tile::{Corner, Tile};
 use crate::schedule::product::Product;
 
-/// The most queries of a workgroup, and the fewest keys of a block.
-const BLOCK: usize = 32;
-
-/// The most elements of the queries that a workgroup keeps, and of a slab of keys or of values.
-/// With the weights and the teams' parts, they fit the shared memory that every device has.
-const QUERY_ELEMENTS: usize = 3072;
-const SLAB_ELEMENTS: usize = 1024;
-
-/// The most steps in a slab, since they are unrolled.
-const STEPS: usize = 16;
-
-pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
-    let columns = if heads.width > 32 { 8 } else { 4 };
-    let down = heads.width.div_ceil(columns).next_power_of_two().max(8);
-    let queries = chooser.pick("queries", LANES, (down <= 16 && heads.depth <= 256).then_some(8));
-    let most = (QUERY_ELEMENTS / heads.depth.next_multiple_of(STEPS)).min(BLOCK).min(512 / down);
-    let across = 1 << (most / queries).ilog2();
-
+pub(super) fn write(heads: &Heads, blocking: Blocking) -> Launch {
+    let Blocking { across, down, queries, .. } = blocking;
     let (mut frame, groups) = (heads.frame(), [heads.count(), heads.queries.ceil_div(across * queries)]);
     let written = each_workgroup(&mut frame, &groups, [across, down], |frame, b, group, item| {
         let head = heads.head(b, &group[0]);
         let matrices = Matrix::all(heads, frame, &head.scores, &head.result);
         let first_query = &group[1] * (across * queries);
-        Block { heads, frame, item, matrices, first_query, queries, keys: BLOCK.max(down), columns }.write(b);
+        // Keys and values take turns in one array.
+        let layouts = [blocking.keys, blocking.values];
+        let shared = b.shared(DType::F32, blocking.keys.elements().max(blocking.values.elements()));
+        let slabs = layouts.map(|layout| layout.within(shared, DType::F32, 0));
+        Block { heads, frame, item, matrices, first_query, blocking, slabs }.write(b);
     });
     written.finish(frame, "attention")
 }
@@ -53,26 +42,23 @@ struct Block<'a, 'f> {
     item: &'a Item,
     matrices: [Matrix<'a>; 3],
     first_query: Size,
-    /// How many queries each work-item has.
-    queries: usize,
-    /// How many keys a block has.
-    keys: usize,
-    /// How many elements of a value each work-item has.
-    columns: usize,
+    blocking: Blocking,
+    /// Those of the keys and of the values.
+    slabs: [Slab; 2],
 }
 
 impl Block<'_, '_> {
     fn write(&mut self, b: &mut Builder) {
-        let (heads, item, ty) = (self.heads, self.item, Type::vector(DType::F32, self.queries));
+        let (heads, item, ty) = (self.heads, self.item, Type::vector(DType::F32, self.blocking.queries));
         let (team, queries) = (Team::down(item), self.stage_queries(b));
-        let weights = Slab::new(b, ty.dtype, self.keys, item.across * self.queries);
-        let sums = Tile::new(b, self.queries, Type::vector(ty.dtype, self.columns));
+        let (weights, keys) = (self.blocking.weights().allocate(b, ty.dtype), self.blocking.keys.positions);
+        let sums = Tile::new(b, self.blocking.queries, Type::vector(ty.dtype, self.blocking.columns));
         let [peak, total] = [LEAST_PEAK, 0.0].map(|first| {
             let first = b.operand(first, ty);
             b.variable(first)
         });
-        b.repeat(heads.keys.ceil_div(self.keys), |b, block| {
-            let first_key = block * self.keys;
+        b.repeat(heads.keys.ceil_div(keys), |b, block| {
+            let first_key = block * keys;
             let (logits, old) = (self.logits(b, queries, &first_key), b.read(peak));
             let own = logits.iter().fold(old, |peak, &logit| b.max(logit, peak));
             let new = team.combine(b, own, |b, x, y| b.max(x, y));
@@ -88,7 +74,7 @@ impl Block<'_, '_> {
             for (n, &logit) in logits.iter().enumerate() {
                 let weight = weight(b, logit, new);
                 b.update(total, |b, total| b.add(total, weight));
-                weights.store(b, &(&item.y * logits.len() + n), &(&item.x * self.queries), weight);
+                weights.store(b, &(&item.y * logits.len() + n), &(&item.x * self.blocking.queries), weight);
             }
             self.mix(b, &sums, weights, &first_key);
         });
@@ -97,15 +83,10 @@ impl Block<'_, '_> {
         self.conclude(b, sums, total);
     }
 
-    /// How many steps a slab of keys has.
-    fn key_steps(&self) -> usize {
-        self.heads.depth.next_multiple_of(LANES).min(STEPS)
-    }
-
     /// Copies the queries, scaled, into shared memory.
     fn stage_queries(&mut self, b: &mut Builder) -> Slab {
-        let (steps, [queries, ..]) = (self.heads.depth.next_multiple_of(self.key_steps()), &self.matrices);
-        let slab = Slab::new(b, DType::F32, steps, self.item.across * self.queries);
+        let (slab, [queries, ..]) =
+            (self.blocking.scaled(self.heads).allocate(b, DType::F32), &self.matrices);
         slab.fill_once(b, self.item, queries.width, |b, step, query| {
             let elements = queries.load(self.frame, b, &(&self.first_query + query), &step);
             b.mul(elements, self.heads.attention.scale)
@@ -115,20 +96,28 @@ impl Block<'_, '_> {
 
     /// The logits of this work-item's keys of a block, with minus infinity for those past the last.
     fn logits(&mut self, b: &mut Builder, queries: Slab, first_key: &Size) -> Vec<Value> {
-        let (heads, item, steps, [_, keys, _]) = (self.heads, self.item, self.key_steps(), &self.matrices);
-        let (slab, rows) = (Slab::staggered(b, DType::F32, steps, self.keys), self.keys / item.down);
-        let scores = Tile::new(b, rows, Type::vector(DType::F32, self.queries));
-        b.repeat(queries.steps / steps, |b, n| {
+        let (heads, item, [slab, _], [_, keys, _]) = (self.heads, self.item, self.slabs, &self.matrices);
+        let (steps, rows) = (slab.layout.steps, slab.layout.positions / item.down);
+        let scores = Tile::new(b, rows, Type::vector(DType::F32, self.blocking.queries));
+        b.repeat(queries.layout.steps / steps, |b, n| {
             b.barrier();
             slab.fill(b, item, (Along::Steps, keys.width), |b, step, key| {
                 keys.load(self.frame, b, &(first_key + key), &(&n * steps + step))
             });
             b.barrier();
-            let corners = [slab.at(0, &item.y * rows), queries.at(n * steps, &item.x * self.queries)];
+            let corners = [
+                Corner::new(slab, 0, &item.y * rows),
+                Corner::new(queries, n * steps, &item.x * self.blocking.queries),
+            ];
             scores.add(b, Product::Single, steps, corners);
         });
-        let lanes =
-            Clamped::new(b, heads.queries, &(&self.first_query + &item.x * self.queries), self.queries).lanes;
+        let lanes = Clamped::new(
+            b,
+            heads.queries,
+            &(&self.first_query + &item.x * self.blocking.queries),
+            self.blocking.queries,
+        )
+        .lanes;
         let logit = |(n, &score)| {
             let (key, score) =
                 (Clamped::new(b, heads.keys, &(first_key + &item.y * rows + n), 1), b.read(score));
@@ -142,17 +131,19 @@ impl Block<'_, '_> {
 
     /// Adds the values of a block of keys, by their weights.
     fn mix(&mut self, b: &mut Builder, sums: &Tile, weights: Slab, first_key: &Size) {
-        let (item, length, [.., values]) = (self.item, self.item.down * self.columns, &self.matrices);
-        let slab = Slab::new(b, DType::F32, (SLAB_ELEMENTS / length).min(STEPS), length);
-        b.repeat(self.keys / slab.steps, |b, n| {
+        let (item, [_, slab], [.., values]) = (self.item, self.slabs, &self.matrices);
+        let steps = slab.layout.steps;
+        b.repeat(weights.layout.steps / steps, |b, n| {
             b.barrier();
             slab.fill(b, item, (Along::Positions, values.width), |b, key, first| {
-                values.load(self.frame, b, &(first_key + &n * slab.steps + key), &first)
+                values.load(self.frame, b, &(first_key + &n * steps + key), &first)
             });
             b.barrier();
-            let corners =
-                [weights.at(n * slab.steps, &item.x * self.queries), slab.at(0, &item.y * self.columns)];
-            sums.add(b, Product::Single, slab.steps, corners);
+            let corners = [
+                Corner::new(weights, n * steps, &item.x * self.blocking.queries),
+                Corner::new(slab, 0, &item.y * self.blocking.columns),
+            ];
+            sums.add(b, Product::Single, steps, corners);
         });
     }
 
@@ -164,7 +155,7 @@ impl Block<'_, '_> {
             let reciprocal = b.extract(reciprocals, query);
             b.update(sum, |b, sum| heads.normalise(b, sum, reciprocal));
         }
-        let corner = [&self.first_query + &item.x * self.queries, &item.y * self.columns];
+        let corner = [&self.first_query + &item.x * self.blocking.queries, &item.y * self.blocking.columns];
         sums.drain(b, corner, [heads.queries, &values.length], |b, mean, query, lanes| {
             self.frame.conclude(
                 b,

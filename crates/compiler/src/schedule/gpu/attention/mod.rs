@@ -1,5 +1,6 @@
 //! Attention as one kernel, with a softmax that goes a block of keys at a time.
 
+mod blocking;
 mod many;
 mod single;
 
@@ -7,13 +8,14 @@ use precast_graph as graph;
 use precast_kernel::{Builder, Value};
 use precast_tensor::Size;
 
-use super::grid::{Clamped, LANES, whole_width};
+use super::grid::{Clamped, ITEMS, LANES, MOST_ITEMS, whole_width};
 use crate::choices::Chooser;
 use crate::frame::Frame;
 use crate::fuse::{Attention, Epilogue};
 use crate::index::extended;
 use crate::schedule::attention::Heads;
 use crate::schedule::{Context, Launch, by_count};
+use blocking::Blocking;
 
 /// Up to this many queries get a workgroup each.
 const FEW_QUERIES: usize = 3;
@@ -26,12 +28,13 @@ pub fn schedule(
     is_tiled: bool,
     chooser: &mut Chooser,
 ) -> Vec<Launch> {
-    let heads = Heads::new(context, attention, epilogue);
+    let (heads, is_wide) = (Heads::new(context, attention, epilogue), context.target.units.is_some());
     if !is_tiled {
-        return vec![single::write(&heads)];
+        return vec![single::write(&heads, ITEMS)];
     }
-    by_count(heads.queries, FEW_QUERIES, |few| {
-        if few { single::write(&heads) } else { many::write(&heads, chooser) }
+    by_count(heads.queries, FEW_QUERIES, |few| match few {
+        true => single::write(&heads, if is_wide { MOST_ITEMS } else { ITEMS }),
+        false => many::write(&heads, Blocking::new(&heads, is_wide, chooser)),
     })
 }
 

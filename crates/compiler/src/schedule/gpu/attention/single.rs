@@ -9,14 +9,14 @@ use crate::frame::{Frame, Lanes};
 use crate::index::extended;
 use crate::schedule::Launch;
 use crate::schedule::attention::{Heads, LEAST_PEAK, weight};
-use crate::schedule::gpu::grid::{Clamped, ITEMS, LANES, each_workgroup, sweep};
+use crate::schedule::gpu::grid::{Clamped, LANES, each_workgroup, sweep};
 use crate::schedule::gpu::team::Team;
 
 const FLOAT: Type = Type::scalar(DType::F32);
 
-pub(super) fn write(heads: &Heads) -> Launch {
+pub(super) fn write(heads: &Heads, items: usize) -> Launch {
     let across = heads.width.div_ceil(LANES).next_power_of_two();
-    let (down, mut frame) = ((ITEMS / across).max(1), heads.frame());
+    let (down, mut frame) = ((items / across).max(1), heads.frame());
     let written = each_workgroup(
         &mut frame,
         &[heads.count(), heads.queries.clone()],

@@ -1,13 +1,14 @@
-//! Reads the operands of a product, a step of the sum at a time.
+//! Reads the operands of a product, a step of the sum at a time, and stores its results.
 
 use precast_kernel::{Builder, Type, Value, maths};
 use precast_tensor::{DType, Size};
 
-use crate::frame::Frame;
+use crate::frame::{Frame, Lanes};
+use crate::fuse::Epilogue;
 use crate::schedule::Context;
 use crate::schedule::contraction::Problem;
 use crate::schedule::gpu::grid::{Clamped, LANES, whole_width};
-use crate::schedule::gpu::tile::Along;
+use crate::schedule::gpu::slab::{Along, Vectors};
 use crate::schedule::pack::{Corner, PANEL, Packed, Panels};
 use crate::schedule::product::Product;
 
@@ -15,6 +16,7 @@ use crate::schedule::product::Product;
 pub struct Operands<'a> {
     context: &'a Context<'a>,
     pub problem: &'a Problem<'a>,
+    epilogue: &'a Epilogue,
     packed: Option<&'a Packed>,
     /// How many steps the sum has, over all its runs.
     pub steps: Size,
@@ -23,11 +25,16 @@ pub struct Operands<'a> {
     /// How many steps of the left operand are read at once.
     pub left_width: usize,
     /// How the right operand lies, and how many of its columns are read at once.
-    pub right_vectors: (Along, usize),
+    pub right_vectors: Vectors,
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(context: &'a Context<'a>, problem: &'a Problem<'a>, packed: Option<&'a Packed>) -> Self {
+    pub fn new(
+        context: &'a Context<'a>,
+        problem: &'a Problem<'a>,
+        epilogue: &'a Epilogue,
+        packed: Option<&'a Packed>,
+    ) -> Self {
         let is_dense = problem.stride.is(1) && !problem.step.reads_past(&problem.run);
         let columns = context.graph[problem.right].ty.rank() - 1;
         let right_vectors = match packed {
@@ -40,6 +47,7 @@ impl<'a> Operands<'a> {
         Self {
             context,
             problem,
+            epilogue,
             packed,
             steps: problem.run_steps() * problem.runs,
             gathers_bytes: problem.step == Product::ByteQuad && !is_dense,
@@ -51,6 +59,40 @@ impl<'a> Operands<'a> {
     /// Makes the packed weights readable, if there are any.
     pub fn bind(&self, frame: &mut Frame, b: &mut Builder) -> Option<Panels<'a>> {
         self.packed.map(|packed| packed.bind(b, frame))
+    }
+
+    /// As [`left`](Self::left), for a work-item that may be past the last row, or the last step.
+    pub fn left_or_zero(&self, frame: &mut Frame, b: &mut Builder, [matrix, row, step]: [&Size; 3]) -> Value {
+        let step = Clamped::new(b, &self.steps, step, self.left_width);
+        let row = Clamped::new(b, &self.problem.rows, row, 1);
+        let elements = self.left(frame, b, matrix, &row.lanes.first, &step.lanes.first);
+        step.or_zero(b, elements)
+    }
+
+    /// As [`right`](Self::right), for a work-item that may be past the last step.
+    pub fn right_or_zero(
+        &self,
+        frame: &mut Frame,
+        b: &mut Builder,
+        panels: Option<Panels>,
+        [matrix, step, column]: [&Size; 3],
+    ) -> Value {
+        let step = Clamped::new(b, &self.steps, step, 1);
+        let elements = self.right(frame, b, panels, (matrix, &step.lanes.first), column);
+        step.or_zero(b, elements)
+    }
+
+    /// Takes some sums of a row through the epilogue.
+    pub fn conclude(
+        &self,
+        frame: &mut Frame,
+        b: &mut Builder,
+        sums: Value,
+        [matrix, row]: [&Size; 2],
+        columns: &Lanes,
+    ) {
+        let at = self.problem.result_index(matrix, row, columns.position());
+        frame.conclude(b, self.epilogue, sums, &at, columns);
     }
 
     /// The lanes of a row for `left_width` steps from `step`.

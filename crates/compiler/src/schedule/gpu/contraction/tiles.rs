@@ -1,10 +1,22 @@
-//! Chooses the shape of a contraction's tiles and workgroups.
+//! Products in small tiles, which fit the registers of any GPU.
+//!
+//! ```text
+//! workgroup:  for each slab of the depth
+//!                 all work-items copy the slab of both operands into shared memory
+//!                 each adds it to its own tile of sums
+//!             each takes its tile through the epilogue
+//! ```
 
+use precast_kernel::Type;
 use precast_tensor::Size;
 
+use super::operands::Operands;
 use crate::choices::Chooser;
+use crate::frame::Frame;
 use crate::schedule::contraction::Problem;
-use crate::schedule::gpu::grid::{ITEMS, LANES, MOST_SHARED_BYTES};
+use crate::schedule::gpu::grid::{ITEMS, LANES, MOST_SHARED_BYTES, Written, each_workgroup};
+use crate::schedule::gpu::slab::{Along, Layout};
+use crate::schedule::gpu::tile::{Corner, Tile};
 use crate::schedule::product::Product;
 
 /// The usual number of steps in a slab.
@@ -20,12 +32,12 @@ const FEW_WORKGROUPS: usize = 16;
 /// A workgroup is `across` by `down` work-items, each with a tile of `rows` vectors of `lanes`.
 #[derive(Clone, Copy)]
 pub struct Tiling {
-    pub rows: usize,
-    pub lanes: usize,
-    pub across: usize,
-    pub down: usize,
+    rows: usize,
+    lanes: usize,
+    across: usize,
+    down: usize,
     /// How many steps of the sum a slab has: a multiple of a vector.
-    pub steps: usize,
+    steps: usize,
 }
 
 impl Tiling {
@@ -59,6 +71,41 @@ impl Tiling {
             [equal(STEPS / 2), equal(STEPS), equal(STEPS * 2)].into_iter().filter(fits),
         );
         Self { rows, lanes, across, down, steps }
+    }
+
+    pub fn write(self, frame: &mut Frame, operands: &Operands) -> Written {
+        let (problem, Self { rows, lanes, across, down, steps }) = (operands.problem, self);
+        let (height, width) = (rows * down, lanes * across);
+        let groups =
+            [problem.matrices.clone(), problem.rows.ceil_div(height), problem.columns.ceil_div(width)];
+        each_workgroup(frame, &groups, [across, down], |frame, b, group, item| {
+            let (matrix, top, edge) = (&group[0], &group[1] * height, &group[2] * width);
+            let weights = operands.bind(frame, b);
+            let layouts = [Layout::staggered(steps, height, Along::Positions), Layout::dense(steps, width)];
+            let [left, right] = layouts.map(|layout| layout.allocate(b, problem.step.lane()));
+            let tile = Tile::new(b, rows, Type::vector(problem.dtype(), lanes));
+            b.repeat(operands.steps.ceil_div(steps), |b, slab| {
+                left.fill(b, item, (Along::Steps, operands.left_width), |b, step, row| {
+                    operands.left_or_zero(frame, b, [matrix, &(&top + row), &(&slab * steps + step)])
+                });
+                right.fill(b, item, operands.right_vectors, |b, step, column| {
+                    operands.right_or_zero(
+                        frame,
+                        b,
+                        weights,
+                        [matrix, &(&slab * steps + step), &(&edge + column)],
+                    )
+                });
+                b.barrier();
+                let corners = [Corner::new(left, 0, &item.y * rows), Corner::new(right, 0, &item.x * lanes)];
+                tile.add(b, problem.step, steps, corners);
+                b.barrier();
+            });
+            let corner = [top + &item.y * rows, edge + &item.x * lanes];
+            tile.drain(b, corner, [&problem.rows, &problem.columns], |b, sums, row, columns| {
+                operands.conclude(frame, b, sums, [matrix, &row], columns);
+            });
+        })
     }
 }
 
