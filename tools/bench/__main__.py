@@ -30,6 +30,9 @@ def main() -> None:
         help="a group or `all`; may be repeated (default: core)",
     )
     parser.add_argument("--scale", type=float, default=1, help="multiplies the time given to each figure")
+    parser.add_argument(
+        "--device", help="the OpenCL device for the GPU groups, with this machine's own drivers"
+    )
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.models) - set(MODELS):
@@ -39,7 +42,9 @@ def main() -> None:
     out = args.programs.parent / "bench"
     out.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out) as scratch:
-        bench = Bench(args.programs, Path(scratch), Machine.measure(Path(scratch)), args.models, args.scale)
+        bench = Bench(
+            args.programs, Path(scratch), Machine.measure(Path(scratch)), args.models, args.scale, args.device
+        )
         sections = [bench.machine.describe()]
         print(sections[0], flush=True)
         for name, group in GROUPS.items():

@@ -1,12 +1,11 @@
-"""CLBlast as a worker of the benchmark, for a model that is one matrix product.
+"""CLBlast as a worker of the benchmark, for a model of matrix products that share their input.
 
-ENGINE is the name that OpenCL gives the device. As in a run of precast, the weights stay on the
-device, and each run uploads the input and downloads the result. Of CLBlast's ways to compute the
-product, the fastest is used.
+ENGINE is `moving@NAME` or `resident@NAME`, where NAME is what OpenCL calls the device. The weights stay
+on the device. A moving run uploads the input and downloads the results, and a resident one only waits.
+Of CLBlast's ways to compute a product, the fastest is used.
 """
 
 import ctypes
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -16,6 +15,8 @@ from typing import Any
 
 import numpy as np
 import onnx
+
+from .workers import median_ms, serve
 
 opencl, clblast = ctypes.CDLL("libOpenCL.so.1"), ctypes.CDLL("libclblast.so.1")
 
@@ -54,75 +55,74 @@ def find_device(description: str) -> c_void_p:
     raise RuntimeError(f"OpenCL has no device called {description}")
 
 
-def median_ms(run: Callable[[], None], seconds: float) -> float:
-    """The first run is left out if there are more."""
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while not times or time.perf_counter() < end:
-        start = time.perf_counter()
-        run()
-        times.append((time.perf_counter() - start) * 1e3)
-    return statistics.median(times[1:] or times)
-
-
-class Product:
-    def __init__(self, device: c_void_p, x: np.ndarray, weights: np.ndarray) -> None:
+class Products:
+    def __init__(self, device: c_void_p, x: np.ndarray, weights: list[np.ndarray]) -> None:
         self.context = create(opencl.clCreateContext, None, 1, byref(device), None, None)
         self.queue = create(opencl.clCreateCommandQueue, self.context, device, c_ulong(0))
-        self.x, self.y = x, np.zeros((len(x), weights.shape[1]), np.float32)
-        self.left, self.result = self.buffer(x), self.buffer(self.y)
-        self.m, self.k, self.n = (c_size_t(size) for size in (len(x), *weights.shape))
-        layouts = [(PLAIN, self.buffer(weights), self.n), (TRANSPOSED, self.buffer(weights.T.copy()), self.k)]
-        ways = [self.gemm, self.gemv] if len(x) == 1 else [self.gemm]
-        self.ways = [partial(self.run, way(*layout)) for way in ways for layout in layouts]
+        self.x, self.ys = x, [np.zeros((len(x), matrix.shape[1]), np.float32) for matrix in weights]
+        self.left, self.results = self.buffer(x), [self.buffer(y) for y in self.ys]
+        self.m, self.k, self.n = (c_size_t(size) for size in (len(x), *weights[0].shape))
+        layouts = [
+            (PLAIN, self.n, [self.buffer(matrix) for matrix in weights]),
+            (TRANSPOSED, self.k, [self.buffer(matrix.T.copy()) for matrix in weights]),
+        ]
+        self.ways = [
+            [routine(order, right, pitch, result) for right, result in zip(rights, self.results, strict=True)]
+            for routine in ([self.gemm, self.gemv] if len(x) == 1 else [self.gemm])
+            for order, pitch, rights in layouts
+        ]
 
     def buffer(self, array: np.ndarray) -> c_void_p:
         flags = c_ulong(READ_WRITE | COPY_HOST_MEMORY)
         return create(opencl.clCreateBuffer, self.context, flags, c_size_t(array.nbytes), array.ctypes)
 
-    def gemm(self, order: int, right: c_void_p, pitch: c_size_t) -> Callable[[], None]:
+    def gemm(self, order: int, right: c_void_p, pitch: c_size_t, to: c_void_p) -> Callable[[], None]:
         shape, size = (ROW_MAJOR, PLAIN, order, self.m, self.n, self.k), c_size_t()
         pitches = ZERO, self.k, ZERO, pitch, ZERO, self.n
         call(clblast.CLBlastSGemmTempBufferSize, *shape, *pitches, byref(self.queue), byref(size))
         spare = self.buffer(np.zeros(size.value + 1, np.uint8))
         operands = c_float(1), self.left, ZERO, self.k, right, ZERO, pitch
-        result = c_float(0), self.result, ZERO, self.n
+        result = c_float(0), to, ZERO, self.n
         gemm = clblast.CLBlastSgemmWithTempBuffer
         return partial(call, gemm, *shape, *operands, *result, byref(self.queue), None, spare)
 
-    def gemv(self, order: int, right: c_void_p, pitch: c_size_t) -> Callable[[], None]:
+    def gemv(self, order: int, right: c_void_p, pitch: c_size_t, to: c_void_p) -> Callable[[], None]:
         shape = (TRANSPOSED, self.k, self.n) if order == PLAIN else (PLAIN, self.n, self.k)
         operands = c_float(1), right, ZERO, pitch, self.left, ZERO, c_size_t(1)
-        result = c_float(0), self.result, ZERO, c_size_t(1)
+        result = c_float(0), to, ZERO, c_size_t(1)
         return partial(
             call, clblast.CLBlastSgemv, ROW_MAJOR, *shape, *operands, *result, byref(self.queue), None
         )
 
-    def run(self, multiply: Callable[[], None]) -> None:
-        def move(function: Any, buffer: c_void_p, array: np.ndarray, waits: bool) -> None:
-            call(
-                function, self.queue, buffer, waits, ZERO, c_size_t(array.nbytes), array.ctypes, 0, None, None
-            )
+    def move(self, function: Any, buffer: c_void_p, array: np.ndarray) -> None:
+        call(function, self.queue, buffer, False, ZERO, c_size_t(array.nbytes), array.ctypes, 0, None, None)
 
-        move(opencl.clEnqueueWriteBuffer, self.left, self.x, False)
-        multiply()
-        move(opencl.clEnqueueReadBuffer, self.result, self.y, True)
+    def download(self) -> list[np.ndarray]:
+        for result, y in zip(self.results, self.ys, strict=True):
+            self.move(opencl.clEnqueueReadBuffer, result, y)
+        call(opencl.clFinish, self.queue)
+        return self.ys
+
+    def run(self, way: list[Callable[[], None]], moves: bool) -> None:
+        if moves:
+            self.move(opencl.clEnqueueWriteBuffer, self.left, self.x)
+        for multiply in way:
+            multiply()
+        if moves:
+            self.download()
+        else:
+            call(opencl.clFinish, self.queue)
 
 
 def main() -> None:
-    description, model, inputs = sys.argv[1:4]
-    (x,), (weights,) = np.load(inputs).values(), onnx.load(model).graph.initializer
+    (mode, description), model, inputs = sys.argv[1].split("@", 1), sys.argv[2], sys.argv[3]
+    (x,), weights = np.load(inputs).values(), onnx.load(model).graph.initializer
     start = time.perf_counter()
-    product = Product(find_device(description), x, onnx.numpy_helper.to_array(weights))
-    for way in product.ways:
-        way()
-    run = min(product.ways, key=lambda way: median_ms(way, 0.1))
-    print((time.perf_counter() - start) * 1e3, flush=True)
-    for line in sys.stdin:
-        order, argument = line.strip().split(" ", 1)
-        if order == "save":
-            np.savez(argument, product.y)
-        print(median_ms(run, float(argument)) if order == "time" else 0, flush=True)
+    products = Products(find_device(description), x, [*map(onnx.numpy_helper.to_array, weights)])
+    runs = [partial(products.run, way, mode == "moving") for way in products.ways]
+    for run in runs:
+        run()
+    serve(start, min(runs, key=lambda run: median_ms(run, 0.1)), products.download)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from make_zoo import make
 
 from .calls import python
 from .dsp import hexagon
-from .gpu import gpu_models, gpu_products
+from .gpu import gpu_kernels, gpu_models, gpu_products
 from .layers import differences
 from .library import library
 from .microcontrollers import microcontrollers
@@ -205,6 +205,7 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         footprint,
         remote,
         gpu_products,
+        gpu_kernels,
         gpu_models,
         hexagon,
         library,

@@ -56,6 +56,7 @@ class Bench:
     machine: Machine
     only: list[str]
     scale: float
+    device: str | None = None
     charted: dict[str, float] = field(default_factory=dict)
     artifacts: dict[tuple[str, ...], tuple[Path, float]] = field(default_factory=dict)
 

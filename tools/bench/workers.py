@@ -13,8 +13,9 @@ Where TOKENS is not 0, a run is a prompt and then that many tokens of greedy dec
 import signal
 import statistics
 import subprocess
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,27 @@ import numpy as np
 
 # Short enough that a round sees one state of a shared machine, and long enough to warm its caches.
 TURN_SECONDS = 0.12
+
+
+def median_ms(run: Callable[[], object], seconds: float) -> float:
+    """The first run is left out if there are more."""
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while not times or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append((time.perf_counter() - start) * 1e3)
+    return statistics.median(times[1:] or times)
+
+
+def serve(load_start: float, run: Callable[[], object], outputs: Callable[[], list[np.ndarray]]) -> None:
+    """A worker's own side: answers orders until there are no more."""
+    print((time.perf_counter() - load_start) * 1e3, flush=True)
+    for line in sys.stdin:
+        order, argument = line.rstrip("\n").split(" ", 1)
+        if order == "save":
+            np.savez(argument, *outputs())
+        print(median_ms(run, float(argument)) if order == "time" else 0, flush=True)
 
 
 class Worker:

@@ -12,7 +12,7 @@ use crate::shell::{Run, cargo};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Suite {
-    /// Every operation of the kernel IR, through the GPU emitters, on the CPU drivers
+    /// Every operation of the kernel IR, through the GPU emitters, on `opencl:0`
     Emitters,
     /// Every schedule on random shapes, against the interpreter
     Schedules,
@@ -46,8 +46,11 @@ impl Subject<'_> {
         let test =
             |name, filter| cargo(&format!("test --workspace --test {name} -- --include-ignored {filter}"));
         let mut command = match suite {
-            Suite::Emitters => test("emit", "gpu"),
-            Suite::Schedules => test("compiler", ""),
+            Suite::Emitters if self.drivers.is_some() => test("emit", "gpu"),
+            Suite::Schedules if self.drivers.is_some() => test("compiler", ""),
+            // A machine's own drivers may take no SPIR-V, and have no second device.
+            Suite::Emitters => test("emit", "gpu::opencl_c --skip another_driver"),
+            Suite::Schedules => test("compiler", "--skip only_source"),
             Suite::Onnx => test("onnx_cases", "--nocapture"),
             Suite::Tflite => test("tflite", "oracles"),
             Suite::Zoo => {
@@ -71,7 +74,7 @@ pub fn check(Args { device, suites, own_drivers }: Args) -> Result<()> {
     let drivers = (is_gpu && !own_drivers).then(GpuEnv::install).transpose()?;
     let subject = Subject { device: &device, drivers: drivers.as_ref() };
     let suits = |suite: &&Suite| match suites[..] {
-        [] => **suite != Suite::Emitters || drivers.is_some(),
+        [] => **suite != Suite::Emitters || drivers.is_some() || device == "opencl:0",
         _ => suites.contains(suite),
     };
     let mut failed = Vec::new();

@@ -28,10 +28,12 @@ pub fn bench(arguments: &[String]) -> Result<()> {
     if wants("python") {
         package::provide(&release("--package precast-python")?, &mut bench)?;
     }
-    if wants("gpu-products") || wants("gpu-models") {
+    if ["gpu-products", "gpu-kernels", "gpu-models"].into_iter().any(wants) {
         let has_clblast = Path::new("/usr/share/doc/libclblast1").exists();
         setup::debian(if has_clblast { &[] } else { &["libclblast1"] })?;
-        GpuEnv::install()?.apply(&mut bench)?;
+        if !arguments.iter().any(|word| word.starts_with("--device")) {
+            GpuEnv::install()?.apply(&mut bench)?;
+        }
     }
     // NumPy's own threads would spin beside the engines.
     bench.env("OPENBLAS_NUM_THREADS", "1").run()

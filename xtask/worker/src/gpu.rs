@@ -1,9 +1,11 @@
 //! precast on a GPU device, with its tiles or with the lowering that they replace.
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
+use precast::{DeviceBuffer, LoadOptions, Output};
 use precast_artifact::{Artifact, Interface, Variant};
 use precast_compiler::{Options, compile};
 use precast_emit::gpu::Module;
@@ -40,4 +42,37 @@ pub fn serve(device: &str, is_tiled: bool, job: &Job) -> Result<()> {
         || Ok(session.run(&inputs)?),
         |outputs| Ok(outputs.iter().cloned().map(Into::into).collect()),
     )
+}
+
+/// As [`serve`] with tiles, but the inputs and the outputs stay on the device.
+pub fn serve_resident(device: &str, job: &Job) -> Result<()> {
+    let start = Instant::now();
+    let model = precast::Model::load_with(&job.model, &LoadOptions::new().device(device))?;
+    let given: Vec<_> = job.inputs.iter().map(|(name, tensor)| precast::Input::new(name, tensor)).collect();
+    let results: Vec<Tensor> = model.run(&given)?.into_iter().map(Into::into).collect();
+    let upload = |(_, tensor): &(String, precast::Tensor)| {
+        let tensor = Tensor::from(tensor.clone());
+        let mut buffer = model.buffer(tensor.bytes().len())?;
+        buffer.write(tensor.bytes()).map(|()| buffer)
+    };
+    let sources = job.inputs.iter().map(upload).collect::<Result<Vec<_>, _>>()?;
+    let inputs: Vec<_> = (job.inputs.iter().zip(&sources))
+        .map(|((name, tensor), buffer)| {
+            precast::Input::on_device(name, tensor.dtype(), tensor.shape(), buffer)
+        })
+        .collect();
+    let buffers = results.iter().map(|result| model.buffer(result.bytes().len()));
+    let (buffers, mut session) = (RefCell::new(buffers.collect::<Result<Vec<_>, _>>()?), model.session()?);
+    let run = || {
+        let mut buffers = buffers.borrow_mut();
+        let ports = model.outputs().iter().zip(buffers.iter_mut());
+        let mut outputs: Vec<_> = ports.map(|(port, buffer)| Output::on_device(&port.name, buffer)).collect();
+        Ok(session.run_into(&inputs, &mut outputs)?)
+    };
+    let download = |(buffer, like): (&DeviceBuffer, &Tensor)| {
+        let mut bytes = vec![0; buffer.len()];
+        buffer.read(&mut bytes)?;
+        Ok(Tensor::from_bytes(like.dtype(), like.shape().to_vec(), bytes.into())?.into())
+    };
+    answer(start, run, |()| buffers.borrow().iter().zip(&results).map(download).collect())
 }

@@ -1,6 +1,6 @@
 //! An engine called from native code, as a worker of the benchmark. `tools/bench/workers.py` says
-//! what a worker is told and answers. ENGINE is `precast`, `tiled@DEVICE` or `untiled@DEVICE` for a
-//! GPU device, or the path of ONNX Runtime's library.
+//! what a worker is told and answers. ENGINE is `precast`, `tiled@DEVICE`, `untiled@DEVICE` or
+//! `resident@DEVICE` for a GPU device, or the path of ONNX Runtime's library.
 
 mod gpu;
 mod onnx_runtime;
@@ -32,6 +32,7 @@ fn main() -> Result<()> {
     let job = Job { model, inputs, threads: threads.parse()?, tokens: tokens.parse()? };
     match engine.split_once('@') {
         Some((lowering @ ("tiled" | "untiled"), device)) => gpu::serve(device, lowering == "tiled", &job),
+        Some(("resident", device)) => gpu::serve_resident(device, &job),
         _ if engine == "precast" => ours::serve(&job),
         _ => onnx_runtime::serve(&engine, &job),
     }
