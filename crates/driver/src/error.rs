@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use precast_graph::Error::NotKnown;
 use precast_graph::import;
 
+/// What messages call a model that came from no file.
+pub(crate) const NAMELESS: &str = "the model";
+
 /// Why a model could not be compiled, fed or verified.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages explain the fields")]
@@ -63,6 +66,7 @@ impl Error {
 fn import_help(name: &str, cause: &import::Error) -> String {
     match cause {
         import::Error::Unsupported(_) => {
+            let name = if name == NAMELESS { "MODEL" } else { name };
             format!("\nhelp: `precast inspect {name}` lists all of its operators")
         }
         import::Error::Unreadable(_) => "\nhelp: download or export it again".into(),

@@ -10,6 +10,7 @@ use precast_graph::Model;
 use precast_graph::import::{Declared, ImportOptions, Summary};
 use precast_tensor::Quantisation;
 
+use crate::error::NAMELESS;
 use crate::external::external_data;
 use crate::inputs::convert;
 use crate::recognise::not_a_model;
@@ -56,7 +57,7 @@ impl Source {
     }
 
     pub(crate) fn name(&self) -> String {
-        self.path().map_or("the model".into(), |path| path.display().to_string())
+        self.path().map_or(NAMELESS.into(), |path| path.display().to_string())
     }
 
     /// Whether it is an artifact, or was one before its first bytes were damaged.
