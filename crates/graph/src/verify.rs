@@ -5,7 +5,8 @@ use precast_tensor::{DType, Size};
 use crate::error::Result;
 use crate::text::list;
 use crate::{
-    Binary, Combine, Coordinate, Graph, Map, Node, Op, Rounding, Type, Unary, View, Window, bail, ensure,
+    Binary, Combine, Coordinate, Error, Graph, Map, Node, Op, Rounding, Type, Unary, View, Window, bail,
+    ensure,
 };
 
 /// The most axes that a value may have.
@@ -110,7 +111,10 @@ pub fn check_limits(shape: &[Size]) -> Result<()> {
     );
     let simple = product(|size| size.terms().len() as u64) <= MAX_TERMS
         && shape.iter().all(|size| size.complexity(MAX_ATOMS) < MAX_ATOMS);
-    ensure!(simple, "a symbolic shape has grown too complicated: fix the inputs' sizes with --shape");
+    if !simple {
+        let what = "a symbolic shape has grown too complicated, so the inputs' sizes".into();
+        return Err(Error::NotKnown { what, constants: Vec::new(), shapes: vec!["INPUT".into()] });
+    }
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! Element-wise functions, whose operands broadcast as NumPy's do.
 
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
 use precast_tensor::{DType, Size};
 
 use super::Builder;
@@ -158,6 +160,12 @@ impl Builder {
         self.unary(Unary::Not, x)
     }
 
+    /// Whether each element is NaN, which no integer is.
+    pub fn is_nan(&mut self, x: Value) -> Result<Value> {
+        let is_number = self.equal(x, x)?;
+        self.not(is_number)
+    }
+
     /// `x * scale + offset`, rounded twice.
     pub fn mul_add(
         &mut self,
@@ -173,6 +181,36 @@ impl Builder {
     pub fn clamp(&mut self, x: Value, low: impl Into<Operand>, high: impl Into<Operand>) -> Result<Value> {
         let raised = self.max(x, low)?;
         self.min(raised, high)
+    }
+
+    /// The remainder that has the divisor's sign.
+    pub fn floor_modulo(&mut self, a: Value, b: Value) -> Result<Value> {
+        let rest = self.binary(Binary::Rem, a, b)?;
+        let (backwards, below, above) = (self.less(b, 0)?, self.less(rest, 0)?, self.less(0, rest)?);
+        let (opposed, moved) = (self.select(backwards, above, below)?, self.plus(rest, b)?);
+        let rest = self.select(opposed, moved, rest)?;
+        if !self.dtype(rest).is_float() {
+            return Ok(rest);
+        }
+        let (is_zero, zero) = (self.equal(rest, 0)?, self.scalar(self.dtype(rest), 0)?);
+        let zero = self.select(backwards, -0.0, zero)?;
+        self.select(is_zero, zero, rest)
+    }
+
+    /// GELU, exactly or by its approximation with `tanh`.
+    pub fn gelu(&mut self, x: Value, approximate: bool) -> Result<Value> {
+        if approximate {
+            // (1 + tanh u) / 2 is sigmoid(2u), which does not cancel for negative u.
+            let (square, slope) = (self.times(x, x)?, 2.0 * FRAC_2_PI.sqrt());
+            let slope = self.mul_add(square, 0.044715 * slope, slope)?;
+            let argument = self.times(x, slope)?;
+            let gate = self.unary(Unary::Sigmoid, argument)?;
+            return self.times(x, gate);
+        }
+        let scaled = self.times(x, FRAC_1_SQRT_2)?;
+        let curve = self.unary(Unary::Erf, scaled)?;
+        let gate = self.mul_add(curve, 0.5, 0.5)?;
+        self.times(x, gate)
     }
 
     /// `then` where `condition` is true, and `otherwise` elsewhere.

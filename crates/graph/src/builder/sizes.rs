@@ -123,6 +123,12 @@ impl Builder {
         self.bind(value, Range::Extent)
     }
 
+    /// The only element of an integer value, as the [`extent`](Self::extent) of an axis.
+    pub fn extent_from(&mut self, value: Value) -> Result<Size> {
+        let size = self.size(value)?;
+        self.extent(size)
+    }
+
     /// `size`, or a symbol for it if it is long, so that what is made of it stays short.
     pub fn shorten(&mut self, size: Size) -> Result<Size> {
         if size.complexity(PLAIN / 2) < PLAIN / 2 {

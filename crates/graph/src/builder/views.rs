@@ -44,6 +44,14 @@ impl Builder {
         self.view(View::Reshape, x, shape)
     }
 
+    /// `x` without some axes of size 1.
+    pub fn remove_axes(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
+        (0..self.rank(x))
+            .rev()
+            .filter(|axis| axes.contains(axis))
+            .try_fold(x, |x, axis| self.squeeze(x, axis))
+    }
+
     /// `x` with some adjacent axes replaced by others that hold as many elements.
     pub fn reshape_axes(&mut self, x: Value, axes: std::ops::Range<usize>, sizes: &[Size]) -> Result<Value> {
         let mut shape = self.shape(x);
@@ -105,6 +113,22 @@ impl Builder {
         self.view(View::Broadcast, x, wanted.shape)
     }
 
+    /// `x` with each element along an axis standing `count` times in a row.
+    pub fn repeat_each(&mut self, x: Value, axis: usize, count: impl Into<Size>) -> Result<Value> {
+        let column = self.unsqueeze(x, axis + 1)?;
+        let mut shape = self.shape(column);
+        shape[axis + 1] = count.into();
+        let copies = self.broadcast(column, &shape)?;
+        self.merge_axes(copies, axis..axis + 2)
+    }
+
+    /// `x` with its whole length along an axis standing `count` times in a row.
+    pub fn tile(&mut self, x: Value, axis: usize, count: impl Into<Size>) -> Result<Value> {
+        let row = self.unsqueeze(x, axis)?;
+        let copies = self.repeat_each(row, axis, count)?;
+        self.merge_axes(copies, axis..axis + 2)
+    }
+
     /// `count` elements along an axis, from `start` on and `step` apart. They must all lie in `x`.
     pub fn stride_axis(
         &mut self,
@@ -136,6 +160,12 @@ impl Builder {
         let message = "{left} elements are needed along an axis that has {right}";
         self.require_at_most(&start + &count, self.axis_size(x, axis)?, message)?;
         self.stride_axis(x, axis, start, 1, count)
+    }
+
+    /// `x` at one index of an axis, without that axis. The index must lie in `x`.
+    pub fn at(&mut self, x: Value, axis: usize, index: impl Into<Size>) -> Result<Value> {
+        let slice = self.stride_axis(x, axis, index, 1, 1)?;
+        self.squeeze(slice, axis)
     }
 
     /// `x` backwards along an axis.
