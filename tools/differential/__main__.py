@@ -22,7 +22,18 @@ import numpy as np
 import onnx
 
 # Importing a module registers its steps.
-from . import algebra, control, geometry, images, layers, maths, microsoft, moves, quantised  # noqa: F401
+from . import (  # noqa: F401
+    algebra,
+    classical,
+    control,
+    geometry,
+    images,
+    layers,
+    maths,
+    microsoft,
+    moves,
+    quantised,
+)
 from .case import Array, Case, Tensor, all_agree, model_of
 from .steps import STEPS
 
@@ -35,7 +46,7 @@ DIFFER = "differ"
 def draw(number: int, only: Sequence[str]) -> Case:
     """The case of this number: up to three steps, ending early where the oracles do not agree."""
     case = Case(number, random.Random(number // BATCH).choice(OPSETS))
-    steps = [step for step in STEPS if step.since <= case.opset]
+    steps = [step for step in STEPS if case.opset in step.opsets]
     steps = [step for step in steps if step.draw.__name__ in only] or steps
     for _ in range(case.choice((1, 1, 2, 3))):
         step, previous = case.choice(steps), case.latest

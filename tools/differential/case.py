@@ -63,7 +63,8 @@ def model_of(cases: Sequence["Case"]) -> onnx.ModelProto:
         [helper.make_empty_tensor_value_info(name) for case in cases for name in case.outputs],
         [tensor for case in cases for tensor in case.initialisers],
     )
-    opsets = [helper.make_opsetid("", cases[0].opset), helper.make_opsetid("com.microsoft", 1)]
+    versions = {"": cases[0].opset, "ai.onnx.ml": 3, "com.microsoft": 1}
+    opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 

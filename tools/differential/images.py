@@ -157,3 +157,14 @@ def blocks(case: Case) -> list[str]:
         )
     x = case.input(case.values([n, c * side * side, h, w], "float32"))
     return case.add("DepthToSpace", x, blocksize=side, mode=case.maybe("CRD"))
+
+
+@step(until=10, exact=False)
+def withdrawn(case: Case) -> list[str]:
+    """What ONNX has dropped, and ONNX Runtime still runs."""
+    x = case.input(case.values((2, 3, 7, 6), "float32"))
+    if case.chance(0.3):
+        return case.add("Affine", x, alpha=0.5, beta=-2.0)
+    if case.chance(0.5):
+        return case.add("ImageScaler", x, scale=0.25, bias=[1.0, -2.0, 0.5])
+    return case.add("Crop", x, border=[1, 2, 0, 3], scale=case.maybe([2, 4]))

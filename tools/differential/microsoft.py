@@ -196,3 +196,92 @@ def microsoft_rotary_embedding(case: Case) -> list[str]:
         rotary_embedding_dim=width if width < depth else None,
         interleaved=case.randint(0, 1),
     )
+
+
+@step(exact=False)
+def bitsandbytes_product(case: Case) -> list[str]:
+    depth, columns, block = case.choice((5, 16, 48)), case.randint(1, 9), case.choice((16, 32))
+    codes = case.constant(below(case, 256, (depth * columns + 1) // 2, dtype="uint8"), "uint8")
+    inputs = given(case, 2, 3, depth), codes, floats(case, -(depth * columns // -block))
+    return add(
+        case, "MatMulBnb4", *inputs, K=depth, N=columns, block_size=block, quant_type=case.randint(0, 1)
+    )
+
+
+@step(exact=False)
+def namesakes(case: Case) -> list[str]:
+    """What exporters put in this domain before ONNX had it, and other small operators."""
+    operator = case.choice(("CDist", "GridSample", "NhwcMaxPool", "Range", "TransposeMatMul", "Trilu"))
+    if operator == "CDist":
+        return add(
+            case,
+            operator,
+            given(case, 3, 5),
+            floats(case, 7, 5),
+            metric=case.choice(("euclidean", "sqeuclidean")),
+        )
+    if operator == "GridSample":
+        attributes: dict[str, Any] = {"mode": case.maybe("bicubic"), "align_corners": case.maybe(1)}
+        return add(case, operator, given(case, 2, 3, 4, 5), floats(case, 2, 3, 3, 2), **attributes)
+    if operator == "NhwcMaxPool":
+        x = case.input(case.values((2, 7, 6, 3), case.choice(("int8", "uint8"))))
+        return add(
+            case, operator, x, kernel_shape=[3, 2], strides=case.maybe([2, 1]), pads=case.maybe([1, 0, 1, 1])
+        )
+    if operator == "Range":
+        return add(case, operator, *(case.parameter(bound) for bound in [2, 9, 3][: case.randint(2, 3)]))
+    if operator == "TransposeMatMul":
+        return add(case, operator, given(case, 4, 3), floats(case, 4, 5), transA=1, alpha=case.maybe(0.5))
+    return add(case, operator, given(case, 2, 4, 5), case.parameter(case.randint(-2, 2)), upper=case.maybe(0))
+
+
+@step(exact=False)
+def multimodal_rotary_embedding(case: Case) -> list[str]:
+    batch, heads, tokens = (case.randint(1, 3) for _ in range(3))
+    return add(
+        case,
+        "MRotaryEmbedding",
+        given(case, *case.choice(((batch, tokens, heads * 16), (batch, heads, tokens, 16)))),
+        case.input(below(case, 9, 3, batch, tokens, dtype="int64")),
+        *(floats(case, 9, 8) for _ in range(2)),
+        num_heads=heads,
+        mrope_section=case.choice(([4, 2, 2], [3, 3, 2], [8, 0, 0])),
+        mrope_layout=case.randint(0, 1),
+        interleaved=case.randint(0, 1),
+    )
+
+
+@step(exact=False)
+def linear_attention(case: Case) -> list[str]:
+    batch, tokens, depth = (case.randint(1, 4) for _ in range(3))
+    (heads, shared), gated, delta = case.choice(((2, 2), (4, 2), (2, 4))), case.chance(0.7), case.chance(0.7)
+    logits = [given(case, batch, tokens, shared) for _ in range(2)]
+    scale = case.constant([-0.5] * shared, "float32")
+    decay, rate = add(
+        case, "LinearAttentionGate", logits[0], floats(case, shared), scale, logits[1], outputs=2
+    )
+    return add(
+        case,
+        "LinearAttention",
+        *(floats(case, batch, tokens, count * depth) for count in (heads, shared, shared)),
+        optional(case, batch, shared, depth, depth),
+        decay if gated else "",
+        rate if delta else "",
+        outputs=2,
+        q_num_heads=heads,
+        kv_num_heads=shared,
+        update_rule="_".join(["gated"] * gated + ["delta"] * delta) or "linear",
+    )
+
+
+@step(exact=False)
+def around_linear_attention(case: Case) -> list[str]:
+    batch, tokens = case.randint(1, 3), case.randint(1, 5)
+    x, other = given(case, batch, tokens, 8), given(case, batch, tokens, 8)
+    if case.chance(0.2):
+        return add(case, "GatedAdd", x, other, given(case, batch, tokens, 1))
+    if case.chance(0.5):
+        attributes: dict[str, Any] = {"activation": case.maybe("sigmoid"), "epsilon": case.maybe(0.01)}
+        return add(case, "GatedRMSNorm", x, floats(case, case.choice((4, 8))), other, **attributes)
+    inputs = floats(case, tokens, 1, 4), optional(case, tokens), optional(case, batch, tokens, 3)
+    return add(case, "CausalConvWithState", x, *inputs, outputs=2, activation=case.maybe("silu"))

@@ -10,7 +10,7 @@ from .case import Case
 class Step:
     # Adds nodes to a case, and returns the names of their results.
     draw: Callable[[Case], list[str]]
-    since: int
+    opsets: range
     # Whether its results are as exact as its operand.
     exact: bool
 
@@ -19,10 +19,10 @@ STEPS: list[Step] = []
 
 
 def step(
-    since: int = 7, exact: bool = True, weight: int = 1
+    since: int = 7, until: int = 1000, exact: bool = True, weight: int = 1
 ) -> Callable[[Callable[[Case], list[str]]], Callable[[Case], list[str]]]:
     def register(draw: Callable[[Case], list[str]]) -> Callable[[Case], list[str]]:
-        STEPS.extend([Step(draw, since, exact)] * weight)
+        STEPS.extend([Step(draw, range(since, until), exact)] * weight)
         return draw
 
     return register

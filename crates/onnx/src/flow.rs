@@ -223,3 +223,20 @@ pub(crate) fn scalar_flag(g: &mut Builder, flag: Value) -> Result<Value> {
     ensure!(g.dtype(flag) == DType::Bool, "a condition must be a bool, and this one is {}", g.ty(flag));
     g.reshape(flag, &[])
 }
+
+/// Runs `step(time, carried)` for each time, as [`Builder::repeat`] does. One step needs no loop.
+pub(crate) fn each_step(
+    g: &mut Builder,
+    steps: Size,
+    initial: &[Value],
+    mut step: impl FnMut(&mut Builder, &Size, &[Value]) -> Result<Vec<Value>>,
+) -> Result<Vec<Value>> {
+    if !steps.is(1) {
+        return g.repeat(steps, false, initial, step);
+    }
+    let mut results = step(g, &0.into(), initial)?;
+    for kept in &mut results[initial.len()..] {
+        *kept = g.unsqueeze(*kept, 0)?;
+    }
+    Ok(results)
+}

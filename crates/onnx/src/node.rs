@@ -6,11 +6,10 @@ use std::collections::HashMap;
 use precast_graph::{Builder, Value, bail, ensure, to_f64};
 use precast_tensor::{DType, Size, Tensor};
 
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::proto::{AttributeProto, NodeProto, text};
 use crate::scope::Scope;
 use crate::sequence::Sequence;
-use crate::tensors::invalid;
 
 /// What a name stands for. An optional that holds something is that thing.
 #[derive(Clone, Debug, PartialEq)]
@@ -172,6 +171,16 @@ impl<'a> Node<'a> {
 
     pub fn string(&self, name: &str) -> Result<Option<Cow<'a, str>>> {
         Ok(self.attribute(name, Kind::String)?.map(|attribute| text(&attribute.s)))
+    }
+
+    pub fn strings(&self, name: &str) -> Result<Option<Vec<Cow<'a, str>>>> {
+        let attribute = self.attribute(name, Kind::Strings)?;
+        Ok(attribute.map(|attribute| attribute.strings.iter().map(|string| text(string)).collect()))
+    }
+
+    /// A list of floats that must be there, as a constant.
+    pub fn float_vector(&self, name: &str, g: &mut Builder) -> Result<Value> {
+        Ok(g.constant(Tensor::vector(self.required(name, Self::floats)?)))
     }
 
     /// What a string attribute stands for. The first of `choices` is the default.

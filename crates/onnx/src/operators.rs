@@ -12,13 +12,18 @@ mod detection;
 mod determinant;
 mod einsum;
 mod features;
+mod forest;
 mod fused;
 mod fused_attention;
+mod gguf;
+mod images;
 mod indexing;
 mod linear;
 mod linear_attention;
+mod linear_models;
 mod losses;
 mod manual;
+mod n_grams;
 mod named_activations;
 mod noise;
 mod norms;
@@ -26,6 +31,7 @@ mod packed_weights;
 mod packing;
 mod padding;
 mod pooling;
+mod predictions;
 mod quantisation;
 mod quantised;
 mod recurrent;
@@ -37,6 +43,7 @@ mod sequences;
 mod shapes;
 mod signal;
 mod slicing;
+mod support_vectors;
 mod trees;
 mod unique;
 mod windows;
@@ -69,16 +76,21 @@ const FAMILIES: &[&[Operator]] = &[
     features::OPERATORS,
     fused::OPERATORS,
     fused_attention::OPERATORS,
+    gguf::OPERATORS,
+    images::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
     linear_attention::OPERATORS,
+    linear_models::OPERATORS,
     losses::OPERATORS,
+    n_grams::OPERATORS,
     noise::OPERATORS,
     norms::OPERATORS,
     packed_weights::OPERATORS,
     packing::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
+    predictions::OPERATORS,
     quantisation::OPERATORS,
     quantised::OPERATORS,
     recurrent::OPERATORS,
@@ -90,6 +102,7 @@ const FAMILIES: &[&[Operator]] = &[
     shapes::OPERATORS,
     signal::OPERATORS,
     slicing::OPERATORS,
+    support_vectors::OPERATORS,
     trees::OPERATORS,
     unique::OPERATORS,
 ];
@@ -113,8 +126,15 @@ const REFUSED: &[(&str, &[&str])] = &[
         "a compiled model gives the same result every time: pass the random numbers as an input",
         &["Bernoulli", "Multinomial"],
     ),
-    ("maps are not supported: export the model without them", &["CastMap", "DictVectorizer", "ZipMap"]),
+    (
+        "maps are not supported as inputs: export the model for rows of numbers",
+        &["CastMap", "DictVectorizer"],
+    ),
     ("decode the image first, and pass its pixels", &["ImageDecoder"]),
+    (
+        "export the network alone, and generate tokens in a loop around it",
+        &["BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"],
+    ),
 ];
 
 type Definition<T> = fn(&Node, &mut Builder) -> Result<T>;
@@ -221,12 +241,14 @@ pub(crate) fn find(domain: &str, name: &str, version: Option<i64>) -> Result<&'s
     });
 
     let Some(&(_, newest)) = DOMAINS.iter().find(|(known, _)| *known == domain) else {
-        return Err(if domain.ends_with("training") {
-            "training is not supported"
-        } else {
-            "unknown domain"
-        }
-        .into());
+        let reason = match domain {
+            "com.microsoft.nchwc" | "com.ms.internal.nhwc" => {
+                "ONNX Runtime laid it out for one machine: use the model from before it was optimised"
+            }
+            _ if domain.ends_with("training") => "training is not supported",
+            _ => "unknown domain",
+        };
+        return Err(reason.into());
     };
     let Some(&operator) = TABLE.get(&(domain, name)) else {
         let refused = REFUSED.iter().find(|(_, names)| names.contains(&name));

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use precast_graph::{Builder, Value, bail, ensure};
 
-use crate::error::{Result, within};
+use crate::error::{Result, invalid, within};
 use crate::node::{Attributes, Item, Node};
 use crate::operators::{self, domain_name};
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, text};
@@ -145,7 +145,7 @@ impl<'a> Scope<'a> {
                 match outputs.next() {
                     Some(item) => self.define(name, item)?,
                     None if name.is_empty() => {}
-                    None => return Err(place(crate::tensors::invalid("it has too many outputs"))),
+                    None => return Err(place(invalid("it has too many outputs"))),
                 }
             }
         }
@@ -175,8 +175,7 @@ impl<'a> Scope<'a> {
         }
         let domain = domain_name(&proto.domain);
         let version = opset_version(self.opsets, &domain).or(opset_version(self.context.opsets, &domain));
-        let operator =
-            operators::find(&domain, &text(&proto.op_type), version).map_err(crate::tensors::invalid)?;
+        let operator = operators::find(&domain, &text(&proto.op_type), version).map_err(invalid)?;
         let before = g.node_count();
         let outputs = operator.import(Node::new(proto, inputs, attributes, version.unwrap_or(1), self), g)?;
         self.context.spend(g.node_count().saturating_sub(before))?;

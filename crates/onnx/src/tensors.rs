@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::ptr;
 
 use bytes::Bytes;
-use precast_graph::{Builder, Coordinate, Error, Type, Value, bail, check_limits, ensure};
+use precast_graph::{Builder, Coordinate, Type, Value, bail, check_limits, ensure};
 use precast_tensor::{Size, Tensor, packed_bytes};
 
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::proto::{SparseTensorProto, TensorProto};
 
 /// Gives the whole file at a location that a model names, or says why not.
@@ -20,10 +20,6 @@ pub(crate) struct Tensors<'a> {
     files: RefCell<HashMap<String, Bytes>>,
     /// By the message's address. A function's tensors are asked for at every call.
     read: RefCell<HashMap<*const TensorProto, Tensor>>,
-}
-
-pub(crate) fn invalid(error: impl ToString) -> Error {
-    Error::Invalid(error.to_string())
 }
 
 impl<'a> Tensors<'a> {

@@ -1,7 +1,5 @@
 //! Activation functions, softmax among them.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-
 use precast_graph::{Builder, Combine, Unary, Value};
 use precast_tensor::DType;
 
@@ -122,24 +120,8 @@ fn swish_operator(node: &Node, g: &mut Builder) -> Result<Value> {
     swish(g, node.input(0)?, node.float("alpha", 1.0)?)
 }
 
-/// GELU, exactly or by its approximation with `tanh`.
-pub(super) fn gelu(g: &mut Builder, x: Value, approximate: bool) -> Result<Value> {
-    if approximate {
-        // (1 + tanh u) / 2 is sigmoid(2u), which does not cancel for negative u.
-        let (square, slope) = (g.times(x, x)?, 2.0 * FRAC_2_PI.sqrt());
-        let slope = g.mul_add(square, 0.044715 * slope, slope)?;
-        let argument = g.times(x, slope)?;
-        let gate = g.unary(Unary::Sigmoid, argument)?;
-        return g.times(x, gate);
-    }
-    let scaled = g.times(x, FRAC_1_SQRT_2)?;
-    let curve = g.unary(Unary::Erf, scaled)?;
-    let gate = g.mul_add(curve, 0.5, 0.5)?;
-    g.times(x, gate)
-}
-
 fn gelu_operator(node: &Node, g: &mut Builder) -> Result<Value> {
-    gelu(g, node.input(0)?, node.choice("approximate", &[("none", false), ("tanh", true)])?)
+    g.gelu(node.input(0)?, node.choice("approximate", &[("none", false), ("tanh", true)])?)
 }
 
 fn gated(node: &Node, g: &mut Builder, activation: super::Definition<Value>) -> Result<Value> {

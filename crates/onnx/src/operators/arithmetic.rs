@@ -61,7 +61,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Greater", 7, |node, g| g.less(node.input(1)?, node.input(0)?)),
     one("GreaterOrEqual", 12, |node, g| g.at_most(node.input(1)?, node.input(0)?)),
     one("IsInf", 10, is_inf),
-    one("IsNaN", 9, |node, g| is_nan(g, node.input(0)?)),
+    one("IsNaN", 9, |node, g| g.is_nan(node.input(0)?)),
     one("Less", 7, |node, g| g.less(node.input(0)?, node.input(1)?)),
     one("LessOrEqual", 12, |node, g| g.at_most(node.input(0)?, node.input(1)?)),
     one("Max", 1, |node, g| fold(node, g, Binary::Max)),
@@ -85,11 +85,6 @@ pub(super) fn in_floats(
     let x = g.cast(x, if dtype.is_float() { dtype } else { DType::F64 })?;
     let y = function(g, x)?;
     g.cast(y, dtype)
-}
-
-pub(super) fn is_nan(g: &mut Builder, x: Value) -> Result<Value> {
-    let is_number = g.equal(x, x)?;
-    g.not(is_number)
 }
 
 fn is_inf(node: &Node, g: &mut Builder) -> Result<Value> {
@@ -122,21 +117,7 @@ fn mean(node: &Node, g: &mut Builder) -> Result<Value> {
 
 fn modulo(node: &Node, g: &mut Builder) -> Result<Value> {
     let (a, b) = (node.input(0)?, node.input(1)?);
-    if node.flag("fmod", false)? { g.binary(Binary::Rem, a, b) } else { floor_modulo(g, a, b) }
-}
-
-/// The remainder that has the divisor's sign.
-pub(super) fn floor_modulo(g: &mut Builder, a: Value, b: Value) -> Result<Value> {
-    let rest = g.binary(Binary::Rem, a, b)?;
-    let (backwards, below, above) = (g.less(b, 0)?, g.less(rest, 0)?, g.less(0, rest)?);
-    let (opposed, moved) = (g.select(backwards, above, below)?, g.plus(rest, b)?);
-    let rest = g.select(opposed, moved, rest)?;
-    if !g.dtype(rest).is_float() {
-        return Ok(rest);
-    }
-    let (is_zero, zero) = (g.equal(rest, 0)?, g.scalar(g.dtype(rest), 0)?);
-    let zero = g.select(backwards, -0.0, zero)?;
-    g.select(is_zero, zero, rest)
+    if node.flag("fmod", false)? { g.binary(Binary::Rem, a, b) } else { g.floor_modulo(a, b) }
 }
 
 /// `x` to a power of any type. Squares and cubes, which norms and GELU use, are products.

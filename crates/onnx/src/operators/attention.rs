@@ -7,7 +7,6 @@ use precast_tensor::{DType, Size};
 
 use super::activations::softmax;
 use super::constants::positions;
-use super::quantisation::repeat_each;
 use super::{Operator, many, one};
 use crate::error::Result;
 use crate::node::{Item, Kind, Node};
@@ -39,7 +38,7 @@ pub(super) fn share_heads(g: &mut Builder, x: Value, like: Value) -> Result<Valu
     }
     let copies = wanted.floor_div(own.greater(1));
     g.require_equal(&copies * own, wanted, "{right} heads cannot be shared out evenly")?;
-    repeat_each(g, x, 1, copies)
+    g.repeat_each(x, 1, copies)
 }
 
 /// `x` times `scale`, which by default is one over the root of `depth`.

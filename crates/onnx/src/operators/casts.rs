@@ -3,7 +3,6 @@
 use precast_graph::{Binary, Builder, Value};
 use precast_tensor::DType;
 
-use super::arithmetic::is_nan;
 use super::{Operator, one};
 use crate::error::Result;
 use crate::node::Node;
@@ -60,7 +59,7 @@ fn to_exponent(g: &mut Builder, x: Value, nudge: i32, saturate: bool) -> Result<
     // The least exponent stands for 2^-127, which is subnormal in an f32.
     let least = 0.5f64.powi(127);
     let (code, is_nan) = match saturate {
-        true => (g.min(code, 254)?, is_nan(g, x)?),
+        true => (g.min(code, 254)?, g.is_nan(x)?),
         false => (g.min(code, 255)?, g.less(magnitude, least)?),
     };
     let is_least = g.at_most(magnitude, least)?;

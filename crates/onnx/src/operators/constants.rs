@@ -3,7 +3,7 @@
 use precast_graph::{Builder, Unary, Value, bail};
 use precast_tensor::{DType, Range, Size, Tensor};
 
-use super::{Operator, one};
+use super::{MICROSOFT, Operator, one};
 use crate::error::Result;
 use crate::node::{Kind, Node};
 
@@ -13,7 +13,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("EyeLike", 9, eye_like).exact(),
     one("OneHot", 9, one_hot).exact(),
     one("Range", 11, range),
+    one("Range", 1, range).domain(MICROSOFT),
     one("Trilu", 14, trilu).exact(),
+    one("Trilu", 1, trilu).exact().domain(MICROSOFT),
 ];
 
 /// The index along one axis of `x`, ready to broadcast against it.
@@ -96,9 +98,12 @@ pub(super) fn steps_within(g: &mut Builder, distance: Size, step: &Size) -> Resu
 }
 
 fn range(node: &Node, g: &mut Builder) -> Result<Value> {
-    let [start, limit, step] = [0, 1, 2].map(|number| g.reshape(node.input(number)?, &[]));
-    let (start, limit, step) = (start?, limit?, step?);
+    let (start, limit) = (g.reshape(node.input(0)?, &[])?, g.reshape(node.input(1)?, &[])?);
     let dtype = g.dtype(start);
+    let step = match node.optional(2) {
+        Some(step) => g.reshape(step, &[])?,
+        None => g.scalar(dtype, 1)?,
+    };
     let count = if dtype.is_float() {
         let distance = g.minus(limit, start)?;
         let steps = g.divide(distance, step)?;

@@ -1,7 +1,7 @@
 //! Operators with bodies: `If`, `Loop` and `Scan`.
 
 use precast_graph::{Builder, Value, bail, ensure};
-use precast_tensor::{DType, Size};
+use precast_tensor::DType;
 
 use super::{Operator, items, many};
 use crate::error::Result;
@@ -48,12 +48,6 @@ fn iterate(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
     })
 }
 
-/// Element `index` along the first axis of `x`.
-fn row(g: &mut Builder, x: Value, index: &Size) -> Result<Value> {
-    let row = g.stride_axis(x, 0, index, 1, 1)?;
-    g.squeeze(row, 0)
-}
-
 /// Entry `n` of an attribute that has one for each scanned input or output, and is 0 by default.
 fn entry(node: &Node, name: &str, n: usize) -> Result<i64> {
     Ok(node.ints(name)?.and_then(|entries| entries.get(n).copied()).unwrap_or(0))
@@ -72,11 +66,10 @@ fn scan(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
         g.require_equal(g.axis_size(input, 0)?, &batch, "its inputs have batches of {left} and {right}")?;
     }
     g.repeat(batch, false, &[], |g, item, _| {
-        let mut rows = inputs.iter().map(|&input| row(g, input, item)).collect::<Result<Vec<_>>>()?;
+        let mut rows = inputs.iter().map(|&input| g.at(input, 0, item)).collect::<Result<Vec<_>>>()?;
         if let Some(lengths) = node.optional(0) {
-            let length = row(g, lengths, item)?;
-            let length = g.size(length)?;
-            let length = g.extent(length)?;
+            let length = g.at(lengths, 0, item)?;
+            let length = g.extent_from(length)?;
             for row in &mut rows[states..] {
                 *row = g.slice_axis(*row, 0, 0, &length)?;
             }
@@ -106,7 +99,7 @@ fn scan_once(
         g.require_equal(g.axis_size(source, 0)?, &length, "it scans inputs of lengths {left} and {right}")?;
     }
     let mut results = g.repeat(length, false, states, |g, step, states| {
-        let rows = sources.iter().map(|&source| row(g, source, step)).collect::<Result<Vec<_>>>()?;
+        let rows = sources.iter().map(|&source| g.at(source, 0, step)).collect::<Result<Vec<_>>>()?;
         tensors(&node.body("body", states.iter().copied().chain(rows).map(Item::Tensor).collect(), g)?)
     })?;
     for (n, y) in results[states.len()..].iter_mut().enumerate() {

@@ -5,7 +5,6 @@ use precast_tensor::{DType, Range, Size};
 
 use super::constants::positions;
 use super::sampling::{Sampler, linear_taps};
-use super::shapes::remove_axes;
 use super::windows::per_axis;
 use super::{Operator, one};
 use crate::error::Result;
@@ -54,7 +53,7 @@ fn overlap(g: &mut Builder, a: Extents, b: Extents) -> Result<Value> {
 /// Whether any element is true along these axes, which go.
 fn any(g: &mut Builder, flags: Value, axes: &[usize]) -> Result<Value> {
     let any = g.reduce(Combine::Max, flags, axes)?;
-    remove_axes(g, any, axes)
+    g.remove_axes(any, axes)
 }
 
 /// Every class of every image takes its best remaining box in each round of one loop.
@@ -182,7 +181,7 @@ fn roi_align(node: &Node, g: &mut Builder) -> Result<Value> {
     let (is_empty, pooled) =
         (g.equal(total, 0)?, if combine == Combine::Sum { g.divide(pooled, total)? } else { pooled });
     let pooled = g.select(is_empty, 0, pooled)?;
-    remove_axes(g, pooled, &SAMPLE_AXES)
+    g.remove_axes(pooled, &SAMPLE_AXES)
 }
 
 /// The nearest whole number, with ties away from zero.
@@ -225,5 +224,5 @@ fn max_roi_pool(node: &Node, g: &mut Builder) -> Result<Value> {
     let pixels = g.gather(image, &at, &indices, &shape)?;
     let pooled = g.reduce(Combine::Max, pixels, &SAMPLE_AXES)?;
     let pooled = g.select(is_filled, pooled, 0)?;
-    remove_axes(g, pooled, &SAMPLE_AXES)
+    g.remove_axes(pooled, &SAMPLE_AXES)
 }

@@ -2,7 +2,6 @@
 
 use precast_graph::{Builder, Combine, Coordinate, MAX_RANK, Value, bail, ensure};
 
-use super::shapes::remove_axes;
 use super::{Operator, one};
 use crate::error::Result;
 use crate::node::Node;
@@ -61,7 +60,7 @@ impl Term {
     fn arranged(&self, g: &mut Builder, labels: &[Label]) -> Result<Value> {
         let summed: Vec<_> = (0..self.labels.len()).filter(|&n| !labels.contains(&self.labels[n])).collect();
         let sums = g.reduce(Combine::Sum, self.value, &summed)?;
-        let (value, left) = (remove_axes(g, sums, &summed)?, self.having(|label| labels.contains(label)));
+        let (value, left) = (g.remove_axes(sums, &summed)?, self.having(|label| labels.contains(label)));
         let order = labels.iter().map(|label| left.iter().position(|own| own == label));
         let Some(order) = order.collect::<Option<Vec<_>>>() else {
             bail!("the equation's output has a letter that no input has")

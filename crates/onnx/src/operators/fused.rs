@@ -3,11 +3,11 @@
 use precast_graph::{Builder, Combine, Value};
 use precast_tensor::DType;
 
-use super::activations::{gelu, swish};
+use super::activations::swish;
 use super::convolution::conv;
 use super::linear::{gemm, scaled, transposed_if};
 use super::named_activations::Activation;
-use super::norms::{Standardised, affine, rms_norm, standardise, trailing_axes};
+use super::norms::{Standardised, affine, rms_norm, scaled_rms_norm, standardise};
 use super::quantisation::Grid;
 use super::{MICROSOFT, Operator, many, one};
 use crate::error::Result;
@@ -20,11 +20,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("FusedConv", 1, fused_conv).domain(MICROSOFT),
     one("FusedGemm", 1, fused_gemm).domain(MICROSOFT),
     one("FusedMatMul", 1, fused_matmul).domain(MICROSOFT),
-    one("Gelu", 1, |node, g| gelu(g, node.input(0)?, false)).domain(MICROSOFT),
+    one("GatedAdd", 1, gated_add).domain(MICROSOFT).note("`gate_weight` is not supported."),
+    one("Gelu", 1, |node, g| g.gelu(node.input(0)?, false)).domain(MICROSOFT),
     many("QEmbedLayerNormalization", 1, quantised_embed_layer_norm).domain(MICROSOFT).exact(),
     one("QuickGelu", 1, |node, g| swish(g, node.input(0)?, node.float("alpha", 1.702)?)).domain(MICROSOFT),
     SIMPLIFIED_LAYER_NORM,
     SIMPLIFIED_LAYER_NORM.domain(MICROSOFT),
+    one("TransposeMatMul", 1, fused_matmul).domain(MICROSOFT),
     many("SkipLayerNormalization", 1, |node, g| skip_norm(node, g, true)).domain(MICROSOFT).exact(),
     many("SkipSimplifiedLayerNormalization", 1, |node, g| skip_norm(node, g, false))
         .domain(MICROSOFT)
@@ -41,7 +43,12 @@ fn plus_optional(g: &mut Builder, x: Value, addend: Option<Value>) -> Result<Val
 
 fn biased_gelu(node: &Node, g: &mut Builder, approximate: bool) -> Result<Value> {
     let x = plus_optional(g, node.input(0)?, node.optional(1))?;
-    gelu(g, x, approximate)
+    g.gelu(x, approximate)
+}
+
+fn gated_add(node: &Node, g: &mut Builder) -> Result<Value> {
+    node.refuse_inputs(3, &["gate_weight"])?;
+    g.mul_add(node.input(1)?, node.input(2)?, node.input(0)?)
 }
 
 fn activated(node: &Node, g: &mut Builder, x: Value, parameters: &[Option<f32>]) -> Result<Value> {
@@ -79,12 +86,8 @@ fn widened(node: &Node, g: &mut Builder, number: usize) -> Result<Option<Value>>
 }
 
 fn simplified_layer_norm(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
-    let (x, scale) = (node.input(0)?, node.input(1)?);
-    let (dtype, wide) = (g.dtype(scale), g.dtype(x).arithmetic());
-    let (x, scale) = (g.cast(x, wide)?, g.cast(scale, wide)?);
-    let (y, inverse) = rms_norm(g, x, &trailing_axes(node, g)?, node.float("epsilon", 1e-5)?)?;
-    let y = g.times(y, scale)?;
-    Ok(vec![g.cast(y, dtype)?, g.cast(inverse, node.dtype("stash_type")?.unwrap_or(DType::F32))?])
+    let (y, inverse) = scaled_rms_norm(node, g)?;
+    Ok(vec![y, g.cast(inverse, node.dtype("stash_type")?.unwrap_or(DType::F32))?])
 }
 
 fn epsilon(node: &Node) -> Result<f32> {

@@ -3,7 +3,6 @@
 use precast_graph::{Binary, Builder, Combine, Coordinate, Value, bail, ensure};
 use precast_tensor::{DType, Size};
 
-use super::arithmetic::floor_modulo;
 use super::constants::positions;
 use super::{Operator, many, one};
 use crate::error::Result;
@@ -104,7 +103,7 @@ fn scatter_reducing(
         let (own, each) = (g.full(wide, &g.shape(data), 1)?, g.full(wide, &g.shape(updates), 1)?);
         let counts = scatter(g, own, each, Some(Sum))?;
         if !wide.is_float() {
-            let rest = floor_modulo(g, result, counts)?;
+            let rest = g.floor_modulo(result, counts)?;
             result = g.minus(result, rest)?;
         }
         result = g.divide(result, counts)?;
@@ -141,7 +140,7 @@ fn tensor_scatter(node: &Node, g: &mut Builder) -> Result<Value> {
     }
     if node.choice("mode", &[("linear", false), ("circular", true)])? {
         let period = g.size_value(g.axis_size(cache, axis)?);
-        targets = floor_modulo(g, targets, period)?;
+        targets = g.floor_modulo(targets, period)?;
     }
     g.scatter(cache, update, &g.indexed_along(cache, axis), &[targets], None)
 }

@@ -2,18 +2,32 @@
 
 use precast_graph::{Builder, Unary, Value, Window, bail, ensure};
 
-use super::activations::swish;
+use super::activations::{softplus, swish};
 use super::attention::{merge_heads, share_heads, split_heads, tempered};
 use super::convolution::finish;
-use super::recurrent::each_step;
-use super::{Operator, many};
+use super::norms::rms_norm;
+use super::{MICROSOFT, Operator, many, one};
 use crate::error::Result;
-use crate::node::Node;
+use crate::flow::each_step;
+use crate::node::{Node, axis};
 
-pub(super) const OPERATORS: &[Operator] =
-    &[many("CausalConvWithState", 27, causal_conv), many("LinearAttention", 27, linear_attention).exact()];
+pub(super) const OPERATORS: &[Operator] = &[
+    many("CausalConvWithState", 27, causal_conv),
+    many("CausalConvWithState", 1, causal_conv)
+        .domain(MICROSOFT)
+        .note("Only with channels first, along one axis, and with no `state_window`."),
+    one("GatedRMSNorm", 1, gated_rms_norm).domain(MICROSOFT),
+    many("LinearAttention", 27, linear_attention).exact(),
+    many("LinearAttention", 1, linear_attention)
+        .exact()
+        .domain(MICROSOFT)
+        .note("`state_window` is not supported."),
+    many("LinearAttentionGate", 1, gates).domain(MICROSOFT),
+];
 
 fn causal_conv(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+    node.refuse_flags(&["channels_last", "state_window", "state_length", "state_update_capacity"])?;
+    node.refuse_flags(&["input_channels", "input_channel_offset"])?;
     let (x, weights) = (node.input(0)?, node.input(1)?);
     let window = Window { stride: 1, dilation: node.count("dilation")?.unwrap_or(1) };
     let history = g.extent((g.axis_size(weights, 2)? - 1) * window.dilation)?;
@@ -35,6 +49,7 @@ fn causal_conv(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
 
 /// The state is a `[keys' depth, values' depth]` matrix for each head, and may have a type of its own.
 fn linear_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+    node.refuse_flags(&["state_window"])?;
     let rules = [
         ("gated_delta", (true, true)),
         ("linear", (false, false)),
@@ -56,7 +71,7 @@ fn linear_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     let keys = in_heads(g, node.input(1)?, key_heads)?;
     let keys = share_heads(g, keys, values)?;
     let mut queries = in_heads(g, node.input(0)?, node.required("q_num_heads", Node::count)?)?;
-    if heads != key_heads {
+    if g.axis_size(queries, 1)?.known_at_most(heads) {
         queries = share_heads(g, queries, values)?;
     }
     let decay =
@@ -100,4 +115,26 @@ fn linear_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
         outputs.push(g.cast(states, g.dtype(past))?);
     }
     Ok(outputs)
+}
+
+/// The decay, as its logarithm, and the rate of a [`linear_attention`].
+fn gates(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+    let step = g.plus(node.input(0)?, node.input(1)?)?;
+    let step = softplus(g, step)?;
+    let decay = g.times(step, node.input(2)?)?;
+    let rate = node.optional(3).map(|logits| g.unary(Unary::Sigmoid, logits)).transpose()?;
+    Ok([decay].into_iter().chain(rate).collect())
+}
+
+/// Each head, which is as wide as the scale, has a norm of its own.
+fn gated_rms_norm(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (x, scale, gate) = (node.input(0)?, node.input(1)?, node.input(2)?);
+    let (last, width) = (axis(-1, g.rank(x))?, g.axis_size(scale, 0)?);
+    let heads = g.reshape_axes(x, last..last + 1, &[g.axis_size(x, last)?.floor_div(&width), width])?;
+    let (heads, _) = rms_norm(g, heads, &[last + 1], node.float("epsilon", 1e-5)?)?;
+    let heads = g.times(heads, scale)?;
+    let y = g.reshape(heads, &g.shape(x))?;
+    let is_swish = node.choice("activation", &[("silu", true), ("swish", true), ("sigmoid", false)])?;
+    let gate = if is_swish { swish(g, gate, 1.0)? } else { g.unary(Unary::Sigmoid, gate)? };
+    g.times(y, gate)
 }

@@ -16,7 +16,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("LpNormalization", 1, lp_norm),
     one("LRN", 1, local_response_norm),
     one("MeanVarianceNormalization", 9, mean_variance_norm),
-    one("RMSNormalization", 23, rms_norm_operator).exact(),
+    one("RMSNormalization", 23, |node, g| Ok(scaled_rms_norm(node, g)?.0)).exact(),
 ];
 
 /// A tensor brought to mean 0 and variance 1, and the statistics that did it.
@@ -70,7 +70,7 @@ fn epsilon(node: &Node) -> Result<f32> {
 }
 
 /// The axes of the first input from the `axis` attribute on.
-pub(super) fn trailing_axes(node: &Node, g: &Builder) -> Result<Vec<usize>> {
+fn trailing_axes(node: &Node, g: &Builder) -> Result<Vec<usize>> {
     let rank = g.rank(node.input(0)?);
     Ok((node.axis(-1, rank)?..rank).collect())
 }
@@ -86,14 +86,14 @@ fn layer_norm(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     ])
 }
 
-/// The result has the scale's type, which may differ from the input's.
-fn rms_norm_operator(node: &Node, g: &mut Builder) -> Result<Value> {
+/// A node's [`rms_norm`]. The result has the scale's type, which may differ from the input's.
+pub(super) fn scaled_rms_norm(node: &Node, g: &mut Builder) -> Result<(Value, Value)> {
     let (x, scale) = (node.input(0)?, node.input(1)?);
     let (dtype, wide) = (g.dtype(scale), g.dtype(x).arithmetic());
     let (x, scale) = (g.cast(x, wide)?, g.cast(scale, wide)?);
-    let (y, _) = rms_norm(g, x, &trailing_axes(node, g)?, epsilon(node)?)?;
+    let (y, inverse) = rms_norm(g, x, &trailing_axes(node, g)?, epsilon(node)?)?;
     let y = g.times(y, scale)?;
-    g.cast(y, dtype)
+    Ok((g.cast(y, dtype)?, inverse))
 }
 
 fn instance_norm(node: &Node, g: &mut Builder) -> Result<Value> {

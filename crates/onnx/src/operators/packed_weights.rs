@@ -3,15 +3,15 @@
 use precast_graph::{Binary, Builder, Value, bail, ensure, tensor_of};
 use precast_tensor::{DType, Size, Tensor};
 
+use super::linear::transposed_if;
 use super::quantisation::{Grid, per_block};
 use super::{MICROSOFT, Operator, one};
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::node::{Node, axis};
-use crate::tensors::invalid;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("DequantizePacked", 29, dequantize_packed).note("Only the GGUF formats with blocks of 32."),
     one("GatherBlockQuantized", 1, gather_block_quantized).domain(MICROSOFT).exact(),
+    one("MatMulBnb4", 1, matmul_bnb4).domain(MICROSOFT),
     one("MatMulNBits", 1, matmul_n_bits)
         .domain(MICROSOFT)
         .note("The product is in `f32` at every `accuracy_level`. `weight_prepacked` is not supported."),
@@ -27,7 +27,7 @@ fn code_type(node: &Node) -> Result<DType> {
 }
 
 /// The fields of `bits` bits in each byte, lowest first, along a new last axis.
-fn fields(g: &mut Builder, bytes: Value, bits: usize) -> Result<Value> {
+pub(super) fn fields(g: &mut Builder, bytes: Value, bits: usize) -> Result<Value> {
     let shifts = g.constant(Tensor::vector((0..8u8).step_by(bits).collect()));
     let bytes = g.unsqueeze(bytes, g.rank(bytes))?;
     let shifted = g.binary(Binary::Shr, bytes, shifts)?;
@@ -91,6 +91,50 @@ fn matmul_n_bits(node: &Node, g: &mut Builder) -> Result<Value> {
     node.optional(5).map_or(Ok(y), |bias| g.plus(y, bias))
 }
 
+/// What bitsandbytes' two kinds of 4-bit code stand for: a small float in twelfths, and quantiles
+/// of a normal distribution.
+const FP4_TWELFTHS: [f64; 16] =
+    [0., 0.0625, 8., 12., 4., 6., 2., 3., -0., -0.0625, -8., -12., -4., -6., -2., -3.];
+const NF4: [f64; 16] = [
+    -1.0,
+    -0.696_192_8,
+    -0.525_073_05,
+    -0.394_917_5,
+    -0.284_441_38,
+    -0.184_773_43,
+    -0.091_050_036,
+    0.0,
+    0.079_580_3,
+    0.160_930_2,
+    0.246_112_3,
+    0.337_915_24,
+    0.440_709_83,
+    0.562_617,
+    0.722_956_84,
+    1.0,
+];
+
+fn matmul_bnb4(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (x, block) = (node.input(0)?, node.required("block_size", Node::count)?);
+    let shape: [Size; 2] = [node.required("N", Node::count)?.into(), node.required("K", Node::count)?.into()];
+    let table = match node.required("quant_type", Node::optional_int)? {
+        0 => FP4_TWELFTHS.map(|twelfths| twelfths / 12.0),
+        1 => NF4,
+        other => bail!("there is no `quant_type` {other}"),
+    };
+    // The high half of each byte comes first, and blocks run on from one row into the next.
+    let (bytes, count) = (g.along(node.input(1)?, 0, 1)?, &shape[0] * &shape[1]);
+    let pairs = fields(g, bytes, 4)?;
+    let pairs = g.reverse(pairs, 1)?;
+    let (table, codes) = (g.constant(tensor_of(g.dtype(x), [16], &table)), g.along(pairs, 0, 1)?);
+    let codes = g.slice_axis(codes, 0, 0, &count)?;
+    let (steps, scales) = (g.take(table, 0, codes)?, per_block(g, node.input(2)?, &[count], 0, block)?);
+    let weights = g.times(steps, scales)?;
+    let weights = g.reshape(weights, &shape)?;
+    let weights = transposed_if(g, weights, node.flag("transB", true)?)?;
+    g.matmul(x, weights)
+}
+
 fn gather_block_quantized(node: &Node, g: &mut Builder) -> Result<Value> {
     let (mut codes, scale, mut zero) = (node.input(0)?, node.input(2)?, node.optional(3));
     if g.dtype(codes) == DType::U8 {
@@ -127,96 +171,4 @@ fn gather_block_quantized(node: &Node, g: &mut Builder) -> Result<Value> {
     let y = grid.dequantise(g, codes)?;
     let y = g.select(is_inside, y, 0)?;
     g.cast(y, g.dtype(scale))
-}
-
-/// What the 4-bit codes of two GGUF formats stand for.
-const NON_LINEAR: [f64; 16] =
-    [-127., -104., -83., -65., -49., -35., -22., -10., 1., 13., 25., 38., 53., 69., 89., 113.];
-const DOUBLED_FP4: [f64; 16] = [0., 1., 2., 3., 4., 6., 8., 12., 0., -1., -2., -3., -4., -6., -8., -12.];
-
-/// The bytes of GGUF blocks, one block to a row, read from left to right.
-struct Blocks {
-    bytes: Value,
-    read: usize,
-}
-
-impl Blocks {
-    fn bytes(&mut self, g: &mut Builder, count: usize) -> Result<Value> {
-        self.read += count;
-        g.slice_axis(self.bytes, 1, self.read - count, count)
-    }
-
-    fn half(&mut self, g: &mut Builder) -> Result<Value> {
-        let [low, high] = [(); 2].map(|()| self.bytes(g, 1).and_then(|byte| g.cast(byte, DType::U16)));
-        let bits = g.mul_add(high?, 256, low?)?;
-        let half = g.bitcast(bits, DType::F16)?;
-        g.cast(half, DType::F32)
-    }
-
-    /// 32 codes of 4 bits, or of 5 with the top bits stored first. Low nibbles come before high ones.
-    fn codes(&mut self, g: &mut Builder, bits: usize) -> Result<Value> {
-        let tops = (bits == 5).then(|| self.bytes(g, 4).and_then(|bytes| fields(g, bytes, 1))).transpose()?;
-        let nibbles = self.bytes(g, 16).and_then(|bytes| fields(g, bytes, 4))?;
-        let nibbles = g.move_axis(nibbles, 2, 1)?;
-        let mut codes = g.merge_axes(nibbles, 1..3)?;
-        if let Some(tops) = tops {
-            let tops = g.merge_axes(tops, 1..3)?;
-            codes = g.mul_add(tops, 16, codes)?;
-        }
-        Ok(codes)
-    }
-
-    /// 32 codes less the middle one, times a scale, or if `shifted`, times a scale plus an offset.
-    fn linear(&mut self, g: &mut Builder, bits: usize, shifted: bool) -> Result<Value> {
-        let (scale, offset) = (self.half(g)?, shifted.then(|| self.half(g)).transpose()?);
-        if bits == 8 {
-            // Here the second number is the block's sum, which only dot products use.
-            let codes = self.bytes(g, 32).and_then(|bytes| g.bitcast(bytes, DType::I8))?;
-            return Grid { scale, zero: None }.dequantise(g, codes);
-        }
-        let zero = g.scalar(DType::U8, if shifted { 0 } else { 1 << (bits - 1) })?;
-        let codes = self.codes(g, bits)?;
-        let y = Grid { scale, zero: Some(zero) }.dequantise(g, codes)?;
-        offset.map_or(Ok(y), |offset| g.plus(y, offset))
-    }
-
-    fn looked_up(&mut self, g: &mut Builder, scale: Value, table: &[f64; 16]) -> Result<Value> {
-        let (table, codes) = (g.constant(tensor_of(DType::F32, [16], table)), self.codes(g, 4)?);
-        let steps = g.take(table, 0, codes)?;
-        g.times(steps, scale)
-    }
-}
-
-fn dequantize_packed(node: &Node, g: &mut Builder) -> Result<Value> {
-    type Decoder = fn(&mut Blocks, &mut Builder) -> Result<Value>;
-    const FORMATS: &[(&str, (usize, Decoder))] = &[
-        ("gguf:q4_0", (18, |blocks, g| blocks.linear(g, 4, false))),
-        ("gguf:q4_1", (20, |blocks, g| blocks.linear(g, 4, true))),
-        ("gguf:q5_0", (22, |blocks, g| blocks.linear(g, 5, false))),
-        ("gguf:q5_1", (24, |blocks, g| blocks.linear(g, 5, true))),
-        ("gguf:q8_0", (34, |blocks, g| blocks.linear(g, 8, false))),
-        ("gguf:q8_1", (36, |blocks, g| blocks.linear(g, 8, true))),
-        (
-            "gguf:iq4_nl",
-            (18, |blocks, g| blocks.half(g).and_then(|scale| blocks.looked_up(g, scale, &NON_LINEAR))),
-        ),
-        (
-            "gguf:mxfp4",
-            (17, |blocks, g| {
-                let powers: Vec<_> = (-128..128).map(|exponent| 2f64.powi(exponent)).collect();
-                let (powers, exponents) =
-                    (g.constant(tensor_of(DType::F32, [256], &powers)), blocks.bytes(g, 1)?);
-                let scale = g.take(powers, 0, exponents)?;
-                blocks.looked_up(g, scale, &DOUBLED_FP4)
-            }),
-        ),
-    ];
-    node.required("format", |node, name| Ok(node.string(name)?.filter(|format| !format.is_empty())))?;
-    let ((width, decode), x) = (node.choice("format", FORMATS)?, node.input(0)?);
-    ensure!(g.dtype(x) == DType::U8, "{} does not hold packed blocks", g.ty(x));
-    let bytes = g.reshape(x, &[g.ty(x).elements().floor_div(width), width.into()])?;
-    let y = decode(&mut Blocks { bytes, read: 0 }, g)?;
-    let shape: Vec<_> = node.required("shape", Node::ints)?.into_iter().map(Size::from).collect();
-    let y = g.reshape(y, &shape)?;
-    g.cast(y, node.dtype("output_dtype")?.unwrap_or(DType::F32))
 }

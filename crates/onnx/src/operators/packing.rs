@@ -90,8 +90,7 @@ fn pack(node: &Node, g: &mut Builder) -> Result<Value> {
 
 fn unpack(node: &Node, g: &mut Builder) -> Result<Value> {
     let ((codes, bits), word) = (Digits::of(node)?, word(g.dtype(node.input(0)?))?);
-    let count = g.size(node.input(1)?)?;
-    let count = g.extent(count)?;
+    let count = g.extent_from(node.input(1)?)?;
     along_axis(node, g, DType::U8, |g, x, size| {
         let groups = count.ceil_div(codes.count);
         let message = "its count needs {left} words, and there are {right}";

@@ -3,7 +3,6 @@
 use precast_graph::{Builder, Operand, Unary, Value, bail, ensure};
 use precast_tensor::Size;
 
-use super::arithmetic::floor_modulo;
 use super::constants::extents;
 use super::{Operator, one};
 use crate::error::Result;
@@ -88,11 +87,11 @@ fn extend(
     let sources = match mode {
         Mode::Wrap => {
             let period = g.size_value(size);
-            floor_modulo(g, positions, period)?
+            g.floor_modulo(positions, period)?
         }
         Mode::Reflect => {
             let period = g.size_value(&last * 2);
-            let phase = floor_modulo(g, positions, period)?;
+            let phase = g.floor_modulo(positions, period)?;
             let past_the_end = g.minus(phase, &last)?;
             let from_the_end = g.unary(Unary::Abs, past_the_end)?;
             g.minus(last, from_the_end)?

@@ -5,7 +5,6 @@ use precast_tensor::{DType, Size};
 
 use super::constants::extents;
 use super::reductions::{attains, norm};
-use super::shapes::remove_axes;
 use super::windows::{AutoPad, Slide, per_axis};
 use super::{Operator, many, one};
 use crate::error::Result;
@@ -83,7 +82,7 @@ impl Pool {
         let identity = g.constant(combine.identity(g.dtype(x)));
         let windows = self.windows(g, x, identity)?;
         let totals = g.reduce(combine, windows, &self.taps)?;
-        remove_axes(g, totals, &self.taps)
+        g.remove_axes(totals, &self.taps)
     }
 
     /// How many taps of each window lie in the input, or with `padding`, in it and its stated pads.
@@ -124,16 +123,20 @@ fn lp_pool(node: &Node, g: &mut Builder) -> Result<Value> {
     let pool = Pool::new(node, g, node.input(0)?)?;
     let windows = pool.windows(g, node.input(0)?, 0)?;
     let norms = norm(g, windows, &pool.taps, node.count("p")?.unwrap_or(2))?;
-    remove_axes(g, norms, &pool.taps)
+    g.remove_axes(norms, &pool.taps)
+}
+
+pub(super) fn greatest_in_windows(node: &Node, g: &mut Builder, x: Value) -> Result<Value> {
+    Pool::new(node, g, x)?.reduce(g, Combine::Max, x)
 }
 
 fn max_pool(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     let x = node.input(0)?;
-    let pool = Pool::new(node, g, x)?;
-    let greatest = pool.reduce(g, Combine::Max, x)?;
+    let greatest = greatest_in_windows(node, g, x)?;
     if !node.wants(1) {
         return Ok(vec![greatest]);
     }
+    let pool = Pool::new(node, g, x)?;
     let (shape, positions) = (g.shape(x), g.iota(g.ty(x).elements())?);
     let positions = g.reshape(positions, &shape)?;
     let (values, positions) = (pool.windows(g, x, 0)?, pool.windows(g, positions, i64::MAX)?);
@@ -141,7 +144,7 @@ fn max_pool(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     let wins = attains(g, values, target)?;
     let candidates = g.select(wins, positions, i64::MAX)?;
     let first = g.reduce(Combine::Min, candidates, &pool.taps)?;
-    let first = remove_axes(g, first, &pool.taps)?;
+    let first = g.remove_axes(first, &pool.taps)?;
     Ok(vec![
         greatest,
         if node.flag("storage_order", false)? { column_major(g, first, &shape[2..])? } else { first },

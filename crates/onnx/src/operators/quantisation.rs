@@ -74,15 +74,6 @@ impl Grid {
     }
 }
 
-/// `x` with each element along an axis standing `count` times in a row.
-pub(super) fn repeat_each(g: &mut Builder, x: Value, axis: usize, count: impl Into<Size>) -> Result<Value> {
-    let column = g.unsqueeze(x, axis + 1)?;
-    let mut shape = g.shape(column);
-    shape[axis + 1] = count.into();
-    let copies = g.broadcast(column, &shape)?;
-    g.merge_axes(copies, axis..axis + 2)
-}
-
 /// A parameter for each block along an axis of `shape`, as one for each element.
 pub(super) fn per_block(
     g: &mut Builder,
@@ -95,7 +86,7 @@ pub(super) fn per_block(
     blocks[axis] = shape[axis].ceil_div(block);
     let message = "a scale or zero point has a size of {left} where the blocks need {right}";
     let parameter = g.respell(parameter, &blocks, message)?;
-    let repeated = repeat_each(g, parameter, axis, block)?;
+    let repeated = g.repeat_each(parameter, axis, block)?;
     g.stride_axis(repeated, axis, 0, 1, &shape[axis])
 }
 

@@ -9,7 +9,7 @@ use precast_tensor::DType;
 use super::activations::{leaky_relu, softmax};
 use super::convolution::{convolve, finish};
 use super::linear::{scaled, transposed_if};
-use super::pooling::average_pool;
+use super::pooling::{average_pool, greatest_in_windows};
 use super::quantisation::{Grid, placed, quantise_dynamically};
 use super::{MICROSOFT, Operator, one};
 use crate::error::Result;
@@ -25,6 +25,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("DynamicQuantizeMatMul", 1, dynamic_quantize_matmul).domain(MICROSOFT),
     one("MatMulIntegerToFloat", 1, matmul_integer_to_float).exact().domain(MICROSOFT),
     one("QGemm", 1, qgemm).domain(MICROSOFT),
+    one("NhwcMaxPool", 1, channels_last_max_pool).domain(MICROSOFT),
     one("QLinearAdd", 1, |node, g| binary(node, g, Builder::plus)).domain(MICROSOFT),
     one("QLinearAveragePool", 1, |node, g| pool(node, g, |g, x| average_pool(node, g, x))).domain(MICROSOFT),
     one("QLinearConcat", 1, qlinear_concat).domain(MICROSOFT),
@@ -197,6 +198,13 @@ fn pool(
     function: impl FnOnce(&mut Builder, Value) -> Result<Value>,
 ) -> Result<Value> {
     unary(node, g, |g, x| channels_first(node, g, x, function))
+}
+
+fn channels_last_max_pool(node: &Node, g: &mut Builder) -> Result<Value> {
+    let channels = axis(-1, g.rank(node.input(0)?))?;
+    let x = g.move_axis(node.input(0)?, channels, 1)?;
+    let y = greatest_in_windows(node, g, x)?;
+    g.move_axis(y, 1, channels)
 }
 
 fn qlinear_softmax(node: &Node, g: &mut Builder) -> Result<Value> {

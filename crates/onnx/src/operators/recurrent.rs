@@ -12,8 +12,8 @@ use super::quantisation::{Grid, quantise_dynamically};
 use super::quantised::rescaled_product;
 use super::{MICROSOFT, Operator, many};
 use crate::error::Result;
-use crate::node::{Kind, Node};
-use crate::proto::text;
+use crate::flow::each_step;
+use crate::node::Node;
 
 pub(super) const OPERATORS: &[Operator] = &[
     many("DynamicQuantizeLSTM", 1, |node, g| layer(node, g, LSTM_FUNCTIONS, quantised_lstm))
@@ -24,29 +24,6 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 const LSTM_FUNCTIONS: &[&str] = &["Sigmoid", "Tanh", "Tanh"];
-
-/// Runs `step(time, carried)` for each time, as [`Builder::repeat`] does. One step needs no loop.
-pub(super) fn each_step(
-    g: &mut Builder,
-    steps: Size,
-    initial: &[Value],
-    mut step: impl FnMut(&mut Builder, &Size, &[Value]) -> Result<Vec<Value>>,
-) -> Result<Vec<Value>> {
-    if !steps.is(1) {
-        return g.repeat(steps, false, initial, step);
-    }
-    let mut results = step(g, &0.into(), initial)?;
-    for kept in &mut results[initial.len()..] {
-        *kept = g.unsqueeze(*kept, 0)?;
-    }
-    Ok(results)
-}
-
-/// `x` at one index of an axis, without that axis.
-pub(super) fn at(g: &mut Builder, x: Value, axis: usize, index: &Size) -> Result<Value> {
-    let slice = g.stride_axis(x, axis, index, 1, 1)?;
-    g.squeeze(slice, axis)
-}
 
 /// `[inputs, gates * hidden]`, as floats or as codes on a grid.
 #[derive(Clone, Copy)]
@@ -88,8 +65,8 @@ fn layer(
 ) -> Result<Vec<Value>> {
     let choices = [("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let directions = node.choice("direction", &choices)?;
-    let names: Vec<_> = match node.attribute("activations", Kind::Strings)? {
-        Some(given) if !given.strings.is_empty() => given.strings.iter().map(|name| text(name)).collect(),
+    let names = match node.strings("activations")? {
+        Some(given) if !given.is_empty() => given,
         _ => defaults.repeat(2).into_iter().map(Into::into).collect(),
     };
     let (count, needed) = (directions.len(), defaults.len() * directions.len());
@@ -131,7 +108,7 @@ impl Direction<'_> {
             self.count,
             "an input is for {left} directions, and there are {right}",
         )?;
-        at(g, x, 0, &self.number.into())
+        g.at(x, 0, self.number)
     }
 
     /// The weights of the inputs, and those of the state.
@@ -200,7 +177,7 @@ impl Direction<'_> {
         });
         let initial = initial.collect::<Result<Vec<_>>>()?;
         let mut results = each_step(g, steps.clone(), &initial, |g, time, states| {
-            let input = at(g, inputs, 0, time)?;
+            let input = g.at(inputs, 0, time)?;
             let mut next = cell(g, input, states)?;
             next.push(next[0]);
             if let Some(lengths) = self.lengths {

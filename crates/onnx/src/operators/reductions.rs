@@ -2,9 +2,8 @@
 
 use precast_graph::{Builder, Combine, Unary, Value, bail};
 
-use super::arithmetic::{in_floats, is_nan};
+use super::arithmetic::in_floats;
 use super::constants::positions;
-use super::shapes::remove_axes;
 use super::{Operator, one};
 use crate::error::Result;
 use crate::node::{Node, axes, axis};
@@ -44,7 +43,7 @@ fn reduce(
         reduced.extend(0..g.rank(x));
     }
     let y = function(g, x, &reduced)?;
-    if node.flag("keepdims", true)? { Ok(y) } else { remove_axes(g, y, &reduced) }
+    if node.flag("keepdims", true)? { Ok(y) } else { g.remove_axes(y, &reduced) }
 }
 
 fn sum_of_squares(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
@@ -101,7 +100,7 @@ pub(super) fn attains(g: &mut Builder, x: Value, extreme: Value) -> Result<Value
     if !g.dtype(x).is_float() {
         return Ok(equal);
     }
-    let is_nan = is_nan(g, x)?;
+    let is_nan = g.is_nan(x)?;
     g.or(equal, is_nan)
 }
 

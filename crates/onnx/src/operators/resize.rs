@@ -83,8 +83,7 @@ fn element(g: &mut Builder, vector: Value, index: usize, dtype: DType) -> Result
 /// A float scalar, cut towards zero, as the size of an axis.
 fn whole(g: &mut Builder, scalar: Value) -> Result<Size> {
     let whole = g.cast(scalar, DType::I64)?;
-    let size = g.size(whole)?;
-    g.extent(size)
+    g.extent_from(whole)
 }
 
 fn resize(node: &Node, g: &mut Builder) -> Result<Value> {
@@ -231,11 +230,7 @@ impl Resampler {
 
     fn resample(&self, g: &mut Builder, x: Value, axis: &Axis) -> Result<Value> {
         if let Some(factor) = self.repeats(g, axis) {
-            let column = g.unsqueeze(x, axis.number + 1)?;
-            let mut shape = g.shape(column);
-            shape[axis.number + 1] = factor;
-            let repeated = g.broadcast(column, &shape)?;
-            return g.merge_axes(repeated, axis.number..axis.number + 2);
+            return g.repeat_each(x, axis.number, factor);
         }
         let coordinates = self.coordinates(g, axis)?;
         let y = match self.mode {

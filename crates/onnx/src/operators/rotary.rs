@@ -1,18 +1,21 @@
 //! Rotary position embeddings.
 
-use precast_graph::{Builder, Value, ensure, tensor_of};
+use precast_graph::{Builder, Coordinate, Value, bail, ensure, tensor_of};
+use precast_tensor::{Size, Tensor};
 
 use super::attention::{merge_heads, split_heads};
+use super::windows::per_axis;
 use super::{MICROSOFT, Operator, one};
 use crate::error::Result;
-use crate::node::Node;
+use crate::node::{Node, axis};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("RotaryEmbedding", 23, rotary_embedding),
-    one("RotaryEmbedding", 1, microsoft_rotary_embedding)
-        .domain(MICROSOFT)
-        .note("`is_packed_batching` and a `scale` other than 1 are not supported."),
+    one("RotaryEmbedding", 1, microsoft_rotary_embedding).domain(MICROSOFT).note(LIMITS),
+    one("MRotaryEmbedding", 1, multimodal_rotary_embedding).domain(MICROSOFT).note(LIMITS),
 ];
+
+const LIMITS: &str = "`is_packed_batching` and a `scale` other than 1 are not supported.";
 
 /// The cosine and the sine of an angle for each pair of channels, as `[batch, tokens, pairs]`.
 #[derive(Clone, Copy)]
@@ -50,7 +53,7 @@ impl Angles {
 }
 
 /// The positions `[batch, tokens]` that count up from each of `starts`.
-pub(super) fn counting_from(g: &mut Builder, starts: Value, tokens: precast_tensor::Size) -> Result<Value> {
+pub(super) fn counting_from(g: &mut Builder, starts: Value, tokens: Size) -> Result<Value> {
     let (starts, steps) = (g.along(starts, 0, 2)?, g.iota(tokens)?);
     g.plus(starts, steps)
 }
@@ -78,14 +81,11 @@ fn rotary_embedding(node: &Node, g: &mut Builder) -> Result<Value> {
     embed(node, g, angles, heads.transpose()?)
 }
 
-fn microsoft_rotary_embedding(node: &Node, g: &mut Builder) -> Result<Value> {
+/// As [`embed`], by the conventions of ONNX Runtime, where the tables may say how many heads there are.
+fn embed_by_tables(node: &Node, g: &mut Builder, angles: Angles) -> Result<Value> {
     node.refuse_flags(&["is_packed_batching"])?;
     ensure!(node.float("scale", 1.0)? == 1.0, "its attribute \"scale\" is not supported");
-    let (x, mut positions) = (node.input(0)?, node.input(1)?);
-    if g.rank(positions) < 2 {
-        positions = counting_from(g, positions, g.axis_size(x, crate::node::axis(-2, g.rank(x))?)?)?;
-    }
-    let angles = Angles::at(node, g, 2, positions)?;
+    let x = node.input(0)?;
     let heads = match (g.rank(x), node.int("num_heads", 0)?) {
         (3, 0) => {
             let heads = g.axis_size(x, 2)?.floor_div((g.axis_size(node.input(2)?, 1)? * 2).greater(1));
@@ -95,4 +95,33 @@ fn microsoft_rotary_embedding(node: &Node, g: &mut Builder) -> Result<Value> {
         _ => None,
     };
     embed(node, g, angles, heads)
+}
+
+fn microsoft_rotary_embedding(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (x, mut positions) = (node.input(0)?, node.input(1)?);
+    if g.rank(positions) < 2 {
+        positions = counting_from(g, positions, g.axis_size(x, axis(-2, g.rank(x))?)?)?;
+    }
+    let angles = Angles::at(node, g, 2, positions)?;
+    embed_by_tables(node, g, angles)
+}
+
+/// A token has a position in time, in height and in width, and each pair of channels goes by one.
+fn multimodal_rotary_embedding(node: &Node, g: &mut Builder) -> Result<Value> {
+    let [time, height, width] = per_axis(node, "mrope_section", 3, 0)?[..] else {
+        bail!("it needs three sections")
+    };
+    let takes_turns = node.flag("mrope_layout", false)?;
+    let stream = |pair: i64| match pair % 3 {
+        _ if !takes_turns => i64::from(pair >= time) + i64::from(pair >= time + height),
+        1 if pair < 3 * height => 1,
+        2 if pair < 3 * width => 2,
+        _ => 0,
+    };
+    let streams = g.constant(Tensor::vector((0..time + height + width).map(stream).collect()));
+    let positions = g.move_axis(node.input(1)?, 0, 2)?;
+    let positions = g.take(positions, 2, streams)?;
+    let at = [Coordinate::Operand(0), Coordinate::Axis(2)];
+    let [cos, sin] = [2, 3].map(|table| g.gather(node.input(table)?, &at, &[positions], &g.shape(positions)));
+    embed_by_tables(node, g, Angles([cos?, sin?]))
 }

@@ -4,16 +4,16 @@ use precast_graph::{Binary, Builder, Coordinate, Unary, Value, bail, ensure};
 use precast_tensor::{DType, Size};
 
 use super::constants::{extents, positions};
-use super::recurrent::at;
 use super::windows::Slide;
-use super::{Operator, one};
-use crate::error::Result;
+use super::{MICROSOFT, Operator, one};
+use crate::error::{Result, invalid};
 use crate::node::Node;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("AffineGrid", 20, affine_grid),
     one("DeformConv", 19, deform_conv),
     one("GridSample", 16, grid_sample),
+    one("GridSample", 1, grid_sample).domain(MICROSOFT),
 ];
 
 /// The most pixels that one sample may be made of.
@@ -84,7 +84,7 @@ impl Sampler<'_> {
             let term = g.select(is_inside, term, 0)?;
             blend = Some(blend.map_or(Ok(term), |blend| g.binary(combine, blend, term))?);
         }
-        blend.ok_or_else(|| crate::tensors::invalid("a sample needs a pixel"))
+        blend.ok_or_else(|| invalid("a sample needs a pixel"))
     }
 }
 
@@ -168,7 +168,7 @@ fn grid_sample(node: &Node, g: &mut Builder) -> Result<Value> {
     let mut axes = Vec::new();
     for (n, size) in sizes[2..].iter().enumerate() {
         let axis = Axis { size: size.clone(), aligned: node.flag("align_corners", false)? };
-        let normalised = at(g, grid, rank - 1, &(rank - 3 - n).into())?;
+        let normalised = g.at(grid, rank - 1, rank - 3 - n)?;
         let normalised = g.unsqueeze(normalised, 1)?;
         let position = axis.pixels(g, normalised)?;
         let mut taps = taps(g, position)?;
@@ -190,11 +190,11 @@ fn affine_grid(node: &Node, g: &mut Builder) -> Result<Value> {
     let message = "the transform has a size of {left} where {right} is needed";
     let theta = g.respell(theta, &[batch.clone(), count.into(), (count + 1).into()], message)?;
     let theta = g.reshape_axes(theta, 1..1, &vec![1.into(); count])?;
-    let mut grid = at(g, theta, count + 2, &count.into())?;
+    let mut grid = g.at(theta, count + 2, count)?;
     for (n, size) in space.iter().enumerate() {
         let axis = Axis { size: size.clone(), aligned: node.flag("align_corners", false)? };
         let (normalised, column) =
-            (axis.normalised(g, g.dtype(theta))?, at(g, theta, count + 2, &(count - 1 - n).into())?);
+            (axis.normalised(g, g.dtype(theta))?, g.at(theta, count + 2, count - 1 - n)?);
         let normalised = g.along(normalised, n + 1, count + 2)?;
         grid = g.mul_add(normalised, column, grid)?;
     }
@@ -220,7 +220,7 @@ fn deform_conv(node: &Node, g: &mut Builder) -> Result<Value> {
     let offsets = g.reshape(offsets, &[&per_tap[..], &[count.into()], &space].concat())?;
     let mut axes = Vec::new();
     for (n, slide) in slides.iter().enumerate() {
-        let offset = at(g, offsets, 3 + count, &n.into())?;
+        let offset = g.at(offsets, 3 + count, n)?;
         let (taps, places) = (positions(g, offset, 3 + n)?, positions(g, offset, 3 + count + n)?);
         let starts = g.mul_add(places, slide.window.stride, -&slide.before)?;
         let regular = g.mul_add(taps, slide.window.dilation, starts)?;

@@ -103,12 +103,7 @@ fn squeeze(node: &Node, g: &mut Builder) -> Result<Value> {
             }
         }
     }
-    remove_axes(g, x, &removed)
-}
-
-/// `x` without some axes of size 1.
-pub(super) fn remove_axes(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    (0..g.rank(x)).rev().filter(|axis| axes.contains(axis)).try_fold(x, |x, axis| g.squeeze(x, axis))
+    g.remove_axes(x, &removed)
 }
 
 fn unsqueeze(node: &Node, g: &mut Builder) -> Result<Value> {
@@ -150,16 +145,9 @@ fn expand(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn tile(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (mut x, repeats) = (node.input(0)?, extents(g, node.input(1)?)?);
+    let (x, repeats) = (node.input(0)?, extents(g, node.input(1)?)?);
     ensure!(repeats.len() == g.rank(x), "there are {} repeats for {}", repeats.len(), g.ty(x));
-    for (axis, count) in repeats.into_iter().enumerate() {
-        x = g.unsqueeze(x, axis)?;
-        let mut shape = g.shape(x);
-        shape[axis] = count;
-        x = g.broadcast(x, &shape)?;
-        x = g.merge_axes(x, axis..axis + 2)?;
-    }
-    Ok(x)
+    repeats.into_iter().enumerate().try_fold(x, |x, (axis, count)| g.tile(x, axis, count))
 }
 
 /// The input, its four sizes, the side of a block, and whether the channel is the slowest index of

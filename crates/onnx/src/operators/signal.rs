@@ -5,7 +5,6 @@ use std::f64::consts::{FRAC_PI_2, TAU};
 use precast_graph::{Builder, Combine, Unary, Value, Window, ensure};
 use precast_tensor::{DType, Size};
 
-use super::arithmetic::floor_modulo;
 use super::constants::positions;
 use super::padding::pad_or_crop;
 use super::{Operator, one};
@@ -27,11 +26,6 @@ pub(super) const OPERATORS: &[Operator] = &[
 /// Up to this length, one matrix product is faster than two smaller ones with twiddles between them.
 const LONGEST_DIRECT: i64 = 512;
 
-fn length(g: &mut Builder, value: Value) -> Result<Size> {
-    let size = g.size(value)?;
-    g.extent(size)
-}
-
 /// The numbers from 0 up to `count`, as `f64`.
 fn ramp(g: &mut Builder, count: impl Into<Size>) -> Result<Value> {
     let steps = g.iota(count)?;
@@ -44,7 +38,7 @@ fn as_output(node: &Node, g: &mut Builder, x: Value) -> Result<Value> {
 
 /// The sum of cosines of 0, 1, 2.. periods with these weights.
 fn cosine_window(node: &Node, g: &mut Builder, weights: &[f64]) -> Result<Value> {
-    let size = length(g, node.input(0)?)?;
+    let size = g.extent_from(node.input(0)?)?;
     let steps = ramp(g, &size)?;
     let turns = g.divide(steps, if node.flag("periodic", true)? { size } else { size - 1 })?;
     let mut sum = g.scalar(DType::F64, weights[0])?;
@@ -57,7 +51,7 @@ fn cosine_window(node: &Node, g: &mut Builder, weights: &[f64]) -> Result<Value>
 }
 
 fn mel_weight_matrix(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (filters, points) = (length(g, node.input(0)?)?, length(g, node.input(1)?)?);
+    let (filters, points) = (g.extent_from(node.input(0)?)?, g.extent_from(node.input(1)?)?);
     let [rate, low, high] = [2, 3, 4].map(|number| g.cast(node.input(number)?, DType::F64));
     // The mel scale is log(1 + hertz / 700) times a factor that cancels.
     let [low, high] = [low?, high?].map(|hertz| g.divide(hertz, 700).and_then(|x| g.unary(Unary::Log1p, x)));
@@ -110,7 +104,7 @@ impl Transform {
         let shift = g.times(right_angles, &self.length)?;
         let phases = g.mul_add(steps, if self.inverse { 4 } else { -4 }, shift)?;
         let period = g.size_value(&self.length * 4);
-        let phases = floor_modulo(g, phases, period)?;
+        let phases = g.floor_modulo(phases, period)?;
         g.take(cosines, 0, phases)
     }
 
@@ -194,7 +188,7 @@ fn dft(node: &Node, g: &mut Builder) -> Result<Value> {
     check_parts(g, x)?;
     let (inverse, onesided) = (node.flag("inverse", false)?, node.flag("onesided", false)?);
     let length = match node.optional(1) {
-        Some(given) => length(g, given)?,
+        Some(given) => g.extent_from(given)?,
         None if inverse && onesided => g.extent((g.axis_size(x, axis)? - 1) * 2)?,
         None => g.axis_size(x, axis)?,
     };
@@ -210,13 +204,13 @@ fn dft(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn stft(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (signal, step) = (node.input(0)?, length(g, node.input(1)?)?);
+    let (signal, step) = (node.input(0)?, g.extent_from(node.input(1)?)?);
     let signal = if g.rank(signal) == 2 { g.unsqueeze(signal, 2)? } else { signal };
     ensure!(g.rank(signal) == 3, "its signal {} needs three axes", g.ty(signal));
     check_parts(g, signal)?;
     g.require_at_most(1, &step, "its frames are {right} apart")?;
     let width = match (node.optional(3), node.optional(2)) {
-        (Some(given), _) => length(g, given)?,
+        (Some(given), _) => g.extent_from(given)?,
         (None, Some(window)) => g.axis_size(window, 0)?,
         (None, None) => g.axis_size(signal, 1)?,
     };

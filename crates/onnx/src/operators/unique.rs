@@ -3,10 +3,9 @@
 use precast_graph::{Builder, Combine, Coordinate, Value};
 use precast_tensor::DType;
 
-use super::arithmetic::is_nan;
-use super::recurrent::{at, each_step};
 use super::{Operator, many};
 use crate::error::Result;
+use crate::flow::each_step;
 use crate::node::{Node, axis};
 
 pub(super) const OPERATORS: &[Operator] = &[many("Unique", 11, unique)];
@@ -15,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[many("Unique", 11, unique)];
 fn row_order(g: &mut Builder, rows: Value) -> Result<Value> {
     let (unsorted, width) = (g.iota(g.axis_size(rows, 0)?)?, g.axis_size(rows, 1)?);
     let results = each_step(g, width.clone(), &[unsorted], |g, step, order| {
-        let column = at(g, rows, 1, &(&width - 1 - step))?;
+        let column = g.at(rows, 1, &width - 1 - step)?;
         let keys = g.take(column, 0, order[0])?;
         let moves = g.sort(keys, false)?;
         Ok(vec![g.take(order[0], 0, moves)?])
@@ -28,7 +27,7 @@ fn starts_run(g: &mut Builder, rows: Value) -> Result<Value> {
     let numbers = g.iota(g.axis_size(rows, 0)?)?;
     let before = g.minus(numbers, 1)?;
     let previous = g.take(rows, 0, before)?;
-    let (is_equal, nans) = (g.equal(rows, previous)?, [is_nan(g, rows)?, is_nan(g, previous)?]);
+    let (is_equal, nans) = (g.equal(rows, previous)?, [g.is_nan(rows)?, g.is_nan(previous)?]);
     let are_nans = g.and(nans[0], nans[1])?;
     let is_alike = g.or(is_equal, are_nans)?;
     let repeats = g.reduce(Combine::Min, is_alike, &[1])?;

@@ -81,7 +81,10 @@ fn a_shape_cannot_multiply_out_without_end() {
     let sizes: Vec<_> = (0..32).map(|axis| format!("n{axis}")).collect();
     let graph =
         graph(&format!("x:f32[{}] -> n", sizes.join(",")), [node("y = Pad x p", []), node("n = Size y", [])]);
-    assert_refused(&model(with(graph, "p", ints(&[1; 64]))), "too complicated");
+    assert_refused(
+        &model(with(graph, "p", ints(&[1; 64]))),
+        "too complicated, so the inputs' sizes must be known",
+    );
 }
 
 #[test]

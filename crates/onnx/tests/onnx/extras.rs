@@ -1,15 +1,11 @@
 //! What the oracles cannot check of the larger operators: noise, packed formats, and refusals.
 
 use precast_graph::tensor_of;
-use precast_onnx::proto::{AttributeProto, TensorProto};
+
 use precast_onnx::{ImportOptions, operator_manual};
 use precast_tensor::{DType, Tensor};
 
 use crate::sketch::*;
-
-fn list(name: &str, values: &[i64]) -> AttributeProto {
-    attribute(name, |attribute| attribute.ints = values.to_vec())
-}
 
 fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     let count = values.len() as f64;
@@ -80,22 +76,6 @@ fn what_a_definition_does_not_do_is_refused_by_name() {
     refuses("GroupQueryAttention x _ _ _ _ _ _ _ _ _ _ _ w", "causal", "\"k_scale\" is not supported");
     refuses("MultiHeadAttention x", "unidirectional", "packed");
     refuses("MatMulNBits x", "weight_prepacked", "\"weight_prepacked\" is not supported");
-}
-
-#[test]
-fn a_tree_with_a_cycle_is_refused() {
-    let zeros = ["featureids", "truenodeids", "trueleafs", "falsenodeids", "falseleafs"];
-    let mut attributes = zeros.map(|name| list(&format!("nodes_{name}"), &[0])).to_vec();
-    attributes.push(list("tree_roots", &[0]));
-    for name in ["nodes_modes", "nodes_splits", "leaf_weights"] {
-        attributes.push(attribute(name, |attribute| {
-            attribute.t = Some(TensorProto::new("", &floats(&[0.0])).into())
-        }));
-    }
-    assert_refused(
-        &model(graph("x:f32[1,1] -> y", [node("y = ai.onnx.ml:TreeEnsemble x", attributes)])),
-        "cycle",
-    );
 }
 
 /// ONNX's own cases have none of these, so no mutation of them reaches these definitions.

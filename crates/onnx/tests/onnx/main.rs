@@ -3,6 +3,7 @@
 
 mod bad_models;
 mod bodies;
+mod classical;
 mod extras;
 mod files;
 mod mutations;

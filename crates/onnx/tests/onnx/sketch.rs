@@ -40,6 +40,10 @@ pub fn int(name: &str, value: i64) -> AttributeProto {
     attribute(name, |attribute| attribute.i = value)
 }
 
+pub fn list(name: &str, values: &[i64]) -> AttributeProto {
+    attribute(name, |attribute| attribute.ints = values.to_vec())
+}
+
 pub fn body(name: &str, graph: GraphProto) -> AttributeProto {
     attribute(name, |attribute| attribute.g = Some(graph.into()))
 }
