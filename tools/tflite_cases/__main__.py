@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
-from . import elements, layers, moves
+from . import beyond, elements, layers, moves
 from .net import Net, serialise
 from .oracles import record
 
@@ -35,6 +35,7 @@ FAMILIES: list[tuple[Callable[[Net], None], tuple[str, ...]]] = [
     (elements.reductions, EVERY_TYPE),
     (moves.shapes, ("int8", "uint8")),
     (moves.resizes, EVERY_TYPE),
+    (beyond.litert_only, ("float32", "int8", "uint8")),
 ]
 
 

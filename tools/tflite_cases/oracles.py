@@ -57,13 +57,17 @@ def dequantise_weights(model: Any) -> None:
 
 
 def record(file: bytes, folder: Path, runs: int, rng: np.random.Generator) -> None:
-    """Writes a model, and its inputs and outputs in each run. TFLite Micro has no uint8 kernels."""
+    """Writes a model, and its inputs and outputs in each run.
+
+    The oracle is TFLite Micro, but for uint8, which it lacks, and for cases that are named after LiteRT.
+    """
     folder.mkdir()
     (folder / "model.tflite").write_bytes(file)
     model = schema.ModelT.InitFromPackedBuf(file, 0)
     dequantise_weights(model)
     graph = model.subgraphs[0]
-    run = (litert if any(DTYPES[tensor.type] == "uint8" for tensor in graph.tensors) else micro)(model)
+    needs_litert = "litert" in folder.name or any(DTYPES[tensor.type] == "uint8" for tensor in graph.tensors)
+    run = (litert if needs_litert else micro)(model)
 
     def save(name: str, role: str, tensors: list[int], values: list[Array]) -> None:
         names = [(graph.tensors[t].name or b"").decode() or f"{role}_{n}" for n, t in enumerate(tensors)]

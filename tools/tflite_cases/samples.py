@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from .layers import bias, counter, weights
-from .net import Net, serialise
+from .net import Net, Tensor, serialise
 
 
 def small(net: Net) -> None:
@@ -29,7 +29,7 @@ def small(net: Net) -> None:
 
 def unsupported(net: Net) -> None:
     x = net.input(2)
-    for kind, name in [("CUSTOM", "warped"), ("CUSTOM", "again"), ("TOPK_V2", "best")]:
+    for kind, name in [("CUSTOM", "warped"), ("CUSTOM", "again"), ("UNIQUE", "best")]:
         y = net.tensor([2])
         net.check(kind, [x], y)
         net.info(y).name, net.model.operatorCodes[-1].customCode = name, "Warp"
@@ -39,8 +39,37 @@ def endless(net: Net) -> None:
     net.check("WHILE", [net.input(1)], net.tensor([1]), "While")
 
 
+def assign_once(net: Net, once: Net, value: Tensor) -> None:
+    handle = once.tensor([], "int32")
+    once.apply("VAR_HANDLE", [], [handle], "VarHandle", sharedName="state")
+    once.apply("ASSIGN_VARIABLE", [handle, value], [])
+    net.apply("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=once.number)
+    net.expose(net.input(1))
+
+
+def spinning(net: Net) -> None:
+    """The first value of its variable comes from a loop that never ends."""
+    once, test, body = net.inner(), net.inner(), net.inner()
+    test.input(1)
+    test.expose(test.fill(test.tensor([], "bool"), True))
+    body.check("NEG", [body.input(1)], body.tensor([1]))
+    last = once.tensor([1])
+    subgraphs = {"condSubgraphIndex": test.number, "bodySubgraphIndex": body.number}
+    once.apply("WHILE", [once.fill(once.tensor([1]))], [last], "While", **subgraphs)
+    assign_once(net, once, last)
+
+
+def swollen(net: Net) -> None:
+    """The first value of its variable is the sum of 2^38 numbers."""
+    once, shape = net.inner(), [1 << 19] * 2
+    ones, total = once.tensor(shape), once.tensor([])
+    once.apply("FILL", [once.ints(shape), once.fill(once.tensor([]), 1)], [ones])
+    once.apply("SUM", [ones, once.ints([0, 1])], [total], "Reducer")
+    assign_once(net, once, total)
+
+
 if __name__ == "__main__":
-    for sample in [small, unsupported, endless, counter]:
+    for sample in [small, unsupported, endless, spinning, swollen, counter]:
         net = Net("int8" if sample is small else "float32", np.random.default_rng(0))
         sample(net)
         Path(f"crates/tflite/tests/models/{sample.__name__}.tflite").write_bytes(serialise(net.model))

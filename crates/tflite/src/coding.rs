@@ -24,6 +24,7 @@ pub struct Activation {
 
 impl Activation {
     pub const RELU: Self = Self { low: Some(0.0), high: None };
+    pub const RELU_0_TO_1: Self = Self { low: Some(0.0), high: Some(1.0) };
     pub const RELU_N1_TO_1: Self = Self { low: Some(-1.0), high: Some(1.0) };
     pub const RELU6: Self = Self { low: Some(0.0), high: Some(6.0) };
 

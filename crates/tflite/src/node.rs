@@ -64,6 +64,12 @@ impl<'a> Node<'a> {
         Ok(integers.into_iter().map(|count| count as usize).collect())
     }
 
+    /// As [`counts`](Self::counts), where there must be just one.
+    pub fn count(&self, position: usize, g: &Builder) -> Result<usize> {
+        let [count] = self.counts(position, g)?[..] else { bail!("its input {position} must be one number") };
+        Ok(count)
+    }
+
     /// The one axis, of so many, that an input names.
     pub fn axis_from(&self, position: usize, rank: usize, g: &Builder) -> Result<usize> {
         let [given] = self.integers(position, g)?[..] else { bail!("it must be given one axis") };
@@ -120,6 +126,12 @@ impl Input<'_> {
 
     pub fn coding(&self) -> Result<Coding> {
         Coding::of(self.info)
+    }
+
+    /// Its value, which must not be codes.
+    pub fn plain(&self) -> Result<Value> {
+        ensure!(!self.is_quantised(), "it is not supported on quantised tensors");
+        Ok(self.value)
     }
 
     /// Its value, which must be of floats.

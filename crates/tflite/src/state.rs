@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use precast_graph::{Builder, Type, Value, bail, check_limits, ensure, integer_tensor};
-use precast_tensor::{DType, Tensor};
+use precast_graph::{Builder, Graph, Op, Type, Value, bail, check_limits, ensure, integer_tensor};
+use precast_tensor::{DType, Size, Tensor};
 
 use crate::Result;
 use crate::node::sizes;
@@ -69,6 +69,7 @@ impl States {
             main.inner(operator, 0)?.run(&[], &mut states, &mut g)?;
         }
         let model = g.into_model(states.clone().finish().0);
+        check_is_brief(&model.graph)?;
         for (state, first) in states.0.values_mut().zip(precast_graph::interpret(&model, &[])?) {
             state.first = first;
         }
@@ -105,6 +106,19 @@ impl States {
     pub fn finish(self) -> (Vec<(String, Value)>, Vec<Tensor>) {
         self.0.into_values().map(|State { name, first, now }| ((name, now), first)).unzip()
     }
+}
+
+/// Fails unless the work of giving the states their first values is small, since it is interpreted.
+fn check_is_brief(graph: &Graph) -> Result<()> {
+    let computed = || graph.nodes.iter().filter(|node| !matches!(node.op, Op::Constant(_)));
+    let has_bodies = computed().any(|node| matches!(node.op, Op::If(_) | Op::Loop(_)));
+    ensure!(!has_bodies, "a subgraph that CALL_ONCE runs has a loop or a branch, which is not supported");
+    let elements: Size = computed().map(|node| node.ty.elements()).sum();
+    ensure!(
+        elements.known_at_most(MOST_ELEMENTS),
+        "the subgraphs that CALL_ONCE runs compute more than 2^26 elements"
+    );
+    Ok(())
 }
 
 /// Each state, with a tensor of its type.

@@ -1,5 +1,7 @@
 //! The rectifiers and their smooth relatives.
 
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
 use precast_graph::{Binary, Builder, Unary, Value, ensure, integer_tensor};
 use precast_tensor::DType;
 
@@ -11,11 +13,13 @@ use crate::node::Node;
 
 pub const OPERATORS: &[(&str, Rule)] = &[
     ("ELU", Rule::One(elu)),
+    ("GELU", Rule::One(gelu)),
     ("HARD_SWISH", Rule::One(hard_swish)),
     ("LEAKY_RELU", Rule::One(leaky_relu)),
     ("PRELU", Rule::One(prelu)),
     ("RELU", Rule::One(|node, g| relu(node, Activation::RELU, g))),
     ("RELU6", Rule::One(relu6)),
+    ("RELU_0_TO_1", Rule::One(|node, g| relu(node, Activation::RELU_0_TO_1, g))),
     ("RELU_N1_TO_1", Rule::One(|node, g| relu(node, Activation::RELU_N1_TO_1, g))),
 ];
 
@@ -85,6 +89,18 @@ fn elu(node: &Node, g: &mut Builder) -> Result<Value> {
         return through_floats(node, |x| if x < 0.0 { libm::expf(x) - 1.0 } else { x }, g);
     }
     by_sign(input.value, g.unary(Unary::Expm1, input.floats()?)?, input.value, g)
+}
+
+fn gelu(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (input, is_approximate) = (node.input(0)?, node.options.flag(0)?);
+    if !input.is_quantised() {
+        return g.gelu(input.floats()?, is_approximate);
+    }
+    let gate = |x: f32| match is_approximate {
+        true => 1.0 + libm::tanhf(FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)),
+        false => libm::erfcf(-x * FRAC_1_SQRT_2),
+    };
+    through_floats(node, |x| 0.5 * x * gate(x), g)
 }
 
 fn hard_swish(node: &Node, g: &mut Builder) -> Result<Value> {

@@ -22,7 +22,7 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("EXP", Rule::One(|node, g| of_floats(node, Unary::Exp, g))),
     ("FLOOR", Rule::One(|node, g| of_floats(node, Unary::Floor, g))),
     ("FLOOR_DIV", Rule::One(floor_div)),
-    ("FLOOR_MOD", Rule::One(floor_mod)),
+    ("FLOOR_MOD", Rule::One(|node, g| g.floor_modulo(node.input(0)?.plain()?, node.value(1)?))),
     ("GREATER", Rule::One(|node, g| compare(node, Compare::Less, [1, 0], g))),
     ("GREATER_EQUAL", Rule::One(|node, g| compare(node, Compare::LessOrEqual, [1, 0], g))),
     ("LESS", Rule::One(|node, g| compare(node, Compare::Less, [0, 1], g))),
@@ -34,27 +34,24 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("MAXIMUM", Rule::One(|node, g| g.max(node.value(0)?, node.value(1)?))),
     ("MINIMUM", Rule::One(|node, g| g.min(node.value(0)?, node.value(1)?))),
     ("MUL", Rule::One(mul)),
-    ("NEG", Rule::One(|node, g| g.unary(Unary::Neg, plain(node.input(0)?)?))),
+    ("NEG", Rule::One(|node, g| g.unary(Unary::Neg, node.input(0)?.plain()?))),
     ("NOT_EQUAL", Rule::One(|node, g| compare(node, Compare::Equal, [0, 1], g).and_then(|same| g.not(same)))),
+    ("POW", Rule::One(|node, g| g.pow(node.input(0)?.plain()?, node.value(1)?))),
     ("QUANTIZE", Rule::One(quantise)),
     ("ROUND", Rule::One(|node, g| of_floats(node, Unary::Round, g))),
     ("RSQRT", Rule::One(rsqrt)),
+    ("SELECT", Rule::One(select)),
     ("SELECT_V2", Rule::One(|node, g| g.select(node.value(0)?, node.value(1)?, node.value(2)?))),
+    ("SIGN", Rule::One(sign)),
     ("SIN", Rule::One(|node, g| of_floats(node, Unary::Sin, g))),
     ("SQRT", Rule::One(|node, g| of_floats(node, Unary::Sqrt, g))),
-    ("SQUARE", Rule::One(|node, g| g.times(plain(node.input(0)?)?, node.value(0)?))),
+    ("SQUARE", Rule::One(|node, g| g.times(node.input(0)?.plain()?, node.value(0)?))),
     ("SQUARED_DIFFERENCE", Rule::One(squared_difference)),
     ("SUB", Rule::One(|node, g| add(node, Binary::Sub, g))),
 ];
 
 fn of_floats(node: &Node, function: Unary, g: &mut Builder) -> Result<Value> {
     g.unary(function, node.input(0)?.floats()?)
-}
-
-/// The value of an input that must not be codes.
-fn plain(input: &Input) -> Result<Value> {
-    ensure!(!input.is_quantised(), "it is not supported on quantised tensors");
-    Ok(input.value)
 }
 
 /// How many bits a byte is shifted up by, so that it can be rescaled and summed without loss.
@@ -168,24 +165,15 @@ fn div(node: &Node, g: &mut Builder) -> Result<Value> {
     to.encode(g.select(is_lost, 0, steps)?, activation, g)
 }
 
-fn floor_mod(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (a, b) = (plain(node.input(0)?)?, node.value(1)?);
-    let remainder = g.binary(Binary::Rem, a, b)?;
-    let signs = [g.less(remainder, 0)?, g.less(b, 0)?];
-    let (is_alike, is_zero) = (g.equal(signs[0], signs[1])?, g.equal(remainder, 0)?);
-    let (is_right, moved) = (g.or(is_alike, is_zero)?, g.plus(remainder, b)?);
-    g.select(is_right, remainder, moved)
-}
-
 fn floor_div(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (a, b) = (plain(node.input(0)?)?, node.value(1)?);
+    let (a, b) = (node.input(0)?.plain()?, node.value(1)?);
     if g.dtype(a).is_float() {
         let (wide_a, wide_b) = (g.cast(a, DType::F64)?, g.cast(b, DType::F64)?);
         let quotient = g.divide(wide_a, wide_b)?;
         let whole = g.unary(Unary::Floor, quotient)?;
         return g.cast(whole, g.dtype(a));
     }
-    let remainder = floor_mod(node, g)?;
+    let remainder = g.floor_modulo(a, b)?;
     let multiple = g.minus(a, remainder)?;
     g.divide(multiple, b)
 }
@@ -195,6 +183,22 @@ fn compare(node: &Node, comparison: Compare, order: [usize; 2], g: &mut Builder)
         |input: &Input| if input.is_quantised() { in_units(input, 1.0, 8, g) } else { Ok(input.value) };
     let operands = [operand(node.input(order[0])?)?, operand(node.input(order[1])?)?];
     g.map(Map::Compare(comparison), &operands, DType::Bool)
+}
+
+/// Its condition may have just one flag for each index of the first axis.
+fn select(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (flags, then) = (node.input(0)?, node.input(1)?);
+    let is_per_row = flags.rank() == 1 && then.rank() > 1;
+    let flags = if is_per_row { g.along(flags.value, 0, then.rank())? } else { flags.value };
+    g.select(flags, then.value, node.value(2)?)
+}
+
+/// NaN has the sign 0.
+fn sign(node: &Node, g: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?.plain()?;
+    let is_positive = g.less(0, x)?;
+    let (is_negative, one_or_zero) = (g.less(x, 0)?, g.cast(is_positive, g.dtype(x))?);
+    g.select(is_negative, -1, one_or_zero)
 }
 
 fn abs(node: &Node, g: &mut Builder) -> Result<Value> {

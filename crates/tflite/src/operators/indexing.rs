@@ -1,6 +1,6 @@
-//! Operators that pick elements by position.
+//! Operators that pick elements by position, or that make positions.
 
-use precast_graph::{Builder, Coordinate, MAX_RANK, Value, bail, ensure};
+use precast_graph::{Builder, Coordinate, MAX_RANK, Value, bail, ensure, to_f64};
 use precast_tensor::DType;
 
 use super::Rule;
@@ -12,9 +12,12 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("EMBEDDING_LOOKUP", Rule::One(embedding_lookup)),
     ("GATHER", Rule::One(gather)),
     ("GATHER_ND", Rule::One(gather_nd)),
+    ("ONE_HOT", Rule::One(one_hot)),
+    ("RANGE", Rule::One(range)),
     ("REVERSE_V2", Rule::One(reverse)),
     ("SLICE", Rule::One(slice)),
     ("STRIDED_SLICE", Rule::One(strided_slice)),
+    ("TOPK_V2", Rule::Many(top_k)),
 ];
 
 fn embedding_lookup(node: &Node, g: &mut Builder) -> Result<Value> {
@@ -82,6 +85,39 @@ fn dynamic_update_slice(node: &Node, g: &mut Builder) -> Result<Value> {
     )
 }
 
+fn one_hot(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (indices, classes) = (node.input(0)?, g.iota(node.count(1, g)?)?);
+    let (rank, classes) = (indices.rank() + 1, g.cast(classes, indices.dtype)?);
+    let axis = node.axis_option(0, rank)?;
+    let (indices, classes) = (g.unsqueeze(indices.value, axis)?, g.along(classes, axis, rank)?);
+    let is_hot = g.equal(indices, classes)?;
+    g.select(is_hot, node.value(2)?, node.value(3)?)
+}
+
+fn range(node: &Node, g: &mut Builder) -> Result<Value> {
+    let bound = |position| -> Result<f64> {
+        let [only] = to_f64(&g.fixed(node.input(position)?.plain()?, "its range")?)[..] else {
+            bail!("its input {position} must be one number")
+        };
+        Ok(only)
+    };
+    let (start, limit, step, dtype) = (bound(0)?, bound(1)?, bound(2)?, node.input(0)?.dtype);
+    let steps = (limit - start) / step;
+    ensure!((0.0..i32::MAX.into()).contains(&steps), "steps of {step} do not lead from {start} to {limit}");
+    // Floats are divided in their own precision, in which 0.3 is three times 0.1.
+    let count = if dtype == DType::F32 { ((limit - start) as f32 / step as f32).into() } else { steps };
+    let numbers = g.iota(count.ceil() as i64)?;
+    let numbers = g.cast(numbers, dtype)?;
+    g.mul_add(numbers, node.value(2)?, node.value(0)?)
+}
+
+fn top_k(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+    let (input, count) = (node.input(0)?, node.count(1, g)?);
+    let (last, order) = (axis(-1, input.rank())?, g.sort(input.value, true)?);
+    let best = g.slice_axis(order, last, 0, count)?;
+    Ok(vec![g.take_along(input.value, last, best)?, g.cast(best, DType::I32)?])
+}
+
 fn reverse(node: &Node, g: &mut Builder) -> Result<Value> {
     let input = node.input(0)?;
     node.integers(1, g)?
@@ -140,8 +176,7 @@ fn strided_slice(node: &Node, g: &mut Builder) -> Result<Value> {
             |index: i64| if index < 0 { index + size } else { index }.clamp(first.min(last), first.max(last));
         let begin = if from_edge { first } else { place(begins[n]) };
         if is_dropped {
-            x = g.stride_axis(x, axis, begin, 1, 1)?;
-            x = g.squeeze(x, axis)?;
+            x = g.at(x, axis, begin)?;
             continue;
         }
         let end = if to_edge { last } else { place(ends[n] + if node.options.flag(5)? { begin } else { 0 }) };

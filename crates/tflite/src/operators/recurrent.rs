@@ -153,8 +153,8 @@ fn lstm(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     let first = [g.reshape(hidden.value, &state_shape)?, g.reshape(cell.value, &state_shape)?];
     let results = g.repeat(steps.into(), false, &first, |g, step, carried| -> Result<_> {
         let open = |(shares, recurrent, curve): &(Value, Layer, Curve)| {
-            let direct = g.stride_axis(*shares, time, step, 1, 1)?;
-            let (direct, recurrent) = (g.squeeze(direct, time)?, arithmetic.share(recurrent, carried[0], g)?);
+            let (direct, recurrent) =
+                (g.at(*shares, time, step)?, arithmetic.share(recurrent, carried[0], g)?);
             arithmetic.gate(*curve, arithmetic.add(direct, recurrent, g)?, g)
         };
         let opened = gates.iter().map(open).collect::<Result<Vec<_>>>()?;

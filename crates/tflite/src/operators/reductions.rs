@@ -17,8 +17,10 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("L2_NORMALIZATION", Rule::One(l2_normalisation)),
     ("MEAN", Rule::One(|node, g| sum(node, true, g))),
     ("REDUCE_ALL", Rule::One(|node, g| extreme(node, Combine::Min, g))),
+    ("REDUCE_ANY", Rule::One(|node, g| extreme(node, Combine::Max, g))),
     ("REDUCE_MAX", Rule::One(|node, g| extreme(node, Combine::Max, g))),
     ("REDUCE_MIN", Rule::One(|node, g| extreme(node, Combine::Min, g))),
+    ("REDUCE_PROD", Rule::One(|node, g| Ok(reduce(node, Combine::Product, node.input(0)?.plain()?, g)?.0))),
     ("SUM", Rule::One(|node, g| sum(node, false, g))),
 ];
 
@@ -31,7 +33,7 @@ fn reduce(node: &Node, combine: Combine, x: Value, g: &mut Builder) -> Result<(V
     axes.dedup();
     let mut result = g.reduce(combine, x, &axes)?;
     if !node.options.flag(0)? {
-        result = axes.iter().try_rfold(result, |result, &axis| g.squeeze(result, axis))?;
+        result = g.remove_axes(result, &axes)?;
     }
     Ok((result, axes.iter().map(|&axis| shape[axis]).product()))
 }
@@ -66,8 +68,8 @@ fn position(node: &Node, combine: Combine, g: &mut Builder) -> Result<Value> {
     let (mut is_found, positions) = (g.equal(input.value, extreme)?, g.iota(input.shape[axis])?);
     if input.dtype.is_float() {
         // No element equals an extreme that is NaN.
-        let is_number = g.equal(input.value, input.value)?;
-        is_found = g.select(is_number, is_found, 1)?;
+        let is_nan = g.is_nan(input.value)?;
+        is_found = g.or(is_found, is_nan)?;
     }
     let positions = g.cast(positions, node.output.dtype()?)?;
     let positions = g.along(positions, axis, input.rank())?;

@@ -24,6 +24,7 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("PACK", Rule::One(|node, g| g.stack(&node.values(), node.axis_option(1, node.input(0)?.rank() + 1)?))),
     ("PAD", Rule::One(pad)),
     ("PADV2", Rule::One(pad)),
+    ("RANK", Rule::One(|node, g| g.scalar(DType::I32, node.input(0)?.rank()))),
     ("RESHAPE", Rule::One(reshape)),
     ("SHAPE", Rule::One(|node, g| shape_value(node, &sizes(&node.input(0)?.shape), g))),
     ("SPACE_TO_BATCH_ND", Rule::One(space_to_batch)),
@@ -31,6 +32,7 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("SPLIT", Rule::Many(split)),
     ("SPLIT_V", Rule::Many(split_v)),
     ("SQUEEZE", Rule::One(squeeze)),
+    ("TILE", Rule::One(tile)),
     ("TRANSPOSE", Rule::One(transpose)),
     ("UNPACK", Rule::Many(unpack)),
     ("ZEROS_LIKE", Rule::One(|node, g| g.full(node.input(0)?.dtype, &sizes(&node.input(0)?.shape), 0))),
@@ -69,6 +71,12 @@ fn squeeze(node: &Node, g: &mut Builder) -> Result<Value> {
     let named = named.collect::<Result<Vec<_>>>()?;
     let goes = |axis: &usize| if named.is_empty() { input.shape[*axis] == 1 } else { named.contains(axis) };
     (0..input.rank()).filter(goes).try_rfold(input.value, |x, axis| g.squeeze(x, axis))
+}
+
+fn tile(node: &Node, g: &mut Builder) -> Result<Value> {
+    let (input, counts) = (node.input(0)?, node.counts(1, g)?);
+    ensure!(counts.len() == input.rank(), "it has {} multiples for {} axes", counts.len(), input.rank());
+    counts.into_iter().enumerate().try_fold(input.value, |x, (axis, count)| g.tile(x, axis, count))
 }
 
 fn transpose(node: &Node, g: &mut Builder) -> Result<Value> {

@@ -19,13 +19,19 @@ fn assert_refused(bytes: Vec<u8>, options: &ImportOptions, phrases: &[&str]) {
 
 #[test]
 fn unsupported_operators_are_all_named() {
-    let phrases = ["2 operators", "Warp, nodes \"warped\" and 1 more: custom", "TOPK_V2, node \"best\""];
+    let phrases = ["2 operators", "Warp, nodes \"warped\" and 1 more: custom", "UNIQUE, node \"best\""];
     assert_refused(sample("unsupported"), &ImportOptions::default(), &phrases);
 }
 
 #[test]
 fn a_subgraph_that_runs_itself_is_refused() {
     assert_refused(sample("endless"), &ImportOptions::default(), &["WHILE", "nest"]);
+}
+
+#[test]
+fn work_that_would_be_done_while_compiling_is_bounded() {
+    assert_refused(sample("spinning"), &ImportOptions::default(), &["CALL_ONCE", "loop"]);
+    assert_refused(sample("swollen"), &ImportOptions::default(), &["CALL_ONCE", "2^26 elements"]);
 }
 
 #[test]
