@@ -1,7 +1,8 @@
 //! The only ways in which text from a model or a user gets into C.
 
-/// The words of C and C++ that no field can be called.
-const KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl \
+/// The words of C and C++, and the macro, that no field can be called.
+const KEYWORDS: &str = "NULL _Bool _Complex _Imaginary char8_t char16_t char32_t co_await co_return co_yield \
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl \
     concept const consteval constexpr constinit const_cast continue decltype default delete do double \
     dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable \
     namespace new noexcept not not_eq nullptr operator or or_eq private protected public register \

@@ -56,15 +56,14 @@ impl Plan {
         let (ids, mut items): (Vec<_>, Vec<_>) = buffers(program, &dispatches)?.into_iter().unzip();
         let leads = leads(model, &dispatches, &ids, &items);
         for &(time, dispatch) in &dispatches {
-            let bytes = fixed(&dispatch.scratch_bytes, Some(dispatch))?;
+            let bytes = fixed(&dispatch.scratch_bytes)
+                .ok_or_else(|| Error::Unbounded { layer: layer(Some(dispatch)) })?;
             items.push(Item { bytes, lifetime: (time, time), traffic: work(dispatch) });
         }
         let has_state = program.buffers.iter().any(|buffer| matches!(buffer.kind, BufferKind::State(_)));
-        items.extend((options.microtvm && has_state).then_some(Item {
-            bytes: 8,
-            lifetime: ALWAYS,
-            traffic: 0.0,
-        }));
+        if options.microtvm && has_state {
+            items.push(Item { bytes: 8, lifetime: ALWAYS, traffic: 0.0 });
+        }
 
         let packing = Packing::new(&items, &leads);
         let (order, needed) = packing.tightest();
@@ -107,19 +106,24 @@ fn buffers(program: &Program, dispatches: &[Timed]) -> Result<Vec<(BufferId, Ite
             (BufferKind::Output, Some((first, _))) => (first, ALWAYS.1),
             (BufferKind::Temporary, Some(range)) => range,
         };
-        let writer =
-            || dispatches.iter().map(|timed| timed.1).find(|dispatch| dispatch.bindings.contains(&id));
+
         // Even an output with no elements has a shape to describe.
-        let shape = program.outputs.iter().filter(|port| port.buffer == id).flat_map(|port| &port.shape);
-        let open = shape.chain([&buffer.bytes]).find(|size| size.fixed().is_none());
-        let bytes = fixed(open.unwrap_or(&buffer.bytes), open.and_then(|_| writer()))?;
+        let mut shape = program.outputs.iter().filter(|port| port.buffer == id).flat_map(|port| &port.shape);
+        let Some(bytes) = fixed(&buffer.bytes).filter(|_| shape.all(|size| fixed(size).is_some())) else {
+            return Err(Error::Unbounded { layer: layer(first_user(dispatches, id)) });
+        };
         found.push((id, Item { bytes, lifetime, traffic: traffic.get(&id).copied().unwrap_or(0.0) }));
     }
     Ok(found)
 }
 
-fn fixed(bytes: &Size, writer: Option<&Dispatch>) -> Result<usize, Error> {
-    bytes.fixed().map(|bytes| bytes as usize).ok_or_else(|| Error::Unbounded { layer: layer(writer) })
+fn fixed(size: &Size) -> Option<usize> {
+    size.fixed().map(|size| size as usize)
+}
+
+/// The first dispatch that is given a buffer.
+fn first_user<'a>(dispatches: &[Timed<'a>], id: BufferId) -> Option<&'a Dispatch> {
+    dispatches.iter().map(|&(_, dispatch)| dispatch).find(|dispatch| dispatch.bindings.contains(&id))
 }
 
 /// The lead of each item that begins at a dispatch over each that ends there.

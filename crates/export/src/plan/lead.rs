@@ -20,7 +20,10 @@ const ANY: Interval = (-1 << 60, 1 << 60);
 /// starts at least so many bytes below the second. It is negative where reads stay ahead anyway.
 pub fn between(kernel: &Kernel, dispatch: &Dispatch, written: BufferId, read: BufferId) -> i64 {
     let is_in = |buffer: BufferId| -> Vec<bool> {
-        let is_bound = |scope: &Scope| matches!(*scope, Scope::Global { binding, .. } if dispatch.bindings[binding] == buffer);
+        let is_bound = |scope: &Scope| match *scope {
+            Scope::Global { binding, .. } => dispatch.bindings[binding] == buffer,
+            _ => false,
+        };
         kernel.arrays.iter().map(|array| is_bound(&array.scope)).collect()
     };
     // Workgroups run one after another, with x changing fastest.

@@ -22,6 +22,15 @@ pub struct Item {
     pub traffic: f64,
 }
 
+/// An order, and how it fares in one pool.
+struct Attempt {
+    order: Vec<usize>,
+    bytes: usize,
+    /// The first position in the order of an item that ends at the top.
+    top: usize,
+}
+
+/// Items, and how they may not overlap.
 pub struct Packing<'a> {
     items: &'a [Item],
     /// For each item, the others that it may meet. With each, the distances from that one's start
@@ -55,24 +64,29 @@ impl<'a> Packing<'a> {
 
     /// The best order that is found for one pool, and the bytes that it needs.
     pub fn tightest(&self) -> (Vec<usize>, usize) {
-        let measured = |order: Vec<usize>| {
-            let spots = self.place(&order, &[usize::MAX]).expect("one pool has no limit");
-            let ends: Vec<_> =
-                spots.iter().zip(self.items).map(|(spot, item)| spot.offset + item.bytes).collect();
-            (ends.iter().copied().max().unwrap_or(0), order, ends)
-        };
-        let starts = [self.sorted(|item| Reverse(item.lifetime)), self.sorted(|item| Reverse(item.bytes))];
-        let mut best = starts.map(measured).into_iter().min_by_key(|found| found.0).expect("there are two");
+        let backwards = self.attempt(self.sorted(|item| Reverse(item.lifetime)));
+        let largest_first = self.attempt(self.sorted(|item| Reverse(item.bytes)));
+        let mut best = if largest_first.bytes < backwards.bytes { largest_first } else { backwards };
         let mut random = fastrand::Rng::with_seed(0);
-        for _ in 0..if self.items.len() > 1 { self.tries() } else { 0 } {
-            let (bytes, order, ends) = &best;
-            let top = order.iter().position(|&item| ends[item] == *bytes).filter(|_| random.bool());
-            let (from, mut order) = (top.unwrap_or_else(|| random.usize(..order.len())), order.clone());
-            let moved = order.remove(from);
+        for _ in 0..self.tries() {
+            // One item gets another turn: half the time the one at the top, and else any.
+            let mut order = best.order.clone();
+            let moved = order.remove(if random.bool() { best.top } else { random.usize(..order.len()) });
             order.insert(random.usize(..=order.len()), moved);
-            best = Some(measured(order)).filter(|found| found.0 <= *bytes).unwrap_or(best);
+            let attempt = self.attempt(order);
+            if attempt.bytes <= best.bytes {
+                best = attempt;
+            }
         }
-        (best.1, best.0)
+        (best.order, best.bytes)
+    }
+
+    fn attempt(&self, order: Vec<usize>) -> Attempt {
+        let spots = self.place(&order, &[usize::MAX]).expect("one pool has no limit");
+        let end = |item: usize| spots[item].offset + self.items[item].bytes;
+        let bytes = order.iter().map(|&item| end(item)).max().unwrap_or(0);
+        let top = order.iter().position(|&item| end(item) == bytes).unwrap_or(0);
+        Attempt { order, bytes, top }
     }
 
     /// A place for each item in pools of these sizes: all in the first if they fit there in the
@@ -97,6 +111,9 @@ impl<'a> Packing<'a> {
     }
 
     fn tries(&self) -> usize {
+        if self.items.len() < 2 {
+            return 0;
+        }
         (MOST_PAIRS / self.rivals.iter().map(|rivals| rivals.len() + 1).sum::<usize>()).min(MOST_TRIES)
     }
 
@@ -108,26 +125,30 @@ impl<'a> Packing<'a> {
 
     /// Gives each item in turn the lowest place in the first pool that has one.
     fn place(&self, order: &[usize], capacities: &[usize]) -> Option<Vec<Spot>> {
-        let mut spots: Vec<Option<Spot>> = vec![None; self.items.len()];
+        let mut spots = vec![None; self.items.len()];
         for &item in order {
-            let lowest = |pool: usize| {
-                let ruled_out = |&(rival, from, to): &(usize, i64, i64)| {
-                    let start = spots[rival].filter(|spot| spot.pool == pool)?.offset as i64;
-                    Some((start + from, start + to))
-                };
-                let mut taken: Vec<_> = self.rivals[item].iter().filter_map(ruled_out).collect();
-                taken.sort_unstable();
-                let past = |offset: usize, (from, to): (i64, i64)| match from < offset as i64
-                    && (offset as i64) < to
-                {
-                    true => (to as usize).next_multiple_of(ALIGNMENT),
-                    false => offset,
-                };
-                let offset = taken.into_iter().fold(0, past);
-                (offset + self.items[item].bytes <= capacities[pool]).then_some(Spot { pool, offset })
-            };
-            spots[item] = Some((0..capacities.len()).find_map(lowest)?);
+            let mut choices =
+                (0..capacities.len()).map(|pool| Spot { pool, offset: self.lowest(item, pool, &spots) });
+            let spot = choices.find(|spot| spot.offset + self.items[item].bytes <= capacities[spot.pool])?;
+            spots[item] = Some(spot);
         }
         spots.into_iter().collect()
+    }
+
+    /// The lowest offset in a pool that the rivals with `spots` so far leave to an item.
+    fn lowest(&self, item: usize, pool: usize, spots: &[Option<Spot>]) -> usize {
+        let ruled_out = |&(rival, from, to): &(usize, i64, i64)| {
+            let start = spots[rival].filter(|spot| spot.pool == pool)?.offset as i64;
+            Some((start + from, start + to))
+        };
+        let mut taken: Vec<_> = self.rivals[item].iter().filter_map(ruled_out).collect();
+        taken.sort_unstable();
+        let mut offset = 0;
+        for (from, to) in taken {
+            if (from + 1..to).contains(&(offset as i64)) {
+                offset = (to as usize).next_multiple_of(ALIGNMENT);
+            }
+        }
+        offset
     }
 }

@@ -1,3 +1,5 @@
+//! Leads and packings, on kernels and buffers that are made up.
+
 use std::collections::HashMap;
 
 use precast_artifact::{BufferId, Dispatch};

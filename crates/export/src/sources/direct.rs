@@ -4,9 +4,9 @@ use precast_artifact::{BufferId, BufferKind};
 use precast_emit::c99::{self, Addresses, Failure};
 
 use super::{Tensor, lines, words};
-use crate::Export;
 use crate::folder::File;
 use crate::plan::Spot;
+use crate::{Export, Pool};
 
 pub fn direct(export: &Export) -> Vec<File> {
     let name = export.options.name();
@@ -18,37 +18,33 @@ pub fn direct(export: &Export) -> Vec<File> {
     ]
 }
 
-fn header(export: &Export) -> String {
-    let (plan, [inputs, outputs]) = (&export.plan, export.tensors());
-    let sizes = |tensors: &[Tensor]| {
-        lines(tensors, |Tensor { side, index, declared, bytes, .. }| {
-            let coding = declared.quantisation.map_or(String::new(), |coding| format!(", {coding}"));
-            export.fill(
-                &format!(
-                    "#define @NAME@_{}{index}_BYTES {bytes} /* {declared}{coding} */",
-                    side.to_uppercase()
-                ),
-                &[],
-            )
-        })
-    };
-    // Pools that were not asked for stay in the usual sections.
-    let pool = |kind: &str, (number, bytes): (usize, usize), section: Option<String>| {
-        let section = section.map_or(String::new(), |section| format!(" @NAME@_SECTION(\"{section}\")"));
-        let pool = format!("@NAME@_{kind}{number}");
-        let text = format!(
-            "#define {pool}_BYTES {bytes}\n#ifndef {pool}_SECTION\n#define {pool}_SECTION{section}\n#endif"
-        );
-        export.fill(&text, &[])
-    };
+/// The size of each tensor of one side.
+fn size_macros(export: &Export, tensors: &[Tensor]) -> String {
+    let name = export.options.name().to_uppercase();
+    lines(tensors, |Tensor { side, index, declared, bytes, .. }| {
+        let coding = declared.quantisation.map_or(String::new(), |coding| format!(", {coding}"));
+        format!("#define {name}_{}{index}_BYTES {bytes} /* {declared}{coding} */", side.to_uppercase())
+    })
+}
+
+/// The size and the section of a pool. One that was not `asked` for stays in the `usual` section.
+fn pool_macros(export: &Export, stem: &str, bytes: usize, usual: &str, asked: Option<&Pool>) -> String {
+    let (name, upper) = (export.options.name(), export.options.name().to_uppercase());
     let section =
-        |prefix: &str, pool: Option<&crate::Pool>| pool.map(|pool| format!("{prefix}.@name@.{}", pool.name));
-    let pools = lines(plan.pools.iter().copied().enumerate(), |each| {
-        pool("POOL", each, section(".bss", export.options.pools.get(each.0)))
+        asked.map_or(String::new(), |pool| format!(" {upper}_SECTION(\"{usual}.{name}.{}\")", pool.name));
+    let pool = format!("{upper}_{stem}");
+    format!("#define {pool}_BYTES {bytes}\n#ifndef {pool}_SECTION\n#define {pool}_SECTION{section}\n#endif")
+}
+
+fn header(export: &Export) -> String {
+    let (options, plan, [inputs, outputs]) = (export.options, &export.plan, export.tensors());
+    let pools = lines(plan.pools.iter().enumerate(), |(n, &bytes)| {
+        pool_macros(export, &format!("POOL{n}"), bytes, ".bss", options.pools.get(n))
     });
-    let constant_pools = lines(plan.constant_pools.iter().map(Vec::len).enumerate(), |each| {
-        pool("CONSTANT_POOL", each, section(".rodata", export.options.constant_pools.get(each.0)))
-            + &export.fill(&format!("\nextern const uint64_t @name@_constants{}[];", each.0), &[])
+    let constant_pools = lines(plan.constant_pools.iter().enumerate(), |(n, contents)| {
+        let asked = options.constant_pools.get(n);
+        let macros = pool_macros(export, &format!("CONSTANT_POOL{n}"), contents.len(), ".rodata", asked);
+        format!("{macros}\nextern const uint64_t {}_constants{n}[];", options.name())
     });
     export.fill(
         include_str!("../templates/model.h"),
@@ -59,9 +55,9 @@ fn header(export: &Export) -> String {
             ("constant_pool_count", &plan.constant_pools.len()),
             ("constant_pools", &constant_pools),
             ("input_count", &inputs.len()),
-            ("inputs", &sizes(&inputs)),
+            ("inputs", &size_macros(export, &inputs)),
             ("output_count", &outputs.len()),
-            ("outputs", &sizes(&outputs)),
+            ("outputs", &size_macros(export, &outputs)),
             ("bad_index", &(Failure::Index as u8)),
             ("bad_size", &(Failure::Size as u8)),
         ],

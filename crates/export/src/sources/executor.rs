@@ -7,6 +7,7 @@ use precast_artifact::Extent;
 
 use super::{Tensor, lines};
 use crate::folder::File;
+use crate::plan::Spot;
 use crate::{Export, names};
 
 pub fn executor(export: &Export) -> Vec<File> {
@@ -50,9 +51,7 @@ pub fn executor(export: &Export) -> Vec<File> {
 
 fn description(Tensor { side, index, declared, bytes, spot }: &Tensor) -> String {
     let (scale, zero) = declared.quantisation.map_or((0.0, 0), |coding| (coding.scale, coding.zero_point));
-    let (dtype, rank) = (declared.dtype, declared.shape.len());
-    format!(
-        "        {{{side}{index}_name, \"{dtype}\", {rank}, {side}{index}_shape, {bytes}, {scale:?}f, {zero}, {}, {}}},",
-        spot.pool, spot.offset
-    )
+    let (dtype, rank, Spot { pool, offset }) = (declared.dtype, declared.shape.len(), spot);
+    let what = format!("{side}{index}_name, \"{dtype}\", {rank}, {side}{index}_shape, {bytes}");
+    format!("        {{{what}, {scale:?}f, {zero}, {pool}, {offset}}},")
 }

@@ -5,92 +5,128 @@ use std::collections::HashSet;
 use super::direct::in_pools;
 use super::{Tensor, lines};
 use crate::folder::File;
-use crate::{Error, Export, names};
+use crate::{Error, Export, Pool, names};
+
+const OWN_WORKSPACE: &str =
+    "\n@NAME@_ALIGNED @NAME@_POOL0_SECTION static uint64_t workspace[(@NAME@_POOL0_BYTES + 7) / 8];\n";
+
+/// An export under microTVM's names.
+struct Module<'a> {
+    export: &'a Export<'a>,
+    /// What its functions and types begin with, which is in lower case whatever the module is called.
+    prefix: String,
+    /// The inputs and then the outputs, each with its field.
+    tensors: Vec<(Tensor<'a>, String)>,
+}
 
 pub fn microtvm(export: &Export) -> Result<Vec<File>, Error> {
-    let (options, plan, [inputs, outputs]) = (export.options, &export.plan, export.tensors());
-    let fields = fields(export, inputs.iter().chain(&outputs))?;
-    let all: Vec<(&Tensor, &String)> = inputs.iter().chain(&outputs).zip(&fields).collect();
-    let (inputs, outputs) = all.split_at(inputs.len());
-    // microTVM spells its functions and types in lower case, whatever the module is called.
-    let prefix = format!("tvmgen_{}", options.name().to_lowercase());
+    let (name, tensors) = (export.options.name(), export.tensors().into_iter().flatten().collect::<Vec<_>>());
+    let fields = fields(export, &tensors)?;
+    let prefix = format!("tvmgen_{}", name.to_lowercase());
+    let module = Module { export, prefix, tensors: tensors.into_iter().zip(fields).collect() };
+    Ok(vec![(format!("tvmgen_{name}.h"), module.header()), (format!("tvmgen_{name}.c"), module.code())])
+}
 
-    let define = |name: &str, bytes: usize| {
-        format!("#define {}_SIZE {bytes}", format!("{prefix}_{name}").to_uppercase())
-    };
-    let mut sizes = lines(&all, |(tensor, field)| define(field, tensor.bytes));
-    sizes += &lines([export.ram_bytes()], |bytes| define("workspace", bytes));
-    sizes += &lines(options.pools.iter().zip(&plan.pools), |(pool, &bytes)| {
-        define(&format!("{}_workspace_pool", pool.name), bytes)
-    });
-    sizes += &lines(options.constant_pools.iter().zip(&plan.constant_pools), |(pool, bytes)| {
-        define(&format!("{}_constant_pool", pool.name), bytes.len())
-    });
-    let structure = |name: &str, fields: Vec<&String>| {
-        let fields = if fields.is_empty() {
-            "    void *unused;\n".into()
-        } else {
-            lines(fields, |field| format!("    void *{field};"))
-        };
-        format!("\nstruct {prefix}_{name} {{\n{fields}}};\n")
-    };
-    let mut structures = structure("inputs", inputs.iter().map(|(_, field)| *field).collect());
-    structures += &structure("outputs", outputs.iter().map(|(_, field)| *field).collect());
-
-    let (mut parameter, mut workspace, mut pools) =
-        (None, String::new(), "    void *pools[] = {workspace};\n".to_owned());
-    if options.pools.is_empty() {
-        workspace = export.fill("\n@NAME@_ALIGNED @NAME@_POOL0_SECTION static uint64_t workspace[(@NAME@_POOL0_BYTES + 7) / 8];\n", &[]);
-    } else {
-        structures += &structure("workspace_pools", options.pools.iter().map(|pool| &pool.name).collect());
-        parameter = Some(format!("struct {prefix}_workspace_pools *workspace_pools"));
-        let each: Vec<_> =
-            options.pools.iter().map(|pool| format!("workspace_pools->{}", pool.name)).collect();
-        pools = format!("    void *pools[] = {{{}}};\n", each.join(", "));
+impl Module<'_> {
+    fn side(&self, side: &'static str) -> impl Iterator<Item = &(Tensor<'_>, String)> {
+        self.tensors.iter().filter(move |(tensor, _)| tensor.side == side)
     }
-    let more = parameter.as_ref().map_or(String::new(), |parameter| format!(",\n    {parameter}"));
-    let run = format!(
-        "int32_t {prefix}_run(\n    struct {prefix}_inputs *inputs,\n    struct {prefix}_outputs *outputs{more})"
-    );
-    let reset = format!("void {prefix}_reset({})", parameter.as_deref().unwrap_or("void"));
-    let (first_run, forget) =
-        plan.mark.map(in_pools).map_or((String::new(), "(void)pools;".into()), |mark| {
-            (
+
+    /// The pools that the caller passes in. With none, the module owns its workspace.
+    fn pools(&self) -> &[Pool] {
+        &self.export.options.pools
+    }
+
+    /// The heads of the two functions, `run` and `reset`.
+    fn signatures(&self) -> [String; 2] {
+        let prefix = &self.prefix;
+        let pools =
+            (!self.pools().is_empty()).then(|| format!("struct {prefix}_workspace_pools *workspace_pools"));
+        let mut parameters =
+            ["inputs", "outputs"].map(|side| format!("struct {prefix}_{side} *{side}")).to_vec();
+        parameters.extend(pools.clone());
+        [
+            format!("int32_t {prefix}_run(\n    {})", parameters.join(",\n    ")),
+            format!("void {prefix}_reset({})", pools.as_deref().unwrap_or("void")),
+        ]
+    }
+
+    fn sizes(&self) -> String {
+        let (options, plan) = (self.export.options, &self.export.plan);
+        let mut sizes: Vec<_> =
+            self.tensors.iter().map(|(tensor, field)| (field.clone(), tensor.bytes)).collect();
+        sizes.push(("workspace".into(), self.export.ram_bytes()));
+        for (pool, &bytes) in options.pools.iter().zip(&plan.pools) {
+            sizes.push((format!("{}_workspace_pool", pool.name), bytes));
+        }
+        for (pool, contents) in options.constant_pools.iter().zip(&plan.constant_pools) {
+            sizes.push((format!("{}_constant_pool", pool.name), contents.len()));
+        }
+        lines(sizes, |(name, bytes)| {
+            format!("#define {}_{}_SIZE {bytes}", self.prefix.to_uppercase(), name.to_uppercase())
+        })
+    }
+
+    fn structure<'f>(&self, name: &str, fields: impl Iterator<Item = &'f String>) -> String {
+        let fields = lines(fields, |field| format!("    void *{field};"));
+        let fields = if fields.is_empty() { "    void *unused;\n" } else { &fields };
+        format!("\nstruct {}_{name} {{\n{fields}}};\n", self.prefix)
+    }
+
+    fn header(&self) -> String {
+        let mut structures = self.structure("inputs", self.side("input").map(|(_, field)| field));
+        structures += &self.structure("outputs", self.side("output").map(|(_, field)| field));
+        if !self.pools().is_empty() {
+            structures += &self.structure("workspace_pools", self.pools().iter().map(|pool| &pool.name));
+        }
+        let [run, reset] = self.signatures();
+        self.export.fill(
+            include_str!("../templates/tvmgen.h"),
+            &[("sizes", &self.sizes()), ("structures", &structures), ("run", &run), ("reset", &reset)],
+        )
+    }
+
+    fn code(&self) -> String {
+        let (export, name, [run, reset]) = (self.export, self.export.options.name(), self.signatures());
+        let given: Vec<_> =
+            self.pools().iter().map(|pool| format!("workspace_pools->{}", pool.name)).collect();
+        let (workspace, pools) = match given.is_empty() {
+            true => (export.fill(OWN_WORKSPACE, &[]), "workspace".into()),
+            false => (String::new(), given.join(", ")),
+        };
+        let (first_run, forget) = match export.plan.mark.map(in_pools) {
+            Some(mark) => (
                 export.fill(include_str!("../templates/first_run.c"), &[("mark", &mark)]),
                 format!("memset({mark}, 0, 8);"),
-            )
+            ),
+            None => (String::new(), "(void)pools;".into()),
+        };
+        let copy_in = lines(self.side("input"), |(Tensor { index, bytes, .. }, field)| {
+            format!("    memcpy({name}_input(pools, {index}), inputs->{field}, {bytes});")
         });
-    let name = options.name();
-    let copy_in = lines(inputs, |(Tensor { index, bytes, .. }, field)| {
-        format!("    memcpy({name}_input(pools, {index}), inputs->{field}, {bytes});")
-    });
-    let copy_out = lines(outputs, |(Tensor { index, bytes, .. }, field)| {
-        format!("    memcpy(outputs->{field}, {name}_output(pools, {index}), {bytes});")
-    });
-    let header = export.fill(
-        include_str!("../templates/tvmgen.h"),
-        &[("sizes", &sizes), ("structures", &structures), ("run", &run), ("reset", &reset)],
-    );
-    let code = export.fill(
-        include_str!("../templates/tvmgen.c"),
-        &[
-            ("run", &run),
-            ("reset", &reset),
-            ("workspace", &workspace),
-            ("pools", &pools),
-            ("first_run", &first_run),
-            ("forget", &forget),
-            ("copy_in", &copy_in),
-            ("copy_out", &copy_out),
-        ],
-    );
-    Ok(vec![(format!("tvmgen_{name}.h"), header), (format!("tvmgen_{name}.c"), code)])
+        let copy_out = lines(self.side("output"), |(Tensor { index, bytes, .. }, field)| {
+            format!("    memcpy(outputs->{field}, {name}_output(pools, {index}), {bytes});")
+        });
+        export.fill(
+            include_str!("../templates/tvmgen.c"),
+            &[
+                ("run", &run),
+                ("reset", &reset),
+                ("workspace", &workspace),
+                ("pools", &format!("    void *pools[] = {{{pools}}};\n")),
+                ("first_run", &first_run),
+                ("forget", &forget),
+                ("copy_in", &copy_in),
+                ("copy_out", &copy_out),
+            ],
+        )
+    }
 }
 
 /// A field for each tensor. Each also names a macro, so no two may differ only in case.
-fn fields<'a>(export: &Export, tensors: impl Iterator<Item = &'a Tensor<'a>>) -> Result<Vec<String>, Error> {
-    let (chosen, names): (_, Vec<_>) =
-        (&export.options.fields, tensors.map(|tensor| &tensor.declared.name).collect());
+fn fields(export: &Export, tensors: &[Tensor]) -> Result<Vec<String>, Error> {
+    let chosen = &export.options.fields;
+    let names: Vec<_> = tensors.iter().map(|tensor| &tensor.declared.name).collect();
     let mut taken = HashSet::from(["workspace".to_owned()]);
     for (tensor, field) in chosen {
         if !names.contains(&tensor) {

@@ -1,3 +1,5 @@
+//! The algebra of sizes, against the values that they stand for.
+
 use super::*;
 
 fn symbol(id: u32, range: Range) -> Size {

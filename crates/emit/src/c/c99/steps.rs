@@ -45,7 +45,7 @@ pub fn program(
         let first = match symbol.source {
             SymbolSource::Element { input, element } => {
                 let port = &program.inputs[input];
-                let dtype = if port.dtype == DType::Bool { DType::U8 } else { port.dtype };
+                let dtype = if port.dtype == DType::Bool { DType::U8 } else { port.dtype.arithmetic() };
                 format!(
                     "held_size((i64)((const {dtype}_in *)({}))[{element}])",
                     addresses.buffer(port.buffer)
