@@ -249,7 +249,28 @@ impl Panels<'_> {
                 share.modulo(streams) * (self.packed.rows * PANEL) + share.floor_div(streams) * steps * pace;
             b.index(self.offset(corner) + offset, UNBOUNDED)
         };
-        Prefetch { array: self.array, starts: (0..each).map(start).collect(), pace }
+        Prefetch {
+            array: self.array,
+            starts: (0..each).map(start).collect(),
+            pace: pace.into(),
+            period: 64 / self.packed.dtype.bytes() / pace,
+        }
+    }
+
+    /// As [`share`](Self::share), where the number of tiles is not known. Each takes a part of every panel.
+    pub fn share_among_any(
+        &self,
+        b: &mut Builder,
+        corner: &Corner,
+        (steps, columns): (&Size, usize),
+        tile: &Size,
+        tiles: &Size,
+    ) -> Prefetch {
+        let pace = b.index(Size::from(PANEL / self.steps_in_row()).ceil_div(tiles.greater(1)), PANEL + 1);
+        let start = b.index(self.offset(corner) + tile * steps * &pace, UNBOUNDED);
+        let starts = (0..columns.div_ceil(PANEL)).map(|panel| &start + panel * self.packed.rows * PANEL);
+        // Even a lone tile then leaves out no line.
+        Prefetch { array: self.array, starts: starts.collect(), pace, period: 4 / self.packed.dtype.bytes() }
     }
 }
 
@@ -257,17 +278,14 @@ impl Panels<'_> {
 pub struct Prefetch {
     array: Array,
     starts: Vec<Size>,
-    pace: usize,
+    pace: Size,
+    /// How many steps one request serves.
+    pub period: usize,
 }
 
 impl Prefetch {
-    /// Whether `steps` steps move on by more than a cache line, so that one request will not do for them.
-    pub fn outruns(&self, steps: usize) -> bool {
-        self.pace * steps > PANEL
-    }
-
     /// Asks for the lines that go with one step of the sum.
     pub fn step(&self, b: &mut Builder, step: &Size) {
-        self.starts.iter().for_each(|start| b.prefetch(self.array, step * self.pace + start, Cache::L2));
+        self.starts.iter().for_each(|start| b.prefetch(self.array, step * &self.pace + start, Cache::L2));
     }
 }

@@ -103,6 +103,8 @@ struct Contraction<'a> {
 /// Where the tiles of a workgroup find their weights and keep their sums.
 struct Workspace<'a> {
     matrix: Size,
+    /// How many tiles there are down the rows.
+    tiles_down: Size,
     panels: Option<Panels<'a>>,
     split_off: Option<Lists>,
     /// One slab of one tile across, where the weights cannot be used as they lie.
@@ -166,6 +168,7 @@ impl<'a> Contraction<'a> {
         let kept_tiles = if self.slabs.count.is(1) { 1 } else { tiles_across * tiles_down };
         let workspace = Workspace {
             matrix: workgroup[2].clone(),
+            tiles_down: down.1.clone(),
             panels: self.packed.map(|packed| packed.bind(b, &mut self.frame)),
             split_off: split_off.and_then(|split_off| split_off.bind(b, &mut self.frame)),
             staged: is_staged

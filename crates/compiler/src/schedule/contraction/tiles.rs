@@ -82,8 +82,13 @@ impl Contraction<'_> {
             if self.slabs.are_multiples_of(problem, self.blocking.unroll) { self.blocking.unroll } else { 1 };
         let block = (&self.slabs.steps * self.slabs.runs, width);
         let prefetch = workspace.panels.filter(|_| self.blocking.prefetches);
-        let prefetch = prefetch.map(|panels| {
-            panels.share(b, next, (&block.0, block.1), &place.local_down, self.blocking.tiles_down)
+        let prefetch = prefetch.map(|panels| match problem.rows.fixed() {
+            Some(_) => {
+                panels.share(b, next, (&block.0, block.1), &place.local_down, self.blocking.tiles_down)
+            }
+            None => {
+                panels.share_among_any(b, next, (&block.0, block.1), &place.local_down, &workspace.tiles_down)
+            }
         });
         let widths = tile::widths(&problem.columns.ceil_div(ty.lanes), self.blocking.tile.vectors);
         let rows: Vec<(Array, Size)> = (0..self.cover.tallest())
@@ -120,7 +125,7 @@ impl Contraction<'_> {
 
             b.repeat(self.slabs.runs, |b, run| {
                 let offset = problem.run_offset(&(&slab.first_run + &run));
-                each_step(b, &slab.steps, stride, unroll, |b, step, begins_round| {
+                each_step(b, &slab.steps, stride, unroll, |b, step, in_round| {
                     let depth = problem.step.start(&(&slab.first_step + &step)) * &problem.stride + &offset;
                     let in_slab = &run * &self.slabs.steps + &step;
                     let right = |b: &mut Builder, vector: usize| match workspace.staged {
@@ -133,7 +138,7 @@ impl Contraction<'_> {
                     };
                     sums.step(b, problem.step, |b, row| left(b, row, &depth), right);
                     if let Some(prefetch) =
-                        prefetch.as_ref().filter(|prefetch| begins_round || prefetch.outruns(unroll))
+                        prefetch.as_ref().filter(|prefetch| in_round % prefetch.period == 0)
                     {
                         prefetch.step(b, &in_slab);
                     }
@@ -186,19 +191,19 @@ impl Contraction<'_> {
     }
 }
 
-/// A loop over `steps`, with `unroll` of them to a round. `body` is also told whether its step is
-/// the first of a round. Where steps come in blocks it goes a block and a pair at a time, so that
+/// A loop over `steps`, with `unroll` of them to a round. `body` is also told which of its round
+/// a step is. Where steps come in blocks it goes a block and a pair at a time, so that
 /// scales are loaded once for a block and a byte of two codes once for a pair.
 fn each_step(
     b: &mut Builder,
     steps: &Size,
     block: Option<usize>,
     unroll: usize,
-    mut body: impl FnMut(&mut Builder, Size, bool),
+    mut body: impl FnMut(&mut Builder, Size, usize),
 ) {
     let mut rounds = |b: &mut Builder, first: Size, steps: &Size, unroll: usize| {
         b.repeat(steps.floor_div(unroll), |b, round| {
-            (0..unroll).for_each(|n| body(b, &round * unroll + &first + n, n == 0))
+            (0..unroll).for_each(|n| body(b, &round * unroll + &first + n, n))
         });
     };
     match block {
