@@ -101,7 +101,9 @@ impl Frame<'_> {
         let (mut waiting, mut seen) = (vec![(value, probe)], HashSet::new());
         while let Some((value, at)) = waiting.pop() {
             match (self.stored(value), &graph[value].op) {
-                _ if !seen.insert(value) => {}
+                // A row's statistic leads to the row too, but not along the axis.
+                _ if !at.iter().any(|coordinate| coordinate.mentions(&symbols[axis]))
+                    || !seen.insert(value) => {}
                 (Some(storage), _) => {
                     let [first, second] =
                         [0, 1].map(|n| storage.address(&at).with(&symbols[axis], &n.into()));
