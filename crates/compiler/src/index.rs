@@ -92,6 +92,11 @@ pub fn is_bijective(view: &View) -> bool {
     matches!(view, View::Reshape | View::Respell | View::Transpose(_))
 }
 
+/// Whether `op` is a transpose that gives another axis the last place.
+pub fn moves_last_axis(op: &Op) -> bool {
+    matches!(op, Op::View(View::Transpose(order)) if order.last().is_some_and(|&last| last + 1 != order.len()))
+}
+
 /// Where the bijective view `value` shows its operand's element at `index`.
 pub fn push(graph: &impl Nodes, value: Value, index: &[Size]) -> Vec<Size> {
     match as_view(graph, value) {

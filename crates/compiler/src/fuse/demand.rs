@@ -232,6 +232,10 @@ impl Sweep<'_> {
                 // The host works it out.
                 Op::Bind(_) if matches!(self.graph[input].op, Op::Sizes(_)) => continue,
                 Op::MatMul | Op::Conv(_) if position == 1 || self.priority == Priority::Memory => repeated,
+                // A step of a tile loads several narrow elements as one word.
+                Op::MatMul if self.graph[input].ty.dtype.bytes() < 4 && self.is_turned(input) => {
+                    Demand::Memory
+                }
                 Op::MatMul => self.strided(input, 1),
                 Op::Conv(windows) => self.convolved(value, windows.len(), elsewhere),
                 _ => Demand::Memory,
@@ -266,17 +270,21 @@ impl Sweep<'_> {
     /// The demand of a convolution along so many `axes` on its input. `inlined` is that of its own kernel.
     fn convolved(&mut self, conv: Value, axes: usize, inlined: Demand) -> Demand {
         let (graph, input) = (self.graph, self.graph[conv].inputs[0]);
-        if self.priority == Priority::Lines {
-            if let Some(margins) = Margins::of(graph, conv) {
-                self.demand(margins.interior, Demand::Memory);
-                return inlined;
-            }
-            // Read from planes, each step of a tile would need other cache lines.
-            if matches!(&graph[input].op, Op::View(View::Transpose(order)) if order[axes + 1] != axes + 1) {
-                return Demand::Memory;
-            }
+        if let Some(margins) = Margins::of(graph, conv).filter(|_| self.priority == Priority::Lines) {
+            self.demand(margins.interior, Demand::Memory);
+            return inlined;
+        }
+        // Read from planes, each step of a tile would need other cache lines.
+        if self.is_turned(input) {
+            return Demand::Memory;
         }
         self.strided(input, axes + 1)
+    }
+
+    /// Whether `value` is a view whose rows are not rows of its source, and lines are to be read whole.
+    fn is_turned(&self, value: Value) -> bool {
+        let mut chain = std::iter::successors(Some(value), |&view| Some(index::as_view(self.graph, view)?.1));
+        self.priority == Priority::Lines && chain.any(|view| index::moves_last_axis(&self.graph[view].op))
     }
 
     /// The demand of an inner loop that steps along the last `axes` axes of `operand`: a view will

@@ -10,20 +10,20 @@ use precast_graph::{Builder, Coordinate, Graph, Node, Op, Type, Value, View};
 use precast_tensor::Size;
 
 use super::rewrite;
-use crate::index::{inverse, permute};
+use crate::index::{inverse, moves_last_axis, permute};
 use crate::pattern::Nodes;
 
 /// Sinks the transposes that follow convolutions, and those that a convolution's own may undo.
 pub fn choose_layouts(graph: &Graph) -> Graph {
     // The values whose layout is a convolution's.
     let mut settled = HashSet::new();
-    let mut turns = turns_before_convolution(graph).into_iter();
+    let mut is_undone = undone_transposes(graph).into_iter();
     rewrite(graph, |b, node| {
-        if turns.next() > Some(1) && moves_channels(&node.op) {
+        if is_undone.next() == Some(true) {
             settled.insert(node.inputs[0]);
         }
         let follows = |input: &Value| settled.contains(input);
-        let keeps_channels_last = !moves_channels(&node.op)
+        let keeps_channels_last = !moves_last_axis(&node.op)
             && matches!(node.op, Op::Map(_) | Op::View(View::Transpose(_) | View::Reshape | View::Slice(_)));
         if matches!(node.op, Op::Conv(_)) || keeps_channels_last && node.inputs.iter().any(follows) {
             let value = b.add(node.op.clone(), &node.inputs, node.ty.clone());
@@ -44,26 +44,25 @@ pub fn choose_layouts(graph: &Graph) -> Graph {
     })
 }
 
-fn moves_channels(op: &Op) -> bool {
-    matches!(op, Op::View(View::Transpose(order)) if order.last().is_some_and(|&last| last + 1 != order.len()))
-}
-
-/// For each node from which a convolution's input comes with no other product between, how often
-/// the last axis is moved on the way, the node itself included. For the others it is 0.
-fn turns_before_convolution(graph: &Graph) -> Vec<usize> {
+/// For each node, whether it moves the last axis and the way on to a convolution moves it again.
+/// Where a matrix product reads what it gives too, that has the layout that it needs.
+fn undone_transposes(graph: &Graph) -> Vec<bool> {
+    const NEVER: usize = usize::MAX;
     let mut turns: Vec<Option<usize>> = vec![None; graph.nodes.len()];
     for value in graph.values().rev() {
         let (node, own) = (&graph[value], &mut turns[value.index()]);
-        *own = own.map(|later| later + usize::from(moves_channels(&node.op)));
+        *own = own.map(|later| later.saturating_add(moves_last_axis(&node.op).into()));
         let (operands, passed) = match node.op {
             Op::Conv(_) => (&node.inputs[..1], Some(0)),
+            Op::MatMul => (&node.inputs[..], Some(NEVER)),
             Op::Gather(_) | Op::Pad(_) => (&node.inputs[..1], *own),
             Op::Map(_) | Op::View(_) | Op::Concat(_) | Op::Reduce(..) => (&node.inputs[..], *own),
             _ => continue,
         };
         operands.iter().for_each(|operand| turns[operand.index()] = turns[operand.index()].max(passed));
     }
-    turns.into_iter().map(Option::unwrap_or_default).collect()
+    let is_undone = |(node, turns): (&Node, _)| moves_last_axis(&node.op) && matches!(turns, Some(2..NEVER));
+    graph.nodes.iter().zip(turns).map(is_undone).collect()
 }
 
 fn transpose(b: &mut Builder, value: Value, order: Vec<usize>) -> Value {

@@ -93,6 +93,31 @@ fn integer_products_with_zero_points_are_exact_and_never_saturate() {
 }
 
 #[test]
+fn two_computed_operands_are_multiplied_in_tiles() {
+    let mut suite = Suite::default();
+    for (depths, is_transposed) in [(&[20][..], true), (&[1, 6, 531], false), (&[7], false)] {
+        suite.add(format!("depth {depths:?}"), |c| {
+            let depth = if let [only] = *depths { only.into() } else { c.symbol(depths) };
+            let rows = c.symbol(&[1, 19]);
+            let x = c.input(U8, &shape![2, rows, &depth]);
+            let x = c.b.plus(x, 1)?;
+            let w = c.input(I8, &if is_transposed { shape![2, 37, depth] } else { shape![2, depth, 37] });
+            let w = if is_transposed { c.b.transpose(w, &[0, 2, 1])? } else { w };
+            Ok(vec![c.b.matmul_as(x, w, I32)?])
+        });
+    }
+    suite.add("a convolution", |c| {
+        let (x, w) = (c.input(U8, &shape![1, 6, 7, 5]), c.input(I8, &shape![1, 3, 2, 5, 9]));
+        let x = c.b.plus(x, 1)?;
+        Ok(vec![c.b.conv(x, w, &[Window { stride: 1, dilation: 1 }; 2], I32)?])
+    });
+    for compiled in suite.compiled(&EVERY_LEVEL[1].parse().unwrap()) {
+        assert!(!compiled.program.entry_points.iter().any(|name| name.starts_with("reduce")));
+    }
+    suite.check(EVERY_LEVEL);
+}
+
+#[test]
 fn a_maximum_is_taken_of_the_codes() {
     let mut suite = Suite::default();
     for dtype in [U8, I8] {

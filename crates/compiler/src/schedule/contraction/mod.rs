@@ -49,7 +49,8 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
         // Only a temporary has room to be read past its end, and only bytes there are sure to be harmless.
         let (_, storage, _) = context.locate(problem.left, &problem.row_index(&0.into(), &0.into()));
         let is_safe = !problem.step.reads_past(&problem.run) || storage.has_slack;
-        (packed.is_some() && problem.stride.is(1) && is_safe).then_some(())?;
+        let has_weights = packed.is_some() || problem.step != Product::BFloatPair;
+        (has_weights && problem.stride.is(1) && is_safe).then_some(())?;
     }
     if let Some(launch) =
         packed.as_ref().and_then(|packed| strassen::schedule(context, epilogue, &problem, packed, chooser))
@@ -162,7 +163,7 @@ impl<'a> Contraction<'a> {
         // tiles read them. Staging also fills up a last tile whose width is not known.
         let is_staged = match self.packed {
             Some(packed) => packed.is_narrow() && tiles_down > 2,
-            None => tiles_down > 2 || problem.columns.fixed().is_none(),
+            None => tiles_down > 2 || problem.step != Product::Single || problem.columns.fixed().is_none(),
         };
         let tile_size = self.cover.tallest() * self.width;
         let kept_tiles = if self.slabs.count.is(1) { 1 } else { tiles_across * tiles_down };

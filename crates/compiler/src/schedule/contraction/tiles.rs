@@ -1,12 +1,14 @@
 //! What a contraction does for one tile: staging its weights, summing a slab, and its epilogue.
 
 use precast_kernel::{Array, Builder, Type, Value};
-use precast_tensor::Size;
+use precast_tensor::{DType, Size};
 
 use super::slabs::Slab;
 use super::{Contraction, Place, Workspace};
 use crate::frame::Lanes;
+use crate::index;
 use crate::schedule::pack::Corner;
+use crate::schedule::product::Product;
 use crate::schedule::tile::{self, Sums, UNBOUNDED};
 
 impl Contraction<'_> {
@@ -32,9 +34,28 @@ impl Contraction<'_> {
             return panels.load(b, at, self.ty.lanes);
         }
         let lanes = Lanes::clipped(b, &self.problem.columns, at.column.clone(), self.ty.lanes);
-        let index = self.problem.right_index(&at.matrix, &at.step, lanes.position());
-        let element = self.frame.element(b, self.problem.right, &index, Some(&lanes));
-        b.splat(element, lanes.width)
+        let (problem, steps) = (self.problem, self.problem.run_steps());
+        let mut row = |b: &mut Builder, depth: &Size| {
+            let index = problem.right_index(&at.matrix, depth, lanes.position());
+            let element = self.frame.element(b, problem.right, &index, Some(&lanes));
+            b.splat(element, lanes.width)
+        };
+        if problem.step == Product::Single {
+            return row(b, &at.step);
+        }
+        // The last step of a run may have terms beyond it, which must be zeros.
+        let [run, step] =
+            index::unflatten(&at.step, &[problem.runs.into(), steps]).try_into().expect("two axes");
+        let term = |term: usize| {
+            let element = problem.step.start(&step) + problem.step.element(0, term);
+            let depth =
+                b.index(&run * &problem.run + element.lesser(&problem.run - 1), &problem.run * problem.runs);
+            let (bytes, exists) = (row(b, &depth), b.size_less(element, &problem.run));
+            let words = b.convert(bytes, DType::I32);
+            b.select(exists, words, 0)
+        };
+        let terms: Vec<Value> = (0..problem.step.terms()).map(term).collect();
+        join(b, &terms)
     }
 
     /// Copies one slab of one tile across into the form that tiles read.
@@ -189,6 +210,17 @@ impl Contraction<'_> {
         let at = self.problem.result_index(&workspace.matrix, row, lanes.position());
         self.frame.conclude(b, self.epilogue, sum, &at, &lanes);
     }
+}
+
+/// Words that each hold the low bits of all the `terms`, in equal shares.
+fn join(b: &mut Builder, terms: &[Value]) -> Value {
+    let bits = 32 / terms.len() as i32;
+    let field = |(&term, number): (&Value, i32)| {
+        let low = b.and(term, (1 << bits) - 1);
+        b.shl(low, number * bits)
+    };
+    let fields: Vec<Value> = terms.iter().zip(0..).map(field).collect();
+    fields[1..].iter().fold(fields[0], |word, &field| b.or(word, field))
 }
 
 /// A loop over `steps`, with `unroll` of them to a round. `body` is also told which of its round
