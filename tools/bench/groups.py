@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+import public_models
 from make_zoo import make
 
 from .calls import python
@@ -80,6 +81,15 @@ def others(bench: Bench) -> str:
     """Seeded models of other kinds"""
     results = charted(bench, OTHERS, 3)
     return table(with_shares(bench, results) + mean(results))
+
+
+def public(bench: Bench) -> str:
+    """Public models of many kinds"""
+    names = list(filter(bench.wants, public_models.MODELS))
+    for name in names:
+        make(name, public_models.MODELS[name][1])
+    results = contests(bench, [Workload(name) for name in names], 3)
+    return table(rows(results) + mean(results))
 
 
 def one_thread(bench: Bench) -> str:
@@ -194,6 +204,7 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
     for group in (
         core,
         others,
+        public,
         one_thread,
         sizes,
         decoding,
