@@ -140,6 +140,23 @@ fn seeded_chains_of_views_reductions_and_maps() {
 }
 
 #[test]
+fn a_row_that_is_also_read_for_its_mean_is_reduced_in_vectors() {
+    let mut suite = Suite::default();
+    suite.add("variance", |c| {
+        let x = c.input(F32, &shape![3, 64]);
+        let mean = c.b.mean(x, &[1])?;
+        let centred = c.b.minus(x, mean)?;
+        let squares = c.b.times(centred, centred)?;
+        let variance = c.b.mean(squares, &[1])?;
+        Ok(vec![c.b.divide(centred, variance)?])
+    });
+    let compiled = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0);
+    let [kernel] = &compiled.kernels[..] else { panic!("{:?}", compiled.program.entry_points) };
+    let text = kernel.to_string();
+    assert!(text.contains("f32x16 = a0[") && !text.contains("f32 = a0["), "{text}");
+}
+
+#[test]
 fn transposes_are_turned_in_registers() {
     let mut suite = Suite::default();
     for (dtype, channels) in [(F32, 2), (F32, 3), (U8, 4), (F16, 7), (I32, 33)] {
