@@ -8,6 +8,7 @@ mod compiling;
 mod description;
 mod dlpack;
 mod errors;
+mod initialisers;
 mod running;
 mod waiting;
 
@@ -23,9 +24,11 @@ mod _native {
     #[pymodule_export]
     use crate::compiling::{compile, compile_cached, is_artifact};
     #[pymodule_export]
-    use crate::description::describe;
+    use crate::description::{describe, onnx_types};
     #[pymodule_export]
     use crate::dlpack::relabel_as_unsigned;
+    #[pymodule_export]
+    use crate::initialisers::without_initialisers;
     #[pymodule_export]
     use crate::running::{Model, Session};
 

@@ -44,7 +44,13 @@ def test_options_have_the_same_defaults_and_enums_the_same_numbers() -> None:
         for field in (field for field in dir(theirs) if field[0] != "_"):
             if not callable(value := getattr(theirs, field)):
                 assert getattr(getattr(ours, name)(), field) == getattr(value, "value", value), field
-    for name in ("GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"):
+    for name in (
+        "GraphOptimizationLevel",
+        "ExecutionMode",
+        "ExecutionOrder",
+        "OrtAllocatorType",
+        "OrtMemType",
+    ):
         ours_, theirs = (getattr(ort, name).__members__ for ort in (ours, onnxruntime))
         assert dict(ours_) == {member: value.value for member, value in theirs.items()}
 
@@ -53,6 +59,8 @@ def test_options_have_the_same_defaults_and_enums_the_same_numbers() -> None:
 def test_a_session_is_used_as_packages_use_it(ort: Any, tmp_path: Path) -> None:
     ort.disable_telemetry_events()
     ort.set_default_logger_severity(3)
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
     options, run_options = ort.SessionOptions(), ort.RunOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.intra_op_num_threads, options.optimized_model_filepath = 1, str(tmp_path / "optimised.onnx")
@@ -91,11 +99,63 @@ def test_bindings_values_and_callbacks(ort: Any) -> None:
     (digits,) = session.run_with_ort_values(["digit"], {"image": value})
     assert (digits.data_type(), digits.shape(), digits.numpy().tolist()) == ("tensor(int64)", [2], [7, 8])
     assert ctypes.c_int64.from_address(digits.data_ptr()).value == 7
+    assert (digits.element_type(), np.from_dlpack(digits).tolist()) == (onnx.TensorProto.INT64, [7, 8])
+    halves = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
+        np.zeros(3, np.uint16), onnx.TensorProto.BFLOAT16
+    )
+    assert (halves.data_type(), halves.is_tensor_sequence()) == ("tensor(bfloat16)", False)
 
     answers: queue.Queue[Any] = queue.Queue()
     session.run_async(["digit"], {"image": images}, lambda *answer: answers.put(answer), "mine")
     outputs, *rest = answers.get(timeout=SECONDS)
     assert (outputs[0].tolist(), rest) == ([7, 8], ["mine", ""])
+
+
+def test_types_have_the_numbers_that_onnx_gives_them() -> None:
+    for number in set(onnx.TensorProto.DataType.values()) - {onnx.TensorProto.UNDEFINED}:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(number)
+        if dtype.kind in "Oc":
+            with pytest.raises(ours.InvalidArgument):
+                ours.OrtValue.ortvalue_from_shape_and_type([1], number)
+        else:
+            value = ours.OrtValue.ortvalue_from_shape_and_type([1], number)
+            assert (value.numpy().dtype, value.element_type()) == (dtype, number)
+
+
+@either
+def test_a_run_may_replace_initialisers_that_are_inputs(ort: Any) -> None:
+    text = """(float[m, n] x, float[1] gain, int64[1] axes) => (float[?] y) {
+        scaled = Mul(x, gain)
+        y = ReduceSum<keepdims = 0>(scaled, axes)
+    }"""
+    gain, axes = np.array([2], np.float32), np.array([0])
+    session = ort.InferenceSession(written(text, gain=gain, axes=axes))
+    defaulted = [(port.name, port.type, port.shape) for port in session.get_overridable_initializers()]
+    assert defaulted == [("gain", "tensor(float)", [1]), ("axes", "tensor(int64)", [1])]
+    assert [port.name for port in session.get_inputs()] == ["x"]
+    for fed, sums in [({"gain": gain * 5}, [40, 60]), ({}, [8, 12]), ({"axes": axes + 1}, [6, 14])]:
+        assert session.run(None, {"x": [[1, 2], [3, 4]], **fed})[0].tolist() == sums
+
+
+@pytest.mark.parametrize("labels", [[4, -2], ["cat", "dog"]])
+def test_an_output_may_be_a_list_of_maps(labels: list[Any]) -> None:
+    helper, types = onnx.helper, onnx.TensorProto
+    key, kind = (types.STRING, "strings") if isinstance(labels[0], str) else (types.INT64, "int64s")
+    node = helper.make_node("ZipMap", ["x"], ["y"], domain="ai.onnx.ml")
+    node.attribute.append(helper.make_attribute(f"classlabels_{kind}", labels))
+    entry = helper.make_map_type_proto(key, helper.make_tensor_type_proto(types.FLOAT, []))
+    x = helper.make_tensor_value_info("x", types.FLOAT, ["rows", "columns"])
+    y = helper.make_value_info("y", helper.make_sequence_type_proto(entry))
+    opsets = [helper.make_opsetid("ai.onnx.ml", 1)]
+    model = helper.make_model(
+        helper.make_graph([node], "maps", [x], [y]), opset_imports=opsets, ir_version=10
+    )
+    theirs, session = (ort.InferenceSession(model.SerializeToString()) for ort in (onnxruntime, ours))
+    assert described(session)[0] == described(theirs)[0]
+    inputs = {"x": [[0.25, 0.75], [1, 0], [0.1, 0.9]]}
+    assert session.run(None, inputs) == theirs.run(None, inputs)
+    with pytest.raises(ours.Fail, match="2 labels"):
+        session.run(None, {"x": [[1, 2, 3]]})
 
 
 @either
@@ -143,8 +203,9 @@ assert _pybind_state.get_available_providers() == ["CPUExecutionProvider"]
 assert importlib.util.find_spec("onnxruntime") and onnxruntime.backend.supports_device("CPU")
 assert "precast" in str(importlib.metadata.distribution("onnxruntime").locate_file(""))
 assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
+assert "onnxruntime" in importlib.metadata.packages_distributions()["onnxruntime"]
 """)
-    assert "already imported" in python("import onnxruntime, precast.onnxruntime as ours; ours.install()")
+    assert "already imported" in python("import onnxruntime, precast; precast.onnxruntime.install()")
 
 
 def test_the_quantiser_of_onnx_runtime_calibrates_on_precast(tmp_path: Path) -> None:
@@ -164,8 +225,17 @@ assert "onnxruntime_pybind11_state" not in open("/proc/self/maps").read()
     assert 0 < np.linalg.norm(rough - exact) < 0.03 * np.linalg.norm(exact)
 
 
-def test_a_script_runs_unedited(tmp_path: Path) -> None:
+def test_a_script_runs_unedited_and_so_do_its_children(tmp_path: Path) -> None:
     script = tmp_path / "script.py"
-    script.write_text("import sys, onnxruntime; print(__name__, sys.argv[1:], onnxruntime.get_build_info())")
+    script.write_text("""
+import multiprocessing, sys, onnxruntime
+def engine():
+    return onnxruntime.get_build_info()
+if __name__ == "__main__":
+    print(sys.argv[1:], engine())
+    for method in ("spawn", "forkserver"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            assert pool.apply(engine) == engine()
+""")
     output = run(sys.executable, "-m", "precast.onnxruntime", script, "-m", "word")
-    assert output.startswith("__main__ ['-m', 'word'] precast")
+    assert output.startswith("['-m', 'word'] precast")

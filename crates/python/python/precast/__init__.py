@@ -8,6 +8,9 @@
 `precast.ray` runs a model over a Ray dataset.
 """
 
+import importlib
+import typing
+
 from . import _native
 from ._compiling import CompileOptions, compile
 from ._devices import Device, devices
@@ -49,3 +52,11 @@ __all__ = [
 # Tracebacks and pickles then hold no name of a private module.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+# Hidden from type checkers, which would take it to allow any name.
+if not typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("backend", "onnxruntime", "ray"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{name}")

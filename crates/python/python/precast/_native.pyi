@@ -17,7 +17,9 @@ __all__ = [
     "is_artifact",
     "keep_compiler_in_reserve",
     "main",
+    "onnx_types",
     "relabel_as_unsigned",
+    "without_initialisers",
 ]
 
 VERSION: str
@@ -26,6 +28,8 @@ VERSION: str
 class Description(TypedDict):
     inputs: list[tuple[str, str | None, list[int | str | None] | None]]
     outputs: list[tuple[str, str | None, list[int | str | None] | None]]
+    defaulted: list[tuple[str, str | None, list[int | str | None] | None]]
+    maps: list[tuple[str, list[int] | list[str]]]
     producer_name: str
     graph_name: str
     domain: str
@@ -61,4 +65,6 @@ def devices() -> list[tuple[str, bool, str, str | None, int]]: ...
 def is_artifact(file: File) -> bool: ...
 def keep_compiler_in_reserve(program: str) -> None: ...
 def main(arguments: list[str]) -> int: ...
+def onnx_types() -> dict[int, str]: ...
 def relabel_as_unsigned(capsule: object) -> tuple[int, int]: ...
+def without_initialisers(model: File, names: list[str]) -> bytes: ...

@@ -7,6 +7,13 @@ Options that only tune ONNX Runtime are accepted and ignored. Those that would c
 and that precast cannot follow, raise `NotImplemented`.
 """
 
+from ._allocators import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtMemoryInfo,
+    OrtMemType,
+    create_and_register_allocator,
+)
 from ._binding import IOBinding, OrtValue
 from ._environment import (
     VERSION,
@@ -18,8 +25,10 @@ from ._environment import (
     get_device,
     get_version_string,
     preload_dlls,
+    print_debug_info,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
     set_seed,
 )
 from ._errors import (
@@ -61,10 +70,15 @@ __all__ = [
     "NodeArg",
     "NotFound",
     "NotImplemented",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "RuntimeException",
     "SessionOptions",
+    "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
@@ -74,8 +88,10 @@ __all__ = [
     "get_version_string",
     "install",
     "preload_dlls",
+    "print_debug_info",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
     "set_seed",
 ]
 

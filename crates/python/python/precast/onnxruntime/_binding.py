@@ -9,8 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._tensors import Array, as_array
+from .. import _native
+from .._tensors import OWN_NAMES, Array, as_array, numpy_type
 from ._errors import InvalidArgument
+
+_TYPES = _native.onnx_types()
+_NUMBERS = {name: number for number, name in _TYPES.items()}
 
 
 def type_name(numpy_name: str) -> str:
@@ -28,9 +32,9 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
     """NumPy's type, where the caller may have given ONNX's number for it."""
     if not isinstance(element_type, int):
         return np.dtype(element_type)
-    from onnx.helper import tensor_dtype_to_np_dtype
-
-    return tensor_dtype_to_np_dtype(element_type)
+    if element_type not in _TYPES:
+        raise InvalidArgument(f"precast has no type that ONNX numbers {element_type}")
+    return numpy_type(_TYPES[element_type])
 
 
 def _at_address(element_type: Any, shape: Sequence[int], address: int) -> Array:
@@ -56,6 +60,14 @@ class OrtValue:
         return cls(np.asarray(numpy_obj, order="C"))
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
+        """The same, with the bits of each element read as another type of that width."""
+        dtype = _dtype(onnx_element_type)
+        if dtype.itemsize != data.itemsize:
+            raise InvalidArgument(f"{data.dtype} cannot be read as {dtype}, whose width is another")
+        return cls.ortvalue_from_numpy(data.view(dtype))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
@@ -75,6 +87,12 @@ class OrtValue:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
 
+    def __dlpack__(self, **options: Any) -> object:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
+
     def shape(self) -> list[int]:
         """The size of each axis."""
         return list(self._array.shape)
@@ -82,6 +100,10 @@ class OrtValue:
     def data_type(self) -> str:
         """The type, as in `tensor(float)`."""
         return type_name(self._array.dtype.name)
+
+    def element_type(self) -> int:
+        """ONNX's number for the type."""
+        return _NUMBERS[OWN_NAMES[self._array.dtype.name]]
 
     def data_ptr(self) -> int:
         """The address of the first element."""
@@ -98,6 +120,14 @@ class OrtValue:
     def is_tensor(self) -> bool:
         """True."""
         return True
+
+    def is_sparse_tensor(self) -> bool:
+        """False."""
+        return False
+
+    def is_tensor_sequence(self) -> bool:
+        """False."""
+        return False
 
     def has_value(self) -> bool:
         """True."""

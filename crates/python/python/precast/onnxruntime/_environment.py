@@ -32,6 +32,11 @@ def get_build_info() -> str:
     return f"precast {precast.__version__}, in the place of ONNX Runtime {VERSION}"
 
 
+def print_debug_info() -> None:
+    """Prints what `get_build_info` gives."""
+    print(get_build_info())
+
+
 def disable_telemetry_events() -> None:
     """Does nothing: precast has no telemetry."""
 
@@ -46,6 +51,10 @@ def set_default_logger_severity(severity: int) -> None:
 
 def set_default_logger_verbosity(verbosity: int) -> None:
     """Does nothing: precast keeps no log."""
+
+
+def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
+    """Does nothing: each session's options give its number of threads."""
 
 
 def set_seed(seed: int) -> None:

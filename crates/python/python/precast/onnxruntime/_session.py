@@ -1,8 +1,8 @@
 """`InferenceSession`, and what it says of its model."""
 
-import contextlib
 import os
 import shutil
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +15,7 @@ from .. import _native
 from .._compiling import File, Source, as_file, count
 from .._specialising import Declared, Specialiser
 from .._tensors import NUMPY_NAMES
+from ._adapting import Adapter
 from ._binding import IOBinding, OrtValue, type_name
 from ._environment import PROVIDER
 from ._errors import Fail, InvalidArgument, InvalidProtobuf, translated
@@ -34,6 +35,9 @@ class NodeArg:
     """As in `tensor(float)`."""
     shape: list[Any]
     """Each size is a number, a name or None."""
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 @dataclass
@@ -55,6 +59,11 @@ def _node_arg(port: Declared) -> NodeArg:
     )
 
 
+def _map_arg(name: str, labels: list[int] | list[str]) -> NodeArg:
+    key = "string" if labels and isinstance(labels[0], str) else "int64"
+    return NodeArg(name, f"seq(map({key},tensor(float)))", [])
+
+
 def _metadata(model: Specialiser) -> ModelMetadata:
     if not (file := model.description):
         entries = dict(model.general.metadata) if model.general else {}
@@ -72,11 +81,14 @@ def _metadata(model: Specialiser) -> ModelMetadata:
 
 
 def _copy(file: File, path: str) -> None:
-    if not isinstance(file, str):
-        file.tofile(path)
-        return
-    with contextlib.suppress(shutil.SameFileError):
-        shutil.copyfile(file, path)
+    """Other processes may be looking for the copy, so it appears whole."""
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(path) or ".") as folder:
+        copy = os.path.join(folder, "model")
+        if isinstance(file, str):
+            shutil.copyfile(file, copy)
+        else:
+            file.tofile(copy)
+        os.replace(copy, path)
 
 
 class InferenceSession:
@@ -100,20 +112,28 @@ class InferenceSession:
         try:
             file = as_file(path_or_bytes)
             threads = count("intra_op_num_threads", max(options.intra_op_num_threads, 0))
-            self._model = Specialiser(file, threads, options._dims)
+            self._model = Adapter(file, threads, options._dims)
         except precast.Error as error:
             is_unreadable = isinstance(error, precast.ModelError) and not _native.describe(file)
             raise (InvalidProtobuf(*error.args) if is_unreadable else translated(error)) from None
         if options.optimized_model_filepath:
             _copy(file, os.fsdecode(options.optimized_model_filepath))
+        model, maps = self._model.plain, self._model.maps
+        self._output_names = [port.name for port in model.outputs]
         # ONNX Runtime's names, which some packages read.
         self._model_path = file if isinstance(file, str) else None
+        self._model_bytes = None if isinstance(file, str) else path_or_bytes
         self._sess_options = options
         self._providers = [PROVIDER]
-        self._inputs_meta = [_node_arg(port) for port in self._model.inputs]
-        self._outputs_meta = [_node_arg(port) for port in self._model.outputs]
-        self._model_meta = _metadata(self._model)
-        self._output_names = [port.name for port in self._model.outputs]
+        self._provider_options = self.get_provider_options()
+        self._inputs_meta = [_node_arg(port) for port in model.inputs]
+        self._outputs_meta = [
+            _map_arg(port.name, maps[port.name]) if port.name in maps else _node_arg(port)
+            for port in model.outputs
+        ]
+        defaulted = model.description["defaulted"] if model.description else []
+        self._overridable_initializers = [_node_arg(Declared(*port)) for port in defaulted]
+        self._model_meta = _metadata(model)
 
     def run(
         self,
@@ -178,8 +198,8 @@ class InferenceSession:
         return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None: weights are compiled in."""
-        return []
+        """The inputs that have a value already. A run that feeds some has the model compiled for that."""
+        return self._overridable_initializers
 
     def get_modelmeta(self) -> ModelMetadata:
         """What the model says of itself."""
@@ -210,6 +230,10 @@ class InferenceSession:
 
     def disable_fallback(self) -> None:
         """Does nothing: there is one provider."""
+
+    def get_profiling_start_time_ns(self) -> int:
+        """0, since no profile is made."""
+        return 0
 
     def end_profiling(self) -> str:
         """An empty name, since no profile is written. `precast bench --profile` makes one."""
