@@ -90,9 +90,11 @@ impl Page<'_> {
         let (variant, program) = (&self.file.variants()[self.variant.0], self.variant.1);
         let mut line = format!("The variant for {}", variant.name);
         line.extend(self.measured.iter().map(|measured| format!(", on {}", measured.device)));
+        let mut joint = ", with";
         for (SymbolDecl { name, source }, value) in program.symbols.iter().zip(self.symbols) {
             if matches!(source, SymbolSource::Shape | SymbolSource::Element { .. }) {
-                line += &format!(", with {name} = {value}");
+                line += &format!("{joint} {name} = {value}");
+                joint = ",";
             }
         }
         let figures = self.measured.iter().map(|measured| ("median run", measured.median.clone())).chain([
@@ -155,7 +157,11 @@ fn memory(timeline: &Timeline) -> Html {
         account += &format!(" Outside it are {} whose sizes are computed during the run.", timeline.late);
     }
     let drawing = if timeline.blocks.is_empty() { Html::default() } else { memory::draw(timeline) };
-    Html::from_iter([words("h2", "Memory"), words("p", account), drawing])
+    Html::from_iter([
+        words("h2", "Memory"),
+        words("p", account),
+        element("div", &[("class", &"wide")], [drawing]),
+    ])
 }
 
 fn steps(timeline: &Timeline) -> Html {
@@ -177,10 +183,11 @@ fn steps(timeline: &Timeline) -> Html {
 /// The first few, which open to show the rest.
 fn nodes(nodes: &[String]) -> Html {
     const SHOWN: usize = 3;
-    match nodes.len() {
-        ..=SHOWN => text(nodes.join(", ")),
-        _ => {
-            element("details", &[], [words("summary", names(nodes, SHOWN)), text(nodes[SHOWN..].join(", "))])
-        }
-    }
+    // One more name takes no more room than saying that there is one.
+    let list = if nodes.len() <= SHOWN + 1 {
+        text(nodes.join(", "))
+    } else {
+        element("details", &[], [words("summary", names(nodes, SHOWN)), text(nodes[SHOWN..].join(", "))])
+    };
+    element("div", &[("class", &"nodes")], [list])
 }

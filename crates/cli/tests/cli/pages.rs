@@ -81,12 +81,15 @@ fn bash_completes_commands_and_options() {
     let complete = |words: &str, position: usize| {
         let script = format!(
             "source completions; COMP_WORDS=(precast {words}); COMP_CWORD={position}; \
-             _precast precast ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
+             _precast precast \"${{COMP_WORDS[-1]}}\" ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
         );
         sandbox.write("script", script);
         sandbox.ok("bash script")
     };
     assert_eq!([complete("ins", 1), complete("bench --ht", 2)], ["inspect\n", "--html\n"]);
+    assert_eq!([complete("run --device c", 3), complete("export-c --target c9", 3)], ["cpu\n", "c99\n"]);
+    let targets = complete("compile --target \"\"", 3);
+    assert!(targets.split_whitespace().all(|name| precast::Target::named(name).is_ok()), "{targets}");
     assert_mentions(&sandbox.ok("precast completions zsh"), &["#compdef precast", "--keys"]);
     assert_mentions(&sandbox.ok("precast completions fish"), &["complete -c precast"]);
 }
