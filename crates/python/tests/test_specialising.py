@@ -70,6 +70,14 @@ CASES: dict[str, tuple[bytes, list[list[Any]], int]] = {
         [[ramp(5)], [ramp(2)], [ramp(3)]],
         2,
     ),
+    "symbolic sizes grow too complicated": (
+        written(
+            f"(float[{', '.join('?' * 15)}] x) => (float[?] y) {{ y = Pad(x, pads) }}",
+            pads=np.repeat([1, 0], 15),
+        ),
+        [[ramp(*[1] * 14, 2)], [ramp(*[1] * 14, 3)]],
+        1,
+    ),
     "a size that a kernel computes is 1": (
         written("(float[4] x) => (int64[?] y) { places = NonZero(x) y = Squeeze(places) }"),
         [[[1, 0, 1, 1]], [[0, 0, 1, 0]], [[1, 1, 0, 0]]],
