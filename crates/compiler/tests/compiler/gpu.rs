@@ -96,6 +96,7 @@ fn attention_is_one_kernel() {
         };
         attend(c, &sizes, masked, true)
     });
+    suite.add("deep heads", |c| attend(c, &shape![9, 140, 100, 64], |_, scores| Ok(scores), false));
     suite.add("wide heads", |c| attend(c, &shape![9, 70, 7, 301], |_, scores| Ok(scores), false));
     suite.expect_kernel_on("spirv", "attention");
     check(&suite);

@@ -16,6 +16,9 @@ const SLAB_ELEMENTS: usize = 1024;
 /// The most steps in a slab, since they are unrolled.
 const STEPS: usize = 16;
 
+/// The most elements of the next slabs that wait in a work-item's registers.
+const MOST_AHEAD: usize = 72;
+
 /// A workgroup is `across` by `down` work-items.
 #[derive(Clone, Copy)]
 pub struct Blocking {
@@ -29,6 +32,8 @@ pub struct Blocking {
     pub keys: Layout,
     /// The whole values of some of those keys.
     pub values: Layout,
+    /// Whether each slab is fetched while the one before it is in use.
+    pub is_ahead: bool,
 }
 
 impl Blocking {
@@ -49,6 +54,7 @@ impl Blocking {
             columns,
             keys: Layout::staggered(key_steps, BLOCK.max(down), Along::Positions),
             values: Layout::dense((SLAB_ELEMENTS / (down * columns)).min(STEPS), down * columns),
+            is_ahead: false,
         }
     }
 
@@ -61,7 +67,7 @@ impl Blocking {
                 Layout::dense(steps.min(keys), down * LANES),
                 Layout::staggered(key_steps, keys, Along::Steps),
             );
-            Self { across, down, queries: LANES, columns: LANES, keys, values }
+            Self { across, down, queries: LANES, columns: LANES, keys, values, is_ahead: false }
         };
         let fits = |blocking: Self| {
             let slabs = blocking.keys.elements().max(blocking.values.elements());
@@ -84,7 +90,9 @@ impl Blocking {
             };
             chosen[n] = chooser.pick(name, chosen[n], others.into_iter().filter(suits));
         }
-        Some(shaped(chosen[0], chosen[1], chosen[2]))
+        let blocking = shaped(chosen[0], chosen[1], chosen[2]);
+        let held = (blocking.keys.elements() + blocking.values.elements()) / (blocking.across * down);
+        Some(Self { is_ahead: chooser.flag("ahead", held <= MOST_AHEAD), ..blocking })
     }
 
     /// The workgroup's queries, in whole slabs of keys' steps.

@@ -9,12 +9,13 @@ use precast_tensor::{DType, Size};
 
 use super::Matrix;
 use super::blocking::Blocking;
+use super::feed::Feed;
 use crate::frame::Frame;
 use crate::index::extended;
 use crate::schedule::Launch;
 use crate::schedule::attention::{Heads, LEAST_PEAK, weight};
 use crate::schedule::gpu::grid::{Clamped, Item, each_workgroup};
-use crate::schedule::gpu::slab::{Along, Slab};
+use crate::schedule::gpu::slab::Slab;
 use crate::schedule::gpu::team::Team;
 use crate::schedule::gpu::tile::{Corner, Tile};
 use crate::schedule::product::Product;
@@ -24,13 +25,14 @@ pub(super) fn write(heads: &Heads, blocking: Blocking) -> Launch {
     let (mut frame, groups) = (heads.frame(), [heads.count(), heads.queries.ceil_div(across * queries)]);
     let written = each_workgroup(&mut frame, &groups, [across, down], |frame, b, group, item| {
         let head = heads.head(b, &group[0]);
-        let matrices = Matrix::all(heads, frame, &head.scores, &head.result);
+        let [query_rows, keys, values] = Matrix::all(heads, frame, &head.scores, &head.result);
         let first_query = &group[1] * (across * queries);
         // Keys and values take turns in one array.
-        let layouts = [blocking.keys, blocking.values];
         let shared = b.shared(DType::F32, blocking.keys.elements().max(blocking.values.elements()));
-        let slabs = layouts.map(|layout| layout.within(shared, DType::F32, 0));
-        Block { heads, frame, item, matrices, first_query, blocking, slabs }.write(b);
+        let [keys, values] = [(keys, blocking.keys), (values, blocking.values)].map(|(matrix, layout)| {
+            Feed::new(frame, b, matrix, layout.within(shared, DType::F32, 0), item, blocking.is_ahead)
+        });
+        Block { heads, frame, item, queries: query_rows, keys, values, first_query, blocking }.write(b);
     });
     written.finish(frame, "attention")
 }
@@ -40,11 +42,11 @@ struct Block<'a, 'f> {
     heads: &'a Heads<'a>,
     frame: &'a mut Frame<'f>,
     item: &'a Item,
-    matrices: [Matrix<'a>; 3],
+    queries: Matrix<'a>,
+    keys: Feed<'a>,
+    values: Feed<'a>,
     first_query: Size,
     blocking: Blocking,
-    /// Those of the keys and of the values.
-    slabs: [Slab; 2],
 }
 
 impl Block<'_, '_> {
@@ -58,8 +60,7 @@ impl Block<'_, '_> {
             b.variable(first)
         });
         b.repeat(heads.keys.ceil_div(keys), |b, block| {
-            let first_key = block * keys;
-            let (logits, old) = (self.logits(b, queries, &first_key), b.read(peak));
+            let (logits, old) = (self.logits(b, queries, &block), b.read(peak));
             let own = logits.iter().fold(old, |peak, &logit| b.max(logit, peak));
             let new = team.combine(b, own, |b, x, y| b.max(x, y));
             b.assign(peak, new);
@@ -76,7 +77,7 @@ impl Block<'_, '_> {
                 b.update(total, |b, total| b.add(total, weight));
                 weights.store(b, &(&item.y * logits.len() + n), &(&item.x * self.blocking.queries), weight);
             }
-            self.mix(b, &sums, weights, &first_key);
+            self.mix(b, &sums, weights, &block);
         });
         let total = b.read(total);
         let total = team.combine(b, total, |b, x, y| b.add(x, y));
@@ -85,8 +86,7 @@ impl Block<'_, '_> {
 
     /// Copies the queries, scaled, into shared memory.
     fn stage_queries(&mut self, b: &mut Builder) -> Slab {
-        let (slab, [queries, ..]) =
-            (self.blocking.scaled(self.heads).allocate(b, DType::F32), &self.matrices);
+        let (slab, queries) = (self.blocking.scaled(self.heads).allocate(b, DType::F32), &self.queries);
         slab.fill_once(b, self.item, queries.width, |b, step, query| {
             let elements = queries.load(self.frame, b, &(&self.first_query + query), &step);
             b.mul(elements, self.heads.attention.scale)
@@ -95,32 +95,21 @@ impl Block<'_, '_> {
     }
 
     /// The logits of this work-item's keys of a block, with minus infinity for those past the last.
-    fn logits(&mut self, b: &mut Builder, queries: Slab, first_key: &Size) -> Vec<Value> {
-        let (heads, item, [slab, _], [_, keys, _]) = (self.heads, self.item, self.slabs, &self.matrices);
+    fn logits(&mut self, b: &mut Builder, queries: Slab, block: &Size) -> Vec<Value> {
+        let (heads, item, Feed { slab, matrix: keys, .. }) = (self.heads, self.item, &self.keys);
+        let (first_key, own) = (block * slab.layout.positions, &item.x * self.blocking.queries);
         let (steps, rows) = (slab.layout.steps, slab.layout.positions / item.down);
         let scores = Tile::new(b, rows, Type::vector(DType::F32, self.blocking.queries));
         b.repeat(queries.layout.steps / steps, |b, n| {
-            b.barrier();
-            slab.fill(b, item, (Along::Steps, keys.width), |b, step, key| {
-                keys.load(self.frame, b, &(first_key + key), &(&n * steps + step))
-            });
-            b.barrier();
-            let corners = [
-                Corner::new(slab, 0, &item.y * rows),
-                Corner::new(queries, n * steps, &item.x * self.blocking.queries),
-            ];
+            self.keys.advance(self.frame, b, block, &n);
+            let corners =
+                [Corner::new(*slab, 0, &item.y * rows), Corner::new(queries, n * steps, own.clone())];
             scores.add(b, Product::Single, steps, corners);
         });
-        let lanes = Clamped::new(
-            b,
-            heads.queries,
-            &(&self.first_query + &item.x * self.blocking.queries),
-            self.blocking.queries,
-        )
-        .lanes;
+        let lanes = Clamped::new(b, heads.queries, &(&self.first_query + own), self.blocking.queries).lanes;
         let logit = |(n, &score)| {
             let (key, score) =
-                (Clamped::new(b, heads.keys, &(first_key + &item.y * rows + n), 1), b.read(score));
+                (Clamped::new(b, heads.keys, &(&first_key + &item.y * rows + n), 1), b.read(score));
             let at = extended(keys.batch, lanes.position(), &key.lanes.first);
             let (logit, _) = self.frame.apply(b, &heads.attention.logits, score, &at, &lanes);
             let logit = b.splat(logit, lanes.width);
@@ -130,15 +119,11 @@ impl Block<'_, '_> {
     }
 
     /// Adds the values of a block of keys, by their weights.
-    fn mix(&mut self, b: &mut Builder, sums: &Tile, weights: Slab, first_key: &Size) {
-        let (item, [_, slab], [.., values]) = (self.item, self.slabs, &self.matrices);
-        let steps = slab.layout.steps;
-        b.repeat(weights.layout.steps / steps, |b, n| {
-            b.barrier();
-            slab.fill(b, item, (Along::Positions, values.width), |b, key, first| {
-                values.load(self.frame, b, &(first_key + &n * steps + key), &first)
-            });
-            b.barrier();
+    fn mix(&mut self, b: &mut Builder, sums: &Tile, weights: Slab, block: &Size) {
+        let (item, slab) = (self.item, self.values.slab);
+        let (steps, slabs) = (slab.layout.steps, weights.layout.steps / slab.layout.steps);
+        b.repeat(slabs, |b, n| {
+            self.values.advance(self.frame, b, &(block * slabs + &n), &0.into());
             let corners = [
                 Corner::new(weights, n * steps, &item.x * self.blocking.queries),
                 Corner::new(slab, 0, &item.y * self.blocking.columns),
@@ -149,7 +134,7 @@ impl Block<'_, '_> {
 
     /// Divides by the totals, and takes the results through the epilogue.
     fn conclude(&mut self, b: &mut Builder, sums: Tile, total: Value) {
-        let (heads, item, [.., values]) = (self.heads, self.item, &self.matrices);
+        let (heads, item, values) = (self.heads, self.item, &self.values.matrix);
         let reciprocals = heads.reciprocal(b, total);
         for (query, &sum) in sums.sums.iter().enumerate() {
             let reciprocal = b.extract(reciprocals, query);

@@ -1,6 +1,7 @@
 //! Attention as one kernel, with a softmax that goes a block of keys at a time.
 
 mod blocking;
+mod feed;
 mod many;
 mod single;
 
