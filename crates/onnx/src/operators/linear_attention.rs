@@ -76,10 +76,12 @@ fn linear_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     }
     let decay =
         node.optional(4).map(|x| in_heads(g, x, heads).and_then(|x| g.unary(Unary::Exp, x))).transpose()?;
-    let rate = node
-        .optional(5)
-        .map(|x| in_heads(g, x, if g.axis_size(x, 2)?.is(1) { 1 } else { heads }))
-        .transpose()?;
+    // There is one rate for each head, or one for them all.
+    let rate = node.optional(5).map(|x| {
+        let x = in_heads(g, x, if g.axis_size(x, 2)?.is(1) { 1 } else { heads })?;
+        g.reshape_axes(x, 3..4, &[1.into()])
+    });
+    let rate = rate.transpose()?;
 
     let [batch, _, tokens, depth] = &g.shape(keys)[..] else { bail!("its keys need three axes") };
     let shape = [batch.clone(), heads.into(), depth.clone(), g.axis_size(values, 3)?];
