@@ -13,7 +13,7 @@ mod schedule;
 mod storage;
 
 use bytes::Bytes;
-use precast_artifact::Program;
+use precast_artifact::{Feature, Program, Target};
 use precast_graph::{Model, Value};
 use precast_kernel::Kernel;
 
@@ -31,6 +31,13 @@ pub struct Options {
     pub precision: Precision,
     /// What tuning has found better than the schedules' own choices.
     pub choices: Choices,
+}
+
+impl Options {
+    /// Whether products take `bf16`. Without the instruction, rounding would cost accuracy and gain nothing.
+    fn multiplies_bf16(&self, target: &Target) -> bool {
+        self.precision == Precision::Bf16 && target.has(Feature::Bf16)
+    }
 }
 
 /// The least precision that the operands of products may have.

@@ -1,6 +1,6 @@
 //! The whole order of compilation.
 
-use precast_artifact::{Arch, Feature, Target};
+use precast_artifact::{Arch, Target};
 use precast_graph::{Graph, Model};
 
 use crate::passes::{self, Pass};
@@ -10,8 +10,6 @@ use crate::{Compiled, Error, Options, Precision, lower};
 /// so folding comes back.
 fn graph_passes(target: &Target, options: &Options) -> impl Iterator<Item = (&'static str, Pass)> {
     let (is_cpu, is_small) = (target.is_cpu(), target.arch == Arch::Microcontroller);
-    // Without the instruction, rounding the operands would cost accuracy and gain nothing.
-    let wants_bf16 = options.precision == Precision::Bf16 && target.has(Feature::Bf16);
     let wants_f16 = options.precision == Precision::F16 && target.arch == Arch::Gpu;
     macro_rules! in_order {
         ($($pass:ident $(if $condition:expr)?),*) => {
@@ -34,7 +32,7 @@ fn graph_passes(target: &Target, options: &Options) -> impl Iterator<Item = (&'s
         fold_dequantised if is_small,
         requantise_in_fixed_point if is_small,
         prune_channels if is_small,
-        multiply_in_bf16 if wants_bf16,
+        multiply_in_bf16 if options.multiplies_bf16(target),
         multiply_in_f16 if wants_f16,
         fold_dequantised
     ];

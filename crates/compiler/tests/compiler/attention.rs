@@ -1,3 +1,4 @@
+use precast_compiler::Precision;
 use precast_graph::{Builder, Combine, Compare, Error, Map, Unary, Value};
 use precast_tensor::DType::{Bool, F32};
 use precast_tensor::Size;
@@ -74,4 +75,19 @@ fn attention_is_one_kernel() {
     }
     suite.expect_kernel("attention");
     suite.check(EVERY_LEVEL);
+}
+
+#[test]
+fn attention_in_bf16_is_within_a_few_of_its_roundings() {
+    let mut suite = Suite::default();
+    (suite.options.precision, suite.rounding) = (Precision::Bf16, 1.0 / 64.0);
+    suite.add("fixed", |c| attend(c, &shape![83, 177, 34, 7], |_, scores| Ok(scores), false));
+    suite.add("symbolic", |c| {
+        let sizes = shape![c.symbol(&[4, 300, 17, 5]), c.symbol(&[1, 89, 2, 0]), 16, 24];
+        attend(c, &sizes, |_, scores| Ok(scores), true)
+    });
+    for compiled in suite.compiled(&"x86-64-v4+bf16".parse().unwrap()) {
+        assert!(compiled.kernels.iter().any(|kernel| kernel.to_string().contains("DotBf16")));
+    }
+    suite.check(&["x86-64-v4+bf16"]);
 }

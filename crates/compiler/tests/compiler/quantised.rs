@@ -185,6 +185,13 @@ fn bf16_products_are_exact_where_the_operands_are() {
             Ok(vec![c.b.conv(x, w, &[Window { stride: 1, dilation: 1 }], F32)?])
         });
     }
+    suite.add("Winograd's method, on numbers so small that their transforms are exact too", |c| {
+        let (x, w) = (c.input(I32, &shape![1, 11, 12, 18]), c.weights(I32, &[1, 3, 3, 18, 20]));
+        let (x, w) = (c.b.cast(x, F32)?, c.b.cast(w, F32)?);
+        Ok(vec![c.b.conv(x, w, &[Window { stride: 1, dilation: 1 }; 2], F32)?])
+    });
+    let kernels = suite.compiled(&"x86-64-v4+bf16".parse().unwrap()).remove(3).program.entry_points;
+    assert!(kernels.iter().any(|name| name.starts_with("winograd")), "{kernels:?}");
     products_are(&suite, "x86-64-v4+bf16", DType::BF16);
     products_are(&suite, "x86-64-v4", F32);
     suite.check(&["x86-64-v4+bf16"]);

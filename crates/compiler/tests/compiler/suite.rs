@@ -63,6 +63,8 @@ pub struct Suite {
     pub options: Options,
     /// By how much integers may differ: one step for requantised values, and else nothing.
     pub steps: f64,
+    /// By what further share of the largest they may differ, where a schedule is asked to round floats.
+    pub rounding: f64,
 }
 
 impl Suite {
@@ -187,8 +189,10 @@ impl Suite {
     }
 
     fn faults(&self, place: &str, outputs: &[Tensor], expected: &[Tensor]) -> Vec<String> {
-        let faults =
-            outputs.iter().zip(expected).filter_map(|(got, expected)| difference(got, expected, self.steps));
+        let faults = outputs
+            .iter()
+            .zip(expected)
+            .filter_map(|(got, expected)| difference(got, expected, self.steps, self.rounding));
         faults.map(|fault| format!("{place}: {fault}")).collect()
     }
 
@@ -239,14 +243,14 @@ fn load(compiled: &Compiled, code: Vec<u8>, device: &str) -> precast_runtime::Mo
     precast_runtime::Model::load(file.into(), device, &LoadOptions::default()).unwrap()
 }
 
-/// Integers must be within `steps`. Each float must be within 2e-5 of the largest finite one.
-fn difference(got: &Tensor, expected: &Tensor, steps: f64) -> Option<String> {
+/// Integers must be within `steps`. Each float must be within 2e-5 and `rounding` of the largest finite one.
+fn difference(got: &Tensor, expected: &Tensor, steps: f64, rounding: f64) -> Option<String> {
     if (got.dtype(), got.shape()) != (expected.dtype(), expected.shape()) {
         return Some(format!("got {got:?}, expected {expected:?}"));
     }
     let (is_float, got, expected) = (got.dtype().is_float(), to_f64(got), to_f64(expected));
     let largest = expected.iter().filter(|x| x.is_finite()).fold(0.0, |most: f64, x| most.max(x.abs()));
-    let tolerance = if is_float { 2e-5 * largest } else { steps };
+    let tolerance = if is_float { (2e-5 + rounding) * largest } else { steps };
     let agrees = |(x, y): (&f64, &f64)| x == y || (x - y).abs() <= tolerance || x.is_nan() && y.is_nan();
     let at = got.iter().zip(&expected).position(|pair| !agrees(pair))?;
     Some(format!("element {at} is {}, expected {}", got[at], expected[at]))

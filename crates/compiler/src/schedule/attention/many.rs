@@ -6,6 +6,7 @@
 use precast_kernel::{Array, Builder, Cache, Type, Value, Variable, maths};
 use precast_tensor::{DType, Size};
 
+use super::pairs::{self, Pairs};
 use super::{Head, Heads, LEAST_PEAK, weight};
 use crate::choices::Chooser;
 use crate::frame::{Frame, Lanes};
@@ -29,7 +30,12 @@ pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
     let mut tile = Tile::choose(heads.context.target, Product::Single, &720.into(), &vectors, chooser);
     tile.rows = tile.rows.min(8);
     let width = tile.vectors * ty.lanes;
-    let panels = (chooser.pick("queries", GROUP_QUERIES, [128, 256]) / width).max(1);
+    let is_rounded =
+        heads.context.options.multiplies_bf16(heads.context.target) && heads.depth.is_multiple_of(2);
+    let product = if is_rounded { Product::BFloatPair } else { Product::Single };
+    // Rounding a block of keys costs the same for any number of queries.
+    let queries = GROUP_QUERIES * product.terms().pow(2);
+    let panels = (chooser.pick("queries", queries, [64, 128, 256]) / width).max(1);
     let all_panels = vectors.ceil_div(tile.vectors);
     let widths = match vectors.fixed() {
         Some(_) => tile::widths(&vectors, tile.vectors),
@@ -48,7 +54,9 @@ pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
         ty,
         tile,
         widths,
-        queries: b.local(ty.dtype, panels * heads.depth.next_multiple_of(ty.lanes) * width),
+        product,
+        pairs: is_rounded.then(|| Pairs::new(b, heads, block_keys, width)),
+        queries: b.local(product.lane(), panels * heads.depth.next_multiple_of(ty.lanes) * width),
         weights: b.local(ty.dtype, block_keys * width),
         sums: b.local(ty.dtype, panels * heads.width.next_multiple_of(ty.lanes) * width),
         statistics: b.local(ty.dtype, panels * 3 * width),
@@ -73,6 +81,9 @@ pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
     b.repeat(heads.keys.ceil_div(block_keys), |b, block| {
         let first = block * block_keys;
         let keys = Keys { count: b.index((heads.keys - &first).lesser(block_keys), block_keys + 1), first };
+        if let Some(pairs) = group.pairs {
+            pairs.stage(&mut group.frame, b, &group.head, &keys.first, &keys.count);
+        }
         each_panel(b, &mut |b, panel| {
             group.scores(b, panel, &keys);
             group.softmax(b, panel, &keys);
@@ -91,6 +102,9 @@ struct Group<'a> {
     ty: Type,
     tile: Tile,
     widths: Vec<usize>,
+    product: Product,
+    /// The block's operands, if they are multiplied as `bf16`.
+    pairs: Option<Pairs<'a>>,
     /// For each panel, the scaled queries.
     queries: Array,
     /// For each key of a block its score, then its logit, then its weight.
@@ -174,8 +188,14 @@ impl Group<'_> {
                     b.store(square, row * ty.lanes, scaled);
                 });
                 let rows: Vec<Value> = (0..ty.lanes).map(|row| b.load(ty, square, row * ty.lanes)).collect();
-                for (row, column) in maths::transpose(b, &rows).into_iter().enumerate() {
-                    b.store(self.queries, self.query_address(panel, &lanes.first + row, &vector), column);
+                let (columns, terms) = (maths::transpose(b, &rows), self.product.terms());
+                for (step, columns) in columns.chunks(terms).enumerate() {
+                    let column = columns.try_into().map_or(columns[0], |pair| pairs::join(b, pair));
+                    b.store(
+                        self.queries,
+                        self.query_address(panel, lanes.first.floor_div(terms) + step, &vector),
+                        column,
+                    );
                 }
             });
             b.repeat(width.next_multiple_of(ty.lanes), |b, row| {
@@ -195,7 +215,7 @@ impl Group<'_> {
             };
             let held: Vec<Size> = (0..rows).map(key).collect();
             // Rows of a head lie too far apart for the hardware to fetch the next by itself.
-            let is_first = b.size_less(&panel.local, 1);
+            let is_first = b.size_less(&panel.local, usize::from(self.pairs.is_none()));
             b.when(is_first, |b| {
                 for key in &held {
                     for first in (0..self.heads.width).step_by(LINE) {
@@ -209,18 +229,17 @@ impl Group<'_> {
             tile::specialise(b, &panel.vectors, &self.widths.clone(), &mut |b, vectors| {
                 b.routine(|b| {
                     let sums = Sums::new(b, ty, rows, vectors);
-                    tile::unrolled(b, &depth.into(), |b, step| {
+                    tile::unrolled(b, &self.product.steps(&depth.into()), |b, step| {
                         let first = self.query_address(panel, &step, 0);
-                        let left = |b: &mut Builder, row: usize| {
-                            self.frame.element(
-                                b,
-                                attention.keys,
-                                &extended(&self.head.scores, &step, &held[row]),
-                                None,
-                            )
+                        let left = |b: &mut Builder, row: usize| match self.pairs {
+                            Some(pairs) => pairs.key(b, &(&held[row] - &keys.first), &step),
+                            None => {
+                                let at = extended(&self.head.scores, &step, &held[row]);
+                                self.frame.element(b, attention.keys, &at, None)
+                            }
                         };
-                        sums.step(b, Product::Single, left, |b, vector| {
-                            b.load(ty, self.queries, &first + vector * ty.lanes)
+                        sums.step(b, self.product, left, |b, vector| {
+                            b.load(ty.of(self.product.lane()), self.queries, &first + vector * ty.lanes)
                         });
                     });
                     sums.store(b, self.weights, &(&tile * (rows * self.width())), self.width());
@@ -260,11 +279,26 @@ impl Group<'_> {
             let peak = b.max(older, newer);
 
             let added = b.variable(zero);
-            b.repeat(&keys.count, |b, key| {
-                let logits = b.load(ty, self.weights, address(&key));
-                let weights = weight(b, logits, peak);
-                b.store(self.weights, address(&key), weights);
-                b.update(added, |b, so_far| b.add(so_far, weights));
+            b.repeat(self.product.steps(&keys.count), |b, step| {
+                let weigh = |b: &mut Builder, key: &Size| {
+                    let logits = b.load(ty, self.weights, address(key));
+                    weight(b, logits, peak)
+                };
+                let (array, stored, total) = match self.pairs {
+                    Some(pairs) => {
+                        let (even, next) = (weigh(b, &(&step * 2)), &step * 2 + 1);
+                        let (odd, exists) =
+                            (weigh(b, &next.lesser(&keys.count - 1)), b.size_less(next, &keys.count));
+                        let odd = b.select(exists, odd, zero);
+                        (pairs.weights, pairs::join(b, [even, odd]), b.add(even, odd))
+                    }
+                    None => {
+                        let weights = weigh(b, &step);
+                        (self.weights, weights, weights)
+                    }
+                };
+                b.store(array, address(&step), stored);
+                b.update(added, |b, so_far| b.add(so_far, total));
             });
             let decay = weight(b, old_peak, peak);
             let (old_total, added) = (self.statistic(b, panel, Statistic::Total, &vector), b.read(added));
@@ -288,18 +322,17 @@ impl Group<'_> {
                 cover.specialise(b, &height, |b, rows| {
                     b.routine(|b| {
                         let sums = Sums::new(b, ty, rows, vectors);
-                        tile::unrolled(b, &keys.count, |b, local| {
-                            let key = &keys.first + &local;
-                            let left = |b: &mut Builder, row: usize| {
-                                self.frame.element(
-                                    b,
-                                    attention.values,
-                                    &extended(&self.head.result, &key, &first + row),
-                                    None,
-                                )
+                        tile::unrolled(b, &self.product.steps(&keys.count), |b, step| {
+                            let left = |b: &mut Builder, row: usize| match self.pairs {
+                                Some(pairs) => pairs.values(b, &step, &(&first + row)),
+                                None => {
+                                    let at = extended(&self.head.result, &keys.first + &step, &first + row);
+                                    self.frame.element(b, attention.values, &at, None)
+                                }
                             };
-                            sums.step(b, Product::Single, left, |b, vector| {
-                                b.load(ty, self.weights, &local * width + vector * ty.lanes)
+                            let weights = self.pairs.map_or(self.weights, |pairs| pairs.weights);
+                            sums.step(b, self.product, left, |b, vector| {
+                                b.load(ty.of(self.product.lane()), weights, &step * width + vector * ty.lanes)
                             });
                         });
                         for (row, vector, sum) in sums.all() {

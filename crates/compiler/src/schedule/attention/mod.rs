@@ -1,6 +1,7 @@
 //! Attention as one kernel: the scores never reach memory.
 
 mod many;
+mod pairs;
 mod single;
 
 use precast_kernel::{Builder, Value, maths};

@@ -33,7 +33,7 @@ pub fn weights<'a>(graph: &'a Graph, conv: Value, target: &Target) -> Option<(&'
     let &[1, 3, 3, inputs, outputs] = weights.shape() else { return None };
     (inputs.min(outputs) >= FEWEST_CHANNELS).then_some(())?;
     match Product::of(graph[node.inputs[0]].ty.dtype, weights.dtype(), node.ty.dtype, target)? {
-        Product::Single => Some((weights, Product::Single)),
+        product @ (Product::Single | Product::BFloatPair) => Some((weights, product)),
         Product::BytePair if sums_fit(&weights.words(), outputs) => Some((weights, Product::HalfPair)),
         _ => None,
     }
@@ -74,7 +74,9 @@ pub fn choose_patches(graph: &Graph, target: &Target) -> HashMap<Value, Patch> {
         };
         let pays = |&patch: &Patch| {
             let [batch, down, across] = layout(graph, conv, patch);
+            // The larger patch magnifies errors by more than `bf16` has to spare.
             growth(patch) <= room
+                && (patch == Patch::Two || product != Product::BFloatPair)
                 && !(down * across * batch.fixed().unwrap_or(1)).known_at_most(FEWEST_PATCHES - 1)
         };
         let patch = [Patch::Four, Patch::Two].into_iter().find(pays)?;

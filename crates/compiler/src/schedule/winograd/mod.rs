@@ -6,7 +6,7 @@ mod budget;
 mod patch;
 
 use precast_graph as graph;
-use precast_kernel::{Array, Builder, Type, Value};
+use precast_kernel::{Array, Builder, Type, Value, maths};
 use precast_tensor::{DType, Size};
 
 use super::pack::{Corner, Matrices, Packed};
@@ -36,7 +36,7 @@ pub fn schedule(
         .filter(|_| !context.options.direct)?;
     let &[.., inputs, outputs] = weights.shape() else { return None };
     let paying = context.patches.get(&epilogue.source).map_or(0, |patch| patch.outputs());
-    let side = chooser.pick("winograd", paying, [0, 2, 4]);
+    let side = chooser.pick("winograd", paying, [0, 2, if product == Product::BFloatPair { 2 } else { 4 }]);
     let patch = [Patch::Four, Patch::Two].into_iter().find(|patch| patch.outputs() == side)?;
     let (points, layout) = (patch.inputs().pow(2), budget::layout(context.graph, epilogue.source, patch));
 
@@ -138,12 +138,16 @@ impl Winograd<'_> {
 
     /// A vector of sums.
     fn ty(&self) -> Type {
-        Type::vector(self.product.lane(), self.context.lanes())
+        Type::vector(self.context.graph[self.epilogue.source].ty.dtype, self.context.lanes())
     }
 
     /// The type of the transformed inputs.
     fn point_type(&self) -> DType {
-        if self.product == Product::Single { DType::F32 } else { DType::I16 }
+        match self.product {
+            Product::Single => DType::F32,
+            Product::BFloatPair => DType::BF16,
+            _ => DType::I16,
+        }
     }
 
     fn width(&self) -> usize {
@@ -159,7 +163,7 @@ impl Winograd<'_> {
     fn local_points(&self, b: &mut Builder, dtype: DType, first: &Size, row_pitch: usize) -> Points {
         let point_pitch = Points::pitch(dtype, self.block_tiles * self.cover.tallest(), row_pitch);
         Points {
-            array: b.local(dtype, &point_pitch * self.points()),
+            array: b.local(maths::carrier(dtype), &point_pitch * self.points()),
             first: first.clone(),
             row_pitch,
             point_pitch,
@@ -237,19 +241,22 @@ impl Winograd<'_> {
             (0..side).map(|n| (first + n).lesser(size - 1)).map(|at| b.index(at, size)).collect()
         };
         let (rows, columns) = (held(&top, &shape[1]), held(&left, &shape[2]));
+        let (source, stored) = (self.context.graph[self.input].ty.dtype, self.point_type());
+        let arithmetic = stored.arithmetic();
         Lanes::sweep(
             b,
             &shape[3],
             (&0.into(), &shape[3]),
-            self.context.lanes() * self.product.terms(),
+            self.context.lanes() * 4 / arithmetic.bytes(),
             |b, lanes| {
                 let load = |b: &mut Builder, y: usize, x: usize| {
                     let at = [item.clone(), rows[y].clone(), columns[x].clone(), lanes.position()];
                     let element = frame.element(b, self.input, &at, Some(lanes));
-                    let point = b.convert(element, self.point_type());
+                    let point = maths::cast(b, element, source, arithmetic);
                     b.splat(point, lanes.width)
                 };
                 let store = |b: &mut Builder, y, x, point| {
+                    let point = maths::cast(b, point, arithmetic, stored);
                     b.store(inputs.array, inputs.address(y * side + x, patch, &lanes.first), point)
                 };
                 transform_square(b, side, load, |b, line| self.patch.transform_inputs(b, line), store);
@@ -284,7 +291,7 @@ impl Winograd<'_> {
                     tile::unrolled(b, &self.steps.into(), |b, step| {
                         let left = |b: &mut Builder, row: usize| {
                             b.load(
-                                Type::scalar(ty.dtype),
+                                Type::scalar(self.product.lane()),
                                 inputs.array,
                                 inputs.address(&point, &(&first + row), self.product.start(&step)),
                             )

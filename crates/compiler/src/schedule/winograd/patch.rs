@@ -1,7 +1,8 @@
 //! Winograd's transforms of weights, inputs and products.
 
+use half::bf16;
 use precast_kernel::{Builder, Value};
-use precast_tensor::{Element, Tensor};
+use precast_tensor::{DType, Element, Tensor};
 
 /// The size of a patch of outputs, which decides the three transforms.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,12 +75,13 @@ impl Patch {
         if self == Self::Two { 2 * 2 } else { 24 * 24 }
     }
 
-    /// `[3, 3, channels]` weights of `f32` or `i8` as `[points, channels]`, of `f32` or `i16`.
+    /// `[3, 3, channels]` weights as `[points, channels]`. Floats keep their type, and `i8` becomes `i16`.
     pub fn weights(self, weights: &Tensor) -> Tensor {
         let whole = |point: f64| (point * f64::from(self.denominator())).round() as i16;
-        match weights.values::<i8>() {
-            Some(bytes) => self.weights_as(&bytes, whole),
-            None => self.weights_as(&weights.words::<f32>(), |point| point as f32),
+        match weights.dtype() {
+            DType::I8 => self.weights_as(&weights.words::<i8>(), whole),
+            DType::BF16 => self.weights_as(&weights.words::<bf16>(), bf16::from_f64),
+            _ => self.weights_as(&weights.words::<f32>(), |point| point as f32),
         }
     }
 
