@@ -49,7 +49,7 @@ pub fn schedule(context: &Context, root: Value) -> Option<Launch> {
 /// Whether `value` is a small padded tensor whose border depends on nothing that runs before it.
 fn may_be_early(context: &Context, value: Value) -> bool {
     let (graph, node) = (context.graph, &context.graph[value]);
-    matches!(node.op, Op::Pad(_))
+    matches!(&node.op, Op::Pad(before) if before.iter().all(|amount| amount.fixed().is_some()))
         && context.placement[value.index()].is_some()
         && graph.tensor(node.inputs[1]).is_some()
         && !graph.outputs.contains(&value)
