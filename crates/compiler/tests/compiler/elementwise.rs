@@ -1,3 +1,5 @@
+use precast_artifact::Step;
+use precast_compiler::Compiled;
 use precast_graph::{Combine, Error, Unary, Value, Window};
 use precast_tensor::DType::{F16, F32, F64, I32, I64, U8};
 use precast_tensor::Size;
@@ -154,6 +156,31 @@ fn a_row_that_is_also_read_for_its_mean_is_reduced_in_vectors() {
     let [kernel] = &compiled.kernels[..] else { panic!("{:?}", compiled.program.entry_points) };
     let text = kernel.to_string();
     assert!(text.contains("f32x16 = a0[") && !text.contains("f32 = a0["), "{text}");
+}
+
+#[test]
+fn a_long_row_is_reduced_once_for_its_softmax() {
+    let mut suite = Suite::default();
+    suite.add("of a transpose", |c| {
+        let x = c.input(F32, &shape![300, 20]);
+        let rows = c.b.transpose(x, &[1, 0])?;
+        Ok(vec![softmax(&mut c.b, rows)?])
+    });
+    suite.add("of a sum", |c| {
+        let x = c.input(F32, &shape![40, 300]);
+        let row = c.b.reduce(Combine::Sum, x, &[0])?;
+        Ok(vec![softmax(&mut c.b, row)?])
+    });
+    for Compiled { program, .. } in suite.compiled(&EVERY_LEVEL[0].parse().unwrap()) {
+        let Some(Step::Dispatch(softmax)) = program.steps.last() else { panic!("{:?}", program.steps) };
+        assert!(
+            program.entry_points[softmax.entry_point].starts_with("reduce"),
+            "{:?}",
+            program.entry_points
+        );
+        assert!(softmax.grid[0].is(1), "a row is cut into {} pieces", softmax.grid[0]);
+    }
+    suite.check(&EVERY_LEVEL[..1]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 mod turned;
 
 use precast_artifact::Arch;
-use precast_graph::{Op, Value};
+use precast_graph::{Op, Value, View};
 use precast_kernel::Builder;
 use precast_tensor::Size;
 
@@ -47,18 +47,27 @@ struct Elementwise<'a> {
     /// The most elements that any fused node reads in all.
     reads: Size,
     reduces: bool,
+    /// Whether a row is reduced and then reads the result, as in a softmax. Every loop but one
+    /// along the whole row would reduce it many times.
+    has_statistics: bool,
 }
 
 impl<'a> Elementwise<'a> {
     fn new(context: &'a Context<'a>, value: Value, root: Option<Value>, destination: &'a Storage) -> Self {
         let graph = context.graph;
         let ty = &graph[value].ty;
+        let members = root.map(|root| context.fused(root)).unwrap_or_default();
+        let is_reduction = |member: Value| matches!(graph[member].op, Op::Reduce(..));
+        let has_statistics = members.iter().any(|&member| {
+            graph[member].op == Op::View(View::Broadcast)
+                && context.fused(member).into_iter().any(is_reduction)
+        });
         let mut order: Vec<usize> = (0..ty.rank()).filter(|&axis| !ty.shape[axis].is(1)).collect();
-        order.sort_by_key(|&axis| destination.strides[axis].is(1));
+        if !has_statistics {
+            order.sort_by_key(|&axis| destination.strides[axis].is(1));
+        }
         let (mut reads, mut reduces) = (ty.elements(), false);
-        for node in
-            root.map(|root| context.fused(root)).unwrap_or_default().into_iter().map(|member| &graph[member])
-        {
+        for node in members.into_iter().map(|member| &graph[member]) {
             let read = match node.op {
                 Op::Reduce(..) => graph[node.inputs[0]].ty.elements(),
                 Op::MatMul | Op::Conv(_) => node.ty.elements() * 64,
@@ -66,7 +75,7 @@ impl<'a> Elementwise<'a> {
             };
             (reads, reduces) = (reads.greater(read), true);
         }
-        Self { context, value, root, destination, order, reads, reduces }
+        Self { context, value, root, destination, order, reads, reduces, has_statistics }
     }
 
     /// Joins short rows as far as every access stays a whole vector.
@@ -84,7 +93,9 @@ impl<'a> Elementwise<'a> {
                 _ => break,
             }
         }
-        if let Some(launch) = (best.1 > 0 && self.context.target.is_cpu()).then(|| self.turned()).flatten() {
+        let may_turn =
+            self.context.target.is_cpu() && (!self.has_statistics || length(1).known_at_most(lanes));
+        if let Some(launch) = (best.1 > 0 && may_turn).then(|| self.turned()).flatten() {
             return launch;
         }
         match best {
@@ -128,7 +139,7 @@ impl<'a> Elementwise<'a> {
         // Long rows are cut into pieces, unless each piece would reduce the whole row again.
         let cost = self.reads.floor_div(ty.elements()).greater(1);
         let piece = match cost.fixed() {
-            Some(1) if self.reduces => None,
+            _ if self.has_statistics => None,
             Some(cost) => Some((GRAIN / cost as usize).max(1).next_multiple_of(width)),
             None => Some(width),
         };
