@@ -1,7 +1,7 @@
 //! Questions about the shape of a graph, for passes and fusion to match patterns with.
 
 use precast_graph::{Binary, Combine, Map, Node, Op, Unary, Value, View};
-use precast_tensor::Tensor;
+use precast_tensor::{Size, Tensor};
 
 /// A graph, finished or being built.
 pub trait Nodes {
@@ -35,12 +35,14 @@ pub trait Nodes {
         matches!(&node.op, Op::View(view) if accepts(view)).then(|| node.inputs[0])
     }
 
+    /// `value`, and then the operand of each in turn for as long as that one is a view.
+    fn through_views(&self, value: Value) -> impl Iterator<Item = Value> {
+        std::iter::successors(Some(value), |&view| self.view_operand_where(view, |_| true))
+    }
+
     /// What `value` is a view of, through any number of views.
-    fn viewed(&self, mut value: Value) -> Value {
-        while let Op::View(_) = self.at(value).op {
-            value = self.at(value).inputs[0];
-        }
-        value
+    fn viewed(&self, value: Value) -> Value {
+        self.through_views(value).last().unwrap_or(value)
     }
 
     /// The tensor that `value` is, if it is a constant.
@@ -49,6 +51,19 @@ pub trait Nodes {
             Op::Constant(tensor) => Some(tensor),
             _ => None,
         }
+    }
+
+    /// The constant that `value` is or repeats.
+    fn repeated_tensor(&self, value: Value) -> Option<&Tensor> {
+        self.tensor(self.view_operand(value, &View::Broadcast).unwrap_or(value))
+    }
+
+    /// The shape of the taps, if `value` is a convolution whose several channels are each a group.
+    fn depthwise_taps(&self, value: Value) -> Option<&[Size]> {
+        let node = self.at(value);
+        let (Op::Conv(_), &[_, weights]) = (&node.op, &node.inputs[..]) else { return None };
+        let [groups, taps @ .., inputs, outputs] = &self.at(weights).ty.shape[..] else { return None };
+        (!groups.is(1) && inputs.is(1) && outputs.is(1)).then_some(taps)
     }
 
     /// The number in every element of `value`, if it is a view of a lone constant.

@@ -283,7 +283,7 @@ impl Sweep<'_> {
 
     /// Whether `value` is a view whose rows are not rows of its source, and lines are to be read whole.
     fn is_turned(&self, value: Value) -> bool {
-        let mut chain = std::iter::successors(Some(value), |&view| Some(index::as_view(self.graph, view)?.1));
+        let mut chain = self.graph.through_views(value);
         self.priority == Priority::Lines && chain.any(|view| index::moves_last_axis(&self.graph[view].op))
     }
 
@@ -291,10 +291,9 @@ impl Sweep<'_> {
     /// do if each step moves the same distance in memory.
     fn strided(&mut self, operand: Value, axes: usize) -> Demand {
         let (symbols, probe) = index::probe(&self.graph[operand].ty.shape);
-        let chain = std::iter::successors(Some(operand), |&v| index::as_view(self.graph, v).map(|(_, x)| x));
         let mut at = probe;
         // Any view on the way may turn out to be stored, so the steps must be even in each.
-        for (views, value) in chain.enumerate() {
+        for (views, value) in self.graph.through_views(operand).enumerate() {
             let even = |symbol| at.iter().all(|coordinate| coordinate.linear_in(symbol).is_some());
             if views == MOST_VIEWS
                 || index::is_tangled(&at)

@@ -52,7 +52,8 @@ pub fn place(
                     Some(Storage::constant_in_order(tensor, &by_column(node.ty.rank())));
             }
             Op::Constant(tensor) => placement[value.index()] = Some(Storage::constant(tensor)),
-            Op::Conv(_) if is_depthwise(&graph[node.inputs[1]].ty.shape) => {
+            // Its vectors run along the groups.
+            Op::Conv(_) if graph.depthwise_taps(value).is_some() => {
                 if let Op::Constant(weights) = &graph[node.inputs[1]].op {
                     let order: Vec<usize> = (1..weights.shape().len()).chain([0]).collect();
                     placement[node.inputs[1].index()] = Some(Storage::constant_in_order(weights, &order));
@@ -114,11 +115,6 @@ fn takes_any_strides(op: &Op) -> bool {
             | Op::MatMul
             | Op::Conv(_)
     )
-}
-
-/// Whether a convolution with weights of this shape runs its vectors along the groups.
-fn is_depthwise(weights: &[Size]) -> bool {
-    matches!(weights, [groups, .., inputs, outputs] if !groups.is(1) && inputs.is(1) && outputs.is(1))
 }
 
 /// The order of axes in which the last two have changed places.

@@ -1,6 +1,6 @@
 //! Does a merged requantisation in integers, for processors on which floats are slow or emulated.
 
-use precast_graph::{Binary, Builder, Graph, Map, Op, Rounding, Unary, Value, View, tensor_of, to_f64};
+use precast_graph::{Binary, Builder, Graph, Map, Op, Rounding, Unary, Value, tensor_of, to_f64};
 use precast_tensor::{DType, Tensor};
 
 use super::rewrite;
@@ -28,10 +28,10 @@ pub fn requantise_in_fixed_point(graph: &Graph) -> Graph {
         }
         let mut terms = Vec::new();
         while let Some([real, factor, rest]) = b.map_operands(x, Map::MulAdd) {
-            terms.push((b.map_operands::<1>(real, Map::Cast)?[0], constant(b, factor)?));
+            terms.push((b.map_operands::<1>(real, Map::Cast)?[0], b.repeated_tensor(factor)?.clone()));
             x = rest;
         }
-        let offset = constant(b, x)?;
+        let offset = b.repeated_tensor(x)?.clone();
         let steps = match &terms[..] {
             [(sums, factor)] if b.dtype(*sums) == DType::I32 => rescaled(b, *sums, factor, offset)?,
             _ => weighted(b, &terms, &offset)?,
@@ -39,11 +39,6 @@ pub fn requantise_in_fixed_point(graph: &Graph) -> Graph {
         let codes = b.plus(steps, zero).and_then(|codes| b.clamp(codes, ends[1], ends[0])).ok()?;
         b.cast(codes, node.ty.dtype).ok()
     })
-}
-
-/// The constant that `value` is or repeats.
-fn constant(b: &Builder, value: Value) -> Option<Tensor> {
-    b.tensor(b.view_operand(value, &View::Broadcast).unwrap_or(value)).cloned()
 }
 
 /// `function` of each element, as an `i32` constant.

@@ -75,7 +75,7 @@ fn fold_all_but(graph: &Graph, is_kept: impl Fn(Value) -> bool) -> Graph {
 fn is_repetition(graph: &Graph, value: Value) -> bool {
     let repeats =
         |value: Value| matches!(graph[value].op, Op::Iota | Op::View(View::Broadcast | View::Windows(..)));
-    let chain = std::iter::successors(Some(value), |&view| graph.view_operand_where(view, |_| true));
+    let chain = graph.through_views(value);
     repeats(value) || !graph[value].ty.elements().known_at_most(SPELT_OUT) && chain.take(8).any(repeats)
 }
 

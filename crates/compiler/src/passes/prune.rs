@@ -71,8 +71,7 @@ fn pruned(b: &mut Builder, node: &Node, shared: &HashSet<Value>) -> Option<Value
 
 /// The constant that `value` repeats, if it changes along the last axis alone.
 fn by_channel(b: &Builder, value: Value) -> Option<&Tensor> {
-    let tensor = b.tensor(b.view_operand(value, &View::Broadcast).unwrap_or(value))?;
-    Some(tensor).filter(|tensor| tensor.shape().last() == Some(&tensor.len()))
+    b.repeated_tensor(value).filter(|tensor| tensor.shape().last() == Some(&tensor.len()))
 }
 
 /// What is known of each channel, if `value` can be [`narrowed`] with nothing computed twice.

@@ -75,14 +75,11 @@ fn on_source(
     value: Value,
     map: impl FnOnce(&mut Builder, Value) -> Result<Value>,
 ) -> Result<Value> {
-    let node = b.node(value).clone();
-    let Op::View(_) = node.op else { return map(b, value) };
-    let mut chain = vec![node];
-    while let source @ Node { op: Op::View(_), .. } = b.node(chain[chain.len() - 1].inputs[0]) {
-        chain.push(source.clone());
-    }
-    let mapped = map(b, chain[chain.len() - 1].inputs[0])?;
-    Ok(chain.iter().rfold(mapped, |value, view| viewed_as(b, view, value)))
+    let source = b.viewed(value);
+    let views = b.through_views(value).take_while(|&view| view != source);
+    let views: Vec<Node> = views.map(|view| b.node(view).clone()).collect();
+    let mapped = map(b, source)?;
+    Ok(views.iter().rfold(mapped, |value, view| viewed_as(b, view, value)))
 }
 
 fn viewed_as(b: &mut Builder, view: &Node, value: Value) -> Value {

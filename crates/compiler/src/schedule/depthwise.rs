@@ -9,6 +9,7 @@ use super::{Context, Launch};
 use crate::frame::{Frame, Lanes};
 use crate::fuse::{Epilogue, Margins};
 use crate::index;
+use crate::pattern::Nodes;
 
 /// The most positions in a tile: enough to hide the latency of a multiply-add.
 const POSITIONS: usize = 8;
@@ -85,12 +86,12 @@ impl<'a> Depthwise<'a> {
         let graph = context.graph;
         let node = &graph[epilogue.source];
         let (Op::Conv(windows), &[input, weights]) = (&node.op, &node.inputs[..]) else { return None };
-        let [_, taps @ .., inputs, outputs] = &graph[weights].ty.shape[..] else { return None };
+        let taps = graph.depthwise_taps(epilogue.source)?;
         let tap_count = taps.iter().product::<Size>().fixed().filter(|&count| count > 0)? as usize;
-        let (dtype, [.., width, channels]) = (node.ty.dtype, &node.ty.shape[..]) else { return None };
+        let (dtype, [.., width, _]) = (node.ty.dtype, &node.ty.shape[..]) else { return None };
         let is_exact = dtype == DType::F32
             || graph[input].ty.dtype.bytes() == 1 && dtype == DType::I32 && tap_count <= EXACT_TAPS;
-        let applies = is_exact && inputs.is(1) && outputs.is(1) && !channels.is(1) && !windows.is_empty();
+        let applies = is_exact && !windows.is_empty();
         let margins =
             Margins::of(graph, epilogue.source).filter(|_| context.placement[input.index()].is_none());
         applies.then_some(Self { epilogue, input, margins, weights, windows, taps, width, dtype })

@@ -23,6 +23,7 @@ use super::{Context, Launch, Temporaries};
 use crate::frame::{Frame, Lanes};
 use crate::fuse::{Epilogue, Group};
 use crate::index;
+use crate::pattern::Nodes;
 use crate::storage::{Memory, Storage};
 use contraction::Contraction;
 use reader::Reader;
@@ -148,9 +149,7 @@ fn multiplies_bytes(graph: &Graph, product: Value) -> bool {
 
 /// The shape of the taps, if `product` is a convolution of bytes with a group for each channel.
 fn depthwise_taps(graph: &Graph, product: Value) -> Option<&[Size]> {
-    let (Op::Conv(_), &[_, weights]) = (&graph[product].op, &graph[product].inputs[..]) else { return None };
-    let [groups, taps @ .., inputs, outputs] = &graph[weights].ty.shape[..] else { return None };
-    (multiplies_bytes(graph, product) && !groups.is(1) && inputs.is(1) && outputs.is(1)).then_some(taps)
+    graph.depthwise_taps(product).filter(|_| multiplies_bytes(graph, product))
 }
 
 /// The array of a constant, which a Hexagon device aligns to a vector.
