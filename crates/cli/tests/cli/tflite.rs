@@ -47,6 +47,6 @@ fn bad_models_are_refused_by_name() {
     let sandbox = Sandbox::new();
     sandbox.write("cut.tflite", &sandbox.read("small.tflite")[..200]);
     sandbox.refuses("precast compile cut.tflite -o out", &["cut.tflite", "TFLite", "cut off"]);
-    sandbox.refuses("precast compile unsupported.tflite -o out", &["Warp", "custom", "TOPK_V2"]);
+    sandbox.refuses("precast compile unsupported.tflite -o out", &["Warp", "custom", "UNIQUE"]);
     assert!(!sandbox.path("out").exists());
 }
