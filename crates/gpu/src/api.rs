@@ -178,7 +178,7 @@ pub trait Api: Sized + Send + Sync + 'static {
     /// Whether its commands can copy to and from the memory of `other`.
     fn reaches(&self, other: &Self) -> bool;
 
-    /// Memory of at least one byte and within the limit, aligned to 64 bytes or more.
+    /// Memory of at least one byte and within the limit. What kernels can use is aligned to 64 bytes or more.
     fn allocate(&self, bytes: usize, scope: Scope) -> Result<Memory, DeviceError>;
 
     /// Builds code.

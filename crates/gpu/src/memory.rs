@@ -56,8 +56,8 @@ impl Binding {
 impl<A: Api> Hardware<A> {
     pub fn allocate(self: &Arc<Self>, bytes: usize, alignment: usize, scope: Scope) -> Result<Buffer> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        // Only the host sees addresses, so only what it can reach needs more than the usual alignment.
-        let slack = if scope == Scope::Device { 0 } else { alignment.saturating_sub(ALIGNMENT) };
+        // Only the host sees addresses, and OpenCL may map a buffer at any.
+        let slack = if scope == Scope::Device { 0 } else { alignment - 1 };
         let (limit, padded) = (self.properties.allocation_bytes, bytes.max(ALIGNMENT).saturating_add(slack));
         if padded > limit {
             let name = &self.attributes.name;
