@@ -20,7 +20,7 @@ pub fn test() -> Result<()> {
         .env("PRECAST_TEST_PYTHON", python.path())
         .env("PRECAST_TEST_CASES", python.onnx_cases()?)
         .run();
-    let gpus = device::check_gpus_quickly(&python, &drivers);
+    let gpus = device::check_gpus_quickly(&python, &drivers).and(device::check_gpu_races());
     let hexagon = device::check_hexagon_quickly(&python);
     package::test(&python).and(rust).and(gpus).and(hexagon)
 }

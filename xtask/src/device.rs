@@ -1,14 +1,16 @@
 //! The suites that run whole models, on any device.
 
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::gpu_env::GpuEnv;
 use crate::measure::release;
 use crate::setup::{self, Python};
-use crate::shell::{Run, cargo};
+use crate::shell::{Run, cargo, target_folder};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Suite {
@@ -98,6 +100,24 @@ pub fn check_gpus_quickly(python: &Python, drivers: &GpuEnv) -> Result<()> {
     })
 }
 
+/// The GPU schedules' tests on Oclgrind, a simulator that sees data races and accesses out of
+/// bounds. A driver for CPUs runs a workgroup's items in turn, which hides most races.
+pub fn check_gpu_races() -> Result<()> {
+    const DRIVER: &str = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
+    setup::debian(if Path::new(DRIVER).exists() { &[] } else { &["oclgrind"] })?;
+    let log = target_folder()?.join("oclgrind.log");
+    // It runs one kernel at a time, and counts the local memory of `conv_20` as that of `conv_2` too.
+    cargo("test --workspace --test compiler -- --include-ignored --test-threads 1 gpu:: --skip only_source")
+        .envs([("OCL_ICD_VENDORS", DRIVER), ("OCLGRIND_DATA_RACES", "1"), ("OCLGRIND_MAX_ERRORS", "10")])
+        .env("OCLGRIND_LOCAL_MEM_SIZE", "1000000")
+        .env("OCLGRIND_LOG", &log)
+        .run()?;
+    let faults = fs::read_to_string(&log).context("Oclgrind wrote no log")?;
+    fs::remove_file(log)?;
+    ensure!(faults.is_empty(), "Oclgrind found faults in the kernels:\n{faults}");
+    Ok(())
+}
+
 /// The share that every change must pass on the emulated DSP.
 pub fn check_hexagon_quickly(python: &Python) -> Result<()> {
     let subject = Subject { device: "hexagon-sim", drivers: None };
@@ -109,4 +129,14 @@ pub fn ocloc(names: &[String]) -> Result<()> {
     GpuEnv::install()?;
     let precast = release("--package precast-cli")?.join("precast");
     Python::for_zoo()?.command("tools/ocloc.py").arg(precast).args(names).run()
+}
+
+pub fn ptxas(names: &[String]) -> Result<()> {
+    setup::debian(if Path::new("/usr/share/doc/libclc-22").exists() {
+        &[]
+    } else {
+        &["clang-22 libclc-22"]
+    })?;
+    let precast = release("--package precast-cli")?.join("precast");
+    Python::for_zoo()?.command("tools/ptxas.py").arg(precast).args(names).run()
 }

@@ -55,6 +55,11 @@ enum Chore {
         /// The models to build, or else all
         names: Vec<String>,
     },
+    /// Build the zoo's kernels for wide GPUs with clang and NVIDIA's assembler, to look for spills
+    Ptxas {
+        /// The models to build, or else all
+        names: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -80,5 +85,6 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::GpuEnv => gpu_env::GpuEnv::install().map(|drivers| drivers.print()),
         Chore::Device(args) => device::check(args),
         Chore::Ocloc { names } => device::ocloc(&names),
+        Chore::Ptxas { names } => device::ptxas(&names),
     }
 }
