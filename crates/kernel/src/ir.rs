@@ -271,7 +271,7 @@ pub enum TargetOp {
     DotU8U8,
     /// `[sum, a, b]`, all `u64`: adds to each half of the sum the eight bytes in that half of the others.
     AddBytes,
-    /// `[x, m]`, both `i32`: `x * m / 2^31` with ties upwards, for any `m` but the least.
+    /// `[x, m]`, both `i32`: `x * m / 2^31` with ties upwards, unless both are the least.
     MulHigh,
     /// `[x, y]`, both `i32`: `x` times the unsigned lower half of `y`.
     MulHalf,

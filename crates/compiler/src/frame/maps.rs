@@ -1,10 +1,10 @@
 //! The graph's element-wise functions in kernel IR.
 
-use precast_graph::{Binary, Combine, Compare, Map, Rounding, Unary};
+use precast_graph::{Binary, Combine, Compare, Map, Unary};
 use precast_kernel::{self as kernel, Builder, TargetOp, Type, Value, maths};
 use precast_tensor::DType;
 
-/// Applies `map`. `from` is the type of its first operand, and `to` that of its result.
+/// Applies any `map` but a requantisation. `from` is the type of its first operand, and `to` that of its result.
 pub fn apply(b: &mut Builder, map: Map, operands: &[Value], from: DType, to: DType) -> Value {
     match (map, operands) {
         (Map::Unary(op), &[x]) => unary(b, op, x),
@@ -33,7 +33,6 @@ pub fn apply(b: &mut Builder, map: Map, operands: &[Value], from: DType, to: DTy
             let difference = b.convert(difference, DType::F32);
             b.mul(difference, scale)
         }
-        (Map::Requantise(rounding), &[x, multiplier, shift]) => requantise(b, rounding, x, multiplier, shift),
         _ => unreachable!("the verifier counts a map's operands"),
     }
 }
@@ -112,62 +111,6 @@ pub fn quantise(b: &mut Builder, x: Value, scale: Value, zero: Value, to: DType)
     let held = b.min(held, high);
     let rounded = b.target_op(TargetOp::RoundToInt, &[held]);
     if is_centred { rounded } else { b.add(rounded, zero) }
-}
-
-fn requantise(b: &mut Builder, rounding: Rounding, x: Value, multiplier: Value, shift: Value) -> Value {
-    use kernel::Binary::{Shl, Shr};
-    let shift = b.max(shift, -31);
-    let shift = b.min(shift, 30);
-    let multiplier = b.convert(multiplier, DType::I64);
-    if rounding == Rounding::Once {
-        let bits = b.sub(31, shift);
-        let (x, bits) = (b.convert(x, DType::I64), b.convert(bits, DType::I64));
-        let (product, unit) = (b.mul(x, multiplier), b.binary(Shl, 1, bits));
-        let half = b.binary(Shr, unit, 1);
-        let raised = b.add(product, half);
-        let rounded = b.binary(Shr, raised, bits);
-        return b.convert(rounded, DType::I32);
-    }
-    let left = b.max(shift, 0);
-    let (x, right) = (b.binary(Shl, x, left), b.sub(left, shift));
-    let x = b.convert(x, DType::I64);
-    let product = b.mul(x, multiplier);
-    let raised = b.add(product, 1 << 30);
-    // The bits that a signed shift would bring in are dropped, and AVX2 has only the unsigned one.
-    let raised = b.bitcast(raised, DType::U64);
-    let high = b.binary(Shr, raised, 31);
-    let high = b.convert(high, DType::I32);
-
-    // The magnitude is rounded, unsigned so that adding a half cannot overflow.
-    let sign = b.binary(Shr, high, 31);
-    let [high, sign, right] = [high, sign, right].map(|value| b.bitcast(value, DType::U32));
-    let signed = |b: &mut Builder, value: Value| {
-        let flipped = b.xor(value, sign);
-        b.sub(flipped, sign)
-    };
-    let (magnitude, unit) = (signed(b, high), b.binary(Shl, 1, right));
-    let half = b.binary(Shr, unit, 1);
-    let raised = b.add(magnitude, half);
-    let rounded = b.binary(Shr, raised, right);
-    let result = signed(b, rounded);
-    b.bitcast(result, DType::I32)
-}
-
-/// `map` in fixed-point instructions, if it rounds twice a product with a constant below 1.
-pub fn scale_down(b: &mut Builder, map: Map, operands: &[Value]) -> Option<Value> {
-    let (Map::Requantise(Rounding::Twice), &[x, multiplier, shift]) = (map, operands) else { return None };
-    let (1, bits @ 0..=31) =
-        (b.constant_bits(multiplier)? >> 30, (b.constant_bits(shift)? as i32).wrapping_neg())
-    else {
-        return None;
-    };
-    let high = b.target_op(TargetOp::MulQ31, &[x, multiplier]);
-    if bits == 0 {
-        return Some(high);
-    }
-    let sign = b.shr(high, 31);
-    let lowered = b.add(high, sign);
-    Some(b.target_op(TargetOp::RoundingShift, &[lowered, shift]))
 }
 
 /// Combines two values as a reduction or a scan does.

@@ -4,17 +4,18 @@
 mod lanes;
 pub mod maps;
 mod reduce;
+mod requantise;
 mod select;
 
 use std::collections::{BTreeSet, HashMap};
 
-use precast_artifact::Arch;
 use precast_graph::{self as graph, Map, Op};
 use precast_kernel::{Array, Builder, Type, Value, maths};
 use precast_tensor::{DType, Size};
 
 pub use lanes::Lanes;
 pub use reduce::depth;
+use requantise::Requantise;
 
 use crate::fuse::Epilogue;
 use crate::index;
@@ -253,14 +254,14 @@ impl<'a> Frame<'a> {
                 let code = maps::quantise(b, x, scale, zero, codes.ty.dtype);
                 Some(b.convert(code, DType::F32))
             }
+            Op::Map(Map::Requantise(rounding)) => {
+                let operands = [0, 1, 2].map(|n| self.element(b, node.inputs[n], index, lanes));
+                Some(Requantise::new(graph, node, *rounding, self.context.target).apply(b, operands))
+            }
             Op::Map(map) => {
                 let operands: Vec<_> =
                     node.inputs.iter().map(|&input| self.element(b, input, index, lanes)).collect();
-                let has_fixed_point = self.context.target.arch == Arch::Microcontroller;
-                let short = has_fixed_point.then(|| maps::scale_down(b, *map, &operands)).flatten();
-                short.or_else(|| {
-                    Some(maps::apply(b, *map, &operands, graph[node.inputs[0]].ty.dtype, node.ty.dtype))
-                })
+                Some(maps::apply(b, *map, &operands, graph[node.inputs[0]].ty.dtype, node.ty.dtype))
             }
             Op::Iota => count(b, &index[0], lanes),
             Op::Sizes(sizes) => {

@@ -199,23 +199,30 @@ fn bf16_products_are_exact_where_the_operands_are() {
 
 #[test]
 fn fixed_point_products_round_as_the_interpreter_does() {
+    let (least, half, most) = (i32::MIN, 1 << 30, i32::MAX);
+    let (any, positive) = (&[half, 1_518_500_250, most, -77, least][..], &[0, 3, half, most][..]);
+    // Narrower ranges of multipliers and shifts leave steps out.
+    let twice = [(any, -33..33), (any, -31..0), (positive, -33..0), (positive, -20..1), (&[half], 0..19)];
+    let twice = twice.map(|(multipliers, shifts)| (Rounding::Twice, I32, multipliers, shifts));
+    let once = [I32, I64].map(|dtype| (Rounding::Once, dtype, any, -33..33));
     let mut suite = Suite::default();
-    for (rounding, dtype) in [(Rounding::Twice, I32), (Rounding::Once, I32), (Rounding::Once, I64)] {
-        suite.add(format!("{rounding:?} of {dtype}"), |c| {
-            // Small numbers by a half give ties, and great ones overflow.
-            let mut column = |values: &[f64], axis| {
-                let values = c.b.constant(tensor_of(I32, [values.len()], values));
+    for (rounding, dtype, multipliers, shifts) in twice.into_iter().chain(once) {
+        suite.add(format!("{rounding:?} of {dtype} by {multipliers:?} and {shifts:?}"), |c| {
+            let x = c.input(dtype, &shape![5, multipliers.len(), shifts.len()]);
+            let mut column = |values: &[i32], axis| {
+                let values = c.b.constant(precast_tensor::Tensor::vector(values.to_vec()));
                 c.b.along(values, axis, 3)
             };
-            let sizes = column(&[1.0, 12_345.0, 715_827_882.0, -2_147_483_648.0], 0)?;
-            let multipliers = column(&[1_073_741_824.0, 1_518_500_250.0, 2_147_483_647.0, -77.0], 1)?;
-            let shifts = column(&(-33..33).map(f64::from).collect::<Vec<_>>(), 2)?;
-            let (x, sizes) = (c.input(dtype, &shape![4, 4, 66]), c.b.cast(sizes, dtype)?);
+            // Small numbers by a half give ties, and great ones overflow.
+            let sizes = column(&[1, 12_345, 715_827_882, most, least], 0)?;
+            let (multipliers, shifts) =
+                (column(multipliers, 1)?, column(&Vec::from_iter(shifts.clone()), 2)?);
+            let sizes = c.b.cast(sizes, dtype)?;
             let x = c.b.times(x, sizes)?;
             Ok(vec![c.b.map(Map::Requantise(rounding), &[x, multipliers, shifts], I32)?])
         });
     }
-    suite.check(EVERY_LEVEL);
+    suite.check(&[EVERY_LEVEL, &["cortex-m55"]].concat());
 }
 
 #[test]

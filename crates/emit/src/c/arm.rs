@@ -41,6 +41,7 @@ pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&
         }
         (Operation::Target(TargetOp::WidenHalf), _) => "fcvtl %0.4s, %1.4h".into(),
         (Operation::Target(TargetOp::RoundToInt), _) => of_one("fcvtns"),
+        (Operation::Target(TargetOp::MulHigh), _) => "sqrdmulh %0.4s, %1.4s, %2.4s".into(),
         (Operation::Target(TargetOp::DotI16), [sum, a, b]) => {
             let low = plain(w, "smull %0.4s, %1.4h, %2.4h", ty, &[a, b]);
             let high = plain(w, "smull2 %0.4s, %1.8h, %2.8h", ty, &[a, b]);

@@ -192,6 +192,7 @@ fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Opt
         }
         (TargetOp::RoundToInt, _) => simple(w, "cvtps2dq", ty, operands),
         (TargetOp::Scale, _) if w.dialect.has(V4) => simple(w, "scalefps", ty, operands),
+        (TargetOp::MulHigh, [x, m]) if w.dialect.has(V3) => mul_high(w, x, m),
         (TargetOp::DotU8I8, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpbusd", sum, a, b),
         (TargetOp::DotU8I8Short, [sum, a, b]) if w.dialect.has(V3) => {
             let (pairs, ones) = (simple(w, "pmaddubsw", ty, &[a, b]), w.constant(ty, 0x0001_0001));
@@ -207,6 +208,19 @@ fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Opt
         }
         _ => return None,
     })
+}
+
+/// The instruction multiplies the even lanes, into 64 bits, so the odd ones take a second turn.
+fn mul_high(w: &mut Writer, x: &Local, m: &Local) -> Local {
+    let even = [x, m].map(|words| w.bitcast(words, DType::U64));
+    let odd = even.each_ref().map(|pairs| w.define(pairs.ty, &format!("{pairs} >> 32")));
+    let [low, high] = [(even, ">> 31"), (odd, "<< 1")].map(|([a, b], shift)| {
+        let product = simple(w, "pmuldq", a.ty, &[&a, &b]);
+        let placed = w.define(a.ty, &format!("({product} + 0x40000000) {shift}"));
+        w.bitcast(&placed, DType::I32)
+    });
+    let lanes: Vec<_> = (0..x.ty.lanes).map(|lane| lane + lane % 2 * x.ty.lanes).collect();
+    w.shuffle(&low, &high, &lanes)
 }
 
 /// Hides what a vector variable starts as. Where sums share their first value, gcc gives one of

@@ -75,6 +75,11 @@ pub fn target_ops(lanes: usize) -> Vec<Case> {
             each(&|n| nearest(i64::from(a[n]) * i64::from(multiplier(n)), 31)),
         ),
         (
+            TargetOp::MulHigh,
+            &[words[1].clone(), each(&|n| b[n].max(-i32::MAX))],
+            each(&|n| nearest(i64::from(a[n]) * i64::from(b[n].max(-i32::MAX)), 31)),
+        ),
+        (
             TargetOp::RoundingShift,
             &[words[1].clone(), each(&shift)],
             each(&|n| nearest(a[n].into(), -shift(n))),
