@@ -26,6 +26,8 @@ struct Fact {
     tensor: Option<Tensor>,
     /// The elements of the largest constant behind it, if it depends on constants alone.
     weight: Option<usize>,
+    /// The elements of the largest repetition that a reader must spell out.
+    spelling: usize,
     /// What stands for it in the new graph, once something there has needed it.
     rebuilt: Option<Value>,
 }
@@ -108,11 +110,16 @@ impl Folder<'_> {
         };
         let mut is_fixed = true;
         node.for_each_size(&mut |size| is_fixed &= size.fixed().is_some());
-        if !is_fixed || elements > ALWAYS.max(weight.saturating_mul(GROWTH)) || work > MOST_WORK {
-            return None;
-        }
-        let tensor = if is_repetition(self.graph, value) { None } else { Some(self.tensor(value)?) };
-        self.facts[value.index()] = Fact { tensor, weight: Some(weight), rebuilt: None };
+        // A repeated scalar may be of any size, since what it meets may be a constant as large.
+        let largest =
+            node.inputs.iter().map(|input| self.facts[input.index()].spelling).fold(elements, usize::max);
+        let (tensor, spelling) = match is_repetition(self.graph, value) {
+            _ if !is_fixed || work > MOST_WORK => return None,
+            true => (None, largest),
+            false if largest > ALWAYS.max(weight.saturating_mul(GROWTH)) => return None,
+            false => (Some(self.tensor(value)?), 0),
+        };
+        self.facts[value.index()] = Fact { tensor, weight: Some(weight), spelling, rebuilt: None };
         Some(())
     }
 

@@ -90,6 +90,16 @@ fn a_constant_that_would_be_huge_is_computed_when_it_is_needed() {
 }
 
 #[test]
+fn large_weights_are_folded_with_a_scalar() {
+    let graph = compiled(|c| {
+        let (x, weights) = (c.input(F32, &shape![1, 1025]), c.weights(F32, &[1025, 1024]));
+        let scaled = c.b.times(weights, 0.3)?;
+        c.b.matmul(x, scaled)
+    });
+    assert!(!graph.contains("broadcast") && graph.ends_with("kernels: matmul_0"), "{graph}");
+}
+
+#[test]
 fn a_pixel_shuffle_of_odd_channels_stays_channels_last_and_out_of_the_epilogue() {
     insta::assert_snapshot!(compiled(|c| {
         let (x, weights) = (c.input(F32, &shape![1, 5, 8]), c.weights(F32, &[1, 1, 8, 48]));
