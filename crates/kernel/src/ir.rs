@@ -273,6 +273,8 @@ pub enum TargetOp {
     AddBytes,
     /// `[x, m]`, both `i32`: `x * m / 2^31` with ties upwards, unless both are the least.
     MulHigh,
+    /// As `MulHigh` without the last bit: the upper word of the rounded product.
+    MulUpper,
     /// `[x, y]`, both `i32`: `x` times the unsigned lower half of `y`.
     MulHalf,
     /// `[low, high]`, both `i32`: the lanes of one and then of the other, each held to the range of

@@ -80,7 +80,7 @@ impl TargetOp {
             Self::Scale => (&[F32, F32], F32),
             Self::DotBf16 => (&[F32, I32, I32], F32),
             Self::EvenBytes | Self::OddBytes | Self::SaturateI8 => (&[I32], I32),
-            Self::MulQ31 | Self::RoundingShift => (&[I32, I32], I32),
+            Self::MulUpper | Self::MulQ31 | Self::RoundingShift => (&[I32, I32], I32),
             Self::DotU8I8 | Self::DotU8I8Short | Self::DotI16 | Self::MulAddLow | Self::MulAddHigh => {
                 (&[I32, I32, I32], I32)
             }

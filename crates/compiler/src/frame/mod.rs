@@ -258,11 +258,11 @@ impl<'a> Frame<'a> {
                 let operands = [0, 1, 2].map(|n| self.element(b, node.inputs[n], index, lanes));
                 Some(Requantise::new(graph, node, *rounding, self.context.target).apply(b, operands))
             }
-            Op::Map(map) => {
+            Op::Map(map) => self.rectified(b, value, index, lanes).or_else(|| {
                 let operands: Vec<_> =
                     node.inputs.iter().map(|&input| self.element(b, input, index, lanes)).collect();
                 Some(maps::apply(b, *map, &operands, graph[node.inputs[0]].ty.dtype, node.ty.dtype))
-            }
+            }),
             Op::Iota => count(b, &index[0], lanes),
             Op::Sizes(sizes) => {
                 let size = b.size(&sizes[0]);

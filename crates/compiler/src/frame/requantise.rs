@@ -4,11 +4,12 @@
 use std::ops::RangeInclusive;
 
 use precast_artifact::{Arch, Target};
-use precast_graph::{self as graph, Graph, Rounding};
+use precast_graph::{self as graph, Binary, Graph, Map, Rounding};
 use precast_kernel::Binary::{Shl, Shr};
 use precast_kernel::{Builder, TargetOp, Value};
-use precast_tensor::DType;
+use precast_tensor::{DType, Size};
 
+use super::{Frame, Lanes};
 use crate::pattern::Nodes;
 
 /// One node of `Map::Requantise`, for one target.
@@ -91,6 +92,39 @@ impl<'a> Requantise<'a> {
         let halves = b.binary(Shr, lowered, all_but_one);
         let raised = b.add(halves, 1);
         b.shr(raised, 1)
+    }
+}
+
+impl Frame<'_> {
+    /// `max(steps + zero, least)` at `index`, if `value` is that, with requantised steps and a `least`
+    /// that hides the negative ones. Both roundings may then go upwards, which makes them one addition.
+    pub(super) fn rectified(
+        &mut self,
+        b: &mut Builder,
+        value: graph::Value,
+        index: &[Size],
+        lanes: Option<&Lanes>,
+    ) -> Option<Value> {
+        let (graph, target) = (self.context.graph, self.context.target);
+        let (codes, least) = graph.with_uniform(value, Binary::Max).filter(|_| target.is_cpu())?;
+        let (steps, zero) = graph.with_uniform(codes, Binary::Add).unwrap_or((codes, 0.0));
+        let operands: [_; 3] = graph.map_operands(steps, Map::Requantise(Rounding::Twice))?;
+        let Requantise { multipliers, shifts, .. } =
+            Requantise::new(graph, &graph[steps], Rounding::Twice, target);
+        // The half that rounds and the zero point must fit beside the product.
+        let fits =
+            *multipliers.start() >= 0 && *shifts.start() >= -22 && *shifts.end() <= -2 && zero.abs() < 256.0;
+        let is_fused = [codes, steps].iter().all(|&part| self.stored(part).is_none());
+        (fits && is_fused && least >= zero).then_some(())?;
+
+        self.computed.extend([codes, steps]);
+        let [x, multiplier, shift] = operands.map(|operand| self.element(b, operand, index, lanes));
+        let (bits, below) = (b.sub(-1, shift), b.sub(-2, shift));
+        let (upper, offset) =
+            (b.target_op(TargetOp::MulUpper, &[x, multiplier]), b.binary(Shl, 2 * zero as i32 + 1, below));
+        let raised = b.add(upper, offset);
+        let codes = b.binary(Shr, raised, bits);
+        Some(b.max(codes, least as i32))
     }
 }
 

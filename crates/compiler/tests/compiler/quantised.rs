@@ -202,12 +202,18 @@ fn fixed_point_products_round_as_the_interpreter_does() {
     let (least, half, most) = (i32::MIN, 1 << 30, i32::MAX);
     let (any, positive) = (&[half, 1_518_500_250, most, -77, least][..], &[0, 3, half, most][..]);
     // Narrower ranges of multipliers and shifts leave steps out.
-    let twice = [(any, -33..33), (any, -31..0), (positive, -33..0), (positive, -20..1), (&[half], 0..19)];
+    let twice = [(any, -33..33), (any, -31..0), (&[half], 0..19)];
+    let twice = twice.into_iter().chain([-33..0, -20..1, -22..-1].map(|shifts| (positive, shifts)));
     let twice = twice.map(|(multipliers, shifts)| (Rounding::Twice, I32, multipliers, shifts));
     let once = [I32, I64].map(|dtype| (Rounding::Once, dtype, any, -33..33));
     let mut suite = Suite::default();
-    for (rounding, dtype, multipliers, shifts) in twice.into_iter().chain(once) {
-        suite.add(format!("{rounding:?} of {dtype} by {multipliers:?} and {shifts:?}"), |c| {
+    // So does a least code, where it hides the negative steps.
+    let limits = [(-255, -255), (255, 255), (7, 6)];
+    let limited = limits.map(|limit| ((Rounding::Twice, I32, positive, -22..-1), Some(limit)));
+    for ((rounding, dtype, multipliers, shifts), limit) in
+        twice.chain(once).map(|case| (case, None)).chain(limited)
+    {
+        suite.add(format!("{rounding:?} of {dtype} by {multipliers:?} and {shifts:?}, {limit:?}"), |c| {
             let x = c.input(dtype, &shape![5, multipliers.len(), shifts.len()]);
             let mut column = |values: &[i32], axis| {
                 let values = c.b.constant(precast_tensor::Tensor::vector(values.to_vec()));
@@ -219,7 +225,10 @@ fn fixed_point_products_round_as_the_interpreter_does() {
                 (column(multipliers, 1)?, column(&Vec::from_iter(shifts.clone()), 2)?);
             let sizes = c.b.cast(sizes, dtype)?;
             let x = c.b.times(x, sizes)?;
-            Ok(vec![c.b.map(Map::Requantise(rounding), &[x, multipliers, shifts], I32)?])
+            let steps = c.b.map(Map::Requantise(rounding), &[x, multipliers, shifts], I32)?;
+            let Some((zero, least)) = limit else { return Ok(vec![steps]) };
+            let codes = c.b.plus(steps, zero)?;
+            Ok(vec![c.b.max(codes, least)?])
         });
     }
     suite.check(&[EVERY_LEVEL, &["cortex-m55"]].concat());

@@ -36,6 +36,10 @@ pub fn definition(w: &mut Writer, operation: Operation, ty: Type, operands: &[&L
             let (a, b) = (operands[1], operands[2]);
             w.define(ty, &format!("{x} + ({a} << 16 >> 16) * ({b} << 16 >> 16) + ({a} >> 16) * ({b} >> 16)"))
         }
+        Operation::Target(TargetOp::MulUpper) => {
+            let high = w.apply(Operation::Target(TargetOp::MulHigh), ty, operands);
+            w.define(ty, &format!("{high} >> 1"))
+        }
         Operation::Target(TargetOp::PackI16) => pack(w, operands, DType::I32, DType::I16),
         Operation::Target(TargetOp::PackU8) => pack(w, operands, DType::I16, DType::U8),
         Operation::Target(TargetOp::PackI8) => pack(w, operands, DType::I16, DType::I8),

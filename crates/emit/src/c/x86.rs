@@ -192,7 +192,16 @@ fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Opt
         }
         (TargetOp::RoundToInt, _) => simple(w, "cvtps2dq", ty, operands),
         (TargetOp::Scale, _) if w.dialect.has(V4) => simple(w, "scalefps", ty, operands),
-        (TargetOp::MulHigh, [x, m]) if w.dialect.has(V3) => mul_high(w, x, m),
+        (TargetOp::MulHigh, [x, m]) if w.dialect.has(V3) => {
+            let [even, odd] = rounded_products(w, x, m);
+            let [even, odd] =
+                [format!("{even} >> 31"), format!("{odd} << 1")].map(|placed| w.define(odd.ty, &placed));
+            interleave(w, &even, 0, &odd)
+        }
+        (TargetOp::MulUpper, [x, m]) if w.dialect.has(V3) => {
+            let [even, odd] = rounded_products(w, x, m);
+            interleave(w, &even, 1, &odd)
+        }
         (TargetOp::DotU8I8, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpbusd", sum, a, b),
         (TargetOp::DotU8I8Short, [sum, a, b]) if w.dialect.has(V3) => {
             let (pairs, ones) = (simple(w, "pmaddubsw", ty, &[a, b]), w.constant(ty, 0x0001_0001));
@@ -210,17 +219,21 @@ fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Opt
     })
 }
 
-/// The instruction multiplies the even lanes, into 64 bits, so the odd ones take a second turn.
-fn mul_high(w: &mut Writer, x: &Local, m: &Local) -> Local {
+/// `x * m + 2^30` in 64 bits, for the even lanes and for the odd ones. The instruction takes the even.
+fn rounded_products(w: &mut Writer, x: &Local, m: &Local) -> [Local; 2] {
     let even = [x, m].map(|words| w.bitcast(words, DType::U64));
     let odd = even.each_ref().map(|pairs| w.define(pairs.ty, &format!("{pairs} >> 32")));
-    let [low, high] = [(even, ">> 31"), (odd, "<< 1")].map(|([a, b], shift)| {
+    [even, odd].map(|[a, b]| {
         let product = simple(w, "pmuldq", a.ty, &[&a, &b]);
-        let placed = w.define(a.ty, &format!("({product} + 0x40000000) {shift}"));
-        w.bitcast(&placed, DType::I32)
-    });
-    let lanes: Vec<_> = (0..x.ty.lanes).map(|lane| lane + lane % 2 * x.ty.lanes).collect();
-    w.shuffle(&low, &high, &lanes)
+        w.define(a.ty, &format!("{product} + 0x40000000"))
+    })
+}
+
+/// Takes lanes in turn from a word of each of the `even` numbers, and from the upper one of the `odd`.
+fn interleave(w: &mut Writer, even: &Local, word: usize, odd: &Local) -> Local {
+    let [even, odd] = [even, odd].map(|pairs| w.bitcast(pairs, DType::I32));
+    let lanes = (0..even.ty.lanes).map(|lane| lane + if lane % 2 == 0 { word } else { even.ty.lanes });
+    w.shuffle(&even, &odd, &lanes.collect::<Vec<_>>())
 }
 
 /// Hides what a vector variable starts as. Where sums share their first value, gcc gives one of

@@ -64,6 +64,8 @@ pub fn target_ops(lanes: usize) -> Vec<Case> {
     };
     let (multiplier, shift) = (|n: usize| b[n] & i32::MAX | 1 << 30, |n: usize| -1 - n as i32 % 31);
     let nearest = |x: i64, bits: i32| ((x + (1 << (bits - 1))) >> bits) as i32;
+    let fractions = [words[1].clone(), each(&|n| b[n].max(-i32::MAX))];
+    let high = |n: usize| nearest(i64::from(a[n]) * i64::from(b[n].max(-i32::MAX)), 31);
     let table = [
         (TargetOp::EvenBytes, &words[1..2], widened(0)),
         (TargetOp::OddBytes, &words[1..2], widened(8)),
@@ -74,11 +76,8 @@ pub fn target_ops(lanes: usize) -> Vec<Case> {
             &[words[1].clone(), each(&multiplier)],
             each(&|n| nearest(i64::from(a[n]) * i64::from(multiplier(n)), 31)),
         ),
-        (
-            TargetOp::MulHigh,
-            &[words[1].clone(), each(&|n| b[n].max(-i32::MAX))],
-            each(&|n| nearest(i64::from(a[n]) * i64::from(b[n].max(-i32::MAX)), 31)),
-        ),
+        (TargetOp::MulHigh, &fractions, each(&high)),
+        (TargetOp::MulUpper, &fractions, each(&|n| high(n) >> 1)),
         (
             TargetOp::RoundingShift,
             &[words[1].clone(), each(&shift)],
