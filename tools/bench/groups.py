@@ -17,6 +17,7 @@ from .microcontrollers import microcontrollers
 from .remote import remote
 from .report import Row, figure, table
 from .run import ONNX_RUNTIME, ONNX_RUNTIME_C, OPENVINO, OPENVINO_BF16, PRECAST, Bench, Contest
+from .tflite import tflite
 from .workers import Rounds
 from .workloads import DECODING, F32, INT8, NARROW, OTHERS, SIZES, SYMBOLIC, Workload
 
@@ -205,6 +206,7 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         core,
         others,
         public,
+        tflite,
         one_thread,
         sizes,
         decoding,

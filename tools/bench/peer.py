@@ -1,13 +1,13 @@
 """Another engine as a worker: see `workers.py` for what a worker is told and answers."""
 
 import itertools
-import json
-import statistics
 import sys
 import time
 from collections.abc import Callable
 
 import numpy as np
+
+from .workers import serve
 
 Feeds = dict[str, np.ndarray]
 Run = Callable[[Feeds], Feeds]
@@ -49,10 +49,30 @@ def open_vino(precision: str) -> Load:
     return load
 
 
+def lite_rt() -> Load:
+    from ai_edge_litert.interpreter import Interpreter
+
+    def load(model: str, threads: int, feeds_back: bool) -> Run:
+        interpreter = Interpreter(model, num_threads=threads)
+        interpreter.allocate_tensors()
+        inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+
+        def run(feeds: Feeds) -> Feeds:
+            for port in inputs:
+                interpreter.set_tensor(port["index"], feeds[port["name"]])
+            interpreter.invoke()
+            return {port["name"]: interpreter.get_tensor(port["index"]) for port in outputs}
+
+        return run
+
+    return load
+
+
 ENGINES: dict[str, Callable[[], Load]] = {
     "onnxruntime": onnx_runtime,
     "openvino": lambda: open_vino("f32"),
     "openvino-bf16": lambda: open_vino("bf16"),
+    "litert": lite_rt,
 }
 
 
@@ -70,12 +90,6 @@ def generate(run: Run, feeds: Feeds, count: int) -> Feeds:
     return {"tokens": np.array(tokens)}
 
 
-def milliseconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return (time.perf_counter() - start) * 1e3
-
-
 def main() -> None:
     engine, model, inputs, threads, tokens = sys.argv[1:]
     feeds, load = dict(np.load(inputs)), ENGINES[engine]()
@@ -87,17 +101,7 @@ def main() -> None:
 
     start = time.perf_counter()
     run = load(model, int(threads), int(tokens) > 0)
-    print(json.dumps((time.perf_counter() - start) * 1e3), flush=True)
-    for line in sys.stdin:
-        order, argument = line.rstrip("\n").split(" ", 1)
-        if order == "save":
-            np.savez(argument, *outputs.values())
-            print("0", flush=True)
-            continue
-        end, times = time.perf_counter() + float(argument), [milliseconds(work)]
-        while time.perf_counter() < end:
-            times.append(milliseconds(work))
-        print(json.dumps(statistics.median(times[1:] or times)), flush=True)
+    serve(start, work, lambda: list(outputs.values()))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ def bias(net: Net, x: Tensor, kernel: Tensor, count: int, dtype: str = "") -> Te
         return net.fill(net.tensor([count]))
     dtype = dtype or ("int64" if net.dtype == "int16" else "int32")
     tensor = net.tensor([count], dtype, scale=x.scale * kernel.scale)
+    coding, scales = net.info(tensor).quantization, net.info(kernel).quantization.scale
+    coding.scale, coding.zeroPoint = [x.scale * scale for scale in scales], [0] * len(scales)
     return net.fill(tensor, net.rng.uniform(-1, 1, count) / tensor.scale)
 
 

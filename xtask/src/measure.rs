@@ -25,6 +25,9 @@ pub fn bench(arguments: &[String]) -> Result<()> {
     if wants("microcontrollers") {
         setup::toolchains()?;
     }
+    if wants("tflite") {
+        bench.env("PRECAST_TEST_PYTHON", Python::for_tests()?.path());
+    }
     if wants("python") {
         package::provide(&release("--package precast-python")?, &mut bench)?;
     }
