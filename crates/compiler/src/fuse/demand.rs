@@ -18,6 +18,9 @@ const MOST_VIEWS: usize = 12;
 /// A concatenation of more than this is not worth a chain of branches for each element.
 const MOST_BRANCHES: usize = 4;
 
+/// The lanes of the widest CPU's vectors.
+const MOST_LANES: usize = 16;
+
 /// The most reductions inside one another. Each repeats the code of its operand several times.
 const MOST_NESTED: usize = 2;
 
@@ -131,7 +134,9 @@ impl Sweep<'_> {
             (Op::Reduce(..), Demand::Once { root, .. }) if is_total(root) && !is_total(value) => false,
             (Op::Reduce(..), Demand::Once { via, .. }) if self.is_first_stage(value, via) => false,
             (Op::View(_) | Op::Map(_) | Op::Gather(_) | Op::Pad(_), Demand::Once { .. }) => true,
-            (Op::Concat(_), Demand::Once { .. }) => node.inputs.len() <= MOST_BRANCHES,
+            (&Op::Concat(axis), Demand::Once { .. }) => {
+                node.inputs.len() <= MOST_BRANCHES && !self.cuts_vectors(value, axis)
+            }
             // A product's epilogue sees one tile at a time, so it would reduce each row many times.
             (Op::Reduce(..), Demand::Once { root, .. }) => !self.epilogues.contains_key(&root),
             _ => false,
@@ -143,6 +148,14 @@ impl Sweep<'_> {
             }
         }
         if fits { Role::Inlined } else { Role::Stored }
+    }
+
+    /// Whether parts of a concatenation meet inside a CPU's vector, which would be read a lane at a time.
+    fn cuts_vectors(&self, concat: Value, axis: usize) -> bool {
+        let node = &self.graph[concat];
+        let is_row = axis + 1 == node.ty.rank() && !node.ty.shape[axis].known_at_most(MOST_LANES - 1);
+        let is_ragged = |part: &Value| self.graph[*part].ty.shape[axis].modulo(MOST_LANES).fixed() > Some(0);
+        self.priority == Priority::Lines && is_row && node.inputs.iter().rev().skip(1).any(is_ragged)
     }
 
     /// Whether the reduction `value` leaves rows for `reader` to reduce in turn.

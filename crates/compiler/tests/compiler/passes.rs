@@ -141,6 +141,19 @@ fn a_convolution_keeps_its_layout_through_reshapes_that_join_only_neighbours() {
 }
 
 #[test]
+fn parts_that_meet_inside_a_vector_are_joined_in_memory() {
+    let kernels = |first: usize| {
+        let graph = compiled(|c| {
+            let (left, right) = (c.input(F32, &shape![3, first]), c.input(F32, &shape![3, 21]));
+            let whole = c.b.concat(&[left, right], 1)?;
+            c.b.unary(Unary::Exp, whole)
+        });
+        graph.split_once("kernels: ").unwrap().1.to_owned()
+    };
+    assert_eq!([32, 40].map(kernels), ["map_0", "copy_0 copy_1 map_2"]);
+}
+
+#[test]
 fn a_list_that_grows_is_never_copied() {
     let mut suite = Suite::default();
     suite.add("dense block", |c| {
