@@ -26,6 +26,7 @@ fn graph_passes(target: &Target, options: &Options) -> impl Iterator<Item = (&'s
         reduce_images_by_rows if is_cpu,
         fold_quantisation if !is_small,
         fold_float_quantisation if is_small,
+        quantise_parts,
         fold_dequantised,
         capture_constants,
         merge_requantisation,

@@ -23,7 +23,7 @@ pub use items::loop_over_items;
 pub use layout::choose_layouts;
 pub use precision::{multiply_in_bf16, multiply_in_f16};
 pub use prune::prune_channels;
-pub use quantisation::{fold_float_quantisation, fold_quantisation};
+pub use quantisation::{fold_float_quantisation, fold_quantisation, quantise_parts};
 pub use requantisation::merge_requantisation;
 pub use simplify::{reduce_images_by_rows, simplify};
 pub use ungroup::ungroup_channels;

@@ -26,6 +26,22 @@ pub fn fold_float_quantisation(graph: &Graph) -> Graph {
     })
 }
 
+/// Quantises each part of a concatenation before they are joined, so that the layers that compute
+/// them write codes straight into the whole.
+pub fn quantise_parts(graph: &Graph) -> Graph {
+    rewrite(graph, |b, node| {
+        let (Op::Map(Map::Quantise), &[x, scale, zero]) = (&node.op, &node.inputs[..]) else { return None };
+        let Node { op: Op::Concat(axis), inputs: parts, .. } = b.node(x).clone() else { return None };
+        let (scale, zero) = (scalar(b, scale)?, scalar(b, zero)?);
+        let quantised = |part: Value| {
+            let codes = b.map(Map::Quantise, &[part, scale, zero], node.ty.dtype).ok()?;
+            Some(requantised_alike(b, &b.node(codes).clone()).unwrap_or(codes))
+        };
+        let parts: Vec<Value> = parts.into_iter().map(quantised).collect::<Option<_>>()?;
+        Some(b.add(Op::Concat(axis), &parts, node.ty.clone()))
+    })
+}
+
 fn on_codes(b: &mut Builder, node: &Node) -> Option<Value> {
     match &node.op {
         Op::MatMul | Op::Conv(_) => integer_product(b, node),

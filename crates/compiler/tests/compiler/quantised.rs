@@ -198,6 +198,26 @@ fn bf16_products_are_exact_where_the_operands_are() {
 }
 
 #[test]
+fn codes_are_joined_and_not_what_they_stand_for() {
+    let mut suite = Suite::default();
+    for dtype in [U8, I8] {
+        suite.add(format!("{dtype}"), |c| {
+            let (alike, other, real) =
+                (c.input(U8, &shape![3, 20]), c.input(I8, &shape![3, 7]), c.input(F32, &shape![3, 30]));
+            let parts = [dequantise(c, alike, 0.02, 130)?, dequantise(c, other, 0.03, -5)?, real];
+            let whole = c.b.concat(&parts, 1)?;
+            Ok(vec![quantise(c, whole, dtype, 0.02, if dtype == U8 { 130 } else { 2 })?])
+        });
+    }
+    for compiled in suite.compiled(&"x86-64-v3".parse().unwrap()) {
+        let graph = &compiled.model.graph;
+        let quantisations = graph.nodes.iter().filter(|node| node.op == Op::Map(Map::Quantise));
+        assert!(graph[graph.outputs[0]].op == Op::Concat(1) && quantisations.count() == 2, "{graph}");
+    }
+    suite.check(EVERY_LEVEL);
+}
+
+#[test]
 fn fixed_point_products_round_as_the_interpreter_does() {
     let (least, half, most) = (i32::MIN, 1 << 30, i32::MAX);
     let (any, positive) = (&[half, 1_518_500_250, most, -77, least][..], &[0, 3, half, most][..]);
