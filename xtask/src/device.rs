@@ -1,16 +1,15 @@
 //! The suites that run whole models, on any device.
 
-use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::gpu_env::GpuEnv;
 use crate::measure::release;
 use crate::setup::{self, Python};
-use crate::shell::{Run, cargo, target_folder};
+use crate::shell::{Run, cargo};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Suite {
@@ -105,16 +104,14 @@ pub fn check_gpus_quickly(python: &Python, drivers: &GpuEnv) -> Result<()> {
 pub fn check_gpu_races() -> Result<()> {
     const DRIVER: &str = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
     setup::debian(if Path::new(DRIVER).exists() { &[] } else { &["oclgrind"] })?;
-    let log = target_folder()?.join("oclgrind.log");
     // It runs one kernel at a time, and counts the local memory of `conv_20` as that of `conv_2` too.
-    cargo("test --workspace --test compiler -- --include-ignored --test-threads 1 gpu:: --skip only_source")
-        .envs([("OCL_ICD_VENDORS", DRIVER), ("OCLGRIND_DATA_RACES", "1"), ("OCLGRIND_MAX_ERRORS", "10")])
-        .env("OCLGRIND_LOCAL_MEM_SIZE", "1000000")
-        .env("OCLGRIND_LOG", &log)
-        .run()?;
-    let faults = fs::read_to_string(&log).context("Oclgrind wrote no log")?;
-    fs::remove_file(log)?;
-    ensure!(faults.is_empty(), "Oclgrind found faults in the kernels:\n{faults}");
+    let mut tests = cargo("test --workspace --test compiler -- --include-ignored --test-threads 1 gpu::");
+    tests.args(["--skip", "only_source"]).env("OCLGRIND_LOCAL_MEM_SIZE", "1000000");
+    tests.envs([("OCL_ICD_VENDORS", DRIVER), ("OCLGRIND_DATA_RACES", "1"), ("OCLGRIND_MAX_ERRORS", "3")]);
+    // A log file would not do, since each new context empties it.
+    let ended = tests.stdout(Stdio::inherit()).output()?;
+    let reports = String::from_utf8_lossy(&ended.stderr);
+    ensure!(ended.status.success() && !reports.contains("Kernel:"), "faults under Oclgrind:\n{reports}");
     Ok(())
 }
 
@@ -132,11 +129,8 @@ pub fn ocloc(names: &[String]) -> Result<()> {
 }
 
 pub fn ptxas(names: &[String]) -> Result<()> {
-    setup::debian(if Path::new("/usr/share/doc/libclc-22").exists() {
-        &[]
-    } else {
-        &["clang-22 libclc-22"]
-    })?;
+    setup::toolchains()?;
+    setup::debian(if Path::new("/usr/share/doc/libclc-22").exists() { &[] } else { &["libclc-22"] })?;
     let precast = release("--package precast-cli")?.join("precast");
     Python::for_zoo()?.command("tools/ptxas.py").arg(precast).args(names).run()
 }

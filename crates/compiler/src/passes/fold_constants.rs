@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use precast_graph::{Builder, Graph, Map, Op, Type, Value, View, evaluate};
+use precast_graph::{Builder, Graph, Map, Node, Op, Type, Value, View, evaluate};
 use precast_tensor::{DType, Tensor};
 
 use crate::pattern::Nodes;
@@ -40,10 +40,16 @@ pub fn fold_constants(graph: &Graph) -> Graph {
     })
 }
 
-/// Folds constants, but for the codes of a matrix product's weights, which its kernel unpacks.
+/// Folds constants, but for codes that kernels unpack: a matrix product's weights, and a large
+/// table that is looked up.
 pub fn fold_dequantised(graph: &Graph) -> Graph {
-    let products = graph.nodes.iter().filter(|node| node.op == Op::MatMul);
-    let weights: HashSet<Value> = products.map(|node| graph.viewed(node.inputs[1])).collect();
+    let is_large = |table: &Value| !graph[*table].ty.elements().known_at_most(ALWAYS);
+    let unpacked = |node: &Node| match node.op {
+        Op::MatMul => Some(graph.viewed(node.inputs[1])),
+        Op::Gather(_) => Some(graph.viewed(node.inputs[0])).filter(is_large),
+        _ => None,
+    };
+    let weights: HashSet<Value> = graph.nodes.iter().filter_map(unpacked).collect();
     fold_all_but(graph, |value| graph[value].op == Op::Map(Map::Dequantise) && weights.contains(&value))
 }
 

@@ -1,6 +1,8 @@
 //! Keeps quantised values as integers: a product of dequantised operands becomes an exact product
 //! of unsigned by signed bytes, and a maximum of them a maximum of bytes.
 
+use std::collections::HashSet;
+
 use precast_graph::{Binary, Builder, Combine, Graph, Map, Node, Op, Type, Value, View};
 use precast_tensor::{DType, Size, dense_strides};
 
@@ -27,12 +29,14 @@ pub fn fold_float_quantisation(graph: &Graph) -> Graph {
 }
 
 /// Quantises each part of a concatenation before they are joined, so that the layers that compute
-/// them write codes straight into the whole.
+/// them write codes straight into the whole. Each is split once at most, which bounds the growth.
 pub fn quantise_parts(graph: &Graph) -> Graph {
+    let mut split = HashSet::new();
     rewrite(graph, |b, node| {
         let (Op::Map(Map::Quantise), &[x, scale, zero]) = (&node.op, &node.inputs[..]) else { return None };
-        let Node { op: Op::Concat(axis), inputs: parts, .. } = b.node(x).clone() else { return None };
+        let Op::Concat(axis) = b.node(x).op else { return None };
         let (scale, zero) = (scalar(b, scale)?, scalar(b, zero)?);
+        let parts = split.insert(x).then(|| b.node(x).inputs.clone())?;
         let quantised = |part: Value| {
             let codes = b.map(Map::Quantise, &[part, scale, zero], node.ty.dtype).ok()?;
             Some(requantised_alike(b, &b.node(codes).clone()).unwrap_or(codes))

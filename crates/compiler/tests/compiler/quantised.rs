@@ -218,6 +218,30 @@ fn codes_are_joined_and_not_what_they_stand_for() {
 }
 
 #[test]
+fn many_quantisations_of_a_long_concatenation_do_not_multiply() {
+    let mut suite = Suite::default();
+    suite.add("twenty of twenty", |c| {
+        let parts: Vec<_> = (0..20).map(|_| c.input(F32, &shape![16])).collect();
+        let whole = c.b.concat(&parts, 0)?;
+        (1..=20).map(|scale| quantise(c, whole, U8, scale.into(), 0)).collect()
+    });
+    let graph = suite.compiled(&"x86-64-v3".parse().unwrap()).remove(0).model.graph;
+    assert_eq!(graph.nodes.iter().filter(|node| node.op == Op::Map(Map::Quantise)).count(), 20 + 19);
+}
+
+#[test]
+fn a_large_table_stays_as_codes() {
+    let mut suite = Suite::default();
+    suite.add("embedding", |c| {
+        let (codes, rows) = (c.weights(I8, &[1025, 1024]), c.input(I64, &shape![3]));
+        let table = dequantise(c, codes, 0.02, 3)?;
+        Ok(vec![c.b.take(table, 0, rows)?])
+    });
+    let constants = suite.compiled(&"x86-64-v3".parse().unwrap()).remove(0).constants;
+    assert_eq!(constants.iter().map(|constant| constant.len()).max(), Some(1025 * 1024));
+}
+
+#[test]
 fn fixed_point_products_round_as_the_interpreter_does() {
     let (least, half, most) = (i32::MIN, 1 << 30, i32::MAX);
     let (any, positive) = (&[half, 1_518_500_250, most, -77, least][..], &[0, 3, half, most][..]);

@@ -64,8 +64,10 @@ pub fn target_ops(lanes: usize) -> Vec<Case> {
     };
     let (multiplier, shift) = (|n: usize| b[n] & i32::MAX | 1 << 30, |n: usize| -1 - n as i32 % 31);
     let nearest = |x: i64, bits: i32| ((x + (1 << (bits - 1))) >> bits) as i32;
-    let fractions = [words[1].clone(), each(&|n| b[n].max(-i32::MAX))];
-    let high = |n: usize| nearest(i64::from(a[n]) * i64::from(b[n].max(-i32::MAX)), 31);
+    let fraction =
+        |n: usize| if n.is_multiple_of(5) && a[n] > i32::MIN { i32::MIN } else { b[n].max(-i32::MAX) };
+    let high = |n: usize| nearest(i64::from(a[n]) * i64::from(fraction(n)), 31);
+    let fractions = [words[1].clone(), each(&fraction)];
     let table = [
         (TargetOp::EvenBytes, &words[1..2], widened(0)),
         (TargetOp::OddBytes, &words[1..2], widened(8)),
