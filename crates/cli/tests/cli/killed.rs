@@ -12,6 +12,14 @@ use crate::sandbox::{Sandbox, eventually};
 fn interrupt(sandbox: &Sandbox, line: &str, signal: i32, wait: impl FnOnce()) {
     let mut command = sandbox.shell(&format!("exec {line}"));
     command.env("TMPDIR", sandbox.path("tmp")).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+    // Under `nohup` or in a script's background, the child would inherit that the signal is ignored.
+    // SAFETY: `signal` may be called after a fork.
+    unsafe {
+        command.pre_exec(move || {
+            libc::signal(signal, libc::SIG_DFL);
+            Ok(())
+        })
+    };
     let mut child = command.spawn().unwrap();
     wait();
     // SAFETY: this call has no conditions. The group is there until its leader has been waited for.
