@@ -9,11 +9,10 @@ import json
 import re
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from bench.workloads import F32, INT8
 from make_zoo import make
+from spills import report
 
 GPUS = ["tgllp", "dg2", "pvc"]
 CONTRACTIONS = ("matmul", "conv", "depthwise")
@@ -34,8 +33,7 @@ def spills(module: Path, gpu: str) -> list[str]:
     return sorted(set(names))
 
 
-def check(precast: str, name: str, scratch: Path) -> bool:
-    """Prints a model's row of the table, and says whether it passes."""
+def check(precast: str, name: str, scratch: Path) -> tuple[list[object], bool]:
     artifact, module = scratch / "model.precast", scratch / "kernels.spv"
     compiling: list[str | Path] = [precast, "compile", make(name) / "model.onnx", "--target", "spirv"]
     subprocess.run([*compiling, "-o", artifact, "--emit", scratch], check=True)
@@ -43,19 +41,9 @@ def check(precast: str, name: str, scratch: Path) -> bool:
     (variant,) = json.loads(subprocess.check_output([precast, "inspect", artifact, "--json"]))["variants"]
     spilled = [spills(module, gpu) for gpu in GPUS]
     cells = [", ".join(kernels) or "none" for kernels in spilled]
-    print(f"| {name} | {variant['kernels']} | {' | '.join(cells)} |", flush=True)
-    return not any(kernel.startswith(CONTRACTIONS) for kernels in spilled for kernel in kernels)
-
-
-def main(precast: str, *names: str) -> int:
-    print(f"| model | kernels | {' | '.join(f'spills on {gpu}' for gpu in GPUS)} |")
-    print("|---" * (2 + len(GPUS)) + "|")
-    failures = 0
-    for name in names or F32 + INT8:
-        with tempfile.TemporaryDirectory() as scratch:
-            failures += not check(precast, name, Path(scratch))
-    return int(failures > 0)
+    passes = not any(kernel.startswith(CONTRACTIONS) for kernels in spilled for kernel in kernels)
+    return [variant["kernels"], *cells], passes
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(report(["kernels", *(f"spills on {gpu}" for gpu in GPUS)], check, *sys.argv[1:]))

@@ -10,11 +10,10 @@ import re
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from pathlib import Path
 
-from bench.workloads import F32, INT8
 from make_zoo import make
+from spills import report
 
 # PyTorch depends on Triton, which ships the assembler and NVIDIA's maths library.
 NVIDIA = Path(sysconfig.get_path("platlib")) / "triton/backends/nvidia"
@@ -40,8 +39,7 @@ def assemble(source: Path) -> str:
     return built.stderr
 
 
-def check(precast: str, name: str, scratch: Path) -> bool:
-    """Prints a model's row of the table, and says whether it passes."""
+def check(precast: str, name: str, scratch: Path) -> tuple[list[object], bool]:
     compiling: list[str | Path] = [precast, "compile", make(name) / "model.onnx", "--emit", scratch]
     subprocess.run([*compiling, "--target", "opencl+units=132", "-o", scratch / "model.precast"], check=True)
     log = assemble(scratch / "kernels.cl")
@@ -51,19 +49,8 @@ def check(precast: str, name: str, scratch: Path) -> bool:
     )
     if not registers or not spilled:
         sys.exit(f"ptxas words its report in a new way:\n{log}")
-    cells = name, len(registers), max(registers), max(local, default=0), sum(spilled)
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-    return not any(spilled)
-
-
-def main(precast: str, *names: str) -> int:
-    print("| model | kernels | most registers | most local bytes | bytes spilled |\n" + "|---" * 5 + "|")
-    failures = 0
-    for name in names or F32 + INT8:
-        with tempfile.TemporaryDirectory() as scratch:
-            failures += not check(precast, name, Path(scratch))
-    return int(failures > 0)
+    return [len(registers), max(registers), max(local, default=0), sum(spilled)], not any(spilled)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(report(["kernels", "most registers", "most local bytes", "bytes spilled"], check, *sys.argv[1:]))
