@@ -155,5 +155,7 @@ def encoded_features(case: Case) -> list[str]:
     attributes: dict[str, Any] = case.choice(
         ({"values_int64s": labels(case, 6)}, {"values_floats": numbers(case, 6), "default_float": 0.5})
     )
+    # Before version 4 it matches no NaN with a key, though the specification says to.
+    case.distrust("onnxruntime", is_float and np.isnan(x.value).any())
     attributes |= {"keys_floats": [np.nan, *map(float, keys[1:])]} if is_float else {"keys_int64s": keys}
     return add(case, operator, x, **attributes)
