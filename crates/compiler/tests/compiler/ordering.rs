@@ -1,7 +1,7 @@
 //! Scans, sorts, compactions and scatters.
 
 use precast_graph::Coordinate::{Axis, Operand};
-use precast_graph::{Binary, Combine, Unary};
+use precast_graph::{Binary, Combine};
 use precast_tensor::DType::{Bool, F16, F32, F64, I8, I32, I64, U8, U64};
 
 use crate::shape;
@@ -34,15 +34,12 @@ fn sorts_are_stable_in_both_directions() {
     {
         suite.add(format!("{dtype}, descending: {descending}"), |c| {
             let (rows, length) = (c.symbol(&[1, 3, 0, 40, 2, 1, 2]), c.symbol(&[1, 2, 5, 33, 0, 5000, 64]));
-            let mut x = c.input(dtype, &shape![rows, length]);
-            if dtype.is_float() {
-                // Ratios of a few whole numbers: ties, both zeros, both infinities and NaN.
-                let [top, bottom] = [x, c.b.reverse(x, 1)?].map(|x| {
-                    let tripled = c.b.times(x, 3.0)?;
-                    c.b.unary(Unary::Round, tripled)
-                });
-                x = c.b.divide(top?, bottom?)?;
-            }
+            // Ratios of a few whole numbers: ties, both zeros, both infinities and NaN.
+            let ratio = |rng: &mut fastrand::Rng, _| f64::from(rng.i8(-3..=3)) / f64::from(rng.i8(-3..=3));
+            let x = match dtype.is_float() {
+                true => c.input_with(dtype, &shape![rows, length], ratio),
+                false => c.input(dtype, &shape![rows, length]),
+            };
             Ok(vec![c.b.sort(x, descending)?])
         });
     }

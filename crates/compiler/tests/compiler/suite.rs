@@ -12,25 +12,63 @@ use precast_tensor::{DType, Range, Size, Tensor};
 
 pub const EVERY_LEVEL: &[&str] = &["x86-64-v4+vnni", "x86-64-v3", "x86-64", "c99"];
 
+/// Draws an input of the shape that it has in one run.
+type Source = Box<dyn Fn(&mut fastrand::Rng, Vec<usize>) -> Tensor>;
+
+/// The values of a model's symbols and inputs.
+#[derive(Default)]
+struct Feed {
+    /// For each symbol, its value in each run.
+    symbols: Vec<Vec<i64>>,
+    inputs: Vec<Source>,
+}
+
 /// One model under construction.
 pub struct Case {
     pub b: Builder,
     pub rng: fastrand::Rng,
-    /// For each symbol, its value in each run.
-    symbols: Vec<Vec<i64>>,
-    inputs: usize,
+    feed: Feed,
 }
 
 impl Case {
     /// A symbolic size that takes these values in successive runs.
     pub fn symbol(&mut self, values: &[usize]) -> Size {
-        self.symbols.push(values.iter().map(|&value| value as i64).collect());
-        Size::from(&self.b.symbol(format!("n{}", self.symbols.len()), Range::Extent, SymbolSource::Shape))
+        self.feed.symbols.push(values.iter().map(|&value| value as i64).collect());
+        Size::from(&self.b.symbol(
+            format!("n{}", self.feed.symbols.len()),
+            Range::Extent,
+            SymbolSource::Shape,
+        ))
     }
 
+    /// An input whose elements [`random`] draws.
     pub fn input(&mut self, dtype: DType, shape: &[Size]) -> Value {
-        self.inputs += 1;
-        self.b.input(&format!("x{}", self.inputs), Type { dtype, shape: shape.to_vec() }).unwrap()
+        self.input_from(dtype, shape, move |rng, shape| random(rng, dtype, shape))
+    }
+
+    /// An input whose elements `element` gives, from their positions in row-major order.
+    pub fn input_with(
+        &mut self,
+        dtype: DType,
+        shape: &[Size],
+        element: impl Fn(&mut fastrand::Rng, usize) -> f64 + 'static,
+    ) -> Value {
+        self.input_from(dtype, shape, move |rng, shape| {
+            let values: Vec<f64> = (0..shape.iter().product()).map(|at| element(rng, at)).collect();
+            tensor_of(dtype, shape, &values)
+        })
+    }
+
+    /// An input that `source` makes whole, given the shape that it has in a run.
+    pub fn input_from(
+        &mut self,
+        dtype: DType,
+        shape: &[Size],
+        source: impl Fn(&mut fastrand::Rng, Vec<usize>) -> Tensor + 'static,
+    ) -> Value {
+        self.feed.inputs.push(Box::new(source));
+        let name = format!("x{}", self.feed.inputs.len());
+        self.b.input(&name, Type { dtype, shape: shape.to_vec() }).unwrap()
     }
 
     pub fn weights(&mut self, dtype: DType, shape: &[usize]) -> Value {
@@ -59,7 +97,7 @@ pub fn random(rng: &mut fastrand::Rng, dtype: DType, shape: Vec<usize>) -> Tenso
 
 #[derive(Default)]
 pub struct Suite {
-    cases: Vec<(String, Model, Vec<Vec<i64>>)>,
+    cases: Vec<(String, Model, Feed)>,
     pub options: Options,
     /// By how much integers may differ: one step for requantised values, and else nothing.
     pub steps: f64,
@@ -74,10 +112,10 @@ impl Suite {
         build: impl FnOnce(&mut Case) -> Result<Vec<Value>, Error>,
     ) {
         let rng = fastrand::Rng::with_seed(self.cases.len() as u64);
-        let mut case = Case { b: Builder::importing(), rng, symbols: Vec::new(), inputs: 0 };
+        let mut case = Case { b: Builder::importing(), rng, feed: Feed::default() };
         let outputs = build(&mut case).unwrap().into_iter().enumerate();
         let model = case.b.into_model(outputs.map(|(n, value)| (format!("y{n}"), value)).collect());
-        self.cases.push((name.into(), model, case.symbols));
+        self.cases.push((name.into(), model, case.feed));
     }
 
     pub fn compiled(&self, target: &Target) -> Vec<Compiled> {
@@ -133,8 +171,7 @@ impl Suite {
     /// Runs every case for each target, built as the options say, in the harness or on the CPU device.
     fn check_each(&self, machines: Vec<(Target, BuildOptions, bool)>) {
         let mut failures = Vec::new();
-        let runs: Vec<_> =
-            self.cases.iter().map(|(_, model, symbols)| reference_runs(model, symbols)).collect();
+        let runs: Vec<_> = self.cases.iter().map(|(_, model, feed)| reference_runs(model, feed)).collect();
         for (target, options, in_harness) in machines {
             let (all, code) = self.built(&target, &options);
             let arch = if options.portable { Target::host().arch } else { target.arch };
@@ -172,10 +209,10 @@ impl Suite {
             }
         };
         let mut failures = Vec::new();
-        for (compiled, (case, model, symbols)) in all.iter().zip(&self.cases) {
+        for (compiled, (case, model, feed)) in all.iter().zip(&self.cases) {
             let code = library.clone().unwrap_or_else(|| gpu::build(&compiled.kernels, target));
             let loaded = load(compiled, code, device);
-            for (inputs, expected) in reference_runs(model, symbols) {
+            for (inputs, expected) in reference_runs(model, feed) {
                 let named: Vec<_> =
                     model.input_names.iter().zip(&inputs).map(|(name, x)| Input::new(name, x)).collect();
                 failures.extend(self.faults(
@@ -210,23 +247,19 @@ impl Suite {
     }
 }
 
-fn reference_runs(model: &Model, symbols: &[Vec<i64>]) -> Vec<(Vec<Tensor>, Vec<Tensor>)> {
+fn reference_runs(model: &Model, feed: &Feed) -> Vec<(Vec<Tensor>, Vec<Tensor>)> {
     let mut rng = fastrand::Rng::with_seed(7);
     let run = |number: usize| {
-        let values: Vec<i64> = symbols.iter().map(|values| values[number % values.len()]).collect();
-        let input = |&value: &Value| {
-            let ty = &model.graph[value].ty;
-            random(
-                &mut rng,
-                ty.dtype,
-                ty.shape.iter().map(|size| size.evaluate(&values).unwrap() as usize).collect(),
-            )
+        let values: Vec<i64> = feed.symbols.iter().map(|values| values[number % values.len()]).collect();
+        let input = |(&value, source): (&Value, &Source)| {
+            let sizes = model.graph[value].ty.shape.iter();
+            source(&mut rng, sizes.map(|size| size.evaluate(&values).unwrap() as usize).collect())
         };
-        let inputs: Vec<Tensor> = model.graph.inputs.iter().map(input).collect();
+        let inputs: Vec<Tensor> = model.graph.inputs.iter().zip(&feed.inputs).map(input).collect();
         let expected = interpret(model, &inputs).unwrap();
         (inputs, expected)
     };
-    (0..symbols.iter().map(Vec::len).max().unwrap_or(1)).map(run).collect()
+    (0..feed.symbols.iter().map(Vec::len).max().unwrap_or(1)).map(run).collect()
 }
 
 fn load(compiled: &Compiled, code: Vec<u8>, device: &str) -> precast_runtime::Model {
