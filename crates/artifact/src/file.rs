@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Interface, InvalidProgram};
 pub use read::{ArtifactFile, VariantSummary};
 
-/// The newest version of the format, and the one that is written.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest version of the format. A file has the oldest version that can hold it.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// The first byte is not ASCII, so that no text file begins this way.
 const MAGIC: [u8; 8] = *b"\x89PRECAST";

@@ -107,6 +107,19 @@ pub enum BufferKind {
     Temporary,
     /// Kept between runs. A reset restores it from the variant's constant of this number.
     State(usize),
+    /// Never written by a step. Before each run it is given two `u64`s: the seed of the run's random
+    /// numbers, and how many runs have come before. A program has at most one.
+    Seed,
+}
+
+/// The length of a [`BufferKind::Seed`].
+pub const SEED_BYTES: usize = 16;
+
+impl Program {
+    /// The buffer of its seed, if it draws random numbers.
+    pub fn seed(&self) -> Option<BufferId> {
+        self.buffers.iter().position(|buffer| buffer.kind == BufferKind::Seed).map(|n| BufferId(n as u32))
+    }
 }
 
 /// A position in a buffer.

@@ -101,7 +101,7 @@ impl Source {
     /// Imports the model, with the tensors named in `extra_outputs` as outputs after its own.
     pub fn import(&self, options: &Options, extra_outputs: &[String]) -> Result<Imported, Error> {
         options.progress.report("importing", 0, 0);
-        let Summary { inputs, outputs, operators, .. } = self.summary()?;
+        let Summary { inputs, outputs, .. } = self.summary()?;
         let (mut constants, mut fixed) = (options.constants.clone(), Vec::new());
         for (position, input) in inputs.iter().enumerate() {
             let (Some(value), Some(dtype)) = (constants.get_mut(&input.name), input.dtype) else { continue };
@@ -137,12 +137,6 @@ impl Source {
         let quantised = |port: Declared| Some((port.name, port.quantisation?));
         let quantisation = inputs.into_iter().chain(outputs).filter_map(quantised).collect();
         let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
-        for random in operators.iter().filter(|operator| operator.name.starts_with("Random")) {
-            options.note(&format!(
-                "{} will give the same numbers in every run; for new ones, make them an input",
-                random.name
-            ));
-        }
         Ok(Imported { model, fixed, quantisation, external: external.into_inner() })
     }
 }

@@ -21,6 +21,9 @@ const ALIGNMENT: usize = 8;
 /// The most that 32-bit indices reach.
 const MOST_BYTES: usize = i32::MAX as usize;
 
+/// The length of a mark, which tells what a pool has been given from what it held by chance.
+const MARK_BYTES: usize = 8;
+
 /// The lifetime of what lasts from run to run.
 const ALWAYS: (usize, usize) = (0, usize::MAX);
 
@@ -62,7 +65,7 @@ impl Plan {
         }
         let has_state = program.buffers.iter().any(|buffer| matches!(buffer.kind, BufferKind::State(_)));
         if options.microtvm && has_state {
-            items.push(Item { bytes: 8, lifetime: ALWAYS, traffic: 0.0 });
+            items.push(Item { bytes: MARK_BYTES, lifetime: ALWAYS, traffic: 0.0 });
         }
 
         let packing = Packing::new(&items, &leads);
@@ -100,7 +103,7 @@ fn buffers(program: &Program, dispatches: &[Timed]) -> Result<Vec<(BufferId, Ite
     let (traffic, mut found) = (traffic(dispatches), Vec::new());
     for ((id, buffer), range) in (0..).map(BufferId).zip(&program.buffers).zip(framed.live_ranges()) {
         let lifetime = match (&buffer.kind, range.map(|(first, last)| (first + 1, last + 1))) {
-            (BufferKind::State(_), _) => ALWAYS,
+            (BufferKind::State(_) | BufferKind::Seed, _) => ALWAYS,
             (BufferKind::Constant(_), _) | (_, None) => continue,
             (BufferKind::Input, Some((_, last))) => (ALWAYS.0, last),
             (BufferKind::Output, Some((first, _))) => (first, ALWAYS.1),
@@ -112,6 +115,7 @@ fn buffers(program: &Program, dispatches: &[Timed]) -> Result<Vec<(BufferId, Ite
         let Some(bytes) = fixed(&buffer.bytes).filter(|_| shape.all(|size| fixed(size).is_some())) else {
             return Err(Error::Unbounded { layer: layer(first_user(dispatches, id)) });
         };
+        let bytes = if buffer.kind == BufferKind::Seed { bytes + MARK_BYTES } else { bytes };
         found.push((id, Item { bytes, lifetime, traffic: traffic.get(&id).copied().unwrap_or(0.0) }));
     }
     Ok(found)

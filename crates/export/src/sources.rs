@@ -48,6 +48,12 @@ impl Export<'_> {
         template.split('@').enumerate().map(piece).collect()
     }
 
+    /// `template`, filled, if the model draws random numbers. `seed` is where its seed lies.
+    fn if_random(&self, template: &str) -> String {
+        let seed = self.model.program.seed().map(|buffer| direct::in_pools(self.plan.buffers[&buffer]));
+        seed.map_or(String::new(), |seed| self.fill(template, &[("seed", &seed)]))
+    }
+
     /// The inputs and the outputs.
     fn tensors(&self) -> [Vec<Tensor<'_>>; 2] {
         let (program, interface) = (self.model.program, self.model.interface);

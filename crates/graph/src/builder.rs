@@ -5,7 +5,9 @@
 
 mod control;
 mod fractions;
+mod guards;
 mod maps;
+mod random;
 mod reductions;
 mod simplify;
 mod sizes;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 
 pub use maps::Operand;
 use precast_tensor::{DType, Range, Size, Symbol, Tensor};
+pub use random::RandomKey;
 
 use crate::error::Result;
 use crate::liveness::live_nodes;
@@ -48,6 +51,10 @@ pub struct Builder {
     /// See [`Builder::presume_long_axes`].
     is_presuming: bool,
     origin: Arc<str>,
+    /// The input that [`Model::seed`] describes.
+    seed: Option<Value>,
+    /// The position of each [part](Builder::part) that is being built, from the outermost on.
+    parts: Vec<Size>,
 }
 
 impl Builder {
@@ -169,8 +176,14 @@ impl Builder {
 
     /// The model's next input.
     pub fn input(&mut self, name: &str, ty: Type) -> Result<Value> {
-        check_limits(&ty.shape)?;
         self.input_names.push(name.into());
+        self.hidden_input(ty)
+    }
+
+    /// An input that no caller gives, and whose elements a run therefore cannot read ahead as sizes.
+    /// These come after all the others.
+    pub fn hidden_input(&mut self, ty: Type) -> Result<Value> {
+        check_limits(&ty.shape)?;
         Ok(self.add(Op::Input(self.inputs.len()), &[], ty))
     }
 
@@ -197,10 +210,18 @@ impl Builder {
 
     /// The model with these named outputs, and no metadata.
     pub fn into_model(mut self, outputs: Vec<(String, Value)>) -> Model {
-        let (output_names, outputs) = outputs.into_iter().unzip();
+        let (output_names, outputs): (_, Vec<_>) = outputs.into_iter().unzip();
+        let seed = self.settle_seed(&outputs).then_some(0);
         let (input_names, symbols) = (std::mem::take(&mut self.input_names), self.symbols.take());
         let graph = self.into_graph(outputs);
-        Model { graph, input_names, output_names, symbols: symbols.unwrap_or_default(), ..Model::default() }
+        Model {
+            graph,
+            input_names,
+            output_names,
+            symbols: symbols.unwrap_or_default(),
+            seed,
+            ..Model::default()
+        }
     }
 }
 

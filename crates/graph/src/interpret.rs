@@ -55,7 +55,7 @@ fn fixed<'a>(sizes: impl IntoIterator<Item = &'a Size>) -> Result<Vec<i64>> {
     sizes.into_iter().map(value).collect()
 }
 
-/// The outputs of a model. States that `inputs` leave out have their first values.
+/// The outputs of a model. States and a seed that `inputs` leave out have their first values.
 pub fn interpret(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     interpret_observed(model, inputs, &mut |_, tensor| tensor)
 }
@@ -82,8 +82,10 @@ fn run(
     observer: &mut dyn FnMut(Value, Tensor) -> Tensor,
 ) -> Result<Vec<Tensor>> {
     let graph = &model.graph;
-    let is_first_run = inputs.len() + model.states.len() == graph.inputs.len();
-    let inputs = &[inputs, if is_first_run { &model.states } else { &[] }].concat()[..];
+    let seed = model.seed.map(|seed| Tensor::vector(vec![seed, 0]));
+    let hidden = [&model.states[..], seed.as_slice()].concat();
+    let left_out = graph.inputs.len().saturating_sub(inputs.len()).min(hidden.len());
+    let inputs = &[inputs, &hidden[hidden.len() - left_out..]].concat()[..];
     ensure!(inputs.len() == graph.inputs.len(), "the model takes {} inputs", graph.inputs.len());
     let mut run = Run { symbols: vec![0; model.symbols.len()], most_rounds };
     for (&value, tensor) in graph.inputs.iter().zip(inputs) {

@@ -98,7 +98,7 @@ impl Index<Value> for Graph {
 pub struct Model {
     /// What it computes. Each size of an input is fixed, or is a lone symbol.
     pub graph: Graph,
-    /// The name of each input.
+    /// The name of each input that a caller gives.
     pub input_names: Vec<String>,
     /// The name of each output.
     pub output_names: Vec<String>,
@@ -106,9 +106,12 @@ pub struct Model {
     pub symbols: Vec<SymbolInfo>,
     /// What the file says about itself, as keys and values.
     pub metadata: Vec<(String, String)>,
-    /// The first value of each tensor that survives between runs. The graph's last inputs are these
+    /// The first value of each tensor that survives between runs. The graph's next inputs are these
     /// tensors before a run, and its last outputs the same after it; a caller sees neither.
     pub states: Vec<Tensor>,
+    /// If the model draws random numbers, the seed of which the interpreter gives the first run. The
+    /// graph's last input is then a `u64[2]` that no caller sees: a seed, and the number of the run.
+    pub seed: Option<u64>,
 }
 
 /// A symbol's name for messages, and where its value comes from.

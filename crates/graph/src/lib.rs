@@ -10,7 +10,7 @@ mod op;
 mod text;
 mod verify;
 
-pub use builder::{Builder, Operand};
+pub use builder::{Builder, Operand, RandomKey};
 pub use error::Error;
 pub use interpret::{
     evaluate, integer_tensor, integers, interpret, interpret_briefly, interpret_observed, tensor_of, to_f64,

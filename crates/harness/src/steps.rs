@@ -1,7 +1,7 @@
 //! Runs a whole program in the harness, one step at a time.
 
 use bytes::Bytes;
-use precast_artifact::{Bound, BufferKind, Place, Program, Step, SymbolSource};
+use precast_artifact::{Bound, BufferKind, Place, Program, SEED_BYTES, Step, SymbolSource};
 use precast_tensor::{Size, Tensor};
 
 use crate::{Call, Harness};
@@ -20,6 +20,8 @@ impl Harness {
             run.reserve(n);
             if let BufferKind::Constant(constant) | BufferKind::State(constant) = buffer.kind {
                 run.harness.write(n, 0, &constants[constant]);
+            } else if buffer.kind == BufferKind::Seed {
+                run.harness.write(n, 0, &[0; SEED_BYTES]);
             }
         }
         for (port, input) in program.inputs.iter().zip(inputs) {

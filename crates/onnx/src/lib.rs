@@ -42,6 +42,7 @@ pub fn import(
     }
     let mut scope = Scope::outermost(&context, &file.opset_import);
     inputs::declare(&graph, options, &mut scope, &mut g)?;
+    g.declare_seed()?;
     scope.import_graph(&graph, &mut g)?;
 
     let mut outputs = Vec::new();

@@ -214,8 +214,8 @@ impl<'a> Node<'a> {
     pub fn body(&self, name: &str, inputs: Vec<Item>, g: &mut Builder) -> Result<Vec<Item>> {
         let body = self
             .required(name, |node, name| Ok(node.attribute(name, Kind::Graph)?.and_then(|a| a.g.as_ref())))?;
-        let origin = g.origin();
-        let outputs = self.scope.import_body(body, inputs, g);
+        let (origin, position) = (g.origin(), self.proto.attribute.iter().position(|own| own.name == name));
+        let outputs = g.part(position.unwrap_or(0), |g| self.scope.import_body(body, inputs, g));
         g.set_origin(origin);
         outputs
     }

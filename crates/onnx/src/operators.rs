@@ -123,10 +123,6 @@ const REFUSED: &[(&str, &[&str])] = &[
         &["CategoryMapper", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"],
     ),
     (
-        "a compiled model gives the same result every time: pass the random numbers as an input",
-        &["Bernoulli", "Multinomial"],
-    ),
-    (
         "maps are not supported as inputs: export the model for rows of numbers",
         &["CastMap", "DictVectorizer"],
     ),

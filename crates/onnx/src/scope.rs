@@ -88,10 +88,6 @@ impl<'a> Scope<'a> {
         Ok(Scope { parent: Some(self), items, unrounded, depth: self.depth + 1, ..*self })
     }
 
-    pub fn is_outermost(&self) -> bool {
-        self.depth == 0
-    }
-
     pub fn define(&mut self, name: &'a [u8], item: Item) -> Result<()> {
         let is_new = name.is_empty() || self.items.insert(name, item).is_none();
         ensure!(is_new, "two tensors are called {:?}", text(name));
@@ -133,14 +129,14 @@ impl<'a> Scope<'a> {
     }
 
     fn import_nodes(&mut self, nodes: &'a [NodeProto], g: &mut Builder) -> Result<()> {
-        for proto in crate::order::sorted(nodes)? {
+        for (position, proto) in crate::order::sorted(nodes)?.into_iter().enumerate() {
             let place = |error| {
                 within(
                     format_args!("node {:?} ({})", proto.label(), text(&proto.op_type).escape_debug()),
                     error,
                 )
             };
-            let mut outputs = self.import_node(proto, g).map_err(place)?.into_iter();
+            let mut outputs = g.part(position, |g| self.import_node(proto, g)).map_err(place)?.into_iter();
             for name in &proto.output {
                 match outputs.next() {
                     Some(item) => self.define(name, item)?,

@@ -141,7 +141,7 @@ impl Model {
         };
         let start = Instant::now();
         let variant = options.variant.clone().map(|variant| variant.0);
-        let how = precast_runtime::LoadOptions { variant, threads: options.threads };
+        let how = precast_runtime::LoadOptions { variant, threads: options.threads, sequence: None };
         let loaded = precast_runtime::Model::load(bytes, device, &how).map_err(|error| match path {
             Some(path) => Error::load(error).about(path.display()),
             None => Error::load(error),

@@ -102,11 +102,6 @@ def test_runs_leak_no_references() -> None:
     assert counts[0] == counts[1]
 
 
-def test_random_numbers_come_with_a_warning(tmp_path: Path) -> None:
-    with pytest.warns(UserWarning, match="same numbers in every run"):
-        precast.compile(COMMANDS / "noise.onnx", tmp_path / "noise.precast")
-
-
 @pytest.mark.parametrize(
     ("source", "options", "kind", "words"),
     [

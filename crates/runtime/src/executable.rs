@@ -33,6 +33,8 @@ pub(crate) struct Executable {
     pub is_extent: Vec<bool>,
     /// The slot of each state buffer, and its value after a reset.
     pub state: Vec<(usize, Buffer)>,
+    /// The slot of the seed, if the program draws random numbers.
+    pub seed: Option<usize>,
 }
 
 impl Executable {
@@ -59,6 +61,7 @@ impl Executable {
             _ => None,
         };
         let state = program.buffers.iter().zip(&slot_of).filter_map(state).collect();
+        let seed = program.seed().map(|buffer| slot_of[buffer.0 as usize]);
         let is_extent = find_extents(&program);
         let schedule = Schedule::take_from(&mut program);
         Ok(Self {
@@ -76,6 +79,7 @@ impl Executable {
             late,
             is_extent,
             state,
+            seed,
         })
     }
 

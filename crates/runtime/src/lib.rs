@@ -11,6 +11,7 @@ mod interrupt;
 mod io;
 mod model;
 mod schedule;
+mod sequence;
 mod session;
 
 use std::sync::{Arc, LazyLock};
@@ -22,6 +23,7 @@ pub use interrupt::watch_for_interrupts;
 pub use io::{Input, Output};
 pub use model::{LoadOptions, Model};
 use precast_device::Registry;
+pub use sequence::RandomSequence;
 pub use session::{ProfileEntry, Session};
 
 /// The process's registry of devices. It starts with those that are built in, and takes others.

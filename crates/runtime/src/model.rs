@@ -9,7 +9,7 @@ use precast_device::Device;
 use precast_tensor::Tensor;
 
 use crate::executable::Executable;
-use crate::{Input, LoadError, RunError, Session, choice};
+use crate::{Input, LoadError, RandomSequence, RunError, Session, choice};
 
 /// How many sessions [`Model::run`] keeps. Callers beyond these get one that lasts for the call.
 const POOLED_SESSIONS: usize = 256;
@@ -21,12 +21,15 @@ pub struct LoadOptions {
     pub variant: Option<Target>,
     /// How many threads may check the weights. By default, as many as this process can run.
     pub threads: Option<NonZeroUsize>,
+    /// A sequence to share with other models, in place of one of its own.
+    pub sequence: Option<Arc<RandomSequence>>,
 }
 
 /// A model on a device.
 pub struct Model {
     executable: Arc<Executable>,
     variant: VariantSummary,
+    sequence: Arc<RandomSequence>,
     /// A caller takes the first that it can lock, so none ever waits for another.
     sessions: Box<[Mutex<Option<Box<Session>>>]>,
 }
@@ -45,6 +48,7 @@ impl Model {
         Ok(Self {
             executable: Arc::new(Executable::new(device, file.interface().clone(), variant, plan)?),
             variant: variants.swap_remove(chosen),
+            sequence: options.sequence.clone().unwrap_or_default(),
             sessions: (0..POOLED_SESSIONS).map(|_| Mutex::new(None)).collect(),
         })
     }
@@ -64,9 +68,14 @@ impl Model {
         &self.executable.device
     }
 
+    /// Makes the next run, in any of its sessions, the first of this seed's.
+    pub fn set_seed(&self, seed: u64) {
+        self.sequence.set_seed(seed);
+    }
+
     /// A new session, which may outlive the model.
     pub fn session(&self) -> Result<Session, RunError> {
-        Session::new(self.executable.clone())
+        Session::new(self.executable.clone(), self.sequence.clone())
     }
 
     /// Runs the model from its initial state, and returns its outputs in order.

@@ -11,12 +11,12 @@ mod sizes;
 
 use std::sync::Arc;
 
-use precast_artifact::{ALIGNMENT, Arch, BufferKind, GPU_BINDING_ALIGNMENT};
+use precast_artifact::{ALIGNMENT, Arch, BufferKind, GPU_BINDING_ALIGNMENT, SEED_BYTES};
 use precast_device::{Buffer, Device, DeviceError, Scope, Workspace};
 use precast_tensor::Tensor;
 
 use crate::executable::Executable;
-use crate::{Input, Output, RunError};
+use crate::{Input, Output, RandomSequence, RunError};
 use feedback::Feed;
 use inputs::InputPort;
 use outputs::OutputPort;
@@ -45,12 +45,15 @@ pub struct Session {
     tensors: Workspace,
     /// Whether the state must be restored before the next run.
     is_reset: bool,
+    sequence: Arc<RandomSequence>,
+    /// This run's seed and number, which the device may read until the run ends.
+    seed: [u64; 2],
     /// An entry for each command so far, while a run is being profiled.
     profile: Option<Vec<ProfileEntry>>,
 }
 
 impl Session {
-    pub(crate) fn new(executable: Arc<Executable>) -> Result<Self> {
+    pub(crate) fn new(executable: Arc<Executable>, sequence: Arc<RandomSequence>) -> Result<Self> {
         let Executable { device, program, .. } = &*executable;
         let mut slots = vec![Buffer::default(); executable.slot_count];
         for (buffer, &slot) in program.buffers.iter().zip(&executable.slot_of) {
@@ -60,6 +63,9 @@ impl Session {
         }
         for (slot, initial) in &executable.state {
             reserve(&**device, &mut slots[*slot], initial.len())?;
+        }
+        if let Some(slot) = executable.seed {
+            reserve(&**device, &mut slots[slot], SEED_BYTES)?;
         }
         let recordings = executable.schedule.segments.iter().map(|_| Recording::new(&**device));
         Ok(Self {
@@ -74,6 +80,8 @@ impl Session {
             // A caller often holds one run's outputs until the next run has returned.
             tensors: Workspace::new(device.clone(), Scope::Pinned, 2 * program.outputs.len()),
             is_reset: true,
+            sequence,
+            seed: [0; 2],
             profile: None,
             executable,
         })
@@ -94,7 +102,8 @@ impl Session {
         self.run_once(inputs)
     }
 
-    /// Restores the model's initial state, and forgets the outputs that were fed back.
+    /// Restores the model's initial state, and forgets the outputs that were fed back. Random numbers
+    /// go on as they would have.
     pub fn reset(&mut self) {
         self.is_reset = true;
         self.feeds.iter_mut().for_each(Feed::forget);
@@ -134,6 +143,10 @@ impl Session {
                 .state
                 .iter()
                 .for_each(|(slot, initial)| self.queue.copy(initial, &self.slots[*slot]));
+        }
+        if let Some(slot) = self.executable.seed {
+            self.seed = self.sequence.advance()?;
+            self.queue.copy(&Buffer::borrowed(bytemuck::bytes_of(&self.seed)), &self.slots[slot]);
         }
         self.execute()?;
         self.deliver_outputs()

@@ -47,6 +47,7 @@ pub fn import(bytes: Bytes, options: &ImportOptions) -> Result<Model, Error> {
         .any(|(&tensor, &value)| g.ty(value).fixed_shape().as_ref() != Some(&main.tensors[tensor].shape));
     let context = Context::new(&file, is_resized);
     let mut states = States::declare(&context, &mut g)?;
+    g.declare_seed()?;
     let mut scope = Scope::new(&context, 0, 0)?;
     let results = scope.run(&inputs, &mut states, &mut g)?;
 

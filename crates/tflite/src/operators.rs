@@ -5,6 +5,7 @@ mod arithmetic;
 mod convolution;
 mod indexing;
 mod linear;
+mod noise;
 mod pooling;
 mod recurrent;
 mod reductions;
@@ -40,6 +41,7 @@ const FAMILIES: &[&[(&str, Rule)]] = &[
     flow::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
+    noise::OPERATORS,
     pooling::OPERATORS,
     recurrent::OPERATORS,
     reductions::OPERATORS,

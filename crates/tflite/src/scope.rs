@@ -67,10 +67,10 @@ impl<'a> Scope<'a> {
         for (&tensor, &value) in subgraph.inputs.iter().zip(inputs) {
             self.define(tensor, value, g)?;
         }
-        for operator in &subgraph.operators {
+        for (position, operator) in subgraph.operators.iter().enumerate() {
             let (kind, name) = (self.context.file.kind(operator), subgraph.name_of(operator));
             g.set_origin(name.into());
-            self.apply(operator, states, g)
+            g.part(self.number, |g| g.part(position, |g| self.apply(operator, states, g)))
                 .map_err(|error| within(format_args!("{kind} {name:?}"), error))?;
         }
         subgraph.outputs.iter().map(|&tensor| self.value(tensor, states, g)).collect()

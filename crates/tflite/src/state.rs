@@ -45,7 +45,7 @@ impl States {
     pub fn declare(context: &Context, g: &mut Builder) -> Result<Self> {
         let mut states = Self::initialised(context)?;
         for state in states.0.values_mut() {
-            state.now = g.input(&state.name, Type::from(&state.first))?;
+            state.now = g.hidden_input(Type::from(&state.first))?;
         }
         Ok(states)
     }

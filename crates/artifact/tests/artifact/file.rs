@@ -112,7 +112,7 @@ fn a_short_long_foreign_or_newer_file_is_named_as_such() {
     assert!(matches!(read(&[VERSION_1, &[0]].concat()), Err(FormatError::Damaged(_))));
     assert_eq!(read(b""), Err(FormatError::NotAnArtifact));
     assert_eq!(read(b"<!doctype html>"), Err(FormatError::NotAnArtifact));
-    assert_eq!(read(&[&VERSION_1[..8], &[2], &VERSION_1[9..]].concat()), Err(FormatError::Newer(2)));
+    assert_eq!(read(&[&VERSION_1[..8], &[3], &VERSION_1[9..]].concat()), Err(FormatError::Newer(3)));
 }
 
 #[test]

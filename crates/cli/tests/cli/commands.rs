@@ -125,9 +125,3 @@ fn a_closed_pipe_is_no_failure_but_a_full_device_is() {
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     sandbox.refuses("precast devices >/dev/full", &["No space left"]);
 }
-
-#[test]
-fn compiling_random_numbers_says_that_they_are_fixed() {
-    let (_, notes) = Sandbox::new().ends_with(0, "precast compile noise.onnx -o noise.precast");
-    assert_mentions(&notes, &["RandomUniformLike", "the same numbers in every run"]);
-}

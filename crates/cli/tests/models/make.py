@@ -11,6 +11,24 @@ HEADER = '<ir_version: 9, opset_import: ["" : 18, "com.acme" : 1]>'
 
 MODELS = {
     "noise": "(float[3] x) => (float[3] y) { y = RandomUniformLike(x) }",
+    "draws": """() => (
+        float[4000] uniform, float[4000] normal, float[4000] fixed, float[3, 2, 4000] rounds,
+        int32[4000] flags, int32[1, 4000] classes, float[4000] dropped
+    ) <int64 three = {3}, int64 two = {2}, float ratio = {0.25}, bool yes = {1},
+       float[1, 3] logits = {0, -200, 1.0986123}> {
+        uniform = RandomUniform<shape = [4000]>()
+        normal = RandomNormalLike(uniform)
+        fixed = RandomUniform<shape = [4000], seed = 5.0>()
+        rounds = Loop(three, yes) <body = outer (int64 i, bool a) => (bool a, float[2, 4000] pair) {
+            pair = Loop(two, yes) <body = inner (int64 j, bool b) => (bool b, float[4000] row) {
+                row = RandomUniform<shape = [4000]>()
+            }>
+        }>
+        flags = Bernoulli<dtype = 6>(uniform)
+        classes = Multinomial<sample_size = 4000>(logits)
+        dropped = Dropout(uniform, ratio, yes)
+    }""",
+    "divide": "(int32[2] a, int32[2] b) => (int32[2] y) { [share_out] y = Div(a, b) }",
     "add": "(float[n] a, float[m] b) => (float[n] sum) { [join] sum = Add(a, b) }",
     "cache": """(float[1, before] past, float[1, added] new) => (float[1, after] present, float total) {
         present = Concat<axis = 1>(past, new)

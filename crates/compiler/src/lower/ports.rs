@@ -1,6 +1,6 @@
-//! Gives the model's inputs, outputs and states their buffers, and finds the caches that can grow in place.
+//! Gives the model's inputs, outputs, states and seed their buffers, and finds the caches that can grow in place.
 
-use precast_artifact::{BufferKind, Growth, Place, Port, Step, SymbolDecl, SymbolSource};
+use precast_artifact::{BufferKind, Growth, Place, Port, SEED_BYTES, Step, SymbolDecl, SymbolSource};
 use precast_graph::{Graph, Model, Op, Type, Value};
 use precast_tensor::Size;
 
@@ -38,7 +38,7 @@ pub fn declare(model: &Model, assembly: &mut Assembly) -> (Vec<Storage>, Vec<Sto
         assembly.program.growths.push(Growth { input, output, axis, capacity: capacity.id });
     }
 
-    let inputs = (0..graph.inputs.len() - model.states.len()).map(|n| {
+    let inputs = (0..model.input_names.len()).map(|n| {
         let ty = &graph[graph.inputs[n]].ty;
         let (port, storage) = port(&model.input_names[n], ty, &input_rooms[n], BufferKind::Input, assembly);
         assembly.program.inputs.push(port);
@@ -55,13 +55,17 @@ pub fn declare(model: &Model, assembly: &mut Assembly) -> (Vec<Storage>, Vec<Sto
         inputs.push(Storage::dense(buffer, &ty));
         outputs.push(assembly.temporary(&ty));
     }
+    if model.seed.is_some() {
+        let ty = &graph[graph.inputs[inputs.len()]].ty;
+        inputs.push(Storage::dense(assembly.buffer(BufferKind::Seed, SEED_BYTES.into()), ty));
+    }
     (inputs, outputs)
 }
 
 /// Ends a run by replacing each state, which until now any kernel could read, with its next value.
 pub fn advance_states(model: &Model, inputs: &[Storage], outputs: &[Storage], assembly: &mut Assembly) {
-    for (first, (state, next)) in model.states.iter().rev().zip(inputs.iter().rev().zip(outputs.iter().rev()))
-    {
+    let (states, next) = (&inputs[model.input_names.len()..], &outputs[outputs.len() - model.states.len()..]);
+    for (first, (state, next)) in model.states.iter().zip(states.iter().zip(next)).rev() {
         let [from, to] = [next, state]
             .map(|storage| Place { buffer: assembly.buffer_of(&storage.memory), offset: 0.into() });
         assembly.push(Step::Copy { from, to, bytes: first.bytes().len().into() });

@@ -8,6 +8,12 @@ use crate::folder::File;
 use crate::plan::Spot;
 use crate::{Export, Pool};
 
+const SET_SEED: &str = "
+/* Each run draws new random numbers. This makes the next run the first of those that `seed` gives.
+   Until it is called the seed is 0, so every boot draws the same sequence. A reset leaves it alone. */
+void @name@_set_seed(void *const pools[], uint64_t seed);
+";
+
 pub fn direct(export: &Export) -> Vec<File> {
     let name = export.options.name();
     vec![
@@ -58,6 +64,7 @@ fn header(export: &Export) -> String {
             ("inputs", &size_macros(export, &inputs)),
             ("output_count", &outputs.len()),
             ("outputs", &size_macros(export, &outputs)),
+            ("set_seed", &export.if_random(SET_SEED)),
             ("bad_index", &(Failure::Index as u8)),
             ("bad_size", &(Failure::Size as u8)),
         ],
@@ -84,6 +91,8 @@ fn code(export: &Export) -> String {
         include_str!("../templates/model.c"),
         &[
             ("kernels", &kernels),
+            ("seed", &export.if_random(include_str!("../templates/seed.c"))),
+            ("count_run", &export.if_random("  count_run(pools);\n")),
             ("resets", &resets),
             ("inputs", &inputs),
             ("outputs", &outputs),

@@ -46,6 +46,7 @@ pub fn example(export: &Export, answer: &Answer) -> Vec<File> {
             ("data", &data),
             ("memory", &memory),
             ("pools", &pools.join(", ")),
+            ("set_seed", &export.if_random("    @name@_set_seed(pools, 0);\n")),
             ("inputs", &inputs),
             ("checks", &checks),
         ],

@@ -6,6 +6,9 @@ use super::{Tensor, lines};
 use crate::Export;
 use crate::folder::File;
 
+const SET_SEED: &str = "Each run draws new random numbers. Unless every boot should draw the same sequence, call\n\
+                        `@name@_set_seed(pools, seed)` once, with a number from the board's generator or clock.\n\n";
+
 /// Describes an export whose other files are `files`.
 pub fn guide(export: &Export, files: &[File]) -> Vec<File> {
     let (plan, target) = (&export.plan, export.model.target);
@@ -39,6 +42,7 @@ pub fn guide(export: &Export, files: &[File]) -> Vec<File> {
             ("memory", &memory),
             ("tensors", &tensors),
             ("flags", &flags),
+            ("set_seed", &export.if_random(SET_SEED)),
         ],
     );
     let sources = files

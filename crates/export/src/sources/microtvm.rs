@@ -37,8 +37,8 @@ impl Module<'_> {
         &self.export.options.pools
     }
 
-    /// The heads of the two functions, `run` and `reset`.
-    fn signatures(&self) -> [String; 2] {
+    /// The heads of the functions `run`, `reset` and `set_seed`.
+    fn signatures(&self) -> [String; 3] {
         let prefix = &self.prefix;
         let pools =
             (!self.pools().is_empty()).then(|| format!("struct {prefix}_workspace_pools *workspace_pools"));
@@ -48,6 +48,10 @@ impl Module<'_> {
         [
             format!("int32_t {prefix}_run(\n    {})", parameters.join(",\n    ")),
             format!("void {prefix}_reset({})", pools.as_deref().unwrap_or("void")),
+            format!(
+                "void {prefix}_set_seed({}uint64_t seed)",
+                pools.map_or(String::new(), |pools| pools + ", ")
+            ),
         ]
     }
 
@@ -79,15 +83,25 @@ impl Module<'_> {
         if !self.pools().is_empty() {
             structures += &self.structure("workspace_pools", self.pools().iter().map(|pool| &pool.name));
         }
-        let [run, reset] = self.signatures();
+        let [run, reset, set_seed] = self.signatures();
+        let set_seed = format!(
+            "\n/* Makes the next run draw the first of this seed's random numbers. */\n{set_seed};\n"
+        );
         self.export.fill(
             include_str!("../templates/tvmgen.h"),
-            &[("sizes", &self.sizes()), ("structures", &structures), ("run", &run), ("reset", &reset)],
+            &[
+                ("sizes", &self.sizes()),
+                ("structures", &structures),
+                ("run", &run),
+                ("reset", &reset),
+                ("set_seed", &self.export.if_random(&set_seed)),
+            ],
         )
     }
 
     fn code(&self) -> String {
-        let (export, name, [run, reset]) = (self.export, self.export.options.name(), self.signatures());
+        let (export, name, [run, reset, set_seed]) =
+            (self.export, self.export.options.name(), self.signatures());
         let given: Vec<_> =
             self.pools().iter().map(|pool| format!("workspace_pools->{}", pool.name)).collect();
         let (workspace, pools) = match given.is_empty() {
@@ -101,6 +115,8 @@ impl Module<'_> {
             ),
             None => (String::new(), "(void)pools;".into()),
         };
+        let pools = format!("    void *pools[] = {{{pools}}};\n");
+        let set_seed = format!("\n{set_seed} {{\n{pools}    {name}_set_seed(pools, seed);\n}}\n");
         let copy_in = lines(self.side("input"), |(Tensor { index, bytes, .. }, field)| {
             format!("    memcpy({name}_input(pools, {index}), inputs->{field}, {bytes});")
         });
@@ -113,7 +129,8 @@ impl Module<'_> {
                 ("run", &run),
                 ("reset", &reset),
                 ("workspace", &workspace),
-                ("pools", &format!("    void *pools[] = {{{pools}}};\n")),
+                ("pools", &pools),
+                ("set_seed", &export.if_random(&set_seed)),
                 ("first_run", &first_run),
                 ("forget", &forget),
                 ("copy_in", &copy_in),

@@ -1,7 +1,7 @@
 /* The kernels of @name@, and the order in which they run. */
 #include "@name@.h"
 #include "@name@_prelude.h"
-@kernels@
+@kernels@@seed@
 void @name@_reset(void *const pools[]) {
   (void)pools;
 @resets@}
@@ -18,4 +18,4 @@ void *@name@_output(void *const pools[], int index) {
 
 int @name@_run(void *const pools[]) {
   (void)pools;
-@steps@}
+@count_run@@steps@}

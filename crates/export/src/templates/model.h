@@ -35,7 +35,7 @@ extern "C" {
 
 /* Gives recurrent state its first value. Call it before the first run. */
 void @name@_reset(void *const pools[]);
-
+@set_seed@
 /* Where a tensor lies in the pools, or null if there is no such tensor. Outputs may share memory
    with inputs, so read them before writing the next inputs. */
 void *@name@_input(void *const pools[], int index);

@@ -211,6 +211,13 @@ PRECAST_MICRO_FUNCTION int precast_micro_index(const struct precast_micro_execut
     }
 }
 
+/* The pools, for a model's own functions such as NAME_set_seed. */
+PRECAST_MICRO_FUNCTION int precast_micro_pools(const struct precast_micro_executor *executor, void *const **pools) {
+    if (!executor || !executor->model || !pools) return PRECAST_MICRO_BAD_ARGUMENT;
+    *pools = executor->pools;
+    return PRECAST_MICRO_OK;
+}
+
 /* Computes the outputs. It may overwrite the inputs. */
 PRECAST_MICRO_FUNCTION int precast_micro_run(struct precast_micro_executor *executor) {
     if (!executor || !executor->model) return PRECAST_MICRO_BAD_ARGUMENT;

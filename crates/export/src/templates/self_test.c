@@ -37,6 +37,6 @@ int @name@_self_test(void);
 int @name@_self_test(void) {
     void *const pools[] = {@pools@};
     @name@_reset(pools);
-@inputs@    if (@name@_run(pools) != 0) return -1;
+@set_seed@@inputs@    if (@name@_run(pools) != 0) return -1;
 @checks@    return 0;
 }

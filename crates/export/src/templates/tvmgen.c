@@ -11,7 +11,7 @@ void *memset(void *, int, size_t);
 @reset@ {
 @pools@    @forget@
 }
-
+@set_seed@
 @run@ {
 @pools@    if (!inputs || !outputs) return -1;
 @first_run@@copy_in@    int status = @name@_run(pools);

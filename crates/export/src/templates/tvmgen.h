@@ -15,7 +15,7 @@ extern "C" {
 
 /* Makes the next run start from the first value of any recurrent state, as the first run does. */
 @reset@;
-
+@set_seed@
 #ifdef __cplusplus
 }
 #endif

@@ -157,7 +157,7 @@ impl Builder {
                     })
                 };
                 let inputs: Vec<_> = carried.iter().enumerate().map(input).collect();
-                let outputs = round(g, &rounds, &inputs[..own])?;
+                let outputs = g.part(&rounds, |g| round(g, &rounds, &inputs[..own]))?;
                 ensure!(
                     outputs.len() >= own,
                     "the body gives {} values, and {own} are carried",

@@ -1,18 +1,16 @@
 //! Activation functions, softmax among them.
 
 use precast_graph::{Builder, Combine, Unary, Value};
-use precast_tensor::DType;
 
 use super::arithmetic::in_floats;
 use super::reductions::first_extreme;
-use super::{Operator, many, one};
+use super::{Operator, one};
 use crate::error::Result;
 use crate::node::Node;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Celu", 12, celu),
     one("Clip", 1, clip),
-    many("Dropout", 7, dropout).exact().note("Training mode is an error unless the ratio is 0."),
     one("Elu", 1, |node, g| elu(g, node.input(0)?, node.float("alpha", 1.0)?)),
     one("GeGLU", 29, |node, g| gated(node, g, gelu_operator)),
     one("Gelu", 20, gelu_operator),
@@ -51,19 +49,6 @@ fn clip(node: &Node, g: &mut Builder) -> Result<Value> {
         };
     }
     Ok(x)
-}
-
-fn dropout(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
-    let x = node.input(0)?;
-    if let Some(training) = node.optional(2) {
-        let ratio = node.optional(1).map_or_else(|| g.scalar(DType::F32, 0.5), Ok)?;
-        let drops = g.cast(ratio, DType::Bool)?;
-        let drops = g.and(training, drops)?;
-        let drops = g.size(drops)?;
-        g.require_equal(drops, 0, "dropout in training mode is random, which is not supported")?;
-    }
-    let mask_type = if node.version < 10 { g.dtype(x) } else { DType::Bool };
-    Ok(vec![x, g.full(mask_type, &g.shape(x), 1)?])
 }
 
 pub(super) fn leaky_relu(

@@ -89,7 +89,7 @@ fn map(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
         return repeat(g, &length, None, &results, round);
     };
     for position in 0..length {
-        results = step(g, &position.into(), results)?;
+        results = g.part(position, |g| step(g, &position.into(), results))?;
     }
     Ok(results)
 }

@@ -1,4 +1,4 @@
-//! What the oracles cannot check of the larger operators: noise, packed formats, and refusals.
+//! What the oracles cannot check of the larger operators: packed formats and refusals.
 
 use precast_graph::tensor_of;
 
@@ -6,41 +6,6 @@ use precast_onnx::{ImportOptions, operator_manual};
 use precast_tensor::{DType, Tensor};
 
 use crate::sketch::*;
-
-fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
-    let count = values.len() as f64;
-    values.sum::<f64>() / count
-}
-
-#[test]
-fn noise_has_its_distribution_and_differs_between_nodes() {
-    let shape = || list("shape", &[100, 200]);
-    let nodes = [
-        node("a = RandomNormal", [shape()]),
-        node("b = RandomNormalLike a", []),
-        node("u = RandomUniform", [shape(), attribute("high", |attribute| attribute.f = 4.0)]),
-    ];
-    let [a, b, u] = &run(&imported(&model(graph("-> a b u", nodes))), &[])[..] else { panic!() };
-    let moments = [
-        (mean(a.iter().copied()), 0.0),
-        (mean(a.iter().map(|x| x * x)), 1.0),
-        (mean(a.iter().map(|x| x.powi(4) / 3.0)), 1.0),
-        (mean(a.iter().zip(b).map(|(x, y)| x * y)), 0.0),
-        (mean(a.windows(2).map(|pair| pair[0] * pair[1])), 0.0),
-        (mean(u.iter().copied()), 2.0),
-    ];
-    assert!(moments.iter().all(|(found, expected)| (found - expected).abs() < 0.06), "{moments:?}");
-    assert!(u.iter().all(|x| (0.0..4.0).contains(x)));
-}
-
-#[test]
-fn noise_in_a_loop_is_refused() {
-    let round = graph("i c -> c r", [node("r = RandomNormal", [list("shape", &[2])])]);
-    assert_refused(
-        &model(graph("n:i64[] -> y", [node("y = Loop n _", [body("body", round)])])),
-        "in every round",
-    );
-}
 
 #[test]
 fn gguf_blocks_are_decoded() {

@@ -16,7 +16,7 @@ fn choice(targets: &[&str], machine: &str, forced: Option<&str>) -> Result<Strin
     };
     let mut device = Discrete::default();
     device.attributes.target = machine.parse().unwrap();
-    let options = LoadOptions { variant: forced.map(|name| name.parse().unwrap()), threads: None };
+    let options = LoadOptions { variant: forced.map(|name| name.parse().unwrap()), ..LoadOptions::default() };
     let model = Model::load(file(targets.iter().map(variant).collect()), Arc::new(device), &options);
     model.map(|model| model.variant().name.clone()).map_err(|error| error.to_string())
 }
