@@ -64,6 +64,13 @@ impl<'a> Node<'a> {
         Ok(integers.into_iter().map(|count| count as usize).collect())
     }
 
+    /// As [`counts`](Self::counts), but that -1 may stand for whatever is left.
+    pub fn sizes_or_rest(&self, position: usize, g: &Builder) -> Result<Vec<i64>> {
+        let integers = self.integers(position, g)?;
+        ensure!(integers.iter().all(|&size| size >= -1), "its input {position} has a size below -1");
+        Ok(integers)
+    }
+
     /// As [`counts`](Self::counts), where there must be just one.
     pub fn count(&self, position: usize, g: &Builder) -> Result<usize> {
         let [count] = self.counts(position, g)?[..] else { bail!("its input {position} must be one number") };

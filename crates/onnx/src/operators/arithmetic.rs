@@ -50,12 +50,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     binary!("BitwiseAnd", 18, And),
     binary!("BitwiseOr", 18, Or),
     binary!("BitwiseXor", 18, Xor),
-    binary!("Div", 7, Div).note("An integer divided by 0 is 0."),
     binary!("Mul", 7, Mul),
     binary!("Or", 7, Or),
     binary!("Sub", 7, Sub),
     binary!("Xor", 7, Xor),
     one("BitShift", 11, bit_shift),
+    one("Div", 7, divide),
     one("Equal", 7, |node, g| g.equal(node.input(0)?, node.input(1)?)),
     one("Erf", 9, |node, g| in_floats(g, node.input(0)?, |g, x| g.unary(Unary::Erf, x))),
     one("Greater", 7, |node, g| g.less(node.input(1)?, node.input(0)?)),
@@ -67,7 +67,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Max", 1, |node, g| fold(node, g, Binary::Max)),
     one("Mean", 1, mean),
     one("Min", 1, |node, g| fold(node, g, Binary::Min)),
-    one("Mod", 10, modulo).note("An integer modulo 0 is 0."),
+    one("Mod", 10, modulo),
     one("Pow", 7, |node, g| power(g, node.input(0)?, node.input(1)?)),
     one("Reciprocal", 1, |node, g| g.divide(1, node.input(0)?)),
     one("Sign", 9, sign),
@@ -115,8 +115,13 @@ fn mean(node: &Node, g: &mut Builder) -> Result<Value> {
     g.divide(sum, node.items.len())
 }
 
+fn divide(node: &Node, g: &mut Builder) -> Result<Value> {
+    let divisor = g.guard_integer_divisor(node.input(1)?)?;
+    g.divide(node.input(0)?, divisor)
+}
+
 fn modulo(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (a, b) = (node.input(0)?, node.input(1)?);
+    let (a, b) = (node.input(0)?, g.guard_integer_divisor(node.input(1)?)?);
     if node.flag("fmod", false)? { g.binary(Binary::Rem, a, b) } else { g.floor_modulo(a, b) }
 }
 

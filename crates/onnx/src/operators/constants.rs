@@ -1,6 +1,6 @@
 //! Operators that make a tensor from attributes, sizes and positions.
 
-use precast_graph::{Builder, Unary, Value, bail};
+use precast_graph::{Builder, Op, Unary, Value, bail};
 use precast_tensor::{DType, Range, Size, Tensor};
 
 use super::{MICROSOFT, Operator, one};
@@ -107,9 +107,13 @@ fn range(node: &Node, g: &mut Builder) -> Result<Value> {
     let count = if dtype.is_float() {
         let distance = g.minus(limit, start)?;
         let steps = g.divide(distance, step)?;
-        let steps = g.unary(Unary::Ceil, steps)?;
+        let magnitude = g.unary(Unary::Abs, steps)?;
+        let (is_finite, steps) = (g.less(magnitude, f64::INFINITY)?, g.unary(Unary::Ceil, steps)?);
         let steps = g.cast(steps, DType::I64)?;
-        let steps = g.max(steps, 0)?;
+        let mut steps = g.max(steps, 0)?;
+        if !matches!(g.node(steps).op, Op::Sizes(_)) {
+            steps = g.guard(steps, is_finite, "its step is 0, or a bound is not finite")?;
+        }
         match g.node(steps).inputs.is_empty() {
             true => g.size(steps)?,
             false => g.bind(steps, Range::Extent)?,

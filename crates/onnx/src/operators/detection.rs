@@ -68,6 +68,7 @@ fn non_max_suppression(node: &Node, g: &mut Builder) -> Result<Value> {
     });
     let limit = limit?.map_or(Ok(Size::from(0)), |limit| g.size(limit))?;
     let most_overlap = most_overlap?.map_or_else(|| g.scalar(g.dtype(boxes), 0), Ok)?;
+    let most_overlap = g.guard_range(most_overlap, 0, 1, "its threshold of overlap must be from 0 to 1")?;
 
     // Most boxes reach the threshold in no class, and are dropped before the sort.
     let (candidates, passes) = match least_score? {
@@ -171,7 +172,8 @@ fn roi_align(node: &Node, g: &mut Builder) -> Result<Value> {
         let (is_counted, count) = (g.less(samples, count)?, g.max(count, 0)?);
         (is_sample, total) = (g.and(is_sample, is_counted)?, g.times(total, count)?);
     }
-    let images = g.along(node.input(2)?, 0, RANK)?;
+    let images = g.natural_indices(node.input(2)?)?;
+    let images = g.along(images, 0, RANK)?;
     let sampler = Sampler { image, leading: &REGION_AND_CHANNEL, indices: &[images], shape: &shape };
     let combine = node.choice("mode", &[("avg", Combine::Sum), ("max", Combine::Max)])?;
     let (samples, identity) =
@@ -219,7 +221,8 @@ fn max_roi_pool(node: &Node, g: &mut Builder) -> Result<Value> {
         indices.push(g.plus(start, steps).and_then(|pixels| g.min(pixels, last))?);
         is_filled = g.less(0, count).and_then(|has_pixels| g.and(is_filled, has_pixels))?;
     }
-    let indices = indices.into_iter().map(|x| g.cast(x, DType::I32)).collect::<Result<Vec<_>>>()?;
+    let mut indices = indices.into_iter().map(|x| g.cast(x, DType::I32)).collect::<Result<Vec<_>>>()?;
+    indices[0] = g.natural_indices(indices[0])?;
     let at = [REGION_AND_CHANNEL, [1, 2].map(Coordinate::Operand)].concat();
     let pixels = g.gather(image, &at, &indices, &shape)?;
     let pooled = g.reduce(Combine::Max, pixels, &SAMPLE_AXES)?;

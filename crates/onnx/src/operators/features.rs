@@ -25,6 +25,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 fn array_feature_extractor(node: &Node, g: &mut Builder) -> Result<Value> {
     let (x, indices) = (node.input(0)?, g.along(node.input(1)?, 0, 1)?);
     let x = if g.rank(x) == 1 { g.unsqueeze(x, 0)? } else { x };
+    let indices = g.natural_indices(indices)?;
     g.take(x, axis(-1, g.rank(x))?, indices)
 }
 

@@ -124,6 +124,7 @@ fn embed(
     real: impl Fn(&mut Builder, usize, Value) -> Result<Value>,
 ) -> Result<[Value; 3]> {
     let rows = |g: &mut Builder, table, indices| {
+        let indices = g.natural_indices(indices)?;
         let rows = g.take(node.input(table)?, 0, indices)?;
         real(g, table, rows)
     };

@@ -209,12 +209,16 @@ fn group_query_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     let tokens = g.axis_size(queries, 2)?;
     g.require_equal(g.axis_size(keys, 2)?, &tokens, "there are {left} new keys for {right} queries")?;
 
-    // A first prompt that is padded on the right has fewer tokens in all than this step has.
+    let total = g.size(node.input(6)?)?;
+    let room = node.optional(3).map_or(Ok(Size::from(0)), |past| g.axis_size(past, 2))?;
+    let length = g.extent(total.clone())?.greater(room);
     let last = g.cast(node.input(5)?, DType::I64)?;
+    let last = g.guard_range(last, 0, &length - 1, "a sequence's last token does not lie in the cache")?;
+
+    // A first prompt that is padded on the right has fewer tokens in all than this step has.
     let counts = g.plus(last, 1)?;
     let held = g.minus(counts, &tokens)?;
     let held = g.max(held, 0)?;
-    let total = g.size(node.input(6)?)?;
     if node.flag("do_rotary", false)? {
         let positions = match node.optional(9) {
             Some(given) => stated_positions(g, given, &tokens, &total)?,
@@ -225,8 +229,6 @@ fn group_query_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
         (queries, keys) = (angles.turn(g, queries, interleaved)?, angles.turn(g, keys, interleaved)?);
     }
 
-    let room = node.optional(3).map_or(Ok(Size::from(0)), |past| g.axis_size(past, 2))?;
-    let length = g.extent(total)?.greater(room);
     let keys = cached(g, node.optional(3), keys, held, &length)?;
     let values = cached(g, node.optional(4), values, held, &length)?;
 

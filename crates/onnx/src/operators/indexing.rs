@@ -135,6 +135,8 @@ fn tensor_scatter(node: &Node, g: &mut Builder) -> Result<Value> {
     let axis = node.axis(-2, g.rank(cache))?;
     let mut targets = positions(g, update, axis)?;
     if let Some(starts) = node.optional(2) {
+        let is_natural = g.at_most(0, starts)?;
+        let starts = g.guard(starts, is_natural, "a position to write at is negative")?;
         let starts = g.along(starts, 0, g.rank(update))?;
         targets = g.plus(targets, starts)?;
     }
@@ -148,8 +150,15 @@ fn tensor_scatter(node: &Node, g: &mut Builder) -> Result<Value> {
 fn reverse_sequence(node: &Node, g: &mut Builder) -> Result<Value> {
     let x = node.input(0)?;
     let (batch, time) = (axis(node.int("batch_axis", 1)?, 2)?, axis(node.int("time_axis", 0)?, 2)?);
-    let lengths = g.along(node.input(1)?, batch, g.rank(x))?;
+    let lengths = checked_lengths(g, node.input(1)?, g.axis_size(x, time)?)?;
+    let lengths = g.along(lengths, batch, g.rank(x))?;
     reverse_prefixes(g, x, time, lengths)
+}
+
+/// The lengths of some sequences as `i64`, which fail the run unless they are from 0 to `longest`.
+pub(super) fn checked_lengths(g: &mut Builder, lengths: Value, longest: Size) -> Result<Value> {
+    let lengths = g.cast(lengths, DType::I64)?;
+    g.guard_range(lengths, 0, longest, "a sequence's length is negative, or more than there is room for")
 }
 
 /// `x` with the first elements along an axis reversed. `lengths` broadcasts against it.

@@ -63,6 +63,7 @@ fn tf_idf(node: &Node, g: &mut Builder) -> Result<Value> {
         let weights = g.constant(Tensor::vector(weights));
         y = g.times(y, weights)?;
     }
+    ensure!(places.iter().all(|&place| place >= 0), "its attribute \"ngram_indexes\" has a negative element");
     let width = places.iter().max().map_or(0, |last| last.saturating_add(1));
     let (zeros, places) =
         (g.full(DType::F32, &[g.axis_size(rows, 0)?, width.into()], 0)?, g.constant(Tensor::vector(places)));

@@ -76,6 +76,7 @@ fn matmul_n_bits(node: &Node, g: &mut Builder) -> Result<Value> {
             let blocks =
                 g.pad_axis(blocks, 0, 0, (&shape[1] * block - g.axis_size(blocks, 0)?).greater(0), 0)?;
             let blocks = g.reshape(blocks, &shape[1..])?;
+            let blocks = g.natural_indices(blocks)?;
             g.take(parameter, 1, blocks)
         }
         None => g.unsqueeze(parameter, 2),

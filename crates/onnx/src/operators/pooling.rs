@@ -173,6 +173,7 @@ fn max_unpool(node: &Node, g: &mut Builder) -> Result<Value> {
     }
     let zeros = g.full(g.dtype(x), &shape, 0)?;
     let zeros = g.along(zeros, 0, 1)?;
-    let flat = g.scatter(zeros, x, &[Coordinate::Operand(0)], &[node.input(1)?], None)?;
+    let places = g.natural_indices(node.input(1)?)?;
+    let flat = g.scatter(zeros, x, &[Coordinate::Operand(0)], &[places], None)?;
     g.reshape(flat, &shape)
 }

@@ -6,7 +6,7 @@
 use precast_graph::{Builder, Value, bail, ensure};
 use precast_tensor::{DType, Size};
 
-use super::indexing::reverse_prefixes;
+use super::indexing::{checked_lengths, reverse_prefixes};
 use super::named_activations::Activation;
 use super::quantisation::{Grid, quantise_dynamically};
 use super::quantised::rescaled_product;
@@ -79,7 +79,8 @@ fn layer(
     // The recurrent weights are `hidden` along one axis, and a multiple of that along the other.
     let hidden = g.axis_size(node.input(2)?, 1)?.lesser(g.axis_size(node.input(2)?, 2)?);
     let hidden = node.count("hidden_size")?.map_or(hidden, Size::from);
-    let lengths = node.optional(4).map(|lengths| g.cast(lengths, DType::I64)).transpose()?;
+    let steps = g.axis_size(node.input(0)?, node.flag("layout", false)?.into())?;
+    let lengths = node.optional(4).map(|lengths| checked_lengths(g, lengths, steps)).transpose()?;
     let lengths = lengths.map(|lengths| g.along(lengths, 0, 2)).transpose()?;
     let mut each = Vec::new();
     for (number, (&backwards, activations)) in

@@ -24,6 +24,7 @@ pub(super) struct Angles([Value; 2]);
 impl Angles {
     /// The rows at `positions` of the tables that are this input of a node and the next.
     pub fn at(node: &Node, g: &mut Builder, tables: usize, positions: Value) -> Result<Self> {
+        let positions = g.natural_indices(positions)?;
         Ok(Self([g.take(node.input(tables)?, 0, positions)?, g.take(node.input(tables + 1)?, 0, positions)?]))
     }
 
@@ -121,6 +122,7 @@ fn multimodal_rotary_embedding(node: &Node, g: &mut Builder) -> Result<Value> {
     let streams = g.constant(Tensor::vector((0..time + height + width).map(stream).collect()));
     let positions = g.move_axis(node.input(1)?, 0, 2)?;
     let positions = g.take(positions, 2, streams)?;
+    let positions = g.natural_indices(positions)?;
     let at = [Coordinate::Operand(0), Coordinate::Axis(2)];
     let [cos, sin] = [2, 3].map(|table| g.gather(node.input(table)?, &at, &[positions], &g.shape(positions)));
     embed_by_tables(node, g, Angles([cos?, sin?]))

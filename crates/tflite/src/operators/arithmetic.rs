@@ -22,7 +22,7 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("EXP", Rule::One(|node, g| of_floats(node, Unary::Exp, g))),
     ("FLOOR", Rule::One(|node, g| of_floats(node, Unary::Floor, g))),
     ("FLOOR_DIV", Rule::One(floor_div)),
-    ("FLOOR_MOD", Rule::One(|node, g| g.floor_modulo(node.input(0)?.plain()?, node.value(1)?))),
+    ("FLOOR_MOD", Rule::One(floor_mod)),
     ("GREATER", Rule::One(|node, g| compare(node, Compare::Less, [1, 0], g))),
     ("GREATER_EQUAL", Rule::One(|node, g| compare(node, Compare::LessOrEqual, [1, 0], g))),
     ("LESS", Rule::One(|node, g| compare(node, Compare::Less, [0, 1], g))),
@@ -36,7 +36,7 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("MUL", Rule::One(mul)),
     ("NEG", Rule::One(|node, g| g.unary(Unary::Neg, node.input(0)?.plain()?))),
     ("NOT_EQUAL", Rule::One(|node, g| compare(node, Compare::Equal, [0, 1], g).and_then(|same| g.not(same)))),
-    ("POW", Rule::One(|node, g| g.pow(node.input(0)?.plain()?, node.value(1)?))),
+    ("POW", Rule::One(pow)),
     ("QUANTIZE", Rule::One(quantise)),
     ("ROUND", Rule::One(|node, g| of_floats(node, Unary::Round, g))),
     ("RSQRT", Rule::One(rsqrt)),
@@ -146,11 +146,13 @@ pub fn multiply_codes(
 fn div(node: &Node, g: &mut Builder) -> Result<Value> {
     let (a, b, activation) = (node.input(0)?, node.input(1)?, node.activation(0)?);
     if !a.is_quantised() {
-        return activation.apply(g.divide(a.value, b.value)?, g);
+        let divisor = g.guard_integer_divisor(b.value)?;
+        return activation.apply(g.divide(a.value, divisor)?, g);
     }
     let to = node.coding()?;
     let ratio = Multiplier::new(a.coding()?.wide_scale() / (b.coding()?.wide_scale() * to.wide_scale()))?;
     let (dividend, divisor) = (a.centred(g)?, b.centred(g)?);
+    let divisor = g.guard_divisor(divisor)?;
     let (dividend, divisor) = (g.with_sign_of(divisor, dividend)?, g.unary(Unary::Abs, divisor)?);
     let (inverse, divisor_zeros) = reciprocal(divisor, g)?;
     // The dividend is shifted up until it fills the 32 bits.
@@ -166,7 +168,7 @@ fn div(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn floor_div(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (a, b) = (node.input(0)?.plain()?, node.value(1)?);
+    let (a, b) = (node.input(0)?.plain()?, g.guard_divisor(node.value(1)?)?);
     if g.dtype(a).is_float() {
         let (wide_a, wide_b) = (g.cast(a, DType::F64)?, g.cast(b, DType::F64)?);
         let quotient = g.divide(wide_a, wide_b)?;
@@ -176,6 +178,20 @@ fn floor_div(node: &Node, g: &mut Builder) -> Result<Value> {
     let remainder = g.floor_modulo(a, b)?;
     let multiple = g.minus(a, remainder)?;
     g.divide(multiple, b)
+}
+
+fn floor_mod(node: &Node, g: &mut Builder) -> Result<Value> {
+    let divisor = g.guard_integer_divisor(node.value(1)?)?;
+    g.floor_modulo(node.input(0)?.plain()?, divisor)
+}
+
+fn pow(node: &Node, g: &mut Builder) -> Result<Value> {
+    let mut exponent = node.value(1)?;
+    if g.dtype(exponent).is_integer() {
+        let is_natural = g.at_most(0, exponent)?;
+        exponent = g.guard(exponent, is_natural, "it raises an integer to a negative power")?;
+    }
+    g.pow(node.input(0)?.plain()?, exponent)
 }
 
 fn compare(node: &Node, comparison: Compare, order: [usize; 2], g: &mut Builder) -> Result<Value> {
@@ -221,7 +237,9 @@ fn rsqrt(node: &Node, g: &mut Builder) -> Result<Value> {
     }
     let (from, to) = (input.coding()?, node.coding()?);
     let ratio = 1.0 / (from.wide_scale().sqrt() * to.wide_scale()) / f64::from(1 << BITS);
-    from.tabulate(input.value, g, |x, g| {
+    let is_natural = g.at_most(from.zero, input.value)?;
+    let codes = g.guard(input.value, is_natural, "it takes the root of a negative number")?;
+    from.tabulate(codes, g, |x, g| {
         let (fraction, shift) = inverse_root(x, g)?;
         let (one, shift) = (g.scalar(DType::I32, 1)?, g.plus(shift, BITS)?);
         let root = g.scaled_product(one, fraction, shift)?;

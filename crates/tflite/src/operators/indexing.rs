@@ -22,21 +22,23 @@ pub const OPERATORS: &[(&str, Rule)] = &[
 
 fn embedding_lookup(node: &Node, g: &mut Builder) -> Result<Value> {
     let table = if node.output.dtype()?.is_float() { node.input(1)?.real(g)? } else { node.value(1)? };
-    g.take(table, 0, node.value(0)?)
+    let indices = g.natural_indices(node.value(0)?)?;
+    g.take(table, 0, indices)
 }
 
 fn gather(node: &Node, g: &mut Builder) -> Result<Value> {
     let (data, indices) = (node.input(0)?, node.input(1)?);
     let (axis, shared) = (node.axis_option(0, data.rank())?, node.options.number(1, 0i32)?);
     let shared = if shared < 0 { shared + indices.rank() as i32 } else { shared } as usize;
+    let natural = g.natural_indices(indices.value)?;
     if shared == 0 {
-        return g.take(data.value, axis, indices.value);
+        return g.take(data.value, axis, natural);
     }
     ensure!(shared <= axis.min(indices.rank()), "its number of batch axes is out of range");
     let (outer, inner) = indices.shape.split_at(shared);
     let shape = [&data.shape[..axis], inner, &data.shape[axis + 1..]].concat();
     let spread = [outer, &vec![1; axis - shared], inner, &vec![1; data.rank() - axis - 1]].concat();
-    let (mut at, indices) = (g.indexed_along(data.value, axis), g.reshape(indices.value, &sizes(&spread))?);
+    let (mut at, indices) = (g.indexed_along(data.value, axis), g.reshape(natural, &sizes(&spread))?);
     for (n, coordinate) in at.iter_mut().enumerate().skip(axis + 1) {
         *coordinate = Coordinate::Axis(n + inner.len() - 1);
     }
@@ -50,29 +52,44 @@ fn gather_nd(node: &Node, g: &mut Builder) -> Result<Value> {
     };
     let inner = &data.shape[count..];
     let spread = sizes(&[outer, &vec![1; inner.len()]].concat());
-    let column =
-        |n: usize| g.slice_axis(indices.value, outer.len(), n, 1).and_then(|x| g.reshape(x, &spread));
+    let indices = g.natural_indices(indices.value)?;
+    let column = |n: usize| g.slice_axis(indices, outer.len(), n, 1).and_then(|x| g.reshape(x, &spread));
     let columns = (0..count).map(column).collect::<Result<Vec<_>>>()?;
     let kept = (0..inner.len()).map(|n| Coordinate::Axis(outer.len() + n));
     let at: Vec<_> = (0..count).map(Coordinate::Operand).chain(kept).collect();
     g.gather(data.value, &at, &columns, &sizes(&[outer, inner].concat()))
 }
 
-/// The positions along an axis of `count` elements from one element of `starts` on, held inside `size`.
-fn run_from(starts: Value, axis: usize, count: usize, size: usize, g: &mut Builder) -> Result<Value> {
-    ensure!(count <= size, "{count} elements are needed along an axis that has {size}");
-    let start = g.slice_axis(starts, 0, axis, 1)?;
-    let start = g.cast(start, DType::I64)?;
-    let (start, offsets) = (g.clamp(start, 0, size - count)?, g.iota(count)?);
+/// For each axis, the last position at which a block of shape `counts` can start inside `shape`.
+fn last_starts(counts: &[usize], shape: &[usize], g: &mut Builder) -> Result<Value> {
+    ensure!(counts.len() == shape.len(), "it has {} sizes for {} axes", counts.len(), shape.len());
+    let last = |(&count, &size): (&usize, &usize)| {
+        ensure!(count <= size, "{count} elements are needed along an axis that has {size}");
+        Ok(size - count)
+    };
+    let lasts = counts.iter().zip(shape).map(last).collect::<Result<Vec<_>>>()?;
+    Ok(g.vector(&sizes(&lasts)))
+}
+
+/// The positions along an axis of `count` elements, from that axis's element of `starts` on.
+fn run_from(starts: Value, axis: usize, count: usize, g: &mut Builder) -> Result<Value> {
+    let (start, offsets) = (g.slice_axis(starts, 0, axis, 1)?, g.iota(count)?);
     g.plus(offsets, start)
 }
 
+/// An input that has a start for each axis, as `i64`.
+fn starts(node: &Node, position: usize, g: &mut Builder) -> Result<Value> {
+    let starts = g.reshape(node.value(position)?, &[node.input(0)?.rank().into()])?;
+    g.cast(starts, DType::I64)
+}
+
+/// By its definition, the update is moved to lie inside the data.
 fn dynamic_update_slice(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (data, update, starts) = (node.input(0)?, node.input(1)?, node.value(2)?);
-    let rank = data.rank();
-    ensure!(update.rank() == rank, "the data and the update differ in rank");
+    let (data, update, starts) = (node.input(0)?, node.input(1)?, starts(node, 2, g)?);
+    let (rank, lasts) = (data.rank(), last_starts(&update.shape, &data.shape, g)?);
+    let starts = g.clamp(starts, 0, lasts)?;
     let positions = |axis: usize| {
-        let run = run_from(starts, axis, update.shape[axis], data.shape[axis], g)?;
+        let run = run_from(starts, axis, update.shape[axis], g)?;
         g.along(run, axis, rank)
     };
     let positions = (0..rank).map(positions).collect::<Result<Vec<_>>>()?;
@@ -126,19 +143,21 @@ fn reverse(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn slice(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (input, starts, counts) = (node.input(0)?, node.value(1)?, node.integers(2, g)?);
+    let (input, starts, counts) = (node.input(0)?, starts(node, 1, g)?, node.sizes_or_rest(2, g)?);
     ensure!(counts.len() == input.rank(), "it has {} sizes for {} axes", counts.len(), input.rank());
     let mut x = input.value;
     if g.known(starts).is_none() && counts.iter().all(|&count| count >= 0) {
         // A loop's counter may say where the slice starts.
-        for (axis, &count) in counts.iter().enumerate() {
-            let positions = run_from(starts, axis, count as usize, input.shape[axis], g)?;
+        let counts = node.counts(2, g)?;
+        let lasts = last_starts(&counts, &input.shape, g)?;
+        let starts = g.guard_range(starts, 0, lasts, "it does not lie inside its input")?;
+        for (axis, count) in counts.into_iter().enumerate() {
+            let positions = run_from(starts, axis, count, g)?;
             x = g.take(x, axis, positions)?;
         }
         return Ok(x);
     }
     let starts = node.counts(1, g)?;
-    ensure!(starts.len() == input.rank(), "it has {} starts for {} axes", starts.len(), input.rank());
     for (axis, (start, count)) in starts.into_iter().zip(counts).enumerate() {
         x = g.slice_axis(
             x,

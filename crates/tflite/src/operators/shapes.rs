@@ -59,6 +59,11 @@ fn reshape(node: &Node, g: &mut Builder) -> Result<Value> {
         Some(shape) if shape.rank() == 1 => node.integers(1, g)?,
         _ => node.options.list::<i32>(0)?.into_iter().map(i64::from).collect(),
     };
+    let open: Vec<_> = wanted.iter().filter(|&&size| size < 0).collect();
+    ensure!(
+        matches!(open[..], [] | [-1]),
+        "the shape {wanted:?} may have one -1, and no other negative size"
+    );
     let given: Vec<_> = wanted.iter().filter_map(|&size| usize::try_from(size).ok()).collect();
     let rest = elements.checked_div(count(&given)).unwrap_or(0);
     let shape: Vec<_> = wanted.iter().map(|&size| usize::try_from(size).unwrap_or(rest)).collect();
@@ -122,7 +127,7 @@ fn split(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
 }
 
 fn split_v(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
-    let (input, counts) = (node.input(0)?, node.integers(1, g)?);
+    let (input, counts) = (node.input(0)?, node.sizes_or_rest(1, g)?);
     let axis = node.axis_from(2, input.rank(), g)?;
     let rest = input.shape[axis].saturating_sub(counts.iter().map(|&count| count.max(0) as usize).sum());
     parts(
@@ -224,7 +229,10 @@ fn batch_to_space(node: &Node, g: &mut Builder) -> Result<Value> {
         x = g.reshape_axes(x, 0..1, &[block.into(), g.axis_size(x, 0)?.floor_div(block)])?;
         x = g.move_axis(x, 0, axis + 1)?;
         x = g.merge_axes(x, axis..axis + 2)?;
-        x = g.slice_axis(x, axis, before, (input.shape[axis] * block).saturating_sub(before + after))?;
+        let Some(size) = (input.shape[axis] * block).checked_sub(before + after) else {
+            bail!("it crops more than there is along axis {axis}")
+        };
+        x = g.slice_axis(x, axis, before, size)?;
     }
     Ok(x)
 }
