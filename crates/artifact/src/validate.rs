@@ -24,15 +24,29 @@ macro_rules! require {
     };
 }
 
+fn nests_within(steps: &[Step], depth: usize) -> bool {
+    let mut blocks = steps.iter().flat_map(Step::blocks);
+    blocks.all(|block| block.is_empty() || depth > 0 && nests_within(block, depth - 1))
+}
+
 impl Program {
-    /// Checks the program against itself and against the lengths of its variant's constants.
+    /// Checks that the program is consistent, and that a file can hold it.
     pub fn validate(&self, constants: &[usize]) -> Checked {
+        require!(
+            nests_within(&self.steps, MAX_NESTING),
+            "branches and loops nest more than {MAX_NESTING} deep"
+        );
+        self.check_consistency(constants)
+    }
+
+    /// Checks the program against itself and against the lengths of its variant's constants.
+    pub fn check_consistency(&self, constants: &[usize]) -> Checked {
         self.validate_buffers(constants)?;
         self.validate_ports(&self.inputs, &BufferKind::Input)?;
         self.validate_ports(&self.outputs, &BufferKind::Output)?;
         self.validate_symbols()?;
         self.growths.iter().try_for_each(|growth| self.validate_growth(growth))?;
-        self.validate_steps(&self.steps, 0)
+        self.validate_steps(&self.steps)
     }
 
     fn validate_size(&self, size: &Size) -> Checked {
@@ -113,11 +127,10 @@ impl Program {
         Ok(())
     }
 
-    fn validate_steps(&self, steps: &[Step], depth: usize) -> Checked {
+    fn validate_steps(&self, steps: &[Step]) -> Checked {
         for step in steps {
-            require!(depth <= MAX_NESTING, "branches and loops nest more than {MAX_NESTING} deep");
             self.validate_step(step)?;
-            step.blocks().into_iter().try_for_each(|block| self.validate_steps(block, depth + 1))?;
+            step.blocks().into_iter().try_for_each(|block| self.validate_steps(block))?;
         }
         Ok(())
     }

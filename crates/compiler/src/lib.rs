@@ -87,6 +87,6 @@ pub enum Error {
     #[error("{0}")]
     TooLarge(String),
     /// A fault of the compiler's own, which a verifier caught after this stage.
-    #[error("internal error in the compiler, after {0}: {1}")]
+    #[error("the compiler's IR is invalid after {0}: {1}")]
     Internal(String, String),
 }

@@ -47,26 +47,28 @@ pub fn compile(
     options: &Options,
     dump: &mut dyn FnMut(&str, &Graph),
 ) -> Result<Compiled, Error> {
+    check("importing", precast_graph::verify(&model.graph))?;
     let mut model = model.clone();
     for (name, pass) in graph_passes(target, options) {
         model.graph = passes::run(pass, &model.graph);
         dump(name, &model.graph);
-        check(name, || precast_graph::verify(&model.graph))?;
+        check(name, precast_graph::verify(&model.graph))?;
     }
 
     // Inside a loop, the results of single kernels cannot be observed.
     if target.is_cpu() && !options.observe && passes::loop_over_items(&mut model) {
         dump("loop_over_items", &model.graph);
-        check("loop_over_items", || precast_graph::verify(&model.graph))?;
+        check("loop_over_items", precast_graph::verify(&model.graph))?;
     }
 
     // Fuses each graph into groups, places their results in memory, and schedules them.
     let (mut assembly, observed) = lower::lower(&model, target, options);
+    check("lowering", assembly.verify())?;
     if target.arch == Arch::Hexagon {
         assembly.fit(target).map_err(Error::TooLarge)?;
     }
     for kernel in &assembly.kernels {
-        check(&kernel.name, || precast_kernel::verify(kernel))?;
+        check("scheduling", precast_kernel::verify(kernel))?;
     }
     Ok(Compiled {
         program: assembly.program,
@@ -78,8 +80,7 @@ pub fn compile(
     })
 }
 
-/// Runs a verifier, in debug builds.
-fn check<E: ToString>(stage: &str, verify: impl FnOnce() -> Result<(), E>) -> Result<(), Error> {
-    let verdict = if cfg!(debug_assertions) { verify() } else { Ok(()) };
+/// Blames `stage` for what a verifier has found.
+fn check(stage: &str, verdict: Result<(), impl ToString>) -> Result<(), Error> {
     verdict.map_err(|fault| Error::Internal(stage.to_owned(), fault.to_string()))
 }

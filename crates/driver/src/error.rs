@@ -22,9 +22,9 @@ pub enum Error {
     /// The importer refused the model.
     #[error("cannot import {name}: {cause}{}", import_help(name, cause))]
     Import { name: String, cause: import::Error },
-    /// The generated code could not be built.
+    /// The C compiler or the linker is missing or does not work.
     #[error(transparent)]
-    Toolchain(#[from] precast_emit::Error),
+    Toolchain(precast_emit::Error),
     /// The model could not be exported as C.
     #[error(transparent)]
     Export(#[from] precast_export::Error),
@@ -38,8 +38,19 @@ pub enum Error {
     #[error(transparent)]
     Run(#[from] precast_runtime::RunError),
     /// One of precast's own invariants is broken.
-    #[error("{0}\nhelp: this is a fault in precast; please report it, with the model if you can")]
+    #[error(
+        "internal error: {0}\nhelp: this is a fault in precast; please report it, with the model if you can"
+    )]
     Internal(String),
+}
+
+impl From<precast_emit::Error> for Error {
+    fn from(error: precast_emit::Error) -> Self {
+        match error {
+            precast_emit::Error::InvalidCode { .. } => Self::Internal(error.to_string()),
+            _ => Self::Toolchain(error),
+        }
+    }
 }
 
 impl Error {

@@ -19,3 +19,17 @@ pub(crate) fn isolated<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) 
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_an_internal_error() {
+        let message = isolated::<()>(|| panic!("{} is missing", "a value")).unwrap_err().to_string();
+        assert!(
+            message.starts_with("internal error: the compiler failed: a value is missing\n"),
+            "{message}"
+        );
+    }
+}

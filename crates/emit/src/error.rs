@@ -61,7 +61,10 @@ pub enum Error {
         folder.display()
     )]
     TemporaryFolder { folder: PathBuf, cause: io::Error },
-    /// The compiler or the linker gave up.
+    /// A compiler that works has found fault with the generated code.
+    #[error("precast generated invalid C, which {} rejects:\n{log}", program.display())]
+    InvalidCode { program: PathBuf, log: String },
+    /// The compiler or the linker does not work, or gave up for a reason of its own.
     #[error(
         "{} could not build the generated code ({status}):\n{log}\n\
          help: check that it can build a small C program, or name another compiler with --cc",

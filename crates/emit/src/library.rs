@@ -1,5 +1,6 @@
 //! Builds kernels into one shared library, on every core.
 
+mod blame;
 mod hexagon;
 
 use std::cmp::Reverse;
@@ -87,12 +88,15 @@ impl Toolchain {
             fs::write(build.folder.join(&source.name), &source.text).map_err(folder_error)?;
         }
         let mut done = 0;
-        build.compile_all(&units, |unit| {
+        let compiled = build.compile_all(&units, |unit| {
             done += unit.kernels;
             progress(done, kernels.len());
-        })?;
-        let code =
-            linker.map_or_else(|| build.link(&units), |linker| build.link_for_hexagon(&linker, &units))?;
+        });
+        let linked = compiled.and_then(|()| match &linker {
+            Some(linker) => build.link_for_hexagon(linker, &units),
+            None => build.link(&units),
+        });
+        let code = linked.map_err(|error| build.blame(error, linker.is_none()))?;
         Ok(Library { code, sources })
     }
 }

@@ -71,18 +71,19 @@ fn verify_node(graph: &Graph, node: &Node) -> Result<()> {
             ensure!(!repeat.conditional || repeat.carried > 0 && inputs[0] == flag, "there is no condition");
         }
         &Op::Result(number) => {
+            let given = |body: &Graph| Some(body[*body.outputs.get(number)?].ty.clone());
             let sources = match node.inputs.first().map(|&source| &graph[source].op) {
-                Some(Op::If(choice)) => vec![output_types(&choice.then), output_types(&choice.otherwise)],
+                Some(Op::If(choice)) => vec![given(&choice.then), given(&choice.otherwise)],
                 Some(Op::Loop(repeat)) => {
-                    let mut types = output_types(&repeat.body);
-                    types[repeat.carried..]
-                        .iter_mut()
-                        .for_each(|ty| ty.shape.insert(0, repeat.trips.clone()));
-                    vec![types]
+                    let mut ty = given(&repeat.body);
+                    if let Some(layer) = ty.as_mut().filter(|_| number >= repeat.carried) {
+                        layer.shape.insert(0, repeat.trips.clone());
+                    }
+                    vec![ty]
                 }
                 _ => bail!("the operand is neither an if nor a loop"),
             };
-            let fits = |types: &Vec<Type>| types.get(number).is_some_and(|ty| admits(&node.ty, ty));
+            let fits = |ty: &Option<Type>| ty.as_ref().is_some_and(|ty| admits(&node.ty, ty));
             ensure!(sources.iter().all(fits), "the body gives no such {}", node.ty);
         }
         op => check_types(op, &operands, &node.ty)?,

@@ -2,7 +2,8 @@
 
 mod barriers;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
 
 use precast_tensor::{DType, Range, Size, Symbol};
 
@@ -24,24 +25,33 @@ type Checked<T = ()> = Result<T, String>;
 
 /// Checks all that an emitter relies on.
 pub fn verify(kernel: &Kernel) -> Result<(), VerifyError> {
-    let mut verifier = Verifier { kernel, visible: HashSet::new(), introduced: Vec::new() };
+    let mut verifier = Verifier { kernel, visible: HashMap::new(), introduced: Vec::new(), routines: 0 };
     verifier.kernel().map_err(|problem| VerifyError { kernel: kernel.name.clone(), problem })
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Name {
     Value(u32),
     Variable(u32),
-    Symbol(String),
+    Symbol(u32, Discriminant<Range>),
     /// An array in VTCM.
     Array(u32),
 }
 
+impl Name {
+    fn of(symbol: &Symbol) -> Self {
+        Self::Symbol(symbol.id, discriminant(&symbol.range))
+    }
+}
+
 struct Verifier<'a> {
     kernel: &'a Kernel,
-    visible: HashSet<Name>,
+    /// What is in scope, each with the number of routines around its definition.
+    visible: HashMap<Name, usize>,
     /// What is visible, oldest first.
     introduced: Vec<Name>,
+    /// How many routines are around the statement at hand.
+    routines: usize,
 }
 
 fn require(holds: bool, problem: impl FnOnce() -> String) -> Checked {
@@ -59,7 +69,7 @@ impl Verifier<'_> {
                 ty.dtype.arithmetic() == ty.dtype && ty.lanes.is_power_of_two() && ty.lanes <= MAX_LANES;
             require(valid, || format!("no value can have the type {ty}"))?;
         }
-        scalars.iter().try_for_each(|symbol| self.introduce(Name::Symbol(symbol.to_string())))?;
+        scalars.iter().try_for_each(|symbol| self.introduce(Name::of(symbol)))?;
         for array in arrays {
             if let Scope::Local(offset) = &array.scope {
                 self.size(offset)?;
@@ -77,14 +87,14 @@ impl Verifier<'_> {
     }
 
     fn introduce(&mut self, name: Name) -> Checked {
-        require(self.visible.insert(name.clone()), || format!("{name:?} is defined twice"))?;
+        require(self.visible.insert(name, self.routines).is_none(), || format!("{name:?} is defined twice"))?;
         self.introduced.push(name);
         Ok(())
     }
 
     fn introduce_index(&mut self, index: &Symbol) -> Checked {
         require(matches!(index.range, Range::Below(_)), || format!("{index} is not an index"))?;
-        self.introduce(Name::Symbol(index.to_string()))
+        self.introduce(Name::of(index))
     }
 
     fn forget_since(&mut self, count: usize) {
@@ -93,22 +103,25 @@ impl Verifier<'_> {
         }
     }
 
+    /// Whether a value or a variable is in scope. A routine sees none from outside.
+    fn is_own(&self, name: Name) -> bool {
+        self.visible.get(&name) == Some(&self.routines)
+    }
+
     fn value(&self, value: Value) -> Checked<Type> {
-        require(self.visible.contains(&Name::Value(value.0)), || {
-            format!("{value} is used out of its scope")
-        })?;
+        require(self.is_own(Name::Value(value.0)), || format!("{value} is used out of its scope"))?;
         Ok(self.kernel.values[value.0 as usize])
     }
 
     fn variable(&self, Variable(n): Variable) -> Checked<Type> {
-        require(self.visible.contains(&Name::Variable(n)), || format!("r{n} is used out of its scope"))?;
+        require(self.is_own(Name::Variable(n)), || format!("r{n} is used out of its scope"))?;
         Ok(self.kernel.variables[n as usize])
     }
 
     fn size(&self, size: &Size) -> Checked {
         let mut stray = None;
         size.for_each_symbol(&mut |symbol| {
-            if !self.visible.contains(&Name::Symbol(symbol.to_string())) {
+            if !self.visible.contains_key(&Name::of(symbol)) {
                 stray = Some(format!("{symbol} is used out of its scope, in {size}"));
             }
         });
@@ -117,7 +130,7 @@ impl Verifier<'_> {
 
     fn array(&self, Array(n): Array) -> Checked<&Scope> {
         let scope = &self.kernel.arrays.get(n as usize).ok_or_else(|| format!("there is no a{n}"))?.scope;
-        let exists = *scope != Scope::Vtcm || self.visible.contains(&Name::Array(n));
+        let exists = *scope != Scope::Vtcm || self.visible.contains_key(&Name::Array(n));
         require(exists, || format!("a{n} is used where it is not allocated")).map(|()| scope)
     }
 
@@ -141,9 +154,11 @@ impl Verifier<'_> {
             Vtcm::Allocate { array, .. } => self.allocate(*array),
             Vtcm::UnlessAllocated(array, unwind) => {
                 // What is freed on the way out is still there for what follows.
-                let visible = self.visible.clone();
+                let arrays = (0..self.kernel.arrays.len() as u32).map(Name::Array);
+                let allocated: Vec<_> =
+                    arrays.filter_map(|name| Some((name, *self.visible.get(&name)?))).collect();
                 self.array(*array).map(drop).and_then(|()| self.block(unwind))?;
-                self.visible = visible;
+                self.visible.extend(allocated);
                 Ok(())
             }
             Vtcm::Free(array) => {
@@ -211,10 +226,17 @@ impl Verifier<'_> {
                 Ok(())
             }
             Statement::Routine(body) => {
-                require(!allocates(body), || "a routine allocates VTCM, and cannot leave the kernel".into())?;
-                self.block(body)
+                self.routines += 1;
+                self.block(body)?;
+                self.routines -= 1;
+                Ok(())
             }
-            Statement::Vtcm(statement) => self.vtcm(statement),
+            Statement::Vtcm(statement) => {
+                require(self.routines == 0, || {
+                    "a routine allocates VTCM, and cannot leave the kernel".into()
+                })?;
+                self.vtcm(statement)
+            }
             Statement::If(_, then, otherwise) => {
                 require(operands[0] == Type::scalar(DType::Bool), || {
                     format!("an `if` tests {}", operands[0])
@@ -263,12 +285,6 @@ impl Verifier<'_> {
             Expression::Target(op, _) => op.signature(ty.lanes) == (operands.to_vec(), ty),
         })
     }
-}
-
-fn allocates(block: &[Statement]) -> bool {
-    block
-        .iter()
-        .any(|statement| matches!(statement, Statement::Vtcm(_)) || statement.blocks().any(|b| allocates(b)))
 }
 
 fn list(types: &[Type]) -> String {

@@ -5,6 +5,7 @@ mod control;
 mod placement;
 mod ports;
 mod reach;
+mod verify;
 
 use precast_artifact::{Arch, Check, Step, Target};
 use precast_graph::{Graph, Model, Op, Value};

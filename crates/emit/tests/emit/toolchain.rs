@@ -73,6 +73,25 @@ fn a_bad_compiler_is_explained() {
 }
 
 #[test]
+fn invalid_code_is_told_from_a_broken_compiler() {
+    let (folder, options) = (tempfile::tempdir().unwrap(), BuildOptions::default());
+    let mut keyword = kernels().swap_remove(0);
+    keyword.name = "while".into();
+    let error = Toolchain::find(None).unwrap().build(&[keyword], &Target::host(), &options, |_, _| ());
+    assert!(matches!(&error, Err(Error::InvalidCode { log, .. }) if log.contains("while")), "{error:?}");
+
+    for script in [
+        "echo 'prelude.h:2: fatal error: stdint.h: No such file or directory' >&2; exit 1",
+        "case $* in *-shared*) echo 'collect2: fatal error: cannot find ld' >&2; exit 1; esac",
+        "case $* in *_0.c*) echo 'gcc: fatal error: Killed signal terminated program cc1' >&2; exit 1; esac
+         : > kernels.so",
+    ] {
+        let error = build(Some(&fake_compiler(folder.path(), 12, script)), options);
+        assert!(matches!(error, Err(Error::Failed { .. })), "{script}: {error:?}");
+    }
+}
+
+#[test]
 fn a_named_compiler_is_not_replaced_for_another_architecture() {
     let folder = tempfile::tempdir().unwrap();
     let toolchain = Toolchain::find(Some(&fake_compiler(folder.path(), 12, ""))).unwrap();

@@ -23,6 +23,12 @@ fn what_is_out_of_scope_is_found() {
         let Statement::For(_, body) = k.body[3].clone() else { panic!("the loop has moved") };
         k.body.extend(body);
     });
+    for (problem, skipped) in [("%0 is used out of its scope", 1), ("r0 is used out of its scope", 2)] {
+        assert_found(problem, |k| {
+            let rest = k.body.split_off(skipped);
+            k.body.push(Statement::Routine(rest));
+        });
+    }
     assert_found("defined twice", |k| k.body.push(k.body[0].clone()));
 }
 
