@@ -2,11 +2,13 @@
 //! compiled kernels, in the driver's and the command's tests.
 
 mod bad_models;
+mod bad_values;
 mod bodies;
 mod classical;
 mod extras;
 mod files;
 mod mutations;
+mod noise;
 mod sketch;
 
 #[test]
