@@ -11,6 +11,7 @@ mod pattern;
 mod pipeline;
 mod schedule;
 mod storage;
+mod summation;
 
 use bytes::Bytes;
 use precast_artifact::{Feature, Program, Target};

@@ -65,7 +65,7 @@ pub(crate) fn weight_limit(imported: &Imported) -> usize {
         Op::Constant(tensor) => tensor.bytes().len(),
         _ => 0,
     });
-    weights.sum::<usize>() / 4 * 5 + 56_000_000
+    weights.sum::<usize>() / 4 * 5 + 62_000_000
 }
 
 /// The target that the device would run, of those that are asked for.

@@ -40,15 +40,25 @@ impl Lanes {
         width: usize,
         mut body: impl FnMut(&mut Builder, &Lanes),
     ) {
-        let whole = length.floor_div(width);
-        b.repeat(&whole, |b, vector| {
+        b.repeat(length.floor_div(width), |b, vector| {
             let lanes = Self::new(b, extent, vector * width + start, width);
             body(b, &lanes);
         });
-        let rest = length.modulo(width);
+        Self::rest(b, extent, (start, length), width, body);
+    }
+
+    /// Calls `body` for the part of a vector that ends such a [`sweep`](Self::sweep), if there is one.
+    pub fn rest(
+        b: &mut Builder,
+        extent: &Size,
+        (start, length): (&Size, &Size),
+        width: usize,
+        body: impl FnOnce(&mut Builder, &Lanes),
+    ) {
+        let (first, rest) = (length.floor_div(width) * width + start, length.modulo(width));
         let is_ragged = b.size_less(0, &rest);
         b.when(is_ragged, |b| {
-            let lanes = Self { count: Some(rest), ..Self::new(b, extent, whole * width + start, width) };
+            let lanes = Self { count: Some(rest), ..Self::new(b, extent, first, width) };
             body(b, &lanes);
         });
     }

@@ -8,6 +8,7 @@ use precast_tensor::Size;
 
 use super::{Frame, Lanes, maps};
 use crate::index;
+use crate::summation::{Blocks, PRODUCT_BLOCK, REDUCTION_BLOCK};
 
 /// Independent partial results, enough to hide the latency of an addition.
 const CHAINS: usize = 4;
@@ -56,11 +57,15 @@ impl Frame<'_> {
         let ty = Type::vector(graph[value].ty.dtype, lanes.map_or(row_width, |lanes| lanes.width));
         let length = &shape[last];
         let chains = if length.floor_div(row_width).known_at_most(SHORT - 1) { 1 } else { CHAINS };
+        let (rows, stride) = (index::permute(shape, outer), chains * row_width);
+        let rounds = if chains == 1 { 0.into() } else { length.floor_div(stride) };
+        // The first chain also takes what is left of a row after the whole rounds.
+        let row_terms = &rounds + (length - &rounds * stride).ceil_div(row_width);
 
         let mut write = |b: &mut Builder| {
             let identity = maps::identity(b, combine, ty);
             let partials: Vec<Variable> = (0..chains).map(|_| b.variable(identity)).collect();
-            index::nest(b, &index::permute(shape, outer), &mut |b, counters| {
+            let mut row = |b: &mut Builder, blocks: &Blocks, counters: &[Size]| {
                 let mut at = index.to_vec();
                 outer.iter().zip(counters).for_each(|(&axis, counter)| at[axis] = counter.clone());
                 let mut take = |b: &mut Builder, partial: Variable, along: &Lanes| {
@@ -69,19 +74,26 @@ impl Frame<'_> {
                     let element = along.or_else(b, element, identity);
                     b.update(partial, |b, so_far| maps::combine(b, combine, so_far, element));
                 };
-                let stride = chains * row_width;
-                let rounds = if chains == 1 { 0.into() } else { length.floor_div(stride) };
-                b.repeat(&rounds, |b, round| {
+                blocks.repeat(b, &rounds, 1, |b, round| {
                     for (chain, &partial) in partials.iter().enumerate() {
                         let along = Lanes::new(b, length, &round * stride + chain * row_width, row_width);
                         take(b, partial, &along);
                     }
                 });
-                let done = rounds * stride;
+                let done = &rounds * stride;
                 Lanes::sweep(b, length, (&done, &(length - &done)), row_width, |b, along| {
                     take(b, partials[0], along)
                 });
-            });
+            };
+            let sums = partials.iter().copied().filter(|_| combine == Combine::Sum);
+            Blocks::sum(
+                b,
+                sums,
+                (&(rows.iter().product::<Size>() * &row_terms), REDUCTION_BLOCK),
+                |b, blocks| {
+                    blocks.nest(b, &rows, &row_terms, &mut |b, counters| row(b, blocks, counters));
+                },
+            );
             let partials: Vec<_> = partials.into_iter().map(|partial| b.read(partial)).collect();
             let total =
                 partials.into_iter().reduce(|x, y| maps::combine(b, combine, x, y)).unwrap_or(identity);
@@ -138,7 +150,7 @@ impl Frame<'_> {
         let node = &graph[value];
         let zero = b.constant(self.type_of(value, lanes), 0);
         let sum = b.variable(zero);
-        index::nest(b, depths(graph, value), &mut |b, step| {
+        let mut add = |b: &mut Builder, step: &[Size]| {
             let (column, rows) = index.split_last().expect("a product has columns");
             let (left, right) = match &node.op {
                 Op::Conv(windows) => {
@@ -159,6 +171,9 @@ impl Frame<'_> {
                 maths::cast(b, element, graph[node.inputs[operand]].ty.dtype, node.ty.dtype)
             });
             b.update(sum, |b, so_far| b.mul_add(x, y, so_far));
+        };
+        Blocks::sum(b, [sum], (&depth(graph, value), PRODUCT_BLOCK), |b, blocks| {
+            blocks.nest(b, depths(graph, value), &1.into(), &mut add);
         });
         b.read(sum)
     }

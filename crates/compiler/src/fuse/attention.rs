@@ -59,7 +59,7 @@ fn is_float_product(graph: &Graph, value: Value) -> bool {
     let is_narrow = |size: &Size| size.fixed().is_some_and(|size| (1..=WIDEST_HEAD).contains(&size));
     let node = &graph[value];
     node.op == Op::MatMul
-        && node.ty.dtype == DType::F32
+        && graph[node.inputs[0]].ty.dtype == DType::F32
         && graph[node.inputs[1]].ty.shape.iter().rev().take(2).any(is_narrow)
 }
 

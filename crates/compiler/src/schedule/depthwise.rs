@@ -10,6 +10,7 @@ use crate::frame::{Frame, Lanes};
 use crate::fuse::{Epilogue, Margins};
 use crate::index;
 use crate::pattern::Nodes;
+use crate::summation::{Blocks, PRODUCT_BLOCK};
 
 /// The most positions in a tile: enough to hide the latency of a multiply-add.
 const POSITIONS: usize = 8;
@@ -146,7 +147,7 @@ impl<'a> Depthwise<'a> {
         let held = row_taps.fixed().filter(|&taps| taps <= HELD_TAPS && is_whole).unwrap_or(1) as usize;
         let steps = [outer_taps, &[row_taps.floor_div(held)]].concat();
 
-        b.repeat(steps.iter().product::<Size>(), |b, step| {
+        let add = |b: &mut Builder, step: Size| {
             let mut tap = index::unflatten(&step, &steps);
             let first_tap = tap.pop().expect("a row has taps") * held;
             let mut row = outer.to_vec();
@@ -175,6 +176,10 @@ impl<'a> Depthwise<'a> {
                     b.update(sums[n], |b, so_far| b.mul_add(x, weights[tap], so_far));
                 }
             });
+        };
+        let rounds: Size = steps.iter().product();
+        Blocks::sum(b, sums.clone(), (&(&rounds * held), PRODUCT_BLOCK), |b, blocks| {
+            blocks.repeat(b, &rounds, held, add)
         });
         for (sum, position) in sums.into_iter().zip(positions) {
             let sum = b.read(sum);

@@ -78,6 +78,32 @@ impl Product {
         if self == Self::Single { DType::F32 } else { DType::I32 }
     }
 
+    /// A lane's worth of an operand for one `step` of a run of so many elements, each of which `load`
+    /// gives. The last step may have terms beyond the run, which are zeros.
+    pub fn join(
+        self,
+        b: &mut Builder,
+        step: &Size,
+        run: &Size,
+        mut load: impl FnMut(&mut Builder, Size) -> Value,
+    ) -> Value {
+        if self == Self::Single {
+            return load(b, step.clone());
+        }
+        let bits = 32 / self.terms();
+        let field = |term: usize| {
+            let element = self.start(step) + self.element(0, term);
+            let (held, exists) = (b.index(element.lesser(run - 1), run), b.size_less(element, run));
+            let narrow = load(b, held);
+            let word = b.convert(narrow, DType::I32);
+            let low = b.and(word, (1 << bits) - 1);
+            let low = b.select(exists, low, 0);
+            b.shl(low, (term * bits) as i32)
+        };
+        let fields: Vec<Value> = (0..self.terms()).map(field).collect();
+        fields[1..].iter().fold(fields[0], |word, &field| b.or(word, field))
+    }
+
     /// A lane's worth of the left operand, ready to be multiplied across `lanes`.
     pub fn spread(self, b: &mut Builder, left: Value, lanes: usize) -> Value {
         let spread = b.splat(left, lanes);

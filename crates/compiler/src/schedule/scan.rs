@@ -7,6 +7,7 @@ use precast_tensor::DType;
 use super::tasks::each_task;
 use super::{Context, Launch};
 use crate::frame::{Lanes, maps};
+use crate::summation;
 
 /// Walks along `axis`, with a vector of neighbouring lines at a time unless it is the innermost.
 pub fn scan(context: &Context, root: Value, combine: Combine, axis: usize) -> Launch {
@@ -24,12 +25,10 @@ pub fn scan(context: &Context, root: Value, combine: Combine, axis: usize) -> La
         let lanes = Lanes::clipped(b, &breadth, &at[across] * width, width);
         at[across] = lanes.position();
         let identity = maps::identity(b, combine, Type::vector(node.ty.dtype, width));
-        let total = b.variable(identity);
-        b.repeat(&shape[axis], |b, step| {
+        summation::scan(b, (combine, identity), &shape[axis], |b, step, take| {
             at[axis] = step;
             let element = frame.element(b, node.inputs[0], &at, Some(&lanes));
-            b.update(total, |b, so_far| maps::combine(b, combine, so_far, element));
-            let total = b.read(total);
+            let total = take(b, element);
             frame.store(b, context.storage(root), &at, &lanes, total);
         });
     })

@@ -8,12 +8,16 @@ use precast_tensor::Size;
 
 use super::product::Product;
 use crate::choices::Chooser;
+use crate::summation::Blocks;
 
 /// More rows than this run out of registers for their addresses.
 const TALLEST: usize = 12;
 
 /// Up to this many rows are not divided among the cores.
 const SHARED_ROWS: usize = 140;
+
+/// The most steps that a whole tile sums in one go. It has no registers to spare for totals.
+pub const LONGEST_SLAB: usize = 768;
 
 /// The end of the range of an index of which it only matters that it is not negative.
 pub const UNBOUNDED: i64 = 1 << 40;
@@ -124,12 +128,23 @@ impl Sums {
         }
     }
 
-    /// Takes up sums that [`store`](Self::store) left.
-    pub fn load(&self, b: &mut Builder, ty: Type, array: Array, corner: &Size, pitch: usize) {
+    /// Adds to each sum the one that [`store`](Self::store) left.
+    pub fn add_stored(&self, b: &mut Builder, array: Array, corner: &Size, pitch: usize) {
         for (row, vector, sum) in self.all() {
+            let ty = b.variable_type(sum);
             let stored = b.load(ty, array, corner + (row * pitch + vector * ty.lanes));
-            b.assign(sum, stored);
+            b.update(sum, |b, latest| b.add(stored, latest));
         }
+    }
+
+    /// As [`Blocks::sum`], for the whole tile.
+    pub fn in_blocks(
+        &self,
+        b: &mut Builder,
+        lengths: (&Size, usize),
+        body: impl FnOnce(&mut Builder, &Blocks),
+    ) {
+        Blocks::sum(b, self.0.concat(), lengths, body);
     }
 }
 
@@ -242,8 +257,10 @@ pub fn specialise(b: &mut Builder, size: &Size, cases: &[usize], body: &mut dyn 
 }
 
 /// A loop over the steps of a tile, two to a round, which halves the cost of the loop itself.
-pub fn unrolled(b: &mut Builder, steps: &Size, mut body: impl FnMut(&mut Builder, Size)) {
-    b.repeat(steps.floor_div(2), |b, round| (0..2).for_each(|n| body(b, &round * 2 + n)));
+pub fn unrolled(b: &mut Builder, sums: &Sums, steps: &Size, mut body: impl FnMut(&mut Builder, Size)) {
+    sums.in_blocks(b, (steps, LONGEST_SLAB), |b, blocks| {
+        blocks.repeat(b, steps.floor_div(2), 2, |b, round| (0..2).for_each(|n| body(b, &round * 2 + n)));
+    });
     let is_odd = b.size_less(0, steps.modulo(2));
     b.when(is_odd, |b| body(b, steps - 1));
 }

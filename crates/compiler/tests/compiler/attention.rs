@@ -91,3 +91,22 @@ fn attention_in_bf16_is_within_a_few_of_its_roundings() {
     }
     suite.check(&["x86-64-v4+bf16"]);
 }
+
+/// Rounding gives products with constant weights narrow operands, which are not attention's to read.
+#[test]
+fn constant_keys_and_values_at_a_lower_precision() {
+    let mut suite = Suite::default();
+    suite.options.precision = Precision::Bf16;
+    suite.rounding = 2e-2;
+    for keys in [77, 78] {
+        suite.add(format!("{keys} keys"), |c| {
+            let rows = c.symbol(&[1, 20]);
+            let (x, w, v) =
+                (c.input(F32, &shape![rows, 64]), c.weights(F32, &[64, keys]), c.weights(F32, &[keys, 32]));
+            let scores = c.b.matmul(x, w)?;
+            let weights = softmax(&mut c.b, scores)?;
+            Ok(vec![c.b.matmul(weights, v)?])
+        });
+    }
+    suite.check(&["x86-64-v4+bf16"]);
+}

@@ -127,6 +127,52 @@ fn winograd() {
     suite.expect_kernel("conv");
 }
 
+/// Whole numbers, with each of these values in one pixel. They lie further apart than a patch is wide,
+/// and so meet the patches at many different places.
+fn with_markers(c: &mut Case, [height, width, channels]: [usize; 3], markers: &'static [f64]) -> Value {
+    c.input_with(F32, &shape![1, height, width, channels], move |rng, at| {
+        let (y, x) = (at / channels / width, at / channels % width);
+        match y % 7 == 0 && x % 9 == 0 && at % channels == (x + y) % channels {
+            true => markers[(y + x) % markers.len()],
+            false => f64::from(rng.i8(-3..=3)),
+        }
+    })
+}
+
+/// One in seven of the weights are 0, which hides a marker even from a window that holds it.
+#[test]
+fn winograd_keeps_markers_to_their_windows() {
+    const MARKERS: &[f64] = &[1e9, f64::NAN, -1e30, f64::INFINITY, -9999.0, f64::NEG_INFINITY, 3e37];
+    let mut suite = Suite::default();
+    for (image @ [.., inputs], outputs) in [([29, 31, 17], 19), ([10, 10, 16], 16)] {
+        suite.add(format!("{image:?}"), |c| {
+            let (x, weights) = (with_markers(c, image, MARKERS), c.weights(I32, &[1, 3, 3, inputs, outputs]));
+            let weights = c.b.cast(weights, F32)?;
+            let y = c.b.conv(x, weights, &[Window { stride: 1, dilation: 1 }; 2], F32)?;
+            // The second shows errors that the markers' own outputs would dwarf in the first.
+            Ok(vec![y, c.b.clamp(y, -500.0, 500.0)?])
+        });
+    }
+    suite.expect_kernel("winograd");
+    suite.check(&EVERY_LEVEL[..3]);
+}
+
+#[test]
+fn winograd_sees_a_marker_beside_a_channel_of_large_values() {
+    let mut suite = Suite::default();
+    suite.add("whose weights are small", |c| {
+        let x = with_markers(c, [18, 18, 16], &[1e6]);
+        let scales = c.input_with(F32, &shape![16], |_, channel| if channel == 15 { 1e7 } else { 1.0 });
+        let weight = |at: usize| (c.rng.f64() - 0.5) * if at / 16 % 16 == 15 { 1e-7 } else { 1.0 };
+        let weights = tensor_of(F32, vec![1, 3, 3, 16, 16], &Vec::from_iter((0..9 * 256).map(weight)));
+        let (x, weights) = (c.b.times(x, scales)?, c.b.constant(weights));
+        let y = c.b.conv(x, weights, &[Window { stride: 1, dilation: 1 }; 2], F32)?;
+        Ok(vec![c.b.clamp(y, -50.0, 50.0)?])
+    });
+    suite.expect_kernel("winograd");
+    suite.check(&EVERY_LEVEL[..1]);
+}
+
 #[test]
 fn a_network_with_parts_written_in_place() {
     let mut suite = Suite::default();
@@ -191,8 +237,13 @@ fn winograd_stops_before_the_weights_grow_too_much() {
         (0..3).map(layer).collect()
     });
     let compiled = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0);
-    let taps: Vec<usize> = compiled.constants.iter().map(|weights| weights.len() / (4 * 512 * 512)).collect();
-    assert_eq!(taps, [36, 36, 9]);
+    let taps: Vec<usize> = compiled
+        .constants
+        .iter()
+        .map(|weights| weights.len() / (4 * 512 * 512))
+        .filter(|&taps| taps > 0)
+        .collect();
+    assert_eq!(taps, [41, 41, 9]);
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn check_with(suite: &Suite, units: u16) {
 }
 
 /// Runs the cases as they are scheduled for a small GPU, and for a wide one.
-fn check(suite: &Suite) {
+pub fn check(suite: &Suite) {
     [0, 132].into_iter().for_each(|units| check_with(suite, units));
 }
 

@@ -14,3 +14,4 @@ mod ordering;
 mod passes;
 mod quantised;
 mod suite;
+mod summation;

@@ -94,28 +94,3 @@ fn other_element_types() {
     }
     suite.check(EVERY_LEVEL);
 }
-
-#[test]
-fn strassen_keeps_within_each_item() {
-    let mut suite = Suite::default();
-    for (rows, depth, columns) in [(513, 288, 128), (512, 544, 96)] {
-        suite.add(format!("{rows}x{depth}x{columns}"), |c| {
-            let batch = c.symbol(&[if rows % 2 == 1 { 2 } else { 1 }, 0]);
-            let (x, w) = (c.input(F32, &shape![&batch, rows, depth]), c.weights(F32, &[depth, columns]));
-            // The second item is all NaN, which must not reach the first.
-            let items = c.b.iota(batch)?;
-            let (items, poison) = (c.b.along(items, 0, 3)?, c.b.scalar(F32, f64::NAN)?);
-            let is_first = c.b.less(items, 1)?;
-            let x = c.b.select(is_first, x, poison)?;
-            let product = c.b.matmul(x, w)?;
-            Ok(vec![c.b.max(product, -2.0)?])
-        });
-    }
-    for key in ["matmul f32[?,513,288] f32[?,288,128]", "matmul f32[?,512,544] f32[?,544,96]"] {
-        suite.options.choices.insert(key.into(), [("strassen".into(), 1)].into());
-    }
-    suite.expect_kernel("strassen");
-    suite.check(&EVERY_LEVEL[..2]);
-    suite.options.direct = true;
-    suite.expect_kernel("matmul");
-}

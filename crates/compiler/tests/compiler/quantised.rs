@@ -190,6 +190,13 @@ fn bf16_products_are_exact_where_the_operands_are() {
         let (x, w) = (c.b.cast(x, F32)?, c.b.cast(w, F32)?);
         Ok(vec![c.b.conv(x, w, &[Window { stride: 1, dilation: 1 }; 2], F32)?])
     });
+    suite.add("an infinity stays one, where Winograd's method would make it NaN", |c| {
+        let element =
+            |rng: &mut fastrand::Rng, at| if at == 700 { f64::INFINITY } else { rng.i8(-3..=3).into() };
+        let (x, w) = (c.input_with(F32, &shape![1, 11, 12, 18], element), c.weights(I32, &[1, 3, 3, 18, 20]));
+        let w = c.b.cast(w, F32)?;
+        Ok(vec![c.b.conv(x, w, &[Window { stride: 1, dilation: 1 }; 2], F32)?])
+    });
     let kernels = suite.compiled(&"x86-64-v4+bf16".parse().unwrap()).remove(3).program.entry_points;
     assert!(kernels.iter().any(|name| name.starts_with("winograd")), "{kernels:?}");
     products_are(&suite, "x86-64-v4+bf16", DType::BF16);

@@ -74,14 +74,19 @@ impl Builder {
         variable
     }
 
+    /// The type of a variable.
+    pub fn variable_type(&self, variable: Variable) -> Type {
+        self.variables[variable.0 as usize]
+    }
+
     /// What a variable holds now.
     pub fn read(&mut self, variable: Variable) -> Value {
-        self.define(self.depth(), self.variables[variable.0 as usize], Expression::Read(variable))
+        self.define(self.depth(), self.variable_type(variable), Expression::Read(variable))
     }
 
     /// Changes a variable.
     pub fn assign(&mut self, variable: Variable, value: impl Into<Operand>) {
-        let value = self.operand(value, self.variables[variable.0 as usize]);
+        let value = self.operand(value, self.variable_type(variable));
         self.push(Statement::Assign(variable, value));
     }
 

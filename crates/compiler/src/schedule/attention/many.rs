@@ -14,6 +14,7 @@ use crate::index::extended;
 use crate::schedule::Launch;
 use crate::schedule::product::Product;
 use crate::schedule::tile::{self, Cover, Sums, Tile};
+use crate::summation::{Carry, Totals};
 
 /// About how many queries share each block of keys while it is in the first-level cache.
 const GROUP_QUERIES: usize = 64;
@@ -59,8 +60,10 @@ pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
         queries: b.local(product.lane(), panels * heads.depth.next_multiple_of(ty.lanes) * width),
         weights: b.local(ty.dtype, block_keys * width),
         sums: b.local(ty.dtype, panels * heads.width.next_multiple_of(ty.lanes) * width),
-        statistics: b.local(ty.dtype, panels * 3 * width),
+        statistics: b.local(ty.dtype, panels * STATISTICS * width),
     };
+    let blocks = heads.keys.ceil_div(block_keys);
+    let totals = Totals::new(b, ty, panels * (heads.width + 1) * width, &blocks);
     let count = if all_panels.modulo(panels).is(0) {
         panels.into()
     } else {
@@ -78,8 +81,8 @@ pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
         });
     };
     each_panel(b, &mut |b, panel| group.begin(b, panel));
-    b.repeat(heads.keys.ceil_div(block_keys), |b, block| {
-        let first = block * block_keys;
+    b.repeat(&blocks, |b, block| {
+        let first = &block * block_keys;
         let keys = Keys { count: b.index((heads.keys - &first).lesser(block_keys), block_keys + 1), first };
         if let Some(pairs) = group.pairs {
             pairs.stage(&mut group.frame, b, &group.head, &keys.first, &keys.count);
@@ -88,6 +91,9 @@ pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
             group.scores(b, panel, &keys);
             group.softmax(b, panel, &keys);
             group.mix(b, panel, &keys);
+            if let Some(totals) = totals {
+                totals.when_due(b, (&block, &blocks), |b, carry| group.carry(b, panel, carry));
+            }
         });
     });
     each_panel(b, &mut |b, panel| group.end(b, panel));
@@ -124,7 +130,11 @@ enum Statistic {
     Total,
     /// How much the latest block made the earlier weights shrink.
     Decay,
+    /// The peak that the sums were relative to when they were last carried.
+    CarriedPeak,
 }
+
+const STATISTICS: usize = Statistic::CarriedPeak as usize + 1;
 
 /// One tile's width of queries.
 struct Panel {
@@ -158,11 +168,11 @@ impl Group<'_> {
     }
 
     fn statistic(&self, b: &mut Builder, panel: &Panel, which: Statistic, vector: impl Into<Size>) -> Value {
-        b.load(self.ty, self.statistics, self.address(panel, 3, which as usize, vector))
+        b.load(self.ty, self.statistics, self.address(panel, STATISTICS, which as usize, vector))
     }
 
     fn set_statistic(&self, b: &mut Builder, panel: &Panel, which: Statistic, vector: &Size, value: Value) {
-        b.store(self.statistics, self.address(panel, 3, which as usize, vector), value);
+        b.store(self.statistics, self.address(panel, STATISTICS, which as usize, vector), value);
     }
 
     fn prefetch(&mut self, b: &mut Builder, operand: precast_graph::Value, at: &[Size]) {
@@ -202,6 +212,7 @@ impl Group<'_> {
                 b.store(self.sums, self.sum_address(panel, row, &vector), zero)
             });
             self.set_statistic(b, panel, Statistic::Peak, &vector, least);
+            self.set_statistic(b, panel, Statistic::CarriedPeak, &vector, least);
             self.set_statistic(b, panel, Statistic::Total, &vector, zero);
         });
     }
@@ -229,7 +240,7 @@ impl Group<'_> {
             tile::specialise(b, &panel.vectors, &self.widths.clone(), &mut |b, vectors| {
                 b.routine(|b| {
                     let sums = Sums::new(b, ty, rows, vectors);
-                    tile::unrolled(b, &self.product.steps(&depth.into()), |b, step| {
+                    tile::unrolled(b, &sums, &self.product.steps(&depth.into()), |b, step| {
                         let first = self.query_address(panel, &step, 0);
                         let left = |b: &mut Builder, row: usize| match self.pairs {
                             Some(pairs) => pairs.key(b, &(&held[row] - &keys.first), &step),
@@ -322,7 +333,7 @@ impl Group<'_> {
                 cover.specialise(b, &height, |b, rows| {
                     b.routine(|b| {
                         let sums = Sums::new(b, ty, rows, vectors);
-                        tile::unrolled(b, &self.product.steps(&keys.count), |b, step| {
+                        tile::unrolled(b, &sums, &self.product.steps(&keys.count), |b, step| {
                             let left = |b: &mut Builder, row: usize| match self.pairs {
                                 Some(pairs) => pairs.values(b, &step, &(&first + row)),
                                 None => {
@@ -348,6 +359,24 @@ impl Group<'_> {
                     })
                 });
             });
+        });
+    }
+
+    /// Carries the sums of values and the total of the weights. What was carried before shrinks to the present peak.
+    fn carry(&self, b: &mut Builder, panel: &Panel, carry: Carry) {
+        let rows = self.heads.width;
+        b.repeat(&panel.vectors, |b, vector| {
+            let [old_peak, peak, total] = [Statistic::CarriedPeak, Statistic::Peak, Statistic::Total]
+                .map(|which| self.statistic(b, panel, which, &vector));
+            let decay = Some(weight(b, old_peak, peak));
+            b.repeat(rows, |b, row| {
+                let sum = b.load(self.ty, self.sums, self.sum_address(panel, &row, &vector));
+                let rest = carry.take(b, sum, &self.address(panel, rows + 1, &row, &vector), decay);
+                b.store(self.sums, self.sum_address(panel, row, &vector), rest);
+            });
+            let rest = carry.take(b, total, &self.address(panel, rows + 1, rows, &vector), decay);
+            self.set_statistic(b, panel, Statistic::Total, &vector, rest);
+            self.set_statistic(b, panel, Statistic::CarriedPeak, &vector, peak);
         });
     }
 

@@ -1,5 +1,6 @@
 //! Attention for one query at a time, as in decoding. Vectors run along each key and each value.
 
+use precast_graph::Combine;
 use precast_kernel::{Array, Builder, Type, Value, Variable, maths};
 use precast_tensor::{DType, Size};
 
@@ -7,6 +8,7 @@ use super::{Head, Heads, LEAST_PEAK, weight};
 use crate::frame::{Frame, Lanes};
 use crate::index::extended;
 use crate::schedule::Launch;
+use crate::summation::{self, Blocks, PRODUCT_BLOCK};
 
 /// The most vectors of a value that are summed in one pass over the keys.
 const PASS_VECTORS: usize = 8;
@@ -87,14 +89,13 @@ impl Row<'_> {
     /// Turns the logits into weights, and gives the reciprocal of their total.
     fn softmax(&self, b: &mut Builder, peak: Value) -> Value {
         let zero = b.operand(0.0, self.ty);
-        let total = b.variable(zero);
-        b.repeat(self.heads.keys.ceil_div(self.ty.lanes), |b, vector| {
+        let vectors = self.heads.keys.ceil_div(self.ty.lanes);
+        let totals = summation::scan(b, (Combine::Sum, zero), &vectors, |b, vector, take| {
             let logits = b.load(self.ty, self.weights, &vector * self.ty.lanes);
             let weights = weight(b, logits, peak);
             b.store(self.weights, vector * self.ty.lanes, weights);
-            b.update(total, |b, so_far| b.add(so_far, weights));
+            take(b, weights);
         });
-        let totals = b.read(total);
         let total = maths::fold_lanes(b, totals, |b, x, y| b.add(x, y));
         self.heads.reciprocal(b, total)
     }
@@ -105,14 +106,15 @@ impl Row<'_> {
         let zero = b.operand(0.0, self.ty);
         for parts in self.vectors(b, width).chunks(PASS_VECTORS) {
             let sums: Vec<Variable> = parts.iter().map(|_| b.variable(zero)).collect();
-            b.repeat(keys, |b, key| {
+            let add = |b: &mut Builder, key: Size| {
                 let weight = b.load(Type::scalar(DType::F32), self.weights, &key);
                 for (part, &sum) in parts.iter().zip(&sums) {
                     let at = extended(&self.head.result, &key, part.position());
                     let element = self.frame.element(b, attention.values, &at, Some(part));
                     b.update(sum, |b, so_far| b.mul_add(weight, element, so_far));
                 }
-            });
+            };
+            Blocks::sum(b, sums.clone(), (keys, PRODUCT_BLOCK), |b, blocks| blocks.repeat(b, keys, 1, add));
             for (part, sum) in parts.iter().zip(sums) {
                 let sum = b.read(sum);
                 let mean = self.heads.normalise(b, sum, reciprocal);

@@ -6,7 +6,8 @@ use precast_tensor::Size;
 use super::problem::Problem;
 use crate::choices::Chooser;
 use crate::schedule::Context;
-use crate::schedule::tile::Tile;
+use crate::schedule::tile::{LONGEST_SLAB, Tile};
+use crate::summation::PRODUCT_BLOCK;
 
 /// The most rows that one sweep over a panel of weights serves.
 const MOST_ROWS: usize = 256;
@@ -30,6 +31,8 @@ pub struct Blocking {
     pub tile: Tile,
     /// The most steps that a tile takes before its sums go back to memory.
     pub steps: usize,
+    /// How many of them are summed in one block. Only a tile of few rows has registers for totals.
+    pub block: usize,
     /// How many steps one round of the inner loop takes.
     pub unroll: usize,
     /// The most tiles that a workgroup has down its rows.
@@ -87,6 +90,7 @@ impl Blocking {
         Self {
             tile: Tile { rows, vectors: width },
             steps: 1 << 14,
+            block: PRODUCT_BLOCK,
             unroll: 1,
             tiles_down: 1,
             tiles_across: across.div_ceil(workgroups),
@@ -135,7 +139,8 @@ impl Blocking {
         let is_fixed = problem.rows.fixed().is_some();
         Self {
             tile,
-            steps: chooser.pick("steps", steps, [128, 256, 384, 768]),
+            steps: chooser.pick("steps", steps, [128, 256, 384, LONGEST_SLAB]),
+            block: LONGEST_SLAB,
             unroll: chooser.pick("unroll", if depth >= 128 { 4 } else { 1 }, [1, 4]),
             tiles_down: chooser.pick(
                 "tiles_down",

@@ -12,7 +12,6 @@ mod narrow;
 mod problem;
 mod saturation;
 mod slabs;
-mod strassen;
 mod tiles;
 
 use std::ops::RangeInclusive;
@@ -30,6 +29,7 @@ use crate::choices::Chooser;
 use crate::frame::Frame;
 use crate::fuse::Epilogue;
 use crate::index;
+use crate::summation::Totals;
 use blocking::Blocking;
 pub(super) use problem::Problem;
 use saturation::{Lists, SplitOff};
@@ -51,11 +51,6 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
         let is_safe = !problem.step.reads_past(&problem.run) || storage.has_slack;
         let has_weights = packed.is_some() || problem.step != Product::BFloatPair;
         (has_weights && problem.stride.is(1) && is_safe).then_some(())?;
-    }
-    if let Some(launch) =
-        packed.as_ref().and_then(|packed| strassen::schedule(context, epilogue, &problem, packed, chooser))
-    {
-        return Some(vec![launch]);
     }
     // With few registers, a tile that has room for three rows reads too few streams of weights for one.
     let is_cramped = context.target.vector_registers() < 32 && problem.rows.fixed().is_none();
@@ -111,6 +106,8 @@ struct Workspace<'a> {
     /// One slab of one tile across, where the weights cannot be used as they lie.
     staged: Option<Array>,
     sums: Array,
+    /// What the sums are carried into, where there are many slabs.
+    totals: Option<Totals>,
 }
 
 impl<'a> Contraction<'a> {
@@ -175,6 +172,7 @@ impl<'a> Contraction<'a> {
             staged: is_staged
                 .then(|| b.local(self.ty.dtype, &self.slabs.steps * (self.slabs.runs * self.width))),
             sums: b.local(self.ty.dtype, kept_tiles * tile_size),
+            totals: Totals::new(b, self.ty, kept_tiles * tile_size, &self.slabs.count),
         };
 
         b.repeat(self.slabs.count.clone(), |b, slab| {
@@ -202,6 +200,7 @@ impl<'a> Contraction<'a> {
                     let (row, height) = self.cover.place(b, &(&down.0 + &local_down));
                     let place = Place { row, height, column: column.clone(), kept, local_down };
                     self.accumulate(b, &workspace, &slab, &place, &next);
+                    self.carry(b, &workspace, &slab, &place);
                     let is_last = b.size_less(&self.slabs.count - 2, &slab.number);
                     if !self.blocking.concludes_in_registers {
                         b.when(is_last, |b| self.conclude(b, &workspace, &place));

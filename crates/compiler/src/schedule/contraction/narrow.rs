@@ -13,6 +13,7 @@ use crate::schedule::tasks::each_task;
 use crate::schedule::tile::UNBOUNDED;
 use crate::schedule::{Context, Launch};
 use crate::storage::Memory;
+use crate::summation::{Blocks, PRODUCT_BLOCK};
 
 /// The rows of a tile. It divides the lanes of every target.
 const ROWS: usize = 4;
@@ -89,9 +90,9 @@ impl Narrow<'_> {
         let zero = b.constant(ty, 0);
         let sums: Vec<[Variable; ROWS]> =
             columns.clone().map(|_| [zero; ROWS].map(|zero| b.variable(zero))).collect();
-        b.repeat(problem.runs, |b, run| {
+        let add_run = |b: &mut Builder, blocks: &Blocks, run: Size| {
             let offset = problem.run_offset(&run);
-            Lanes::sweep(b, &problem.run, (&0.into(), &problem.run), ty.lanes, |b, along| {
+            blocks.sweep(b, &problem.run, ty.lanes, |b, along| {
                 let weight = |column: usize| {
                     let run = (&self.matrix * &problem.columns + column) * problem.runs + &run;
                     b.load_some(ty, along.access(self.weights, run * &problem.run + &along.first))
@@ -104,6 +105,10 @@ impl Narrow<'_> {
                     }
                 }
             });
+        };
+        let run_terms = problem.run.ceil_div(ty.lanes);
+        Blocks::sum(b, sums.concat(), (&(&run_terms * problem.runs), PRODUCT_BLOCK), |b, blocks| {
+            blocks.repeat(b, problem.runs, &run_terms, |b, run| add_run(b, blocks, run));
         });
         for (column, sums) in columns.zip(sums) {
             for (row, sum) in sums.into_iter().enumerate() {

@@ -1,7 +1,7 @@
 //! What a contraction does for one tile: staging its weights, summing a slab, and its epilogue.
 
 use precast_kernel::{Array, Builder, Type, Value};
-use precast_tensor::{DType, Size};
+use precast_tensor::Size;
 
 use super::slabs::Slab;
 use super::{Contraction, Place, Workspace};
@@ -10,6 +10,7 @@ use crate::index;
 use crate::schedule::pack::Corner;
 use crate::schedule::product::Product;
 use crate::schedule::tile::{self, Sums, UNBOUNDED};
+use crate::summation::Blocks;
 
 impl Contraction<'_> {
     /// How many steps share their scales, if slabs are made of such blocks.
@@ -43,19 +44,12 @@ impl Contraction<'_> {
         if problem.step == Product::Single {
             return row(b, &at.step);
         }
-        // The last step of a run may have terms beyond it, which must be zeros.
         let [run, step] =
             index::unflatten(&at.step, &[problem.runs.into(), steps]).try_into().expect("two axes");
-        let term = |term: usize| {
-            let element = problem.step.start(&step) + problem.step.element(0, term);
-            let depth =
-                b.index(&run * &problem.run + element.lesser(&problem.run - 1), &problem.run * problem.runs);
-            let (bytes, exists) = (row(b, &depth), b.size_less(element, &problem.run));
-            let words = b.convert(bytes, DType::I32);
-            b.select(exists, words, 0)
-        };
-        let terms: Vec<Value> = (0..problem.step.terms()).map(term).collect();
-        join(b, &terms)
+        problem.step.join(b, &step, &problem.run, |b, element| {
+            let depth = b.index(&run * &problem.run + element, &problem.run * problem.runs);
+            row(b, &depth)
+        })
     }
 
     /// Copies one slab of one tile across into the form that tiles read.
@@ -70,7 +64,7 @@ impl Contraction<'_> {
         let (lanes, vectors) = (self.ty.lanes, self.vectors_at(column));
         let stride = self.block_steps(workspace);
         b.repeat(self.slabs.runs, |b, run| {
-            each_step(b, &slab.steps, stride, 1, |b, step, _| {
+            each_step(b, &Blocks::NONE, &slab.steps, stride, 1, |b, step, _| {
                 for vector in 0..self.blocking.tile.vectors {
                     let at = self.corner(workspace, slab, &run, &step, column + vector * lanes);
                     let exists = b.size_less(vector, &vectors);
@@ -126,45 +120,51 @@ impl Contraction<'_> {
             let left = |b: &mut Builder, row: usize, depth: &Size| {
                 b.load(Type::scalar(problem.step.lane()), rows[row].0, &starts[row] + depth)
             };
-            let resumes = b.size_less(0, &slab.number);
-            b.branch(resumes, |b, resumes| match workspace.split_off {
-                _ if resumes => sums.load(b, ty, workspace.sums, &place.kept, width),
-                None => {}
-                Some(lists) => (0..vectors).for_each(|vector| {
-                    let column = &place.column + vector * ty.lanes;
-                    lists.each(b, ty, (&workspace.matrix, &column), |b, step, weights| {
-                        let depth = problem.step_offset(&step);
-                        sums.column(vector).step(
-                            b,
-                            problem.step,
-                            |b, row| left(b, row, &depth),
-                            |_, _| weights,
-                        );
-                    });
-                }),
-            });
-
-            b.repeat(self.slabs.runs, |b, run| {
-                let offset = problem.run_offset(&(&slab.first_run + &run));
-                each_step(b, &slab.steps, stride, unroll, |b, step, in_round| {
-                    let depth = problem.step.start(&(&slab.first_step + &step)) * &problem.stride + &offset;
-                    let in_slab = &run * &self.slabs.steps + &step;
-                    let right = |b: &mut Builder, vector: usize| match workspace.staged {
-                        Some(staged) => b.load(ty, staged, &in_slab * width + vector * ty.lanes),
-                        None => {
-                            let at =
-                                self.corner(workspace, slab, &run, &step, &place.column + vector * ty.lanes);
-                            self.weights(b, workspace, &at)
-                        }
-                    };
-                    sums.step(b, problem.step, |b, row| left(b, row, &depth), right);
-                    if let Some(prefetch) =
-                        prefetch.as_ref().filter(|prefetch| in_round % prefetch.period == 0)
-                    {
-                        prefetch.step(b, &in_slab);
+            if let Some(lists) = workspace.split_off {
+                let is_first = b.size_less(&slab.number, 1);
+                b.when(is_first, |b| {
+                    for vector in 0..vectors {
+                        let column = &place.column + vector * ty.lanes;
+                        lists.each(b, ty, (&workspace.matrix, &column), |b, step, weights| {
+                            let depth = problem.step_offset(&step);
+                            sums.column(vector).step(
+                                b,
+                                problem.step,
+                                |b, row| left(b, row, &depth),
+                                |_, _| weights,
+                            );
+                        });
                     }
                 });
+            }
+
+            let (runs, run_steps, block) = (self.slabs.runs, self.slabs.steps.clone(), self.blocking.block);
+            let mut add = |b: &mut Builder, run: &Size, step: Size, in_round: usize| {
+                let offset = problem.run_offset(&(&slab.first_run + run));
+                let depth = problem.step.start(&(&slab.first_step + &step)) * &problem.stride + offset;
+                let in_slab = run * &run_steps + &step;
+                let right = |b: &mut Builder, vector: usize| match workspace.staged {
+                    Some(staged) => b.load(ty, staged, &in_slab * width + vector * ty.lanes),
+                    None => {
+                        let at = self.corner(workspace, slab, run, &step, &place.column + vector * ty.lanes);
+                        self.weights(b, workspace, &at)
+                    }
+                };
+                sums.step(b, problem.step, |b, row| left(b, row, &depth), right);
+                if let Some(prefetch) = prefetch.as_ref().filter(|prefetch| in_round % prefetch.period == 0) {
+                    prefetch.step(b, &in_slab);
+                }
+            };
+            sums.in_blocks(b, (&(&run_steps * runs), block), |b, blocks| {
+                blocks.repeat(b, runs, &run_steps, |b, run| {
+                    each_step(b, blocks, &slab.steps, stride, unroll, |b, step, in_round| {
+                        add(b, &run, step, in_round)
+                    });
+                });
             });
+            // Each slab is summed from zero, so that it rounds as a short sum does.
+            let resumes = b.size_less(0, &slab.number);
+            b.when(resumes, |b| sums.add_stored(b, workspace.sums, &place.kept, width));
             if !self.blocking.concludes_in_registers {
                 return sums.store(b, workspace.sums, &place.kept, width);
             }
@@ -178,6 +178,20 @@ impl Contraction<'_> {
         tile::specialise(b, &used, &widths, &mut |b, vectors| {
             cover.specialise(b, &place.height, |b, height| {
                 b.routine(|b| multiply(b, &starts[..height], vectors));
+            });
+        });
+    }
+
+    /// Carries a tile's sums into their totals, if that is due after `slab`.
+    pub(super) fn carry(&self, b: &mut Builder, workspace: &Workspace, slab: &Slab, place: &Place) {
+        let Some(totals) = workspace.totals else { return };
+        totals.when_due(b, (&slab.number, &self.slabs.count), |b, carry| {
+            let shape = [place.height.clone(), self.vectors_at(&place.column)];
+            index::nest(b, &shape, &mut |b, at| {
+                let address = &place.kept + &at[0] * self.width + &at[1] * self.ty.lanes;
+                let sum = b.load(self.ty, workspace.sums, &address);
+                let rest = carry.take(b, sum, &address, None);
+                b.store(workspace.sums, address, rest);
             });
         });
     }
@@ -212,36 +226,25 @@ impl Contraction<'_> {
     }
 }
 
-/// Words that each hold the low bits of all the `terms`, in equal shares.
-fn join(b: &mut Builder, terms: &[Value]) -> Value {
-    let bits = 32 / terms.len() as i32;
-    let field = |(&term, number): (&Value, i32)| {
-        let low = b.and(term, (1 << bits) - 1);
-        b.shl(low, number * bits)
-    };
-    let fields: Vec<Value> = terms.iter().zip(0..).map(field).collect();
-    fields[1..].iter().fold(fields[0], |word, &field| b.or(word, field))
-}
-
 /// A loop over `steps`, with `unroll` of them to a round. `body` is also told which of its round
 /// a step is. Where steps come in blocks it goes a block and a pair at a time, so that
 /// scales are loaded once for a block and a byte of two codes once for a pair.
 fn each_step(
     b: &mut Builder,
+    blocks: &Blocks,
     steps: &Size,
     block: Option<usize>,
     unroll: usize,
     mut body: impl FnMut(&mut Builder, Size, usize),
 ) {
     let mut rounds = |b: &mut Builder, first: Size, steps: &Size, unroll: usize| {
-        b.repeat(steps.floor_div(unroll), |b, round| {
+        blocks.repeat(b, steps.floor_div(unroll), unroll, |b, round| {
             (0..unroll).for_each(|n| body(b, &round * unroll + &first + n, n))
         });
     };
     match block {
-        Some(block) => {
-            b.repeat(steps.floor_div(block), |b, outer| rounds(b, outer * block, &block.into(), 2))
-        }
+        Some(block) => blocks
+            .repeat(b, steps.floor_div(block), block, |b, outer| rounds(b, outer * block, &block.into(), 2)),
         None => rounds(b, 0.into(), steps, unroll),
     }
 }

@@ -6,6 +6,7 @@ use precast_tensor::Size;
 use crate::frame::{Frame, Lanes};
 use crate::index;
 use crate::schedule::Launch;
+use crate::summation::Blocks;
 
 /// The usual size of a workgroup: a whole number of every maker's warps.
 pub const ITEMS: usize = 64;
@@ -124,8 +125,20 @@ pub fn sweep(
     width: usize,
     body: impl FnOnce(&mut Builder, &Lanes),
 ) {
+    sweep_in_blocks(b, (&Blocks::NONE, 0), extent, (item, items), width, body);
+}
+
+/// As [`sweep`], where `body` adds so many `terms` to the sums of `blocks`.
+pub fn sweep_in_blocks(
+    b: &mut Builder,
+    (blocks, terms): (&Blocks, usize),
+    extent: &Size,
+    (item, items): (&Size, usize),
+    width: usize,
+    body: impl FnOnce(&mut Builder, &Lanes),
+) {
     let vectors = extent.floor_div(width);
-    b.repeat((&vectors - item).ceil_div(items), |b, round| {
+    blocks.repeat(b, (&vectors - item).ceil_div(items), terms, |b, round| {
         let first = b.index(round * items + item, &vectors) * width;
         let lanes = Lanes::new(b, extent, first, width);
         body(b, &lanes);

@@ -5,12 +5,15 @@ use precast_graph::{self as graph, Combine, Op};
 use precast_kernel::{Builder, Type, Value, maths};
 use precast_tensor::{Size, Symbol};
 
-use super::grid::{Clamped, ITEMS, LANES, MOST_ITEMS, each_workgroup, in_vectors, sweep, whole_width};
+use super::grid::{
+    Clamped, ITEMS, LANES, MOST_ITEMS, each_workgroup, in_vectors, sweep, sweep_in_blocks, whole_width,
+};
 use super::team::Team;
 use crate::frame::{Frame, Lanes, maps};
 use crate::index;
 use crate::schedule::{Context, Launch};
 use crate::storage::Storage;
+use crate::summation::{Blocks, REDUCTION_BLOCK};
 
 /// A reduction of up to this many elements is left to each work-item that needs it.
 const SHORT: usize = 16;
@@ -173,7 +176,7 @@ impl Statistic {
         let ty = Type::vector(context.graph[self.value].ty.dtype, whole_width(&length, width));
         let identity = maps::identity(b, self.combine, ty);
         let part = b.variable(identity);
-        sweep(b, &length, (&team.member, team.size), ty.lanes, |b, lanes| {
+        let take = |b: &mut Builder, lanes: &Lanes| {
             let mut at = self.index.clone();
             self.axes
                 .iter()
@@ -181,6 +184,11 @@ impl Statistic {
                 .for_each(|(&axis, n)| at[axis] = n);
             let element = frame.element(b, self.operand, &at, Some(lanes));
             b.update(part, |b, so_far| combine(b, so_far, element));
+        };
+        let (sum, terms) =
+            ((self.combine == Combine::Sum).then_some(part), length.ceil_div(team.size * ty.lanes));
+        Blocks::sum(b, sum, (&terms, REDUCTION_BLOCK), |b, blocks| {
+            sweep_in_blocks(b, (blocks, 1), &length, (&team.member, team.size), ty.lanes, take);
         });
         let part = b.read(part);
         let part = maths::fold_lanes(b, part, combine);

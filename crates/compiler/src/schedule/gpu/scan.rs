@@ -9,6 +9,7 @@ use super::grid::{ITEMS, Item, MOST_ITEMS, each_item, each_workgroup};
 use crate::frame::{Frame, Lanes, maps};
 use crate::index;
 use crate::schedule::{Context, Launch};
+use crate::summation;
 
 /// A line of up to this many elements is left to one work-item.
 const SHORT: usize = 32;
@@ -23,13 +24,11 @@ pub fn scan(context: &Context, root: graph::Value, combine: Combine, axis: usize
         [&line[..axis], std::slice::from_ref(position), &line[axis + 1..]].concat()
     };
     let finish = |frame: &mut Frame, b: &mut Builder, index: &[Size], stretch: &Stretch, first: Value| {
-        line.run(b, stretch, first, |b, position, so_far| {
+        line.run(b, stretch, first, |b, position, take| {
             let at = at(index, position);
             let element = frame.element(b, node.inputs[0], &at, None);
-            let (total, lane) =
-                (maps::combine(b, combine, so_far, element), Lanes::new(b, length, position.clone(), 1));
+            let (total, lane) = (take(b, element), Lanes::new(b, length, position.clone(), 1));
             frame.store(b, context.storage(root), &at, &lane, total);
-            total
         });
     };
     // Many lines side by side keep a device busy, and are read together.
@@ -64,14 +63,15 @@ pub fn compact(context: &Context, root: graph::Value) -> Launch {
             b.convert(flag, DType::I64)
         };
         let (stretch, [earlier, all]) = line.share(b, item, &mut step);
-        line.run(b, &stretch, earlier, |b, position, kept| {
+        line.run(b, &stretch, earlier, |b, position, take| {
             let (step, position) = (step(b, position), b.size(position));
+            let with_this = take(b, step);
+            let kept = b.sub(with_this, step);
             let (is_true, dropped) = (b.less(0, step), b.sub(position, kept));
             let among_zeros = b.add(all, dropped);
             let (place, stored) = (b.select(is_true, kept, among_zeros), b.mul(position, step));
             let place = b.index_from(place, line.length);
             b.store(positions, storage.address(&[place]), stored);
-            b.add(kept, step)
         });
     });
     written.finish(frame, "compact")
@@ -94,20 +94,18 @@ impl Line<'_> {
         if self.length.known_at_most(ITEMS * SHORT) { ITEMS } else { MOST_ITEMS }
     }
 
-    /// What `next` makes of `first`, given each position of a stretch in turn.
+    /// As [`summation::scan`], over the positions of a stretch.
     fn run(
         &self,
         b: &mut Builder,
         stretch: &Stretch,
         first: Value,
-        next: impl FnOnce(&mut Builder, &Size, Value) -> Value,
+        body: impl FnOnce(&mut Builder, &Size, &dyn Fn(&mut Builder, Value) -> Value),
     ) -> Value {
-        let total = b.variable(first);
-        b.repeat(&stretch.length, |b, n| {
+        summation::scan(b, (self.combine, first), &stretch.length, |b, n, take| {
             let position = b.index(n + &stretch.start, self.length);
-            b.update(total, |b, so_far| next(b, &position, so_far));
-        });
-        b.read(total)
+            body(b, &position, take);
+        })
     }
 
     /// This work-item's stretch, with the total of those before it and the total of all.
@@ -120,20 +118,19 @@ impl Line<'_> {
         let (each, identity) = (self.length.ceil_div(item.across), maps::identity(b, self.combine, self.ty));
         let start = b.index((&item.x * &each).lesser(self.length), self.length + 1);
         let stretch = Stretch { length: (self.length - &start).lesser(each), start };
-        let own = self.run(b, &stretch, identity, |b, position, so_far| {
+        let own = self.run(b, &stretch, identity, |b, position, take| {
             let element = element(b, position);
-            maps::combine(b, self.combine, so_far, element)
+            take(b, element);
         });
         let totals = b.shared(self.ty.dtype, item.across);
         b.store(totals, &item.x, own);
         b.barrier();
-        let [earlier, all] = [identity; 2].map(|first| b.variable(first));
-        b.repeat(item.across, |b, other| {
+        let earlier = b.variable(identity);
+        let all = summation::scan(b, (self.combine, identity), &item.across.into(), |b, other, take| {
             let (is_earlier, total) = (b.size_less(&other, &item.x), b.load(self.ty, totals, other));
-            b.update(all, |b, so_far| maps::combine(b, self.combine, so_far, total));
-            let so_far = b.read(all);
+            let so_far = take(b, total);
             b.update(earlier, |b, old| b.select(is_earlier, so_far, old));
         });
-        (stretch, [earlier, all].map(|total| b.read(total)))
+        (stretch, [b.read(earlier), all])
     }
 }

@@ -7,6 +7,15 @@ use super::grid::LANES;
 use super::slab::{Along, Slab};
 use crate::frame::Lanes;
 use crate::schedule::product::Product;
+use crate::summation::{Blocks, PRODUCT_BLOCK};
+
+/// Totals take as many registers as the tile itself, so a sum of up to this many terms gets none.
+pub const LONGEST_PLAIN_SUM: usize = 1024;
+
+/// The block in which a tile sums so many `terms`.
+pub fn block_for(terms: &Size) -> usize {
+    if terms.known_at_most(LONGEST_PLAIN_SUM) { LONGEST_PLAIN_SUM } else { 2 * PRODUCT_BLOCK }
+}
 
 /// Where a tile starts in a slab.
 pub struct Corner {
@@ -52,6 +61,20 @@ impl Tile {
     pub fn new(b: &mut Builder, rows: usize, ty: Type) -> Self {
         let zero = b.constant(ty, 0);
         Self { sums: (0..rows).map(|_| b.variable(zero)).collect(), lanes: ty.lanes }
+    }
+
+    /// Runs `body` for each of so many `slabs`, which adds so many `steps` to the tile.
+    pub fn each_slab(
+        &self,
+        b: &mut Builder,
+        slabs: &Size,
+        steps: usize,
+        body: impl FnOnce(&mut Builder, Size),
+    ) {
+        let terms = slabs * steps;
+        Blocks::sum(b, self.sums.clone(), (&terms, block_for(&terms)), |b, blocks| {
+            blocks.repeat(b, slabs, steps, body)
+        });
     }
 
     /// Adds the products of `steps` steps. They are unrolled: the addresses are then constants, and

@@ -8,6 +8,7 @@ use precast_tensor::{DType, Size};
 use super::layer::Layer;
 use super::strip::{Patches, Strip};
 use crate::schedule::Context;
+use crate::summation::{Blocks, PRODUCT_BLOCK};
 
 /// The instructions that multiply.
 #[derive(Clone, Copy, PartialEq)]
@@ -116,10 +117,17 @@ pub fn accumulate(
     let read = |b: &mut Builder| -> Vec<Vec<Value>> {
         variables.iter().map(|row| row.iter().map(|&variable| b.read(variable)).collect()).collect()
     };
-    b.repeat(steps / round, |b, counter| {
-        let mut sums = read(b);
-        (0..round).for_each(|number| step(b, &(&counter * round + ahead + number), &mut sums));
-        variables.iter().flatten().zip(sums.concat()).for_each(|(&variable, sum)| b.assign(variable, sum));
+    // Totals cost registers and flash, so most layers should fit in one block.
+    Blocks::sum(b, variables.concat(), (&steps.into(), 4 * PRODUCT_BLOCK), |b, blocks| {
+        blocks.repeat(b, steps / round, round, |b, counter| {
+            let mut sums = read(b);
+            (0..round).for_each(|number| step(b, &(&counter * round + ahead + number), &mut sums));
+            variables
+                .iter()
+                .flatten()
+                .zip(sums.concat())
+                .for_each(|(&variable, sum)| b.assign(variable, sum));
+        });
     });
     read(b)
 }

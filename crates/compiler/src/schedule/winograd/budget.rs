@@ -1,9 +1,10 @@
-//! Decides which convolutions get Winograd's method. Its weights are up to four times as large, or eight for bytes,
+//! Decides which convolutions get Winograd's method. Its weights are up to five times as large, or eight for bytes,
 //! so the convolutions with the most positions come first, until the artifact has grown enough.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use half::bf16;
 use precast_artifact::Target;
 use precast_graph::{Graph, Op, Value, Window};
 use precast_tensor::{Size, Tensor};
@@ -18,8 +19,12 @@ const FEWEST_CHANNELS: usize = 16;
 /// With fewer patches the larger weights take longer to read than the arithmetic that they save.
 const FEWEST_PATCHES: usize = 16;
 
-/// The weights may grow by this much, and by a tenth of all the constants.
-const FREE_BYTES: usize = 56_000_000;
+/// The weights may grow by this much, and by a quarter of all the constants. With its code, an artifact
+/// then stays within 1.25 times the model and 64 MB.
+const FREE_BYTES: usize = 62_000_000;
+
+/// With greater weights, inputs that the guard lets through could overflow.
+const GREATEST_WEIGHT: f32 = 4e9;
 
 /// The greatest sum of products of bytes that [`Patch::exact_sum`] can recover.
 const GREATEST_SUM: i64 = (1 << 25) - 1;
@@ -33,10 +38,15 @@ pub fn weights<'a>(graph: &'a Graph, conv: Value, target: &Target) -> Option<(&'
     let &[1, 3, 3, inputs, outputs] = weights.shape() else { return None };
     (inputs.min(outputs) >= FEWEST_CHANNELS).then_some(())?;
     match Product::of(graph[node.inputs[0]].ty.dtype, weights.dtype(), node.ty.dtype, target)? {
-        product @ (Product::Single | Product::BFloatPair) => Some((weights, product)),
+        Product::Single if are_moderate::<f32>(&weights.words()) => Some((weights, Product::Single)),
+        Product::BFloatPair if are_moderate::<bf16>(&weights.words()) => Some((weights, Product::BFloatPair)),
         Product::BytePair if sums_fit(&weights.words(), outputs) => Some((weights, Product::HalfPair)),
         _ => None,
     }
+}
+
+fn are_moderate<T: Copy + Into<f32>>(weights: &[T]) -> bool {
+    weights.iter().all(|&weight| weight.into().abs() <= GREATEST_WEIGHT)
 }
 
 /// Whether no input can take the sum of any output channel past [`GREATEST_SUM`], either way.
@@ -60,7 +70,7 @@ pub fn layout(graph: &Graph, conv: Value, patch: Patch) -> [Size; 3] {
 pub fn choose_patches(graph: &Graph, target: &Target) -> HashMap<Value, Patch> {
     let constant_bytes: usize =
         graph.values().filter_map(|value| graph.tensor(value)).map(|tensor| tensor.bytes().len()).sum();
-    let mut room = FREE_BYTES + constant_bytes / 10;
+    let mut room = FREE_BYTES + constant_bytes / 4;
     // Where sizes are symbolic, fewer channels are the sign of more positions.
     let mut convs: Vec<_> =
         graph.values().filter_map(|conv| Some((conv, weights(graph, conv, target)?))).collect();
@@ -70,16 +80,14 @@ pub fn choose_patches(graph: &Graph, target: &Target) -> HashMap<Value, Patch> {
 
     let choose = |(conv, (weights, product)): (Value, (&Tensor, Product))| {
         let growth = |patch: Patch| {
-            weights.len() / 9 * patch.inputs().pow(2) * 4 / product.terms() - weights.bytes().len()
+            weights.len() / 9 * patch.matrices(product) * 4 / product.terms() - weights.bytes().len()
         };
         let pays = |&patch: &Patch| {
             let [batch, down, across] = layout(graph, conv, patch);
-            // The larger patch magnifies errors by more than `bf16` has to spare.
             growth(patch) <= room
-                && (patch == Patch::Two || product != Product::BFloatPair)
                 && !(down * across * batch.fixed().unwrap_or(1)).known_at_most(FEWEST_PATCHES - 1)
         };
-        let patch = [Patch::Four, Patch::Two].into_iter().find(pays)?;
+        let patch = Patch::all(product).iter().copied().find(pays)?;
         room -= growth(patch);
         Some((conv, patch))
     };

@@ -1,9 +1,12 @@
 //! 3×3 convolution by Winograd's method: a patch of 4×4 outputs costs 36 multiplications for each
 //! pair of channels in place of 144, and one of 2×2 costs 16 in place of 36. Bytes go through
-//! it as 16-bit points, and their sums are exact.
+//! it as 16-bit points, and their sums are exact. Floats have a [`guard`].
 
 mod budget;
+mod guard;
 mod patch;
+
+use std::ops::Range;
 
 use precast_graph as graph;
 use precast_kernel::{Array, Builder, Type, Value, maths};
@@ -17,7 +20,9 @@ use crate::choices::Chooser;
 use crate::frame::{Frame, Lanes};
 use crate::fuse::Epilogue;
 use crate::index;
+use crate::storage::Memory;
 pub use budget::choose_patches;
+use guard::Energies;
 pub use patch::Patch;
 use patch::transform_square;
 
@@ -36,16 +41,17 @@ pub fn schedule(
         .filter(|_| !context.options.direct)?;
     let &[.., inputs, outputs] = weights.shape() else { return None };
     let paying = context.patches.get(&epilogue.source).map_or(0, |patch| patch.outputs());
-    let side = chooser.pick("winograd", paying, [0, 2, if product == Product::BFloatPair { 2 } else { 4 }]);
-    let patch = [Patch::Four, Patch::Two].into_iter().find(|patch| patch.outputs() == side)?;
-    let (points, layout) = (patch.inputs().pow(2), budget::layout(context.graph, epilogue.source, patch));
+    let sides = Patch::all(product).iter().map(|patch| patch.outputs());
+    let side = chooser.pick("winograd", paying, sides.chain([0]));
+    let patch = *Patch::all(product).iter().find(|patch| patch.outputs() == side)?;
+    let layout = budget::layout(context.graph, epilogue.source, patch);
 
     let (transformed, steps) = (patch.weights(weights), inputs.div_ceil(product.terms()));
     let rows_of = |point| {
         (0..steps * product.terms())
             .map(move |row| (row < inputs).then_some((point * inputs + row) * outputs))
     };
-    let rows = (0..points).flat_map(rows_of).collect();
+    let rows = (0..patch.matrices(product)).flat_map(rows_of).collect();
     let packed = Packed::new(
         &Matrices { tensor: &transformed, starts: vec![0], rows, columns: outputs, column_step: 1 },
         product,
@@ -67,6 +73,7 @@ pub fn schedule(
         steps,
         outputs,
         packed,
+        importance: node.ty.dtype.is_float().then(|| guard::importance(weights)),
         tile,
         cover,
         block_tiles,
@@ -74,9 +81,10 @@ pub fn schedule(
 
     // Small weights are swept by each block of patches, straight after its transform. Large ones
     // are divided among the cores, which then all read the transformed patches.
+    let swept_bytes = winograd.packed.bytes / patch.matrices(product) * winograd.points();
     let is_fused = match blocks.fixed() {
-        Some(blocks) => blocks >= 4 || blocks >= 2 && winograd.packed.bytes <= context.target.l2_bytes(),
-        None => winograd.packed.bytes <= 4 * context.target.l2_bytes(),
+        Some(blocks) => blocks >= 4 || blocks >= 2 && swept_bytes <= context.target.l2_bytes(),
+        None => swept_bytes <= 4 * context.target.l2_bytes(),
     };
     Some(match chooser.flag("fused", is_fused) {
         true => vec![winograd.fused(if blocks.fixed().is_some() {
@@ -101,6 +109,8 @@ struct Winograd<'a> {
     steps: usize,
     outputs: usize,
     packed: Packed,
+    /// What the guard knows of the weights, if they are floats.
+    importance: Option<Memory>,
     tile: Tile,
     cover: Cover,
     block_tiles: usize,
@@ -113,6 +123,8 @@ struct Points {
     first: Size,
     row_pitch: usize,
     point_pitch: Size,
+    /// For each patch of inputs, whether the guard has found it even.
+    verdicts: Option<Array>,
 }
 
 /// The elements of a cache line.
@@ -167,6 +179,7 @@ impl Winograd<'_> {
             first: first.clone(),
             row_pitch,
             point_pitch,
+            verdicts: None,
         }
     }
 
@@ -187,7 +200,13 @@ impl Winograd<'_> {
         let b = &mut builder;
         let [x, ..] = b.workgroup();
         let block = self.block(b, &x, &blocks);
-        let inputs = self.local_points(b, self.point_type(), &block.first, self.input_pitch());
+        let inputs = Points {
+            verdicts: self
+                .importance
+                .as_ref()
+                .map(|_| b.local(DType::Bool, self.block_tiles * self.cover.tallest())),
+            ..self.local_points(b, self.point_type(), &block.first, self.input_pitch())
+        };
         let products = self.local_points(b, self.ty().dtype, &block.first, self.width());
         b.repeat(&block.patches, |b, patch| {
             self.transform_input(b, &mut frame, &inputs, &(patch + &block.first))
@@ -202,11 +221,14 @@ impl Winograd<'_> {
         let dtype = self.point_type();
         let point_pitch = Points::pitch(dtype, patches, self.input_pitch());
         let storage = temporaries(&graph::Type { dtype, shape: vec![&point_pitch * self.points()] });
+        let verdicts = graph::Type { dtype: DType::Bool, shape: vec![patches.clone()] };
+        let verdicts = self.importance.as_ref().map(|_| temporaries(&verdicts).memory);
         let shared = |b: &mut Builder, frame: &mut Frame, written| Points {
             array: frame.bind(b, &storage.memory, dtype, written),
             first: 0.into(),
             row_pitch: self.input_pitch(),
             point_pitch: point_pitch.clone(),
+            verdicts: verdicts.as_ref().map(|verdicts| frame.bind(b, verdicts, DType::Bool, written)),
         };
 
         let grid = [patches.clone(), 1.into(), 1.into()];
@@ -236,32 +258,50 @@ impl Winograd<'_> {
     fn transform_input(&self, b: &mut Builder, frame: &mut Frame, inputs: &Points, patch: &Size) {
         let (side, shape) = (self.patch.inputs(), &self.context.graph[self.input].ty.shape);
         let [item, top, left] = self.origin(b, patch);
-        // A patch that overhangs the edge repeats it. That changes only outputs that do not exist.
-        let mut held = |first: &Size, size: &Size| -> Vec<Size> {
-            (0..side).map(|n| (first + n).lesser(size - 1)).map(|at| b.index(at, size)).collect()
+        let mut held = |first: &Size, offsets: Range<usize>, size: &Size, margin: usize| -> Vec<Size> {
+            offsets.map(|n| b.index((first + n).lesser(size - margin), size)).collect()
         };
-        let (rows, columns) = (held(&top, &shape[1]), held(&left, &shape[2]));
+        // A patch that overhangs the edge repeats it. That changes only outputs that do not exist.
+        let (rows, columns) = (held(&top, 0..side, &shape[1], 1), held(&left, 0..side, &shape[2], 1));
+        // The edge itself is usually padding. What lies next to it is in the last windows too.
+        let middle = side / 2 - 1..side / 2 + 1;
+        let centre = [held(&top, middle.clone(), &shape[1], 2), held(&left, middle, &shape[2], 2)];
+
         let (source, stored) = (self.context.graph[self.input].ty.dtype, self.point_type());
         let arithmetic = stored.arithmetic();
-        Lanes::sweep(
-            b,
-            &shape[3],
-            (&0.into(), &shape[3]),
-            self.context.lanes() * 4 / arithmetic.bytes(),
-            |b, lanes| {
-                let load = |b: &mut Builder, y: usize, x: usize| {
-                    let at = [item.clone(), rows[y].clone(), columns[x].clone(), lanes.position()];
-                    let element = frame.element(b, self.input, &at, Some(lanes));
-                    let point = maths::cast(b, element, source, arithmetic);
-                    b.splat(point, lanes.width)
-                };
-                let store = |b: &mut Builder, y, x, point| {
-                    let point = maths::cast(b, point, arithmetic, stored);
-                    b.store(inputs.array, inputs.address(y * side + x, patch, &lanes.first), point)
-                };
-                transform_square(b, side, load, |b, line| self.patch.transform_inputs(b, line), store);
-            },
-        );
+        let energies = self
+            .importance
+            .as_ref()
+            .map(|importance| Energies::new(b, frame, importance, self.ty(), self.points()));
+        let width = self.context.lanes() * 4 / arithmetic.bytes();
+        Lanes::sweep(b, &shape[3], (&0.into(), &shape[3]), width, |b, lanes| {
+            let mut load = |b: &mut Builder, row: &Size, column: &Size| {
+                let at = [item.clone(), row.clone(), column.clone(), lanes.position()];
+                let element = frame.element(b, self.input, &at, Some(lanes));
+                let point = maths::cast(b, element, source, arithmetic);
+                b.splat(point, lanes.width)
+            };
+            if let Some(energies) = &energies {
+                let pixels = [0, 1, 2, 3].map(|n| load(b, &centre[0][n / 2], &centre[1][n % 2]));
+                energies.add_centres(b, lanes, pixels);
+            }
+            let load_row = |b: &mut Builder, y: usize| {
+                let row: Vec<Value> = columns.iter().map(|column| load(b, &rows[y], column)).collect();
+                if let Some(energies) = &energies {
+                    energies.add_row(b, lanes, &row);
+                }
+                row
+            };
+            let store = |b: &mut Builder, y, x, point| {
+                let point = maths::cast(b, point, arithmetic, stored);
+                b.store(inputs.array, inputs.address(y * side + x, patch, &lanes.first), point)
+            };
+            transform_square(b, side, load_row, |b, line| self.patch.transform_inputs(b, line), store);
+        });
+        if let Some((energies, verdicts)) = energies.zip(inputs.verdicts) {
+            let is_even = energies.is_even(b);
+            b.store(verdicts, patch - &inputs.first, is_even);
+        }
     }
 
     /// Computes the outputs of one block of patches, for the tile of channels from `column`.
@@ -288,7 +328,7 @@ impl Winograd<'_> {
                 let prefetch = panels.share(b, &next, (&self.steps.into(), width), &local, tiles);
                 let product = |b: &mut Builder, height: usize, vectors: usize| {
                     let sums = Sums::new(b, ty, height, vectors);
-                    tile::unrolled(b, &self.steps.into(), |b, step| {
+                    tile::unrolled(b, &sums, &self.steps.into(), |b, step| {
                         let left = |b: &mut Builder, row: usize| {
                             b.load(
                                 Type::scalar(self.product.lane()),
@@ -322,39 +362,53 @@ impl Winograd<'_> {
         b.repeat(&block.patches, |b, patch| {
             let patch = patch + &block.first;
             let origin = self.origin(b, &patch);
+            let is_even = match inputs.verdicts {
+                Some(verdicts) => b.load(Type::scalar(DType::Bool), verdicts, &patch - &inputs.first),
+                None => b.constant(Type::scalar(DType::Bool), 1),
+            };
             b.repeat(&vectors, |b, vector| {
                 let lanes = Lanes::clipped(b, &self.outputs.into(), &vector * ty.lanes + column, ty.lanes);
-                let load = |b: &mut Builder, y: usize, x: usize| {
-                    b.load(
-                        ty,
-                        products.array,
-                        products.address(y * self.patch.inputs() + x, &patch, &vector * ty.lanes),
-                    )
-                };
-                self.transform_output(b, frame, load, &origin, &lanes);
+                let outputs = b.private(ty.dtype, self.patch.outputs().pow(2) * ty.lanes);
+                b.branch(is_even, |b, is_even| match is_even {
+                    true => self.transform_products(b, products, (&patch, &(&vector * ty.lanes)), outputs),
+                    false => self.convolve(b, frame, panels, (&origin, &lanes.first), outputs),
+                });
+                self.conclude(b, frame, outputs, &origin, &lanes);
             });
         });
     }
 
-    fn transform_output(
+    /// Stores in `outputs` one vector of channels of a patch, from its products.
+    fn transform_products(
+        &self,
+        b: &mut Builder,
+        products: &Points,
+        (patch, channel): (&Size, &Size),
+        outputs: Array,
+    ) {
+        let (side, ty) = (self.patch.inputs(), self.ty());
+        let load_row = |b: &mut Builder, y: usize| {
+            (0..side)
+                .map(|x| b.load(ty, products.array, products.address(y * side + x, patch, channel)))
+                .collect()
+        };
+        let store = |b: &mut Builder, y, x, output| {
+            b.store(outputs, (y * self.patch.outputs() + x) * ty.lanes, output)
+        };
+        transform_square(b, side, load_row, |b, line| self.patch.transform_products(b, line), store);
+    }
+
+    /// Takes the `outputs` of a patch through the epilogue.
+    fn conclude(
         &self,
         b: &mut Builder,
         frame: &mut Frame,
-        load: impl FnMut(&mut Builder, usize, usize) -> Value,
+        outputs: Array,
         [item, top, left]: &[Size; 3],
         lanes: &Lanes,
     ) {
         let (side, ty, shape) =
             (self.patch.outputs(), self.ty(), &self.context.graph[self.epilogue.source].ty.shape);
-        let outputs = b.private(ty.dtype, side * side * ty.lanes);
-        let store = |b: &mut Builder, y, x, output| b.store(outputs, (y * side + x) * ty.lanes, output);
-        transform_square(
-            b,
-            self.patch.inputs(),
-            load,
-            |b, line| self.patch.transform_products(b, line),
-            store,
-        );
         b.repeat((&shape[1] - top).lesser(side), |b, y| {
             let row = b.index(top + &y, &shape[1]);
             for x in 0..side {

@@ -17,8 +17,9 @@ use crate::schedule::attention::{Heads, LEAST_PEAK, weight};
 use crate::schedule::gpu::grid::{Clamped, Item, each_workgroup};
 use crate::schedule::gpu::slab::Slab;
 use crate::schedule::gpu::team::Team;
-use crate::schedule::gpu::tile::{Corner, Tile};
+use crate::schedule::gpu::tile::{Corner, Tile, block_for};
 use crate::schedule::product::Product;
+use crate::summation::Blocks;
 
 pub(super) fn write(heads: &Heads, blocking: Blocking) -> Launch {
     let Blocking { across, down, queries, .. } = blocking;
@@ -59,7 +60,7 @@ impl Block<'_, '_> {
             let first = b.operand(first, ty);
             b.variable(first)
         });
-        b.repeat(heads.keys.ceil_div(keys), |b, block| {
+        let mut add = |b: &mut Builder, blocks: &Blocks, block: Size| {
             let (logits, old) = (self.logits(b, queries, &block), b.read(peak));
             let own = logits.iter().fold(old, |peak, &logit| b.max(logit, peak));
             let new = team.combine(b, own, |b, x, y| b.max(x, y));
@@ -67,10 +68,10 @@ impl Block<'_, '_> {
 
             // All that was summed under the old peak shrinks to the new one.
             let factor = weight(b, old, new);
-            b.update(total, |b, total| b.mul(total, factor));
+            blocks.scale(b, total, factor);
             for (query, &sum) in sums.sums.iter().enumerate() {
                 let factor = b.extract(factor, query);
-                b.update(sum, |b, sum| b.mul(sum, factor));
+                blocks.scale(b, sum, factor);
             }
             for (n, &logit) in logits.iter().enumerate() {
                 let weight = weight(b, logit, new);
@@ -78,7 +79,15 @@ impl Block<'_, '_> {
                 weights.store(b, &(&item.y * logits.len() + n), &(&item.x * self.blocking.queries), weight);
             }
             self.mix(b, &sums, weights, &block);
-        });
+        };
+        Blocks::sum(
+            b,
+            [&sums.sums[..], &[total]].concat(),
+            (heads.keys, block_for(heads.keys)),
+            |b, blocks| {
+                blocks.repeat(b, heads.keys.ceil_div(keys), keys, |b, block| add(b, blocks, block));
+            },
+        );
         let total = b.read(total);
         let total = team.combine(b, total, |b, x, y| b.add(x, y));
         self.conclude(b, sums, total);

@@ -11,6 +11,7 @@ use crate::schedule::Launch;
 use crate::schedule::attention::{Heads, LEAST_PEAK, weight};
 use crate::schedule::gpu::grid::{Clamped, LANES, each_workgroup, sweep};
 use crate::schedule::gpu::team::Team;
+use crate::summation::{Blocks, PRODUCT_BLOCK};
 
 const FLOAT: Type = Type::scalar(DType::F32);
 
@@ -38,7 +39,7 @@ pub(super) fn write(heads: &Heads, items: usize) -> Launch {
                 b.variable(first)
             });
             let part = Clamped::new(b, &values.length, &(&item.x * LANES), LANES);
-            b.repeat(heads.keys.ceil_div(all.size), |b, block| {
+            let mut add = |b: &mut Builder, blocks: &Blocks, block: Size| {
                 let first_key = block * all.size;
                 let (logit, old) = (
                     logit(heads, frame, b, (scaled, query), &keys, &(&first_key + &all.member)),
@@ -48,8 +49,9 @@ pub(super) fn write(heads: &Heads, items: usize) -> Launch {
                 let new = all.combine(b, own, |b, x, y| b.max(x, y));
                 let (factor, weight) = (weight(b, old, new), weight(b, logit, new));
                 b.assign(peak, new);
-                b.update(total, |b, total| b.mul_add(total, factor, weight));
-                b.update(sum, |b, sum| b.mul(sum, factor));
+                blocks.scale(b, sum, factor);
+                blocks.scale(b, total, factor);
+                b.update(total, |b, total| b.add(total, weight));
                 b.store(weights, &all.member, weight);
                 b.barrier();
 
@@ -65,6 +67,10 @@ pub(super) fn write(heads: &Heads, items: usize) -> Launch {
                     );
                     b.update(sum, |b, sum| b.mul_add(weight, value, sum));
                 });
+            };
+            let rounds = heads.keys.ceil_div(all.size);
+            Blocks::sum(b, [total, sum], (&(&rounds * across), PRODUCT_BLOCK), |b, blocks| {
+                blocks.repeat(b, &rounds, across, |b, block| add(b, blocks, block));
             });
 
             let [total, sum] = [(total, all), (sum, Team::down(item))].map(|(part, team)| {

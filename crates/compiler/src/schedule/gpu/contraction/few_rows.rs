@@ -1,14 +1,15 @@
 //! Products of so few rows that their speed is that of reading the weights. A workgroup takes a
 //! panel of columns for one row, and its work-items share the depth as well.
 
-use precast_kernel::Type;
+use precast_kernel::{Builder, Type};
 
 use super::operands::Operands;
 use crate::choices::Chooser;
 use crate::frame::{Frame, Lanes};
-use crate::schedule::gpu::grid::{ITEMS, Written, each_workgroup, sweep};
+use crate::schedule::gpu::grid::{ITEMS, Written, each_workgroup, sweep_in_blocks};
 use crate::schedule::gpu::team::Team;
 use crate::schedule::pack::PANEL;
+use crate::summation::{Blocks, PRODUCT_BLOCK};
 
 pub fn write(frame: &mut Frame, operands: &Operands, is_wide: bool, chooser: &mut Chooser) -> Written {
     let (problem, (_, lanes)) = (operands.problem, operands.right_vectors);
@@ -26,13 +27,17 @@ pub fn write(frame: &mut Frame, operands: &Operands, is_wide: bool, chooser: &mu
         let (matrix, column, row) = (&group[0], &group[1] * PANEL + &item.x * lanes, &group[2]);
         let (weights, zero) = (operands.bind(frame, b), b.constant(Type::vector(problem.dtype(), lanes), 0));
         let part = b.variable(zero);
-        sweep(b, &operands.steps, (&item.y, down), operands.left_width, |b, steps| {
+        let add = |b: &mut Builder, steps: &Lanes| {
             let elements = operands.left(frame, b, matrix, row, &steps.first);
             for n in 0..steps.width {
                 let left = b.extract(elements, n);
                 let right = operands.right(frame, b, weights, (matrix, &(&steps.first + n)), &column);
                 b.update(part, |b, sum| problem.step.add(b, sum, left, right));
             }
+        };
+        let width = operands.left_width;
+        Blocks::sum(b, [part], (&operands.steps.ceil_div(down), PRODUCT_BLOCK), |b, blocks| {
+            sweep_in_blocks(b, (blocks, width), &operands.steps, (&item.y, down), width, add);
         });
         let part = b.read(part);
         let sums = Team::down(item).combine(b, part, |b, x, y| b.add(x, y));

@@ -105,7 +105,7 @@ impl Workgroup<'_> {
         let tile = Tile::new(b, shape.rows, Type::vector(problem.dtype(), shape.lanes));
         let has_steps = b.size_less(0, &slabs);
         b.when(has_steps, |b| fetch(b, 0.into()));
-        b.repeat(&slabs, |b, slab| {
+        tile.each_slab(b, &slabs, shape.steps, |b, slab| {
             next_left.deliver(b);
             next_right.deliver(b);
             b.barrier();

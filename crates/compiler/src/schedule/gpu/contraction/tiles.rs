@@ -84,7 +84,7 @@ impl Tiling {
             let layouts = [Layout::staggered(steps, height, Along::Positions), Layout::dense(steps, width)];
             let [left, right] = layouts.map(|layout| layout.allocate(b, problem.step.lane()));
             let tile = Tile::new(b, rows, Type::vector(problem.dtype(), lanes));
-            b.repeat(operands.steps.ceil_div(steps), |b, slab| {
+            tile.each_slab(b, &operands.steps.ceil_div(steps), steps, |b, slab| {
                 left.fill(b, item, (Along::Steps, operands.left_width), |b, step, row| {
                     operands.left_or_zero(frame, b, [matrix, &(&top + row), &(&slab * steps + step)])
                 });
