@@ -53,7 +53,7 @@ def charted(bench: Bench, models: list[str], seconds: float) -> dict[Workload, C
 
 
 def with_shares(bench: Bench, results: dict[Workload, Contest]) -> list[Row]:
-    """Arithmetic is counted as the model states it, so Winograd and Strassen can pass 100 %.
+    """Arithmetic is counted as the model states it, so Winograd's method can pass 100 %.
 
     Traffic is what each kernel must read and write, some of which the caches serve.
     """

@@ -24,7 +24,7 @@ pub use pipeline::compile;
 /// What the user can ask of the compiler.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
-    /// Leaves out the methods that mix neighbouring values, such as Winograd's.
+    /// Leaves out Winograd's method.
     pub direct: bool,
     /// Adds the result of each group to the program's outputs, so that it can be checked.
     pub observe: bool,

@@ -29,7 +29,7 @@ pub struct Options {
     pub constants: BTreeMap<String, Tensor>,
     /// The least precision that the operands of products may have.
     pub precision: Precision,
-    /// Whether to do without Winograd and Strassen.
+    /// Whether to do without Winograd's method.
     pub direct: bool,
     /// Whether, and how, to measure other schedules first.
     pub tuning: Option<Tuning>,

@@ -109,7 +109,7 @@ impl CompileOptions {
         self
     }
 
-    /// Does without Winograd and Strassen, which save arithmetic by mixing neighbouring values.
+    /// Does without Winograd's method, which makes 3×3 convolutions faster and their weights larger.
     pub fn direct(mut self, direct: bool) -> Self {
         self.0.direct = direct;
         self
