@@ -9,12 +9,22 @@ mod setup;
 mod shell;
 
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 use clap::Parser;
 
-/// The project's own chores. They ask before they install what is missing.
+/// The project's own chores. On a terminal they ask before they install what is missing.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
+struct Args {
+    /// Install what is missing without asking, with `sudo apt-get` if need be
+    #[arg(short, long, global = true)]
+    yes: bool,
+    #[command(subcommand)]
+    chore: Chore,
+}
+
+#[derive(clap::Subcommand)]
 enum Chore {
     /// Run every test
     Test,
@@ -63,7 +73,7 @@ enum Chore {
 }
 
 fn main() -> ExitCode {
-    match run(Chore::parse()) {
+    match run(Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -72,7 +82,8 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(chore: Chore) -> anyhow::Result<()> {
+fn run(Args { yes, chore }: Args) -> anyhow::Result<()> {
+    setup::HAS_CONSENT.store(yes, Ordering::Relaxed);
     std::env::set_current_dir(shell::root())?;
     match chore {
         Chore::Test => checks::test(),

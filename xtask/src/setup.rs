@@ -4,6 +4,7 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -16,9 +17,12 @@ pub fn cached(name: &str) -> Result<PathBuf> {
     Ok(folder.context("there is no cache folder; set XDG_CACHE_HOME")?.join(name))
 }
 
-/// Asks before an installation, if there is someone to ask.
+/// Whether `--yes` was given.
+pub static HAS_CONSENT: AtomicBool = AtomicBool::new(false);
+
+/// Asks before an installation, if there is someone to ask who has not yet agreed.
 pub fn consent(action: &str) -> Result<()> {
-    if !io::stdin().is_terminal() {
+    if HAS_CONSENT.load(Ordering::Relaxed) || !io::stdin().is_terminal() {
         eprintln!("Going to {action}.");
         return Ok(());
     }
@@ -60,15 +64,20 @@ fn exists(program: &str) -> bool {
     Command::new(program).arg("--version").output().is_ok()
 }
 
-/// Installs Debian packages.
+/// Installs Debian packages. It uses `sudo` only for someone who has agreed to that.
 pub fn debian(packages: &[&str]) -> Result<()> {
     if packages.is_empty() {
         return Ok(());
     }
     let packages = packages.join(" ");
     ensure!(exists("apt-get"), "please install what Debian calls {packages}");
-    consent(&format!("install {packages} with apt-get"))?;
     let is_root = command("id", "-u").text()?.trim() == "0";
+    ensure!(
+        is_root || HAS_CONSENT.load(Ordering::Relaxed) || io::stdin().is_terminal(),
+        "some packages are missing; install them as follows, or give --yes to have that done\n  \
+         sudo apt-get update && sudo apt-get install --no-install-recommends {packages}"
+    );
+    consent(&format!("install {packages} with {}apt-get", if is_root { "" } else { "sudo " }))?;
     let apt = |arguments: &str| {
         let line = format!("DEBIAN_FRONTEND=noninteractive apt-get -qq {arguments}");
         command(if is_root { "env" } else { "sudo" }, &line).stdout(io::stderr()).run()
