@@ -15,6 +15,7 @@ mod machines;
 mod own_device;
 mod pages;
 mod quantising;
+mod released;
 mod remote;
 mod rewritten;
 mod sandbox;

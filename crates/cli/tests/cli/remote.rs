@@ -14,3 +14,5 @@ mod raw;
 mod relay;
 mod server;
 mod strangers;
+
+pub use server::Server;

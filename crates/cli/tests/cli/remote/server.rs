@@ -55,6 +55,11 @@ impl Server {
     pub fn start_with(prefix: &str, options: &str) -> Self {
         let sandbox = Sandbox::new();
         sandbox.ok("precast keys keys");
+        Self::start_in(sandbox, prefix, options)
+    }
+
+    /// `sandbox` has the keys already.
+    pub fn start_in(sandbox: Sandbox, prefix: &str, options: &str) -> Self {
         let line =
             format!("exec env {prefix} precast serve --keys keys --listen 127.0.0.1:0 {options} 2>log");
         let mut process = Process(sandbox.shell(&line).stdout(Stdio::piped()).spawn().unwrap());
