@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use figures::Figures;
 use precast::{Model, Session};
 use precast_artifact::ArtifactFile;
-use precast_driver::{Limits, Source, compile_cached};
+use precast_driver::{Files, Limits, Source, compile_cached};
 
 use crate::args::values::amount;
 use crate::args::{Compiling, Running, is_artifact, lend};
@@ -44,6 +44,12 @@ pub struct Args {
     running: Running,
     #[command(flatten)]
     compiling: Compiling,
+}
+
+impl Args {
+    pub fn files(&self) -> Result<Files> {
+        Ok(self.running.add_files(self.compiling.files(&self.file)?).writing(&self.trace).writing(&self.html))
+    }
 }
 
 pub fn bench(Args { file, seconds, profile, trace, html, json, running, compiling }: Args) -> Result<()> {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
+use precast_driver::Files;
 
 use crate::args::{Compiling, DeviceChoice};
 use crate::terminal;
@@ -20,6 +21,12 @@ pub struct Args {
     device: DeviceChoice,
     #[command(flatten)]
     compiling: Compiling,
+}
+
+impl Args {
+    pub fn files(&self) -> Result<Files> {
+        Ok(self.device.add_files(self.compiling.files(&self.model)?).writing([&self.output]))
+    }
 }
 
 pub fn compile(Args { model, output, device, compiling }: Args) -> Result<()> {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use precast::ExportOptions;
+use precast_driver::Files;
 
 use crate::args::Compiling;
 use crate::args::values::{field, once_each, pool};
@@ -35,6 +36,12 @@ pub struct Args {
     fields: Vec<(String, String)>,
     #[command(flatten)]
     compiling: Compiling,
+}
+
+impl Args {
+    pub fn files(&self) -> Result<Files> {
+        Ok(self.compiling.files(&self.model)?.exporting(&self.output))
+    }
 }
 
 pub fn export(args: Args) -> Result<()> {

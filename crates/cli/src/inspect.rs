@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use precast_artifact::{ArtifactFile, Declaration, Extent, Interface, VariantSummary};
-use precast_driver::{Source, seeded_shapes};
+use precast_driver::{Files, Source, seeded_shapes};
 use precast_onnx::{Declared, Dimension, OperatorUse, Summary};
 use precast_runtime::{choose_variant, devices};
 use precast_tensor::{DType, Quantisation};
@@ -30,6 +30,12 @@ pub struct Args {
     html: Option<PathBuf>,
     #[command(flatten)]
     compiling: Compiling,
+}
+
+impl Args {
+    pub fn files(&self) -> Result<Files> {
+        Ok(self.compiling.files(&self.file)?.writing(&self.html))
+    }
 }
 
 pub fn inspect(Args { file, json, html, compiling }: Args) -> Result<()> {

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use precast_driver::Files;
 use precast_tensor::Tensor;
-use precast_tensor::file::{Role, check_set_name, write_set};
+use precast_tensor::file::{Role, check_set, check_set_name, names_folder, write_set};
 
 use crate::args::{Compiling, Running, lend};
 use crate::summary::summary;
@@ -25,11 +26,24 @@ pub struct Args {
     compiling: Compiling,
 }
 
+impl Args {
+    pub fn files(&self) -> Result<Files> {
+        let files = self.running.add_files(self.compiling.files(&self.file)?);
+        Ok(match &self.output {
+            Some(folder) if names_folder(folder) => {
+                files.writing_in(folder, |name| Role::Output.position(name).is_some())
+            }
+            output => files.writing(output),
+        })
+    }
+}
+
 pub fn run(Args { file, output, running, compiling }: Args) -> Result<()> {
     compiling.check_use_on(&file, false)?;
     output.iter().try_for_each(|path| check_set_name(path))?;
     let given = running.read_inputs()?;
     let model = running.load(&file, &given, &compiling)?;
+    output.iter().try_for_each(|path| check_set(path, Role::Output, model.outputs().len()))?;
     let inputs = given.matched(model.as_ref().interface())?;
     let tensors: Vec<Tensor> = model.run(&lend(&model, &inputs))?.into_iter().map(Into::into).collect();
 

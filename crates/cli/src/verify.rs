@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use precast_driver::{Comparison, Difference, KernelComparison, Source, verify_kernels, verify_outputs};
+use precast_driver::{
+    Comparison, Difference, Files, KernelComparison, Source, verify_kernels, verify_outputs,
+};
 use precast_tensor::Tensor;
 use precast_tensor::file::{Role, read_set};
 use serde_json::{Value, json};
@@ -34,6 +36,14 @@ pub struct Args {
     running: Running,
     #[command(flatten)]
     compiling: Compiling,
+}
+
+impl Args {
+    pub fn files(&self) -> Result<Files> {
+        let is_output = |name: &str| Role::Output.position(name).is_some();
+        let files = self.running.add_files(self.compiling.files(&self.model)?);
+        Ok(files.reading_in(self.expected.as_deref(), is_output, "an expected result"))
+    }
 }
 
 const LIMIT: &str = "the interpreter runs the model as precast imported and simplified it, so only --expected, \

@@ -1,7 +1,6 @@
 //! From a model to an artifact: import once, then compile and build for each target.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use precast_artifact::{Arch, Artifact, Interface, Program, Step, Target, Variant};
@@ -11,19 +10,14 @@ use precast_graph::Graph;
 use precast_kernel::Kernel;
 use precast_tensor::file::Replacement;
 
+use crate::dump::{self, write};
 use crate::isolate::isolated;
 use crate::tune::{WEIGHT_KNOB, Winners, tunable_target, tune, weight_limit};
-use crate::{Error, Imported, Options, Source};
+use crate::{Error, Files, Imported, Options, Source};
 
 /// Compiles a model and replaces the file at `out`, which a failure leaves as it was.
 pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result<(), Error> {
-    let model = source.path().and_then(|path| path.canonicalize().ok());
-    if model.is_some() && model == out.canonicalize().ok() {
-        return Err(Error::Input(format!(
-            "{} is the model itself; name another file for the artifact",
-            out.display()
-        )));
-    }
+    Files::new(source.path(), options).writing([out]).check()?;
     // Better to learn of a missing folder now than after the work. A pipe must be opened only once.
     if out.is_dir() || !out.exists() {
         Replacement::of(out).map_err(Error::writing(out))?;
@@ -92,7 +86,7 @@ pub(crate) fn lower(
     observe: bool,
 ) -> Result<Compiled, Error> {
     options.progress.report(&format!("optimising for {target}"), 0, 0);
-    let folder = emit_folder(options, target)?;
+    let folder = dump::folder(options, target);
     let (mut passes, mut written) = (0, Ok(()));
     let mut dump = |pass: &str, graph: &Graph| {
         if let (Some(folder), Ok(())) = (&folder, &written) {
@@ -136,7 +130,7 @@ pub(crate) fn assemble(
     options: &Options,
 ) -> Result<Variant, Error> {
     let Compiled { program, kernels, constants, .. } = compiled;
-    let folder = emit_folder(options, &target)?;
+    let folder = dump::folder(options, &target);
     if let Some(folder) = &folder {
         write(folder, "kernels.ir", kernels.iter().map(|kernel| format!("{kernel}\n")).collect::<String>())?;
     }
@@ -199,18 +193,4 @@ pub(crate) fn to_bytes(artifact: &Artifact) -> Result<Bytes, Error> {
     let mut bytes = Vec::new();
     artifact.write(&mut bytes).map_err(|error| Error::Internal(error.to_string()))?;
     Ok(bytes.into())
-}
-
-/// Where one target's IR and code go, if they are wanted.
-fn emit_folder(options: &Options, target: &Target) -> Result<Option<PathBuf>, Error> {
-    let Some(root) = &options.emit else { return Ok(None) };
-    let folder =
-        if options.distinct_targets().len() == 1 { root.clone() } else { root.join(target.to_string()) };
-    fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
-    Ok(Some(folder))
-}
-
-fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Result<(), Error> {
-    let path = folder.join(name);
-    fs::write(&path, contents).map_err(Error::writing(&path))
 }

@@ -9,7 +9,7 @@ use precast_tensor::Tensor;
 
 use crate::build::{interface, lower};
 use crate::isolate::isolated;
-use crate::{Error, Options, Source, seeded_inputs};
+use crate::{Error, Files, Options, Source, seeded_inputs};
 
 /// The most rounds of a loop that working out the self-test's answer waits for.
 const MOST_ROUNDS: i64 = 10_000;
@@ -32,6 +32,7 @@ pub fn export_c(
 ) -> Result<Footprint, Error> {
     let target = target(options)?;
     how.check()?;
+    Files::new(source.path(), options).exporting(folder).check()?;
     isolated(|| {
         let imported = source.import(options, &[])?;
         require_fixed_inputs(&imported.model)?;
@@ -46,7 +47,10 @@ pub fn export_c(
         )?;
         options.progress.report("working out the self-test's answer", 0, 0);
         let answer = known_answer(&compiled.model, &interface);
-        export.folder(answer.as_ref().ok())?.write(folder)?;
+        let removed = export.folder(answer.as_ref().ok())?.write(folder)?;
+        if !removed.is_empty() {
+            options.note(&format!("removed these files of the earlier export: {}", removed.join(", ")));
+        }
         if let Err(cause) = answer {
             options.note(&format!(
                 "there is no self-test, since the model does not run on made-up inputs: {cause}"

@@ -14,7 +14,7 @@ use crate::error::NAMELESS;
 use crate::external::external_data;
 use crate::inputs::convert;
 use crate::recognise::not_a_model;
-use crate::{Error, Options, type_of};
+use crate::{Error, Files, Options, type_of};
 
 /// The bytes of a model or an artifact, and where they came from.
 #[derive(Clone, Debug)]
@@ -100,6 +100,7 @@ impl Source {
 
     /// Imports the model, with the tensors named in `extra_outputs` as outputs after its own.
     pub fn import(&self, options: &Options, extra_outputs: &[String]) -> Result<Imported, Error> {
+        Files::new(self.path(), options).check()?;
         options.progress.report("importing", 0, 0);
         let Summary { inputs, outputs, .. } = self.summary()?;
         let (mut constants, mut fixed) = (options.constants.clone(), Vec::new());

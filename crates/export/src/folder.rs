@@ -1,6 +1,6 @@
 //! Puts an export on the disk in place of the last one, and leaves the user's own files alone.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use crate::Error;
@@ -19,8 +19,8 @@ pub struct Folder {
 
 impl Folder {
     /// Writes the files into `root`, which is made if it is missing. All are first written aside,
-    /// so that a full disk leaves what was there.
-    pub fn write(&self, root: &Path) -> Result<(), Error> {
+    /// so that a full disk leaves what was there. It gives the names of the last export's files that it removed.
+    pub fn write(&self, root: &Path) -> Result<Vec<String>, Error> {
         let old = written_before(root);
         for (name, _) in &self.files {
             let path = root.join(name);
@@ -37,11 +37,15 @@ impl Folder {
         })
     }
 
-    fn replace(&self, root: &Path, old: &[String]) -> io::Result<()> {
+    fn replace(&self, root: &Path, old: &[String]) -> io::Result<Vec<String>> {
         fs::create_dir_all(root)?;
         let aside = tempfile::Builder::new().prefix(".precast-").tempdir_in(root)?;
         let names: Vec<&str> = self.files.iter().map(|(name, _)| name.as_str()).collect();
-        let stale: Vec<&str> = old.iter().map(String::as_str).filter(|name| !names.contains(name)).collect();
+        let stale: Vec<&str> = old
+            .iter()
+            .map(String::as_str)
+            .filter(|name| !names.contains(name) && root.join(name).is_file())
+            .collect();
         let list = |names: &[&str]| (MANIFEST.to_owned(), format!("{HEADING}\n{}\n", names.join("\n")));
         // Until the end the list has both exports' files, so one that is cut short is still cleared up.
         let (both, last) = (list(&[&names[..], &stale].concat()), list(&names));
@@ -51,28 +55,30 @@ impl Folder {
 
         for (number, (name, _)) in files.iter().enumerate() {
             if number == files.len() - 1 {
-                stale.iter().try_for_each(|name| remove(&root.join(name)))?;
+                stale.iter().try_for_each(|name| fs::remove_file(root.join(name)))?;
             }
             let path = root.join(name);
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             fs::rename(staged(number), path)?;
         }
-        Ok(())
+        Ok(stale.into_iter().map(str::to_owned).collect())
     }
 }
 
-/// The files that the manifest in `root` lists, as far as they lie inside it.
-fn written_before(root: &Path) -> Vec<String> {
-    let text = fs::read_to_string(root.join(MANIFEST)).unwrap_or_default();
-    let is_inside =
-        |name: &&str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-    text.lines()
-        .filter(|line| !line.starts_with('#') && !line.is_empty())
-        .filter(is_inside)
-        .map(str::to_owned)
-        .collect()
+/// The files that an export into `root` may replace or remove.
+pub fn exported_files(root: &Path) -> Vec<PathBuf> {
+    written_before(root).iter().map(String::as_str).chain([MANIFEST]).map(|name| root.join(name)).collect()
 }
 
-fn remove(path: &Path) -> io::Result<()> {
-    if path.is_file() { fs::remove_file(path) } else { Ok(()) }
+/// The files that the manifest in `root` lists, as far as they lie inside it. Those in a folder that
+/// has since become a link to another place are someone else's.
+fn written_before(root: &Path) -> Vec<String> {
+    let text = fs::read_to_string(root.join(MANIFEST)).unwrap_or_default();
+    let is_inside = |name: &&str| {
+        let mut folders = Path::new(name).ancestors().skip(1).filter(|folder| *folder != Path::new(""));
+        Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+            && !folders.any(|folder| root.join(folder).is_symlink())
+    };
+    let names = text.lines().filter(|line| !line.starts_with('#') && !line.is_empty());
+    names.filter(is_inside).map(str::to_owned).collect()
 }

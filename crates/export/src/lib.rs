@@ -16,7 +16,7 @@ use precast_kernel::Kernel;
 use precast_tensor::Tensor;
 
 pub use error::Error;
-pub use folder::Folder;
+pub use folder::{Folder, exported_files};
 pub use options::{Options, Pool};
 use plan::Plan;
 

@@ -4,6 +4,7 @@
 //! builder's words. Nothing here touches a file: the caller fetches external data.
 
 mod error;
+mod external;
 mod flow;
 mod inputs;
 mod node;
@@ -16,6 +17,7 @@ mod summary;
 mod tensors;
 
 use bytes::Bytes;
+pub use external::external_locations;
 pub use operators::operator_manual;
 pub use precast_graph::import::{Declared, Dimension, Error, ImportOptions, OperatorUse, Refusal, Summary};
 use precast_graph::{Builder, Model, bail};

@@ -152,7 +152,7 @@ enum Format {
 
 impl Format {
     fn of(path: &Path, count: usize) -> Result<Self, Problem> {
-        if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        if names_folder(path) {
             return Ok(Self::Folder);
         }
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -167,6 +167,20 @@ impl Format {
             _ => Err(contents("the name must end in .npz, .safetensors, .npy, .pb or, for a folder, in /")),
         }
     }
+}
+
+/// Whether [`write_set`] makes a folder of this name.
+pub fn names_folder(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b"/")
+}
+
+/// Fails if [`write_set`] would refuse `count` tensors here, so that a caller can say so before it computes them.
+pub fn check_set(path: &Path, role: Role, count: usize) -> Result<(), FileError> {
+    let checked = Format::of(path, count).and_then(|format| match format {
+        Format::Folder => folder::check_no_surplus(path, role, count),
+        _ => Ok(()),
+    });
+    checked.map_err(|problem| FileError::writing(path, problem))
 }
 
 /// Fails if [`write_set`] has no format for this name, so that a caller can say so before the work.

@@ -74,13 +74,15 @@ fn what_is_written_reads_back() {
 }
 
 #[test]
-fn a_shorter_set_replaces_a_longer_one_in_a_folder() {
+fn a_shorter_set_does_not_replace_a_longer_one_in_a_folder() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("");
     write_set(&path, Role::Input, &[("x", &ramp())]).unwrap();
     write_set(&path, Role::Output, &[("a", &ramp()), ("b", &ramp())]).unwrap();
-    write_set(&path, Role::Output, &[("c", &ramp())]).unwrap();
-    assert_eq!(read_set(&path, Role::Output).unwrap().len(), 1);
+    write_set(&path, Role::Output, &[("c", &ramp())]).unwrap_err();
+    let names: Vec<_> =
+        read_set(&path, Role::Output).unwrap().into_iter().flat_map(|stored| stored.name).collect();
+    assert_eq!(names, ["a", "b"]);
     assert_eq!(read_set(&path, Role::Input).unwrap().len(), 1);
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use precast::{CompileOptions, Precision, Target, Tensor};
 use precast_artifact::{Arch, Extent, Feature, Interface};
-use precast_driver::Source;
+use precast_driver::{Files, Source};
 
 use super::values::{constant, dim, once_each, seconds, shape};
 use crate::terminal;
@@ -75,6 +75,20 @@ fn targets(text: &str) -> Result<Targets, precast::Error> {
 
 impl Compiling {
     pub fn options(&self) -> Result<CompileOptions> {
+        let mut options = self.options_without_constants()?;
+        for (input, path) in once_each("--const", &self.constants)? {
+            options = options.constant(input, Tensor::read(path)?);
+        }
+        Ok(options)
+    }
+
+    /// The files that compiling or loading `model` reads and writes.
+    pub fn files(&self, model: &Path) -> Result<Files> {
+        let files = Files::new(Some(model), self.options_without_constants()?.as_ref());
+        Ok(files.reading(self.constants.iter().map(|(_, path)| path), "the value of a --const"))
+    }
+
+    fn options_without_constants(&self) -> Result<CompileOptions> {
         let targets = self.targets.iter().flat_map(|targets| targets.0.clone());
         let mut options = CompileOptions::new().targets(targets).direct(self.direct).debug(self.debug);
         options = options.precision(match self.precision {
@@ -87,9 +101,6 @@ impl Compiling {
         }
         for (input, shape) in once_each("--shape", &self.shapes)? {
             options = options.shape(input, shape.clone());
-        }
-        for (input, path) in once_each("--const", &self.constants)? {
-            options = options.constant(input, Tensor::read(path)?);
         }
         options = self.tune.into_iter().fold(options, CompileOptions::tune);
         options = self.cc.iter().fold(options, CompileOptions::cc);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use precast::{LoadOptions, Model, Target, Tensor};
 use precast_artifact::Interface;
-use precast_driver::{match_inputs, seeded_inputs};
+use precast_driver::{Files, match_inputs, seeded_inputs};
 use precast_tensor::file::{Role, Stored, read_set, read_tensor};
 
 use super::Compiling;
@@ -29,6 +29,14 @@ pub struct DeviceChoice {
 impl DeviceChoice {
     pub fn is_given(&self) -> bool {
         self.name.is_some()
+    }
+
+    /// `files`, and the keys.
+    pub fn add_files(&self, files: Files) -> Files {
+        let (is_key, what) =
+            (|name: &str| name.ends_with(".key") || name.ends_with(".crt"), "one of the keys");
+        let clients = self.keys.as_ref().map(|keys| keys.join("clients"));
+        files.reading_in(self.keys.as_deref(), is_key, what).reading_in(clients.as_deref(), is_key, what)
     }
 
     pub fn options(&self) -> LoadOptions {
@@ -60,6 +68,13 @@ pub struct Given {
 }
 
 impl Running {
+    /// `files`, and the inputs and the keys.
+    pub fn add_files(&self, files: Files) -> Files {
+        let (tensors, what) = (self.tensors.iter().map(|text| named_file(text).1), "an input of the run");
+        let is_input = |name: &str| Role::Input.position(name).is_some();
+        self.device.add_files(files).reading(tensors, what).reading_in(self.set.as_deref(), is_input, what)
+    }
+
     /// Loads a file, which is compiled if it is a model.
     pub fn load(&self, file: &Path, given: &Given, compiling: &Compiling) -> Result<Model> {
         let mut compile = compiling.options()?;

@@ -12,6 +12,7 @@ mod hexagon;
 mod inputs;
 mod killed;
 mod machines;
+mod overwriting;
 mod own_device;
 mod pages;
 mod quantising;

@@ -1,6 +1,6 @@
 //! Folders of `input_N.pb` and `output_N.pb`, as ONNX's test data has them.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -14,10 +14,19 @@ fn prefix(role: Role) -> &'static str {
     }
 }
 
-fn numbered_files(folder: &Path, role: Role) -> io::Result<BTreeMap<usize, PathBuf>> {
-    let number = |path: &Path| {
-        path.file_name()?.to_str()?.strip_prefix(prefix(role))?.strip_suffix(".pb")?.parse().ok()
-    };
+impl Role {
+    /// The position of the tensor that a folder's file of this name holds, if it is one of this role.
+    pub fn position(self, name: &str) -> Option<usize> {
+        name.strip_prefix(prefix(self))?.strip_suffix(".pb")?.parse().ok()
+    }
+
+    fn file_name(self, position: usize) -> String {
+        format!("{}{position}.pb", prefix(self))
+    }
+}
+
+fn numbered_files(folder: &Path, role: Role) -> io::Result<BTreeSet<(usize, PathBuf)>> {
+    let number = |path: &Path| role.position(path.file_name()?.to_str()?);
     let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     Ok(paths.into_iter().filter_map(|path| Some((number(&path)?, path))).collect())
 }
@@ -39,18 +48,29 @@ pub fn read(folder: &Path, role: Role) -> Result<Vec<Stored>, FileError> {
         .collect()
 }
 
+/// Fails if the folder has a file that would be read back with a new set of `count` tensors, and is none of them.
+pub fn check_no_surplus(folder: &Path, role: Role, count: usize) -> Result<(), Problem> {
+    let is_surplus =
+        |(number, path): &(usize, PathBuf)| *number >= count || !path.ends_with(role.file_name(*number));
+    match numbered_files(folder, role).unwrap_or_default().into_iter().find(is_surplus) {
+        Some((_, path)) => Err(contents(format!(
+            "{} would be left over, and read back as part of this set of {count}; remove it, or name another folder",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub fn write(folder: &Path, role: Role, tensors: &[(&str, &Tensor)]) -> Result<(), Problem> {
     fs::create_dir_all(folder)?;
+    check_no_surplus(folder, role, tensors.len())?;
     // Every file is on the disk before any takes an old one's place.
     let mut files = Vec::new();
     for (number, (name, tensor)) in tensors.iter().enumerate() {
-        let mut file = Replacement::of(&folder.join(format!("{}{number}.pb", prefix(role))))?;
+        let mut file = Replacement::of(&folder.join(role.file_name(number)))?;
         write_proto(&mut file, name, tensor)?;
         file.sync()?;
         files.push(file);
     }
-    files.into_iter().try_for_each(Replacement::commit)?;
-    // What is left of a longer set would be read back as part of this one.
-    numbered_files(folder, role)?.range(tensors.len()..).try_for_each(|(_, path)| fs::remove_file(path))?;
-    Ok(())
+    Ok(files.into_iter().try_for_each(Replacement::commit)?)
 }
