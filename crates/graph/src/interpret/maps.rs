@@ -128,7 +128,8 @@ fn float_unary(function: Unary) -> fn(f64) -> f64 {
         Unary::Cosh => libm::cosh,
         Unary::Tanh => libm::tanh,
         Unary::Asinh => libm::asinh,
-        Unary::Acosh => libm::acosh,
+        // `libm` gives numbers for some negative arguments.
+        Unary::Acosh => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
         Unary::Atanh => libm::atanh,
         Unary::Not => unreachable!("floats have no logic"),
     }

@@ -1,7 +1,7 @@
 //! The corners of the primitives' meanings that the IR's documentation promises.
 
 use half::{bf16, f16};
-use precast_graph::{Binary, Builder, Combine, tensor_of, to_f64};
+use precast_graph::{Binary, Builder, Combine, Unary, tensor_of, to_f64};
 use precast_tensor::{DType, Tensor};
 
 use crate::{Outcome, finish, floats, input, run, shape};
@@ -102,5 +102,14 @@ fn an_index_counts_from_either_end_and_no_further() -> Outcome {
     let model = finish(g, &[element]);
     let at = |index: i32| run(&model, &[Tensor::scalar(index)]).ok().map(|outputs| outputs[0].1[0]);
     assert_eq!([-4, -3, 2, 3].map(at), [None, Some(5.0), Some(7.0), None]);
+    Ok(())
+}
+
+#[test]
+fn the_inverse_cosh_of_less_than_one_is_nan() -> Outcome {
+    let mut g = Builder::importing();
+    let x = g.constant(floats(&[5], &[0.5, -1.0, -3.0, -44096.0, -1e7]));
+    let y = g.unary(Unary::Acosh, x)?;
+    assert!(run(&finish(g, &[y]), &[])?[0].1.iter().all(|y| y.is_nan()));
     Ok(())
 }
