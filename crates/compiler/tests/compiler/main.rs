@@ -8,6 +8,7 @@ mod elementwise;
 mod gpu;
 mod graphs;
 mod hexagon;
+mod machine;
 mod matmul;
 mod microcontroller;
 mod ordering;

@@ -1,14 +1,13 @@
 //! Builds many small models in one call of the C compiler, and checks each against the interpreter.
 
-use std::cell::LazyCell;
-
-use precast_artifact::{Arch, Artifact, Interface, Target, Variant};
+use precast_artifact::Target;
 use precast_compiler::{Compiled, Options, compile};
-use precast_emit::{BuildOptions, Toolchain};
-use precast_graph::{Builder, Error, Model, SymbolSource, Type, Value, interpret, tensor_of, to_f64};
-use precast_harness::{Harness, device_name, gpu};
-use precast_runtime::{Input, LoadOptions, devices};
+use precast_emit::BuildOptions;
+use precast_graph::{Builder, Error, Model, SymbolSource, Type, Value, tensor_of, to_f64};
+use precast_harness::{Bounded, Latitude, bounds, device_name};
 use precast_tensor::{DType, Range, Size, Tensor};
+
+use crate::machine::Machine;
 
 pub const EVERY_LEVEL: &[&str] = &["x86-64-v4+vnni", "x86-64-v3", "x86-64", "c99"];
 
@@ -17,10 +16,26 @@ type Source = Box<dyn Fn(&mut fastrand::Rng, Vec<usize>) -> Tensor>;
 
 /// The values of a model's symbols and inputs.
 #[derive(Default)]
-struct Feed {
+pub struct Feed {
     /// For each symbol, its value in each run.
     symbols: Vec<Vec<i64>>,
     inputs: Vec<Source>,
+}
+
+impl Feed {
+    pub fn runs(&self) -> usize {
+        self.symbols.iter().map(Vec::len).max().unwrap_or(1)
+    }
+
+    /// The inputs for the run of this number.
+    pub fn inputs(&self, model: &Model, run: usize, rng: &mut fastrand::Rng) -> Vec<Tensor> {
+        let values: Vec<i64> = self.symbols.iter().map(|values| values[run % values.len()]).collect();
+        let input = |(&value, source): (&Value, &Source)| {
+            let sizes = model.graph[value].ty.shape.iter();
+            source(rng, sizes.map(|size| size.evaluate(&values).unwrap() as usize).collect())
+        };
+        model.graph.inputs.iter().zip(&self.inputs).map(input).collect()
+    }
 }
 
 /// One model under construction.
@@ -31,6 +46,14 @@ pub struct Case {
 }
 
 impl Case {
+    /// The model whose outputs `build` gives.
+    pub fn build(seed: u64, build: impl FnOnce(&mut Case) -> Result<Vec<Value>, Error>) -> (Model, Feed) {
+        let mut case =
+            Case { b: Builder::importing(), rng: fastrand::Rng::with_seed(seed), feed: Feed::default() };
+        let outputs = build(&mut case).unwrap().into_iter().enumerate();
+        (case.b.into_model(outputs.map(|(n, value)| (format!("y{n}"), value)).collect()), case.feed)
+    }
+
     /// A symbolic size that takes these values in successive runs.
     pub fn symbol(&mut self, values: &[usize]) -> Size {
         self.feed.symbols.push(values.iter().map(|&value| value as i64).collect());
@@ -111,11 +134,8 @@ impl Suite {
         name: impl Into<String>,
         build: impl FnOnce(&mut Case) -> Result<Vec<Value>, Error>,
     ) {
-        let rng = fastrand::Rng::with_seed(self.cases.len() as u64);
-        let mut case = Case { b: Builder::importing(), rng, feed: Feed::default() };
-        let outputs = build(&mut case).unwrap().into_iter().enumerate();
-        let model = case.b.into_model(outputs.map(|(n, value)| (format!("y{n}"), value)).collect());
-        self.cases.push((name.into(), model, case.feed));
+        let (model, feed) = Case::build(self.cases.len() as u64, build);
+        self.cases.push((name.into(), model, feed));
     }
 
     pub fn compiled(&self, target: &Target) -> Vec<Compiled> {
@@ -145,16 +165,16 @@ impl Suite {
         if device_name() != "cpu" {
             return self.check_on(&device_name());
         }
-        let mut machines = Vec::new();
-        for target in targets.iter().map(|name| name.parse::<Target>().unwrap()) {
-            let portable = !target.runs_on(&Target::host());
-            machines.push((target, BuildOptions { portable, ..BuildOptions::default() }, false));
-        }
+        let mut machines: Vec<_> =
+            targets.iter().map(|name| Machine::cpu(name.parse().unwrap(), None)).collect();
         if std::env::var_os("PRECAST_TEST_HARNESS").is_some() {
-            machines.push((Target::host(), BuildOptions { sanitise: true, ..BuildOptions::default() }, true));
-            machines.push(("aarch64+dotprod".parse().unwrap(), BuildOptions::default(), true));
+            machines.push(Machine::harness(
+                Target::host(),
+                BuildOptions { sanitise: true, ..BuildOptions::default() },
+            ));
+            machines.push(Machine::harness("aarch64+dotprod".parse().unwrap(), BuildOptions::default()));
         }
-        self.check_each(machines);
+        self.check_each(&machines);
     }
 
     /// Runs every case for a Hexagon target in plain C, in the harness, which stands in for VTCM.
@@ -165,118 +185,56 @@ impl Suite {
         if sanitise {
             self.check_for(&target, "hexagon-sim");
         }
-        self.check_each(vec![(target, BuildOptions { portable: true, sanitise, debug: false }, true)]);
+        self.check_each(&[Machine::harness(target, BuildOptions { portable: true, sanitise, debug: false })]);
     }
 
-    /// Runs every case for each target, built as the options say, in the harness or on the CPU device.
-    fn check_each(&self, machines: Vec<(Target, BuildOptions, bool)>) {
-        let mut failures = Vec::new();
-        let runs: Vec<_> = self.cases.iter().map(|(_, model, feed)| reference_runs(model, feed)).collect();
-        for (target, options, in_harness) in machines {
-            let (all, code) = self.built(&target, &options);
-            let arch = if options.portable { Target::host().arch } else { target.arch };
-            let mut harness = in_harness.then(|| Harness::start(&code, arch, options.sanitise));
-            for ((compiled, (case, model, _)), runs) in all.iter().zip(&self.cases).zip(&runs) {
-                let loaded = LazyCell::new(|| load(compiled, code.clone(), "cpu"));
-                for (inputs, expected) in runs {
-                    let named: Vec<_> =
-                        model.input_names.iter().zip(inputs).map(|(name, x)| Input::new(name, x)).collect();
-                    let outputs = match &mut harness {
-                        Some(harness) => harness.run(&compiled.program, &compiled.constants, inputs),
-                        None => loaded.run(&named).unwrap(),
-                    };
-                    let place = format!("{case} on {target} with {inputs:?}");
-                    failures.extend(self.faults(&place, &outputs, expected));
-                }
+    /// Runs every case on another device than the CPU, in the form of code that it likes best.
+    pub fn check_on(&self, device: &str) {
+        self.check_each(&[Machine::device(device)]);
+    }
+
+    pub fn check_for(&self, target: &Target, device: &str) {
+        let mut machine = Machine::device(device);
+        machine.target = target.clone();
+        self.check_each(&[machine]);
+    }
+
+    fn check_each(&self, machines: &[Machine]) {
+        let (mut failures, runs) = (Vec::new(), self.reference_runs());
+        for machine in machines {
+            let mut built = machine.build(self.compiled(&machine.target));
+            for (number, inputs, expected) in &runs {
+                let outputs = built.run(*number, inputs);
+                let faults = outputs.iter().zip(expected).filter_map(|(got, expected)| {
+                    difference(got, &expected.tensor, self.steps, self.rounding)
+                        .or_else(|| expected.fault(got))
+                });
+                let (case, target) = (&self.cases[*number].0, &machine.target);
+                failures.extend(faults.map(|fault| format!("{case} on {target} with {inputs:?}: {fault}")));
             }
         }
         assert!(failures.is_empty(), "{}", failures.join("\n"));
     }
 
-    /// Runs every case on another device than the CPU, in the form of code that it likes best.
-    pub fn check_on(&self, device: &str) {
-        self.check_for(&devices().open(device, &Default::default()).unwrap().attributes().target, device);
-    }
-
-    /// A library for a DSP is built for debugging, so that it checks its aligned accesses.
-    pub fn check_for(&self, target: &Target, device: &str) {
-        let debugging = BuildOptions { debug: true, ..BuildOptions::default() };
-        let (all, library) = match target.arch {
-            Arch::Gpu => (self.compiled(target), None),
-            _ => {
-                let (all, code) = self.built(target, &debugging);
-                (all, Some(code))
-            }
-        };
-        let mut failures = Vec::new();
-        for (compiled, (case, model, feed)) in all.iter().zip(&self.cases) {
-            let code = library.clone().unwrap_or_else(|| gpu::build(&compiled.kernels, target));
-            let loaded = load(compiled, code, device);
-            for (inputs, expected) in reference_runs(model, feed) {
-                let named: Vec<_> =
-                    model.input_names.iter().zip(&inputs).map(|(name, x)| Input::new(name, x)).collect();
-                failures.extend(self.faults(
-                    &format!("{case} with {inputs:?}"),
-                    &loaded.run(&named).unwrap(),
-                    &expected,
-                ));
+    /// For each run, the number of its case, its inputs, and the bounds of its outputs.
+    fn reference_runs(&self) -> Vec<(usize, Vec<Tensor>, Vec<Bounded>)> {
+        let (latitude, mut runs) =
+            (Latitude { terms: self.rounding, is_direct: self.options.direct }, Vec::new());
+        for (number, (name, model, feed)) in self.cases.iter().enumerate() {
+            let mut rng = fastrand::Rng::with_seed(7);
+            for run in 0..feed.runs() {
+                let inputs = feed.inputs(model, run, &mut rng);
+                let expected =
+                    bounds(model, &inputs, latitude).unwrap_or_else(|| panic!("{name} has no bounds"));
+                runs.push((number, inputs, expected));
             }
         }
-        assert!(failures.is_empty(), "on {device}:\n{}", failures.join("\n"));
+        runs
     }
-
-    fn faults(&self, place: &str, outputs: &[Tensor], expected: &[Tensor]) -> Vec<String> {
-        let faults = outputs
-            .iter()
-            .zip(expected)
-            .filter_map(|(got, expected)| difference(got, expected, self.steps, self.rounding));
-        faults.map(|fault| format!("{place}: {fault}")).collect()
-    }
-
-    /// Every case, and one library with the kernels of them all.
-    fn built(&self, target: &Target, options: &BuildOptions) -> (Vec<Compiled>, Vec<u8>) {
-        let mut all = self.compiled(target);
-        for (number, compiled) in all.iter_mut().enumerate() {
-            for (kernel, entry) in compiled.kernels.iter_mut().zip(&mut compiled.program.entry_points) {
-                *entry = format!("case{number}_{entry}");
-                kernel.name = entry.clone();
-            }
-        }
-        let kernels: Vec<_> = all.iter().flat_map(|compiled| compiled.kernels.clone()).collect();
-        (all, Toolchain::find(None).unwrap().build(&kernels, target, options, |_, _| {}).unwrap().code)
-    }
-}
-
-fn reference_runs(model: &Model, feed: &Feed) -> Vec<(Vec<Tensor>, Vec<Tensor>)> {
-    let mut rng = fastrand::Rng::with_seed(7);
-    let run = |number: usize| {
-        let values: Vec<i64> = feed.symbols.iter().map(|values| values[number % values.len()]).collect();
-        let input = |(&value, source): (&Value, &Source)| {
-            let sizes = model.graph[value].ty.shape.iter();
-            source(&mut rng, sizes.map(|size| size.evaluate(&values).unwrap() as usize).collect())
-        };
-        let inputs: Vec<Tensor> = model.graph.inputs.iter().zip(&feed.inputs).map(input).collect();
-        let expected = interpret(model, &inputs).unwrap();
-        (inputs, expected)
-    };
-    (0..feed.symbols.iter().map(Vec::len).max().unwrap_or(1)).map(run).collect()
-}
-
-fn load(compiled: &Compiled, code: Vec<u8>, device: &str) -> precast_runtime::Model {
-    let device = devices().open(device, &Default::default()).unwrap();
-    let interface = Interface::of(&compiled.program, Vec::new());
-    let variants = vec![Variant::new(
-        device.attributes().target.clone(),
-        code.into(),
-        compiled.program.clone(),
-        compiled.constants.clone(),
-    )];
-    let mut file = Vec::new();
-    Artifact { interface, variants }.write(&mut file).unwrap();
-    precast_runtime::Model::load(file.into(), device, &LoadOptions::default()).unwrap()
 }
 
 /// Integers must be within `steps`. Each float must be within 2e-5 and `rounding` of the largest finite one.
+/// After several products that asks more than the bounds do, which allow for the worst rounding in each.
 fn difference(got: &Tensor, expected: &Tensor, steps: f64, rounding: f64) -> Option<String> {
     if (got.dtype(), got.shape()) != (expected.dtype(), expected.shape()) {
         return Some(format!("got {got:?}, expected {expected:?}"));
