@@ -122,6 +122,13 @@ pub struct Launch {
     pub site: Option<Site>,
 }
 
+impl Launch {
+    /// The same, run only where `condition` too is not 0.
+    pub fn when(self, condition: &Size) -> Self {
+        Self { condition: &self.condition * condition, ..self }
+    }
+}
+
 /// Gives a schedule a dense tensor in which to pass something from one of its kernels to the next.
 pub type Temporaries<'a> = &'a mut dyn FnMut(&Type) -> Storage;
 
@@ -214,7 +221,7 @@ fn by_ranges(
         let is_within = if end == usize::MAX { 1.into() } else { count.less_than(end + 1) };
         let condition = &is_within - is_below;
         if !condition.is(0) {
-            launches.push(Launch { condition, ..write(start..=end) });
+            launches.push(write(start..=end).when(&condition));
         }
         (start, is_below) = (end.saturating_add(1), is_within);
     }

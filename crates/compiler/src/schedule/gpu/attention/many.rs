@@ -21,7 +21,8 @@ use crate::schedule::gpu::tile::{Corner, Tile, block_for};
 use crate::schedule::product::Product;
 use crate::summation::Blocks;
 
-pub(super) fn write(heads: &Heads, blocking: Blocking) -> Launch {
+/// The kernel for sums of so many `terms`.
+pub(super) fn write(heads: &Heads, blocking: Blocking, terms: &Size) -> Launch {
     let Blocking { across, down, queries, .. } = blocking;
     let (mut frame, groups) = (heads.frame(), [heads.count(), heads.queries.ceil_div(across * queries)]);
     let written = each_workgroup(&mut frame, &groups, [across, down], |frame, b, group, item| {
@@ -33,7 +34,8 @@ pub(super) fn write(heads: &Heads, blocking: Blocking) -> Launch {
         let [keys, values] = [(keys, blocking.keys), (values, blocking.values)].map(|(matrix, layout)| {
             Feed::new(frame, b, matrix, layout.within(shared, DType::F32, 0), item, blocking.is_ahead)
         });
-        Block { heads, frame, item, queries: query_rows, keys, values, first_query, blocking }.write(b);
+        Block { heads, frame, item, queries: query_rows, keys, values, first_query, blocking }
+            .write(b, terms);
     });
     written.finish(frame, "attention")
 }
@@ -51,7 +53,7 @@ struct Block<'a, 'f> {
 }
 
 impl Block<'_, '_> {
-    fn write(&mut self, b: &mut Builder) {
+    fn write(&mut self, b: &mut Builder, terms: &Size) {
         let (heads, item, ty) = (self.heads, self.item, Type::vector(DType::F32, self.blocking.queries));
         let (team, queries) = (Team::down(item), self.stage_queries(b));
         let (weights, keys) = (self.blocking.weights().allocate(b, ty.dtype), self.blocking.keys.positions);
@@ -80,14 +82,9 @@ impl Block<'_, '_> {
             }
             self.mix(b, &sums, weights, &block);
         };
-        Blocks::sum(
-            b,
-            [&sums.sums[..], &[total]].concat(),
-            (heads.keys, block_for(heads.keys)),
-            |b, blocks| {
-                blocks.repeat(b, heads.keys.ceil_div(keys), keys, |b, block| add(b, blocks, block));
-            },
-        );
+        Blocks::sum(b, [&sums.sums[..], &[total]].concat(), (terms, block_for(terms)), |b, blocks| {
+            blocks.repeat(b, heads.keys.ceil_div(keys), keys, |b, block| add(b, blocks, block));
+        });
         let total = b.read(total);
         let total = team.combine(b, total, |b, x, y| b.add(x, y));
         self.conclude(b, sums, total);

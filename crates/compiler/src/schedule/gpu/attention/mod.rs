@@ -10,6 +10,7 @@ use precast_kernel::{Builder, Value};
 use precast_tensor::Size;
 
 use super::grid::{Clamped, ITEMS, LANES, MOST_ITEMS, whole_width};
+use super::tile::LONGEST_PLAIN_SUM;
 use crate::choices::Chooser;
 use crate::frame::Frame;
 use crate::fuse::{Attention, Epilogue};
@@ -33,10 +34,24 @@ pub fn schedule(
     if !is_tiled {
         return vec![single::write(&heads, ITEMS)];
     }
-    by_count(heads.queries, FEW_QUERIES, |few| match few {
-        true => single::write(&heads, if is_wide { MOST_ITEMS } else { ITEMS }),
-        false => many::write(&heads, Blocking::new(&heads, is_wide, chooser)),
-    })
+    let has_few = heads.queries.less_than(FEW_QUERIES + 1);
+    let mut launches = Vec::new();
+    if !has_few.is(0) {
+        launches.push(single::write(&heads, if is_wide { MOST_ITEMS } else { ITEMS }).when(&has_few));
+    }
+    if !has_few.is(1) {
+        // Totals take registers, so the usual numbers of keys get a kernel that has none.
+        let blocking = Blocking::new(&heads, is_wide, chooser);
+        let kernels = by_count(heads.keys, LONGEST_PLAIN_SUM, |is_short| {
+            many::write(
+                &heads,
+                blocking,
+                &if is_short { heads.keys.lesser(LONGEST_PLAIN_SUM) } else { heads.keys.clone() },
+            )
+        });
+        launches.extend(kernels.into_iter().map(|launch| launch.when(&(Size::from(1) - &has_few))));
+    }
+    launches
 }
 
 /// One head's queries, keys or values: rows of a fixed length, which are read in vectors.

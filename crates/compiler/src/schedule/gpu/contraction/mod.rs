@@ -7,6 +7,7 @@ mod tiles;
 
 use precast_graph::Op;
 
+use super::tile::LONGEST_PLAIN_SUM;
 use crate::choices::Chooser;
 use crate::frame::Frame;
 use crate::fuse::Epilogue;
@@ -32,8 +33,10 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
         .then_some(())?;
     let operands = Operands::new(context, &problem, epilogue, packed.as_ref());
     let is_matmul = context.graph[epilogue.source].op == Op::MatMul;
-    let is_plain =
-        is_matmul && problem.step == Product::Single && !packed.as_ref().is_some_and(Packed::is_narrow);
+    let is_plain = is_matmul
+        && problem.step == Product::Single
+        && operands.steps.known_at_most(LONGEST_PLAIN_SUM)
+        && !packed.as_ref().is_some_and(Packed::is_narrow);
     let (name, units) = (if is_matmul { "matmul" } else { "conv" }, context.target.units);
     let limits: &[usize] = if units.is_some() { &[FEW_ROWS, SOME_ROWS] } else { &[FEW_ROWS] };
     Some(by_ranges(&problem.rows, limits, |rows| {

@@ -41,8 +41,8 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    /// A plain product is one of matrices whose weights need no widening. Any other has more to keep
-    /// in registers, and its tile is half as wide.
+    /// A plain product is one of matrices whose weights need no widening and whose sums need no totals.
+    /// Any other has more to keep in registers, and its tile is half as wide.
     pub fn new(problem: &Problem, is_plain: bool, chooser: &mut Chooser) -> Self {
         let (mut height, width) = (side(&problem.rows), side(&problem.columns));
         let workgroups = problem.rows.ceil_div(height) * problem.columns.ceil_div(width) * &problem.matrices;

@@ -1,9 +1,12 @@
 //! Chooses the tiles and layers of a product, by an estimate of the time that each shape would take.
 
+use precast_tensor::Size;
+
 use super::Layers;
 use crate::choices::Chooser;
 use crate::schedule::gpu::contraction::operands::Operands;
 use crate::schedule::gpu::grid::{ITEMS, MOST_ITEMS, MOST_WIDE_SHARED_BYTES};
+use crate::schedule::gpu::tile::LONGEST_PLAIN_SUM;
 
 /// Each knob and its values, in the order of the fields.
 const KNOBS: [(&str, &[usize]); 6] = [
@@ -23,6 +26,9 @@ const USUAL_EXTENT: usize = 256;
 /// work-item's registers.
 const MOST_UNROLLED: usize = 1024;
 const MOST_AHEAD: usize = 32;
+
+/// The most sums and totals that a work-item has registers for.
+const MOST_HELD: usize = 64;
 
 /// The registers of one unit, of 32 bits each.
 const UNIT_REGISTERS: usize = 64 << 10;
@@ -79,11 +85,18 @@ impl Layers {
         ((self.height + self.width) * self.layers * self.steps).div_ceil(self.all_items())
     }
 
+    /// How many sums and totals each work-item holds, in a product of so many `steps`.
+    fn held(&self, steps: &Size) -> usize {
+        let has_totals = !steps.known_at_most(self.layers * LONGEST_PLAIN_SUM);
+        self.rows * self.lanes * if has_totals { 2 } else { 1 }
+    }
+
     fn fits(&self, operands: &Operands) -> bool {
         (ITEMS..=MOST_ITEMS).contains(&self.all_items())
             && self.items().iter().all(|&items| items >= 4)
             && self.rows * self.lanes * self.steps <= MOST_UNROLLED
             && self.ahead() <= MOST_AHEAD
+            && self.held(&operands.steps) <= MOST_HELD
             && self.shared(operands.right_vectors.0) * 4 <= MOST_WIDE_SHARED_BYTES
     }
 
@@ -91,7 +104,7 @@ impl Layers {
     fn cycles(&self, work: &Work) -> f64 {
         let groups = [work.matrices, work.rows.div_ceil(self.height), work.columns.div_ceil(self.width)];
         let groups = (groups.iter().map(|&count| count as f64).product::<f64>() / work.units as f64).ceil();
-        let registers = self.all_items() * (self.rows * self.lanes + self.ahead() + 64);
+        let registers = self.all_items() * (self.held(&work.steps.into()) + self.ahead() + 64);
         let waves = (groups / (UNIT_REGISTERS / registers) as f64).ceil();
         let warps = groups * (self.all_items() / 32) as f64;
         // Four warps issue instructions at a time, and all of them share the ways to memory.
