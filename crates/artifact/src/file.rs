@@ -4,6 +4,8 @@ mod checksum;
 mod read;
 mod write;
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Interface, InvalidProgram};
@@ -29,6 +31,11 @@ pub fn is_artifact(start: &[u8]) -> bool {
     start.starts_with(&MAGIC)
 }
 
+/// Whether a file is named as an artifact.
+pub fn is_artifact_name(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "precast")
+}
+
 /// Why a file cannot be read as an artifact.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -50,6 +57,9 @@ pub enum FormatError {
         /// The length that it should have, or at least have.
         needs: u64,
     },
+    /// The system could not give its bytes.
+    #[error("the artifact cannot be read: {0}")]
+    Unreadable(String),
     /// Its bytes are not those that were written, or make no sense.
     #[error("the artifact is damaged: {0}; copy or compile it again")]
     Damaged(String),

@@ -9,7 +9,7 @@ mod validate;
 mod walk;
 
 pub use contents::{Artifact, Declaration, Extent, FixedInput, Interface, Source, Variant};
-pub use file::{ArtifactFile, FORMAT_VERSION, FormatError, VariantSummary, is_artifact};
+pub use file::{ArtifactFile, FORMAT_VERSION, FormatError, VariantSummary, is_artifact, is_artifact_name};
 pub use plan::{ALIGNMENT, Lifetimes, Plan};
 pub use program::*;
 pub use target::{Arch, Feature, ParseTargetError, Target};

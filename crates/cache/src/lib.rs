@@ -1,16 +1,24 @@
 //! A folder of files named by the hash of what made them, kept under a size.
 //!
 //! Processes share it with no lock. A file appears whole, by a rename; two that race to write one
-//! write the same bytes; and deleting a file does not disturb a process that has it mapped.
+//! write the same bytes; and deleting a file does not disturb a process that has it open.
+//!
+//! Its files hold code, so none is used that another user could have written.
+
+mod key;
 
 use std::env;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use precast_tensor::file::{Replacement, map, map_open};
+use precast_access::{Readers, Untrusted, check_path};
+use precast_tensor::file::{Contents, Replacement};
+
+pub use key::Key;
 
 const DEFAULT_LIMIT_MB: u64 = 5_000;
 const EXTENSION: &str = "cached";
@@ -37,45 +45,83 @@ impl Cache {
         Some(Self { folder, limit_bytes: limit_mb.unwrap_or(DEFAULT_LIMIT_MB).saturating_mul(1_000_000) })
     }
 
-    /// A cache of the same size for files of another kind, in a folder within this one's.
-    pub fn inside(self, name: &str) -> Self {
-        Self { folder: self.folder.join(name), ..self }
+    /// A cache of the same size in a folder within this one's, which no other user can look into.
+    pub fn private(self, name: &str) -> Option<Self> {
+        let inner = Self { folder: self.folder.join(name), ..self };
+        inner.make_folder()?;
+        fs::set_permissions(&inner.folder, Permissions::from_mode(0o700)).ok()?;
+        Some(inner)
     }
 
-    fn path(&self, key: u128) -> PathBuf {
-        self.folder.join(format!("{key:032x}.{EXTENSION}"))
+    /// Why nothing will be taken from the cache or put in it, if that is so.
+    pub fn untrusted(&self) -> Option<Untrusted> {
+        check_path(&self.folder).ok()?.err()
+    }
+
+    fn path(&self, key: &Key) -> PathBuf {
+        self.folder.join(format!("{key}.{EXTENSION}"))
     }
 
     /// The file stored under `key`, which becomes the last to be evicted.
-    pub fn get(&self, key: u128) -> Option<Bytes> {
+    pub fn open(&self, key: &Key) -> Option<File> {
         let path = self.path(key);
-        File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).ok();
-        map(&path).ok()
+        (is_trusted(&self.folder) && is_trusted(&path)).then(|| open_entry(&path))?
     }
 
-    /// Stores what `write` writes, and gives it back unless it could not be kept.
-    pub fn put(&self, key: u128, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Option<Bytes> {
-        let mut draft = self.start(key)?;
+    /// The bytes of that file.
+    pub fn get(&self, key: &Key) -> Option<Bytes> {
+        read_entry(&self.open(key)?)
+    }
+
+    /// The same whoever wrote them, for a caller to whom no contents can do harm.
+    pub fn get_untrusted(&self, key: &Key) -> Option<Bytes> {
+        read_entry(&open_entry(&self.path(key))?)
+    }
+
+    /// Lets just `readers` read a file that [`open`](Self::open) gave, if it is this user's.
+    pub fn set_readers(&self, file: &File, readers: &Readers) {
+        readers.grant(file, &self.folder, None);
+    }
+
+    /// Stores what `write` writes, for `readers` alone, and gives the file unless it could not be kept.
+    pub fn put(
+        &self,
+        key: &Key,
+        readers: &Readers,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Option<File> {
+        let mut draft = self.start(key, readers)?;
         write(&mut draft).and_then(|()| draft.file.sync()).ok()?;
         let stored = draft.publish().ok()?;
         // One file that is over the limit by itself should not push out all the rest.
-        if stored.len() as u64 > self.limit_bytes {
+        if stored.metadata().ok()?.len() > self.limit_bytes {
             fs::remove_file(self.path(key)).ok();
         }
         self.evict().ok();
         Some(stored)
     }
 
-    /// Starts a file of `bytes` bytes, if there is room for it. This is quicker than [`put`](Self::put),
-    /// for a caller that checks what it gets after a power cut, and that [evicts](Self::evict).
-    pub fn draft(&self, key: u128, bytes: usize) -> Option<Draft> {
-        let mut draft = self.start(key).filter(|_| bytes as u64 <= self.limit_bytes)?;
+    /// Starts a private file of `bytes` bytes, if there is room for it. This is quicker than
+    /// [`put`](Self::put), for a caller that checks what it gets after a power cut, and that [evicts](Self::evict).
+    pub fn draft(&self, key: &Key, bytes: usize) -> Option<Draft> {
+        let mut draft = self.start(key, &Readers::default()).filter(|_| bytes as u64 <= self.limit_bytes)?;
         draft.file.reserve(bytes as u64).ok().map(|()| draft)
     }
 
-    fn start(&self, key: u128) -> Option<Draft> {
-        fs::create_dir_all(&self.folder).ok()?;
-        Replacement::of(&self.path(key)).ok().map(|file| Draft { file })
+    fn make_folder(&self) -> Option<()> {
+        self.untrusted().is_none().then_some(())?;
+        DirBuilder::new().recursive(true).mode(0o755).create(&self.folder).ok()?;
+        is_trusted(&self.folder).then_some(())
+    }
+
+    fn start(&self, key: &Key, readers: &Readers) -> Option<Draft> {
+        self.make_folder()?;
+        let path = self.path(key);
+        // A link or a pipe would be written through, and may date from when others could write here.
+        if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
+            fs::remove_file(&path).ok()?;
+        }
+        Replacement::for_readers(&path, readers).ok().map(|file| Draft { file })
     }
 
     /// Deletes the files that were used longest ago. The folder may hold others' files too.
@@ -110,9 +156,9 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Puts it in the cache, and gives its contents.
-    pub fn publish(self) -> io::Result<Bytes> {
-        map_open(self.file.commit_unsynced()?)
+    /// Puts it in the cache.
+    pub fn publish(self) -> io::Result<File> {
+        self.file.commit_unsynced()
     }
 }
 
@@ -126,9 +172,24 @@ impl Write for Draft {
     }
 }
 
+fn is_trusted(path: &Path) -> bool {
+    matches!(check_path(path), Ok(Ok(())))
+}
+
+fn open_entry(path: &Path) -> Option<File> {
+    // Opening a pipe would wait for ever.
+    let file = path.symlink_metadata().ok()?.is_file().then(|| File::open(path))?.ok()?;
+    file.set_modified(SystemTime::now()).ok();
+    Some(file)
+}
+
+fn read_entry(file: &File) -> Option<Bytes> {
+    Contents::of(file).and_then(|contents| contents.all()).ok()
+}
+
 fn is_entry(path: &Path) -> bool {
     let key = path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
-    path.extension().is_some_and(|extension| extension == EXTENSION) && key.len() == 32
+    path.extension().is_some_and(|extension| extension == EXTENSION) && Key::is_spelt(key)
 }
 
 #[cfg(test)]
@@ -136,7 +197,12 @@ mod tests {
     use super::*;
 
     fn put(cache: &Cache, key: u128, bytes: usize) -> Option<Bytes> {
-        cache.put(key, |file| file.write_all(&vec![key as u8; bytes]))
+        let write = |file: &mut dyn Write| file.write_all(&vec![key as u8; bytes]);
+        read_entry(&cache.put(&Key::of(&key), &Readers::EVERYONE, write)?)
+    }
+
+    fn get(cache: &Cache, key: u128) -> Option<Bytes> {
+        cache.get(&Key::of(&key))
     }
 
     fn age(path: &Path, hours: u64) {
@@ -157,13 +223,36 @@ mod tests {
         }
         for key in [1, 2] {
             put(&cache, key, 100);
-            age(&cache.path(key), 5 - key as u64);
+            age(&cache.path(&Key::of(&key)), 5 - key as u64);
         }
-        cache.get(1);
+        get(&cache, 1);
         put(&cache, 3, 100);
         assert_eq!(put(&cache, 4, 300).unwrap().len(), 300);
-        assert_eq!([1, 2, 3, 4].map(|key| cache.get(key).is_some()), [true, false, true, false]);
+        assert_eq!([1, 2, 3, 4].map(|key| get(&cache, key).is_some()), [true, false, true, false]);
         assert!(foreign.exists() && !abandoned.exists());
+    }
+
+    #[test]
+    fn what_others_could_write_is_neither_used_nor_written_through() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache { folder: folder.path().join("cache"), limit_bytes: 250 };
+        let chmod = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+        let (key, entry) = (Key::of(&1u128), cache.path(&Key::of(&1u128)));
+        put(&cache, 1, 10);
+        for mode in [0o777, 0o1777] {
+            chmod(&cache.folder, mode);
+            assert!(get(&cache, 1).is_none() && put(&cache, 2, 10).is_none() && cache.untrusted().is_some());
+            assert!(cache.get_untrusted(&key).is_some());
+        }
+        chmod(&cache.folder, 0o755);
+        chmod(&entry, 0o666);
+        assert!(get(&cache, 1).is_none() && put(&cache, 1, 10).is_some() && get(&cache, 1).is_some());
+
+        let other = folder.path().join("other");
+        fs::write(&other, "mine").unwrap();
+        fs::remove_file(&entry).and_then(|()| std::os::unix::fs::symlink(&other, &entry)).unwrap();
+        assert!(get(&cache, 1).is_none() && put(&cache, 1, 10).is_some());
+        assert_eq!(fs::read(other).unwrap(), b"mine");
     }
 
     #[test]
@@ -175,7 +264,7 @@ mod tests {
                 let cache = &cache;
                 scope.spawn(move || {
                     for key in (start..start + 20).map(|n| n % 5) {
-                        let bytes = cache.get(key).or_else(|| put(cache, key, 100_000));
+                        let bytes = get(cache, key).or_else(|| put(cache, key, 100_000));
                         assert!(bytes.is_none_or(|bytes| bytes == vec![key as u8; 100_000]));
                     }
                 });

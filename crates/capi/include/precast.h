@@ -24,7 +24,7 @@ enum {
     PRECAST_ERROR_IO = 1,        /* A file could not be read or written. */
     PRECAST_ERROR_MODEL = 2,     /* The model is malformed, or cannot be compiled as it is. */
     PRECAST_ERROR_TOOLCHAIN = 3, /* There is no C compiler, or this library only runs artifacts. */
-    PRECAST_ERROR_ARTIFACT = 4,  /* The artifact is damaged, too new, or not for this device. */
+    PRECAST_ERROR_ARTIFACT = 4,  /* The artifact is damaged, too new, untrusted, or not for this device. */
     PRECAST_ERROR_DEVICE = 5,    /* The device is missing, has too little memory, or failed. */
     PRECAST_ERROR_INPUT = 6,     /* An argument does not suit the function or the model. */
     PRECAST_ERROR_INTERNAL = 7,  /* A fault in precast itself. */
@@ -130,14 +130,23 @@ typedef struct {
  * null for this machine. */
 precast_status precast_compile(const char *path, const char *out, const char *target);
 
-/* Loads an artifact, or a model through the compile cache. A null device is the CPU. An artifact is
- * native code: load only those that you would run as a program. */
+/* Loads a model through the compile cache, or an artifact whose name ends in ".precast" and which no
+ * other user but root could have written. A null device is the CPU. An artifact is native code: load
+ * only those that you would run as a program. Later writes to the file do not affect what was loaded. */
 precast_status precast_model_load(const char *path, const precast_device *device, precast_model **model);
 
-/* The same from memory, which must stay as it is until the model and its sessions have been freed.
- * Weights are used in place if `bytes` is aligned to 64. */
+/* Loads a model, and never an artifact, from memory. That must stay as it is until the model and its
+ * sessions have been freed. */
 precast_status precast_model_load_bytes(const void *bytes, size_t size, const precast_device *device,
                                         precast_model **model);
+
+/* Loads an artifact that you trust, whatever it is called and whoever could have written it. */
+precast_status precast_model_load_artifact(const char *path, const precast_device *device, precast_model **model);
+
+/* The same from memory, which must stay as it is until the model and its sessions have been freed.
+ * Weights are used in place if `bytes` is aligned to 64, so processes that map one file share them. */
+precast_status precast_model_load_artifact_bytes(const void *bytes, size_t size, const precast_device *device,
+                                                 precast_model **model);
 void precast_model_free(precast_model *model);
 
 /* What these return lasts as long as the model, and is null where there is no such thing. */

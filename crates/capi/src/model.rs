@@ -20,9 +20,9 @@ pub struct Model {
 impl Model {
     fn new(
         device: Option<&Device>,
-        load: impl FnOnce(&LoadOptions) -> precast::Result<precast::Model>,
+        load: impl FnOnce(LoadOptions) -> precast::Result<precast::Model>,
     ) -> Result<Self> {
-        let loaded = load(device.map_or(&LoadOptions::new(), |device| &device.options))?;
+        let loaded = load(device.map_or_else(LoadOptions::new, |device| device.options.clone()))?;
         let Interface { inputs, outputs, metadata, .. } = loaded.as_ref().interface();
         let [inputs, outputs] = [inputs, outputs].map(|ports| ports.iter().map(Port::from).collect());
         let metadata = metadata.iter().map(|(key, value)| (key.clone(), c_string(value))).collect();
@@ -51,12 +51,27 @@ extern "C" fn precast_compile(_: Text, _: Text, _: Text) -> Status {
     guarded(|| Err(crate::boundary::Failure(Status::Toolchain, reason.to_owned())))
 }
 
+fn load(path: Text, device: Option<&Device>, is_artifact: bool) -> Result<Model> {
+    let path = needed(path.path(), "path")?;
+    Model::new(device, |options| precast::Model::load_with(path, &options.artifact(is_artifact)))
+}
+
+/// # Safety
+/// The bytes must stay as they are for as long as the model or any of its sessions.
+unsafe fn load_bytes(
+    bytes: *const u8,
+    size: usize,
+    device: Option<&Device>,
+    is_artifact: bool,
+) -> Result<Model> {
+    // SAFETY: the caller's promise.
+    let bytes: &'static [u8] = unsafe { array(bytes, size, "bytes") }?;
+    Model::new(device, |options| precast::Model::from_bytes(bytes, &options.artifact(is_artifact)))
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn precast_model_load(path: Text, device: Option<&Device>, model: Out<Model>) -> Status {
-    make(model, || {
-        let path = needed(path.path(), "path")?;
-        Model::new(device, |options| precast::Model::load_with(path, options))
-    })
+    make(model, || load(path, device, false))
 }
 
 #[unsafe(no_mangle)]
@@ -66,11 +81,24 @@ unsafe extern "C" fn precast_model_load_bytes(
     device: Option<&Device>,
     model: Out<Model>,
 ) -> Status {
-    make(model, || {
-        // SAFETY: the caller keeps them for as long as they are used.
-        let bytes: &'static [u8] = unsafe { array(bytes, size, "bytes") }?;
-        Model::new(device, |options| precast::Model::from_bytes(bytes, options))
-    })
+    // SAFETY: the caller's promise.
+    make(model, || unsafe { load_bytes(bytes, size, device, false) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_load_artifact(path: Text, device: Option<&Device>, model: Out<Model>) -> Status {
+    make(model, || load(path, device, true))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn precast_model_load_artifact_bytes(
+    bytes: *const u8,
+    size: usize,
+    device: Option<&Device>,
+    model: Out<Model>,
+) -> Status {
+    // SAFETY: the caller's promise.
+    make(model, || unsafe { load_bytes(bytes, size, device, true) })
 }
 
 #[unsafe(no_mangle)]
@@ -118,6 +146,6 @@ unsafe extern "C" fn precast_model_run(
         let (slots, model) = (unsafe { cleared(outputs, output_count) }?, needed(model, "model")?);
         // SAFETY: the caller's promise.
         let given = unsafe { Given::new(&model.interface().inputs, inputs, input_count, "input") }?;
-        deliver(&model.interface().outputs, &[], slots, || model.loaded.run(&given.inputs()))
+        deliver(&model.interface().outputs, &[], slots, || model.loaded.run_writable(&given.inputs()))
     })
 }

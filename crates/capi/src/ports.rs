@@ -4,8 +4,9 @@ use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use precast::{Input, Output, Tensor};
+use precast::{Input, Output};
 use precast_artifact::{Declaration, Extent};
+use precast_runtime::WritableTensor;
 
 use crate::boundary::{Failure, Result, array, bad_argument, c_string, room};
 use crate::tensor::{DataType, DlTensor, Elements, Lent, Owned};
@@ -131,7 +132,7 @@ pub fn deliver(
     ports: &[Declaration],
     fed: &[String],
     slots: &mut [Slot],
-    run: impl FnOnce() -> precast::Result<Vec<Tensor>>,
+    run: impl FnOnce() -> precast::Result<Vec<WritableTensor>>,
 ) -> Result {
     check_count(ports, slots.len(), "output")?;
     let wanted = slots.iter_mut().zip(ports).filter(|(_, port)| !fed.contains(&port.name));

@@ -44,7 +44,7 @@ unsafe extern "C" fn precast_session_run(
         let (slots, session) = (unsafe { cleared(outputs, output_count) }?, needed(session, "session")?);
         // SAFETY: the caller's promise.
         let given = unsafe { Given::new(&session.inputs, inputs, input_count, "input") }?;
-        deliver(&session.outputs, &session.fed, slots, || session.inner.run(&given.inputs()))
+        deliver(&session.outputs, &session.fed, slots, || session.inner.run_writable(&given.inputs()))
     })
 }
 
@@ -118,7 +118,7 @@ unsafe extern "C" fn precast_session_feed_back(
 
 #[unsafe(no_mangle)]
 extern "C" fn precast_session_held(session: Option<&mut Session>, output: Text, value: Out<Owned>) -> Status {
-    make(value, || Ok(needed(session, "session")?.inner.held(output.needed("output")?)?.into()))
+    make(value, || Ok(needed(session, "session")?.inner.held_writable(output.needed("output")?)?.into()))
 }
 
 #[unsafe(no_mangle)]

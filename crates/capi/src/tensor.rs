@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use precast::Tensor;
 use precast_device::Buffer;
+use precast_runtime::WritableTensor;
 use precast_tensor::DType;
 
 use crate::boundary::{Result, array, bad_argument, free, needed};
@@ -175,22 +175,16 @@ pub struct Owned {
     deleter: extern "C" fn(Option<Box<Owned>>),
     flags: u64,
     tensor: DlTensor,
-    storage: (precast_tensor::Tensor, Vec<i64>, Vec<i64>),
+    storage: (WritableTensor, Vec<i64>, Vec<i64>),
 }
 
-impl From<Tensor> for Owned {
-    /// A run's output is the only user of its memory, so the caller may write it.
-    fn from(tensor: Tensor) -> Self {
-        let values = precast_tensor::Tensor::from(tensor);
+impl From<WritableTensor> for Owned {
+    fn from(mut values: WritableTensor) -> Self {
         let sizes: Vec<_> = values.shape().iter().map(|&size| size as i64).collect();
         let mut strides: Vec<_> = dense_strides(&sizes).collect();
         strides.reverse();
         let tensor = DlTensor {
-            data: if values.bytes().is_empty() {
-                ptr::null_mut()
-            } else {
-                values.bytes().as_ptr().cast_mut().cast()
-            },
+            data: if sizes.contains(&0) { ptr::null_mut() } else { values.as_mut_ptr().cast() },
             device: [ON_HOST, 0],
             rank: sizes.len() as i32,
             dtype: values.dtype().into(),

@@ -4,5 +4,5 @@ mod compiling;
 mod running;
 pub mod values;
 
-pub use compiling::{Compiling, is_artifact};
+pub use compiling::Compiling;
 pub use running::{DeviceChoice, Running, lend};

@@ -13,7 +13,7 @@ use precast_artifact::ArtifactFile;
 use precast_driver::{Files, Limits, Source, compile_cached};
 
 use crate::args::values::amount;
-use crate::args::{Compiling, Running, is_artifact, lend};
+use crate::args::{Compiling, Running, lend};
 use crate::page::{Measured, Page};
 use crate::profile::Profile;
 use crate::{os, terminal};
@@ -23,7 +23,7 @@ use crate::{os, terminal};
 /// With no inputs given it uses random ones, of the sizes that --dim and --shape say.
 #[derive(clap::Args)]
 pub struct Args {
-    /// An artifact, or an ONNX or TFLite model, which is compiled through the cache
+    /// An artifact named NAME.precast, or an ONNX or TFLite model, which is compiled through the cache
     file: PathBuf,
     /// How long to keep running
     #[arg(long, value_name = "S", default_value = "2", value_parser = amount)]
@@ -53,12 +53,12 @@ impl Args {
 }
 
 pub fn bench(Args { file, seconds, profile, trace, html, json, running, compiling }: Args) -> Result<()> {
-    compiling.check_use_on(&file, !running.has_inputs())?;
+    compiling.check_use_on(&file, running.is_artifact(&file), !running.has_inputs())?;
     let is_pipe = file.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
     ensure!(html.is_none() || !is_pipe, "--html reads {} twice; save it as a file first", file.display());
     let given = running.read_inputs()?;
     let model = running.load(&file, &given, &compiling)?;
-    match is_artifact(&file) {
+    match running.is_artifact(&file) {
         true => compiling.note_idle_sizes(model.as_ref().interface()),
         false => os::forget_peak_memory(),
     }

@@ -14,7 +14,7 @@ use crate::terminal;
 pub struct Args {
     /// An ONNX or TFLite model
     model: PathBuf,
-    /// The artifact to write, by custom NAME.precast
+    /// The artifact to write, which runs as it is if it is named NAME.precast
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten, next_help_heading = "The device to compile and tune for")]
@@ -45,6 +45,9 @@ pub fn compile(Args { model, output, device, compiling }: Args) -> Result<()> {
     terminal::status(&format!("wrote {} ({size}) for {} in {elapsed}", output.display(), names.join(", ")));
     if compiling.is_for_host() && !device.is_given() && !targets[0].features.is_empty() {
         terminal::note("it needs a CPU with this one's instructions; `--target portable` serves any");
+    }
+    if output.is_file() && !precast_artifact::is_artifact_name(&output) {
+        terminal::note("its name does not end in .precast, so running it will need --artifact");
     }
     compiling.note_unmet_precision(&targets);
     Ok(())

@@ -39,8 +39,8 @@ impl Args {
 }
 
 pub fn inspect(Args { file, json, html, compiling }: Args) -> Result<()> {
-    compiling.check_use_on(&file, html.is_some())?;
     let source = Source::open(&file)?;
+    compiling.check_use_on(&file, source.is_artifact(), html.is_some())?;
     let artifact = match source.is_artifact() {
         true => Some(source.bytes().clone()),
         false if compiling == Compiling::default() && html.is_none() => None,

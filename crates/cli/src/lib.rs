@@ -50,7 +50,11 @@ enum Command {
 }
 
 /// Takes over the process to run a command line, and gives its exit status.
-pub fn main(arguments: Vec<OsString>) -> u8 {
+///
+/// # Safety
+/// `serve` forks, so for that command no other thread may be at work, and no device may have been opened.
+#[allow(unsafe_code)]
+pub unsafe fn main(arguments: Vec<OsString>) -> u8 {
     os::survive_file_size_limit();
     // A panic is reported below as any other failure is; a backtrace is for those who ask for one.
     if std::env::var_os("RUST_BACKTRACE").is_none() {
@@ -61,7 +65,8 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         Command::OnModel(command) => command.run(),
         Command::Devices(args) => devices::devices(args),
         Command::Keys(args) => keys::keys(args),
-        Command::Serve(args) => serve::serve(args),
+        // SAFETY: the caller's promise.
+        Command::Serve(args) => unsafe { serve::serve(args) },
         Command::Completions(args) => completions::completions(args),
     });
     match outcome {

@@ -14,7 +14,7 @@ use crate::terminal;
 /// Run a model once, and show or save its outputs
 #[derive(clap::Args)]
 pub struct Args {
-    /// An artifact, or an ONNX or TFLite model, which is compiled through the cache
+    /// An artifact named NAME.precast, or an ONNX or TFLite model, which is compiled through the cache
     file: PathBuf,
     /// Save the outputs: as .npz or .safetensors, as a folder of output_N.pb if SET ends in /, or a
     /// lone output as .npy or .pb [default: print a summary]
@@ -39,7 +39,7 @@ impl Args {
 }
 
 pub fn run(Args { file, output, running, compiling }: Args) -> Result<()> {
-    compiling.check_use_on(&file, false)?;
+    compiling.check_use_on(&file, running.is_artifact(&file), false)?;
     output.iter().try_for_each(|path| check_set_name(path))?;
     let given = running.read_inputs()?;
     let model = running.load(&file, &given, &compiling)?;

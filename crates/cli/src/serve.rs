@@ -33,8 +33,10 @@ pub struct Args {
     timeout: NonZeroU16,
 }
 
+/// # Safety
+/// This forks, so no other thread may be at work, and no device may have been opened.
 #[allow(unsafe_code)]
-pub fn serve(Args { keys, listen, connections, memory, timeout }: Args) -> Result<()> {
+pub unsafe fn serve(Args { keys, listen, connections, memory, timeout }: Args) -> Result<()> {
     let server = Server::bind(Options {
         keys,
         listen,
@@ -44,7 +46,7 @@ pub fn serve(Args { keys, listen, connections, memory, timeout }: Args) -> Resul
         log: terminal::status,
     })?;
     terminal::print(&format!("listening on {}", server.address()))?;
-    // SAFETY: the command has started no thread and opened no device.
+    // SAFETY: the caller's promise, and binding starts no thread and opens no device.
     unsafe { server.run(precast_runtime::devices()) };
     Ok(())
 }

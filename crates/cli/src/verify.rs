@@ -19,6 +19,7 @@ use crate::terminal;
 /// Each kernel is compared on the operands that it had in the compiled run, on the inputs given or on
 /// random ones. The exit status is 1 if anything differs.
 #[derive(clap::Args)]
+#[command(mut_arg("artifact", |artifact| artifact.hide(true)))]
 pub struct Args {
     /// An ONNX or TFLite model
     model: PathBuf,
@@ -54,7 +55,7 @@ pub fn verify(Args { model, expected, tolerance, json, running, compiling }: Arg
     source.check_is_model()?;
     let given = running.read_inputs()?;
     let expected = expected.map(|path| read_set(&path, Role::Output)).transpose()?;
-    let loaded = running.load(&model, &given, &compiling)?;
+    let loaded = running.load_source(&source, &given, &compiling)?;
     let tolerance = tolerance.unwrap_or(if compiling.wants_narrow_products() { 2e-2 } else { 1e-4 });
     let (interface, device) = (loaded.as_ref().interface(), loaded.as_ref().device());
     if expected.is_some() && !running.has_inputs() && !interface.inputs.is_empty() {

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use precast_access::temporary_folders;
 use precast_device::{Code, DeviceError, Kernel, Module, Result};
 use tempfile::NamedTempFile;
 
@@ -92,8 +93,7 @@ fn write_for_debuggers(code: Code<'_>) -> io::Result<PathBuf> {
 /// The code must keep to the kernel ABI.
 pub unsafe fn load(code: Code<'_>) -> Result<Module> {
     let debug = (!code.sources.is_empty()).then_some(Shelf::Debug);
-    let shelves =
-        debug.into_iter().chain([Shelf::Memory]).chain(os::temporary_folders().map(Shelf::Temporary));
+    let shelves = debug.into_iter().chain([Shelf::Memory]).chain(temporary_folders().map(Shelf::Temporary));
     // SAFETY: the caller's promise.
     unsafe { load_from(shelves, code) }
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
+use precast_access::Readers;
 use precast_artifact::{Arch, Artifact, Interface, Program, Step, Target, Variant};
 use precast_compiler::{Choices, Compiled};
 use precast_emit::{BuildOptions, Toolchain, gpu};
@@ -22,9 +23,12 @@ pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result
     if out.is_dir() || !out.exists() {
         Replacement::of(out).map_err(Error::writing(out))?;
     }
-    let artifact = compile(source, options)?;
+    let (artifact, readers) = isolated(|| {
+        let imported = source.import(options, &[])?;
+        Ok((build(&imported, options)?, imported.readers))
+    })?;
     options.progress.report("writing", 0, 0);
-    let mut file = Replacement::of(out).map_err(Error::writing(out))?;
+    let mut file = Replacement::for_readers(out, &readers).map_err(Error::writing(out))?;
     artifact.write(&mut file).and_then(|()| file.commit()).map_err(Error::writing(out))
 }
 
@@ -34,26 +38,33 @@ pub fn compile(source: &Source, options: &Options) -> Result<Artifact, Error> {
 }
 
 pub(crate) fn build(imported: &Imported, options: &Options) -> Result<Artifact, Error> {
+    build_with(imported, options, find_toolchain(options)?.as_ref()).map(|(artifact, _)| artifact)
+}
+
+/// The artifact, and for each target the tuning results that went into it.
+pub(crate) fn build_with(
+    imported: &Imported,
+    options: &Options,
+    toolchain: Option<&Toolchain>,
+) -> Result<(Artifact, Vec<Choices>), Error> {
     if let Some(target) = options.targets.iter().find(|target| target.arch == Arch::Microcontroller) {
         return Err(Error::Input(format!("{target} runs no artifact; `precast export-c` writes C for it")));
     }
-    let toolchain = find_toolchain(options)?;
     let tuned = match &options.tuning {
         Some(tuning) => Some((tunable_target(options)?, tuning)),
         None => None,
     };
-    let mut variants = Vec::new();
+    let (mut variants, mut used) = (Vec::new(), Vec::new());
     for target in options.distinct_targets() {
         let choices = match &tuned {
-            Some((tuned, tuning)) if *tuned == target => {
-                tune(imported, &target, toolchain.as_ref(), options, tuning)?
-            }
+            Some((tuned, tuning)) if *tuned == target => tune(imported, &target, toolchain, options, tuning)?,
             _ => Winners::of(&target, options).load(),
         };
+        used.push(choices.clone());
         let compiled = lower_within_limits(imported, &target, options, choices, false)?;
-        variants.push(assemble(toolchain.as_ref(), compiled, target, options)?);
+        variants.push(assemble_for(toolchain, compiled, target, options, &imported.readers)?);
     }
-    Ok(package(imported, variants))
+    Ok((package(imported, variants), used))
 }
 
 /// [`lower`], without the tuned sites that change their weights if variants would then not share
@@ -90,7 +101,7 @@ pub(crate) fn lower(
     let (mut passes, mut written) = (0, Ok(()));
     let mut dump = |pass: &str, graph: &Graph| {
         if let (Some(folder), Ok(())) = (&folder, &written) {
-            written = write(folder, &format!("{passes:02}-{pass}.ir"), graph.to_string());
+            written = write(folder, &format!("{passes:02}-{pass}.ir"), graph.to_string(), &imported.readers);
             passes += 1;
         }
     };
@@ -129,15 +140,31 @@ pub(crate) fn assemble(
     target: Target,
     options: &Options,
 ) -> Result<Variant, Error> {
+    assemble_for(toolchain, compiled, target, options, &Readers::default())
+}
+
+/// The same, letting `readers` read the files of `--emit`.
+fn assemble_for(
+    toolchain: Option<&Toolchain>,
+    compiled: Compiled,
+    target: Target,
+    options: &Options,
+    readers: &Readers,
+) -> Result<Variant, Error> {
     let Compiled { program, kernels, constants, .. } = compiled;
     let folder = dump::folder(options, &target);
     if let Some(folder) = &folder {
-        write(folder, "kernels.ir", kernels.iter().map(|kernel| format!("{kernel}\n")).collect::<String>())?;
+        write(
+            folder,
+            "kernels.ir",
+            kernels.iter().map(|kernel| format!("{kernel}\n")).collect::<String>(),
+            readers,
+        )?;
     }
     let Some(toolchain) = toolchain.filter(|_| target.arch != Arch::Gpu) else {
         let module = gpu::Module::new(&kernels, &target);
         if let Some(folder) = &folder {
-            write(folder, &format!("kernels.{}", module.extension), &module.code)?;
+            write(folder, &format!("kernels.{}", module.extension), &module.code, readers)?;
         }
         if module.target != target {
             options.note(&f64_note(&program, &kernels, &target));
@@ -150,8 +177,8 @@ pub(crate) fn assemble(
     let how = BuildOptions { debug: options.debug, ..BuildOptions::default() };
     let library = toolchain.build(&kernels, &target, &how, report)?;
     if let Some(folder) = &folder {
-        library.sources.iter().try_for_each(|source| write(folder, &source.name, &source.text))?;
-        write(folder, "kernels.so", &library.code)?;
+        library.sources.iter().try_for_each(|source| write(folder, &source.name, &source.text, readers))?;
+        write(folder, "kernels.so", &library.code, readers)?;
     }
     let sources = library.sources.into_iter().filter(|_| options.debug);
     let sources = sources.map(|file| precast_artifact::Source { name: file.name, text: file.text.into() });

@@ -1,9 +1,12 @@
 //! The files that `--emit` writes: the IR after each pass, and the generated code.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use precast_access::Readers;
 use precast_artifact::Target;
+use precast_tensor::file::Replacement;
 
 use crate::{Error, Options};
 
@@ -44,9 +47,13 @@ pub fn check_is_free(folder: &Path, taken: impl Iterator<Item = PathBuf>) -> Res
     }
 }
 
-pub fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+pub fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>, readers: &Readers) -> Result<(), Error> {
     debug_assert!(is_dump(name), "{name} is missing from the names of a dump");
     fs::create_dir_all(folder).map_err(Error::writing(folder))?;
     let path = folder.join(name);
-    fs::write(&path, contents).map_err(Error::writing(&path))
+    let mut file = Replacement::for_readers(&path, readers).map_err(Error::writing(&path))?;
+    file.write_all(contents.as_ref())
+        .and_then(|()| file.commit_unsynced())
+        .map(drop)
+        .map_err(Error::writing(&path))
 }

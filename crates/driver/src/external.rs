@@ -1,16 +1,69 @@
 //! The files beside a model that hold its weights. A model is untrusted, so it may name no others.
 
-use std::fs;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use precast_tensor::file::{map, mistaken_for};
+use precast_access::Readers;
+use precast_tensor::file::{mistaken_for, read_open};
 
-/// Maps the file that the model at `model` calls `location`.
+/// What one of those files held when it was read.
+#[derive(Clone, Debug)]
+pub struct Weights {
+    pub bytes: Bytes,
+    pub readers: Readers,
+}
+
+/// One model's files. Each is read once, so that all who hash or import the model see the same bytes.
+#[derive(Debug, Default)]
+pub struct ExternalFiles {
+    by_location: Mutex<BTreeMap<String, Result<Weights, String>>>,
+    /// By device and inode, since a model can spell one file in any number of ways.
+    by_file: Mutex<BTreeMap<(u64, u64), Bytes>>,
+}
+
+impl ExternalFiles {
+    /// The file that the model at `model` calls `location`.
+    pub fn get(&self, model: &Path, location: &str) -> Result<Weights, String> {
+        if let Some(known) = lock(&self.by_location).get(location) {
+            return known.clone();
+        }
+        let weights = self.read(model, location);
+        lock(&self.by_location).entry(location.into()).or_insert(weights).clone()
+    }
+
+    fn read(&self, model: &Path, location: &str) -> Result<Weights, String> {
+        let path = locate(model, location)?;
+        let read = || {
+            let file = File::open(&path)?;
+            let identity = file.metadata().map(|file| (file.dev(), file.ino()))?;
+            let known = lock(&self.by_file).get(&identity).cloned();
+            let bytes = known.map_or_else(|| read_open(&file), Ok)?;
+            lock(&self.by_file).insert(identity, bytes.clone());
+            match mistaken_for(&bytes).filter(|_| !bytes.is_empty()) {
+                Some(what) => Err(std::io::Error::other(what)),
+                None => Ok(Weights { bytes, readers: Readers::of(&file, &path) }),
+            }
+        };
+        read().map_err(|error| {
+            format!("cannot read its weights from {:?}: {error}", model.with_file_name(location))
+        })
+    }
+}
+
+/// No lock is held while a file is read, when another thread might fork.
+fn lock<T>(map: &Mutex<T>) -> MutexGuard<'_, T> {
+    map.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Finds the file that the model at `model` calls `location`.
 ///
 /// With every link followed, the file must lie in the model's folder, or in the folder that the
 /// model's own file resolves to: in a Hugging Face snapshot both are links into `blobs/`.
-pub fn external_data(model: &Path, location: &str) -> Result<Bytes, String> {
+fn locate(model: &Path, location: &str) -> Result<PathBuf, String> {
     let folder = model.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let resolved_folder = fs::canonicalize(model).ok().and_then(|file| file.parent().map(Path::to_owned));
     let allowed: Vec<PathBuf> = fs::canonicalize(folder).into_iter().chain(resolved_folder).collect();
@@ -31,11 +84,7 @@ pub fn external_data(model: &Path, location: &str) -> Result<Bytes, String> {
     if !path.is_file() {
         return Err(format!("its weights are in {named:?}, which is not a file"));
     }
-    let bytes = map(&path).map_err(|error| format!("cannot read its weights from {named:?}: {error}"))?;
-    match mistaken_for(&bytes).filter(|_| !bytes.is_empty()) {
-        Some(what) => Err(format!("cannot read its weights from {named:?}: {what}")),
-        None => Ok(bytes),
-    }
+    Ok(path)
 }
 
 #[cfg(all(test, unix))]
@@ -57,7 +106,8 @@ mod tests {
         symlink("../secret", at("snapshot/link")).unwrap();
         symlink("..", at("snapshot/up")).unwrap();
 
-        let read = |location: &str| external_data(&at("snapshot/model.onnx"), location);
+        let files = ExternalFiles::default();
+        let read = |location: &str| files.get(&at("snapshot/model.onnx"), location).map(|file| file.bytes);
         assert_eq!(read("model.data").unwrap(), "blobs/weights");
         assert_eq!(read("weights").unwrap(), "blobs/weights");
         assert_eq!(read("parts/../parts/0").unwrap(), "snapshot/parts/0");
@@ -66,5 +116,9 @@ mod tests {
         }
         assert!(read("parts").unwrap_err().contains("not a file"));
         assert!(read("absent").unwrap_err().contains("beside the model"));
+
+        fs::write(at("blobs/weights"), "other").unwrap();
+        assert_eq!(read("weights").unwrap(), "blobs/weights");
+        assert_eq!(read("./weights").unwrap().as_ptr(), read("weights").unwrap().as_ptr());
     }
 }

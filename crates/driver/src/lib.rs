@@ -20,7 +20,7 @@ mod tune;
 mod verify;
 
 pub use build::{compile, compile_to_file};
-pub use cached::compile_cached;
+pub use cached::{compile_cached, load_cached};
 pub use compare::Difference;
 pub use error::Error;
 pub use export::{Footprint, export_c};

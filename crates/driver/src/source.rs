@@ -2,25 +2,32 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use precast_access::Readers;
 use precast_artifact::FixedInput;
 use precast_graph::Model;
 use precast_graph::import::{Declared, ImportOptions, Summary};
 use precast_tensor::Quantisation;
+use precast_tensor::file::read_open;
 
 use crate::error::NAMELESS;
-use crate::external::external_data;
+use crate::external::{ExternalFiles, Weights};
 use crate::inputs::convert;
 use crate::recognise::not_a_model;
 use crate::{Error, Files, Options, type_of};
 
-/// The bytes of a model or an artifact, and where they came from.
+/// The bytes of a model or an artifact, and where they came from. No file is read twice, so all
+/// that is made of one source is made of the same bytes.
 #[derive(Clone, Debug)]
 pub struct Source {
     path: Option<PathBuf>,
     bytes: Bytes,
+    readers: Readers,
+    external: Arc<ExternalFiles>,
 }
 
 /// A model in the graph IR.
@@ -33,18 +40,27 @@ pub struct Imported {
     /// What the integers of its quantised inputs and outputs stand for, by name.
     pub quantisation: BTreeMap<String, Quantisation>,
     /// The other files that its weights lie in, by the model's names for them.
-    pub external: BTreeMap<String, Bytes>,
+    pub(crate) external: BTreeMap<String, Weights>,
+    /// Who can read all of its files, and so may read what is made of it.
+    pub(crate) readers: Readers,
 }
 
 impl Source {
-    /// The contents of the file at `path`, or with none, bytes from the caller's memory.
-    pub fn new(path: Option<&Path>, bytes: Bytes) -> Self {
-        Self { path: path.map(Path::to_owned), bytes }
+    /// Bytes from the caller's memory. What is made of them is for this user alone.
+    pub fn from_bytes(bytes: Bytes) -> Self {
+        Self { path: None, bytes, readers: Readers::default(), external: Arc::default() }
     }
 
-    /// Maps a file.
+    /// Reads a file.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Ok(Self::new(Some(path), precast_tensor::file::map(path).map_err(Error::reading(path))?))
+        let file = File::open(path).map_err(Error::reading(path))?;
+        let bytes = read_open(&file).map_err(Error::reading(path))?;
+        Ok(Self { path: Some(path.into()), readers: Readers::of(&file, path), ..Self::from_bytes(bytes) })
+    }
+
+    /// An edited copy of the model.
+    pub fn with_bytes(self, bytes: Bytes) -> Self {
+        Self { bytes, ..self }
     }
 
     /// The file's contents.
@@ -52,7 +68,17 @@ impl Source {
         &self.bytes
     }
 
-    pub(crate) fn path(&self) -> Option<&Path> {
+    /// Who can read the file.
+    pub fn readers(&self) -> &Readers {
+        &self.readers
+    }
+
+    pub(crate) fn readers_with<'a>(&self, external: impl IntoIterator<Item = &'a Weights>) -> Readers {
+        external.into_iter().fold(self.readers.clone(), |readers, file| readers.and(&file.readers))
+    }
+
+    /// The path that it was read from, if any.
+    pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }
 
@@ -60,10 +86,10 @@ impl Source {
         self.path().map_or(NAMELESS.into(), |path| path.display().to_string())
     }
 
-    /// Whether it is an artifact, or was one before its first bytes were damaged.
+    /// Whether it is an artifact, or was one before its first bytes were damaged. That is enough to
+    /// describe it, and no reason to run it.
     pub fn is_artifact(&self) -> bool {
-        let is_called_one =
-            self.path().and_then(Path::extension).is_some_and(|extension| extension == "precast");
+        let is_called_one = self.path().is_some_and(precast_artifact::is_artifact_name);
         precast_artifact::is_artifact(&self.bytes) || (is_called_one && self.mistake().is_none())
     }
 
@@ -93,9 +119,17 @@ impl Source {
         summarise(self.bytes.clone()).map_err(|cause| Error::Import { name: self.name(), cause })
     }
 
-    pub(crate) fn external_data(&self, location: &str) -> Result<Bytes, String> {
+    pub(crate) fn weights(&self, location: &str) -> Result<Weights, String> {
         let in_memory = || format!("its weights are in {location:?}, so it must be loaded by its path");
-        external_data(self.path().ok_or_else(in_memory)?, location)
+        self.external.get(self.path().ok_or_else(in_memory)?, location)
+    }
+
+    /// Reads all of its external data now, so that no later import reads a file. What cannot be read
+    /// is for the import that needs it to report.
+    pub fn read_all_weights(&self) {
+        for location in precast_onnx::external_locations(self.bytes.clone()) {
+            self.weights(&location).ok();
+        }
     }
 
     /// Imports the model, with the tensors named in `extra_outputs` as outputs after its own.
@@ -123,13 +157,11 @@ impl Source {
             extra_outputs: extra_outputs.into(),
         };
 
-        let external = RefCell::new(BTreeMap::<String, Bytes>::new());
+        let external = RefCell::new(BTreeMap::new());
         let fetch = |location: &str| {
-            let mut files = external.borrow_mut();
-            if !files.contains_key(location) {
-                files.insert(location.into(), self.external_data(location)?);
-            }
-            Ok(files[location].clone())
+            let weights = self.weights(location)?;
+            external.borrow_mut().insert(location.to_owned(), weights.clone());
+            Ok(weights.bytes)
         };
         let model = match self.is_tflite() {
             true => precast_tflite::import(self.bytes.clone(), &settled),
@@ -138,6 +170,8 @@ impl Source {
         let quantised = |port: Declared| Some((port.name, port.quantisation?));
         let quantisation = inputs.into_iter().chain(outputs).filter_map(quantised).collect();
         let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
-        Ok(Imported { model, fixed, quantisation, external: external.into_inner() })
+        let external = external.into_inner();
+        let readers = self.readers_with(external.values());
+        Ok(Imported { model, fixed, quantisation, external, readers })
     }
 }

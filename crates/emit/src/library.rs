@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
-use std::{env, fs, io, thread};
+use std::{fs, io, thread};
 
 use precast_artifact::{Arch, Feature, Target};
 use precast_kernel::Kernel;
@@ -186,7 +186,7 @@ impl Build<'_> {
         };
         let log = String::from_utf8_lossy(&output.stderr);
         if log.contains("No space left on device") || log.contains("Disk quota exceeded") {
-            return Err(Error::DiskFull { folder: env::temp_dir() });
+            return Err(Error::DiskFull { folder: Scratch::parent() });
         }
         let log = log.lines().take(LOG_LINES).collect::<Vec<_>>().join("\n");
         Err(Error::Failed { program, status: output.status.to_string(), log })
@@ -213,7 +213,7 @@ fn machine_flags(target: &Target) -> Vec<String> {
 }
 
 fn folder_error(cause: io::Error) -> Error {
-    let folder = env::temp_dir();
+    let folder = Scratch::parent();
     match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::DiskFull { folder },
         _ => Error::TemporaryFolder { folder, cause },

@@ -1,8 +1,10 @@
 //! A temporary folder that goes away even if this process is killed.
 
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
@@ -22,8 +24,17 @@ pub struct Scratch {
 struct Janitor(Child);
 
 impl Scratch {
+    /// The folder that it is made in.
+    pub fn parent() -> PathBuf {
+        precast_access::temporary_folders().next().unwrap_or_else(std::env::temp_dir)
+    }
+
+    /// Its sources show the model, and its library will be run, so no other user may enter it.
     pub fn new() -> io::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("precast-").tempdir()?;
+        let parent = precast_access::temporary_folders().next();
+        let parent = parent.ok_or_else(|| io::Error::other("other users could replace files in it"))?;
+        let private = Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("precast-").permissions(private).tempdir_in(parent)?;
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", JANITOR]).arg(folder.path()).env("PATH", "/usr/bin:/bin");
         // In a group of its own, it is spared what is sent to this one's.

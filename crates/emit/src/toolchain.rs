@@ -1,9 +1,9 @@
 //! Finds C compilers, and learns which kind each is.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
+use std::{env, fs};
 
 use precast_artifact::Arch;
 
@@ -12,6 +12,9 @@ use crate::c::Family;
 
 /// See [`Toolchain::keep_in_reserve`].
 static RESERVE: OnceLock<PathBuf> = OnceLock::new();
+
+/// A compiler that is no longer than this is a script, or some other wrapper.
+const MOST_SCRIPT_BYTES: u64 = 64 << 10;
 
 /// The first that knows all the Hexagon targets.
 pub const LEAST_HEXAGON_CLANG: u32 = 16;
@@ -37,6 +40,8 @@ pub(crate) struct Compiler {
     pub cross_flags: Vec<String>,
     arch: Option<Arch>,
     version: String,
+    /// All that it predefines, which shows its release and many of its defaults.
+    macros: String,
     major: u32,
 }
 
@@ -72,6 +77,15 @@ impl Toolchain {
     /// The compiler's name and version, which the bytes of a library depend on.
     pub fn version(&self) -> &str {
         &self.compiler.version
+    }
+
+    /// What tells the compiler that would build for `arch` from any other, wherever it is installed.
+    pub fn identity(&self, arch: Arch) -> Result<impl std::hash::Hash + use<>, Error> {
+        let Compiler { program, cross_flags, macros, .. } = self.compiler_for(arch)?;
+        let length = fs::metadata(&program).map_or(0, |file| file.len());
+        // A script may add flags that no macro shows.
+        let script = (length <= MOST_SCRIPT_BYTES).then(|| fs::read(&program).ok());
+        Ok((macros, cross_flags, length, script))
     }
 
     /// This compiler if it can build for `arch`, and else a cross compiler from the PATH.
@@ -135,7 +149,15 @@ impl Compiler {
             .into_iter()
             .find(|&arch| defined(&format!("__{}__", arch_name(arch))).is_some());
         let version = format!("{name} {}", defined("__VERSION__").unwrap_or_default().trim_matches('"'));
-        Ok(Self { program, family, cross_flags: Vec::new(), arch, version, major })
+        Ok(Self {
+            program,
+            family,
+            cross_flags: Vec::new(),
+            arch,
+            version,
+            macros: macros.into_owned(),
+            major,
+        })
     }
 
     /// The start of a command that compiles C.

@@ -1,7 +1,11 @@
 //! Puts an export on the disk in place of the last one, and leaves the user's own files alone.
 
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
+
+use precast_access::Readers;
 
 use crate::Error;
 
@@ -18,9 +22,9 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Writes the files into `root`, which is made if it is missing. All are first written aside,
+    /// Writes the files, for `readers` alone, into `root`, which is made if it is missing. All are first written aside,
     /// so that a full disk leaves what was there. It gives the names of the last export's files that it removed.
-    pub fn write(&self, root: &Path) -> Result<Vec<String>, Error> {
+    pub fn write(&self, root: &Path, readers: &Readers) -> Result<Vec<String>, Error> {
         let old = written_before(root);
         for (name, _) in &self.files {
             let path = root.join(name);
@@ -31,15 +35,16 @@ impl Folder {
             }
         }
         let missing: Vec<_> = root.ancestors().take_while(|folder| !folder.exists()).collect();
-        self.replace(root, &old).map_err(|cause| {
+        self.replace(root, &old, readers).map_err(|cause| {
             missing.iter().for_each(|folder| drop(fs::remove_dir(folder)));
             Error::Io { path: root.into(), cause }
         })
     }
 
-    fn replace(&self, root: &Path, old: &[String]) -> io::Result<Vec<String>> {
+    fn replace(&self, root: &Path, old: &[String], readers: &Readers) -> io::Result<Vec<String>> {
         fs::create_dir_all(root)?;
-        let aside = tempfile::Builder::new().prefix(".precast-").tempdir_in(root)?;
+        let private = fs::Permissions::from_mode(0o700);
+        let aside = tempfile::Builder::new().prefix(".precast-").permissions(private).tempdir_in(root)?;
         let names: Vec<&str> = self.files.iter().map(|(name, _)| name.as_str()).collect();
         let stale: Vec<&str> = old
             .iter()
@@ -51,7 +56,11 @@ impl Folder {
         let (both, last) = (list(&[&names[..], &stale].concat()), list(&names));
         let files: Vec<&File> = [&both].into_iter().chain(&self.files).chain([&last]).collect();
         let staged = |number: usize| aside.path().join(number.to_string());
-        files.iter().enumerate().try_for_each(|(number, (_, text))| fs::write(staged(number), text))?;
+        for (number, (_, text)) in files.iter().enumerate() {
+            let mut file = fs::File::create(staged(number))?;
+            readers.grant(&file, root, None);
+            file.write_all(text.as_bytes())?;
+        }
 
         for (number, (name, _)) in files.iter().enumerate() {
             if number == files.len() - 1 {

@@ -3,8 +3,9 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
+use precast_access::Readers;
 use precast_artifact::Feature;
-use precast_cache::Cache;
+use precast_cache::{Cache, Key};
 use precast_device::{Code, DeviceError, Kernel, Module, Result};
 use twox_hash::XxHash3_128;
 
@@ -83,24 +84,24 @@ impl<A: Api> Hardware<A> {
 /// A native binary's entry in the cache. It starts with a checksum, as drivers run what they are given.
 struct StoredBinary {
     cache: Cache,
-    key: u128,
+    key: Key,
 }
 
 impl StoredBinary {
     fn new<A: Api>(cache: Cache, hardware: &Hardware<A>, image: &[u8]) -> Self {
         let (version, device) = (env!("CARGO_PKG_VERSION"), &hardware.attributes.description);
-        let key = format!("{} binary {version} for {device} of {}", A::KIND, XxHash3_128::oneshot(image));
-        Self { cache, key: XxHash3_128::oneshot(key.as_bytes()) }
+        Self { cache, key: Key::of(&(A::KIND, version, device, image)) }
     }
 
     fn read(&self) -> Option<Vec<u8>> {
-        let entry = self.cache.get(self.key)?;
+        let entry = self.cache.get(&self.key)?;
         let (checksum, binary) = entry.split_first_chunk()?;
         (u128::from_le_bytes(*checksum) == XxHash3_128::oneshot(binary)).then(|| binary.to_vec())
     }
 
     fn write(&self, binary: &[u8]) {
-        self.cache.put(self.key, |file| {
+        // Code can show a model's constants, and who may read this model is not known here.
+        self.cache.put(&self.key, &Readers::default(), |file| {
             file.write_all(&XxHash3_128::oneshot(binary).to_le_bytes())?;
             file.write_all(binary)
         });

@@ -1,12 +1,13 @@
 //! `hexagon`: a Snapdragon's compute DSP, through Qualcomm's `libcdsprpc`.
 
-use std::ffi::{CString, OsString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::{env, mem, process};
 
+use precast_access::{check_path, temporary_folders};
 use precast_artifact::Target;
 use precast_device::{DeviceError, Result};
 use tempfile::NamedTempFile;
@@ -178,54 +179,50 @@ impl Link for FastRpcLink {
     }
 
     fn open(&self, library: &Library<'_>, _: &Heap) -> Result<Box<dyn Handle>> {
-        let mut handle = 0;
-        let code = on_search_path(library.image, |name| {
-            let uri = CString::new(format!("file:///{name}?{REMOTE_ENTRY}&_modver=1.0&_dom=cdsp"))?;
-            // SAFETY: both pointers are valid for the call.
-            Ok(unsafe { (self.open)(uri.as_ptr(), &mut handle) })
-        });
-        match code {
-            Ok(0) => Ok(Box::new(Remote(*self, handle))),
-            Ok(code) => Err(DeviceError::Load(format!("the DSP refused it, with FastRPC error {code:#x}"))),
-            Err(error) => Err(DeviceError::Load(format!("it cannot be put where the DSP looks: {error}"))),
+        let unplaced = |error| DeviceError::Load(format!("it cannot be put where the DSP looks: {error}"));
+        let (_file, name) = library_file(library.image).map_err(unplaced)?;
+        let uri = CString::new(format!("file:///{name}?{REMOTE_ENTRY}&_modver=1.0&_dom=cdsp"));
+        let (uri, mut handle) = (uri.map_err(|error| unplaced(error.into()))?, 0);
+        // SAFETY: both pointers are valid for the call.
+        match unsafe { (self.open)(uri.as_ptr(), &mut handle) } {
+            0 => Ok(Box::new(Remote(*self, handle))),
+            code => {
+                let help =
+                    format!("\nhelp: add a folder that only you can write to {}", search_path_variable());
+                let help = if name.starts_with('/') { &help } else { "" };
+                Err(DeviceError::Load(format!("the DSP refused it, with FastRPC error {code:#x}{help}")))
+            }
         }
     }
 }
 
-/// Calls `open` with the name of a file that holds `image`, and that lies meanwhile on the DSP's
-/// search path: in a folder that is there already and can be written, or else in one that is added.
-fn on_search_path<T>(image: &[u8], open: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
-    static SEARCH_PATH: Mutex<()> = Mutex::new(());
-    let _alone = SEARCH_PATH.lock().unwrap_or_else(PoisonError::into_inner);
-    // FastRPC reads the second only where the first is not set.
-    let variable =
-        if env::var_os("DSP_LIBRARY_PATH").is_some() { "DSP_LIBRARY_PATH" } else { "ADSP_LIBRARY_PATH" };
-    let folders = env::var(variable).unwrap_or_default();
+/// FastRPC reads the second only where the first is not set.
+fn search_path_variable() -> &'static str {
+    if env::var_os("DSP_LIBRARY_PATH").is_some() { "DSP_LIBRARY_PATH" } else { "ADSP_LIBRARY_PATH" }
+}
+
+/// A private file that holds `image`, and the name by which FastRPC finds it. It lies on the DSP's
+/// search path, if a folder there can be written by this user and no other.
+///
+/// Otherwise its name is its whole path, which FastRPC's own part of the search path takes as it is.
+/// To add a folder would change the environment while other threads may be reading it.
+fn library_file(image: &[u8]) -> io::Result<(NamedTempFile, String)> {
     // The DSP takes two libraries of one name to be the same.
-    let write = |folder: &Path| -> io::Result<(NamedTempFile, String)> {
+    let write = |folder: &Path| -> io::Result<NamedTempFile> {
         let mut file =
             tempfile::Builder::new().prefix("libprecast").suffix("_skel.so").tempfile_in(folder)?;
-        file.write_all(image)?;
+        file.write_all(image).map(|()| file)
+    };
+    let folders = env::var(search_path_variable()).unwrap_or_default();
+    let listed = folders.split(';').map(Path::new);
+    let mut trusted = listed.filter(|folder| matches!(check_path(folder), Ok(Ok(()))));
+    if let Some(file) = trusted.find_map(|folder| write(folder).ok()) {
         let name = file.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok((file, name))
-    };
-    let mut listed = folders.split(';').filter(|folder| !folder.is_empty());
-    if let Some((_file, name)) = listed.find_map(|folder| write(folder.as_ref()).ok()) {
-        return open(&name);
+        return Ok((file, name));
     }
-    let folder = tempfile::Builder::new().prefix("precast-").tempdir()?;
-    let ((_file, name), before) = (write(folder.path())?, env::var_os(variable));
-    let mut extended = OsString::from(folder.path());
-    extended.extend(before.iter().flat_map(|before| [";".as_ref(), before.as_os_str()]));
-    // SAFETY: this races only with C code that reads the environment on another thread. A program
-    // that has such code avoids it by listing a folder, as the manual says.
-    let set = |value: Option<OsString>| unsafe {
-        value.map_or_else(|| env::remove_var(variable), |value| env::set_var(variable, value))
-    };
-    set(Some(extended));
-    let opened = open(&name);
-    set(before);
-    opened
+    let file = write(&temporary_folders().next().ok_or(io::ErrorKind::PermissionDenied)?)?;
+    let name = file.path().to_string_lossy().into_owned();
+    Ok((file, name))
 }
 
 struct Remote(FastRpcLink, u64);

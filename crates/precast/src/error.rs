@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::fmt;
+use std::path::Path;
 
 use precast_device::DeviceError;
 use precast_runtime::{LoadError, RunError};
@@ -26,7 +27,7 @@ pub enum ErrorKind {
     Model,
     /// There is no working C compiler.
     Toolchain,
-    /// The artifact is damaged or too new, or has no variant that the device can run.
+    /// The artifact is damaged, too new or not trusted, or has no variant that the device can run.
     Artifact,
     /// The device is missing, has too little memory, or failed.
     Device,
@@ -44,6 +45,13 @@ impl Error {
     /// Puts the name of a file or a setting ahead of the message.
     pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    pub(crate) fn about_file(self, path: Option<&Path>) -> Self {
+        match path {
+            Some(path) => self.about(path.display()),
+            None => self,
+        }
     }
 
     /// What kind of thing went wrong.

@@ -23,6 +23,7 @@
 //! Without the default feature `compiler`, the crate only loads and runs artifacts. Without the
 //! default feature `remote`, it has no devices on other machines, and without `accelerators`, no GPU or DSP.
 
+mod artifact;
 mod buffer;
 #[cfg(feature = "compiler")]
 mod compile;
@@ -36,6 +37,8 @@ mod session;
 mod target;
 mod tensor;
 
+#[doc(hidden)]
+pub use artifact::{check_is_no_artifact, open_artifact};
 pub use buffer::DeviceBuffer;
 #[cfg(feature = "compiler")]
 pub use compile::{CompileOptions, Precision, compile, register_linker};

@@ -6,16 +6,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use precast_artifact::ArtifactFile;
 use precast_device::{Device, OpenOptions};
+use precast_runtime::{LoadError, WritableTensor};
+use precast_tensor::file::Contents;
 
 #[cfg(feature = "compiler")]
 use crate::CompileOptions;
-use crate::{DeviceBuffer, Error, ErrorKind, Input, Port, Result, Session, Target, Tensor};
+use crate::artifact::open_artifact;
+use crate::{DeviceBuffer, Error, Input, Port, Result, Session, Target, Tensor};
 
 /// How to load a model. By default it runs on the CPU, with every core that the process may use.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LoadOptions {
+    is_artifact: bool,
     device: Option<String>,
     keys: Option<PathBuf>,
     threads: Option<NonZeroUsize>,
@@ -28,6 +33,12 @@ impl LoadOptions {
     /// The defaults.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Says that what is loaded is an artifact, whatever it is called and whoever could have written
+    /// it. An artifact holds native code: say so only of those that you would run as a program.
+    pub fn artifact(self, is_artifact: bool) -> Self {
+        Self { is_artifact, ..self }
     }
 
     /// Runs on the device of this name: see [`devices`](crate::devices).
@@ -113,39 +124,54 @@ impl Model {
         Self::load_with(path, &LoadOptions::default())
     }
 
-    /// Loads an artifact, or an ONNX or TFLite model through the compile cache.
+    /// Loads an ONNX or TFLite model through the compile cache, or an artifact whose name ends in
+    /// `.precast`. Once it is loaded, nothing that is done to its files affects it.
     ///
-    /// An artifact holds native code: load only those that you would run as a program. Its file is
-    /// mapped, so to update it while it is loaded, rename a new one over it.
+    /// An artifact holds native code: load only those that you would run as a program. One that has
+    /// another name, or that another user could have written, needs [`LoadOptions::artifact`].
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let (path, start) = (path.as_ref(), Instant::now());
-        let unreadable =
-            |error| Error::new(ErrorKind::Io, format!("cannot read {}: {error}", path.display()));
-        Self::new(precast_tensor::file::map(path).map_err(unreadable)?, Some(path), options, start)
-    }
-
-    /// Loads the bytes of an artifact, or of an ONNX or TFLite model that holds its own weights. An artifact's
-    /// weights are used in place if the bytes start on a multiple of 64, and are copied otherwise.
-    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static, options: &LoadOptions) -> Result<Self> {
-        Self::new(Bytes::from_owner(bytes), None, options, Instant::now())
-    }
-
-    fn new(bytes: Bytes, path: Option<&Path>, options: &LoadOptions, start: Instant) -> Result<Self> {
-        let device = options.open_device()?;
-        let opening = start.elapsed();
+        let path = path.as_ref();
+        if let Some(artifact) = open_artifact(path, options.is_artifact)? {
+            return Self::from_artifact(artifact, Some(path), options);
+        }
         #[cfg(feature = "compiler")]
-        let bytes = match precast_driver::Source::new(path, bytes) {
-            source if source.is_artifact() => source.bytes().clone(),
-            source => precast_driver::compile_cached(&source, &options.compile_for(&device)?)
-                .map_err(Error::driver)?,
-        };
-        let start = Instant::now();
+        return Self::from_source(&precast_driver::Source::open(path).map_err(Error::driver)?, options);
+        #[cfg(not(feature = "compiler"))]
+        Err(crate::artifact::refuse_model_file(path))
+    }
+
+    /// Loads the bytes of an ONNX or TFLite model that holds its own weights, or with
+    /// [`LoadOptions::artifact`], those of an artifact. An artifact's weights are used in place if the
+    /// bytes start on a multiple of 64, so processes that each map one file share its memory.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static, options: &LoadOptions) -> Result<Self> {
+        let bytes = Bytes::from_owner(bytes);
+        if options.is_artifact {
+            return Self::from_artifact(Contents::Memory(bytes), None, options);
+        }
+        #[cfg(feature = "compiler")]
+        return Self::from_source(&precast_driver::Source::from_bytes(bytes), options);
+        #[cfg(not(feature = "compiler"))]
+        Err(crate::artifact::refuse_model(&bytes, None))
+    }
+
+    fn from_artifact(artifact: Contents, path: Option<&Path>, options: &LoadOptions) -> Result<Self> {
+        let (start, device) = (Instant::now(), options.open_device()?);
+        Self::new(artifact, &device, options, start.elapsed())
+            .map_err(|error| Error::load(error).about_file(path))
+    }
+
+    /// `opening` is the time that the device took to open.
+    fn new(
+        artifact: Contents,
+        device: &Arc<dyn Device>,
+        options: &LoadOptions,
+        opening: Duration,
+    ) -> Result<Self, LoadError> {
+        let (start, threads) = (Instant::now(), options.threads);
+        let file = ArtifactFile::open(artifact.length(), move |range| artifact.part(range, threads))?;
         let variant = options.variant.clone().map(|variant| variant.0);
-        let how = precast_runtime::LoadOptions { variant, threads: options.threads, sequence: None };
-        let loaded = precast_runtime::Model::load(bytes, device, &how).map_err(|error| match path {
-            Some(path) => Error::load(error).about(path.display()),
-            None => Error::load(error),
-        })?;
+        let how = precast_runtime::LoadOptions { variant, threads, sequence: None };
+        let loaded = precast_runtime::Model::load_file(&file, device.clone(), &how)?;
         let interface = loaded.interface();
         let [inputs, outputs] =
             [&interface.inputs, &interface.outputs].map(|ports| ports.iter().map(Port::new).collect());
@@ -190,6 +216,27 @@ impl Model {
     /// A new session, which may outlive the model.
     pub fn session(&self) -> Result<Session> {
         self.loaded.session().map(Session).map_err(Error::run)
+    }
+}
+
+#[doc(hidden)]
+impl Model {
+    /// Loads a model that has been read already, through the compile cache.
+    #[cfg(feature = "compiler")]
+    pub fn from_source(source: &precast_driver::Source, options: &LoadOptions) -> Result<Self> {
+        crate::check_is_no_artifact(source.bytes(), source.path())?;
+        let (start, device) = (Instant::now(), options.open_device()?);
+        let opening = start.elapsed();
+        let load = |artifact| Self::new(artifact, &device, options, opening);
+        precast_driver::load_cached(source, &options.compile_for(&device)?, load).map_err(|error| match error
+        {
+            precast_driver::Error::Load(error) => Error::load(error).about_file(source.path()),
+            error => Error::driver(error),
+        })
+    }
+
+    pub fn run_writable(&self, inputs: &[Input<'_>]) -> Result<Vec<WritableTensor>> {
+        self.loaded.run_as(Input::inner(inputs)).map_err(Error::run)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use precast_runtime::WritableTensor;
+
 use crate::{Error, Input, Output, Result, Tensor};
 
 /// The memory and state for one run at a time. It can be used again after a run has failed.
@@ -105,6 +107,17 @@ pub struct ProfileEntry {
     pub flops: u64,
     /// The bytes that it must read and write at least once.
     pub bytes: u64,
+}
+
+#[doc(hidden)]
+impl Session {
+    pub fn run_writable(&mut self, inputs: &[Input<'_>]) -> Result<Vec<WritableTensor>> {
+        self.0.run_as(Input::inner(inputs)).map_err(Error::run)
+    }
+
+    pub fn held_writable(&mut self, output: &str) -> Result<WritableTensor> {
+        self.0.held_writable(output).map_err(Error::run)
+    }
 }
 
 #[doc(hidden)]

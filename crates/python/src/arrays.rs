@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use precast::Tensor;
+use precast_runtime::WritableTensor;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -74,15 +74,18 @@ impl FromPyObject<'_, '_> for Lent {
 /// The base of an array. When NumPy drops it, its memory serves a later run.
 #[pyclass(frozen, module = "precast._native")]
 struct Owner {
-    _tensor: Tensor,
+    _tensor: WritableTensor,
 }
 
-/// A writable array over a tensor that a run has just given, and that nothing else refers to.
-pub fn from_output<'py>(tensor: Tensor, dtype: &Bound<'py, PyArrayDescr>) -> PyResult<Bound<'py, PyAny>> {
+/// A writable array over a run's output.
+pub fn from_output<'py>(
+    mut tensor: WritableTensor,
+    dtype: &Bound<'py, PyArrayDescr>,
+) -> PyResult<Bound<'py, PyAny>> {
     let py = dtype.py();
     assert_eq!(dtype.itemsize(), tensor.dtype().bytes());
     let mut shape: Vec<_> = tensor.shape().iter().map(|&size| size as npy_intp).collect();
-    let data = tensor.bytes().as_ptr().cast_mut().cast();
+    let data = tensor.as_mut_ptr().cast();
     let owner = Bound::new(py, Owner { _tensor: tensor })?;
     // SAFETY: the data is dense, of this shape and width, and does not move with its tensor. The
     // calls take over the references to the type and to the owner, which keeps the data alive.

@@ -1,4 +1,4 @@
-//! Models and the options for compiling them, as `_compiling.py` hands them over.
+//! Compiling, and its options as `_compiling.py` hands them over.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use precast::{CompileOptions, ErrorKind, Precision, Target};
-use precast_driver::Source;
 use precast_graph::import::Dimension;
 use precast_tensor::{DType, Tensor};
 use pyo3::exceptions::PyUserWarning;
@@ -15,23 +14,8 @@ use pyo3::types::PyBytes;
 
 use crate::arrays::Lent;
 use crate::errors::{failure, from_precast};
+use crate::files::File;
 use crate::waiting;
-
-/// A model or an artifact.
-#[derive(FromPyObject)]
-pub enum File {
-    Contents(Lent),
-    Path(PathBuf),
-}
-
-impl File {
-    pub fn open(self) -> precast::Result<Source> {
-        match self {
-            Self::Contents(bytes) => Ok(Source::new(None, Bytes::from_owner(bytes))),
-            Self::Path(path) => Source::open(&path).map_err(precast::Error::driver),
-        }
-    }
-}
 
 #[derive(FromPyObject)]
 enum Size {
@@ -106,14 +90,9 @@ fn warn(note: &str) {
 }
 
 #[pyfunction]
-pub fn is_artifact(file: File) -> bool {
-    file.open().is_ok_and(|source| source.is_artifact())
-}
-
-#[pyfunction]
 pub fn compile(py: Python<'_>, model: File, out: PathBuf, settings: Settings) -> PyResult<()> {
     waiting::compile(py, settings.into_options(py)?, move |options| {
-        precast_driver::compile_to_file(&model.open()?, options.as_ref(), &out)
+        precast_driver::compile_to_file(&model.read()?, options.as_ref(), &out)
             .map_err(precast::Error::driver)
     })
 }
@@ -121,9 +100,8 @@ pub fn compile(py: Python<'_>, model: File, out: PathBuf, settings: Settings) ->
 /// The bytes of a model's artifact, or of the file itself if it is one.
 #[pyfunction]
 pub fn compile_cached(py: Python<'_>, model: File, settings: Settings) -> PyResult<Bound<'_, PyBytes>> {
-    let artifact = waiting::compile(py, settings.into_options(py)?, move |options| match model.open()? {
-        source if source.is_artifact() => Ok(source.bytes().clone()),
-        source => precast_driver::compile_cached(&source, options.as_ref()).map_err(precast::Error::driver),
+    let artifact = waiting::compile(py, settings.into_options(py)?, move |options| {
+        model.into_artifact(options.as_ref())
     })?;
     Ok(PyBytes::new(py, &artifact))
 }

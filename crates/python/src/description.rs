@@ -6,7 +6,7 @@ use precast_onnx::proto::{self, DimensionProto, GraphProto, NodeProto, ValueInfo
 use precast_onnx::true_inputs;
 use pyo3::prelude::*;
 
-use crate::compiling::File;
+use crate::files::File;
 use crate::waiting;
 
 /// Before this version of the format, every initialiser had to be listed as an input.
@@ -90,9 +90,11 @@ pub fn onnx_types() -> BTreeMap<i32, &'static str> {
 #[pyfunction]
 pub fn describe(py: Python<'_>, model: File) -> PyResult<Option<Description>> {
     waiting::run(py, || {
-        let source = model.open()?;
-        let is_other = source.is_artifact() || source.is_tflite();
-        let decoded = (!is_other).then(|| proto::decode(source.bytes().clone()).ok()).flatten();
+        if model.is_artifact() {
+            return Ok(None);
+        }
+        let source = model.read()?;
+        let decoded = (!source.is_tflite()).then(|| proto::decode(source.bytes().clone()).ok()).flatten();
         Ok(decoded.map(|(file, graph)| {
             let properties = file.metadata_props.iter();
             let initialised: HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();

@@ -4,16 +4,15 @@ use precast::ErrorKind;
 use precast_onnx::proto::{self, text};
 use prost::Message;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
 
-use crate::compiling::File;
 use crate::errors::failure;
+use crate::files::{File, Snapshot};
 use crate::waiting;
 
-/// The file of a model in which the inputs of these names have no initialisers.
+/// The model in which the inputs of these names have no initialisers.
 #[pyfunction]
-pub fn without_initialisers(py: Python<'_>, model: File, names: Vec<String>) -> PyResult<Bound<'_, PyBytes>> {
-    let source = waiting::run(py, || model.open())?;
+pub fn without_initialisers(py: Python<'_>, model: File, names: Vec<String>) -> PyResult<Snapshot> {
+    let source = waiting::run(py, || model.read())?;
     let (mut file, mut graph) =
         proto::decode(source.bytes().clone()).map_err(|error| failure(py, ErrorKind::Model, error))?;
     graph.initializer.retain(|tensor| !names.iter().any(|name| *name == text(&tensor.name)));
@@ -22,5 +21,5 @@ pub fn without_initialisers(py: Python<'_>, model: File, names: Vec<String>) -> 
         return Err(failure(py, ErrorKind::Input, limit));
     }
     file.graph = Some(graph);
-    Ok(PyBytes::new(py, &file.encode_to_vec()))
+    Ok(Snapshot(source.with_bytes(file.encode_to_vec().into())))
 }

@@ -8,25 +8,34 @@ mod compiling;
 mod description;
 mod dlpack;
 mod errors;
+mod files;
 mod initialisers;
 mod running;
 mod waiting;
 
+use std::sync::atomic::AtomicBool;
+
 use pyo3::prelude::*;
+
+/// Whether any call may have opened a device or started a thread, after which a server must not fork.
+static HAS_USED_DEVICES: AtomicBool = AtomicBool::new(false);
 
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
     use std::path::PathBuf;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::compiling::{compile, compile_cached, is_artifact};
+    use crate::compiling::{compile, compile_cached};
     #[pymodule_export]
     use crate::description::{describe, onnx_types};
     #[pymodule_export]
     use crate::dlpack::relabel_as_unsigned;
+    #[pymodule_export]
+    use crate::files::{Snapshot, is_artifact, write_copy};
     #[pymodule_export]
     use crate::initialisers::without_initialisers;
     #[pymodule_export]
@@ -47,6 +56,7 @@ mod _native {
             let target = device.target.map(|target| target.to_string());
             (device.name, device.available, device.description, target, device.compute_units)
         };
+        crate::HAS_USED_DEVICES.store(true, Relaxed);
         py.detach(precast::devices).into_iter().map(fields).collect()
     }
 
@@ -56,7 +66,17 @@ mod _native {
     }
 
     #[pyfunction]
-    fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-        py.detach(|| precast_cli::main(arguments))
+    #[allow(unsafe_code)]
+    fn main(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {
+        let is_alone = py.import("threading")?.call_method0("active_count")?.extract::<usize>()? == 1;
+        let is_fresh = is_alone && !crate::HAS_USED_DEVICES.load(Relaxed);
+        if !is_fresh && arguments.get(1).is_some_and(|command| command == "serve") {
+            let reason =
+                "`precast serve` forks, so it needs a process of its own, with no other thread or device";
+            return Err(crate::errors::failure(py, precast::ErrorKind::Input, reason));
+        }
+        crate::HAS_USED_DEVICES.store(true, Relaxed);
+        // SAFETY: just seen. The threads that NumPy keeps for BLAS are idle, and it prepares them for a fork.
+        Ok(py.detach(|| unsafe { precast_cli::main(arguments) }))
     }
 }

@@ -4,14 +4,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use precast::{DType, Dim, ErrorKind, Input, LoadOptions, Output, Tensor};
+use precast::{DType, Dim, ErrorKind, Input, LoadOptions, Output};
+use precast_runtime::WritableTensor;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString};
 
 use crate::arrays::{self, Lent};
-use crate::compiling::{File, Settings};
+use crate::compiling::Settings;
 use crate::errors::{failure, from_precast};
+use crate::files::File;
 use crate::waiting;
 
 /// An input or an output, with the Python objects that a run needs made ahead.
@@ -110,7 +112,7 @@ impl Ports {
 fn by_name<'a, 'py>(
     py: Python<'py>,
     ports: impl Iterator<Item = &'a Port>,
-    tensors: Vec<Tensor>,
+    tensors: Vec<WritableTensor>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let arrays = PyDict::new(py);
     for (port, tensor) in ports.zip(tensors) {
@@ -142,10 +144,7 @@ impl Model {
             options = keys.into_iter().fold(options, LoadOptions::keys);
             options =
                 variant.map(|name| name.parse()).transpose()?.into_iter().fold(options, LoadOptions::variant);
-            match file {
-                File::Contents(bytes) => precast::Model::from_bytes(bytes, &options),
-                File::Path(path) => precast::Model::load_with(path, &options),
-            }
+            file.load(options)
         })?;
         let ports = |ports: &[_]| ports.iter().map(|port| Port::new(py, port)).collect::<PyResult<_>>();
         let ports = Ports { inputs: ports(model.inputs())?, outputs: ports(model.outputs())? };
@@ -170,7 +169,7 @@ impl Model {
 
     fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let given = self.ports.borrow(inputs)?;
-        let tensors = waiting::run(py, || self.model.run(&as_inputs(&given)))?;
+        let tensors = waiting::run(py, || self.model.run_writable(&as_inputs(&given)))?;
         by_name(py, self.ports.outputs.iter(), tensors)
     }
 
@@ -206,7 +205,7 @@ impl Session {
     fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let (given, mut state) = (self.ports.borrow(inputs)?, self.state(py)?);
         let State { session, returned } = &mut *state;
-        let tensors = waiting::run(py, || session.run(&as_inputs(&given)))?;
+        let tensors = waiting::run(py, || session.run_writable(&as_inputs(&given)))?;
         by_name(py, returned.iter().map(|&position| &self.ports.outputs[position]), tensors)
     }
 
@@ -259,7 +258,7 @@ impl Session {
 
     fn held<'py>(&self, py: Python<'py>, output: &str) -> PyResult<Bound<'py, PyAny>> {
         let session = &mut self.state(py)?.session;
-        let tensor = waiting::run(py, || session.held(output))?;
+        let tensor = waiting::run(py, || session.held_writable(output))?;
         let port = self.ports.outputs.iter().find(|port| port.declared.name == output);
         arrays::from_output(tensor, port.expect("only an output can be held").dtype.bind(py))
     }

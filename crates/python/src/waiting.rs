@@ -57,6 +57,7 @@ pub fn compile<T: Send + 'static>(
     options: CompileOptions,
     work: impl FnOnce(CompileOptions) -> precast::Result<T> + Send + 'static,
 ) -> PyResult<T> {
+    crate::HAS_USED_DEVICES.store(true, Relaxed);
     let is_abandoned = Arc::new(AtomicBool::new(false));
     let seen = is_abandoned.clone();
     // The compiler turns unwinding into an error, and reports progress before it writes anything.

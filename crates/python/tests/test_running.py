@@ -20,7 +20,7 @@ def test_an_artifact_reads_digits_as_onnx_runtime_does(tmp_path: Path) -> None:
     expected = np.load(DIGITS.with_name("zero-to-nine-expected.npz"))
     contents = (tmp_path / "digits.precast").read_bytes()
     for source in (tmp_path / "digits.precast", contents, bytearray(contents)):
-        model = precast.load(source, device="cpu", threads=2)
+        model = precast.load(source, artifact=not isinstance(source, Path), device="cpu", threads=2)
         outputs = model.run(MappingProxyType({"image": IMAGES}))
         assert list(outputs) == ["digit", "probabilities"]
         assert outputs["digit"].tolist() == list(range(10))
@@ -144,7 +144,7 @@ def test_a_failure_leaves_the_old_artifact_and_damage_is_found(tmp_path: Path) -
         precast.compile(DIGITS, path, target="host")  # type: ignore[call-arg]
     assert path.read_bytes() == old
     with pytest.raises(precast.ArtifactError):
-        precast.load(old[:-1])
+        precast.load(old[:-1], artifact=True)
 
 
 @pytest.mark.parametrize(

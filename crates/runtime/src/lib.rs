@@ -24,7 +24,7 @@ pub use io::{Input, Output};
 pub use model::{LoadOptions, Model};
 use precast_device::Registry;
 pub use sequence::RandomSequence;
-pub use session::{ProfileEntry, Session};
+pub use session::{ProfileEntry, Session, WritableTensor};
 
 /// The process's registry of devices. It starts with those that are built in, and takes others.
 pub fn devices() -> &'static Registry {

@@ -9,7 +9,7 @@ use precast_device::Device;
 use precast_tensor::Tensor;
 
 use crate::executable::Executable;
-use crate::{Input, LoadError, RandomSequence, RunError, Session, choice};
+use crate::{Input, LoadError, RandomSequence, RunError, Session, WritableTensor, choice};
 
 /// How many sessions [`Model::run`] keeps. Callers beyond these get one that lasts for the call.
 const POOLED_SESSIONS: usize = 256;
@@ -39,7 +39,15 @@ impl Model {
     ///
     /// An artifact holds native code: load only those that you would run as a program.
     pub fn load(artifact: Bytes, device: Arc<dyn Device>, options: &LoadOptions) -> Result<Self, LoadError> {
-        let file = ArtifactFile::parse(artifact)?;
+        Self::load_file(&ArtifactFile::parse(artifact)?, device, options)
+    }
+
+    /// The same, reading only the variant that is chosen. The model makes no later use of `file`.
+    pub fn load_file(
+        file: &ArtifactFile,
+        device: Arc<dyn Device>,
+        options: &LoadOptions,
+    ) -> Result<Self, LoadError> {
         let mut variants = file.variants();
         let chosen = choice::choose_variant(&variants, device.attributes(), options.variant.as_ref())?;
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
@@ -80,15 +88,20 @@ impl Model {
 
     /// Runs the model from its initial state, and returns its outputs in order.
     pub fn run(&self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>, RunError> {
+        self.run_as(inputs)
+    }
+
+    /// [`run`](Self::run), with the outputs as any type that a [`WritableTensor`] can become.
+    pub fn run_as<T: From<WritableTensor>>(&self, inputs: &[Input<'_>]) -> Result<Vec<T>, RunError> {
         let Some(mut pooled) = self.sessions.iter().find_map(|session| session.try_lock().ok()) else {
-            return self.session()?.run(inputs);
+            return self.session()?.run_as(inputs);
         };
         let session = match &mut *pooled {
             Some(session) => session,
             empty => empty.insert(Box::new(self.session()?)),
         };
         session.reset();
-        session.run(inputs)
+        session.run_as(inputs)
     }
 }
 

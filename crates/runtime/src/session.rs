@@ -8,7 +8,9 @@ mod profile;
 mod queue;
 mod record;
 mod sizes;
+mod writable;
 
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use precast_artifact::{ALIGNMENT, Arch, BufferKind, GPU_BINDING_ALIGNMENT, SEED_BYTES};
@@ -24,6 +26,7 @@ pub use profile::ProfileEntry;
 use queue::Queue;
 use record::{Operands, Recording};
 use sizes::Sizes;
+pub use writable::WritableTensor;
 
 type Result<T = (), E = RunError> = std::result::Result<T, E>;
 
@@ -90,6 +93,11 @@ impl Session {
     /// Runs the model and returns its outputs in order, leaving out those that are
     /// [fed back](Self::feed_back). When a tensor is dropped, its memory serves a later run.
     pub fn run(&mut self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
+        self.run_as(inputs)
+    }
+
+    /// [`run`](Self::run), with the outputs as any type that a [`WritableTensor`] can become.
+    pub fn run_as<T: From<WritableTensor>>(&mut self, inputs: &[Input<'_>]) -> Result<Vec<T>> {
         self.want_tensors();
         self.run_once(inputs)?;
         Ok(self.take_tensors())
@@ -120,15 +128,18 @@ impl Session {
     }
 
     fn run_once(&mut self, inputs: &[Input<'_>]) -> Result {
-        let submitted = self.submit(inputs);
-        // The caller's memory is borrowed until here, so even a run that has failed must wait. A
-        // failure on the device came first, and may be the cause of the other.
-        let outcome = self.queue.wait(&self.executable).and(submitted);
-        if outcome.is_ok() {
-            self.advance_feeds();
+        // The caller's memory is borrowed only for this call, so even a run that fails or panics must
+        // wait for the device, and then forget that memory.
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            let submitted = self.submit(inputs);
+            // A failure on the device came first, and may be the cause of the other.
+            self.queue.wait(&self.executable).and(submitted).map(|()| self.advance_feeds())
+        }));
+        if outcome.is_err() {
+            self.queue.wait(&self.executable).ok();
         }
         self.release_ports();
-        outcome
+        outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
 
     fn submit(&mut self, inputs: &[Input<'_>]) -> Result {

@@ -3,9 +3,9 @@
 //! A file is read by what it holds, whatever it is called, and written by its extension.
 
 mod folder;
-mod map;
 mod npy;
 mod npz;
+mod read;
 mod replace;
 mod safetensors;
 
@@ -18,7 +18,7 @@ use prost::Message;
 use crate::Tensor;
 use crate::proto::TensorProto;
 
-pub use map::{map, map_open};
+pub use read::{Contents, read, read_open};
 pub use replace::Replacement;
 
 /// Why a tensor file could not be read or written.
@@ -93,7 +93,7 @@ fn read_one(path: &Path) -> Result<Stored, FileError> {
 }
 
 fn read_file(path: &Path) -> Result<Vec<Stored>, FileError> {
-    let bytes = map(path).map_err(|error| FileError::reading(path, error))?;
+    let bytes = read(path).map_err(|error| FileError::reading(path, error))?;
     decode(bytes).map_err(|problem| FileError::reading(path, problem))
 }
 

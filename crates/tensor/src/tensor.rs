@@ -17,7 +17,7 @@ pub struct TensorError {
     bytes: usize,
 }
 
-/// A tensor in host memory. Clones share the data, which may lie unaligned in a mapped file.
+/// A tensor in host memory. Clones share the data, which may lie unaligned in a model's bytes.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Tensor {
     dtype: DType,

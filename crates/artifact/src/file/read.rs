@@ -1,11 +1,14 @@
-//! Reads an artifact in place, checking each section when it is first asked for.
+//! Reads an artifact a section at a time, and checks each one that is asked for.
+
+use std::ops::Range;
+use std::{fmt, io};
 
 use bytes::{Buf, Bytes};
 use serde::de::DeserializeOwned;
 
 use super::checksum::{checksum, checksums};
 use super::{ENTRY_BYTES, FORMAT_VERSION, FormatError, HEADER_BYTES, MAGIC, Manifest, Section, VariantEntry};
-use crate::{Interface, Lifetimes, Plan, Program, Source, Target, Variant};
+use crate::{ALIGNMENT, Interface, Lifetimes, Plan, Program, Source, Target, Variant};
 
 /// What the manifest says of a variant, none of whose own bytes need be read for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,10 +27,25 @@ pub struct VariantSummary {
     pub debug: bool,
 }
 
+/// Gives a range of a file's bytes.
+struct Reader(Box<dyn Fn(Range<usize>) -> io::Result<Bytes> + Send + Sync>);
+
+impl Reader {
+    fn read(&self, range: Range<usize>) -> Result<Bytes, FormatError> {
+        self.0(range).map_err(|error| FormatError::Unreadable(error.to_string()))
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Reader")
+    }
+}
+
 /// An artifact whose header, table and manifest have been checked.
 #[derive(Debug)]
 pub struct ArtifactFile {
-    bytes: Bytes,
+    reader: Reader,
     version: u32,
     sections: Vec<Section>,
     manifest: Manifest,
@@ -42,13 +60,14 @@ fn mismatch(what: &str) -> FormatError {
 }
 
 /// The format's version and the table of sections, each of which lies inside the file.
-fn read_front(file: &[u8]) -> Result<(u32, Vec<Section>), FormatError> {
-    if file.is_empty() || !file.iter().zip(MAGIC).all(|(&byte, magic)| byte == magic) {
+fn read_front(file: &Reader, length: usize) -> Result<(u32, Vec<Section>), FormatError> {
+    let start = file.read(0..length.min(HEADER_BYTES))?;
+    if start.is_empty() || !start.iter().zip(MAGIC).all(|(&byte, magic)| byte == magic) {
         return Err(FormatError::NotAnArtifact);
     }
-    let has = file.len() as u64;
+    let has = length as u64;
     let cut_off = FormatError::CutOff { has, needs: HEADER_BYTES as u64 };
-    let mut header = file.get(MAGIC.len()..HEADER_BYTES).ok_or(cut_off)?;
+    let mut header = start.get(MAGIC.len()..HEADER_BYTES).ok_or(cut_off)?;
     let (version, count) = (header.get_u32_le(), header.get_u32_le() as usize);
     let (needs, expected) = (header.get_u64_le(), header.get_u64_le());
     match version {
@@ -61,7 +80,10 @@ fn read_front(file: &[u8]) -> Result<(u32, Vec<Section>), FormatError> {
     } else if has > needs {
         return Err(damaged(format!("it has {has} bytes where its header says {needs}")));
     }
-    let table = file[HEADER_BYTES..].get(..count * ENTRY_BYTES).filter(|table| checksum(table) == expected);
+    let end = HEADER_BYTES + count * ENTRY_BYTES;
+    let table = (end <= length).then(|| file.read(HEADER_BYTES..end)).transpose()?;
+    let table =
+        table.filter(|table| checksum(table) == expected).ok_or_else(|| mismatch("table of sections"))?;
     let entry = |mut entry: &[u8]| {
         let (offset, length, checksum) = (entry.get_u64_le(), entry.get_u64_le(), entry.get_u64_le());
         match offset.checked_add(length).is_some_and(|end| end <= has) {
@@ -69,22 +91,21 @@ fn read_front(file: &[u8]) -> Result<(u32, Vec<Section>), FormatError> {
             false => Err(damaged("a section lies outside the file")),
         }
     };
-    let entries = table.ok_or_else(|| mismatch("table of sections"))?.chunks(ENTRY_BYTES);
-    Ok((version, entries.map(entry).collect::<Result<_, _>>()?))
+    Ok((version, table.chunks(ENTRY_BYTES).map(entry).collect::<Result<_, _>>()?))
 }
 
 impl Section {
-    fn unchecked(&self, file: &Bytes) -> Bytes {
-        file.slice(self.offset..self.offset + self.length)
+    fn end(&self) -> usize {
+        self.offset + self.length
     }
 
-    fn checked(&self, file: &Bytes, what: &str) -> Result<Bytes, FormatError> {
-        Some(self.unchecked(file))
+    fn checked(&self, file: &Reader, what: &str) -> Result<Bytes, FormatError> {
+        Some(file.read(self.offset..self.end())?)
             .filter(|data| checksum(data) == self.checksum)
             .ok_or_else(|| mismatch(what))
     }
 
-    fn json<T: DeserializeOwned>(&self, file: &Bytes, what: &str) -> Result<T, FormatError> {
+    fn json<T: DeserializeOwned>(&self, file: &Reader, what: &str) -> Result<T, FormatError> {
         serde_json::from_slice(&self.checked(file, what)?).map_err(|error| {
             FormatError::Unknown(format!("{what} is not one that this precast reads ({error})"))
         })
@@ -104,15 +125,25 @@ impl VariantEntry {
 
 /// The methods that take a variant's position panic if there is no such variant.
 impl ArtifactFile {
-    /// Reads the front of a file and its manifest, and touches nothing else.
+    /// [`open`](Self::open) for a file that is in memory, whose sections are not copied.
     pub fn parse(bytes: Bytes) -> Result<Self, FormatError> {
-        let (version, sections) = read_front(&bytes)?;
+        Self::open(bytes.len(), move |range| Ok(bytes.slice(range)))
+    }
+
+    /// Reads the front of a file and its manifest, and nothing else. `read` is asked for ranges
+    /// within `length`, and gives the whole of each.
+    pub fn open(
+        length: usize,
+        read: impl Fn(Range<usize>) -> io::Result<Bytes> + Send + Sync + 'static,
+    ) -> Result<Self, FormatError> {
+        let reader = Reader(Box::new(read));
+        let (version, sections) = read_front(&reader, length)?;
         let last = sections.last().ok_or_else(|| damaged("it has no sections"))?;
-        let manifest: Manifest = last.json(&bytes, "manifest")?;
+        let manifest: Manifest = last.json(&reader, "manifest")?;
         if manifest.variants.iter().flat_map(VariantEntry::sections).any(|n| n >= sections.len()) {
             return Err(damaged("its manifest names a section that it does not have"));
         }
-        Ok(Self { bytes, version, sections, manifest })
+        Ok(Self { reader, version, sections, manifest })
     }
 
     /// The version of the format that the file is in.
@@ -145,7 +176,7 @@ impl ArtifactFile {
     /// A variant's program, validated. Neither its code nor its constants are touched.
     pub fn program(&self, variant: usize) -> Result<Program, FormatError> {
         let entry = &self.manifest.variants[variant];
-        let program: Program = self.sections[entry.program].json(&self.bytes, "program")?;
+        let program: Program = self.sections[entry.program].json(&self.reader, "program")?;
         program.validate(&self.constant_lengths(entry).collect::<Vec<_>>())?;
         Ok(program)
     }
@@ -153,25 +184,25 @@ impl ArtifactFile {
     /// The plan that was solved when compiling, if the sizes in a variant's `program` are fixed.
     pub fn plan(&self, variant: usize, program: &Program) -> Result<Option<Plan>, FormatError> {
         let Some(section) = self.manifest.variants[variant].plan else { return Ok(None) };
-        let plan = self.sections[section].json(&self.bytes, "memory plan")?;
+        let plan = self.sections[section].json(&self.reader, "memory plan")?;
         match Lifetimes::of(program).admits(&plan, program) {
             true => Ok(Some(plan)),
             false => Err(damaged("its memory plan does not fit its buffers")),
         }
     }
 
-    /// A whole variant, whose code and constants are slices of the file. Its sections are checked,
-    /// on at most `threads` threads, and no other variant's are touched.
+    /// A whole variant. Its sections are checked on at most `threads` threads, and no other
+    /// variant's are read.
     pub fn variant(&self, variant: usize, threads: usize) -> Result<Variant, FormatError> {
         let entry = &self.manifest.variants[variant];
         let unknown = |_| FormatError::Unknown(format!("target {:?} is unknown", entry.target));
         let source = |(name, n): &(String, usize)| {
-            Ok(Source { name: name.clone(), text: self.sections[*n].checked(&self.bytes, "sources")? })
+            Ok(Source { name: name.clone(), text: self.sections[*n].checked(&self.reader, "sources")? })
         };
         Ok(Variant {
             target: entry.target.parse().map_err(unknown)?,
             os: entry.os.clone(),
-            code: self.sections[entry.code].checked(&self.bytes, "code")?,
+            code: self.sections[entry.code].checked(&self.reader, "code")?,
             sources: entry.sources.iter().map(source).collect::<Result<_, FormatError>>()?,
             program: self.program(variant)?,
             constants: self.constants(entry, threads)?,
@@ -180,14 +211,22 @@ impl ArtifactFile {
 
     fn constants(&self, entry: &VariantEntry, threads: usize) -> Result<Vec<Bytes>, FormatError> {
         let mut distinct = entry.constants.clone();
-        distinct.sort_unstable();
+        distinct.sort_unstable_by_key(|&n| (self.sections[n].offset, n));
         distinct.dedup();
-        let sections = distinct.iter().map(|&n| self.sections[n]);
-        let data: Vec<_> =
-            sections.clone().map(|section| &self.bytes[section.offset..][..section.length]).collect();
-        if !sections.map(|section| section.checksum).eq(checksums(&data, threads)) {
+        // Neighbours are read as one range, which keeps their alignment and lets them share pages.
+        let mut data = vec![Bytes::new(); self.sections.len()];
+        for run in distinct.chunk_by(|&a, &b| self.sections[b].offset < self.sections[a].end() + ALIGNMENT) {
+            let start = self.sections[run[0]].offset;
+            let end = run.iter().map(|&n| self.sections[n].end()).fold(start, usize::max);
+            let bytes = self.reader.read(start..end)?;
+            for &n in run {
+                data[n] = bytes.slice(self.sections[n].offset - start..self.sections[n].end() - start);
+            }
+        }
+        let found = checksums(&distinct.iter().map(|&n| &data[n][..]).collect::<Vec<_>>(), threads);
+        if !distinct.iter().map(|&n| self.sections[n].checksum).eq(found) {
             return Err(mismatch("weights"));
         }
-        Ok(entry.constants.iter().map(|&n| self.sections[n].unchecked(&self.bytes)).collect())
+        Ok(entry.constants.iter().map(|&n| data[n].clone()).collect())
     }
 }

@@ -42,7 +42,17 @@ static void models_are_compiled_loaded_and_described(const char *folder) {
     size_t size = fread(bytes, 1, sizeof bytes, file);
     fclose(file);
 
-    OK(precast_model_load_bytes(bytes, size, NULL, &model));
+    /* Only its name or the function's makes it an artifact. */
+    char renamed[4096];
+    snprintf(renamed, sizeof renamed, "%s/digits.onnx", folder);
+    OK(precast_compile(DIGITS, renamed, NULL));
+    FAILS(precast_model_load(renamed, NULL, &model), PRECAST_ERROR_MODEL, "precast_model_load_artifact");
+    FAILS(precast_model_load_bytes(bytes, size, NULL, &model), PRECAST_ERROR_MODEL, "precast_model_load_artifact");
+    FAILS(precast_model_load_artifact(DIGITS, NULL, &model), PRECAST_ERROR_ARTIFACT, "not a precast artifact");
+    OK(precast_model_load_artifact(renamed, NULL, &model));
+    precast_model_free(model);
+
+    OK(precast_model_load_artifact_bytes(bytes, size, NULL, &model));
     CHECK(precast_model_input_count(model) == 1 && precast_model_output_count(model) == 2);
     const precast_port *image = precast_model_input(model, 0), *digit = precast_model_output(model, 0);
     CHECK(!strcmp(image->name, "image") && image->ndim == 4 && !memcmp(image->shape, SIZES(-1, 1, 8, 8), 32));
@@ -51,7 +61,7 @@ static void models_are_compiled_loaded_and_described(const char *folder) {
     CHECK(!precast_model_input(model, 1) && !precast_model_metadata(model, "absent") && !precast_model_metadata(model, NULL));
     precast_model_free(model);
 
-    FAILS(precast_model_load_bytes(bytes, size / 2, NULL, &model), PRECAST_ERROR_ARTIFACT, "");
+    FAILS(precast_model_load_artifact_bytes(bytes, size / 2, NULL, &model), PRECAST_ERROR_ARTIFACT, "");
     FAILS(precast_model_load("absent.onnx", NULL, &model), PRECAST_ERROR_IO, "absent.onnx");
     FAILS(precast_model_load("unsupported.onnx", NULL, &model), PRECAST_ERROR_MODEL, "Teleport");
     REFUSED(precast_model_load(NULL, NULL, &model), "path is null");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use precast::{CompileOptions, Precision, Target, Tensor};
 use precast_artifact::{Arch, Extent, Feature, Interface};
-use precast_driver::{Files, Source};
+use precast_driver::Files;
 
 use super::values::{constant, dim, once_each, seconds, shape};
 use crate::terminal;
@@ -138,11 +138,11 @@ impl Compiling {
 
     /// Refuses the options that can no longer change anything, if `file` is already compiled.
     /// Sizes still have a use where they shape `seeded` inputs.
-    pub fn check_use_on(&self, file: &Path, seeded: bool) -> Result<()> {
+    pub fn check_use_on(&self, file: &Path, is_artifact: bool, seeded: bool) -> Result<()> {
         let (dims, shapes) =
             if seeded { (self.dims.clone(), self.shapes.clone()) } else { Default::default() };
         ensure!(
-            *self == Self { dims, shapes, ..Self::default() } || !is_artifact(file),
+            *self == Self { dims, shapes, ..Self::default() } || !is_artifact,
             "{} is already compiled, so options for compiling can have no effect\n\
              help: give the model itself, or leave them out; --variant chooses among an artifact's targets",
             file.display()
@@ -168,9 +168,4 @@ impl Compiling {
             }
         }
     }
-}
-
-/// A pipe can be read only once, so it is taken to be a model.
-pub fn is_artifact(file: &Path) -> bool {
-    file.is_file() && Source::open(file).is_ok_and(|source| source.is_artifact())
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use precast::{LoadOptions, Model, Target, Tensor};
-use precast_artifact::Interface;
-use precast_driver::{Files, match_inputs, seeded_inputs};
+use precast_artifact::{Interface, is_artifact_name};
+use precast_driver::{Files, Source, match_inputs, seeded_inputs};
 use precast_tensor::file::{Role, Stored, read_set, read_tensor};
 
 use super::Compiling;
@@ -59,6 +59,10 @@ pub struct Running {
     /// Use the variant for this target, and not the best one that the device can run
     #[arg(long, value_name = "T")]
     variant: Option<Target>,
+    /// Run the file as an artifact, though it is not named NAME.precast or another user could have
+    /// written it. An artifact is native code, so say this only of one that you trust
+    #[arg(long)]
+    artifact: bool,
 }
 
 /// The tensors that the command line names.
@@ -75,14 +79,33 @@ impl Running {
         self.device.add_files(files).reading(tensors, what).reading_in(self.set.as_deref(), is_input, what)
     }
 
+    /// Whether [`load`](Self::load) takes `file` to be an artifact.
+    pub fn is_artifact(&self, file: &Path) -> bool {
+        self.artifact || is_artifact_name(file)
+    }
+
     /// Loads a file, which is compiled if it is a model.
     pub fn load(&self, file: &Path, given: &Given, compiling: &Compiling) -> Result<Model> {
+        self.load_by(|options| Model::load_with(file, &options.artifact(self.artifact)), given, compiling)
+    }
+
+    /// The same for a model that has been read already.
+    pub fn load_source(&self, source: &Source, given: &Given, compiling: &Compiling) -> Result<Model> {
+        self.load_by(|options| Model::from_source(source, &options), given, compiling)
+    }
+
+    fn load_by(
+        &self,
+        load: impl FnOnce(LoadOptions) -> precast::Result<Model>,
+        given: &Given,
+        compiling: &Compiling,
+    ) -> Result<Model> {
         let mut compile = compiling.options()?;
         if let Some(tuning) = &mut compile.as_mut().tuning {
             tuning.inputs = self.has_inputs().then(|| (given.set.clone(), given.named.clone()));
         }
         let options = self.variant.iter().cloned().fold(self.device.options(), LoadOptions::variant);
-        let model = Model::load_with(file, &options.compile(compile))?;
+        let model = load(options.compile(compile))?;
         terminal::end_progress();
         compiling.note_unmet_precision(&model.as_ref().variant().target);
         Ok(model)

@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+#[allow(unsafe_code)]
 fn main() -> ExitCode {
-    precast_cli::main(std::env::args_os().collect()).into()
+    // SAFETY: the process has only just begun.
+    unsafe { precast_cli::main(std::env::args_os().collect()) }.into()
 }

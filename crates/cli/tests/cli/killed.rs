@@ -57,7 +57,7 @@ fn a_kill_at_any_moment_leaves_a_whole_artifact_and_a_usable_cache() {
     sandbox.ok("precast compile dense.onnx -o new");
     let (whole, artifacts) = (start.elapsed(), [sandbox.read("old"), sandbox.read("new")]);
     sandbox.save("x.npy", &[("", &precast_tensor::Tensor::from_vec(vec![1, 64], vec![1f32; 64]).unwrap())]);
-    let expected = sandbox.ok("precast run new -i x.npy");
+    let expected = sandbox.ok("precast run --artifact new -i x.npy");
     for moment in 0..=MOMENTS {
         // The files are written near the end, so the moments crowd there.
         let wait = || thread::sleep(whole.mul_f32((moment as f32 / MOMENTS as f32).sqrt()));

@@ -21,5 +21,6 @@ mod remote;
 mod rewritten;
 mod sandbox;
 mod tflite;
+mod trust;
 mod tuning;
 mod verify;

@@ -26,9 +26,10 @@ fn inspect_draws_the_plan_at_the_sizes_asked_for_with_no_two_blocks_overlapping(
     let sandbox = Sandbox::new();
     sandbox.ok("precast compile model.onnx -o digits");
     let page = sandbox.page("precast inspect digits --dim batch=40");
-    let arena = sandbox.json("precast bench digits --dim batch=40 --seconds 0 --json")["arena_bytes"]
-        .as_f64()
-        .unwrap();
+    let arena =
+        sandbox.json("precast bench --artifact digits --dim batch=40 --seconds 0 --json")["arena_bytes"]
+            .as_f64()
+            .unwrap();
     let arena = format!("<dt>arena</dt><dd>{:.1} kB</dd>", arena / 1e3);
     assert_mentions(&page, &["batch = 40", &arena, "node_conv2d", "f32[batch, 1, 8, 8]", "id=\"step-1\""]);
     assert!(!["<script", "src=", "http:", "https:"].iter().any(|outside| page.contains(outside)));
@@ -69,7 +70,7 @@ fn bench_holds_each_kernel_against_the_devices_limits_and_names_stay_text() {
 
     sandbox.ok("precast compile dense.onnx -o dense");
     assert_mentions(
-        &sandbox.page("PRECAST_CC=absent precast bench dense --seconds 0"),
+        &sandbox.page("PRECAST_CC=absent precast bench --artifact dense --seconds 0"),
         &["in its fastest kernel"],
     );
 }

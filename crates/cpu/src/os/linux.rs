@@ -47,16 +47,12 @@ pub fn anonymous_file(contents: &[u8]) -> io::Result<(File, PathBuf)> {
     }
 }
 
-/// The folders in which a temporary file might be both writable and executable.
-pub fn temporary_folders() -> [PathBuf; 3] {
-    [std::env::temp_dir(), "/dev/shm".into(), "/var/tmp".into()]
-}
-
 /// A lasting folder among the temporary files, in which no other user can put anything.
 pub fn private_folder(name: &str) -> io::Result<PathBuf> {
     // SAFETY: this call has no conditions.
     let user = unsafe { libc::geteuid() };
-    let path = std::env::temp_dir().join(format!("{name}-{user}"));
+    let parent = precast_access::temporary_folders().next().ok_or(io::ErrorKind::PermissionDenied)?;
+    let path = parent.join(format!("{name}-{user}"));
     DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
     let found = fs::symlink_metadata(&path)?;
     match found.is_dir() && found.uid() == user && found.mode() & 0o077 == 0 {

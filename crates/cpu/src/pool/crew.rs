@@ -1,6 +1,8 @@
 //! The worker threads: how they are given a job, and when they spin, yield and sleep.
 
 use std::cell::UnsafeCell;
+use std::panic::{self, AssertUnwindSafe};
+use std::process;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, fence};
@@ -176,6 +178,13 @@ impl Crew {
     }
 
     pub fn run(&mut self, count: u32, job: &Job<'_>) {
+        // To unwind would free what the job borrows while workers are still in it.
+        if panic::catch_unwind(AssertUnwindSafe(|| self.run_to_end(count, job))).is_err() {
+            process::abort();
+        }
+    }
+
+    fn run_to_end(&mut self, count: u32, job: &Job<'_>) {
         let shared = &*self.shared;
         // SAFETY: the last job is over, so no thread has items in hand. This one will be over
         // before its borrows are, so they may pass for static.

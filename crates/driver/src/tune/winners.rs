@@ -1,7 +1,8 @@
 //! What tuning has found for one target on one kind of device, kept in the cache for every model.
 
+use precast_access::Readers;
 use precast_artifact::Target;
-use precast_cache::Cache;
+use precast_cache::{Cache, Key};
 use precast_compiler::Choices;
 use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
@@ -25,13 +26,14 @@ impl Winners {
         Self { cache: Cache::from_environment(), scope: format!("{target} on {device}") }
     }
 
-    fn key(&self) -> u128 {
-        XxHash3_128::oneshot(format!("tuning {VERSION} for {}", self.scope).as_bytes())
+    fn key(&self) -> Key {
+        Key::from_digest(XxHash3_128::oneshot(format!("tuning {VERSION} for {}", self.scope).as_bytes()))
     }
 
-    /// The table, which is empty if it is missing or damaged.
+    /// The table, which is empty if it is missing or damaged. It only chooses among schedules that are
+    /// all right, so it does not matter who wrote it.
     pub fn load(&self) -> Choices {
-        self.cache.as_ref().and_then(|cache| parse(&cache.get(self.key())?)).unwrap_or_default()
+        self.cache.as_ref().and_then(|cache| parse(&cache.get_untrusted(&self.key())?)).unwrap_or_default()
     }
 
     /// Adds to the table as it is now, since another process may be tuning too. Says whether it could.
@@ -39,8 +41,9 @@ impl Winners {
         let mut choices = self.load();
         choices.extend(sites);
         let table = json!({ "version": VERSION, "scope": self.scope, "choices": choices });
-        let put =
-            |cache: &Cache| cache.put(self.key(), |file| Ok(serde_json::to_writer_pretty(file, &table)?));
+        let put = |cache: &Cache| {
+            cache.put(&self.key(), &Readers::EVERYONE, |file| Ok(serde_json::to_writer_pretty(file, &table)?))
+        };
         self.cache.as_ref().and_then(put).is_some()
     }
 }
@@ -58,7 +61,7 @@ mod tests {
     #[test]
     fn a_table_of_version_1_is_still_found_and_read() {
         let winners = Winners { cache: None, scope: "x86-64-v3 on Some CPU".into() };
-        assert_eq!(format!("{:032x}", winners.key()), "ea00b1c545c0aa7a5d4bfbeac299b3f3");
+        assert_eq!(winners.key(), Key::from_digest(0xea00b1c545c0aa7a5d4bfbeac299b3f3));
         let choices = parse(include_bytes!("../../tests/tuning-v1.json")).unwrap();
         assert_eq!(choices.values().map(|knobs| knobs["unroll"]).collect::<Vec<_>>(), [1]);
         assert_eq!([&b"[]"[..], b"{\"version\": 2, \"choices\": {}}", b"{"].map(parse), [None, None, None]);

@@ -95,20 +95,26 @@ static int exchange(struct process *process, const uint32_t *words, size_t count
     return answer;
 }
 
-/* Reads a library from the search path into shared memory. */
+/* Reads a library into shared memory. */
+static char *read_library(const char *path) {
+    int library = open(path, O_RDONLY);
+    if (library < 0) return NULL;
+    size_t bytes = lseek(library, 0, SEEK_END);
+    char *image = rpcmem_alloc(25, 1, bytes);
+    ssize_t got = pread(library, image, bytes, 0);
+    close(library);
+    return got == (ssize_t)bytes ? image : NULL;
+}
+
+/* The real library's own search path follows the variable's, and has an empty entry: the name as it is. */
 static char *find(const char *name) {
     const char *list = getenv("DSP_LIBRARY_PATH") ? getenv("DSP_LIBRARY_PATH") : getenv("ADSP_LIBRARY_PATH");
     for (char path[4096]; list && *list; list += strcspn(list, ";"), list += *list == ';') {
         snprintf(path, sizeof path, "%.*s/%s", (int)strcspn(list, ";"), list, name);
-        int library = open(path, O_RDONLY);
-        if (library < 0) continue;
-        size_t bytes = lseek(library, 0, SEEK_END);
-        char *image = rpcmem_alloc(25, 1, bytes);
-        ssize_t got = pread(library, image, bytes, 0);
-        close(library);
-        return got == (ssize_t)bytes ? image : NULL;
+        char *image = read_library(path);
+        if (image) return image;
     }
-    return NULL;
+    return read_library(name);
 }
 
 /* A file in memory with the library's program for the emulator. */

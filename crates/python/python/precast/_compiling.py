@@ -20,10 +20,19 @@ if TYPE_CHECKING:
 
 Path = str | os.PathLike[str]
 Source = Path | bytes | bytearray | memoryview
-# What the extension module takes for a source: a path, or bytes that nothing will change.
-File = str | Array
 
 _MAX_SIZE = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The path or the bytes of what the caller has said is an artifact."""
+
+    artifact: str | Array
+
+
+# What the extension module takes for a source. An array holds bytes that nothing will change.
+File = str | Array | Artifact | _native.Snapshot
 
 
 class CompileOptions(TypedDict, total=False):
@@ -102,11 +111,25 @@ def path_or_none(path: Path | None) -> str | None:
     return None if path is None else os.fsdecode(path)
 
 
-def as_file(source: Source) -> File:
-    """A path is made absolute, so that it can be opened again from another folder or process."""
-    if isinstance(source, bytes | bytearray | memoryview):
-        view = memoryview(source)
-        return np.frombuffer(view if view.readonly and view.c_contiguous else bytes(view), np.uint8)
+def as_file(source: Source, artifact: bool = False) -> File:
+    """`artifact` is the caller's word that it is one."""
+    if not isinstance(source, bytes | bytearray | memoryview):
+        return Artifact(absolute(source)) if artifact else absolute(source)
+    view = memoryview(source)
+    # A view that is read-only may still be of a mapped file. Only an artifact's is shared on purpose.
+    is_steady = view.c_contiguous and (view.readonly if artifact else isinstance(view.obj, bytes))
+    contents = np.frombuffer(view if is_steady else bytes(view), np.uint8)
+    return Artifact(contents) if artifact else contents
+
+
+def as_snapshot(source: Source, artifact: bool = False) -> File:
+    """Reads a model now that may be compiled later. An artifact is loaded only once, and at once."""
+    file = as_file(source, artifact)
+    return file if _native.is_artifact(file) else _native.Snapshot(file)
+
+
+def absolute(source: Path) -> str:
+    """A path that can be opened again from another folder or process."""
     path = os.fsdecode(source)
     try:
         os.stat(path)
@@ -119,8 +142,7 @@ def as_file(source: Source) -> File:
 
 def check_use_on(file: File, options: CompileOptions) -> None:
     """Refuses options that can no longer change anything."""
-    is_pipe = isinstance(file, str) and not os.path.isfile(file)
-    if any(options.values()) and not is_pipe and _native.is_artifact(file):
+    if any(options.values()) and _native.is_artifact(file):
         raise InputError(
             f"an artifact is already compiled, so {', '.join(options)} can have no effect\n"
             "help: give the model itself, or leave that out; `variant` chooses among an artifact's targets"
@@ -131,7 +153,10 @@ def compile(model: Source, output: Path, **options: Unpack[CompileOptions]) -> N
     """Compiles an ONNX or TFLite model, given by its path or its bytes, into an artifact at `output`.
 
     This needs a C compiler, and running the artifact does not. A failure or Ctrl-C leaves the file
-    at `output` as it was. The options are those of `CompileOptions`: `targets`, `dims`, `shapes`,
+    at `output` as it was. Only those who can read the model can read the artifact, and if it is
+    given as bytes, only this user.
+
+    The options are those of `CompileOptions`: `targets`, `dims`, `shapes`,
     `constants`, `precision`, `direct`, `tune`, `debug`, `cc` and `emit`.
     """
     _native.compile(as_file(model), os.fsdecode(output), Settings.of(options))

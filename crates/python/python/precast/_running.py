@@ -32,18 +32,22 @@ class Port:
 def load(
     source: Source,
     *,
+    artifact: bool = False,
     device: str = "cpu",
     threads: int | None = None,
     variant: str | None = None,
     keys: Path | None = None,
     **options: Unpack[CompileOptions],
 ) -> Model:
-    """Loads an artifact, or an ONNX or TFLite model through the compile cache.
+    """Loads an ONNX or TFLite model through the compile cache, or an artifact named `*.precast`.
 
-    An artifact holds native code: load only those that you would run as a program.
+    An artifact holds native code: load only those that you would run as a program. Later writes to
+    a file do not affect what was loaded from it.
 
     Args:
         source: The file's path, or its bytes.
+        artifact: Says that it is an artifact that you trust, though it is bytes, has another name or
+            could have been written by another user. Read-only bytes are then used in place.
         device: One that `devices` lists, or `remote://HOST:PORT/DEVICE`.
         threads: By default, as many as the process's affinity and CPU quota allow. The number
             changes no bit of a result.
@@ -51,7 +55,7 @@ def load(
         keys: For a remote device, the folder that `precast keys` made.
         options: For a model, how to compile it: see `CompileOptions`.
     """
-    file, settings = as_file(source), Settings.of(options)
+    file, settings = as_file(source, artifact), Settings.of(options)
     check_use_on(file, options)
     return Model(file, device, count("threads", threads or 0), variant, path_or_none(keys), settings)
 

@@ -12,6 +12,7 @@ of these is tried in turn, since the less that is fixed, the more runs one compi
 Each step also fixes whatever values the importer then asks for.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -77,11 +78,18 @@ def _merged(declared: Declared, inferred: tuple[int | str, ...]) -> Declared:
     return replace(declared, shape=[size if isinstance(size, int) else hint for size, hint in sizes])
 
 
+def _can_vary(port: Declared) -> bool:
+    """Whether a compile could be told more of an input than it declares."""
+    sizes = [size for size in port.shape or [] if isinstance(size, int)]
+    is_integer = port.type is None or numpy_type(port.type).kind in "iub"
+    return sizes != port.shape or (is_integer and math.prod(sizes) <= _MOST_SIZES)
+
+
 class Specialiser:
     """A model, an artifact or their bytes. Any number of threads can run it at once."""
 
     def __init__(self, file: File, threads: int, dims: Mapping[str, int]) -> None:
-        """`dims` fixes named sizes, and may name some that the model lacks."""
+        """`file` is from `as_snapshot`. `dims` fixes named sizes, and may name some that the model lacks."""
         self.description = _native.describe(file)
         self.inputs = [Declared(*port) for port in self.description["inputs"]] if self.description else []
         names = {size for port in self.inputs for size in port.shape or []}
@@ -105,6 +113,10 @@ class Specialiser:
                 [Declared(port.name, OWN_NAMES[port.dtype.name], list(port.shape)) for port in ports]
                 for ports in (self.general.inputs, self.general.outputs)
             )
+        self._is_final = not (self.description and any(map(_can_vary, self.inputs)))
+        if self.general and self._is_final:
+            # These hold the model's bytes, which take as much memory as its weights.
+            del self._compile, self.general._arguments
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         if self.general is None:
@@ -112,7 +124,7 @@ class Specialiser:
         try:
             return self.general._model.run(inputs)
         except InputError as error:
-            if error._unsettled is None or not self.description:
+            if error._unsettled is None or self._is_final:
                 raise
             try:
                 return self._run_specialised(self._checked(inputs))

@@ -14,7 +14,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from ._compiling import Source, as_file
+from ._compiling import Source, as_snapshot
 from ._errors import DeviceError, InputError, ModelError
 from ._specialising import Specialiser
 
@@ -61,11 +61,12 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto | Source, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """Compiles a model, its bytes or its file. Of `kwargs`, only `threads` has a meaning."""
+        """Compiles a model, its bytes or its file. Of `kwargs`, `threads` and `artifact` are `load`'s."""
         if not cls.supports_device(device):
             raise DeviceError(f'this backend runs on "CPU", not on "{device}"')
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-        return BackendRep(Specialiser(as_file(source), kwargs.get("threads") or 0, {}))
+        file = as_snapshot(source, bool(kwargs.get("artifact")))
+        return BackendRep(Specialiser(file, kwargs.get("threads") or 0, {}))
 
     @classmethod
     def run_model(

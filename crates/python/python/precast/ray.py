@@ -35,6 +35,7 @@ def predict(
     cpus: float = 1,
     workers: int | None = None,
     device: str = "cpu",
+    artifact: bool = False,
     **options: Unpack[CompileOptions],
 ) -> ray.data.Dataset:
     """A dataset in which each row has the model's outputs in the place of its inputs.
@@ -46,24 +47,25 @@ def predict(
 
     Args:
         dataset: Its rows lie along the first axis of each input and output.
-        model: The path or the bytes of a model or an artifact.
+        model: The path or the bytes of a model, or the path of an artifact named `*.precast`.
         columns: For each input, its column, where that has another name.
         outputs: The outputs to keep, or else all.
         batch_size: The rows in one run, unless the model fixes that number.
         cpus: Each worker's share of its machine, and rounded down, its number of threads.
         workers: How many there are. By default Ray adds them as it has room.
         device: The device of each worker. One that is no CPU needs `targets` to suit it.
+        artifact: Says that `model` is an artifact that you trust, as for `precast.load`.
         options: For a model, how to compile it: see `precast.CompileOptions`.
     """
-    file = as_file(model)
+    file = as_file(model, artifact)
     check_use_on(file, options)
     options.setdefault("targets", "portable")
-    artifact = np.frombuffer(_native.compile_cached(file, Settings.of(options)), np.uint8)
+    compiled = np.frombuffer(_native.compile_cached(file, Settings.of(options)), np.uint8)
     return dataset.map_batches(
         _Predictor,
         # In a list, the reference reaches the worker as it is.
         fn_constructor_args=(
-            [ray.put(artifact)],
+            [ray.put(compiled)],
             dict(columns or {}),
             outputs,
             max(1, math.floor(cpus)),
@@ -106,7 +108,7 @@ class _Predictor:
         threads: int,
         device: str,
     ) -> None:
-        self.model = load(ray.get(artifact[0]).data, device=device, threads=threads)
+        self.model = load(ray.get(artifact[0]).data, artifact=True, device=device, threads=threads)
         self.columns = {port.name: port.name for port in self.model.inputs} | columns
         self.outputs = list(outputs or (port.name for port in self.model.outputs))
 

@@ -1,13 +1,14 @@
 //! Code and weights, kept under their digests so that they are sent only once.
 //!
 //! Only what this process has hashed is ever used, be it an upload or a file. So a file that a power
-//! cut left short is merely missing, and no upload has to wait for the disk.
+//! cut left short is merely missing, and no upload has to wait for the disk. What was hashed is a
+//! copy in this process's memory, which no later write to the file can reach.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use bytes::Bytes;
 use memmap2::MmapMut;
-use precast_cache::{Cache, Draft};
+use precast_cache::{Cache, Draft, Key};
 
 use super::holdings::{Checked, Violation, require};
 use crate::message::{Digest, digest, shorten};
@@ -28,15 +29,14 @@ pub struct Upload {
 }
 
 struct Begun {
-    sink: Sink,
+    memory: MmapMut,
+    /// None where the cache cannot be written, or has no room.
+    draft: Option<Draft>,
     hasher: blake3::Hasher,
 }
 
-enum Sink {
-    /// Workers share the pages of a file, and the system can drop them.
-    File(Draft),
-    /// Where the cache cannot be written, or has no room.
-    Memory(MmapMut),
+fn key(digest: Digest) -> Key {
+    Key::from_digest(u128::from_be_bytes(digest))
 }
 
 impl Upload {
@@ -47,12 +47,11 @@ impl Upload {
 
 impl Store {
     pub fn new() -> Self {
-        Self { cache: Cache::from_environment().map(|cache| cache.inside("served")), has_grown: true }
+        Self { cache: Cache::from_environment().and_then(|cache| cache.private("served")), has_grown: true }
     }
 
     pub fn find(&self, wanted: Digest, bytes: usize) -> Option<Bytes> {
-        let found =
-            if bytes == 0 { Bytes::new() } else { self.cache.as_ref()?.get(u128::from_be_bytes(wanted))? };
+        let found = if bytes == 0 { Bytes::new() } else { self.cache.as_ref()?.get(&key(wanted))? };
         (found.len() == bytes && digest(&found) == wanted).then_some(found)
     }
 
@@ -64,15 +63,15 @@ impl Store {
         })?;
         let mut begun = match upload.begun.take() {
             Some(begun) => begun,
-            None => {
-                Box::new(Begun { sink: self.sink(upload).map_err(unkept)?, hasher: blake3::Hasher::new() })
-            }
+            None => Box::new(Begun {
+                memory: MmapMut::map_anon(upload.bytes).map_err(unkept)?,
+                draft: self.cache.as_ref().and_then(|cache| cache.draft(&key(upload.digest), upload.bytes)),
+                hasher: blake3::Hasher::new(),
+            }),
         };
         begun.hasher.update(part);
-        match &mut begun.sink {
-            Sink::File(draft) => draft.write_all(part).map_err(unkept)?,
-            Sink::Memory(memory) => memory[upload.filled..][..part.len()].copy_from_slice(part),
-        }
+        begun.memory[upload.filled..][..part.len()].copy_from_slice(part);
+        begun.draft.take_if(|draft| draft.write_all(part).is_err());
         upload.filled += part.len();
         if upload.filled < upload.bytes {
             upload.begun = Some(begun);
@@ -82,18 +81,10 @@ impl Store {
             "an upload is not what was offered".to_owned()
         })?;
         self.has_grown = true;
-        match begun.sink {
-            Sink::File(draft) => draft.publish().map(Some).map_err(unkept),
-            Sink::Memory(memory) => Ok(Some(Bytes::from_owner(memory))),
+        if let Some(draft) = begun.draft {
+            draft.publish().ok();
         }
-    }
-
-    fn sink(&self, upload: &Upload) -> io::Result<Sink> {
-        let draft = self
-            .cache
-            .as_ref()
-            .and_then(|cache| cache.draft(u128::from_be_bytes(upload.digest), upload.bytes));
-        draft.map_or_else(|| MmapMut::map_anon(upload.bytes).map(Sink::Memory), |draft| Ok(Sink::File(draft)))
+        Ok(Some(Bytes::from_owner(begun.memory)))
     }
 
     /// Brings the cache within its limit. That reads its whole folder, so it is done once for many uploads.

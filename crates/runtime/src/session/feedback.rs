@@ -5,7 +5,8 @@ use precast_device::Buffer;
 use precast_tensor::{MAX_EXTENT, Tensor};
 
 use super::inputs::dense_bytes;
-use super::{InputPort, Result, Session, Sizes, queue, reserve};
+use super::writable::{Elements, WritableTensor};
+use super::{InputPort, Result, Session, Sizes, reserve};
 use crate::RunError;
 use crate::executable::Executable;
 
@@ -159,6 +160,11 @@ impl Session {
 
     /// A copy of the value that the session holds of an output that is fed back.
     pub fn held(&mut self, output: &str) -> Result<Tensor> {
+        self.held_writable(output).map(Tensor::from)
+    }
+
+    /// The same, while it can still be written.
+    pub fn held_writable(&mut self, output: &str) -> Result<WritableTensor> {
         let n = self.executable.find_output(output, 0)?;
         let port = &self.executable.program.outputs[n];
         let Some(feed) = self.feeds.iter().find(|feed| feed.output == n && feed.is_held) else {
@@ -172,8 +178,7 @@ impl Session {
             self.queue.copy(&feed.memory.slice(n * stride, row), &loan.slice(n * row, row));
         }
         self.queue.wait(&self.executable)?;
-        let tensor = Tensor::from_bytes(port.dtype, feed.shape.clone(), queue::into_bytes(loan, bytes));
-        Ok(tensor.expect("the length was found from the shape"))
+        Ok(WritableTensor { dtype: port.dtype, shape: feed.shape.clone(), elements: Elements(loan, bytes) })
     }
 
     /// Fills both slots of each pair that grows in place, with the caller's value if one was given.

@@ -2,10 +2,10 @@
 
 use precast_artifact::Port;
 use precast_device::{Buffer, Loan};
-use precast_tensor::Tensor;
 
 use super::inputs::dense_bytes;
-use super::{Result, Session, Sizes, is_bindable, queue, reserve};
+use super::writable::{Elements, WritableTensor};
+use super::{Result, Session, Sizes, is_bindable, reserve};
 use crate::executable::Executable;
 use crate::{Output, RunError};
 
@@ -166,14 +166,13 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn take_tensors(&mut self) -> Vec<Tensor> {
+    pub(super) fn take_tensors<T: From<WritableTensor>>(&mut self) -> Vec<T> {
         let tensor = |(port, output): (&Port, &mut OutputPort)| {
             let Destination::Tensor(Some(loan)) = std::mem::take(&mut output.destination) else {
                 return None;
             };
-            let tensor =
-                Tensor::from_bytes(port.dtype, output.shape.clone(), queue::into_bytes(loan, output.bytes));
-            Some(tensor.expect("the length was found from the shape"))
+            let (shape, elements) = (output.shape.clone(), Elements(loan, output.bytes));
+            Some(WritableTensor { dtype: port.dtype, shape, elements }.into())
         };
         self.executable.program.outputs.iter().zip(&mut self.outputs).filter_map(tensor).collect()
     }

@@ -5,8 +5,10 @@
 //! does inside its bindings is the compiler's promise.
 #![allow(unsafe_code)]
 
-use bytes::Bytes;
-use precast_device::{Buffer, CommandList, Device, DeviceError, Loan, Stream, StreamMode, Timing};
+use std::panic::{self, AssertUnwindSafe};
+use std::process;
+
+use precast_device::{Buffer, CommandList, Device, DeviceError, Stream, StreamMode, Timing};
 
 use super::Result;
 use crate::RunError;
@@ -35,8 +37,11 @@ impl Queue {
     /// Waits for the work so far, and reads the bytes of `from`, at most 8, as a little-endian number.
     pub fn read(&mut self, from: &Buffer, executable: &Executable) -> Result<u64> {
         let mut word = [0; 8];
-        self.copy(from, &Buffer::borrowed_mut(&mut word));
-        self.wait(executable)?;
+        let copied =
+            panic::catch_unwind(AssertUnwindSafe(|| self.copy(from, &Buffer::borrowed_mut(&mut word))));
+        let waited = self.wait(executable);
+        copied.unwrap_or_else(|panic| panic::resume_unwind(panic));
+        waited?;
         Ok(u64::from_le_bytes(word))
     }
 
@@ -51,8 +56,14 @@ impl Queue {
         Ok(u64::from_le_bytes(word))
     }
 
+    /// Neither returns nor unwinds until the device has let go of all the memory that the work names.
     pub fn wait(&mut self, executable: &Executable) -> Result {
-        self.0.wait().map_err(|error| {
+        let mut attempt = || panic::catch_unwind(AssertUnwindSafe(|| self.0.wait()));
+        let waited = attempt().unwrap_or_else(|panic| match attempt() {
+            Ok(_) => panic::resume_unwind(panic),
+            Err(_) => process::abort(),
+        });
+        waited.map_err(|error| {
             let dispatch = match error {
                 DeviceError::Fault(site) => {
                     executable.schedule.dispatches.get((site as usize).wrapping_sub(1))
@@ -71,21 +82,4 @@ impl Queue {
     pub fn finish_timing(&mut self) -> Vec<Timing> {
         self.0.finish_timing()
     }
-}
-
-/// The first `len` bytes of a loan of pinned memory, which no work names any more.
-pub(super) fn into_bytes(loan: Loan, len: usize) -> Bytes {
-    struct Owner(Loan);
-
-    impl AsRef<[u8]> for Owner {
-        fn as_ref(&self) -> &[u8] {
-            let address = self.0.host_address().expect("the host can reach pinned memory");
-            // SAFETY: the loan keeps the memory alive, and from anyone who would write it.
-            unsafe { std::slice::from_raw_parts(address.as_ptr(), self.0.len()) }
-        }
-    }
-
-    let mut bytes = Bytes::from_owner(Owner(loan));
-    bytes.truncate(len);
-    bytes
 }

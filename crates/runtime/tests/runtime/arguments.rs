@@ -1,10 +1,15 @@
 //! The caller's inputs and outputs: where they are used in place, and how wrong ones are refused.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use precast_artifact::{Step, SymbolSource};
 use precast_device::{Buffer, DeviceError, Scope, StreamMode};
 use precast_runtime::{Input, Output, RunError};
 use precast_tensor::DType;
 
+use crate::discrete::Discrete;
 use crate::programs::*;
 
 fn pair(name: &str) -> Input<'_> {
@@ -42,6 +47,17 @@ fn wrong_inputs_are_refused_with_what_was_expected() {
     }
     let fixed = run(&counter().load(cpu()), &[&[1, 2], &[1]]).unwrap_err().to_string();
     assert_eq!(fixed, r#"input "x" has the wrong shape: it is i32[2], and the model takes i32[1]"#);
+}
+
+#[test]
+fn a_run_that_panics_waits_for_the_copies_of_the_callers_memory() {
+    let device = Arc::new(Discrete::default());
+    let mut session = layers().load(device.clone()).session().unwrap();
+    device.counts.is_faulty.store(true, Relaxed);
+    let waits = device.counts.waits.load(Relaxed);
+    assert!(catch_unwind(AssertUnwindSafe(|| session.run(&[pair("a"), pair("b")]))).is_err());
+    assert_eq!(device.counts.waits.load(Relaxed), waits + 1);
+    assert_eq!(session.run(&[pair("a"), pair("b")]).unwrap(), [ints(&[5, 9])]);
 }
 
 #[test]

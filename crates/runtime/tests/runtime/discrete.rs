@@ -1,7 +1,7 @@
 //! The CPU made to act as an accelerator does: work is deferred, and kernels cannot see host memory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use precast_device::*;
@@ -10,6 +10,8 @@ use precast_device::*;
 pub struct Counts {
     pub submissions: AtomicUsize,
     pub waits: AtomicUsize,
+    /// Whether the next submission is to panic.
+    pub is_faulty: AtomicBool,
 }
 
 pub struct Discrete {
@@ -97,6 +99,7 @@ impl Stream for Deferred {
             slots.iter().all(|slot| slot.is_empty() || !slot.is_borrowed()),
             "a kernel was given host memory"
         );
+        assert!(!self.counts.is_faulty.swap(false, Relaxed), "a fault in the device");
         self.counts.submissions.fetch_add(1, Relaxed);
         // SAFETY: the caller's promise.
         unsafe { self.held().submit(list, slots) }

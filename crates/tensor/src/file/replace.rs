@@ -4,9 +4,11 @@ mod linux;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use linux as os;
+use precast_access::Readers;
 use tempfile::{NamedTempFile, TempPath};
 
 const TEMPORARY_PREFIX: &str = ".precast-";
@@ -36,19 +38,33 @@ fn beside<T>(path: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Resul
 impl Replacement {
     /// Starts to replace `path`, or where that is a link, the file that it leads to.
     pub fn of(path: &Path) -> io::Result<Self> {
+        Self::start(path, None)
+    }
+
+    /// The same, for contents that only `readers` may see.
+    pub fn for_readers(path: &Path, readers: &Readers) -> io::Result<Self> {
+        Self::start(path, Some(readers))
+    }
+
+    fn start(path: &Path, readers: Option<&Readers>) -> io::Result<Self> {
         let old = fs::metadata(path).ok();
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Ok(Self { file: BufWriter::new(File::options().write(true).open(path)?), rename: None });
         }
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        // Either way the permissions are left to the umask, as for any other new file.
-        let (file, temporary) = match os::nameless_file(folder_of(&path)) {
+        // Whoever opens the file now can read it later, so a mode that is still to be set starts narrow.
+        let mode = if readers.is_some() || old.is_some() { 0o600 } else { 0o666 };
+        let create =
+            |name: &Path| File::options().read(true).write(true).create_new(true).mode(mode).open(name);
+        let (file, temporary) = match os::nameless_file(folder_of(&path), mode) {
             Some(file) => (file, None),
-            None => beside(&path, |name| File::create_new(name)).map(|(file, name)| (file, Some(name)))?,
+            None => beside(&path, create).map(|(file, name)| (file, Some(name)))?,
         };
-        if let Some(old) = old {
+        match (readers, old) {
+            (Some(readers), old) => readers.grant(&file, folder_of(&path), old.as_ref()),
             // Some file systems have no permissions to keep.
-            file.set_permissions(old.permissions()).ok();
+            (None, Some(old)) => drop(file.set_permissions(old.permissions())),
+            (None, None) => {}
         }
         Ok(Self { file: BufWriter::new(file), rename: Some((temporary, path)) })
     }

@@ -11,6 +11,10 @@ fn run_bench_and_verify_work_and_a_second_load_uploads_nothing() {
     let (sandbox, flags) = (&server.sandbox, server.flags());
     let cold = sandbox.json(&format!("precast bench model.onnx --seconds 0 --profile --json {flags}"));
     let warm = sandbox.json(&format!("precast bench model.onnx --seconds 0 --threads 3 --json {flags}"));
+    for path in server.stored().into_iter().chain([server.sandbox.path("cache/served")]) {
+        let mode = std::os::unix::fs::MetadataExt::mode(&path.metadata().unwrap());
+        assert_eq!(mode & 0o077, 0, "{} is not private", path.display());
+    }
     let uploaded = [&cold, &warm].map(|report| report["uploaded_bytes"].as_u64().unwrap());
     assert!(uploaded[0] > 20_000 && uploaded[1] < 2000, "{uploaded:?}");
     assert_eq!((&warm["round_trips"], &warm["threads"]), (&json!(1), &json!(3)));

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._compiling import File, as_file
+from .._compiling import File
 from .._errors import ModelError
 from .._specialising import Specialiser
 from .._tensors import Array
@@ -18,7 +18,7 @@ _MOST_LOADED = 4
 
 def _load(file: File, threads: int, dims: dict[str, int], fed: frozenset[str]) -> Specialiser:
     if fed:
-        file = as_file(_native.without_initialisers(file, list(fed)))
+        file = _native.without_initialisers(file, list(fed))
     return Specialiser(file, threads, dims)
 
 
@@ -38,6 +38,9 @@ class Adapter:
         self._load = lru_cache(_MOST_LOADED)(partial(_load, file, threads, dict(dims)))
         self.plain = self._load(frozenset())
         """The model for the runs that leave every initialiser as it is."""
+        if not self._defaulted:
+            # It holds the model's bytes.
+            del self._load
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
         fed = self._defaulted and self._defaulted.intersection(inputs)

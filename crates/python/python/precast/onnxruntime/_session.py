@@ -1,8 +1,6 @@
 """`InferenceSession`, and what it says of its model."""
 
 import os
-import shutil
-import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +10,7 @@ from typing import Any
 import precast
 
 from .. import _native
-from .._compiling import File, Source, as_file, count
+from .._compiling import Source, absolute, as_snapshot, count
 from .._specialising import Declared, Specialiser
 from .._tensors import NUMPY_NAMES
 from ._adapting import Adapter
@@ -80,17 +78,6 @@ def _metadata(model: Specialiser) -> ModelMetadata:
     )
 
 
-def _copy(file: File, path: str) -> None:
-    """Other processes may be looking for the copy, so it appears whole."""
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(path) or ".") as folder:
-        copy = os.path.join(folder, "model")
-        if isinstance(file, str):
-            shutil.copyfile(file, copy)
-        else:
-            file.tofile(copy)
-        os.replace(copy, path)
-
-
 class InferenceSession:
     """A model, compiled through precast's cache. Any number of threads can run it at once.
 
@@ -104,25 +91,30 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        *,
+        artifact: bool = False,
         **kwargs: object,
     ) -> None:
-        """Takes the path or the bytes of an ONNX or TFLite model, or of an artifact."""
+        """Takes the path or the bytes of an ONNX or TFLite model, or the path of a `.precast` file.
+
+        Its files are read now and never again. `artifact` is as for `precast.load`.
+        """
         options = sess_options or SessionOptions()
         self.set_providers(providers, provider_options)
         try:
-            file = as_file(path_or_bytes)
+            file = as_snapshot(path_or_bytes, artifact)
             threads = count("intra_op_num_threads", max(options.intra_op_num_threads, 0))
             self._model = Adapter(file, threads, options._dims)
+            if options.optimized_model_filepath:
+                _native.write_copy(file, os.fsdecode(options.optimized_model_filepath))
         except precast.Error as error:
             is_unreadable = isinstance(error, precast.ModelError) and not _native.describe(file)
             raise (InvalidProtobuf(*error.args) if is_unreadable else translated(error)) from None
-        if options.optimized_model_filepath:
-            _copy(file, os.fsdecode(options.optimized_model_filepath))
         model, maps = self._model.plain, self._model.maps
         self._output_names = [port.name for port in model.outputs]
         # ONNX Runtime's names, which some packages read.
-        self._model_path = file if isinstance(file, str) else None
-        self._model_bytes = None if isinstance(file, str) else path_or_bytes
+        self._model_path = absolute(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._model_bytes = None if self._model_path else path_or_bytes
         self._sess_options = options
         self._providers = [PROVIDER]
         self._provider_options = self.get_provider_options()

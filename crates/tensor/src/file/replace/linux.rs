@@ -13,9 +13,9 @@ fn path_of(file: &File) -> PathBuf {
 }
 
 /// A new file in `folder`, if it can be made now and [named](give_name) later.
-pub fn nameless_file(folder: &Path) -> Option<File> {
+pub fn nameless_file(folder: &Path, mode: u32) -> Option<File> {
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-    let file = rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666)).ok()?.into();
+    let file = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok()?.into();
     path_of(&file).exists().then_some(file)
 }
 
