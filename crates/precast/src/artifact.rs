@@ -26,6 +26,7 @@ fn start(contents: &Contents) -> io::Result<Bytes> {
 
 /// Opens the file at `path` if it is to be run: if the caller has said that it is an artifact, or
 /// else if it is named as one and no other user could have written it.
+#[doc(hidden)]
 pub fn open_artifact(path: &Path, is_declared: bool) -> Result<Option<Contents>> {
     if !is_declared && !is_artifact_name(path) {
         return Ok(None);
@@ -50,6 +51,7 @@ pub fn open_artifact(path: &Path, is_declared: bool) -> Result<Option<Contents>>
 }
 
 /// Fails if what was given as a model is an artifact.
+#[doc(hidden)]
 pub fn check_is_no_artifact(bytes: &[u8], path: Option<&Path>) -> Result<()> {
     if !is_artifact(bytes) {
         return Ok(());
@@ -67,14 +69,14 @@ pub fn check_is_no_artifact(bytes: &[u8], path: Option<&Path>) -> Result<()> {
 
 /// Why a build without the compiler cannot load what was given as a model.
 #[cfg(not(feature = "compiler"))]
-pub fn refuse_model(bytes: &[u8], path: Option<&Path>) -> Error {
+pub(crate) fn refuse_model(bytes: &[u8], path: Option<&Path>) -> Error {
     let not_compiled = || Error::load(precast_artifact::FormatError::NotAnArtifact.into()).about_file(path);
     check_is_no_artifact(bytes, path).err().unwrap_or_else(not_compiled)
 }
 
 /// The same for a file.
 #[cfg(not(feature = "compiler"))]
-pub fn refuse_model_file(path: &Path) -> Error {
+pub(crate) fn refuse_model_file(path: &Path) -> Error {
     match File::open(path).and_then(|file| start(&Contents::of(&file)?)) {
         Ok(start) => refuse_model(&start, Some(path)),
         Err(error) => unreadable(path, error),
