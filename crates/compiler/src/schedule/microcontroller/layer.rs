@@ -82,8 +82,7 @@ impl Layer {
         let filter = |channel| (0..depth).map(|k| weights.at(weight(channel, k))).collect();
         let filters: Vec<Vec<f64>> = (0..groups * outputs).map(filter).collect();
         let input = Input::of(context, node.inputs[0]);
-        let bias =
-            |filter: &Vec<f64>| (-input.zero).wrapping_mul(filter.iter().map(|&weight| weight as i64).sum());
+        let bias = |filter: &Vec<f64>| (-input.zero).wrapping_mul(total(filter));
 
         let is_pointwise = axes.iter().all(|axis| axis.taps == 1 && axis.window.stride == 1);
         let along_row = *axes.last()?;
@@ -163,8 +162,8 @@ impl Layer {
 
     /// Where a channel's sum starts, if the input is staged with `excess` taken off each code.
     pub fn bias(&self, channel: Option<usize>, excess: i64) -> i64 {
-        let total = |channel: usize| self.filters[channel].iter().map(|&weight| weight as i64).sum::<i64>();
-        channel.map_or(0, |channel| self.biases[channel].wrapping_add(excess * total(channel)))
+        let made_up = |channel: usize| excess.wrapping_mul(total(&self.filters[channel]));
+        channel.map_or(0, |channel| self.biases[channel].wrapping_add(made_up(channel)))
     }
 
     /// The greatest magnitude that a channel's sum can have.
@@ -175,6 +174,11 @@ impl Layer {
             .map(|extreme| self.filters[channel].iter().map(ends).map(|[a, b]| extreme(a, b)).sum::<f64>());
         (low + self.biases[channel] as f64).abs().max((high + self.biases[channel] as f64).abs())
     }
+}
+
+/// The sum of a filter of integers. Floats, which may be of any size, have no zero point to make up for.
+fn total(filter: &[f64]) -> i64 {
+    filter.iter().map(|&weight| weight as i64).fold(0, i64::wrapping_add)
 }
 
 /// A view of a constant, whose elements lie at even steps along each axis.
