@@ -1,7 +1,9 @@
-//! How far a tensor is from the one that it should be.
+//! How far a tensor is from the one that it should be, as a whole and element by element.
+
+use std::iter::zip;
 
 use precast_graph::{integers, to_f64};
-use precast_tensor::{DType, Tensor};
+use precast_tensor::{DType, Tensor, dense_strides};
 
 use crate::type_of;
 
@@ -35,8 +37,7 @@ impl Difference {
         match *self {
             Self::Type(_) => false,
             Self::Relative(distance) => distance <= tolerance.max(float_step(dtype)),
-            // A quantised value that lay near a tie may round either way. Wider integers count things.
-            Self::Steps(steps) => steps <= u128::from(dtype.is_integer() && dtype.bits() <= 16),
+            Self::Steps(steps) => steps <= u128::from(may_be_codes(dtype)),
         }
     }
 }
@@ -55,8 +56,129 @@ impl std::fmt::Display for Difference {
     }
 }
 
+/// The elements of a tensor that are further off than rounding explains.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WrongElements {
+    /// How many there are.
+    pub count: usize,
+    /// The index of the one that is furthest off, in proportion to its limit.
+    pub index: Vec<usize>,
+    /// What that one is.
+    pub found: f64,
+    /// What it should be.
+    pub expected: f64,
+}
+
+impl std::fmt::Display for WrongElements {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { count, index, found, expected } = self;
+        // An `f32` has fewer digits in its own type, but a whole number needs them all.
+        let [found, expected] = [*found, *expected].map(|x| match x {
+            _ if x.fract() == 0.0 && x.abs() < 1e16 => x.to_string(),
+            _ if f64::from(x as f32) == x => format!("{:?}", x as f32),
+            _ => format!("{x:?}"),
+        });
+        write!(f, "element {index:?} is {found} and should be {expected}")?;
+        if *count > 1 { write!(f, ", the worst of {count}") } else { Ok(()) }
+    }
+}
+
+/// How far each element of a tensor may be from a reference.
+pub(crate) struct Limits<'a> {
+    reference: &'a Tensor,
+    values: Vec<f64>,
+    allowance: Option<&'a [f64]>,
+    relative: f64,
+    absolute: f64,
+}
+
+impl<'a> Limits<'a> {
+    /// Beyond its `allowance`, a float may be off by `tolerance` times the sum of its own size and that of
+    /// a smallish element. Unlike a norm, that does not grow with an outlier.
+    pub fn new(reference: &'a Tensor, tolerance: f64, allowance: Option<&'a [f64]>) -> Self {
+        let (dtype, values) = (reference.dtype(), to_f64(reference));
+        let relative = tolerance.max(float_step(dtype));
+        let (relative, absolute) = match dtype {
+            DType::F64 => (relative, relative * lower_quartile(&values)),
+            // Some devices flush subnormal numbers to zero.
+            _ if dtype.is_float() => {
+                (relative, relative * lower_quartile(&values) + f64::from(f32::MIN_POSITIVE))
+            }
+            _ => (0.0, f64::from(may_be_codes(dtype))),
+        };
+        Self { reference, values, allowance, relative, absolute }
+    }
+
+    /// Holds integers to their allowances alone.
+    pub fn without_the_step_of_codes(self) -> Self {
+        if self.reference.dtype().is_float() { self } else { Self { absolute: 0.0, ..self } }
+    }
+
+    fn limit(&self, position: usize) -> f64 {
+        let size = Some(self.values[position].abs()).filter(|size| size.is_finite()).unwrap_or(0.0);
+        self.relative * size + self.absolute + self.allowance.map_or(0.0, |all| all[position])
+    }
+
+    /// Whether the element at a row-major position may be `found`.
+    pub fn hold(&self, position: usize, found: f64) -> bool {
+        gap(found, self.values[position]) <= self.limit(position)
+    }
+
+    /// The elements of `found` that are beyond them. A tensor of another type or shape has none to compare.
+    pub fn wrong_elements(&self, found: &Tensor) -> Option<WrongElements> {
+        let shape = self.reference.shape();
+        if (found.dtype(), found.shape()) != (self.reference.dtype(), shape) {
+            return None;
+        }
+        let values = to_f64(found);
+        let gaps: Vec<_> = match found.dtype().is_float() {
+            true => zip(&values, &self.values).map(|(&a, &b)| gap(a, b)).collect(),
+            false => {
+                zip(integers(found), integers(self.reference)).map(|(a, b)| a.abs_diff(b) as f64).collect()
+            }
+        };
+        let wrong = || (0..gaps.len()).filter(|&n| gaps[n] > self.limit(n));
+        let excess = |n: &usize| (gaps[*n] / self.limit(*n), gaps[*n]);
+        let worst = wrong().rev().max_by(|a, b| excess(a).partial_cmp(&excess(b)).expect("no gap is NaN"))?;
+        let index =
+            zip(shape, dense_strides(shape)).map(|(size, stride)| worst / stride as usize % size).collect();
+        Some(WrongElements {
+            count: wrong().count(),
+            index,
+            found: values[worst],
+            expected: self.values[worst],
+        })
+    }
+}
+
+/// The distance between two numbers, which is infinite unless NaNs and infinities match.
+fn gap(a: f64, b: f64) -> f64 {
+    match a == b || (a.is_nan() && b.is_nan()) {
+        true => 0.0,
+        false if a.is_finite() && b.is_finite() => (a - b).abs(),
+        false => f64::INFINITY,
+    }
+}
+
+/// The size that a quarter of the values are under, leaving out zeros and what is not finite.
+pub(crate) fn lower_quartile(values: &[f64]) -> f64 {
+    let mut sizes: Vec<_> =
+        values.iter().map(|x| x.abs()).filter(|&size| size > 0.0 && size.is_finite()).collect();
+    // Where nearly all are zero, the rest may be the outliers.
+    if sizes.len() < (values.len() / 16).max(2) {
+        return 0.0;
+    }
+    let quarter = sizes.len() / 4;
+    *sizes.select_nth_unstable_by(quarter, f64::total_cmp).1
+}
+
+/// A quantised value that lay near a tie may round either way. Wider integers count things.
+fn may_be_codes(dtype: DType) -> bool {
+    dtype.is_integer() && dtype.bits() <= 16
+}
+
 /// The relative size of one step of a narrow float.
-fn float_step(dtype: DType) -> f64 {
+pub(crate) fn float_step(dtype: DType) -> f64 {
     let fraction_bits = match dtype {
         DType::F32 | DType::F64 => return 0.0,
         DType::F16 => 10,

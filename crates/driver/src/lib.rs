@@ -21,7 +21,7 @@ mod verify;
 
 pub use build::{compile, compile_to_file};
 pub use cached::{compile_cached, load_cached};
-pub use compare::Difference;
+pub use compare::{Difference, WrongElements};
 pub use error::Error;
 pub use export::{Footprint, export_c};
 pub use files::Files;
@@ -34,4 +34,4 @@ pub use precast_export::{Error as ExportError, Options as ExportOptions, Pool};
 pub use seeded::{seeded_inputs, seeded_shapes};
 pub use source::{Imported, Source};
 pub use tune::Tuning;
-pub use verify::{Comparison, KernelComparison, verify_kernels, verify_outputs};
+pub use verify::{Comparison, Verification, verify, verify_outputs};

@@ -60,13 +60,30 @@ pub fn interpret(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     interpret_observed(model, inputs, &mut |_, tensor| tensor)
 }
 
+/// The step in which the interpreter has computed a value.
+pub struct Evaluation<'a> {
+    /// The value.
+    pub value: Value,
+    /// The tensors that it was computed from.
+    pub operands: &'a [&'a Tensor],
+    node: &'a Node,
+    run: &'a Run,
+}
+
+impl Evaluation<'_> {
+    /// What the same primitive gives for other operands of the same shapes, as a tensor of `dtype`.
+    pub fn repeat_on(&self, operands: &[&Tensor], dtype: DType) -> Result<Tensor> {
+        let mut node = self.run.resolve(self.node)?;
+        node.ty.dtype = dtype;
+        evaluate(&node, operands)
+    }
+}
+
+type Observer<'a> = dyn FnMut(&Evaluation, Tensor) -> Tensor + 'a;
+
 /// The outputs of a model. `observer` is shown each value of the outermost graph as it is computed,
 /// and the run goes on with the tensor that it returns.
-pub fn interpret_observed(
-    model: &Model,
-    inputs: &[Tensor],
-    observer: &mut dyn FnMut(Value, Tensor) -> Tensor,
-) -> Result<Vec<Tensor>> {
+pub fn interpret_observed(model: &Model, inputs: &[Tensor], observer: &mut Observer) -> Result<Vec<Tensor>> {
     run(model, inputs, i64::MAX, observer)
 }
 
@@ -75,12 +92,7 @@ pub fn interpret_briefly(model: &Model, inputs: &[Tensor], most_rounds: i64) -> 
     run(model, inputs, most_rounds, &mut |_, tensor| tensor)
 }
 
-fn run(
-    model: &Model,
-    inputs: &[Tensor],
-    most_rounds: i64,
-    observer: &mut dyn FnMut(Value, Tensor) -> Tensor,
-) -> Result<Vec<Tensor>> {
+fn run(model: &Model, inputs: &[Tensor], most_rounds: i64, observer: &mut Observer) -> Result<Vec<Tensor>> {
     let graph = &model.graph;
     let seed = model.seed.map(|seed| Tensor::vector(vec![seed, 0]));
     let hidden = [&model.states[..], seed.as_slice()].concat();
@@ -157,12 +169,7 @@ impl Run {
         Ok(Node { op, inputs: Vec::new(), ty: self.resolve_type(&node.ty)?, origin: node.origin.clone() })
     }
 
-    fn graph(
-        &mut self,
-        graph: &Graph,
-        inputs: &[Tensor],
-        observer: &mut dyn FnMut(Value, Tensor) -> Tensor,
-    ) -> Result<Vec<Tensor>> {
+    fn graph(&mut self, graph: &Graph, inputs: &[Tensor], observer: &mut Observer) -> Result<Vec<Tensor>> {
         let mut last_use = vec![None; graph.nodes.len()];
         for value in graph.values() {
             graph[value].inputs.iter().for_each(|input| last_use[input.index()] = Some(value));
@@ -178,7 +185,8 @@ impl Run {
                 result => result?,
             };
             if !matches!(node.op, Op::If(_) | Op::Loop(_)) {
-                tensors = tensors.into_iter().map(|tensor| observer(value, tensor)).collect();
+                let evaluation = Evaluation { value, operands: &operands, node, run: self };
+                tensors = tensors.into_iter().map(|tensor| observer(&evaluation, tensor)).collect();
             }
             results.push(tensors);
             for input in node.inputs.iter().filter(|input| last_use[input.index()] == Some(value)) {

@@ -13,7 +13,8 @@ mod verify;
 pub use builder::{Builder, Operand, RandomKey};
 pub use error::Error;
 pub use interpret::{
-    evaluate, integer_tensor, integers, interpret, interpret_briefly, interpret_observed, tensor_of, to_f64,
+    Evaluation, evaluate, integer_tensor, integers, interpret, interpret_briefly, interpret_observed,
+    tensor_of, to_f64,
 };
 pub use ir::*;
 pub use op::*;

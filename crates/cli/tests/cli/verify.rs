@@ -51,3 +51,39 @@ fn the_first_intermediate_tensor_that_differs_is_named() {
     sandbox
         .refuses("precast verify chain.onnx -i x.npy --expected expected.npz", &["\"third\"", "\"second\""]);
 }
+
+#[test]
+fn one_wrong_element_is_located_beside_an_outlier() {
+    let sandbox = Sandbox::new();
+    sandbox.save_vector("a.npy", &[1e9f32, 1.0, 2.0, 3.0]);
+    let line = "precast verify add.onnx -i a=a.npy -i b=a.npy --expected sum.npy --json";
+    sandbox.save_vector("sum.npy", &[2.00001e9f32, 2.0, 4.0, 6.0]);
+    let report = sandbox.json(line);
+    assert!(report["imported"][0]["ok"] == true && report["expected"][0]["wrong_elements"] == 0, "{report}");
+    for (spoiled, shown) in [(4.1f32, "4.1"), (f32::NAN, "NaN"), (f32::INFINITY, "inf")] {
+        sandbox.save_vector("sum.npy", &[2e9, 2.0, spoiled, 6.0]);
+        let (report, error) = sandbox.ends_with(1, line);
+        assert_mentions(&error, &[&format!("element [2] is 4 and should be {shown}")]);
+        let entry = &serde_json::from_str::<Value>(&report).unwrap()["expected"][0];
+        assert!(entry["wrong_elements"] == 1 && entry["worst_element"]["index"][0] == 2, "{entry}");
+    }
+
+    // The faulty compiler's a - b is right for the outlier, to which nothing is added.
+    sandbox.write("faulty-cc", FAULTY_CC);
+    sandbox.save_vector("b.npy", &[0f32, 0.0, 0.0, 1.0]);
+    let line = "chmod +x faulty-cc; precast verify add.onnx -i a=a.npy -i b=b.npy --cc ./faulty-cc";
+    sandbox.refuses(line, &["(nodes join)", "element [3] is 2 and should be 4"]);
+}
+
+#[test]
+fn branches_loops_state_and_codes_raise_no_alarm() {
+    let sandbox = Sandbox::new();
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/release-0.1.0");
+    for (case, model) in [("steps", "model.onnx"), ("counter", "model.tflite"), ("small", "model.tflite")] {
+        let (_, said) = sandbox.ends_with(
+            0,
+            &format!("cd '{folder}/{case}' && precast verify {model} --inputs inputs-0.npz --expected expected-0.npz"),
+        );
+        assert_eq!(said, "");
+    }
+}

@@ -6,11 +6,42 @@ use precast_device::Device;
 use precast_tensor::Tensor;
 use precast_tensor::file::Stored;
 
+use super::allowance::{Against, Rounding};
+use super::reference::Reference;
 use super::{Comparison, run};
 use crate::build::{build, to_bytes};
+use crate::compare::Limits;
 use crate::inputs::convert;
 use crate::isolate::isolated;
 use crate::{Error, Options, Source, compile_cached};
+
+/// The tolerance is for a tensor as a whole. One element of another engine's may be off by this many times as much.
+const ONE_ELEMENT: f64 = 8.0;
+
+/// A tensor of the compiled model's, and the user's.
+struct Pair {
+    /// Its position among the outputs, with the intermediate tensors after the model's own.
+    output: usize,
+    name: String,
+    found: Tensor,
+    expected: Tensor,
+}
+
+impl Pair {
+    fn new(output: usize, (name, found): (String, Tensor), stored: &Stored) -> Self {
+        let expected = convert(&stored.tensor, found.dtype()).unwrap_or_else(|_| stored.tensor.clone());
+        Self { output, name, found, expected }
+    }
+
+    fn compare(&self, tolerance: f64, allowance: Option<&[f64]>) -> Comparison {
+        let allowance = allowance.filter(|all| all.len() == self.expected.len());
+        let limits = Limits::new(&self.expected, ONE_ELEMENT * tolerance, allowance);
+        Comparison {
+            name: self.name.clone(),
+            ..Comparison::new(&self.found, &self.expected, tolerance, &limits)
+        }
+    }
+}
 
 /// Compares the model's outputs, and those of its intermediate tensors that `expected` names, with
 /// the user's own. The intermediate ones come first, in the order in which they are computed.
@@ -25,18 +56,14 @@ pub fn verify_outputs(
     if expected.is_empty() {
         return Err(Error::Input("the set of expected tensors is empty".into()));
     }
-    let compare = |(name, found): &(String, Tensor), stored: &Stored| {
-        let reference = convert(&stored.tensor, found.dtype()).unwrap_or_else(|_| stored.tensor.clone());
-        Comparison::new(name, found, &reference, tolerance)
-    };
     let outputs = run(compile_cached(source, options)?, device, inputs)?;
-    let (mut comparisons, mut inner) = (Vec::new(), Vec::new());
+    let (mut pairs, mut inner) = (Vec::new(), Vec::new());
     for stored in expected {
         let name = stored.name.as_deref();
-        let by_name = outputs.iter().find(|(output, _)| Some(output.as_str()) == name);
+        let by_name = outputs.iter().position(|(output, _)| Some(output.as_str()) == name);
         let is_lone = expected.len() == 1 && outputs.len() == 1 && matches!(name, None | Some("arr_0"));
-        match (by_name.or_else(|| outputs.get(stored.position.or(is_lone.then_some(0))?)), name) {
-            (Some(output), _) => comparisons.push(compare(output, stored)),
+        match (by_name.or(stored.position).or(is_lone.then_some(0)).filter(|&n| n < outputs.len()), name) {
+            (Some(n), _) => pairs.push(Pair::new(n, outputs[n].clone(), stored)),
             (None, Some(name)) => inner.push((name.to_owned(), stored)),
             (None, None) => {
                 let problem = "an expected tensor has no name, and it is not clear which output it is for; \
@@ -45,20 +72,43 @@ pub fn verify_outputs(
             }
         }
     }
-    if inner.is_empty() {
-        return Ok(comparisons);
-    }
 
-    // Asking for more outputs changes what is fused, so this is a build of its own.
     let names: Vec<_> = inner.iter().map(|(name, _)| name.clone()).collect();
     let options = &Options { emit: None, ..options.clone() };
-    let (artifact, values) = isolated(|| {
-        let imported = source.import(options, &names)?;
-        Ok((to_bytes(&build(&imported, options)?)?, imported.model.graph.outputs))
-    })?;
-    let found = values.into_iter().zip(run(artifact, device, inputs)?).skip(outputs.len());
-    let mut ordered: Vec<_> =
-        found.zip(inner).map(|((value, found), (_, stored))| (value, compare(&found, stored))).collect();
-    ordered.sort_by_key(|(value, _)| *value);
-    Ok(ordered.into_iter().map(|(_, comparison)| comparison).chain(comparisons).collect())
+    if !inner.is_empty() {
+        // Asking for more outputs changes what is fused, so this is a build of its own.
+        let (artifact, values) = isolated(|| {
+            let imported = source.import(options, &names)?;
+            Ok((to_bytes(&build(&imported, options)?)?, imported.model.graph.outputs))
+        })?;
+        let found = run(artifact, device, inputs)?.into_iter().enumerate().skip(outputs.len());
+        let mut first: Vec<_> =
+            found.zip(inner).map(|((n, found), (_, stored))| Pair::new(n, found, stored)).collect();
+        first.sort_by_key(|pair| values[pair.output]);
+        pairs.splice(..0, first);
+    }
+
+    let mut verdicts: Vec<_> = pairs.iter().map(|pair| pair.compare(tolerance, None)).collect();
+    if verdicts.iter().all(|verdict| verdict.wrong.is_none()) {
+        return Ok(verdicts);
+    }
+    // Those elements may be sums that cancel, or come from a near tie. Only the interpreter can tell.
+    isolated(|| {
+        let model = &source.import(options, &names)?.model;
+        let (reference, rounding) = (
+            Reference { model, inputs, progress: &options.progress },
+            Rounding { tolerance, against: Against::Engine },
+        );
+        let outcome = reference.run(Some(rounding), &mut |value, _, allowance| {
+            for (pair, verdict) in pairs.iter().zip(&mut verdicts) {
+                if model.graph.outputs[pair.output] == value {
+                    *verdict = pair.compare(tolerance, allowance);
+                }
+            }
+            None
+        });
+        // Comparing the kernels says why it failed.
+        outcome.ok();
+        Ok(verdicts)
+    })
 }

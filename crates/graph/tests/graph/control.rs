@@ -1,6 +1,6 @@
 //! Branches and loops, built with values from outside and run by the interpreter.
 
-use precast_graph::{Builder, Error, Op, interpret_observed};
+use precast_graph::{Builder, Error, Evaluation, Op, interpret_observed};
 use precast_tensor::{DType, Tensor};
 
 use crate::{Outcome, extent, finish, floats, input, run, shape};
@@ -66,7 +66,8 @@ fn an_observer_can_replace_a_value() -> Outcome {
     let square = g.times(x, x)?;
     let sum = g.plus(square, x)?;
     let model = finish(g, &[sum]);
-    let mut replace = |value, tensor| if value == square { Tensor::scalar(100f32) } else { tensor };
+    let mut replace =
+        |at: &Evaluation, tensor| if at.value == square { Tensor::scalar(100f32) } else { tensor };
     assert_eq!(interpret_observed(&model, &[Tensor::scalar(3f32)], &mut replace)?, [Tensor::scalar(103f32)]);
     Ok(())
 }
