@@ -27,6 +27,58 @@ def small(net: Net) -> None:
     net.check("SOFTMAX", [logits], net.tensor([1, 2], scale=1 / 256, zero=-128), "Softmax", beta=1.0)
 
 
+def noise(net: Net) -> None:
+    shape = net.ints([4000])
+    for name, kind, seed in [
+        ("uniform", "RANDOM_UNIFORM", 0),
+        ("normal", "RANDOM_STANDARD_NORMAL", 0),
+        ("fixed", "RANDOM_UNIFORM", 5),
+    ]:
+        y = net.tensor([4000])
+        net.check(kind, [shape], y, "Random", seed2=seed)
+        net.info(y).name = name
+    logits, classes = net.fill(net.tensor([1, 3]), [0, -200, np.log(3)]), net.tensor([1, 4000], "int64")
+    net.check("MULTINOMIAL", [logits, net.ints(4000)], classes, "Random")
+    net.info(classes).name = "classes"
+
+
+def checked(net: Net) -> None:
+    """Operators that fail a run on some values, each of which has an input of its own."""
+    table, rows = net.fill(net.tensor([4]), range(4)), net.fill(net.tensor([4, 1]), range(4))
+
+    def given(dtype: str = "int32", *shape: int) -> Tensor:
+        return net.feed(net.tensor(shape or [1], dtype, scale=0.1 * (dtype != "int32"), zero=0))
+
+    def add(name: str, kind: str, inputs: list[Tensor], y: Tensor, options: str = "") -> None:
+        net.check(kind, inputs, y, options)
+        net.info(y).name = name
+
+    add("slice", "SLICE", [table, given(), net.ints([2])], net.tensor([2]))
+    add("gather", "GATHER", [table, given()], net.tensor([1]), "Gather")
+    add("gather_nd", "GATHER_ND", [table, given("int32", 1, 1)], net.tensor([1]))
+    add("lookup", "EMBEDDING_LOOKUP", [given(), rows], net.tensor([1, 1]))
+    for kind in ["DIV", "FLOOR_DIV", "FLOOR_MOD", "POW"]:
+        add(kind.lower(), kind, [net.ints([7]), given()], net.tensor([1], "int32"), "Div" * (kind == "DIV"))
+    for dtype in ["int8", "int16"]:
+        x = given(dtype)
+        add(f"rsqrt_{dtype}", "RSQRT", [x], net.like(x, [1]))
+    x = given("int8")
+    add("div_int8", "DIV", [net.fill(net.like(x, [1]), 7), x], net.like(x, [1]), "Div")
+
+
+def remembered(net: Net) -> None:
+    """Gives -x in every other run, as a variable decides."""
+    x, handle, flag, flipped = net.input(1), net.tensor([], "int32"), *[net.tensor([], "bool") for _ in "ab"]
+    then, otherwise = net.inner(), net.inner()
+    then.check("NEG", [then.input(1)], then.tensor([1]))
+    otherwise.expose(otherwise.input(1))
+    net.apply("VAR_HANDLE", [], [handle], "VarHandle", sharedName="flag")
+    net.apply("READ_VARIABLE", [handle], [flag])
+    net.apply("LOGICAL_NOT", [flag], [flipped])
+    net.apply("ASSIGN_VARIABLE", [handle, flipped], [])
+    net.check("IF", [flag, x], net.tensor([1]), "If", thenSubgraphIndex=1, elseSubgraphIndex=2)
+
+
 def unsupported(net: Net) -> None:
     x = net.input(2)
     for kind, name in [("CUSTOM", "warped"), ("CUSTOM", "again"), ("UNIQUE", "best")]:
@@ -69,7 +121,7 @@ def swollen(net: Net) -> None:
 
 
 if __name__ == "__main__":
-    for sample in [small, unsupported, endless, spinning, swollen, counter]:
+    for sample in [small, noise, checked, remembered, unsupported, endless, spinning, swollen, counter]:
         net = Net("int8" if sample is small else "float32", np.random.default_rng(0))
         sample(net)
         Path(f"crates/tflite/tests/models/{sample.__name__}.tflite").write_bytes(serialise(net.model))

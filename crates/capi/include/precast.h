@@ -156,6 +156,10 @@ const precast_port *precast_model_input(const precast_model *model, size_t index
 const precast_port *precast_model_output(const precast_model *model, size_t index);
 const char *precast_model_metadata(const precast_model *model, const char *key);
 
+/* Starts the sequence of random numbers that `seed` gives. Each run from now on, in any session, draws
+ * the next of them. Without a seed, every run takes one from the operating system. */
+precast_status precast_model_set_seed(precast_model *model, uint64_t seed);
+
 /* Runs the model from its initial state. Both arrays are in the model's order, and as long as its
  * lists. An input on the host may have any strides, and a dense one is not copied for the CPU. */
 precast_status precast_model_run(const precast_model *model, const precast_tensor *const inputs[],

@@ -134,6 +134,11 @@ extern "C" fn precast_model_metadata(model: Option<&Model>, key: Text) -> *const
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn precast_model_set_seed(model: Option<&Model>, seed: u64) -> Status {
+    guarded(|| needed(model, "model").map(|model| model.loaded.set_seed(seed)))
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn precast_model_run(
     model: Option<&Model>,
     inputs: Tensors,

@@ -129,6 +129,7 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
         tuning: _,
         device: _,
         emit: _,
+        seed: _,
         progress: _,
         notes: _,
     } = options;

@@ -47,6 +47,8 @@ pub struct Options {
     pub verbose: bool,
     /// A folder for the IR after each pass and the generated code.
     pub emit: Option<PathBuf>,
+    /// The seed of the run that the interpreter and the verified builds make. No artifact depends on it.
+    pub seed: u64,
     /// Who hears how far compiling has got.
     pub progress: Progress,
     /// Who hears what is worth a line of its own.

@@ -170,6 +170,7 @@ impl Source {
         let quantised = |port: Declared| Some((port.name, port.quantisation?));
         let quantisation = inputs.into_iter().chain(outputs).filter_map(quantised).collect();
         let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
+        let model = Model { seed: model.seed.and(Some(options.seed)), ..model };
         let external = external.into_inner();
         let readers = self.readers_with(external.values());
         Ok(Imported { model, fixed, quantisation, external, readers })

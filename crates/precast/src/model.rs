@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use precast_artifact::ArtifactFile;
 use precast_device::{Device, OpenOptions};
-use precast_runtime::{LoadError, WritableTensor};
+use precast_runtime::{LoadError, RandomSequence, WritableTensor};
 use precast_tensor::file::Contents;
 
 #[cfg(feature = "compiler")]
@@ -25,6 +25,8 @@ pub struct LoadOptions {
     keys: Option<PathBuf>,
     threads: Option<NonZeroUsize>,
     variant: Option<Target>,
+    seed: Option<u64>,
+    sequence: Option<Arc<RandomSequence>>,
     #[cfg(feature = "compiler")]
     compile: CompileOptions,
 }
@@ -61,6 +63,17 @@ impl LoadOptions {
         Self { variant: Some(target), ..self }
     }
 
+    /// Makes the model's random numbers repeatable, as [`Model::set_seed`] does.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// Counts the model's runs together with those of other compiles of it.
+    #[doc(hidden)]
+    pub fn sequence(self, sequence: Arc<RandomSequence>) -> Self {
+        Self { sequence: Some(sequence), ..self }
+    }
+
     /// How to compile what is loaded, if it is not yet an artifact.
     #[cfg(feature = "compiler")]
     pub fn compile(self, compile: CompileOptions) -> Self {
@@ -91,7 +104,7 @@ impl LoadOptions {
     }
 }
 
-/// A model, ready to run. It is immutable: share it between threads, and run it from all at once.
+/// A model, ready to run. Share it between threads, and run it from all at once.
 ///
 /// ```
 /// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
@@ -170,8 +183,11 @@ impl Model {
         let (start, threads) = (Instant::now(), options.threads);
         let file = ArtifactFile::open(artifact.length(), move |range| artifact.part(range, threads))?;
         let variant = options.variant.clone().map(|variant| variant.0);
-        let how = precast_runtime::LoadOptions { variant, threads, sequence: None };
+        let how = precast_runtime::LoadOptions { variant, threads, sequence: options.sequence.clone() };
         let loaded = precast_runtime::Model::load_file(&file, device.clone(), &how)?;
+        if let Some(seed) = options.seed {
+            loaded.set_seed(seed);
+        }
         let interface = loaded.interface();
         let [inputs, outputs] =
             [&interface.inputs, &interface.outputs].map(|ports| ports.iter().map(Port::new).collect());
@@ -206,6 +222,12 @@ impl Model {
     /// Runs the model, and returns its outputs in order.
     pub fn run(&self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
         Ok(self.loaded.run(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
+    }
+
+    /// Starts the sequence of random numbers that `seed` gives. Each run from now on, in any session,
+    /// draws the next of them. Without a seed, every run takes one from the operating system.
+    pub fn set_seed(&self, seed: u64) {
+        self.loaded.set_seed(seed);
     }
 
     /// Allocates this many bytes of zeros on its device.

@@ -39,7 +39,7 @@ mod _native {
     #[pymodule_export]
     use crate::initialisers::without_initialisers;
     #[pymodule_export]
-    use crate::running::{Model, Session};
+    use crate::running::{Model, RandomSequence, Session};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

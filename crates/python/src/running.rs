@@ -121,6 +121,22 @@ fn by_name<'a, 'py>(
     Ok(arrays)
 }
 
+/// The random numbers of one model, which all the compiles of it share.
+#[pyclass(frozen, weakref, module = "precast._native")]
+pub struct RandomSequence(Arc<precast_runtime::RandomSequence>);
+
+#[pymethods]
+impl RandomSequence {
+    #[new]
+    fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    fn set_seed(&self, seed: u64) {
+        self.0.set_seed(seed);
+    }
+}
+
 #[pyclass(frozen, module = "precast._native")]
 pub struct Model {
     model: precast::Model,
@@ -131,7 +147,7 @@ pub struct Model {
 impl Model {
     #[new]
     fn new(
-        py: Python<'_>,
+        sequence: &Bound<'_, RandomSequence>,
         file: File,
         device: String,
         threads: usize,
@@ -139,12 +155,13 @@ impl Model {
         keys: Option<PathBuf>,
         settings: Settings,
     ) -> PyResult<Self> {
+        let (py, sequence) = (sequence.py(), sequence.get().0.clone());
         let model = waiting::compile(py, settings.into_options(py)?, move |compiling| {
             let mut options = LoadOptions::new().device(device).threads(threads).compile(compiling);
             options = keys.into_iter().fold(options, LoadOptions::keys);
             options =
                 variant.map(|name| name.parse()).transpose()?.into_iter().fold(options, LoadOptions::variant);
-            file.load(options)
+            file.load(options.sequence(sequence))
         })?;
         let ports = |ports: &[_]| ports.iter().map(|port| Port::new(py, port)).collect::<PyResult<_>>();
         let ports = Ports { inputs: ports(model.inputs())?, outputs: ports(model.outputs())? };

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pytest
 import ray
-from models import DIGITS, IMAGES
+from models import COMMANDS, DIGITS, IMAGES
 
 import precast.ray
 
@@ -65,6 +65,19 @@ def lists_suit_a_model_with_a_fixed_batch() -> None:
         precast.ray.predict(ray.data.range(2), DIGITS, workers=1).take_all()
 
 
+def a_seed_repeats_a_job_on_any_number_of_workers() -> None:
+    dataset = ray.data.from_numpy([np.zeros(6, np.float32)] * 4)
+
+    def drawn(workers: int) -> list[float]:
+        results = precast.ray.predict(
+            dataset, COMMANDS / "noise.onnx", columns={"x": "data"}, batch_size=3, workers=workers, seed=7
+        )
+        return sorted(row["y"] for row in results.take_all())
+
+    alone = drawn(1)
+    assert len(set(alone)) == 24 and alone == drawn(2)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         # The cluster inherits these, so its workers can neither compile nor find what this process compiles.
@@ -82,6 +95,7 @@ def main() -> None:
         patch.undo()
         a_killed_worker_loses_and_doubles_no_row(Path(folder) / "gate")
         lists_suit_a_model_with_a_fixed_batch()
+        a_seed_repeats_a_job_on_any_number_of_workers()
         ray.shutdown()
 
 

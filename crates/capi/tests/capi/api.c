@@ -200,6 +200,27 @@ static void tensors_stay_in_buffers_that_streams_fill(void) {
     precast_buffer_free(foreign);
 }
 
+static float draw(const precast_model *model) {
+    precast_tensor x = {.data = FLOATS(0, 0, 0), .device = {PRECAST_ON_HOST, 0}, .ndim = 1,
+                        .dtype = {PRECAST_FLOAT, 32, 1}, .shape = (int64_t[]){3}};
+    const precast_tensor *inputs[] = {&x};
+    precast_result *y;
+    OK(precast_model_run(model, inputs, 1, &y, 1));
+    float first = *(float *)y->dl_tensor.data;
+    precast_result_free(y);
+    return first;
+}
+
+static void a_seed_repeats_a_sequence_of_runs(void) {
+    precast_model *model = load("noise.onnx");
+    OK(precast_model_set_seed(model, 7));
+    float first = draw(model), second = draw(model);
+    OK(precast_model_set_seed(model, 7));
+    CHECK(first != second && draw(model) == first && draw(model) == second);
+    REFUSED(precast_model_set_seed(NULL, 7), "model");
+    precast_model_free(model);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2 && !*precast_last_error() && strchr(precast_version(), '.'));
     devices_are_listed_and_opened();
@@ -207,6 +228,7 @@ int main(int argc, char **argv) {
     inputs_may_have_any_strides_and_are_checked();
     a_session_outlives_its_model_and_keeps_a_cache();
     tensors_stay_in_buffers_that_streams_fill();
+    a_seed_repeats_a_sequence_of_runs();
     precast_result_free(NULL), precast_device_free(NULL), precast_model_free(NULL), precast_session_free(NULL);
     precast_buffer_free(NULL), precast_stream_free(NULL), precast_event_free(NULL);
     return 0;

@@ -59,6 +59,9 @@ pub struct Running {
     /// Use the variant for this target, and not the best one that the device can run
     #[arg(long, value_name = "T")]
     variant: Option<Target>,
+    /// Make the numbers that the model's random operators draw repeatable [default: new ones every time]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
     /// Run the file as an artifact, though it is not named NAME.precast or another user could have
     /// written it. An artifact is native code, so say this only of one that you trust
     #[arg(long)]
@@ -106,6 +109,9 @@ impl Running {
         }
         let options = self.variant.iter().cloned().fold(self.device.options(), LoadOptions::variant);
         let model = load(options.compile(compile))?;
+        if let Some(seed) = self.seed {
+            model.set_seed(seed);
+        }
         terminal::end_progress();
         compiling.note_unmet_precision(&model.as_ref().variant().target);
         Ok(model)

@@ -5,6 +5,8 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
 
+use crate::sandbox::Sandbox;
+
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 fn python(arguments: &[&OsStr], only: &str) {
@@ -69,4 +71,12 @@ fn public_models_boot_and_agree() {
 fn a_sample_of_onnx_cases_passes() {
     let cases = env::var_os("PRECAST_TEST_CASES").expect("PRECAST_TEST_CASES is set");
     check(cases.as_ref(), &["--every 61 --boards host"]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn boards_draw_the_numbers_that_the_cpu_does() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("precast run draws.onnx --seed 0 -o draws/ && cp draws.onnx draws/model.onnx");
+    check(&sandbox.path(""), &["--boards m4,sanitised"]);
 }

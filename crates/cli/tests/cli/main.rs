@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod bad_files;
+mod bad_values;
 mod cache;
 mod commands;
 mod differential;
@@ -16,6 +17,7 @@ mod overwriting;
 mod own_device;
 mod pages;
 mod quantising;
+mod random;
 mod released;
 mod remote;
 mod rewritten;

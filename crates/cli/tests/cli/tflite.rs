@@ -50,3 +50,12 @@ fn bad_models_are_refused_by_name() {
     sandbox.refuses("precast compile unsupported.tflite -o out", &["Warp", "custom", "UNIQUE"]);
     assert!(!sandbox.path("out").exists());
 }
+
+#[test]
+fn a_variable_can_decide_a_branch() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("precast compile remembered.tflite -o remembered.precast");
+    let mut session = precast::Model::load(sandbox.path("remembered.precast")).unwrap().session().unwrap();
+    let mut run = || session.run(&[precast::Input::from_slice("t0", &[1], &[2f32])]).unwrap().remove(0);
+    assert_eq!([run(), run(), run()].map(|y| y.values::<f32>().unwrap()[0]), [2.0, -2.0, 2.0]);
+}

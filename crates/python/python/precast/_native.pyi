@@ -9,6 +9,7 @@ from ._tensors import Array
 __all__ = [
     "VERSION",
     "Model",
+    "RandomSequence",
     "Session",
     "Snapshot",
     "compile",
@@ -41,9 +42,20 @@ class Description(TypedDict):
     properties: list[tuple[str, str]]
 
 @final
+class RandomSequence:
+    def set_seed(self, seed: int) -> None: ...
+
+@final
 class Model:
     def __new__(
-        cls, file: File, device: str, threads: int, variant: str | None, keys: str | None, settings: Settings
+        cls,
+        sequence: RandomSequence,
+        file: File,
+        device: str,
+        threads: int,
+        variant: str | None,
+        keys: str | None,
+        settings: Settings,
     ) -> Model: ...
     def inputs(self) -> list[tuple[str, np.dtype[Any], tuple[int | str, ...]]]: ...
     def outputs(self) -> list[tuple[str, np.dtype[Any], tuple[int | str, ...]]]: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from . import _native
 from ._compiling import CompileOptions, Path, Settings, Source, as_file, check_use_on, count, path_or_none
+from ._errors import InputError
 from ._tensors import Array, as_room
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ def load(
     threads: int | None = None,
     variant: str | None = None,
     keys: Path | None = None,
+    seed: int | None = None,
     **options: Unpack[CompileOptions],
 ) -> Model:
     """Loads an ONNX or TFLite model through the compile cache, or an artifact named `*.precast`.
@@ -53,18 +56,28 @@ def load(
             changes no bit of a result.
         variant: The target whose variant to use, in place of the best that the device can run.
         keys: For a remote device, the folder that `precast keys` made.
+        seed: Makes its random numbers repeatable: see `Model.set_seed`.
         options: For a model, how to compile it: see `CompileOptions`.
     """
     file, settings = as_file(source, artifact), Settings.of(options)
     check_use_on(file, options)
-    return Model(file, device, count("threads", threads or 0), variant, path_or_none(keys), settings)
+    model = Model(file, device, count("threads", threads or 0), variant, path_or_none(keys), settings)
+    if seed is not None:
+        model.set_seed(seed)
+    return model
+
+
+def as_seed(seed: int) -> int:
+    if not hasattr(seed, "__index__") or not 0 <= seed < 2**64:
+        raise InputError(f"a seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
+    return operator.index(seed)
 
 
 class Model:
     """A model that `load` has made ready to run.
 
     Any number of threads can run it at once, and so can the child of a `fork`. It is pickled as
-    the arguments of `load`, so another process loads it again.
+    the arguments of `load` and its seed, so another process loads it again.
     """
 
     inputs: tuple[Port, ...]
@@ -76,9 +89,11 @@ class Model:
     variant: str
     """The target of the variant that was chosen."""
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: Any, sequence: _native.RandomSequence | None = None) -> None:
         self._arguments = arguments
-        self._model = _native.Model(*arguments)
+        self._sequence = sequence or _native.RandomSequence()
+        self._seed: int | None = None
+        self._model = _native.Model(self._sequence, *arguments)
         self.inputs = tuple(Port(*fields) for fields in self._model.inputs())
         self.outputs = tuple(Port(*fields) for fields in self._model.outputs())
         self.metadata = dict(self._model.metadata())
@@ -97,8 +112,20 @@ class Model:
         """A new session, which may outlive the model."""
         return Session(self)
 
+    def set_seed(self, seed: int) -> None:
+        """Starts the sequence of random numbers that `seed` gives.
+
+        Each run from now on, in any session, draws the next of them. Without a seed, every run takes
+        one from the operating system.
+        """
+        self._seed = as_seed(seed)
+        self._sequence.set_seed(self._seed)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, self._arguments
+        return Model, self._arguments, self._seed
+
+    def __setstate__(self, seed: int) -> None:
+        self.set_seed(seed)
 
     def __repr__(self) -> str:
         inputs, outputs = (

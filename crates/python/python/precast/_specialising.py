@@ -59,14 +59,16 @@ class _Known:
         return replace(self, values=self.values | more)
 
 
-def _compile(file: File, threads: int, dims: dict[str, int], known: _Known) -> Model | ModelError:
+def _compile(
+    file: File, threads: int, dims: dict[str, int], sequence: _native.RandomSequence, known: _Known
+) -> Model | ModelError:
     """A refusal is a result too, so that it is remembered."""
     constants = {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in known.values}
     dims = {} if known.declared else dims
     settings = Settings.of({"dims": dims, "shapes": dict(known.shapes), "constants": constants})
     settings.declared = {name: list(shape) for name, shape in known.declared}
     try:
-        return Model(file, "cpu", threads, None, None, settings)
+        return Model(file, "cpu", threads, None, None, settings, sequence=sequence)
     except ModelError as refusal:
         return refusal.with_traceback(None)
 
@@ -88,7 +90,9 @@ def _can_vary(port: Declared) -> bool:
 class Specialiser:
     """A model, an artifact or their bytes. Any number of threads can run it at once."""
 
-    def __init__(self, file: File, threads: int, dims: Mapping[str, int]) -> None:
+    def __init__(
+        self, file: File, threads: int, dims: Mapping[str, int], sequence: _native.RandomSequence
+    ) -> None:
         """`file` is from `as_snapshot`. `dims` fixes named sizes, and may name some that the model lacks."""
         self.description = _native.describe(file)
         self.inputs = [Declared(*port) for port in self.description["inputs"]] if self.description else []
@@ -96,7 +100,7 @@ class Specialiser:
         dims = {name: size for name, size in dims.items() if name in names and name not in _NO_NAMES}
         for shape in (port.shape for port in self.inputs if port.shape):
             shape[:] = [dims.get(size, size) if isinstance(size, str) else size for size in shape]
-        self._compile = lru_cache(_MOST_LOADED)(partial(_compile, file, threads, dims))
+        self._compile = lru_cache(_MOST_LOADED)(partial(_compile, file, threads, dims, sequence))
 
         general = self._compile(_Known())
         self.general = general if isinstance(general, Model) else None

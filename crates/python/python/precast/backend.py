@@ -16,6 +16,7 @@ from onnx.backend import base
 
 from ._compiling import Source, as_snapshot
 from ._errors import DeviceError, InputError, ModelError
+from ._native import RandomSequence
 from ._specialising import Specialiser
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -66,7 +67,7 @@ class Backend(base.Backend):
             raise DeviceError(f'this backend runs on "CPU", not on "{device}"')
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
         file = as_snapshot(source, bool(kwargs.get("artifact")))
-        return BackendRep(Specialiser(file, kwargs.get("threads") or 0, {}))
+        return BackendRep(Specialiser(file, kwargs.get("threads") or 0, {}, RandomSequence()))
 
     @classmethod
     def run_model(

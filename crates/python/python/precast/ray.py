@@ -16,7 +16,7 @@ import ray.data
 from . import _native
 from ._compiling import CompileOptions, Settings, Source, as_file, check_use_on
 from ._errors import InputError
-from ._running import Port, load
+from ._running import Port, as_seed, load
 from ._tensors import Array, converted
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def predict(
     workers: int | None = None,
     device: str = "cpu",
     artifact: bool = False,
+    seed: int | None = None,
     **options: Unpack[CompileOptions],
 ) -> ray.data.Dataset:
     """A dataset in which each row has the model's outputs in the place of its inputs.
@@ -55,6 +56,7 @@ def predict(
         workers: How many there are. By default Ray adds them as it has room.
         device: The device of each worker. One that is no CPU needs `targets` to suit it.
         artifact: Says that `model` is an artifact that you trust, as for `precast.load`.
+        seed: Makes the model's random numbers repeatable, if the same blocks arrive in the same order.
         options: For a model, how to compile it: see `precast.CompileOptions`.
     """
     file = as_file(model, artifact)
@@ -70,6 +72,7 @@ def predict(
             outputs,
             max(1, math.floor(cpus)),
             device,
+            None if seed is None else as_seed(seed),
         ),
         batch_size=batch_size,
         batch_format="numpy",
@@ -107,12 +110,16 @@ class _Predictor:
         outputs: Sequence[str] | None,
         threads: int,
         device: str,
+        seed: int | None,
     ) -> None:
+        self.seed, self.task = seed, None
         self.model = load(ray.get(artifact[0]).data, artifact=True, device=device, threads=threads)
         self.columns = {port.name: port.name for port in self.model.inputs} | columns
         self.outputs = list(outputs or (port.name for port in self.model.outputs))
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        if self.seed is not None:
+            self._seed_task(self.seed)
         inputs = {port.name: _as_input(port, self.columns[port.name], batch) for port in self.model.inputs}
         rows = len(next(iter(batch.values())))
         fixed = [size for port in self.model.inputs for size in port.shape[:1] if isinstance(size, int)]
@@ -120,6 +127,15 @@ class _Predictor:
         parts = [self._run(inputs, start, step) for start in range(0, rows, step)]
         kept = {name: values for name, values in batch.items() if name not in self.columns.values()}
         return kept | {name: np.concatenate([part[name] for part in parts])[:rows] for name in self.outputs}
+
+    def _seed_task(self, seed: int) -> None:
+        """Which worker gets a task is left to chance, so each task has a sequence of its own."""
+        # Ray's own `random_sample` tells tasks apart in this way, for which it has no public name.
+        from ray.data._internal.execution.interfaces.task_context import TaskContext
+
+        if self.task is not (task := TaskContext.get_current()):
+            self.task = task
+            self.model.set_seed(np.random.SeedSequence([seed, task.task_idx]).generate_state(1, np.uint64)[0])
 
     def _run(self, inputs: dict[str, Array], start: int, step: int) -> dict[str, Array]:
         """The outputs for `step` rows. Where there are fewer, the last is repeated."""

@@ -31,6 +31,16 @@ fn run_bench_and_verify_work_and_a_second_load_uploads_nothing() {
 }
 
 #[test]
+fn a_seed_gives_the_same_numbers_there_as_here() {
+    let server = Server::start("");
+    let (sandbox, flags) = (&server.sandbox, server.flags());
+    sandbox.save_vector("x.npy", &[0f32; 3]);
+    let run = |more: &str| sandbox.ok(&format!("precast run noise.onnx -i x.npy {more}"));
+    assert_eq!(run(&format!("--seed 7 {flags}")), run("--seed 7"));
+    assert_ne!(run(&flags), run(&flags));
+}
+
+#[test]
 fn a_bad_index_names_its_node_and_is_logged() {
     let server = Server::start("");
     server.sandbox.save_vector("ids.npy", &[3]);

@@ -29,7 +29,6 @@ from ._environment import (
     set_default_logger_severity,
     set_default_logger_verbosity,
     set_global_thread_pool_sizes,
-    set_seed,
 )
 from ._errors import (
     EngineError,
@@ -47,6 +46,7 @@ from ._errors import (
 )
 from ._installing import install
 from ._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from ._seeds import set_seed
 from ._session import InferenceSession, ModelMetadata, NodeArg
 
 __version__ = VERSION

@@ -11,15 +11,18 @@ from .._compiling import File
 from .._errors import ModelError
 from .._specialising import Specialiser
 from .._tensors import Array
+from ._seeds import new_sequence
 
 # How many sets of fed initialisers are remembered. Beyond that there is the cache on disk.
 _MOST_LOADED = 4
 
 
-def _load(file: File, threads: int, dims: dict[str, int], fed: frozenset[str]) -> Specialiser:
+def _load(
+    file: File, threads: int, dims: dict[str, int], sequence: _native.RandomSequence, fed: frozenset[str]
+) -> Specialiser:
     if fed:
         file = _native.without_initialisers(file, list(fed))
-    return Specialiser(file, threads, dims)
+    return Specialiser(file, threads, dims, sequence)
 
 
 def _labelled(name: str, values: Array, labels: list[int] | list[str]) -> list[dict[int | str, float]]:
@@ -35,7 +38,8 @@ class Adapter:
         description = _native.describe(file)
         self.maps = dict(description["maps"]) if description else {}
         self._defaulted = {name for name, *_ in description["defaulted"]} if description else set()
-        self._load = lru_cache(_MOST_LOADED)(partial(_load, file, threads, dict(dims)))
+        self._sequence = new_sequence()
+        self._load = lru_cache(_MOST_LOADED)(partial(_load, file, threads, dict(dims), self._sequence))
         self.plain = self._load(frozenset())
         """The model for the runs that leave every initialiser as it is."""
         if not self._defaulted:

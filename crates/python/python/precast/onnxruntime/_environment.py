@@ -57,9 +57,5 @@ def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_thr
     """Does nothing: each session's options give its number of threads."""
 
 
-def set_seed(seed: int) -> None:
-    """Does nothing: a model's random numbers are the same in every run."""
-
-
 def preload_dlls(*args: object, **kwargs: object) -> None:
     """Does nothing: precast needs no libraries."""
