@@ -145,5 +145,8 @@ fn the_library_exports_what_the_header_declares_and_nothing_else() {
 fn a_name_that_goes_fails() {
     let header =
         include_str!("../../include/precast.h").replace("void precast_model_free", "static void gone");
-    check(&c_names(&header), &of_crate("capi").join("public_names.txt"));
+    // A copy, since the other test may be writing the list.
+    let snapshot = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&snapshot, include_str!("../../public_names.txt")).unwrap();
+    check(&c_names(&header), snapshot.path());
 }
