@@ -66,6 +66,7 @@ pub fn verify(Args { model, expected, tolerance, json, running, compiling }: Arg
     let mut options = compiling.options()?.as_ref().clone();
     options.targets = loaded.as_ref().variant().target.iter().cloned().collect();
     (options.emit, options.tuning, options.device) = (None, None, Some(device.clone()));
+    options.seed = running.seed.unwrap_or(0);
     let tensors =
         expected.map(|expected| verify_outputs(&source, &options, device, &inputs, &expected, tolerance));
     let tensors = tensors.transpose()?.unwrap_or_default();

@@ -76,7 +76,7 @@ pub fn verify(
     inputs: &[Tensor],
     tolerance: f64,
 ) -> Result<Verification, Error> {
-    let ordinary = run(compile_cached(source, options)?, device, inputs)?;
+    let ordinary = run(compile_cached(source, options)?, device, inputs, options.seed)?;
     let options = &Options { emit: None, ..options.clone() };
     isolated(|| {
         let imported = source.import(options, &[])?;
@@ -87,7 +87,7 @@ pub fn verify(
             lower_within_limits(&imported, &target, options, Winners::of(&target, options).load(), true)?;
         let (model, observed) = (std::mem::take(&mut compiled.model), std::mem::take(&mut compiled.observed));
         let variant = assemble(find_toolchain(options)?.as_ref(), compiled, target.clone(), options)?;
-        let results = run(to_bytes(&package(&imported, vec![variant]))?, device, inputs)?;
+        let results = run(to_bytes(&package(&imported, vec![variant]))?, device, inputs, options.seed)?;
         let results = observed.iter().zip(&results[ordinary.len()..]);
         let results: Vec<_> = results.map(|(kernel, (_, result))| (kernel.value, result)).collect();
 
@@ -138,10 +138,15 @@ fn stages(model: &Model, target: &Target, options: &Options) -> Vec<(String, Mod
     stages
 }
 
-fn run(artifact: Bytes, device: &Arc<dyn Device>, inputs: &[Tensor]) -> Result<Vec<(String, Tensor)>, Error> {
+fn run(
+    artifact: Bytes,
+    device: &Arc<dyn Device>,
+    inputs: &[Tensor],
+    seed: u64,
+) -> Result<Vec<(String, Tensor)>, Error> {
     let model = precast_runtime::Model::load(artifact, device.clone(), &LoadOptions::default())?;
     // The interpreter draws the numbers of the first run of this seed.
-    model.set_seed(0);
+    model.set_seed(seed);
     let interface = model.interface();
     let inputs: Vec<_> =
         interface.inputs.iter().zip(inputs).map(|(input, tensor)| Input::new(&input.name, tensor)).collect();

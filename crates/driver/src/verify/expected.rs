@@ -56,7 +56,7 @@ pub fn verify_outputs(
     if expected.is_empty() {
         return Err(Error::Input("the set of expected tensors is empty".into()));
     }
-    let outputs = run(compile_cached(source, options)?, device, inputs)?;
+    let outputs = run(compile_cached(source, options)?, device, inputs, options.seed)?;
     let (mut pairs, mut inner) = (Vec::new(), Vec::new());
     for stored in expected {
         let name = stored.name.as_deref();
@@ -81,7 +81,7 @@ pub fn verify_outputs(
             let imported = source.import(options, &names)?;
             Ok((to_bytes(&build(&imported, options)?)?, imported.model.graph.outputs))
         })?;
-        let found = run(artifact, device, inputs)?.into_iter().enumerate().skip(outputs.len());
+        let found = run(artifact, device, inputs, options.seed)?.into_iter().enumerate().skip(outputs.len());
         let mut first: Vec<_> =
             found.zip(inner).map(|((n, found), (_, stored))| Pair::new(n, found, stored)).collect();
         first.sort_by_key(|pair| values[pair.output]);
