@@ -3,6 +3,8 @@
 //! Nothing is mapped. A mapping shows whatever is later written to its file, and a file that is
 //! cut short kills the process that touches the rest.
 
+mod linux;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
@@ -13,10 +15,8 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use bytes::Bytes;
-use memmap2::{Advice, MmapMut};
-
-/// A transparent huge page. Page faults are most of the cost of a copy, and it takes one for 512.
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+use linux::{HUGE_PAGE_BYTES, HugePages};
+use memmap2::MmapMut;
 
 /// From this size on a copy starts on a page of its own.
 const LEAST_PAGED_BYTES: usize = 64 << 10;
@@ -104,15 +104,14 @@ fn copy(file: &File, range: Range<usize>, threads: Option<NonZeroUsize>) -> io::
     }
     let mut memory = MmapMut::map_anon(range.len().saturating_add(HUGE_PAGE_BYTES))?;
     let start = memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
-    // Only whole huge pages are asked for, so that rounding adds nothing to the resident size.
-    let huge_pages = range.len() / HUGE_PAGE_BYTES;
-    memory.advise_range(Advice::HugePage, start, huge_pages * HUGE_PAGE_BYTES).ok();
-
     let place = start..start + range.len();
+    let pages = HugePages::of(&memory[place.clone()]);
+
     let pieces = Mutex::new(memory[place.clone()].chunks_mut(HUGE_PAGE_BYTES).enumerate());
     let (next, failure) = (|| pieces.lock().ok()?.next(), OnceLock::new());
     let work = || {
         while let Some((number, piece)) = next() {
+            pages.populate(piece);
             if let Err(error) = file.read_exact_at(piece, (range.start + number * HUGE_PAGE_BYTES) as u64) {
                 return drop(failure.set(error));
             }
@@ -120,12 +119,13 @@ fn copy(file: &File, range: Range<usize>, threads: Option<NonZeroUsize>) -> io::
     };
     let threads = threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
     thread::scope(|scope| {
-        for _ in 1..threads.min(huge_pages).min(MOST_THREADS) {
+        for _ in 1..threads.min(range.len() / HUGE_PAGE_BYTES).min(MOST_THREADS) {
             // A thread that cannot be started leaves its share to the others.
             let _ = thread::Builder::new().spawn_scoped(scope, work);
         }
         work();
     });
+    pages.finish();
     failure.into_inner().map_or_else(|| Ok(Bytes::from_owner(memory).slice(place)), Err)
 }
 
