@@ -49,11 +49,11 @@ impl Type {
 }
 
 /// The work of one workgroup, or of each of its work-items.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
     /// Its entry point, which the compiler makes up: a C identifier with nothing from the model.
     pub name: String,
-    /// The model's symbols that it reads, in the order in which a dispatch passes them.
+    /// The integers that it is given, in the order in which a dispatch passes them.
     pub scalars: Vec<Symbol>,
     /// The workgroup's x, y and z.
     pub workgroup: [Symbol; 3],
@@ -78,7 +78,7 @@ impl Kernel {
 }
 
 /// An array's element type and where it lives.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ArrayDecl {
     /// The unit in which addresses count. A load or a store may have another type.
     pub dtype: DType,
@@ -89,7 +89,7 @@ pub struct ArrayDecl {
 }
 
 /// Where an array lives. No array that is written overlaps another.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     /// In a buffer of the dispatch, aligned only to its element type.
     Global {
@@ -122,7 +122,7 @@ pub struct Access {
 }
 
 /// One step of a kernel.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Statement {
     /// Computes a value, which is visible to the end of the block.
     Let(Value, Expression),

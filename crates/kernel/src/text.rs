@@ -1,8 +1,8 @@
-//! The text form of a kernel, which is also what tells equal kernels from different ones.
+//! The text form of a kernel.
 
 use std::fmt::{self, Display, Write};
 
-use precast_tensor::{Atom, DType, Range, Size, Symbol, Term};
+use precast_tensor::{DType, Range, Symbol};
 
 use crate::vtcm::Vtcm;
 use crate::{Access, Expression, Kernel, Scope, Statement, Type, Value};
@@ -22,35 +22,31 @@ impl Display for Value {
 impl Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "kernel {}", self.name)?;
-        Printer { kernel: self, numbered: None }.kernel(f)
+        Printer { kernel: self }.kernel(f)
     }
 }
 
 impl Kernel {
-    /// A text that two kernels share if they differ only in their names and in which of the
-    /// model's symbols their scalars are, so that one can be dispatched for the other.
+    /// A text that two kernels share if they differ only in their names.
     pub fn fingerprint(&self) -> String {
         let mut text = String::new();
-        let written = Printer { kernel: self, numbered: Some(self.scalars.clone()) }.kernel(&mut text);
-        written.expect("writing to a string cannot fail");
+        Printer { kernel: self }.kernel(&mut text).expect("writing to a string cannot fail");
         text
     }
 }
 
 struct Printer<'a> {
     kernel: &'a Kernel,
-    /// For a fingerprint, the model's symbols so far: each is called by its position here.
-    numbered: Option<Vec<Symbol>>,
 }
 
 impl Printer<'_> {
-    fn kernel(&mut self, out: &mut impl Write) -> fmt::Result {
+    fn kernel(&self, out: &mut impl Write) -> fmt::Result {
         let kernel = self.kernel;
-        let scalars: Vec<_> = kernel.scalars.iter().map(|symbol| self.symbol(symbol)).collect();
-        let grid = kernel.workgroup.each_ref().map(|index| self.bounded(index));
+        let scalars: Vec<_> = kernel.scalars.iter().map(Symbol::to_string).collect();
+        let grid = kernel.workgroup.each_ref().map(bounded);
         writeln!(out, "({}) for {}", scalars.join(", "), grid.join(", "))?;
         if !kernel.items.is_empty() {
-            let items: Vec<_> = kernel.items.iter().map(|item| self.bounded(item)).collect();
+            let items: Vec<_> = kernel.items.iter().map(bounded).collect();
             writeln!(out, "  work-items {}", items.join(", "))?;
         }
         for (n, array) in kernel.arrays.iter().enumerate() {
@@ -60,7 +56,7 @@ impl Printer<'_> {
                 }
                 Scope::Global { binding, written: false } => format!("read from binding {binding}"),
                 Scope::Global { binding, written: true } => format!("written to binding {binding}"),
-                Scope::Local(offset) => format!("in scratch at {}", self.size(offset)),
+                Scope::Local(offset) => format!("in scratch at {offset}"),
                 Scope::Shared(count) => format!("shared, {count} long"),
                 Scope::Private(count) => format!("private, {count} long"),
                 Scope::Vtcm => "in VTCM".into(),
@@ -70,7 +66,7 @@ impl Printer<'_> {
         self.block(out, &kernel.body, 1)
     }
 
-    fn block(&mut self, out: &mut impl Write, block: &[Statement], depth: usize) -> fmt::Result {
+    fn block(&self, out: &mut impl Write, block: &[Statement], depth: usize) -> fmt::Result {
         let indent = "  ".repeat(depth);
         for statement in block {
             writeln!(out, "{indent}{}", self.statement(statement))?;
@@ -87,24 +83,24 @@ impl Printer<'_> {
         Ok(())
     }
 
-    fn statement(&mut self, statement: &Statement) -> String {
+    fn statement(&self, statement: &Statement) -> String {
         match statement {
             Statement::Let(value, expression) => {
                 let ty = self.kernel.values[value.0 as usize];
                 format!("{value}: {ty} = {}", self.expression(expression, ty))
             }
-            Statement::Index(index, value) => format!("index {} = {}", self.bounded(index), self.size(value)),
-            Statement::IndexFrom(index, value) => format!("index {} = {value}", self.bounded(index)),
+            Statement::Index(index, value) => format!("index {} = {value}", bounded(index)),
+            Statement::IndexFrom(index, value) => format!("index {} = {value}", bounded(index)),
             Statement::Declare(variable, value) => format!("variable r{} = {value}", variable.0),
             Statement::Assign(variable, value) => format!("r{} = {value}", variable.0),
-            Statement::Store(access, value) => format!("{} = {value}", self.access(access)),
+            Statement::Store(access, value) => format!("{} = {value}", place(access)),
             Statement::Prefetch(array, at, cache) => {
-                format!("prefetch a{}[{}] to {cache:?}", array.0, self.size(at))
+                format!("prefetch a{}[{at}] to {cache:?}", array.0)
             }
             Statement::Fault => "fault".into(),
             Statement::Barrier => "barrier".into(),
             Statement::Routine(_) => "routine".into(),
-            Statement::For(index, _) => format!("for {}", self.bounded(index)),
+            Statement::For(index, _) => format!("for {}", bounded(index)),
             Statement::If(condition, ..) => format!("if {condition}"),
             Statement::Vtcm(Vtcm::Scoped(array, elements, _)) => {
                 format!("with a{}, {elements} long", array.0)
@@ -118,12 +114,12 @@ impl Printer<'_> {
         }
     }
 
-    fn expression(&mut self, expression: &Expression, ty: Type) -> String {
+    fn expression(&self, expression: &Expression, ty: Type) -> String {
         let name = match expression {
             Expression::Constant(bits) => return constant(*bits, ty.dtype),
-            Expression::Size(size) => return self.size(size),
+            Expression::Size(size) => return size.to_string(),
             Expression::Read(variable) => return format!("r{}", variable.0),
-            Expression::Load(access) => return self.access(access),
+            Expression::Load(access) => return place(access),
             Expression::Extract(vector, lane) => return format!("{vector}[{lane}]"),
             Expression::Shuffle(a, b, lanes) => return format!("Shuffle({a}, {b}, {lanes:?})"),
             Expression::LaneNumbers => "LaneNumbers".into(),
@@ -140,55 +136,18 @@ impl Printer<'_> {
         let operands: Vec<_> = expression.operands().iter().map(Value::to_string).collect();
         format!("{name}({})", operands.join(", "))
     }
-
-    fn access(&mut self, access: &Access) -> String {
-        let count = access.count.as_ref().map(|count| format!("; {}", self.size(count))).unwrap_or_default();
-        format!("a{}[{}{count}]", access.array.0, self.size(&access.offset))
-    }
-
-    fn bounded(&mut self, index: &Symbol) -> String {
-        match &index.range {
-            Range::Below(end) => format!("{index} < {}", self.size(end)),
-            _ => self.symbol(index),
-        }
-    }
-
-    fn symbol(&mut self, symbol: &Symbol) -> String {
-        match &mut self.numbered {
-            Some(seen) if !matches!(symbol.range, Range::Below(_)) => {
-                let position = seen.iter().position(|other| other == symbol).unwrap_or_else(|| {
-                    seen.push(symbol.clone());
-                    seen.len() - 1
-                });
-                Symbol { id: position as u32, ..symbol.clone() }.to_string()
-            }
-            _ => symbol.to_string(),
-        }
-    }
-
-    /// A size's own order follows the numbers of its symbols, so a fingerprint sorts it anew.
-    fn size(&mut self, size: &Size) -> String {
-        if self.numbered.is_none() {
-            return size.to_string();
-        }
-        sorted(size.terms().iter().map(|term| self.term(term)), "+")
-    }
-
-    fn term(&mut self, term: &Term) -> String {
-        let factors = term.factors.iter().map(|atom| match atom {
-            Atom::Symbol(symbol) => self.symbol(symbol),
-            Atom::Div(a, b) => format!("div({},{})", self.size(a), self.size(b)),
-            Atom::Min(a, b) => format!("min({})", sorted([self.size(a), self.size(b)], ",")),
-            Atom::Max(a, b) => format!("max({})", sorted([self.size(a), self.size(b)], ",")),
-        });
-        sorted(factors.chain([term.coefficient.to_string()]), "*")
-    }
 }
 
-fn sorted(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
-    let mut parts: Vec<_> = parts.into_iter().collect();
-    parts.sort();
-    parts.join(separator)
+fn place(access: &Access) -> String {
+    let count = access.count.as_ref().map(|count| format!("; {count}")).unwrap_or_default();
+    format!("a{}[{}{count}]", access.array.0, access.offset)
+}
+
+fn bounded(index: &Symbol) -> String {
+    match &index.range {
+        Range::Below(end) => format!("{index} < {end}"),
+        _ => index.to_string(),
+    }
 }
 
 fn constant(bits: u64, dtype: DType) -> String {

@@ -9,7 +9,7 @@ use crate::{Array, ArrayDecl, Kernel, Statement};
 pub const ALIGNMENT: usize = 2048;
 
 /// A statement about VTCM. The first two are what schedules write, and the rest what they become.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Vtcm {
     /// Runs a block in which an array exists, with this many elements.
     Scoped(Array, usize, Vec<Statement>),

@@ -1,15 +1,17 @@
 //! The program as it grows: its buffers, constants, kernels and steps.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
 use precast_artifact::{
-    Buffer, BufferId, BufferKind, Dispatch, GPU_DIRECT_ARGUMENTS, Program, Step, SymbolDecl, SymbolSource,
+    Arch, Buffer, BufferId, BufferKind, Dispatch, GPU_DIRECT_ARGUMENTS, Program, Step, SymbolDecl,
+    SymbolSource,
 };
 use precast_graph::Type;
 use precast_kernel::{Kernel, Scope};
 use precast_tensor::{Range, Size, Symbol};
 
+use super::share::Written;
 use crate::Site;
 use crate::schedule::{Launch, OVERREAD_BYTES};
 use crate::storage::{Memory, Storage};
@@ -19,13 +21,15 @@ use crate::storage::{Memory, Storage};
 pub struct Assembly {
     /// The program so far. Its steps are those of the innermost block that is being written.
     pub program: Program,
-    /// The kernel of each entry point.
+    /// The kernel of each entry point, once [`Assembly::share_code`] has made them.
     pub kernels: Vec<Kernel>,
     /// The bytes of each constant.
     pub constants: Vec<Bytes>,
     /// The choices that schedules made, by their keys.
     pub sites: BTreeMap<String, Site>,
-    entry_points: HashMap<String, usize>,
+    written: Written,
+    /// The key of a site and the number of a kernel that it has shaped, for each such pair.
+    shaped: BTreeSet<(String, usize)>,
     constant_buffers: HashMap<(usize, usize), BufferId>,
 }
 
@@ -99,7 +103,7 @@ impl Assembly {
         std::mem::replace(&mut self.program.steps, outer)
     }
 
-    /// Appends a dispatch. Equal kernels share one entry point.
+    /// Appends a dispatch, which has the number of its kernel in place of an entry point until all are in.
     pub fn launch(&mut self, launch: Launch) {
         let Launch {
             mut kernel,
@@ -115,19 +119,10 @@ impl Assembly {
         if bindings.len() > GPU_DIRECT_ARGUMENTS {
             bind_written_first(&mut kernel, &mut bindings);
         }
-        let scalars = kernel.scalars.iter().map(Size::from).collect();
-        let entry_point = *self.entry_points.entry(kernel.fingerprint()).or_insert_with(|| {
-            kernel.name = format!("{}_{}", kernel.name, self.kernels.len());
-            self.program.entry_points.push(kernel.name.clone());
-            self.kernels.push(kernel);
-            self.kernels.len() - 1
-        });
+        let (entry_point, scalars) = self.written.add(kernel);
         if let Some(site) = site {
-            let (site, name) =
-                (self.sites.entry(site.key.clone()).or_insert(site), &self.program.entry_points[entry_point]);
-            if !site.entry_points.contains(name) {
-                site.entry_points.push(name.clone());
-            }
+            self.shaped.insert((site.key.clone(), entry_point));
+            self.sites.entry(site.key.clone()).or_insert(site);
         }
         let bindings = bindings.iter().map(|memory| self.buffer_of(memory)).collect();
         let dispatch =
@@ -136,6 +131,19 @@ impl Assembly {
             Some(_) => Step::Dispatch(dispatch),
             None => Step::If { condition, then: vec![Step::Dispatch(dispatch)], otherwise: Vec::new() },
         });
+    }
+
+    /// Makes the kernels and the entry points, once all steps are in. Returns the entry point that
+    /// has taken the place of each number.
+    pub fn share_code(&mut self, arch: Arch) -> Vec<usize> {
+        let entry_points;
+        (self.kernels, entry_points) = std::mem::take(&mut self.written).share(&mut self.program, arch);
+        let shaped = self.shaped.iter().map(|(key, number)| (key, entry_points[*number]));
+        for (key, entry_point) in shaped.collect::<BTreeSet<_>>() {
+            let site = self.sites.get_mut(key).expect("a site is noted with its kernels");
+            site.entry_points.push(self.program.entry_points[entry_point].clone());
+        }
+        entry_points
     }
 }
 

@@ -5,6 +5,7 @@ mod control;
 mod placement;
 mod ports;
 mod reach;
+mod share;
 mod verify;
 
 use precast_artifact::{Arch, Check, Step, Target};
@@ -30,6 +31,14 @@ pub fn lower(model: &Model, target: &Target, options: &Options) -> (Assembly, Ve
         }
     });
     ports::advance_states(model, &inputs, &outputs, &mut assembly);
+    let entry_points = assembly.share_code(target.arch);
+    let named = |(mut observed, number): (Observed, Option<usize>)| {
+        if let Some(number) = number {
+            observed.kernel = assembly.program.entry_points[entry_points[number]].clone();
+        }
+        observed
+    };
+    let observed = observed.into_iter().map(named).collect();
     (assembly, observed)
 }
 
@@ -138,20 +147,21 @@ fn assemble(context: &Context, root: Value, assembly: &mut Assembly) {
     }
 }
 
-/// Copies the value of a group's root to an output of its own.
-fn observe(context: &Context, root: Value, assembly: &mut Assembly) -> Option<Observed> {
+/// Copies the value of a group's root to an output of its own. Also gives the number of the kernel
+/// that computed it, if one did.
+fn observe(context: &Context, root: Value, assembly: &mut Assembly) -> Option<(Observed, Option<usize>)> {
     context.placement[root.index()].as_ref()?;
     let node = &context.graph[root];
-    let (kernel, nodes) = match assembly.program.steps.last().map(last_dispatch) {
+    let (number, nodes) = match assembly.program.steps.last().map(last_dispatch) {
         Some(Some(dispatch)) if dispatch.nodes.iter().any(|name| **name == *node.origin) => {
-            (assembly.program.entry_points[dispatch.entry_point].clone(), dispatch.nodes.clone())
+            (Some(dispatch.entry_point), dispatch.nodes.clone())
         }
-        _ => ("steps".to_owned(), vec![node.origin.to_string()]),
+        _ => (None, vec![node.origin.to_string()]),
     };
     let storage = ports::output(&format!("observed %{}", root.0), &node.ty, &node.ty, assembly);
     assembly.reserve(&storage);
     assembly.launch(schedule::copy(context, root, &storage));
-    Some(Observed { value: root, kernel, nodes })
+    Some((Observed { value: root, kernel: "steps".to_owned(), nodes }, number))
 }
 
 fn last_dispatch(step: &Step) -> Option<&precast_artifact::Dispatch> {

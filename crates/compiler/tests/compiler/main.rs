@@ -14,5 +14,6 @@ mod microcontroller;
 mod ordering;
 mod passes;
 mod quantised;
+mod sharing;
 mod suite;
 mod summation;

@@ -27,12 +27,22 @@ pub fn between(kernel: &Kernel, dispatch: &Dispatch, written: BufferId, read: Bu
         kernel.arrays.iter().map(|array| is_bound(&array.scope)).collect()
     };
     // Workgroups run one after another, with x changing fastest.
-    let body = kernel
-        .workgroup
-        .iter()
-        .fold(kernel.body.clone(), |body, index| vec![Statement::For(index.clone(), body)]);
+    let body =
+        kernel.workgroup.iter().zip(&dispatch.grid).fold(kernel.body.clone(), |body, (index, count)| {
+            // The grid is written in the program's symbols, and the range in the kernel's.
+            let range = count.fixed().map_or_else(|| index.range.clone(), |count| Range::Below(count.into()));
+            vec![Statement::For(Symbol { id: index.id, range }, body)]
+        });
     let (is_written, is_read) = (is_in(written), is_in(read));
-    let mut run = Run { kernel, is_written, is_read, indices: Vec::new(), written_to: None, lead: ANY.0 };
+    let mut run = Run {
+        kernel,
+        scalars: &dispatch.scalars,
+        is_written,
+        is_read,
+        indices: Vec::new(),
+        written_to: None,
+        lead: ANY.0,
+    };
     let body = run.relevant(&body);
     run.block(&body, Some(STRETCHES));
     run.lead
@@ -40,6 +50,8 @@ pub fn between(kernel: &Kernel, dispatch: &Dispatch, written: BufferId, read: Bu
 
 struct Run<'a> {
     kernel: &'a Kernel,
+    /// What the dispatch gives the kernel's scalars.
+    scalars: &'a [Size],
     /// For each array, whether it lies in the buffer that is written, and whether in the one that is read.
     is_written: Vec<bool>,
     is_read: Vec<bool>,
@@ -152,7 +164,12 @@ impl Run<'_> {
             Atom::Symbol(Symbol { id, range: Range::Below(_) }) => {
                 self.indices.get(*id as usize).copied().unwrap_or(ANY)
             }
-            Atom::Symbol(_) => ANY,
+            Atom::Symbol(symbol) => {
+                let given = self.kernel.scalars.iter().zip(self.scalars).find(|(own, _)| *own == symbol);
+                given
+                    .and_then(|(_, value)| value.fixed())
+                    .map_or(ANY, |value| (held(value.into()), held(value.into())))
+            }
             Atom::Min(a, b) => corners(self.size(a), self.size(b), i128::min),
             Atom::Max(a, b) => corners(self.size(a), self.size(b), i128::max),
             Atom::Div(a, b) => match (self.size(a), self.size(b)) {

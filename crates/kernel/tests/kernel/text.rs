@@ -23,9 +23,9 @@ kernel sums(s7) for n0 < s4, n1 < 1, n2 < 1
 }
 
 #[test]
-fn a_fingerprint_ignores_only_the_name_and_the_numbers_of_symbols() {
+fn a_fingerprint_ignores_only_the_name() {
     let fingerprint = row_sums("first", [4, 7], 0.5).fingerprint();
-    assert_eq!(fingerprint, row_sums("second", [9, 0], 0.5).fingerprint());
+    assert_eq!(fingerprint, row_sums("second", [4, 7], 0.5).fingerprint());
     assert_ne!(fingerprint, row_sums("first", [4, 7], 0.25).fingerprint());
     assert_ne!(fingerprint, row_sums("first", [7, 7], 0.5).fingerprint());
     assert_ne!(row_sums("zero", [0, 1], 0.0).fingerprint(), row_sums("zero", [0, 1], -0.0).fingerprint());

@@ -2,7 +2,7 @@
 
 use precast_artifact::{Bound, BufferId, Dispatch, Place, Program, Step, SymbolSource, Target};
 use precast_kernel::{Kernel, Scope};
-use precast_tensor::{Atom, DType, Size, Term};
+use precast_tensor::{Atom, DType, Size, Symbol, Term};
 
 use super::live;
 use crate::BuildOptions;
@@ -127,21 +127,27 @@ impl Printer<'_> {
 
     fn dispatch(&mut self, dispatch: &Dispatch) {
         let (kernel, function) = (&self.kernels[dispatch.entry_point], &self.functions[dispatch.entry_point]);
+        let given = |symbol: &Symbol| {
+            kernel.scalars.iter().position(|own| own == symbol).map(|scalar| dispatch.scalars[scalar].clone())
+        };
         let arrays = function.arrays.iter().map(|&array| match &kernel.arrays[array].scope {
             Scope::Global { binding, written } => {
                 let qualifier = if *written { "" } else { "const " };
                 format!("({qualifier}void *)({})", self.addresses.buffer(dispatch.bindings[*binding]))
             }
             Scope::Local(offset) => {
-                format!("(void *)({} + {})", self.addresses.scratch(self.dispatches), size(offset))
+                format!(
+                    "(void *)({} + {})",
+                    self.addresses.scratch(self.dispatches),
+                    size(&offset.substitute(&given))
+                )
             }
             _ => unreachable!("a function declares its other arrays itself"),
         });
-        let symbols =
-            function.symbols.iter().map(|symbol| match kernel.scalars.iter().position(|own| own == symbol) {
-                Some(scalar) => size(&dispatch.scalars[scalar]),
-                None => ["x", "y", "z"][symbol.id as usize].into(),
-            });
+        let symbols = function.symbols.iter().map(|symbol| match given(symbol) {
+            Some(scalar) => size(&scalar),
+            None => ["x", "y", "z"][symbol.id as usize].into(),
+        });
         let call = format!("{}({})", kernel.name, arrays.chain(symbols).collect::<Vec<_>>().join(", "));
         self.dispatches += 1;
 
