@@ -101,6 +101,8 @@ fn buffers(program: &Program, dispatches: &[Timed]) -> Result<Vec<(BufferId, Ite
         [&program.inputs, &program.outputs].map(|ports| ports.iter().map(|port| Step::Reserve(port.buffer)));
     framed.steps = before.chain(program.steps.iter().cloned()).chain(after).collect();
     let (traffic, mut found) = (traffic(dispatches), Vec::new());
+    let shapes: HashMap<BufferId, &Vec<Size>> =
+        program.outputs.iter().map(|port| (port.buffer, &port.shape)).collect();
     for ((id, buffer), range) in (0..).map(BufferId).zip(&program.buffers).zip(framed.live_ranges()) {
         let lifetime = match (&buffer.kind, range.map(|(first, last)| (first + 1, last + 1))) {
             (BufferKind::State(_) | BufferKind::Seed, _) => ALWAYS,
@@ -111,7 +113,7 @@ fn buffers(program: &Program, dispatches: &[Timed]) -> Result<Vec<(BufferId, Ite
         };
 
         // Even an output with no elements has a shape to describe.
-        let mut shape = program.outputs.iter().filter(|port| port.buffer == id).flat_map(|port| &port.shape);
+        let mut shape = shapes.get(&id).copied().into_iter().flatten();
         let Some(bytes) = fixed(&buffer.bytes).filter(|_| shape.all(|size| fixed(size).is_some())) else {
             return Err(Error::Unbounded { layer: layer(first_user(dispatches, id)) });
         };

@@ -5,13 +5,17 @@
 //! from there lets the buffers at the top choose earlier.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{ALIGNMENT, Spot};
 
 /// The most orders that are tried, and the most pairs of buffers that all of them may look at.
 const MOST_TRIES: usize = 2000;
 const MOST_PAIRS: usize = 1 << 19;
+
+/// Where more pairs of buffers than [`MOST_PAIRS`] are alive together, one that meets more than this
+/// many others gets memory of its own, so that the pairs do not grow with the square of the buffers.
+const MOST_RIVALS: usize = 64;
 
 /// Something that needs memory.
 pub struct Item {
@@ -36,6 +40,8 @@ pub struct Packing<'a> {
     /// For each item, the others that it may meet. With each, the distances from that one's start
     /// to its own that are ruled out: those strictly between two ends.
     rivals: Vec<Vec<(usize, i64, i64)>>,
+    /// Whether each item lies below all the others, and shares its memory with none.
+    is_apart: Vec<bool>,
 }
 
 impl<'a> Packing<'a> {
@@ -44,6 +50,8 @@ impl<'a> Packing<'a> {
     pub fn new(items: &'a [Item], leads: &HashMap<(usize, usize), i64>) -> Self {
         let mut by_birth: Vec<usize> = (0..items.len()).filter(|&item| items[item].bytes > 0).collect();
         by_birth.sort_by_key(|&item| items[item].lifetime.0);
+        let is_apart = crowded(items, &by_birth);
+        by_birth.retain(|&item| !is_apart[item]);
         let mut rivals = vec![Vec::new(); items.len()];
         for (position, &old) in by_birth.iter().enumerate() {
             for &new in by_birth[position + 1..]
@@ -59,7 +67,7 @@ impl<'a> Packing<'a> {
                 }
             }
         }
-        Self { items, rivals }
+        Self { items, rivals, is_apart }
     }
 
     /// The best order that is found for one pool, and the bytes that it needs.
@@ -98,8 +106,9 @@ impl<'a> Packing<'a> {
         let counts =
             std::iter::successors(Some(busiest.len()), |&count| (count > 0).then_some(count * 3 / 4));
         let compromise = |count: usize| {
+            let chosen: HashSet<&usize> = busiest[..count].iter().collect();
             let (first, rest): (Vec<usize>, Vec<usize>) =
-                tightest.iter().partition(|item| busiest[..count].contains(item));
+                tightest.iter().partition(|item| chosen.contains(item));
             let first = if count == busiest.len() { busiest.clone() } else { first };
             self.place(&[first, rest].concat(), capacities)
         };
@@ -125,25 +134,29 @@ impl<'a> Packing<'a> {
 
     /// Gives each item in turn the lowest place in the first pool that has one.
     fn place(&self, order: &[usize], capacities: &[usize]) -> Option<Vec<Spot>> {
-        let mut spots = vec![None; self.items.len()];
-        for &item in order {
-            let mut choices =
-                (0..capacities.len()).map(|pool| Spot { pool, offset: self.lowest(item, pool, &spots) });
-            let spot = choices.find(|spot| spot.offset + self.items[item].bytes <= capacities[spot.pool])?;
+        let (mut spots, mut floors) = (vec![None; self.items.len()], vec![0; capacities.len()]);
+        let (apart, others): (Vec<usize>, Vec<usize>) = order.iter().partition(|&&item| self.is_apart[item]);
+        for item in apart.into_iter().chain(others) {
+            let lowest = |pool: usize| Spot { pool, offset: self.lowest(item, pool, floors[pool], &spots) };
+            let fits = |spot: &Spot| spot.offset + self.items[item].bytes <= capacities[spot.pool];
+            let spot = (0..capacities.len()).map(lowest).find(fits)?;
+            if self.is_apart[item] {
+                floors[spot.pool] += self.items[item].bytes.next_multiple_of(ALIGNMENT);
+            }
             spots[item] = Some(spot);
         }
         spots.into_iter().collect()
     }
 
-    /// The lowest offset in a pool that the rivals with `spots` so far leave to an item.
-    fn lowest(&self, item: usize, pool: usize, spots: &[Option<Spot>]) -> usize {
+    /// The lowest offset in a pool, from `floor` up, that the rivals with `spots` so far leave to an item.
+    fn lowest(&self, item: usize, pool: usize, floor: usize, spots: &[Option<Spot>]) -> usize {
         let ruled_out = |&(rival, from, to): &(usize, i64, i64)| {
             let start = spots[rival].filter(|spot| spot.pool == pool)?.offset as i64;
             Some((start + from, start + to))
         };
         let mut taken: Vec<_> = self.rivals[item].iter().filter_map(ruled_out).collect();
         taken.sort_unstable();
-        let mut offset = 0;
+        let mut offset = floor;
         for (from, to) in taken {
             if (from + 1..to).contains(&(offset as i64)) {
                 offset = (to as usize).next_multiple_of(ALIGNMENT);
@@ -151,4 +164,18 @@ impl<'a> Packing<'a> {
         }
         offset
     }
+}
+
+/// Which items are alive with too many others. `by_birth` has those that need memory.
+fn crowded(items: &[Item], by_birth: &[usize]) -> Vec<bool> {
+    let mut deaths: Vec<usize> = by_birth.iter().map(|&item| items[item].lifetime.1).collect();
+    deaths.sort_unstable();
+    let mut met = vec![0; items.len()];
+    for &item in by_birth {
+        let (first, last) = items[item].lifetime;
+        let born = by_birth.partition_point(|&other| items[other].lifetime.0 <= last);
+        met[item] = born - deaths.partition_point(|&death| death < first) - 1;
+    }
+    let is_crowded = met.iter().sum::<usize>() > MOST_PAIRS;
+    met.into_iter().map(|others| is_crowded && others > MOST_RIVALS).collect()
 }

@@ -85,6 +85,20 @@ fn buffers_that_are_alive_together_meet_only_as_their_leads_allow() {
 }
 
 #[test]
+fn thousands_of_buffers_that_are_alive_together_lie_side_by_side() {
+    let lasting = (0..20_000).map(|time| Item { bytes: 8, lifetime: (time, 20_000), traffic: 0.0 });
+    let brief = (30_000..30_100).map(|time| Item { bytes: 16, lifetime: (time, time), traffic: 0.0 });
+    let items: Vec<_> = lasting.chain(brief).collect();
+    let packing = Packing::new(&items, &HashMap::new());
+    let (order, bytes) = packing.tightest();
+    let mut offsets: Vec<_> =
+        packing.within(&[bytes], order).unwrap().iter().map(|spot| spot.offset).collect();
+    offsets.sort_unstable();
+    offsets.dedup();
+    assert_eq!((bytes, offsets), (160_016, (0..=20_000).map(|n| 8 * n).collect()));
+}
+
+#[test]
 fn the_busiest_buffer_gets_the_first_pool() {
     let items = [1.0, 9.0, 3.0].map(|traffic| Item { bytes: 64, lifetime: (0, 1), traffic });
     let packing = Packing::new(&items, &HashMap::new());
