@@ -6,15 +6,17 @@
 mod control;
 mod fractions;
 mod guards;
+mod limits;
 mod maps;
 mod random;
 mod reductions;
 mod simplify;
 mod sizes;
 mod symbolic;
+mod trace;
 mod views;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -46,6 +48,12 @@ pub struct Builder {
     symbols: Option<Vec<SymbolInfo>>,
     /// The symbol for each `(input, element)` that has been read as a size.
     elements: HashMap<(usize, usize), Symbol>,
+    /// For each node, see [`Builder::depends_on_data`].
+    is_data: Vec<bool>,
+    /// The symbols that nodes bind to what follows from the shapes of the inputs alone.
+    aliases: HashSet<u32>,
+    /// See [`Builder::presume_modest_sizes`].
+    has_modest_sizes: bool,
     /// How much of [`FOLDING_BUDGET`] is spent.
     folded: usize,
     /// See [`Builder::presume_long_axes`].
@@ -141,6 +149,9 @@ impl Builder {
     }
 
     fn push(&mut self, node: Node) -> Value {
+        let is_data = self.reads_data(&node);
+        self.is_data.truncate(self.nodes.len());
+        self.is_data.push(is_data);
         self.nodes.push(node);
         Value(self.nodes.len() as u32 - 1)
     }

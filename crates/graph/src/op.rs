@@ -232,7 +232,8 @@ impl Combine {
 pub enum View {
     /// The same elements in row-major order.
     Reshape,
-    /// The same indices, under sizes that are spelt otherwise and that a check has found equal.
+    /// The same indices, under sizes that are spelt otherwise. A check has found them equal, or both
+    /// shapes empty.
     Respell,
     /// Axis `n` of the result is axis `order[n]` of the operand.
     Transpose(Vec<usize>),

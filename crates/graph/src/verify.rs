@@ -253,7 +253,10 @@ fn view_fits(view: &View, from: &[Size], to: &[Size]) -> bool {
     let mut pairs = from.iter().zip(to);
     match view {
         View::Reshape => may_be_equal(&from.iter().product(), &to.iter().product()),
-        View::Respell => from.len() == to.len() && pairs.all(|(a, b)| may_be_equal(a, b)),
+        View::Respell => {
+            let are_empty = [from, to].iter().all(|shape| shape.iter().any(|size| size.is(0)));
+            from.len() == to.len() && (are_empty || pairs.all(|(a, b)| may_be_equal(a, b)))
+        }
         View::Broadcast => from.len() == to.len() && pairs.all(|(a, b)| a == b || a.is(1)),
         View::Transpose(order) => {
             (order.len(), to.len()) == (from.len(), from.len())

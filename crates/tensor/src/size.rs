@@ -164,13 +164,18 @@ impl Size {
     /// The value when symbol number `n` is `symbols[n]`, or `None` if that overflows or a symbol
     /// is missing. It does not allocate.
     pub fn evaluate(&self, symbols: &[i64]) -> Option<i64> {
+        self.evaluate_with(&|symbol| symbols.get(symbol.id as usize).copied())
+    }
+
+    /// As [`evaluate`](Self::evaluate), with a function that gives each symbol's value.
+    pub fn evaluate_with(&self, symbols: &impl Fn(&Symbol) -> Option<i64>) -> Option<i64> {
         i64::try_from(self.evaluate_wide(symbols)?).ok()
     }
 
     // Sizes are clamped against the ends of the 64-bit range, so the steps on the way need more.
-    fn evaluate_wide(&self, symbols: &[i64]) -> Option<i128> {
+    fn evaluate_wide(&self, symbols: &impl Fn(&Symbol) -> Option<i64>) -> Option<i128> {
         let atom = |atom: &Atom| match atom {
-            Atom::Symbol(symbol) => symbols.get(symbol.id as usize).map(|&value| value.into()),
+            Atom::Symbol(symbol) => symbols(symbol).map(i128::from),
             Atom::Div(a, b) => {
                 Some(rounding::floor_div(a.evaluate_wide(symbols)?, b.evaluate_wide(symbols)?))
             }

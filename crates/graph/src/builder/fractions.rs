@@ -1,106 +1,80 @@
 //! Sizes that a model takes through floats and back, as in `floor(height * 0.5)`.
 //!
-//! They are followed only while the float arithmetic is exact for sizes below 2^24: sums and
-//! products of short binary fractions, and one quotient that is then rounded to an integer.
+//! A float holds a binary fraction exactly for as long as its numerator has few enough digits. Any other
+//! quotient of such a numerator is rounded, but never as far as the next integer, so its floor is exact.
 
-use precast_tensor::Size;
+use precast_tensor::{DType, Size};
 
-use super::Builder;
-use super::symbolic::{MAX_SIZES, apply, quotient};
-use crate::{Binary, Map, Op, Unary, Value, to_f64};
+use super::limits::Limit;
+use super::symbolic::{Element, quotient};
+use crate::{Binary, Map, Unary};
 
-/// How many nodes are looked at behind one cast.
-const REACH: u32 = 64;
+/// The denominator of the finest fraction that arithmetic goes on from.
+const FINEST: i64 = 1024;
 
-/// The denominator of the finest constant that is followed.
-const FINEST: f64 = 1024.0;
+/// Products of coefficients below this cannot wrap.
+const LARGEST: u64 = 1 << 24;
 
-/// A numerator over a denominator that is not negative.
-#[derive(Clone)]
-struct Fraction(Size, Size);
-
-impl Fraction {
-    fn whole(size: Size) -> Self {
-        Self(size, 1.into())
-    }
-
-    fn of(value: f64) -> Option<Self> {
-        let numerator = value * FINEST;
-        let short = numerator.fract() == 0.0 && value.abs() < f64::from(1 << 24);
-        let common = 1 << (numerator as i64 | FINEST as i64).trailing_zeros();
-        short.then(|| Self((numerator as i64 / common).into(), (FINEST as i64 / common).into()))
-    }
-
-    /// Whether a float holds this without rounding, so that arithmetic may go on from it.
-    fn is_exact(&self) -> bool {
-        let short = self.0.terms().iter().all(|term| term.coefficient.unsigned_abs() < 1 << 24);
-        let binary = self.1.fixed().is_some_and(|d| d.count_ones() == 1 && d <= FINEST as i64);
-        short && binary && self.0.complexity(16) < 16
-    }
-
-    fn combine(self, function: Binary, other: Self) -> Option<Self> {
-        let exact = self.is_exact() && other.is_exact();
-        let (a, b, common) = (self.0 * &other.1, other.0 * &self.1, self.1 * other.1);
-        exact.then_some(match function {
-            Binary::Add => Self(a + b, common),
-            Binary::Sub => Self(a - b, common),
-            Binary::Min => Self(a.lesser(b), common),
-            Binary::Max => Self(a.greater(b), common),
-            Binary::Mul => Self((a * b).floor_div(&common), common),
-            Binary::Div if b.known_natural() && !b.is(0) => Self(a, b),
-            _ => return None,
-        })
-    }
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.wrapping_abs() } else { gcd(b, a.wrapping_rem(b)) }
 }
 
-impl Builder {
-    /// The elements of a float value, cut towards zero.
-    pub(super) fn truncated(&self, value: Value) -> Option<Vec<Size>> {
-        self.fractions(value, &mut { REACH })?.iter().map(|x| quotient(&x.0, &x.1)).collect()
-    }
+/// The greatest number that divides `start` and every coefficient of `size`.
+fn common_factor(size: &Size, start: i64) -> i64 {
+    size.terms().iter().fold(start, |common, term| gcd(common, term.coefficient))
+}
 
-    fn fractions(&self, value: Value, reach: &mut u32) -> Option<Vec<Fraction>> {
-        *reach = reach.checked_sub(1)?;
-        let node = self.node(value);
-        node.ty.count_within(MAX_SIZES)?;
-        if !node.ty.dtype.is_float() {
-            return Some(self.symbolic(value)?.into_iter().map(Fraction::whole).collect());
+/// A constant, if it is a short binary fraction.
+pub(super) fn constant(value: f64) -> Option<Element> {
+    let numerator = value * FINEST as f64;
+    let is_short = numerator.fract() == 0.0 && value.abs() < LARGEST as f64;
+    is_short.then(|| in_lowest_terms((numerator as i64).into(), FINEST.into()))
+}
+
+fn in_lowest_terms(numerator: Size, denominator: Size) -> Element {
+    let common = common_factor(&numerator, common_factor(&denominator, 0));
+    Element { denominator: denominator.floor_div(common), ..numerator.floor_div(common).into() }
+}
+
+/// Whether arithmetic may go on from `x`: it was not rounded, and its coefficients are small.
+fn is_exact(x: &Element) -> bool {
+    let is_short = x.numerator.terms().iter().all(|term| term.coefficient.unsigned_abs() < LARGEST);
+    let is_binary = x.denominator.fixed().is_some_and(|d| d.count_ones() == 1 && d <= FINEST);
+    is_short && is_binary && x.numerator.complexity(16) < 16
+}
+
+/// A quotient as a float of `dtype`.
+fn rounded(numerator: Size, denominator: Size, dtype: DType) -> Element {
+    let x = in_lowest_terms(numerator, denominator);
+    // Trailing zeros cost a binary fraction no digit.
+    let shift = if is_exact(&x) { common_factor(&x.numerator, 1 << 24) } else { 1 };
+    let limits = [Limit::of_float(x.numerator.floor_div(shift), dtype), Limit::of_divisor(&x.denominator)];
+    x.within(limits)
+}
+
+/// A function that takes floats or gives one. Its result has the type `to`.
+pub(super) fn mapped(map: Map, to: DType, operands: &[&Element]) -> Option<Element> {
+    let (above, below) = (&operands[0].numerator, &operands[0].denominator);
+    Some(match (map, operands) {
+        (Map::Cast, _) if to.is_integer() => Element::fitted(quotient(above, below)?, to),
+        _ if !matches!(to, DType::F32 | DType::F64) => return None,
+        (Map::Cast, _) => rounded(above.clone(), below.clone(), to),
+        (Map::Unary(Unary::Neg), _) => Element { denominator: below.clone(), ..(-above).into() },
+        (Map::Unary(Unary::Floor), _) => above.floor_div(below).into(),
+        (Map::Unary(Unary::Ceil), _) => above.ceil_div(below).into(),
+        (Map::Binary(function), &[x, y]) if is_exact(x) && is_exact(y) => {
+            let (a, b, common) = (above * &y.denominator, &y.numerator * below, below * &y.denominator);
+            let (numerator, denominator) = match function {
+                Binary::Add => (a + b, common),
+                Binary::Sub => (a - b, common),
+                Binary::Min => (a.lesser(b), common),
+                Binary::Max => (a.greater(b), common),
+                Binary::Mul => (above * &y.numerator, common),
+                Binary::Div if b.known_natural() && !b.is(0) => (a, b),
+                _ => return None,
+            };
+            rounded(numerator, denominator, to)
         }
-        if let Some(tensor) = self.known(value) {
-            return to_f64(&tensor).into_iter().map(Fraction::of).collect();
-        }
-        (node.ty.dtype.bits() >= 32
-            && matches!(node.op, Op::Map(_) | Op::View(_) | Op::Concat(_) | Op::Gather(_)))
-        .then_some(())?;
-        let operands = node.inputs.iter().map(|&x| self.fractions(x, reach)).collect::<Option<Vec<_>>>()?;
-        let first = operands[0].iter().cloned();
-        match node.op {
-            Op::Map(Map::Cast) => Some(first.collect()),
-            Op::Map(Map::Unary(Unary::Neg)) => Some(first.map(|x| Fraction(-x.0, x.1)).collect()),
-            Op::Map(Map::Unary(Unary::Floor)) => {
-                Some(first.map(|x| Fraction::whole(x.0.floor_div(x.1))).collect())
-            }
-            Op::Map(Map::Unary(Unary::Ceil)) => {
-                Some(first.map(|x| Fraction::whole(x.0.ceil_div(x.1))).collect())
-            }
-            Op::Map(Map::Binary(f)) => {
-                first.zip(&operands[1]).map(|(a, b)| a.combine(f, b.clone())).collect()
-            }
-            Op::Map(_) => None,
-            _ => {
-                // Numerators and denominators move alike. An index is whole, so it is its numerator.
-                let types: Vec<_> = node.inputs.iter().map(|&input| self.ty(input)).collect();
-                let mut node = node.clone();
-                node.ty.dtype = precast_tensor::DType::I64;
-                let part = |denominators: bool| {
-                    let pick = |(fractions, ty): (&Vec<Fraction>, &&crate::Type)| {
-                        let below = denominators && ty.dtype.is_float();
-                        fractions.iter().map(|x| if below { x.1.clone() } else { x.0.clone() }).collect()
-                    };
-                    apply(&node, &types, operands.iter().zip(&types).map(pick).collect())
-                };
-                Some(part(false)?.into_iter().zip(part(true)?).map(|(a, b)| Fraction(a, b)).collect())
-            }
-        }
-    }
+        _ => return None,
+    })
 }

@@ -197,6 +197,15 @@ impl Builder {
         self.select(is_zero, zero, rest)
     }
 
+    /// The quotient of integers, rounded down.
+    pub fn floor_divide(&mut self, a: Value, b: Value) -> Result<Value> {
+        // It is 1 too great where the two remainders differ. The multiple of `b` below `a` could wrap.
+        let (quotient, rest, floored) =
+            (self.divide(a, b)?, self.binary(Binary::Rem, a, b)?, self.floor_modulo(a, b)?);
+        let (is_floor, lowered) = (self.equal(rest, floored)?, self.minus(quotient, 1)?);
+        self.select(is_floor, quotient, lowered)
+    }
+
     /// GELU, exactly or by its approximation with `tanh`.
     pub fn gelu(&mut self, x: Value, approximate: bool) -> Result<Value> {
         if approximate {

@@ -20,7 +20,7 @@ fn keeps_order(order: &[usize], shape: &[Size]) -> bool {
 }
 
 /// Whether every value of `from` is also one of `to`.
-fn widens(from: DType, to: DType) -> bool {
+pub(super) fn widens(from: DType, to: DType) -> bool {
     match (from.integer_range(), to.integer_range()) {
         (Some(from), Some(to)) => to.0 <= from.0 && from.1 <= to.1,
         _ => {

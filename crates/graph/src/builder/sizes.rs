@@ -5,15 +5,11 @@ use std::sync::Arc;
 
 use precast_tensor::{DType, Range, Size, Tensor};
 
-use super::symbolic::{MAX_SIZES, apply};
 use super::{Builder, SMALL, fingerprint, no_result};
 use crate::error::Result;
 use crate::interpret::integers;
 use crate::verify::check_limits;
-use crate::{Check, Error, Op, SymbolSource, Type, Value, View, bail, ensure};
-
-/// How many nodes are looked at between a size and the model's inputs.
-const REACH: u32 = 64;
+use crate::{Check, Error, Node, Op, SymbolSource, Type, Value, View, bail, ensure};
 
 /// The most atoms in a size that [`Builder::extent`] leaves as it is spelt.
 const PLAIN: usize = 24;
@@ -37,6 +33,15 @@ impl Builder {
 
     /// The elements of a small integer or bool value. Those that a kernel computes are read back.
     pub fn sizes(&mut self, value: Value) -> Result<Vec<Size>> {
+        self.read_sizes(value, false)
+    }
+
+    /// As [`sizes`](Self::sizes), for another shape of the elements of some tensor.
+    pub fn sizes_of_shape(&mut self, value: Value) -> Result<Vec<Size>> {
+        self.read_sizes(value, true)
+    }
+
+    fn read_sizes(&mut self, value: Value, counts_elements: bool) -> Result<Vec<Size>> {
         let ty = self.ty(value).clone();
         ensure!(!ty.dtype.is_float(), "integers are needed where the model has {ty}");
         let count = self.fixed_size(&ty.elements(), "the length of a list of sizes")?;
@@ -47,14 +52,17 @@ impl Builder {
                 .map(|x| (x.min(i64::MAX.into()) as i64).into())
                 .collect());
         }
-        if let Some(sizes) = self.trace(value, &mut { REACH }) {
-            return Ok(sizes);
-        }
-        let wide = self.cast(value, DType::I64)?;
-        let list = self.reshape(wide, &[count.into()])?;
-        let read = |n| {
-            let element = self.slice_axis(list, 0, n, 1)?;
-            self.bind(element, Range::Any)
+        let mut traced = self.trace(value).unwrap_or_default().into_iter();
+        let read = |n| match traced.next().flatten() {
+            Some(element) if element.limits.iter().all(|limit| self.may_presume(limit, counts_elements)) => {
+                self.presumed(&element)
+            }
+            _ => {
+                let wide = self.cast(value, DType::I64)?;
+                let list = self.reshape(wide, &[count.into()])?;
+                let element = self.slice_axis(list, 0, n, 1)?;
+                self.bind(element, Range::Any)
+            }
         };
         (0..count).map(read).collect()
     }
@@ -65,29 +73,12 @@ impl Builder {
         Ok(self.sizes(scalar)?.remove(0))
     }
 
-    /// The elements of a value that depends only on sizes and on small inputs of the model.
-    fn trace(&mut self, value: Value, reach: &mut u32) -> Option<Vec<Size>> {
-        if let Some(sizes) = self.symbolic(value) {
-            return Some(sizes);
-        }
-        *reach = reach.checked_sub(1)?;
-        let node = self.node(value).clone();
-        let count = node.ty.count_within(MAX_SIZES).filter(|_| !node.ty.dtype.is_float())?;
-        if let Op::Input(input) = node.op {
-            let is_the_models = self.inputs.get(input) == Some(&value) && input < self.input_names.len();
-            return is_the_models.then(|| (0..count).map(|element| self.element(input, element)).collect());
-        }
-        let operands = node.inputs.iter().map(|&input| self.trace(input, reach)).collect::<Option<_>>()?;
-        apply(&node, &node.inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>(), operands)
-    }
-
-    fn element(&mut self, input: usize, element: usize) -> Size {
-        if !self.elements.contains_key(&(input, element)) {
-            let name = format!("{}[{element}]", self.input_names[input]);
-            let symbol = self.symbol(name, Range::Any, SymbolSource::Element { input, element });
-            self.elements.insert((input, element), symbol);
-        }
-        (&self.elements[&(input, element)]).into()
+    /// As [`size`](Self::size), for an integer scalar, but only if no kernel has to compute it.
+    pub fn size_without_kernel(&mut self, scalar: Value) -> Result<Option<Size>> {
+        let element = self.trace(scalar).and_then(|mut elements| elements.pop()?);
+        let element =
+            element.filter(|element| element.limits.iter().all(|limit| self.may_presume(limit, false)));
+        element.map(|element| self.presumed(&element)).transpose()
     }
 
     /// A symbol for the only element of an `i64` value, which must lie in `range`.
@@ -106,6 +97,9 @@ impl Builder {
         }
         let symbol = self.symbol(self.origin.to_string(), range, SymbolSource::Node);
         self.try_add(Op::Bind(symbol.clone()), &[scalar], no_result())?;
+        if !self.depends_on_data(scalar) {
+            self.aliases.insert(symbol.id);
+        }
         Ok((&symbol).into())
     }
 
@@ -185,6 +179,15 @@ impl Builder {
         self.require_equal(left.greater(&right), right, message)
     }
 
+    /// Whether `size` is at least 1, by proof or because a check so far requires it.
+    pub fn is_positive(&self, size: &Size) -> bool {
+        let check = Check { left: size.greater(1), right: size.clone(), message: String::new() };
+        let is_same = |node: &Node| matches!(&node.op, Op::Check(made) if (&made.left, &made.right) == (&check.left, &check.right));
+        let earlier = self.seen.get(&fingerprint(&Op::Check(Arc::new(check.clone())), &[], &no_result()));
+        check.left == check.right
+            || earlier.and_then(|made| self.nodes.get(made.index())).is_some_and(is_same)
+    }
+
     /// The elements of a value that decides a rank or an axis. The error names the flags that fix it.
     pub fn fixed(&self, value: Value, what: &str) -> Result<Tensor> {
         self.known(value).ok_or_else(|| self.not_known(what, &[value], &[]))
@@ -244,6 +247,15 @@ impl Builder {
         for (own, wanted) in self.shape(x).iter().zip(shape) {
             self.require_equal(own, wanted, message)?;
         }
+        self.try_add(Op::View(View::Respell), &[x], ty)
+    }
+
+    /// As [`respell`](Self::respell), for sizes that differ from those of `x` only where it is empty.
+    /// A run fails with `message` unless `shape` is then empty too.
+    pub fn respell_unless_empty(&mut self, x: Value, shape: &[Size], message: &str) -> Result<Value> {
+        check_limits(shape)?;
+        let ty = Type { dtype: self.dtype(x), shape: shape.to_vec() };
+        self.require_equal(self.ty(x).elements(), ty.elements(), message)?;
         self.try_add(Op::View(View::Respell), &[x], ty)
     }
 }

@@ -80,3 +80,13 @@ fn small_constants_fold_but_large_and_quantised_ones_do_not() -> Outcome {
     assert_eq!(g.node(real).op, Op::Map(Map::Dequantise));
     Ok(())
 }
+
+#[test]
+fn a_quotient_is_rounded_down_even_at_the_ends_of_the_range() -> Outcome {
+    let mut g = Builder::importing();
+    let a = g.constant(Tensor::vector(vec![i32::MIN, i32::MAX, -7, 7, -6]));
+    let b = g.constant(Tensor::vector(vec![3, -3, 2, 2, 3]));
+    let quotient = g.floor_divide(a, b)?;
+    assert_eq!(g.known(quotient), Some(Tensor::vector(vec![-715_827_883, -715_827_883, -4, 3, -2])));
+    Ok(())
+}

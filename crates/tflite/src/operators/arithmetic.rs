@@ -175,9 +175,7 @@ fn floor_div(node: &Node, g: &mut Builder) -> Result<Value> {
         let whole = g.unary(Unary::Floor, quotient)?;
         return g.cast(whole, g.dtype(a));
     }
-    let remainder = g.floor_modulo(a, b)?;
-    let multiple = g.minus(a, remainder)?;
-    g.divide(multiple, b)
+    g.floor_divide(a, b)
 }
 
 fn floor_mod(node: &Node, g: &mut Builder) -> Result<Value> {
