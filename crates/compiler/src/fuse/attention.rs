@@ -122,11 +122,12 @@ fn recognise(graph: &Graph, users: &[Vec<Value>], product: Value) -> Option<Atte
         return None;
     }
 
-    // Uniform factors move to the queries, which are copied anyway.
-    let is_mild = |&(_, factor): &(Value, f64)| (1e-6..1e6).contains(&factor.abs());
-    let (keys, mut scale) = graph.scaled(keys).filter(is_mild).unwrap_or((keys, 1.0));
+    // Uniform factors move to the queries, which are copied anyway. So long as those only shrink, none
+    // overflows, and what underflows is too little to show in a logit.
+    let is_mild = |factor: f64| (1e-6..=1.0).contains(&factor.abs());
+    let (keys, mut scale) = graph.scaled(keys).filter(|&(_, factor)| is_mild(factor)).unwrap_or((keys, 1.0));
     while let Some(&next) = logits.members.get(1)
-        && let Some((_, factor)) = graph.scaled(next).filter(is_mild)
+        && let Some((_, factor)) = graph.scaled(next).filter(|&(_, own)| is_mild(own) && is_mild(scale * own))
         && users[logits.source.index()] == [next]
     {
         scale *= factor;

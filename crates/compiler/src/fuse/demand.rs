@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use precast_graph::{Binary, Graph, Map, Op, Value, View};
+use precast_graph::{Binary, Combine, Graph, Map, Op, Value, View};
 use precast_tensor::Size;
 
 use super::{Attention, Epilogue, Margins, Priority};
@@ -60,6 +60,8 @@ struct Sweep<'a> {
     sizes: Vec<usize>,
     /// How many reductions' loops each value would be computed inside.
     nesting: Vec<usize>,
+    /// Whether each value is behind a row's statistic, and so may be computed for it and again after it.
+    is_revisited: Vec<bool>,
     /// The longest of the indices at which inlined readers ask for each value.
     indices: Vec<Option<Vec<Size>>>,
 }
@@ -79,6 +81,7 @@ pub fn sweep(
         demands: vec![Demand::None; count],
         sizes: vec![0; count],
         nesting: vec![0; count],
+        is_revisited: vec![false; count],
         indices: vec![None; count],
     };
     let members =
@@ -130,6 +133,14 @@ impl Sweep<'_> {
             (Op::View(_) | Op::Map(Map::Dequantise), Demand::Repeated(views)) => views < MOST_VIEWS,
             (_, Demand::Repeated(views)) if self.is_read_narrow(value) => views < MOST_VIEWS,
             (Op::Reduce(..), _) if self.nesting[value.index()] >= MOST_NESTED => false,
+            // The two loops might take its terms in different orders, and it would have two values.
+            (Op::Reduce(Combine::Sum | Combine::Product, _), _)
+                if node.ty.dtype.is_float()
+                    && self.is_revisited[value.index()]
+                    && !self.is_along_rows(demand, node.inputs[0], value) =>
+            {
+                false
+            }
             // Many rows are reduced side by side, and then their results.
             (Op::Reduce(..), Demand::Once { root, .. }) if is_total(root) && !is_total(value) => false,
             (Op::Reduce(..), Demand::Once { via, .. }) if self.is_first_stage(value, via) => false,
@@ -256,6 +267,8 @@ impl Sweep<'_> {
             self.demand(input, passed);
             // A row's statistic is computed ahead of the loop that reads it, and not inside it.
             let loops = matches!(node.op, Op::Reduce(..)) && (stored || passed != demand);
+            let is_statistic = matches!(node.op, Op::Reduce(..)) && passed == demand;
+            self.is_revisited[input.index()] |= !stored && (is_statistic || self.is_revisited[value.index()]);
             let nesting = if stored { 0 } else { self.nesting[value.index()] } + usize::from(loops);
             self.nesting[input.index()] = self.nesting[input.index()].max(nesting);
         }

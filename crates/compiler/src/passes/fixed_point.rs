@@ -3,6 +3,7 @@
 use precast_graph::{Binary, Builder, Graph, Map, Op, Rounding, Unary, Value, tensor_of, to_f64};
 use precast_tensor::{DType, Tensor};
 
+use super::ranges::integer_magnitude;
 use super::rewrite;
 use crate::pattern::Nodes;
 
@@ -52,7 +53,8 @@ fn rescaled(b: &mut Builder, sums: Value, factor: &Tensor, offset: Tensor) -> Op
     to_f64(factor).iter().all(|factor| (1.0 / LIMIT..0.5).contains(factor)).then_some(())?;
     let [offset, divisor] = [offset, factor.clone()].map(|tensor| b.constant(tensor));
     let bias = b.divide(offset, divisor).and_then(|bias| b.unary(Unary::Round, bias)).ok()?;
-    let bias = b.known(bias).filter(|bias| to_f64(bias).iter().all(|bias| bias.abs() < LIMIT))?;
+    let room = f64::from(i32::MAX) - integer_magnitude(b, sums);
+    let bias = b.known(bias).filter(|bias| to_f64(bias).iter().all(|bias| bias.abs() <= room))?;
     let shift = |factor: f64| factor.log2().floor() + 1.0;
     let (bias, shifts) = (each(b, &bias, |bias| bias), each(b, factor, shift));
     let multipliers = each(b, factor, |factor| factor * (31.0 - shift(factor)).exp2());

@@ -8,6 +8,7 @@ mod layout;
 mod precision;
 mod prune;
 mod quantisation;
+mod ranges;
 mod requantisation;
 mod simplify;
 mod ungroup;

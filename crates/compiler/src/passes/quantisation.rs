@@ -2,10 +2,12 @@
 //! of unsigned by signed bytes, and a maximum of them a maximum of bytes.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
 use precast_graph::{Binary, Builder, Combine, Graph, Map, Node, Op, Type, Value, View};
 use precast_tensor::{DType, Size, dense_strides};
 
+use super::ranges::nonzero_range;
 use super::rewrite;
 use crate::index;
 use crate::pattern::Nodes;
@@ -14,6 +16,9 @@ type Result<T> = std::result::Result<T, precast_graph::Error>;
 
 /// Sums of more products of bytes than this could overflow where the float original would not.
 const DEEPEST: i64 = i32::MAX as i64 / (255 * 255);
+
+/// A sum of products of bytes, times a scale in this range, neither overflows nor loses a digit.
+const MILD_SCALES: RangeInclusive<f64> = 1e-37..=1e28;
 
 /// Moves products and maxima onto the codes.
 pub fn fold_quantisation(graph: &Graph) -> Graph {
@@ -297,8 +302,25 @@ fn integer_product(b: &mut Builder, node: &Node) -> Option<Value> {
     }
     let (Some(x_scale), Some(w_scale)) = (x.scale, w.scale) else { return Some(sum) };
     let (x_scale, w_scale) = (of_row(b, x_scale)?, of_column(b, w_scale)?);
-    let (sum, scale) = (b.cast(sum, DType::F32).ok()?, b.times(x_scale, w_scale).ok()?);
-    b.times(sum, scale).ok()
+    let sum = b.cast(sum, DType::F32).ok()?;
+    scaled_twice(b, sum, [x_scale, w_scale])
+}
+
+/// `sum` times both scales: at once if their product is mild, and else a mild one first.
+fn scaled_twice(b: &mut Builder, sum: Value, scales: [Value; 2]) -> Option<Value> {
+    // With any other, the model's own operands would be negative zeros, infinite or NaN.
+    let is_sound = |[least, most]: [f64; 2]| least > 0.0 && most <= *MILD_SCALES.end();
+    let is_mild = |range: [f64; 2]| is_sound(range) && range[0] >= *MILD_SCALES.start();
+    let ranges = scales.map(|scale| nonzero_range(b, scale));
+    ranges.into_iter().flatten().all(is_sound).then_some(())?;
+    if let [Some(x), Some(w)] = ranges {
+        if is_mild([x[0] * w[0], x[1] * w[1]]) {
+            return b.times(scales[0], scales[1]).and_then(|scale| b.times(sum, scale)).ok();
+        }
+        (x[1] * w[1] <= *MILD_SCALES.end()).then_some(())?;
+    }
+    let first = ranges.iter().position(|range| range.is_some_and(is_mild))?;
+    b.times(sum, scales[first]).and_then(|scaled| b.times(scaled, scales[1 - first])).ok()
 }
 
 fn is_zero(b: &Builder, value: Value) -> bool {
@@ -308,7 +330,7 @@ fn is_zero(b: &Builder, value: Value) -> bool {
 fn maximum_of_codes(b: &mut Builder, x: Value, axes: &[usize]) -> Option<Value> {
     is_pool_of_real_elements(b, x, axes).then_some(())?;
     let Quantised { codes, zero, scale } = Quantised::of(b, x, f64::NEG_INFINITY)?;
-    let scale = b.uniform(scale?).filter(|&scale| scale > 0.0)?;
+    let scale = b.uniform(scale?).filter(|&scale| scale > 0.0 && scale.is_finite())?;
     let (greatest, zero) = (b.reduce(Combine::Max, codes, axes).ok()?, scalar(b, zero)?);
     let (scale, zero) = (b.scalar(DType::F32, scale).ok()?, b.cast(zero, b.dtype(codes)).ok()?);
     b.map(Map::Dequantise, &[greatest, scale, zero], DType::F32).ok()
@@ -318,7 +340,7 @@ fn maximum_of_codes(b: &mut Builder, x: Value, axes: &[usize]) -> Option<Value> 
 fn is_pool_of_real_elements(b: &Builder, mut x: Value, axes: &[usize]) -> bool {
     // For each axis, how much padding a window can hold and still reach past it.
     let mut reach = vec![Size::from(0); b.rank(x)];
-    let mut is_pool = false;
+    let (windows, mut is_pool) = (b.shape(x), false);
     while let Some((&View::Windows(axis, window), source)) = index::as_view(b, x) {
         let taps = b.rank(source);
         if window.dilation == 1 && axes.contains(&taps) {
@@ -326,11 +348,17 @@ fn is_pool_of_real_elements(b: &Builder, mut x: Value, axes: &[usize]) -> bool {
         }
         (x, is_pool) = (source, true);
     }
+    is_pool &= axes.iter().all(|&axis| Size::from(1).known_at_most(&windows[axis]));
     let is_padded = |value: Value| matches!(b.node(b.viewed(value)).op, Op::Pad(_));
     let Node { op: Op::Pad(before), inputs, ty, .. } = b.node(x) else { return is_pool && !is_padded(x) };
     let is_reached = |axis: usize| {
-        let after = &ty.shape[axis] - &b.ty(inputs[0]).shape[axis] - &before[axis];
-        before[axis].known_at_most(&reach[axis]) && after.known_at_most(&reach[axis])
+        let real = &b.ty(inputs[0]).shape[axis];
+        let both = &ty.shape[axis] - real;
+        let each = [before[axis].clone(), &both - &before[axis]];
+        // Around an empty axis, the two margins are one.
+        both.known_at_most(&reach[axis])
+            || Size::from(1).known_at_most(real)
+                && each.iter().all(|margin| margin.known_at_most(&reach[axis]))
     };
     is_pool && !is_padded(inputs[0]) && (0..ty.rank()).all(is_reached)
 }

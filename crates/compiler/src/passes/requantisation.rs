@@ -1,20 +1,33 @@
 //! Gathers the scales, zero points and biases between one set of integers and the next into one
-//! factor for each and one offset. The roundings differ, which can move a code by one step.
+//! factor for each and one offset. The roundings differ, which can move a code by one step. Where it
+//! cannot be proved that they do no more than that, the operators stay as they are.
 
-use precast_graph::{Binary, Builder, Graph, Map, Op, Value, View};
+use precast_graph::{Binary, Builder, Graph, Map, Op, Unary, Value, View};
 use precast_tensor::DType;
 
+use super::ranges::{constant_magnitude, integer_magnitude};
 use super::rewrite;
 use crate::pattern::Nodes;
 
 /// How many nodes back from a quantisation its integers are looked for.
 const DEPTH: usize = 8;
 
+/// How many steps the parts of a sum may cancel. `f32` then rounds by about a hundredth of a step.
+const MOST_CANCELLED: f64 = 65536.0;
+
+/// No part of the sum, as the model has it or in steps, may be greater than this.
+const LARGEST: f64 = 1e37;
+
+/// What underflows is less than 2e-45 of an `i32`, so if it grows by no more than this, it never shows.
+const MOST_GAIN: f64 = 1e30;
+
 /// Merges the constants of each requantisation.
 pub fn merge_requantisation(graph: &Graph) -> Graph {
     rewrite(graph, |b, node| {
         let (Op::Map(Map::Quantise), &[x, scale, zero]) = (&node.op, &node.inputs[..]) else { return None };
-        let scale = b.uniform(scale).filter(|&scale| scale != 1.0 && (1e-30..1e30).contains(&scale))?;
+        // Wider codes have more digits than an `f32`, so its rounding would be many steps.
+        let scale =
+            b.uniform(scale).filter(|&scale| scale != 1.0 && scale > 0.0 && node.ty.dtype.bytes() <= 2)?;
         let (steps, one) = (in_steps(b, x, scale, DEPTH)?, b.scalar(DType::F32, 1).ok()?);
         b.map(Map::Quantise, &[steps, one, zero], node.ty.dtype).ok()
     })
@@ -28,23 +41,40 @@ fn in_steps(b: &mut Builder, value: Value, scale: f64, depth: usize) -> Option<V
             return b.binary(limit, steps, bound / scale).ok();
         }
     }
-    let Affine { terms, offset } = Affine::of(b, value, depth)?;
+    let (affine, divisor) = (Affine::of(b, value, depth)?, b.scalar(DType::F32, scale).ok()?);
     // A lone dequantisation is left as the operator defines it, to the last bit.
-    if terms.len() < 2 && terms.iter().all(|&(integers, _)| b.dtype(integers) != DType::I32) {
-        return None;
-    }
-    let mut sum = b.divide(offset, scale).ok()?;
-    for (integers, factor) in terms {
-        let (x, factor) = (b.cast(integers, DType::F32).ok()?, b.divide(factor, scale).ok()?);
-        sum = b.map(Map::MulAdd, &[x, factor, sum], DType::F32).ok()?;
-    }
-    Some(sum)
+    let is_lone =
+        affine.terms.len() < 2 && affine.terms.iter().all(|term| b.dtype(term.integers) != DType::I32);
+    let affine = Some(affine).filter(|_| !is_lone && scale.is_finite())?.scaled(b, Binary::Div, divisor)?;
+    affine.cancelled(b).filter(|&steps| steps <= MOST_CANCELLED)?;
+    affine.terms.into_iter().try_fold(affine.offset, |sum, Term { integers, factor, .. }| {
+        let x = b.cast(integers, DType::F32).ok()?;
+        b.map(Map::MulAdd, &[x, factor, sum], DType::F32).ok()
+    })
 }
 
-/// `Σ integers * factor + offset`, where the factors and the offset are constants, not yet repeated.
+/// `integers * factor`.
+struct Term {
+    integers: Value,
+    /// A bound on the magnitude of the integers.
+    magnitude: f64,
+    factor: Value,
+}
+
+impl Term {
+    fn reach(&self, b: &Builder) -> Option<f64> {
+        Some(self.magnitude * constant_magnitude(b, self.factor)?)
+    }
+}
+
+/// `Σ terms + offset`, where the factors and the offset are constants, not yet repeated.
 struct Affine {
-    terms: Vec<(Value, Value)>,
+    terms: Vec<Term>,
     offset: Value,
+    /// The sum of the magnitudes of all that went into the offset.
+    gross_offset: Value,
+    /// The most that anything has been multiplied by since it was rounded.
+    gain: f64,
 }
 
 /// The constant that `value` is or repeats, as `f32`.
@@ -57,15 +87,18 @@ fn constant(b: &mut Builder, value: Value) -> Option<Value> {
 impl Affine {
     fn of(b: &mut Builder, value: Value, depth: usize) -> Option<Self> {
         if let Some(offset) = constant(b, value) {
-            return Some(Self { terms: Vec::new(), offset });
+            return Self::new(b, Vec::new(), offset);
         }
         let (node, depth) = (b.node(value).clone(), depth.checked_sub(1)?);
         match (&node.op, &node.inputs[..]) {
             (Op::Map(Map::Dequantise), &[codes, scale, zero]) if b.dtype(codes).bytes() <= 2 => {
                 let (scale, zero) = (constant(b, scale)?, constant(b, zero)?);
-                Self::centred(b, codes, Some(zero))?.times(b, scale)
+                Self::centred(b, codes, Some(zero))?.scaled(b, Binary::Mul, scale)
             }
-            (Op::Map(Map::Cast), &[integers]) if b.dtype(integers) == DType::I32 => {
+            // Only where the difference is known not to wrap can it be taken in floats.
+            (Op::Map(Map::Cast), &[integers])
+                if b.dtype(integers) == DType::I32 && integer_magnitude(b, integers) <= i32::MAX.into() =>
+            {
                 let difference = b.binary_operands(integers, Binary::Sub);
                 match difference.and_then(|[sum, excess]| Some((sum, constant(b, excess)?))) {
                     Some((sum, excess)) => Self::centred(b, sum, Some(excess)),
@@ -74,24 +107,61 @@ impl Affine {
             }
             (Op::Map(Map::Binary(Binary::Mul)), &[x, factor]) => {
                 let factor = constant(b, factor)?;
-                Self::of(b, x, depth)?.times(b, factor)
+                Self::of(b, x, depth)?.scaled(b, Binary::Mul, factor)
             }
             (Op::Map(Map::Binary(Binary::Add)), &[x, y]) => {
                 let (x, y) = (Self::of(b, x, depth)?, Self::of(b, y, depth)?);
-                Some(Self { terms: [x.terms, y.terms].concat(), offset: b.plus(x.offset, y.offset).ok()? })
+                let sum = Self {
+                    offset: b.plus(x.offset, y.offset).ok()?,
+                    gross_offset: b.plus(x.gross_offset, y.gross_offset).ok()?,
+                    gain: x.gain.max(y.gain),
+                    terms: x.terms.into_iter().chain(y.terms).collect(),
+                };
+                sum.in_range(b)
             }
             _ => None,
         }
     }
 
-    fn centred(b: &mut Builder, integers: Value, zero: Option<Value>) -> Option<Self> {
-        let (one, nothing) = (b.scalar(DType::F32, 1).ok()?, b.scalar(DType::F32, 0).ok()?);
-        Some(Self { terms: vec![(integers, one)], offset: b.minus(nothing, zero.unwrap_or(nothing)).ok()? })
+    fn new(b: &mut Builder, terms: Vec<Term>, offset: Value) -> Option<Self> {
+        Some(Self { terms, offset, gross_offset: b.unary(Unary::Abs, offset).ok()?, gain: 1.0 })
     }
 
-    fn times(self, b: &mut Builder, by: Value) -> Option<Self> {
-        let terms =
-            self.terms.into_iter().map(|(integers, factor)| Some((integers, b.times(factor, by).ok()?)));
-        Some(Self { terms: terms.collect::<Option<_>>()?, offset: b.times(self.offset, by).ok()? })
+    fn centred(b: &mut Builder, integers: Value, zero: Option<Value>) -> Option<Self> {
+        let (factor, nothing) = (b.scalar(DType::F32, 1).ok()?, b.scalar(DType::F32, 0).ok()?);
+        let offset = b.minus(nothing, zero.unwrap_or(nothing)).ok()?;
+        Self::new(b, vec![Term { integers, magnitude: integer_magnitude(b, integers), factor }], offset)
+    }
+
+    /// This multiplied by a constant, or divided by a scalar.
+    fn scaled(mut self, b: &mut Builder, function: Binary, by: Value) -> Option<Self> {
+        for term in &mut self.terms {
+            term.factor = b.binary(function, term.factor, by).ok()?;
+        }
+        let (magnitude, gross) =
+            (constant_magnitude(b, by)?, b.binary(function, self.gross_offset, by).ok()?);
+        self.gain = (self.gain * if function == Binary::Div { 1.0 / magnitude } else { magnitude }).max(1.0);
+        (self.offset, self.gross_offset) =
+            (b.binary(function, self.offset, by).ok()?, b.unary(Unary::Abs, gross).ok()?);
+        self.in_range(b)
+    }
+
+    /// This, if nothing in it overflows, and nothing that underflows matters.
+    fn in_range(self, b: &Builder) -> Option<Self> {
+        let reach: f64 = self.terms.iter().map(|term| term.reach(b)).sum::<Option<_>>()?;
+        (reach + constant_magnitude(b, self.gross_offset)? <= LARGEST && self.gain <= MOST_GAIN)
+            .then_some(self)
+    }
+
+    /// How much of its parts may cancel: the offset, and all but the greatest term.
+    fn cancelled(&self, b: &mut Builder) -> Option<f64> {
+        let mut reaches = self.terms.iter().map(|term| term.reach(b)).collect::<Option<Vec<_>>>()?;
+        reaches.sort_by(f64::total_cmp);
+        // A channel whose offset outweighs all else, as a dead one's bias does, is beyond every code.
+        let net = b.unary(Unary::Abs, self.offset).ok()?;
+        let twice_kept = b.mul_add(net, 2, -2.0 * reaches.iter().sum::<f64>()).ok()?;
+        let is_beyond = b.less(self.gross_offset, twice_kept).ok()?;
+        let gross = b.select(is_beyond, 0, self.gross_offset).ok()?;
+        Some(reaches.iter().rev().skip(1).sum::<f64>() + constant_magnitude(b, gross)?)
     }
 }

@@ -62,8 +62,13 @@ fn gelu(b: &mut Builder, node: &Node) -> Option<Value> {
     };
     let is_half = |&factor: &Value| b.uniform(factor) == Some(0.5);
     let mut halved = groupings.filter(|factors| factors.iter().any(is_half));
-    let x = halved.find_map(|factors| factors.iter().find_map(argument).filter(|x| factors.contains(x)))?;
-    Some(b.add(Op::Map(Map::Unary(Unary::Gelu)), &[x], node.ty.clone()))
+    let (x, is_halved_last) = halved.find_map(|factors| {
+        let x = factors.iter().find_map(argument).filter(|x| factors.contains(x))?;
+        Some((x, is_half(&factors[2])))
+    })?;
+    let y = b.add(Op::Map(Map::Unary(Unary::Gelu)), &[x], node.ty.clone());
+    // The model's own product overflows before it is halved.
+    if is_halved_last { b.plus(y, y).and_then(|twice| b.times(twice, 0.5)).ok() } else { Some(y) }
 }
 
 /// A reduction of a whole large tensor is one core's work, unless its rows are reduced first.

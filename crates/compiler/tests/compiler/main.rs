@@ -14,6 +14,7 @@ mod microcontroller;
 mod ordering;
 mod passes;
 mod quantised;
+mod rewrites;
 mod sharing;
 mod suite;
 mod summation;

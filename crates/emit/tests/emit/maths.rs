@@ -52,9 +52,7 @@ pub fn cases(lanes: usize) -> Vec<Case> {
     for (n, dtype) in [DType::F32, DType::F64].into_iter().enumerate() {
         let (arguments, full) = (arguments(dtype), lanes >> n);
         for (m, (name, function, reference, tolerances)) in FUNCTIONS.into_iter().enumerate() {
-            // GELU's limit at minus infinity is 0, and its formula there gives NaN.
-            let defined = |&x: &f64| name != "gelu" || x != f64::NEG_INFINITY;
-            let input = floats(dtype, arguments.iter().copied().filter(defined));
+            let input = floats(dtype, arguments.iter().copied());
             for lanes in [full].into_iter().chain(((m + n) % 2 == 0).then_some(1)) {
                 let name = format!("{name}_{dtype}");
                 cases.push(unary(&name, lanes, &input, reference, function).within(tolerances[n]));

@@ -91,5 +91,8 @@ pub fn gelu(b: &mut Builder, x: Value) -> Value {
     let held = b.max(-8.0, negative);
     let root = polynomial(b, held, ROOT_OF_NORMAL);
     let (tail, line) = ((0..3).fold(root, |root, _| b.mul(root, root)), b.max(0.0, x));
-    b.mul_add(held, tail, line)
+    // Far to the left the formula multiplies by 0, which makes NaN of minus infinity.
+    let vanished = b.mul(x, 0.0);
+    let factor = if_less(b, (x, -8.0), vanished, held);
+    b.mul_add(factor, tail, line)
 }

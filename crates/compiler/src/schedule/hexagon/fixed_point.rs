@@ -12,6 +12,12 @@ const LEAST_FRACTION_BITS: i64 = 13;
 /// With as many as this, one count for all channels is as good as each one's own.
 const AMPLE_FRACTION_BITS: i64 = 20;
 
+/// With an offset of more steps than this, the model's own `f32` loses digits that fixed point would keep.
+const GREATEST_OFFSET: f64 = 65536.0;
+
+/// With a greater factor than this, the model's own `f32` may overflow, or have underflowed.
+const GREATEST_FACTOR: f64 = 1e18;
+
 /// [`Rounding::Twice`](precast_graph::Rounding::Twice), to the last bit.
 pub fn requantise(x: &Term, multiplier: &Channels<i64>, shift: &Channels<i64>) -> Option<Term> {
     multiplier.all(|multiplier| multiplier != i64::from(i32::MIN)).then_some(())?;
@@ -50,6 +56,8 @@ pub fn divide(x: &Term, divisor: &Channels<i64>) -> Option<Term> {
 pub struct Affine {
     terms: Vec<(Term, Channels<f64>)>,
     offset: Channels<f64>,
+    /// The sum of the magnitudes of all that went into the offset.
+    gross_offset: Channels<f64>,
     limits: [f64; 2],
 }
 
@@ -61,7 +69,7 @@ impl Affine {
     }
 
     pub fn number(offset: Channels<f64>) -> Self {
-        Self { terms: Vec::new(), offset, limits: UNLIMITED }
+        Self { terms: Vec::new(), gross_offset: offset.map(f64::abs), offset, limits: UNLIMITED }
     }
 
     pub fn constant(&self) -> Option<&Channels<f64>> {
@@ -71,6 +79,7 @@ impl Affine {
     pub fn plus(self, other: Self) -> Option<Self> {
         (self.limits == UNLIMITED && other.limits == UNLIMITED).then(|| Self {
             offset: self.offset.zip(&other.offset, |a, b| a + b),
+            gross_offset: self.gross_offset.zip(&other.gross_offset, |a, b| a + b),
             terms: [self.terms, other.terms].concat(),
             limits: UNLIMITED,
         })
@@ -82,8 +91,11 @@ impl Affine {
             by => by.filter(|&by| by > 0.0).map(|by| self.limits.map(|limit| limit * by))?,
         };
         let scaled = |numbers: &Channels<f64>| numbers.zip(by, |a, b| a * b);
-        let terms = self.terms.iter().map(|(term, factor)| (term.clone(), scaled(factor))).collect();
-        Some(Self { terms, offset: scaled(&self.offset), limits })
+        let terms: Vec<_> = self.terms.iter().map(|(term, factor)| (term.clone(), scaled(factor))).collect();
+        let (offset, gross_offset) = (scaled(&self.offset), scaled(&self.gross_offset).map(f64::abs));
+        let is_mild = |factor: &Channels<f64>| factor.all(|factor| factor.abs() <= GREATEST_FACTOR);
+        (is_mild(by) && is_mild(&gross_offset) && terms.iter().all(|(_, factor)| is_mild(factor)))
+            .then_some(Self { terms, offset, gross_offset, limits })
     }
 
     /// This held to be at least, or at most, `limit`.
@@ -98,6 +110,7 @@ impl Affine {
         Some(Self {
             terms: terms.collect::<Option<_>>()?,
             offset: self.offset.map(|offset| offset * count),
+            gross_offset: self.gross_offset.map(|offset| offset * count),
             ..self
         })
     }
@@ -106,6 +119,10 @@ impl Affine {
     /// within about 0.0002 of a tie may come out one step away.
     pub fn quantised(&self, zero: &Channels<i64>, dtype: DType) -> Option<Term> {
         let (least, most) = dtype.integer_range().filter(|_| matches!(dtype.bits(), 8 | 16))?;
+        // Where less than half of an offset can cancel, its lost digits are far beyond any code.
+        let kept = self.offset.zip(&self.reach(), |offset, reach| offset.abs() - reach);
+        let is_sound = self.gross_offset.zip(&kept, |gross, kept| gross <= GREATEST_OFFSET.max(2.0 * kept));
+        is_sound.all(|is| is).then_some(())?;
         let rounded = self.rounded().or_else(|| self.within((most - least + 1) as f64)?.rounded())?;
         let [low, high] = self.limits.map(|limit| {
             zero.map(|zero| (limit.round_ties_even() + zero as f64).clamp(least as f64, most as f64) as i64)
@@ -128,7 +145,7 @@ impl Affine {
             offset => offset,
         });
         let held = term.with(Max, low.clone()).with(Min, high).with(Sub, low);
-        Some(Self { terms: vec![(held, factor.clone())], offset, ..*self })
+        Some(Self { terms: vec![(held, factor.clone())], offset, ..self.clone() })
     }
 
     /// The nearest integer, with no heed of the limits.
@@ -151,15 +168,19 @@ impl Affine {
         Some(sum.with(Add, half(&bits)).with(Shr, bits))
     }
 
+    /// The greatest magnitude of the sum of the terms.
+    fn reach(&self) -> Channels<f64> {
+        self.terms.iter().fold(0.0.into(), |sum: Channels<f64>, (term, factor)| {
+            let own = term
+                .bounds()
+                .zip(factor, |(least, most), factor| most.max(-least).max(1) as f64 * factor.abs());
+            sum.zip(&own, |a, b| a + b)
+        })
+    }
+
     /// How many bits after the point each channel has room for, with one to spare.
     fn fraction_bits(&self) -> Option<Channels<i64>> {
-        let reach =
-            self.terms.iter().fold(self.offset.map(|offset| offset.abs() + 256.0), |sum, (term, factor)| {
-                let own = term
-                    .bounds()
-                    .zip(factor, |(least, most), factor| most.max(-least).max(1) as f64 * factor.abs());
-                sum.zip(&own, |a, b| a + b)
-            });
+        let reach = self.offset.zip(&self.reach(), |offset, reach| offset.abs() + 256.0 + reach);
         reach.all(f64::is_finite).then_some(())?;
         let bits = reach.map(|reach| 30 - reach.log2().ceil() as i64);
         let least = bits.iter().min().filter(|&least| least >= LEAST_FRACTION_BITS)?;
