@@ -34,11 +34,17 @@ pub fn import(
     external: impl Fn(&str) -> Result<Bytes, String>,
 ) -> Result<Model, Error> {
     let (file, graph) = proto::decode(bytes)?;
-    let refusals = summary::refusals(&file, &graph);
+    let uses = summary::census(&file, &graph);
+    let refusals: Vec<_> = uses.iter().cloned().filter_map(OperatorUse::into_refusal).collect();
     if !refusals.is_empty() {
         return Err(Error::Unsupported(refusals));
     }
-    let (context, mut g) = (Context::new(&file, &external), Builder::importing());
+    let (mut context, mut g) = (Context::new(&file, &external, &options.extra_outputs), Builder::importing());
+    if uses.iter().any(|operator| operators::is_costly(&operator.name)) {
+        context.has_many_reshapes =
+            uses.iter().any(|operator| operator.name == "Reshape" && operator.count > 1);
+        g.presume_modest_sizes();
+    }
     if !options.declared.is_empty() {
         g.presume_long_axes();
     }

@@ -37,7 +37,7 @@ pub(crate) enum Kind {
 }
 
 pub(crate) struct Node<'a> {
-    proto: &'a NodeProto,
+    pub proto: &'a NodeProto,
     attributes: Attributes<'a>,
     pub items: Vec<Item>,
     /// The version of the operator's domain that the model asks for.

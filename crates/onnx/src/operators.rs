@@ -36,6 +36,7 @@ mod quantisation;
 mod quantised;
 mod recurrent;
 mod reductions;
+mod reshape;
 mod resize;
 mod rotary;
 mod sampling;
@@ -44,6 +45,7 @@ mod shapes;
 mod signal;
 mod slicing;
 mod support_vectors;
+mod transposed_convolution;
 mod trees;
 mod unique;
 mod windows;
@@ -95,6 +97,7 @@ const FAMILIES: &[&[Operator]] = &[
     quantised::OPERATORS,
     recurrent::OPERATORS,
     reductions::OPERATORS,
+    reshape::OPERATORS,
     resize::OPERATORS,
     rotary::OPERATORS,
     sampling::OPERATORS,
@@ -103,6 +106,7 @@ const FAMILIES: &[&[Operator]] = &[
     signal::OPERATORS,
     slicing::OPERATORS,
     support_vectors::OPERATORS,
+    transposed_convolution::OPERATORS,
     trees::OPERATORS,
     unique::OPERATORS,
 ];
@@ -146,7 +150,8 @@ enum Outputs {
 ///
 /// Unless it is [`exact`](Self::exact), a definition never meets a storage-only type such as `f16`.
 /// Those inputs are widened for it, and results of the type that the first input was widened to are
-/// rounded back. A chain of such operators stays wide, and is rounded only where it ends.
+/// rounded back. Every reader of a tensor must see the same value, so that rounding is left out only
+/// for a result that one node reads, and only if that is not [`stepwise`](Self::stepwise).
 #[derive(Clone, Copy)]
 pub(crate) struct Operator {
     domain: &'static str,
@@ -155,6 +160,7 @@ pub(crate) struct Operator {
     since: i64,
     definition: Outputs,
     widens: bool,
+    is_stepwise: bool,
     /// How many leading results may be rounded back.
     narrowed: usize,
     /// What a user should know, for the manual.
@@ -178,7 +184,16 @@ const fn items(name: &'static str, since: i64, definition: Definition<Vec<Item>>
 
 impl Operator {
     const fn new(name: &'static str, since: i64, definition: Outputs) -> Self {
-        Self { domain: "", name, since, definition, widens: true, narrowed: usize::MAX, note: "" }
+        Self {
+            domain: "",
+            name,
+            since,
+            definition,
+            widens: true,
+            is_stepwise: false,
+            narrowed: usize::MAX,
+            note: "",
+        }
     }
 
     /// Puts it in a domain other than the default one.
@@ -189,6 +204,11 @@ impl Operator {
     /// Takes inputs in the types that they have, as an operator that only moves elements can.
     const fn exact(self) -> Self {
         Self { widens: false, ..self }
+    }
+
+    /// Says that it compares or rounds its inputs, so that their last digit can change all of a result.
+    const fn stepwise(self) -> Self {
+        Self { is_stepwise: true, ..self }
     }
 
     /// Rounds back only the first `count` results.
@@ -202,9 +222,9 @@ impl Operator {
 
     pub fn import(&self, mut node: Node, g: &mut Builder) -> Result<Vec<Item>> {
         let stored = node.optional(0).map(|first| g.dtype(first)).filter(|_| self.widens);
-        for item in node.items.iter_mut().filter(|_| self.widens) {
+        for (item, name) in node.items.iter_mut().zip(&node.proto.input).filter(|_| self.widens) {
             if let Item::Tensor(value) = item {
-                let unrounded = node.scope.unrounded.borrow().get(value).copied();
+                let unrounded = node.scope.unrounded(name).filter(|_| !self.is_stepwise);
                 *value = g.cast(unrounded.unwrap_or(*value), g.dtype(*value).arithmetic())?;
             }
         }
@@ -213,16 +233,23 @@ impl Operator {
             Outputs::Many(definition) => definition(&node, g)?,
             Outputs::Items(definition) => return definition(&node, g),
         };
-        for result in results.iter_mut().take(self.narrowed) {
+        for (result, name) in results.iter_mut().zip(&node.proto.output).take(self.narrowed) {
             if let Some(stored) = stored.filter(|stored| stored.arithmetic() == g.dtype(*result)) {
                 let wide = std::mem::replace(result, g.cast(*result, stored)?);
-                if stored.is_float() && g.node(*result).inputs == [wide] {
-                    node.scope.unrounded.borrow_mut().insert(*result, wide);
+                // What follows from sizes is folded where they are fixed, and must not differ where they are not.
+                if stored.is_float() && g.node(*result).inputs == [wide] && g.depends_on_data(wide) {
+                    node.scope.offer_unrounded(name, wide);
                 }
             }
         }
         Ok(results.into_iter().map(Item::Tensor).collect())
     }
+}
+
+/// Whether the operator of this name is one whose speed depends on how its sizes are spelt.
+pub(crate) fn is_costly(name: &str) -> bool {
+    let kinds = ["Attention", "Conv", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN", "Resize", "Upsample"];
+    kinds.iter().any(|kind| name.contains(kind))
 }
 
 /// A domain's name, with the default one always as the empty string.

@@ -21,6 +21,17 @@ fn reads(node: &NodeProto) -> Vec<&Bytes> {
     names
 }
 
+/// The names that just one of `nodes` reads.
+pub(crate) fn read_once(nodes: &[NodeProto]) -> HashSet<&[u8]> {
+    let mut readers = HashMap::<&[u8], usize>::new();
+    for node in nodes {
+        HashSet::<_>::from_iter(reads(node))
+            .into_iter()
+            .for_each(|name| *readers.entry(name).or_default() += 1);
+    }
+    readers.into_iter().filter(|&(_, count)| count == 1).map(|(name, _)| name).collect()
+}
+
 /// The nodes in an order in which they can run, which is the file's if that will do.
 pub(crate) fn sorted(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>> {
     #[derive(Clone, Copy)]

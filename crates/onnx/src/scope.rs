@@ -1,7 +1,7 @@
 //! Walks graphs and functions, keeping what each name stands for.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use precast_graph::{Builder, Value, bail, ensure};
@@ -36,15 +36,20 @@ pub(crate) fn opset_version(opsets: &[OperatorSetIdProto], domain: &str) -> Opti
 /// What is the same throughout a model.
 pub(crate) struct Context<'a> {
     pub tensors: Tensors<'a>,
+    /// Whether costly operators may lie between reshapes, whose sizes must then stay plain.
+    pub has_many_reshapes: bool,
+    /// The tensors that the user has asked for as outputs.
+    extra_outputs: &'a [String],
     functions: Functions<'a>,
     opsets: &'a [OperatorSetIdProto],
     work: Cell<usize>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(file: &'a ModelProto, fetch: Fetch<'a>) -> Self {
+    pub fn new(file: &'a ModelProto, fetch: Fetch<'a>, extra_outputs: &'a [String]) -> Self {
         let (tensors, functions) = (Tensors::new(fetch), functions(file));
-        Self { tensors, functions, opsets: &file.opset_import, work: Cell::new(0) }
+        let (opsets, work) = (&file.opset_import, Cell::new(0));
+        Self { tensors, has_many_reshapes: false, extra_outputs, functions, opsets, work }
     }
 
     fn spend(&self, work: usize) -> Result<()> {
@@ -60,8 +65,10 @@ pub(crate) struct Scope<'a> {
     /// The graph around a body. A function sees nothing around it.
     parent: Option<&'a Scope<'a>>,
     items: HashMap<&'a [u8], Item>,
-    /// For each result that was rounded to a storage-only type, what it was before.
-    pub unrounded: RefCell<HashMap<Value, Value>>,
+    /// The tensors that one node reads, and that are no outputs.
+    read_once: HashSet<&'a [u8]>,
+    /// For those of them that were rounded to a storage-only type, what they were before.
+    unrounded: RefCell<HashMap<Bytes, Value>>,
     opsets: &'a [OperatorSetIdProto],
     /// The attributes of the call that this is inside, and the name of that call with a slash.
     call: Option<(&'a Attributes<'a>, &'a str)>,
@@ -74,6 +81,7 @@ impl<'a> Scope<'a> {
             context,
             parent: None,
             items: HashMap::new(),
+            read_once: HashSet::new(),
             unrounded: RefCell::default(),
             opsets,
             call: None,
@@ -84,8 +92,8 @@ impl<'a> Scope<'a> {
     fn inner(&self) -> Result<Scope<'_>> {
         ensure!(self.depth < MAX_DEPTH, "bodies and functions are nested more than {MAX_DEPTH} deep");
         self.context.spend(1)?;
-        let (items, unrounded) = Default::default();
-        Ok(Scope { parent: Some(self), items, unrounded, depth: self.depth + 1, ..*self })
+        let (items, read_once, unrounded) = Default::default();
+        Ok(Scope { parent: Some(self), items, read_once, unrounded, depth: self.depth + 1, ..*self })
     }
 
     pub fn define(&mut self, name: &'a [u8], item: Item) -> Result<()> {
@@ -101,6 +109,18 @@ impl<'a> Scope<'a> {
             None if name.is_empty() => Ok(Item::Absent),
             None => bail!("nothing gives the tensor {:?}", text(name)),
         }
+    }
+
+    /// Lets the reader of the tensor `name` have it as it was before rounding, if there is only one.
+    pub fn offer_unrounded(&self, name: &Bytes, wide: Value) {
+        if self.read_once.contains(&name[..]) {
+            self.unrounded.borrow_mut().insert(name.clone(), wide);
+        }
+    }
+
+    /// What has been [offered](Self::offer_unrounded) for the tensor `name`.
+    pub fn unrounded(&self, name: &Bytes) -> Option<Value> {
+        self.unrounded.borrow().get(name).copied()
     }
 
     /// The value of an output of the model.
@@ -125,10 +145,21 @@ impl<'a> Scope<'a> {
             let value = tensors.sparse(proto, g).map_err(place(&proto.values.name))?;
             self.items.insert(&proto.values.name, Item::Tensor(value));
         }
-        self.import_nodes(&graph.node, g)
+        self.import_nodes(&graph.node, graph.output.iter().map(|output| &output.name), g)
     }
 
-    fn import_nodes(&mut self, nodes: &'a [NodeProto], g: &mut Builder) -> Result<()> {
+    fn import_nodes(
+        &mut self,
+        nodes: &'a [NodeProto],
+        outputs: impl Iterator<Item = &'a Bytes>,
+        g: &mut Builder,
+    ) -> Result<()> {
+        self.read_once = crate::order::read_once(nodes);
+        for name in
+            outputs.map(|name| &name[..]).chain(self.context.extra_outputs.iter().map(String::as_bytes))
+        {
+            self.read_once.remove(name);
+        }
         for (position, proto) in crate::order::sorted(nodes)?.into_iter().enumerate() {
             let place = |error| {
                 within(
@@ -201,7 +232,7 @@ impl<'a> Scope<'a> {
         {
             scope.define(name, item)?;
         }
-        scope.import_nodes(&function.node, g)?;
+        scope.import_nodes(&function.node, function.output.iter(), g)?;
         function.output.iter().map(|name| scope.get(name)).collect()
     }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::operators::{self, domain_name};
 use crate::proto::{self, DimensionProto, GraphProto, ModelProto, ValueInfoProto, text};
 use crate::scope::{functions, opset_version};
-use crate::{Declared, Dimension, Error, OperatorUse, Refusal, Summary};
+use crate::{Declared, Dimension, Error, OperatorUse, Summary};
 
 /// What the ONNX file in `bytes` declares.
 pub fn summarise(bytes: Bytes) -> Result<Summary, Error> {
@@ -69,7 +69,7 @@ pub(crate) fn metadata(file: &ModelProto) -> Vec<(String, String)> {
     own.map(|(key, value)| (key.into(), value.into())).chain(given).collect()
 }
 
-fn census(file: &ModelProto, graph: &GraphProto) -> Vec<OperatorUse> {
+pub(crate) fn census(file: &ModelProto, graph: &GraphProto) -> Vec<OperatorUse> {
     let (functions, mut called) = (functions(file), HashSet::new());
     let (mut pending, mut uses) = (vec![(&graph.node, &file.opset_import)], BTreeMap::new());
     while let Some((nodes, opsets)) = pending.pop() {
@@ -97,8 +97,4 @@ fn census(file: &ModelProto, graph: &GraphProto) -> Vec<OperatorUse> {
         }
     }
     uses.into_values().collect()
-}
-
-pub(crate) fn refusals(file: &ModelProto, graph: &GraphProto) -> Vec<Refusal> {
-    census(file, graph).into_iter().filter_map(OperatorUse::into_refusal).collect()
 }

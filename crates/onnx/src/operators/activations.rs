@@ -18,20 +18,21 @@ pub(super) const OPERATORS: &[Operator] = &[
         hard_sigmoid(g, node.input(0)?, node.float("alpha", 0.2)?, node.float("beta", 0.5)?)
     }),
     one("HardSwish", 14, hard_swish),
-    one("Hardmax", 1, hardmax),
+    one("Hardmax", 1, hardmax).stepwise(),
     one("LeakyRelu", 1, |node, g| leaky_relu(g, node.input(0)?, node.float("alpha", 0.01)?)),
     one("LogSoftmax", 1, |node, g| log_softmax(g, node.input(0)?, &softmax_axes(node, g)?)),
     one("Mish", 18, mish),
     one("PRelu", 7, |node, g| leaky_relu(g, node.input(0)?, node.input(1)?)),
     one("Relu", 1, |node, g| g.max(node.input(0)?, 0)),
     one("Selu", 6, selu),
-    one("Shrink", 9, shrink),
+    one("Shrink", 9, shrink).stepwise(),
     one("Softmax", 1, |node, g| softmax(g, node.input(0)?, &softmax_axes(node, g)?)),
     one("Softplus", 1, |node, g| softplus(g, node.input(0)?)),
     one("Softsign", 1, |node, g| softsign(g, node.input(0)?)),
     one("SwiGLU", 28, |node, g| gated(node, g, swish_operator)),
     one("Swish", 24, swish_operator),
-    one("ThresholdedRelu", 1, |node, g| thresholded_relu(g, node.input(0)?, node.float("alpha", 1.0)?)),
+    one("ThresholdedRelu", 1, |node, g| thresholded_relu(g, node.input(0)?, node.float("alpha", 1.0)?))
+        .stepwise(),
 ];
 
 fn clip(node: &Node, g: &mut Builder) -> Result<Value> {

@@ -1,6 +1,6 @@
 //! Operators that make a tensor from attributes, sizes and positions.
 
-use precast_graph::{Builder, Op, Unary, Value, bail};
+use precast_graph::{Builder, Unary, Value, bail};
 use precast_tensor::{DType, Range, Size, Tensor};
 
 use super::{MICROSOFT, Operator, one};
@@ -12,7 +12,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ConstantOfShape", 9, constant_of_shape),
     one("EyeLike", 9, eye_like).exact(),
     one("OneHot", 9, one_hot).exact(),
-    one("Range", 11, range),
+    one("Range", 11, range).stepwise(),
     one("Range", 1, range).domain(MICROSOFT),
     one("Trilu", 14, trilu).exact(),
     one("Trilu", 1, trilu).exact().domain(MICROSOFT),
@@ -110,13 +110,13 @@ fn range(node: &Node, g: &mut Builder) -> Result<Value> {
         let magnitude = g.unary(Unary::Abs, steps)?;
         let (is_finite, steps) = (g.less(magnitude, f64::INFINITY)?, g.unary(Unary::Ceil, steps)?);
         let steps = g.cast(steps, DType::I64)?;
-        let mut steps = g.max(steps, 0)?;
-        if !matches!(g.node(steps).op, Op::Sizes(_)) {
-            steps = g.guard(steps, is_finite, "its step is 0, or a bound is not finite")?;
-        }
-        match g.node(steps).inputs.is_empty() {
-            true => g.size(steps)?,
-            false => g.bind(steps, Range::Extent)?,
+        let steps = g.max(steps, 0)?;
+        match g.size_without_kernel(steps)?.filter(|_| g.known(is_finite).is_none()) {
+            Some(count) => count,
+            None => {
+                let steps = g.guard(steps, is_finite, "its step is 0, or a bound is not finite")?;
+                g.bind(steps, Range::Extent)?
+            }
         }
     } else {
         let (distance, step) = (g.size(limit)? - g.size(start)?, g.size(step)?);
@@ -127,5 +127,7 @@ fn range(node: &Node, g: &mut Builder) -> Result<Value> {
     let is =
         |g: &Builder, value, number| g.splat(value).is_some_and(|x| precast_graph::to_f64(&x) == [number]);
     let offsets = if is(g, step, 1.0) { steps } else { g.times(steps, step)? };
-    if is(g, start, 0.0) { Ok(offsets) } else { g.plus(offsets, start) }
+    // Adding 0 makes a negative zero positive.
+    let is_idle = is(g, start, 0.0) && (offsets == steps || !dtype.is_float());
+    if is_idle { Ok(offsets) } else { g.plus(offsets, start) }
 }

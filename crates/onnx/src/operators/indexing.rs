@@ -14,13 +14,13 @@ pub(super) const OPERATORS: &[Operator] = &[
         .exact(),
     one("GatherElements", 11, gather_elements).exact(),
     one("GatherND", 11, gather_nd).exact(),
-    one("NonZero", 9, non_zero),
+    one("NonZero", 9, non_zero).stepwise(),
     one("ReverseSequence", 10, reverse_sequence).exact(),
     one("Scatter", 9, scatter_elements).exact(),
     one("ScatterElements", 11, scatter_elements).exact(),
     one("ScatterND", 11, scatter_nd).exact(),
     one("TensorScatter", 24, tensor_scatter).exact(),
-    many("TopK", 1, top_k),
+    many("TopK", 1, top_k).stepwise(),
 ];
 
 fn gather_elements(node: &Node, g: &mut Builder) -> Result<Value> {

@@ -19,7 +19,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     one("GlobalMaxPool", 1, |node, g| g.reduce(Combine::Max, node.input(0)?, &spatial_axes(node, g)?)),
     one("LpPool", 2, lp_pool),
-    many("MaxPool", 1, max_pool),
+    many("MaxPool", 1, max_pool).stepwise(),
     one("MaxUnpool", 9, max_unpool),
 ];
 

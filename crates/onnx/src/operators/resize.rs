@@ -167,12 +167,14 @@ impl Resampler {
             let from = shape[number].clone();
             let (to, grown, over) = match &sizes {
                 Some(sizes) => {
-                    (sizes[n].clone(), g.scalar(self.dtype, &sizes[n])?, g.scalar(self.dtype, &from)?)
+                    let [grown, over] = self.ratio(&sizes[n], &from).map(|size| g.scalar(self.dtype, size));
+                    (sizes[n].clone(), grown?, over?)
                 }
                 None => {
                     let scale = element(g, target, n, DType::F32)?;
                     let product = g.times(scale, &from)?;
-                    (whole(g, product)?, g.cast(scale, self.dtype)?, g.scalar(self.dtype, 1)?)
+                    let to = if known(g, scale) == Some(1.0) { from.clone() } else { whole(g, product)? };
+                    (to, g.cast(scale, self.dtype)?, g.scalar(self.dtype, 1)?)
                 }
             };
             let mut end = |region, n| element(g, region, n, self.dtype);
@@ -190,6 +192,16 @@ impl Resampler {
         };
         axes.retain(|axis| axis.grown != axis.over || axis.from != axis.to || is_cropped(axis));
         Ok(axes)
+    }
+
+    /// `to / from`. For the nearest element a whole factor is taken as such, as it is where sizes are fixed:
+    /// a long axis times a position would be rounded, and could then pick a neighbour.
+    fn ratio(&self, to: &Size, from: &Size) -> [Size; 2] {
+        if self.mode != Mode::Nearest {
+            return [to.clone(), from.clone()];
+        }
+        let is_whole = Size::from(1) - to.modulo(from).lesser(1);
+        [is_whole.choose(to.floor_div(from), to), is_whole.choose(1, from)]
     }
 
     /// For each position of the output, its coordinate in the input.

@@ -1,7 +1,7 @@
 //! Operators that read a shape, or give the same elements another.
 
-use precast_graph::{Builder, MAX_RANK, Value, bail, check_limits, ensure};
-use precast_tensor::{Range, Size};
+use precast_graph::{Builder, MAX_RANK, Value, bail, ensure};
+use precast_tensor::Size;
 
 use super::constants::extents;
 use super::{Operator, items, one};
@@ -14,7 +14,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Expand", 8, expand).exact(),
     one("Flatten", 1, flatten).exact(),
     items("Identity", 1, |node, _| Ok(node.items.clone())),
-    one("Reshape", 5, reshape).exact(),
     one("Shape", 1, shape).exact(),
     one("Size", 1, |node, g| Ok(g.size_value(g.ty(node.input(0)?).elements()))).exact(),
     one("SpaceToDepth", 1, space_to_depth).exact(),
@@ -38,48 +37,6 @@ fn concat(node: &Node, g: &mut Builder) -> Result<Value> {
     let rank = parts.iter().map(|&part| g.rank(part)).max().unwrap_or(0);
     parts.retain(|&part| g.rank(part) == rank || !g.ty(part).elements().is(0));
     g.concat(&parts, axis(node.required("axis", Node::optional_int)?, rank)?)
-}
-
-/// The product of `shape` over the product of `known`. Equal factors cancel first, so that the
-/// result is spelt as simply as it can be.
-fn missing_size(mut shape: Vec<Size>, known: impl Iterator<Item = Size>) -> Size {
-    let mut divisor = Size::from(1);
-    for size in known {
-        match shape.iter().position(|other| *other == size) {
-            Some(position) => _ = shape.remove(position),
-            None => divisor = divisor * size,
-        }
-    }
-    shape.iter().product::<Size>().floor_div(divisor)
-}
-
-fn reshape(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (x, mut sizes) = (node.input(0)?, g.sizes(node.input(1)?)?);
-    let (old, copies) = (g.shape(x), !node.flag("allowzero", false)?);
-    ensure!(sizes.len() <= MAX_RANK, "a shape of {} sizes is over the limit", sizes.len());
-    // A size that comes from a shape is taken at its word. Only other numbers can be the codes 0 and -1.
-    let is_plain = |size: &Size| {
-        let mut from_shapes = size.fixed().is_none();
-        size.for_each_symbol(&mut |symbol| from_shapes &= symbol.range == Range::Extent);
-        from_shapes
-    };
-    let (mut open, mut settled) = (Vec::new(), Vec::new());
-    for (axis, size) in sizes.iter().enumerate() {
-        let is_open = if is_plain(size) { 0.into() } else { size.equal_to(-1) };
-        let size = match old.get(axis) {
-            Some(old) if copies && !is_plain(size) => size.equal_to(0).choose(old, size),
-            _ => size.clone(),
-        };
-        settled.push(g.extent(size + &is_open * 2)?);
-        open.push(is_open);
-    }
-    g.require_at_most(open.iter().sum::<Size>(), 1, "the shape has -1 in {left} places")?;
-    check_limits(&settled)?;
-    let missing = missing_size(old, settled.iter().cloned());
-    for (size, (is_open, settled)) in sizes.iter_mut().zip(open.iter().zip(settled)) {
-        *size = g.extent(is_open.choose(&missing, settled))?;
-    }
-    g.reshape(x, &sizes)
 }
 
 fn flatten(node: &Node, g: &mut Builder) -> Result<Value> {

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::flow::each_step;
 use crate::node::{Node, axis};
 
-pub(super) const OPERATORS: &[Operator] = &[many("Unique", 11, unique)];
+pub(super) const OPERATORS: &[Operator] = &[many("Unique", 11, unique).stepwise()];
 
 /// The order of a matrix's rows as in a dictionary: a stable sort by each column from the last.
 fn row_order(g: &mut Builder, rows: Value) -> Result<Value> {

@@ -130,7 +130,11 @@ fn an_exporters_shape_arithmetic_leaves_one_reshape() {
     let graph =
         with(with(graph("x:f32[batch,length,96] -> y", nodes), "zero", ints(&[0])), "two", ints(&[2]));
     let text = imported(&model(with(graph, "heads", ints(&[-1, 32])))).graph.to_string();
-    assert_eq!(text, "%0: f32[s0, s1, 96] = input(0)\n%1: f32[s0, s1, 3, 32] = reshape %0  # y\nreturn %1\n");
+    let nodes: Vec<_> = text.lines().filter(|line| !line.starts_with("check")).collect();
+    assert_eq!(
+        nodes,
+        ["%0: f32[s0, s1, 96] = input(0)", "%3: f32[s0, s1, 3, 32] = reshape %0  # y", "return %3"]
+    );
 }
 
 #[test]

@@ -7,8 +7,11 @@ mod bodies;
 mod classical;
 mod extras;
 mod files;
+mod halves;
 mod mutations;
 mod noise;
+mod resampling;
+mod reshape;
 mod sketch;
 
 #[test]

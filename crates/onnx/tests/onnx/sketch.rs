@@ -59,8 +59,9 @@ fn declared(text: &str) -> ValueInfoProto {
         Err(_) => DimensionProto { dim_param: bytes(size), ..Default::default() },
     };
     let dim = |sizes: &str| sizes.split([',', ']']).filter(|size| !size.is_empty()).map(dimension).collect();
-    let elem_type =
-        ["", "f32", "", "", "", "", "", "i64", "string", "bool"].iter().position(|&known| known == dtype);
+    let elem_type = ["", "f32", "", "", "", "", "i32", "i64", "string", "bool", "f16"]
+        .iter()
+        .position(|&known| known == dtype);
     let tensor = TensorTypeProto {
         elem_type: elem_type.unwrap() as i32,
         shape: sizes.map(|sizes| TensorShapeProto { dim: dim(sizes) }),
