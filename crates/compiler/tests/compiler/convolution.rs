@@ -174,6 +174,20 @@ fn winograd_sees_a_marker_beside_a_channel_of_large_values() {
 }
 
 #[test]
+fn a_huge_weight_spoils_no_output_in_which_it_meets_a_zero() {
+    let mut suite = Suite::default();
+    suite.add("after a rectifier", |c| {
+        let x = c.input(F32, &shape![1, 18, 18, 16]);
+        let weight = |at: usize| if at == 1000 { 1e9 } else { c.rng.f64() - 0.5 };
+        let weights = tensor_of(F32, vec![1, 3, 3, 16, 16], &Vec::from_iter((0..9 * 256).map(weight)));
+        let (x, weights) = (c.b.max(x, 0.0)?, c.b.constant(weights));
+        let y = c.b.conv(x, weights, &[Window { stride: 1, dilation: 1 }; 2], F32)?;
+        Ok(vec![c.b.clamp(y, -50.0, 50.0)?])
+    });
+    suite.check(&EVERY_LEVEL[..1]);
+}
+
+#[test]
 fn a_network_with_parts_written_in_place() {
     let mut suite = Suite::default();
     suite.add("residual, concatenation, pooling and excitation", |c| {

@@ -26,6 +26,10 @@ const FREE_BYTES: usize = 62_000_000;
 /// With greater weights, inputs that the guard lets through could overflow.
 const GREATEST_WEIGHT: f32 = 4e9;
 
+/// An eighth of the weights of each output channel must be within this factor of its greatest. In
+/// trained networks most are.
+const WIDEST_RATIO: f32 = 256.0;
+
 /// The greatest sum of products of bytes that [`Patch::exact_sum`] can recover.
 const GREATEST_SUM: i64 = (1 << 25) - 1;
 
@@ -38,15 +42,32 @@ pub fn weights<'a>(graph: &'a Graph, conv: Value, target: &Target) -> Option<(&'
     let &[1, 3, 3, inputs, outputs] = weights.shape() else { return None };
     (inputs.min(outputs) >= FEWEST_CHANNELS).then_some(())?;
     match Product::of(graph[node.inputs[0]].ty.dtype, weights.dtype(), node.ty.dtype, target)? {
-        Product::Single if are_moderate::<f32>(&weights.words()) => Some((weights, Product::Single)),
-        Product::BFloatPair if are_moderate::<bf16>(&weights.words()) => Some((weights, Product::BFloatPair)),
+        Product::Single if are_moderate::<f32>(&weights.words(), outputs) => Some((weights, Product::Single)),
+        Product::BFloatPair if are_moderate::<bf16>(&weights.words(), outputs) => {
+            Some((weights, Product::BFloatPair))
+        }
         Product::BytePair if sums_fit(&weights.words(), outputs) => Some((weights, Product::HalfPair)),
         _ => None,
     }
 }
 
-fn are_moderate<T: Copy + Into<f32>>(weights: &[T]) -> bool {
-    weights.iter().all(|&weight| weight.into().abs() <= GREATEST_WEIGHT)
+/// Whether the weights are finite, and no output channel has a few that dwarf its others. Those
+/// would spoil outputs in which they meet zeros.
+fn are_moderate<T: Copy + Into<f32>>(weights: &[T], outputs: usize) -> bool {
+    let (mut peaks, mut counts, mut are_finite) = (vec![0f32; outputs], vec![[0usize; 2]; outputs], true);
+    for row in weights.chunks_exact(outputs) {
+        for (peak, &weight) in peaks.iter_mut().zip(row) {
+            are_finite &= weight.into().abs() <= GREATEST_WEIGHT;
+            *peak = peak.max(weight.into().abs());
+        }
+    }
+    for row in weights.chunks_exact(outputs) {
+        for (([all, large], peak), &weight) in counts.iter_mut().zip(&peaks).zip(row) {
+            *all += usize::from(weight.into() != 0.0);
+            *large += usize::from(weight.into().abs() * WIDEST_RATIO >= *peak);
+        }
+    }
+    are_finite && counts.iter().all(|[all, large]| large * 8 >= *all)
 }
 
 /// Whether no input can take the sum of any output channel past [`GREATEST_SUM`], either way.
