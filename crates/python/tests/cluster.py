@@ -72,7 +72,9 @@ def a_seed_repeats_a_job_on_any_number_of_workers() -> None:
         results = precast.ray.predict(
             dataset, COMMANDS / "noise.onnx", columns={"x": "data"}, batch_size=3, workers=workers, seed=7
         )
-        return sorted(row["y"] for row in results.take_all())
+        rows = results.take_all()
+        assert list(rows[0]) == ["y"]
+        return sorted(row["y"] for row in rows)
 
     alone = drawn(1)
     assert len(set(alone)) == 24 and alone == drawn(2)

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 __all__ = ["predict"]
 
+# A column of random fractions, which is there only where `predict` has a seed.
+_SEEDS = "__precast_seeds"
+
 
 def predict(
     dataset: ray.data.Dataset,
@@ -63,6 +66,11 @@ def predict(
     check_use_on(file, options)
     options.setdefault("targets", "portable")
     compiled = np.frombuffer(_native.compile_cached(file, Settings.of(options)), np.uint8)
+    if seed is not None:
+        from ray.data.expressions import random
+
+        # Which worker gets a batch is left to chance, so each batch brings a seed of its own.
+        dataset = dataset.with_column(_SEEDS, random(seed=as_seed(seed), reseed_after_execution=False))
     return dataset.map_batches(
         _Predictor,
         # In a list, the reference reaches the worker as it is.
@@ -72,7 +80,6 @@ def predict(
             outputs,
             max(1, math.floor(cpus)),
             device,
-            None if seed is None else as_seed(seed),
         ),
         batch_size=batch_size,
         batch_format="numpy",
@@ -110,32 +117,23 @@ class _Predictor:
         outputs: Sequence[str] | None,
         threads: int,
         device: str,
-        seed: int | None,
     ) -> None:
-        self.seed, self.task = seed, None
         self.model = load(ray.get(artifact[0]).data, artifact=True, device=device, threads=threads)
         self.columns = {port.name: port.name for port in self.model.inputs} | columns
         self.outputs = list(outputs or (port.name for port in self.model.outputs))
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
-        if self.seed is not None:
-            self._seed_task(self.seed)
+        if _SEEDS in batch:
+            self.model.set_seed(int(batch[_SEEDS][0] * 2**53))
         inputs = {port.name: _as_input(port, self.columns[port.name], batch) for port in self.model.inputs}
         rows = len(next(iter(batch.values())))
         fixed = [size for port in self.model.inputs for size in port.shape[:1] if isinstance(size, int)]
         step = fixed[0] if fixed else rows
         parts = [self._run(inputs, start, step) for start in range(0, rows, step)]
-        kept = {name: values for name, values in batch.items() if name not in self.columns.values()}
+        kept = {
+            name: values for name, values in batch.items() if name not in (*self.columns.values(), _SEEDS)
+        }
         return kept | {name: np.concatenate([part[name] for part in parts])[:rows] for name in self.outputs}
-
-    def _seed_task(self, seed: int) -> None:
-        """Which worker gets a task is left to chance, so each task has a sequence of its own."""
-        # Ray's own `random_sample` tells tasks apart in this way, for which it has no public name.
-        from ray.data._internal.execution.interfaces.task_context import TaskContext
-
-        if self.task is not (task := TaskContext.get_current()):
-            self.task = task
-            self.model.set_seed(np.random.SeedSequence([seed, task.task_idx]).generate_state(1, np.uint64)[0])
 
     def _run(self, inputs: dict[str, Array], start: int, step: int) -> dict[str, Array]:
         """The outputs for `step` rows. Where there are fewer, the last is repeated."""
