@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use precast_graph::{Builder, Value, Window, ensure};
-use precast_tensor::Size;
+use precast_tensor::{DType, Size};
 
 use super::convolution::{finish, grouped, spatial};
 use super::padding::pad_or_crop;
@@ -17,8 +17,7 @@ use crate::node::Node;
 
 pub(super) const OPERATORS: &[Operator] = &[one("ConvTranspose", 1, conv_transpose)];
 
-/// The most taps along an axis, and the most convolutions that a node may become.
-const MOST_TAPS: i64 = 1 << 20;
+/// The most convolutions that a node may become.
 const MOST_PARTS: usize = 4096;
 
 /// For each axis of a transposed convolution, how it slides and how long the result is.
@@ -73,22 +72,25 @@ struct Taps {
 /// So many neighbouring phases, and the taps at which they have weights, if they have any.
 type Run = (usize, Option<Taps>);
 
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
 /// The phases of an axis. The zeros between and after the weights must not be multiplied: they would
 /// carry a NaN or an infinity to outputs that do not depend on it.
-fn runs(g: &Builder, slide: &Slide) -> Result<Vec<Run>> {
+fn runs(slide: &Slide) -> Vec<Run> {
     let (Window { stride, dilation }, all) = (slide.window, slide.span().ceil_div(slide.window.stride));
-    if dilation == 1 && slide.taps.modulo(stride).is(0) {
-        return Ok(vec![(stride, Some(Taps { first: 0.into(), step: 1, count: all }))]);
-    }
-    let count = g.fixed_size(&slide.taps, "the size of a kernel with a stride or a dilation")?;
-    ensure!((1..=MOST_TAPS).contains(&count), "its kernel must have from 1 to 2^20 taps along each axis");
-    let mut phases = BTreeMap::<usize, Vec<usize>>::new();
-    (0..count as usize)
-        .for_each(|tap| phases.entry(tap * dilation % stride).or_default().push(tap * dilation / stride));
+    // Weights that are this far apart in the kernel belong to one phase.
+    let period = stride / gcd(stride, dilation);
+    let taps = |weight: usize| {
+        let count = (&slide.taps - weight).ceil_div(period);
+        let step = if count.is(1) { 1 } else { period * dilation / stride };
+        let first = (&all - 1 - weight * dilation / stride - (count.greater(1) - 1) * step).greater(0);
+        (weight * dilation % stride, Some(Taps { first, step, count }))
+    };
+    let weights = (0..period).take_while(|&weight| weight == 0 || !slide.taps.known_at_most(weight));
     let (mut runs, mut next) = (Vec::<Run>::new(), 0);
-    for (phase, own) in phases {
-        let step = own.get(1).map_or(1, |second| second - own[0]);
-        let taps = Some(Taps { first: &all - 1 - own[own.len() - 1], step, count: own.len().into() });
+    for (phase, taps) in weights.map(taps).collect::<BTreeMap<_, _>>() {
         runs.extend((phase > next).then_some((phase - next, None)));
         match runs.last_mut() {
             Some((length, last)) if *last == taps => *length += 1,
@@ -97,7 +99,7 @@ fn runs(g: &Builder, slide: &Slide) -> Result<Vec<Run>> {
         next = phase + 1;
     }
     runs.extend((stride > next).then_some((stride - next, None)));
-    Ok(runs)
+    runs
 }
 
 /// `[batch, q.., groups, phases.., o]`, from weights `[groups, taps.., c, phases.., o]`. The axes that
@@ -119,13 +121,14 @@ fn convolve_runs(
     for (length, taps) in &runs[n] {
         parts.push(match taps {
             Some(Taps { first, step, count }) => {
-                let size = g.axis_size(x, n + 1)? - &filter[n + 1] + (count - 1) * *step + 1;
-                let (x, own) = (
-                    g.stride_axis(x, n + 1, first, 1, size)?,
-                    g.stride_axis(weights, n + 1, first, *step, count)?,
-                );
+                // A kernel of a symbolic size may turn out too short to reach this phase.
+                let (is_reached, count) = (g.scalar(DType::Bool, count.greater(0))?, count.greater(1));
+                let size = g.axis_size(x, n + 1)? - &filter[n + 1] + (&count - 1) * *step + 1;
+                let x = g.stride_axis(x, n + 1, first, 1, size)?;
+                let own = g.stride_axis(weights, n + 1, first, *step, count)?;
                 let own = g.stride_axis(own, phases, start, 1, *length)?;
-                convolve_runs(g, x, own, runs, &[windows, &[Window { stride: 1, dilation: *step }]].concat())?
+                let y = convolve_runs(g, x, own, runs, &[windows, &[Window { stride: 1, dilation: *step }]].concat())?;
+                g.select(is_reached, y, 0)?
             }
             // The first phase always has a weight.
             None => {
@@ -152,12 +155,12 @@ fn conv_transpose(node: &Node, g: &mut Builder) -> Result<Value> {
     let order: Vec<_> =
         [0].into_iter().chain(every_other(3)).chain([1]).chain(every_other(4)).chain([2]).collect();
     let weights = g.transpose(weights, &order)?;
-    let runs = slides.iter().map(|(slide, _)| runs(g, slide)).collect::<Result<Vec<_>>>()?;
+    let widest = slides.iter().map(|(slide, _)| slide.taps.lesser(slide.window.stride).bounds().1).max();
+    let message = format!("its strides and dilations split it into more than {MOST_PARTS} convolutions");
+    ensure!(widest <= Some(MOST_PARTS as i64), "{message}");
+    let runs: Vec<_> = slides.iter().map(|(slide, _)| runs(slide)).collect();
     let parts = runs.iter().fold(1, |parts: usize, own| parts.saturating_mul(own.len()));
-    ensure!(
-        parts <= MOST_PARTS,
-        "its strides and dilations split it into more than {MOST_PARTS} convolutions"
-    );
+    ensure!(parts <= MOST_PARTS, "{message}");
 
     // Only the values of `q` that reach the cropped result are computed.
     let amounts = slides.iter().zip(&space).map(|((slide, size), given)| {

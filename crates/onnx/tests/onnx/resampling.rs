@@ -14,8 +14,10 @@ fn a_transposed_convolution_takes_an_infinity_only_where_its_taps_reach() {
         let weights: Vec<f64> = (1..=2 * taps[0] * taps[1]).map(|n| n as f64).collect();
         let attributes = [("strides", strides), ("dilations", dilations)];
         let attributes = attributes.map(|(name, values)| list(name, &values.map(|value| value as i64)));
-        let graph = graph("x:f32[1,1,h,3] -> y", [node("y = ConvTranspose x w", attributes)]);
-        let file = model(with(graph, "w", tensor_of(DType::F32, [1, 2, taps[0], taps[1]], &weights)));
+        let kernel = tensor_of(DType::F32, [1, 2, taps[0], taps[1]], &weights);
+        let nodes = [node("y = ConvTranspose x w", attributes)];
+        let fixed = model(with(graph("x:f32[1,1,h,3] -> y", nodes.clone()), "w", kernel.clone()));
+        let symbolic = model(graph("x:f32[1,1,h,3] w:f32[1,2,k,l] -> y", nodes));
 
         let x = [1.0, 2.0, 3.0, 4.0, f64::INFINITY, 6.0, 7.0, 8.0, 9.0];
         let [height, width] = [0, 1].map(|n| 2 * strides[n] + (taps[n] - 1) * dilations[n] + 1);
@@ -27,8 +29,9 @@ fn a_transposed_convolution_takes_an_infinity_only_where_its_taps_reach() {
                 expected[(tap / (taps[0] * taps[1]) * height + row) * width + column] += element * weight;
             }
         }
-        let found = run(&imported(&file), &[tensor_of(DType::F32, [1, 1, 3, 3], &x)]);
-        assert_eq!(found, [expected], "{rows:?} by {columns:?}");
+        let inputs = [tensor_of(DType::F32, [1, 1, 3, 3], &x), kernel];
+        assert_eq!(run(&imported(&fixed), &inputs[..1])[0], expected, "{rows:?} by {columns:?}");
+        assert_eq!(run(&imported(&symbolic), &inputs)[0], expected, "symbolic {rows:?} by {columns:?}");
     }
 }
 
