@@ -127,7 +127,13 @@ fn convolve_runs(
                 let x = g.stride_axis(x, n + 1, first, 1, size)?;
                 let own = g.stride_axis(weights, n + 1, first, *step, count)?;
                 let own = g.stride_axis(own, phases, start, 1, *length)?;
-                let y = convolve_runs(g, x, own, runs, &[windows, &[Window { stride: 1, dilation: *step }]].concat())?;
+                let y = convolve_runs(
+                    g,
+                    x,
+                    own,
+                    runs,
+                    &[windows, &[Window { stride: 1, dilation: *step }]].concat(),
+                )?;
                 g.select(is_reached, y, 0)?
             }
             // The first phase always has a weight.
