@@ -31,7 +31,7 @@ pub struct Compiling {
     /// The least precision that products may have. bf16 is faster where the target has +bf16, and f16 on GPUs
     #[arg(long, value_name = "P", value_enum, default_value_t)]
     precision: Width,
-    /// Do without Winograd and Strassen, which mix neighbouring values
+    /// Do without Winograd's method, which makes 3×3 convolutions faster and their weights larger
     #[arg(long)]
     direct: bool,
     /// First measure other schedules on the device for this long. Later compiles reuse the winners

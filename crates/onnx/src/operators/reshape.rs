@@ -72,7 +72,8 @@ fn reshape(node: &Node, g: &mut Builder) -> Result<Value> {
     }
 
     let exact: Vec<Size> = axes.iter().map(Axis::exact).collect();
-    for size in &exact {
+    // Under `allowzero`, a size that the input has too leaves no doubt about the rest, even if it is 0.
+    for size in &if copies { exact.clone() } else { uncancelled(&old, &exact).1 } {
         require_positive(
             g,
             &open,
@@ -109,16 +110,21 @@ impl Axis {
 /// `sizes`, with what is left of the `old` shape in the place of the one that is open.
 fn completed(g: &mut Builder, old: &[Size], axes: &[Axis], sizes: Vec<Size>) -> Result<Vec<Size>> {
     check_limits(&sizes)?;
-    // Equal factors cancel first, so that the result is spelt as simply as it can be.
-    let (mut rest, mut divisor) = (old.to_vec(), Size::from(1));
-    for size in &sizes {
+    let (rest, divisors) = uncancelled(old, &sizes);
+    let missing = rest.iter().product::<Size>().floor_div(divisors.iter().product::<Size>());
+    axes.iter().zip(sizes).map(|(axis, size)| g.extent(axis.is_open.choose(&missing, size))).collect()
+}
+
+/// What is left of both shapes when equal sizes cancel. Their quotient is then spelt as simply as it can be.
+fn uncancelled(old: &[Size], new: &[Size]) -> (Vec<Size>, Vec<Size>) {
+    let (mut rest, mut divisors) = (old.to_vec(), Vec::new());
+    for size in new {
         match rest.iter().position(|other| other == size) {
             Some(position) => _ = rest.remove(position),
-            None => divisor = divisor * size,
+            None => divisors.push(size.clone()),
         }
     }
-    let missing = rest.iter().product::<Size>().floor_div(divisor);
-    axes.iter().zip(sizes).map(|(axis, size)| g.extent(axis.is_open.choose(&missing, size))).collect()
+    (rest, divisors)
 }
 
 /// Whether `size` is symbolic, and made of the sizes of axes alone.

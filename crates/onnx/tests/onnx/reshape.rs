@@ -79,6 +79,10 @@ fn a_computed_zero_or_minus_one_means_what_a_constant_does() {
             {
                 continue;
             }
+            // The specification gives this no meaning, and the next test the one that ONNX Runtime does.
+            if allows_zero && inputs[0].is_empty() && given.contains(&0) && given.contains(&-1) {
+                continue;
+            }
             let place = format!("{sizes:?} with {symbols:?} in round {round}");
             assert_eq!(found.as_ref().map(|y| y[0].shape().to_vec()), expected, "{place}");
             assert!(found.is_none_or(|y| to_f64(&y[0]) == to_f64(&inputs[0])), "{place}");
@@ -86,6 +90,12 @@ fn a_computed_zero_or_minus_one_means_what_a_constant_does() {
         }
     }
     assert!(valid > 2000, "only {valid} runs had a result");
+}
+
+#[test]
+fn an_empty_batch_is_flattened_under_allowzero() {
+    let model = imported(&model(reshaped(&["a", "two", "open"], true, "y")));
+    assert_eq!(interpret(&model, &inputs([0, 3, 1])).unwrap()[0].shape(), [0, 2, 6]);
 }
 
 fn output_type(model: &Model) -> String {

@@ -49,7 +49,7 @@ class CompileOptions(TypedDict, total=False):
     precision: Literal["f32", "bf16", "f16"]
     """The least precision that the operands of products may have."""
     direct: bool
-    """Does without Winograd and Strassen, which save arithmetic by mixing neighbouring values."""
+    """Does without Winograd's method, which makes 3x3 convolutions faster and their weights larger."""
     tune: float
     """Seconds to spend first on measuring other schedules. Later compiles reuse the winners."""
     debug: bool
