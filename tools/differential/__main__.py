@@ -4,6 +4,8 @@
 
 Where the two oracles disagree, precast must agree with one. The summary counts those cases by
 operator, so that each kind can be held against the specification.
+
+In every other batch, the cases with symbolic sizes must give the same again when `--dim` fixes them.
 """
 
 import argparse
@@ -34,7 +36,7 @@ from . import (  # noqa: F401
     moves,
     quantised,
 )
-from .case import Array, Case, Tensor, all_agree, model_of
+from .case import Array, Case, Tensor, model_of
 from .steps import STEPS
 
 # This many consecutive cases have one opset, and are compiled as one model.
@@ -55,6 +57,7 @@ def draw(number: int, only: Sequence[str]) -> Case:
         if previous and any(previous.name in node.input for node in case.nodes):
             case.outputs.remove(previous.name)
         case.outputs += results
+        case.rounds |= not step.exact
         case.consult()
         if not case.is_undisputed():
             break
@@ -76,7 +79,9 @@ def save_answers(case: Case, folder: Path) -> None:
         np.savez(folder / f"{oracle}.npz", **named)
 
 
-def run(precast: Path, cases: Sequence[Case]) -> Iterator[tuple[Case, list[Array] | str]]:
+def run(
+    precast: Path, cases: Sequence[Case], fixed: bool = False
+) -> Iterator[tuple[Case, list[Array] | str]]:
     """Each case with its outputs, or with the error that it gives alone."""
     if not cases:
         return
@@ -91,6 +96,7 @@ def run(precast: Path, cases: Sequence[Case]) -> Iterator[tuple[Case, list[Array
             folder / "inputs.npz",
             "-o",
             folder / "outputs.npz",
+            *(f"--dim={name}={size}" for case in cases if fixed for name, size in case.dims.items()),
         ]
         result = subprocess.run(
             list(map(str, command)), capture_output=True, text=True, env=os.environ | {"PRECAST_CACHE": name}
@@ -104,16 +110,24 @@ def run(precast: Path, cases: Sequence[Case]) -> Iterator[tuple[Case, list[Array
         return
     # An error most often names a node, and so its case.
     blamed = [case for case in cases if f"c{case.number}_" in result.stderr][:1] or cases[: len(cases) // 2]
-    yield from run(precast, blamed)
-    yield from run(precast, [case for case in cases if case not in blamed])
+    yield from run(precast, blamed, fixed)
+    yield from run(precast, [case for case in cases if case not in blamed], fixed)
 
 
-def judge(case: Case, outputs: list[Array] | str) -> str:
+def difference(case: Case, outputs: list[Array] | str, when_fixed: list[Array] | str | None) -> str | None:
     if isinstance(outputs, str):
-        return DIFFER
-    sides = " and ".join(oracle for oracle, answer in case.answers.items() if all_agree(outputs, answer))
-    if not sides:
-        return DIFFER
+        return outputs
+    if not any(case.agree(outputs, answer) for answer in case.answers.values()):
+        return f"differs from {' and '.join(case.answers)}"
+    if isinstance(when_fixed, str):
+        return f"with fixed sizes, {when_fixed}"
+    if when_fixed is not None and not case.agree(when_fixed, outputs):
+        return "differs from itself with fixed sizes"
+    return None
+
+
+def agreement(case: Case, outputs: list[Array]) -> str:
+    sides = " and ".join(oracle for oracle, answer in case.answers.items() if case.agree(outputs, answer))
     return (
         f"agree with {sides}"
         if case.is_undisputed()
@@ -136,15 +150,19 @@ def main() -> int:
 
     verdicts: dict[str, list[int]] = defaultdict(list)
     numbers = range(arguments.first, arguments.first + arguments.count)
-    for _, batch in itertools.groupby(numbers, lambda number: number // BATCH):
+    for batch_number, batch in itertools.groupby(numbers, lambda number: number // BATCH):
         drawn = [draw(number, arguments.only) for number in batch]
         verdicts["left out, as no oracle runs them"] += [case.number for case in drawn if not case.answers]
-        for case, outputs in run(arguments.precast, [case for case in drawn if case.answers]):
-            verdict = judge(case, outputs)
+        cases = [case for case in drawn if case.answers]
+        symbolic = [case for case in cases if case.dims and batch_number % 2 == 0]
+        fixed = dict(run(arguments.precast, symbolic, fixed=True))
+        verdicts["also run with fixed sizes"] += [case.number for case in symbolic]
+        for case, outputs in run(arguments.precast, cases):
+            why = difference(case, outputs, fixed.get(case))
+            verdict = DIFFER if why or isinstance(outputs, str) else agreement(case, outputs)
             verdicts[verdict].append(case.number)
-            if verdict == DIFFER:
+            if why:
                 operators = " ".join(node.op_type for node in case.nodes)
-                why = outputs if isinstance(outputs, str) else f"differs from {' and '.join(case.answers)}"
                 print(f"case {case.number} (opset {case.opset}: {operators}): {why}", flush=True)
             if arguments.keep and (verdict == DIFFER or not case.is_undisputed()):
                 save([case], arguments.keep / str(case.number))

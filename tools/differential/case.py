@@ -1,5 +1,6 @@
 """One random model while it is drawn, and what the two oracles make of it."""
 
+import itertools
 import math
 import random
 import warnings
@@ -22,8 +23,11 @@ INTEGERS = (*WIDE_INTEGERS, "int8", "uint8", "int16", "uint16", "uint32", "uint6
 NUMBERS = FLOATS + INTEGERS
 ANY = (*NUMBERS, "bool")
 
-# Relative tolerances. Each is also an absolute one, in units of the greatest finite element.
+# Relative tolerances, which for elements within ±1 are absolute ones.
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}
+
+# What rasters and tables hold where they have no data.
+MARKERS = (1e9, -1e30, -9999.0)
 
 
 @dataclass
@@ -36,18 +40,20 @@ class Tensor:
     exact: bool = True
 
 
-def agree(got: Array, expected: Array) -> bool:
-    if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+def agree(got: Array, expected: Array, slack: Array | float) -> bool:
+    """Element by element, to within the tolerance and each element's own slack."""
+    if (got.shape, got.dtype) != (expected.shape, expected.dtype) or np.shape(slack) not in ((), got.shape):
         return False
     if expected.dtype.kind != "f":
         return bool(np.array_equal(got, expected))
-    tolerance, wide = TOLERANCES[expected.dtype.name], expected.astype(np.float64)
-    scale = np.abs(wide[np.isfinite(wide)]).max(initial=1.0)
-    return bool(np.allclose(got.astype(np.float64), wide, tolerance, tolerance * scale, equal_nan=True))
-
-
-def all_agree(got: Sequence[Array], expected: Sequence[Array]) -> bool:
-    return all(agree(a, b) for a, b in zip(got, expected, strict=True))
+    tolerance, ours, theirs = (
+        TOLERANCES[expected.dtype.name],
+        *(x.astype(np.float64) for x in (got, expected)),
+    )
+    with np.errstate(all="ignore"):
+        room = tolerance * np.maximum(np.abs(theirs), 1.0) + slack
+        is_close = np.isfinite(theirs) & (np.abs(ours - theirs) <= room)
+    return bool(np.all(is_close | (ours == theirs) | np.isnan(ours) & np.isnan(theirs)))
 
 
 def declare(name: str, dtype: str, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto:
@@ -102,6 +108,12 @@ class Case(random.Random):
         # The oracles that are known to depart from the specification on this model.
         self.distrusted: set[str] = set()
         self.symbolic = self.chance(0.5)
+        # The value of each symbolic size.
+        self.dims: dict[str, int] = {}
+        # Whether some step rounds, and whether some input has numbers far from 1.
+        self.rounds = self.is_wide = False
+        # For each output, how much rounding may move each of its elements.
+        self.slacks: list[Array | float] = []
         self.names = 0
 
     def chance(self, probability: float) -> bool:
@@ -131,13 +143,36 @@ class Case(random.Random):
             values = np.where(generator.random(shape) < 0.15, chosen, values)
         return values
 
+    def wide_values(self, shape: Sequence[int], dtype: str) -> Array:
+        """Finite numbers of every magnitude, or around a large offset, or small with a few markers."""
+        generator, small = np.random.default_rng(self.getrandbits(32)), self.values(shape, dtype)
+        if small.dtype.kind == "b":
+            return small
+        self.is_wide, kind = True, self.choice(("magnitudes", "offset", "markers"))
+        if small.dtype.kind != "f":
+            limits = np.iinfo(dtype)
+            anything = generator.integers(limits.min, limits.max, shape, small.dtype, endpoint=True)
+            shifts = generator.integers(0, limits.bits, shape, small.dtype)
+            return np.asarray(small + limits.max // 2 if kind == "offset" else anything >> shifts, dtype)
+        if kind == "magnitudes":
+            reach = 7 if dtype == "float16" else 24
+            values = generator.uniform(-1, 1, shape) * np.exp2(generator.uniform(-reach, reach, shape))
+        elif kind == "offset":
+            values = small.astype(np.float64) + self.choice((290.0, -1e4, 1e6))
+        else:
+            values = np.where(generator.random(shape) < 0.05, self.choice(MARKERS), small.astype(np.float64))
+        greatest = float(np.finfo(dtype).max)
+        return np.asarray(np.clip(values, -greatest, greatest), dtype)
+
     def input(self, value: Array, fixed: bool = False) -> Tensor:
         """An input. Any size but 1, which may broadcast, can be a symbol that equal sizes share or not."""
 
         def size(n: int) -> int | str:
             if fixed or n == 1 or not self.symbolic or self.chance(0.3):
                 return n
-            return f"c{self.number}_n{n}" if self.chance(0.7) else self.name()
+            symbol = f"c{self.number}_n{n}" if self.chance(0.7) else self.name()
+            self.dims[symbol] = n
+            return symbol
 
         name = self.name()
         self.inputs.append(declare(name, value.dtype.name, [size(n) for n in value.shape]))
@@ -170,8 +205,12 @@ class Case(random.Random):
         empty: bool = True,
         exact: bool = False,
         extreme: bool = False,
+        wide: bool = False,
     ) -> Tensor:
-        """The result so far if it is of the kind asked for, or else a new input."""
+        """The result so far if it is of the kind asked for, or else a new input.
+
+        With `wide` a new input may have any finite numbers, and with `extreme` any at all.
+        """
         x = self.latest
         if (
             x is not None
@@ -182,7 +221,11 @@ class Case(random.Random):
             and (extreme or bool(np.all(np.abs(x.value.astype(np.float64)) < 50)))
         ):
             return x
-        self.latest = self.input(self.values(self.shape(ranks, empty), self.choice(dtypes), extreme))
+        shape, dtype = self.shape(ranks, empty), self.choice(dtypes)
+        is_wide = (extreme or (wide and dtype in FLOATS)) and self.chance(0.4)
+        self.latest = self.input(
+            self.wide_values(shape, dtype) if is_wide else self.values(shape, dtype, extreme)
+        )
         return self.latest
 
     def axis(self, rank: int) -> int:
@@ -216,7 +259,39 @@ class Case(random.Random):
                 self.answers[oracle] = [np.asarray(output) for output in ORACLES[oracle](model, self.feeds)]
             except Exception:
                 continue
+        self.slacks = [0.0] * len(self.outputs)
+        if self.rounds and self.answers:
+            self.estimate_slacks(model)
+
+    def estimate_slacks(self, model: onnx.ModelProto) -> None:
+        """Estimates each element's condition, by how far it moves when the float inputs move a little."""
+        (oracle, answer), generator = next(iter(self.answers.items())), np.random.default_rng(self.number)
+
+        def nudged(x: Array) -> Array:
+            if x.dtype.kind != "f":
+                return x
+            shares = generator.choice((-1, 1), x.shape) * generator.uniform(0.125, 0.25, x.shape)
+            return np.asarray(x * (1 + shares * TOLERANCES[x.dtype.name]), x.dtype)
+
+        with np.errstate(all="ignore"):
+            for _ in range(3):
+                try:
+                    moved = ORACLES[oracle](model, {name: nudged(x) for name, x in self.feeds.items()})
+                except Exception:
+                    continue
+                for n, (old, new) in enumerate(zip(answer, moved, strict=True)):
+                    if old.dtype.kind != "f" or old.shape != np.shape(new):
+                        continue
+                    slack = 4 * np.nan_to_num(np.abs(old.astype(np.float64) - new), posinf=0.0)
+                    # A step in a function is no rounding, and small inputs cannot cancel by much.
+                    most = TOLERANCES[old.dtype.name] * float(np.abs(old[np.isfinite(old)]).max(initial=0.0))
+                    self.slacks[n] = np.maximum(
+                        self.slacks[n], slack if self.is_wide else np.minimum(slack, most)
+                    )
+
+    def agree(self, got: Sequence[Array], expected: Sequence[Array]) -> bool:
+        return all(itertools.starmap(agree, zip(got, expected, self.slacks, strict=True)))
 
     def is_undisputed(self) -> bool:
         answers = list(self.answers.values())
-        return bool(answers) and all_agree(answers[0], answers[-1])
+        return bool(answers) and self.agree(answers[-1], answers[0])

@@ -1,7 +1,7 @@
 """Steps that compute: maps, reductions, norms and products."""
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from .case import ANY, FLOATS, INTEGERS, NUMBERS, WIDE_INTEGERS, Case, Tensor
 from .steps import step
@@ -33,7 +33,10 @@ def smooth(case: Case) -> list[str]:
 
 @step(exact=False)
 def activation(case: Case) -> list[str]:
-    x, name = case.operand(FLOATS), available(case, {7: "Elu LeakyRelu HardSigmoid", 12: "Celu", 20: "Gelu"})
+    x, name = (
+        case.operand(FLOATS, wide=True),
+        available(case, {7: "Elu LeakyRelu HardSigmoid", 12: "Celu", 20: "Gelu"}),
+    )
     if name == "Gelu":
         return case.add(name, x, approximate=case.maybe("tanh"))
     return case.add(name, x, alpha=case.maybe(case.choice((0.125, 0.5, 2.0))))
@@ -100,6 +103,20 @@ def cast(case: Case) -> list[str]:
 
 
 @step(since=9)
+def size_arithmetic(case: Case) -> list[str]:
+    """Sizes round in floats and wrap in `int32`, whether they are symbolic or not."""
+    sizes = case.add("Shape", case.operand(FLOATS, (1, 4), extreme=True))
+    factor = case.choice((441, 44_100, 1_000_003, 715_827_883))
+    sizes = case.add("Mul", *sizes, case.constant(factor))
+    if case.chance(0.3):
+        return case.add("Cast", *sizes, to=TensorProto.INT32)
+    real = case.add("Cast", *sizes, to=TensorProto.FLOAT)
+    for operator in ("Mul", "Div"):
+        real = case.add(operator, *real, case.constant(case.choice((0.75, 3, 16000, 44100)), "float32"))
+    return case.add("Cast", *case.add(case.choice(("Floor", "Ceil")), *real), to=TensorProto.INT64)
+
+
+@step(since=9)
 def where(case: Case) -> list[str]:
     x = case.operand(FLOATS + WIDE_INTEGERS, extreme=True)
     return case.add("Where", partner(case, Tensor("", x.value != 0)), x, partner(case, x))
@@ -128,7 +145,7 @@ def reduction(case: Case) -> list[str]:
         if name == "Prod"
         else FLOATS + WIDE_INTEGERS
     )
-    x = case.operand(dtypes, (1, 2 if name == "Prod" else 4), empty=name != "Mean")
+    x = case.operand(dtypes, (1, 2 if name == "Prod" else 4), empty=name != "Mean", wide=name != "Prod")
     axes, keep = case.maybe(case.axes(x.value.ndim)), case.maybe(case.randrange(2))
     # The reference changes the type of a sum of squares of `int32`.
     case.distrust("reference", name == "SumSquare" and x.value.dtype == np.int32)
@@ -142,7 +159,7 @@ def reduction(case: Case) -> list[str]:
 
 @step()
 def arg_extreme(case: Case) -> list[str]:
-    x = case.operand((*FLOATS, "int32", "int64", "uint8"), (1, 4), empty=False, exact=True)
+    x = case.operand((*FLOATS, "int32", "int64", "uint8"), (1, 4), empty=False, exact=True, wide=True)
     return case.add(
         case.choice(("ArgMax", "ArgMin")),
         x,
@@ -162,7 +179,7 @@ def cumulative_sum(case: Case) -> list[str]:
 @step(exact=False, weight=2)
 def softmax(case: Case) -> list[str]:
     name = case.choice(("Softmax", "Softmax", "LogSoftmax", "Hardmax"))
-    x = case.operand(FLOATS, (2, 4), exact=name == "Hardmax")
+    x = case.operand(FLOATS, (2, 4), exact=name == "Hardmax", wide=True)
     # The reference gives every opset the meaning of the newest.
     case.distrust("reference", case.opset < 13)
     return case.add(name, x, axis=case.maybe(case.axis(x.value.ndim)))
@@ -171,7 +188,7 @@ def softmax(case: Case) -> list[str]:
 @step(exact=False, weight=3)
 def norm(case: Case) -> list[str]:
     name = available(case, {7: "Batch Instance Lp LRN", 17: "Layer Layer", 21: "Group", 23: "RMS"})
-    x = case.operand(("float32",), (4, 4) if name == "LRN" else (3, 4), empty=False, exact=True)
+    x = case.operand(("float32",), (4, 4) if name == "LRN" else (3, 4), empty=False, exact=True, wide=True)
     shape, axis, epsilon = x.value.shape, case.axis(x.value.ndim), case.choice((0.01, 0.5))
     if name == "LRN":
         return case.add(
@@ -201,7 +218,7 @@ def norm(case: Case) -> list[str]:
 
 @step(exact=False, weight=3)
 def matmul(case: Case) -> list[str]:
-    x = case.operand(FLOATS + WIDE_INTEGERS if case.opset >= 9 else FLOATS, (1, 4))
+    x = case.operand(FLOATS + WIDE_INTEGERS if case.opset >= 9 else FLOATS, (1, 4), wide=True)
     shape, free = x.value.shape, case.choice((1, 2, 5, 16, 33))
     batch = (
         [1 if case.chance(0.3) else n for n in shape[:-2]][case.randint(0, 2) :]
@@ -218,7 +235,7 @@ def matmul(case: Case) -> list[str]:
 
 @step(exact=False)
 def gemm(case: Case) -> list[str]:
-    x, swap_a, swap_b = case.operand(FLOATS, (2, 2)), case.randrange(2), case.randrange(2)
+    x, swap_a, swap_b = case.operand(FLOATS, (2, 2), wide=True), case.randrange(2), case.randrange(2)
     (rows, inner), columns = x.value.shape[:: -1 if swap_a else 1], case.randint(1, 20)
     operands = [case.like(x, [columns, inner] if swap_b else [inner, columns])]
     if case.opset < 11 or case.chance(0.7):
