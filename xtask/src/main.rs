@@ -3,6 +3,7 @@
 mod checks;
 mod device;
 mod gpu_env;
+mod graphs;
 mod measure;
 mod package;
 mod setup;
@@ -60,6 +61,8 @@ enum Chore {
     GpuEnv,
     /// Run ONNX's cases, the TFLite cases, the schedules' tests and the zoo on a device
     Device(device::Args),
+    /// Check many seeded graphs, spread over every target
+    Graphs(graphs::Args),
     /// Validate the zoo's SPIR-V, and build it with Intel's GPU compiler to look for spills
     Ocloc {
         /// The models to build, or else all
@@ -95,6 +98,7 @@ fn run(Args { yes, chore }: Args) -> anyhow::Result<()> {
         Chore::Installs { ways } => package::installs(&ways),
         Chore::GpuEnv => gpu_env::GpuEnv::install().map(|drivers| drivers.print()),
         Chore::Device(args) => device::check(args),
+        Chore::Graphs(args) => graphs::check(args),
         Chore::Ocloc { names } => device::ocloc(&names),
         Chore::Ptxas { names } => device::ptxas(&names),
     }

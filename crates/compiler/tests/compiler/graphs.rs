@@ -1,5 +1,6 @@
 //! Seeded graphs on every target.
 
+mod checks;
 mod layers;
 mod long_axes;
 mod primitives;
@@ -8,15 +9,14 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use precast_artifact::{Arch, Feature, Target};
 use precast_compiler::{Compiled, compile};
 use precast_emit::BuildOptions;
 use precast_graph::Model;
-use precast_harness::Bounded;
 use precast_harness::gpu::INTEL;
+use precast_harness::{Bounded, device_name};
 
 use crate::machine::{Built, Machine};
 use crate::suite::{EVERY_LEVEL, Suite};
@@ -26,15 +26,23 @@ use trial::{Kind, Trial};
 /// How many graphs share one library.
 const BATCH: usize = 250;
 
-/// The seeds that `PRECAST_TEST_SEEDS=FIRST..END` asks for.
-fn chosen_seeds() -> Option<Range<u64>> {
+/// The seeds that `PRECAST_TEST_SEEDS=FIRST..END` asks for, or with `/STEP` after it, one in so many.
+fn chosen_seeds() -> Option<Vec<u64>> {
     let seeds = std::env::var("PRECAST_TEST_SEEDS").ok()?;
-    let (first, end) = seeds.split_once("..").expect("seeds are FIRST..END");
-    Some(first.parse().unwrap()..end.parse().unwrap())
+    let (range, step) = seeds.split_once('/').unwrap_or((&seeds, "1"));
+    let (first, end) = range.split_once("..").expect("seeds are FIRST..END");
+    Some((first.parse().unwrap()..end.parse().unwrap()).step_by(step.parse().unwrap()).collect())
 }
 
-fn machine(target: &str) -> Machine {
-    let target: Target = target.parse().unwrap();
+/// Where a target's code runs. After `portable-` it is plain C, in the harness.
+fn machine(name: &str) -> Machine {
+    if let Some(target) = name.strip_prefix("portable-") {
+        return Machine::harness(
+            target.parse().unwrap(),
+            BuildOptions { portable: true, ..BuildOptions::default() },
+        );
+    }
+    let target: Target = name.parse().unwrap();
     match target.arch {
         Arch::Gpu => {
             let mut machine = Machine::device(INTEL);
@@ -61,6 +69,8 @@ struct Tally {
     graphs: BTreeMap<Kind, usize>,
     /// How many have most of their outputs' elements within bounds that would show an error of 1 %.
     sharp: usize,
+    /// How many were compiled to Winograd's method.
+    winograd: usize,
     failures: Vec<String>,
 }
 
@@ -121,6 +131,7 @@ impl Tally {
         let elements: usize = outputs().map(|expected| expected.tensor.len()).sum();
         let sharp: usize = outputs().map(Bounded::sharp_elements).sum();
         self.sharp += usize::from(2 * sharp > elements);
+        self.winograd += usize::from(is_winograd);
     }
 }
 
@@ -128,25 +139,78 @@ fn uses_winograd(compiled: &Compiled) -> bool {
     compiled.program.entry_points.iter().any(|name| name.contains("winograd"))
 }
 
-fn check(target: &str, seeds: &[u64]) {
-    let (machine, mut tally) = (machine(target), Tally::default());
-    seeds.chunks(BATCH).for_each(|batch| tally.check(&machine, batch));
-    let Tally { graphs, sharp, failures } = tally;
-    println!("{target} ran {graphs:?}, of which {sharp} had sharp bounds");
+fn check(machine: &Machine, seeds: &[u64]) -> Tally {
+    let (target, mut tally) = (&machine.target, Tally::default());
+    seeds.chunks(BATCH).for_each(|batch| tally.check(machine, batch));
+    let Tally { graphs, sharp, winograd, failures } = &tally;
+    println!("{target} ran {graphs:?}: {sharp} with sharp bounds, and {winograd} by Winograd's method");
     assert!(failures.is_empty(), "on {target}:\n{}", failures.join("\n"));
+    tally
 }
 
-/// `cargo xtask graphs` runs this.
+/// A few graphs of each kind on each target. Every target has seeds of its own, from `first` on.
+fn check_share(first: u64, targets: &[&str]) {
+    for (target, start) in targets.iter().zip((first..).step_by(1000)) {
+        let machine = machine(target);
+        let marked = if machine.target.is_cpu() { Kind::Winograd } else { Kind::ReceptiveField };
+        let counts = [
+            (Kind::Primitives, 5),
+            (Kind::FixedSizes, 1),
+            (Kind::Batch, 1),
+            (marked, 1),
+            (Kind::LongAxis, 1),
+        ];
+        let of_kind = |(kind, count)| (start..).filter(move |&seed| Kind::of(seed) == kind).take(count);
+        let seeds: Vec<u64> = counts.into_iter().flat_map(of_kind).collect();
+        let tally = check(&machine, &seeds);
+        assert!(2 * tally.sharp > seeds.len(), "the bounds are too wide to show much");
+        assert!(marked != Kind::Winograd || tally.winograd > 0, "nothing reached Winograd's method");
+    }
+}
+
 #[test]
-fn chosen_graphs() {
-    let target = std::env::var("PRECAST_TEST_TARGET").unwrap_or_else(|_| Target::host().to_string());
-    check(&target, &chosen_seeds().unwrap_or(1..9).collect::<Vec<_>>());
+fn on_each_level_of_x86() {
+    check_share(0, &["x86-64", "x86-64-v3", "x86-64-v4", "x86-64-v4+vnni"]);
+}
+
+#[test]
+fn on_microcontrollers() {
+    check_share(4000, &["c99", "cortex-m4", "cortex-m55"]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn on_aarch64() {
+    check_share(7000, &["aarch64", "aarch64+dotprod"]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn on_gpus_in_both_languages() {
+    check_share(9000, &["spirv", "opencl", "opencl+units=132"]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn on_hexagon() {
+    check_share(12_000, &["hexagon-v66"]);
+}
+
+/// `cargo xtask graphs` runs this, with `PRECAST_TEST_TARGET`.
+#[test]
+fn on_a_chosen_machine() {
+    let machine = match (std::env::var("PRECAST_TEST_TARGET"), device_name()) {
+        (Ok(target), _) => machine(&target),
+        (_, device) if device == "cpu" => Machine::cpu(Target::host(), None),
+        (_, device) => Machine::device(&device),
+    };
+    check(&machine, &chosen_seeds().unwrap_or_else(|| (10..14).collect()));
 }
 
 /// Sorts and comparisons must agree exactly here, after any number of sums and products.
 #[test]
 fn deep_graphs_of_whole_numbers() {
-    let seeds: Vec<u64> = chosen_seeds().unwrap_or(0..36).collect();
+    let seeds: Vec<u64> = chosen_seeds().unwrap_or_else(|| (0..36).collect());
     for (batch, level) in seeds.chunks(12).zip(EVERY_LEVEL.iter().cycle()) {
         let mut suite = Suite::default();
         suite.options.direct = true;

@@ -13,7 +13,7 @@ use super::moves::sources;
 use super::{Bounded, Latitude, maps};
 
 /// The most additions that a term of a sum in blocks may pass through.
-const LONGEST_CHAIN: f64 = 2048.0;
+const LONGEST_CHAIN: f64 = 1024.0;
 
 /// How many roundings Winograd's transforms may add.
 const WINOGRAD_ROUNDINGS: f64 = 2048.0;

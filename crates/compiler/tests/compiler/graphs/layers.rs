@@ -4,6 +4,7 @@ use precast_graph::{Combine, Error, Map, Unary, Value, Window};
 use precast_tensor::DType::{self, F32, I8, U8};
 use precast_tensor::Size;
 
+use super::trial::Kind;
 use super::values::Values;
 use crate::attention::softmax;
 use crate::shape;
@@ -29,6 +30,8 @@ impl Field {
 pub struct Network {
     /// Whether a layer may read its whole image, so that `field` does not hold.
     is_global: bool,
+    /// Whether it starts with a convolution of enough channels and pixels for Winograd's method.
+    is_large: bool,
     /// Whether its input and its output have their channels first, as ONNX's do.
     pub has_channels_first: bool,
     /// Whether the batch is symbolic, so that a run may have any other.
@@ -47,15 +50,22 @@ fn channels(c: &Case, x: Value) -> usize {
 }
 
 impl Network {
-    pub fn new(rng: &mut fastrand::Rng, is_global: bool) -> Self {
-        let codes = [None, None, None, None, Some(U8), Some(I8)][rng.usize(..6)];
+    pub fn new(rng: &mut fastrand::Rng, kind: Kind) -> Self {
+        let (is_global, is_large) = (kind == Kind::Batch, kind == Kind::Winograd || rng.u8(..8) == 0);
+        let codes = [None, None, Some(U8), Some(I8)][rng.usize(..4)].filter(|_| kind != Kind::Winograd);
         let field = Field { stride: 1, before: 0, after: 0 };
-        Self { is_global, has_channels_first: rng.bool(), takes_any_batch: rng.bool(), field, codes }
+        Self {
+            is_global,
+            is_large,
+            has_channels_first: rng.bool(),
+            takes_any_batch: rng.bool(),
+            field,
+            codes,
+        }
     }
 
     pub fn draw(&mut self, c: &mut Case, batch: usize) -> Result<Vec<Value>, Error> {
-        // Winograd's method needs many channels and many pixels.
-        let is_large = c.rng.u8(..4) == 0;
+        let is_large = self.is_large;
         let (sides, depth) =
             if is_large { (9..19, pick(c, &[16, 17])) } else { (3..12, pick(c, &[1, 3, 4, 8])) };
         let batch = if self.takes_any_batch { c.symbol(&[batch]) } else { batch.into() };

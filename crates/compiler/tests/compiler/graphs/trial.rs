@@ -24,6 +24,8 @@ pub enum Kind {
     Batch,
     /// An output must stay as it is when pixels outside its receptive field become markers.
     ReceptiveField,
+    /// The same, around a convolution that suits Winograd's method.
+    Winograd,
     LongAxis,
 }
 
@@ -33,6 +35,7 @@ impl Kind {
         match (seed % 32, seed % 1000) {
             (_, 0) => Self::LongAxis,
             (1, _) => Self::Batch,
+            (2, _) if seed / 32 % 3 == 0 => Self::Winograd,
             (2, _) => Self::ReceptiveField,
             (3..7, _) => Self::FixedSizes,
             _ => Self::Primitives,
@@ -64,13 +67,13 @@ impl Trial {
     /// Draws the models, and then their runs.
     pub fn draw(&mut self) {
         let (seed, mut rng) = (self.seed, Rng::with_seed(self.seed).fork());
-        self.options.direct = rng.u8(..4) == 0;
+        self.options.direct = rng.u8(..4) == 0 && Kind::of(seed) != Kind::Winograd;
         let (steps, graph_seed) = (rng.usize(2..6), rng.u64(..));
         match Kind::of(seed) {
             kind @ (Kind::Primitives | Kind::LongAxis) => {
                 let (model, feed) = Case::build(graph_seed, |c| match kind {
                     Kind::Primitives => primitives::draw(c, &mut Plan::Wide, steps),
-                    _ => long_axes::draw(c, 1 << (17 + seed / 1000 % 16 / 5)),
+                    _ => long_axes::draw(c, 1 << [17, 17, 17, 17, 18, 19, 21][seed as usize / 13_000 % 7]),
                 });
                 self.models.push(model);
                 (0..feed.runs())
@@ -88,7 +91,7 @@ impl Trial {
                 self.add(1, inputs, |_, _| true);
             }
             kind => {
-                let mut network = Network::new(&mut rng, kind == Kind::Batch);
+                let mut network = Network::new(&mut rng, kind);
                 let batch = if kind == Kind::Batch { rng.usize(2..4) } else { 1 };
                 let (model, feed) = Case::build(graph_seed, |c| network.draw(c, batch));
                 let images = feed.inputs(&model, 0, &mut rng).remove(0);
@@ -174,7 +177,7 @@ impl Trial {
         run.unchanged.first()?;
         let may_round = run.model != first.model
             || shapes(&run.inputs) != shapes(&first.inputs)
-            || uses_winograd && Kind::of(self.seed) == Kind::ReceptiveField;
+            || uses_winograd && Kind::of(self.seed) != Kind::Batch;
         let values = [before, after].map(|outputs| outputs.iter().map(to_f64).collect::<Vec<_>>());
         let widths = [first, run].map(|run| run.expected.iter().map(Bounded::widths).collect::<Vec<_>>());
         run.unchanged.iter().find_map(|&(output, at)| {

@@ -1,0 +1,78 @@
+//! Many more seeded graphs than the tests have time for.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use crate::gpu_env::GpuEnv;
+use crate::setup;
+use crate::shell::{Run, cargo, command, root};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The seed of the first graph
+    #[arg(long, default_value_t = 0)]
+    first: u64,
+    /// How many graphs to check
+    #[arg(long, default_value_t = 100_000)]
+    count: u64,
+    /// A copy of the compiler's test binary to run, so that the sources can change meanwhile
+    #[arg(long)]
+    binary: Option<PathBuf>,
+}
+
+/// A debug build, for its checks of overflow.
+const OPTIMISED_TESTS: &str =
+    "test --config profile.test.opt-level=2 --package precast-compiler --test compiler --";
+
+/// How each 10,000 seeds are divided: a target, its number of seeds, and whether its kernels are
+/// optimised as users' are. That takes seven times as long, and a GPU's driver always does it.
+const SLICES: [(&str, u64, bool); 18] = [
+    ("x86-64-v4+vnni", 1700, false),
+    ("x86-64-v4", 500, false),
+    ("x86-64-v3", 1700, false),
+    ("x86-64", 1200, false),
+    ("aarch64", 300, false),
+    ("aarch64+dotprod", 400, false),
+    ("c99", 1400, false),
+    ("cortex-m4", 700, false),
+    ("cortex-m55", 800, false),
+    ("portable-hexagon-v68", 1000, false),
+    ("x86-64-v4+vnni", 40, true),
+    ("x86-64-v3", 40, true),
+    ("x86-64", 20, true),
+    ("aarch64+dotprod", 20, true),
+    ("spirv", 60, true),
+    ("opencl", 40, true),
+    ("opencl+units=132", 40, true),
+    ("hexagon-v66", 40, true),
+];
+
+/// Runs each slice in a process of its own, and goes on after one has failed or crashed.
+pub fn check(Args { first, count, binary }: Args) -> Result<()> {
+    setup::toolchains()?;
+    let drivers = GpuEnv::install()?;
+    let (mut next, end, mut failed) = (0, first.saturating_add(count), Vec::new());
+    for &(target, length, is_optimised) in SLICES.iter().cycle() {
+        let seeds = next.max(first)..end.min(next + length);
+        next += length;
+        if seeds.start >= end {
+            break;
+        } else if seeds.is_empty() {
+            continue;
+        }
+        let mut tests = match &binary {
+            Some(binary) => command(binary, ""),
+            None => cargo(OPTIMISED_TESTS),
+        };
+        tests.args(["graphs::on_a_chosen_machine", "--nocapture"]);
+        tests.env("PRECAST_TEST_TARGET", target).env("PRECAST_TEST_SEEDS", format!("{seeds:?}"));
+        tests.envs((!is_optimised).then(|| ("PRECAST_CC", root().join("tools/unoptimised-cc"))));
+        eprintln!("seeds {seeds:?} on {target}");
+        if drivers.apply(&mut tests)?.run().is_err() {
+            failed.push(format!("PRECAST_TEST_TARGET={target} PRECAST_TEST_SEEDS={seeds:?}"));
+        }
+    }
+    ensure!(failed.is_empty(), "these slices failed:\n{}", failed.join("\n"));
+    Ok(())
+}
