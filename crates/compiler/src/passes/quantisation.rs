@@ -44,7 +44,9 @@ pub fn quantise_parts(graph: &Graph) -> Graph {
         let parts = split.insert(x).then(|| b.node(x).inputs.clone())?;
         let quantised = |part: Value| {
             let codes = b.map(Map::Quantise, &[part, scale, zero], node.ty.dtype).ok()?;
-            Some(requantised_alike(b, &b.node(codes).clone()).unwrap_or(codes))
+            // The builder has folded the codes of a constant part.
+            let unfolded = Some(b.node(codes).clone()).filter(|node| node.op == Op::Map(Map::Quantise));
+            Some(unfolded.and_then(|node| requantised_alike(b, &node)).unwrap_or(codes))
         };
         let parts: Vec<Value> = parts.into_iter().map(quantised).collect::<Option<_>>()?;
         Some(b.add(Op::Concat(axis), &parts, node.ty.clone()))

@@ -237,6 +237,17 @@ fn many_quantisations_of_a_long_concatenation_do_not_multiply() {
 }
 
 #[test]
+fn a_quantised_concatenation_may_have_constant_parts() {
+    let mut suite = Suite::default();
+    suite.add("a token, an input and a repeated number", |c| {
+        let parts = [c.weights(F32, &[3]), c.input(F32, &shape![5]), c.b.full(F32, &shape![2], 0.5)?];
+        let whole = c.b.concat(&parts, 0)?;
+        Ok(vec![quantise(c, whole, U8, 0.01, 128)?])
+    });
+    suite.check(&EVERY_LEVEL[..1]);
+}
+
+#[test]
 fn a_large_table_stays_as_codes() {
     let mut suite = Suite::default();
     suite.add("embedding", |c| {
