@@ -1,6 +1,6 @@
 //! Questions about the shape of a graph, for passes and fusion to match patterns with.
 
-use precast_graph::{Binary, Combine, Map, Node, Op, Unary, Value, View};
+use precast_graph::{Binary, Combine, Graph, Map, Node, Op, Unary, Value, View};
 use precast_tensor::{Size, Tensor};
 
 /// A graph, finished or being built.
@@ -93,7 +93,7 @@ pub trait Nodes {
     }
 }
 
-impl Nodes for precast_graph::Graph {
+impl Nodes for Graph {
     fn at(&self, value: Value) -> &Node {
         &self[value]
     }
@@ -102,5 +102,19 @@ impl Nodes for precast_graph::Graph {
 impl Nodes for precast_graph::Builder {
     fn at(&self, value: Value) -> &Node {
         self.node(value)
+    }
+}
+
+/// Calls `visit` on each constant of `graph` and of the bodies inside it.
+pub fn for_each_constant(graph: &Graph, visit: &mut impl FnMut(&Tensor)) {
+    for node in &graph.nodes {
+        match &node.op {
+            Op::Constant(tensor) => visit(tensor),
+            Op::If(branch) => {
+                [&branch.then, &branch.otherwise].into_iter().for_each(|arm| for_each_constant(arm, visit))
+            }
+            Op::Loop(repeat) => for_each_constant(&repeat.body, visit),
+            _ => {}
+        }
     }
 }

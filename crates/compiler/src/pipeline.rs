@@ -3,7 +3,7 @@
 use precast_artifact::{Arch, Target};
 use precast_graph::{Graph, Model};
 
-use crate::passes::{self, Pass};
+use crate::passes::{self, Budget, Pass};
 use crate::{Compiled, Error, Options, Precision, lower};
 
 /// The passes over the graph, each with whether it is run. Most leave new work on constants behind,
@@ -12,30 +12,30 @@ fn graph_passes(target: &Target, options: &Options) -> impl Iterator<Item = (&'s
     let (is_cpu, is_small) = (target.is_cpu(), target.arch == Arch::Microcontroller);
     let wants_f16 = options.precision == Precision::F16 && target.arch == Arch::Gpu;
     macro_rules! in_order {
-        ($($pass:ident $(if $condition:expr)?),*) => {
-            [$(Some((stringify!($pass), passes::$pass as Pass))$(.filter(|_| $condition))?),*]
+        ($($kind:ident($pass:ident) $(if $condition:expr)?),*) => {
+            [$(Some((stringify!($pass), Pass::$kind(passes::$pass)))$(.filter(|_| $condition))?),*]
         };
     }
     let order = in_order![
-        fold_constants,
-        capture_constants,
-        ungroup_channels if is_cpu,
-        fold_constants,
-        simplify,
-        choose_layouts,
-        reduce_images_by_rows if is_cpu,
-        fold_quantisation if !is_small,
-        fold_float_quantisation if is_small,
-        quantise_parts,
-        fold_dequantised,
-        capture_constants,
-        merge_requantisation,
-        fold_dequantised if is_small,
-        requantise_in_fixed_point if is_small,
-        prune_channels if is_small,
-        multiply_in_bf16 if options.multiplies_bf16(target),
-        multiply_in_f16 if wants_f16,
-        fold_dequantised
+        Fold(fold_constants),
+        Rewrite(capture_constants),
+        Rewrite(ungroup_channels) if is_cpu,
+        Fold(fold_constants),
+        Rewrite(simplify),
+        Rewrite(choose_layouts),
+        Rewrite(reduce_images_by_rows) if is_cpu,
+        Rewrite(fold_quantisation) if !is_small,
+        Rewrite(fold_float_quantisation) if is_small,
+        Rewrite(quantise_parts),
+        Fold(fold_dequantised),
+        Rewrite(capture_constants),
+        Rewrite(merge_requantisation),
+        Fold(fold_dequantised) if is_small,
+        Rewrite(requantise_in_fixed_point) if is_small,
+        Rewrite(prune_channels) if is_small,
+        Rewrite(multiply_in_bf16) if options.multiplies_bf16(target),
+        Rewrite(multiply_in_f16) if wants_f16,
+        Fold(fold_dequantised)
     ];
     order.into_iter().flatten()
 }
@@ -48,9 +48,9 @@ pub fn compile(
     dump: &mut dyn FnMut(&str, &Graph),
 ) -> Result<Compiled, Error> {
     check("importing", precast_graph::verify(&model.graph))?;
-    let mut model = model.clone();
+    let (mut model, mut budget) = (model.clone(), Budget::of(&model.graph));
     for (name, pass) in graph_passes(target, options) {
-        model.graph = passes::run(pass, &model.graph);
+        model.graph = passes::run(pass, &model.graph, &mut budget);
         dump(name, &model.graph);
         check(name, precast_graph::verify(&model.graph))?;
     }

@@ -7,6 +7,14 @@ use precast_tensor::{DType, Size, Tensor, dense_strides};
 
 use crate::index;
 
+/// Where a constant's bytes start, and how many there are. While they live, no others have it.
+pub type Address = (usize, usize);
+
+/// What tells one constant from another without reading either.
+pub fn address(bytes: &Bytes) -> Address {
+    (bytes.as_ptr() as usize, bytes.len())
+}
+
 /// Memory that a dispatch can bind.
 #[derive(Clone, Debug)]
 pub enum Memory {

@@ -29,11 +29,12 @@ use crate::liveness::live_nodes;
 use crate::verify::{check_limits, check_types};
 use crate::{Graph, Model, Node, Op, SymbolInfo, SymbolSource, Type, Value};
 
-/// The most elements of a constant that is folded or compared while building.
+/// The most elements of a constant that is folded, or hashed whole, while building.
 const SMALL: usize = 4096;
 
-/// How many constants longer than a list of sizes are made by folding, which bounds their memory.
-const FOLDING_BUDGET: usize = 1 << 14;
+/// Folding makes this many bytes of constants longer than a list of sizes, and as many again as the
+/// builder is given. What it leaves is for the compiler's passes, which see the whole model.
+const FOLDING_BUDGET: i64 = 4 << 20;
 
 /// A graph under construction.
 #[derive(Default)]
@@ -55,7 +56,7 @@ pub struct Builder {
     /// See [`Builder::presume_modest_sizes`].
     has_modest_sizes: bool,
     /// How much of [`FOLDING_BUDGET`] is spent.
-    folded: usize,
+    folded: i64,
     /// See [`Builder::presume_long_axes`].
     is_presuming: bool,
     origin: Arc<str>,
@@ -74,6 +75,11 @@ impl Builder {
     /// A builder for a graph over symbols that exist already.
     pub fn rebuilding() -> Self {
         Self::default()
+    }
+
+    /// As [`rebuilding`](Self::rebuilding), for nodes that must not turn into more constants.
+    pub fn copying() -> Self {
+        Self { folded: i64::MAX / 2, ..Self::default() }
     }
 
     /// From now on, where a rank depends on a symbolic size, takes that to be large, and has each
@@ -161,7 +167,7 @@ impl Builder {
         let alike = |other: &Node| match (&other.op, &node.op) {
             (Op::Check(a), Op::Check(b)) => (&a.left, &a.right) == (&b.left, &b.right),
             (Op::Constant(a), Op::Constant(b)) if a.len() > SMALL => {
-                other.ty == node.ty && a.bytes().as_ptr() == b.bytes().as_ptr()
+                other.ty == node.ty && (a.bytes().as_ptr() == b.bytes().as_ptr() || a.bytes() == b.bytes())
             }
             (a, b) => (&other.inputs, &other.ty, a) == (&node.inputs, &node.ty, b),
         };
@@ -169,6 +175,9 @@ impl Builder {
             && self.nodes.get(value.index()).is_some_and(alike)
         {
             return value;
+        }
+        if let Op::Constant(tensor) = &node.op {
+            self.folded -= tensor.bytes().len() as i64;
         }
         let value = self.push(node);
         self.seen.insert(key, value);
@@ -248,7 +257,10 @@ fn fingerprint(op: &Op, inputs: &[Value], ty: &Type) -> u64 {
     (std::mem::discriminant(op), inputs, ty).hash(state);
     match op {
         Op::Constant(tensor) if tensor.len() <= SMALL => tensor.bytes().hash(state),
-        Op::Constant(tensor) => tensor.bytes().as_ptr().hash(state),
+        // An importer may unpack one weight for each of its readers, and the copies must not pile up.
+        Op::Constant(tensor) => {
+            tensor.bytes().chunks(32).step_by(tensor.bytes().len() / 1024).for_each(|piece| piece.hash(state))
+        }
         Op::Sizes(sizes) | Op::Pad(sizes) => sizes.hash(state),
         Op::Map(map) => map.hash(state),
         Op::View(view) => view.hash(state),

@@ -14,7 +14,7 @@ use precast_tensor::{Range, Size, Symbol};
 use super::share::Written;
 use crate::Site;
 use crate::schedule::{Launch, OVERREAD_BYTES};
-use crate::storage::{Memory, Storage};
+use crate::storage::{Address, Memory, Storage, address};
 
 /// A program that is being put together.
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct Assembly {
     written: Written,
     /// The key of a site and the number of a kernel that it has shaped, for each such pair.
     shaped: BTreeSet<(String, usize)>,
-    constant_buffers: HashMap<(usize, usize), BufferId>,
+    constant_buffers: HashMap<Address, BufferId>,
 }
 
 impl Assembly {
@@ -60,7 +60,7 @@ impl Assembly {
             Memory::Constant(bytes) => bytes,
         };
         // `constants` keeps the bytes alive, so no other constant can come to have their address.
-        let key = (bytes.as_ptr() as usize, bytes.len());
+        let key = address(bytes);
         if !self.constant_buffers.contains_key(&key) {
             let buffer = self.buffer(BufferKind::Constant(self.constants.len()), bytes.len().into());
             self.constants.push(bytes.clone());

@@ -9,13 +9,13 @@ mod share;
 mod verify;
 
 use precast_artifact::{Arch, Check, Step, Target};
-use precast_graph::{Graph, Model, Op, Value};
+use precast_graph::{Graph, Model, Op, Type, Value};
 use precast_tensor::{Range, Size, Symbol};
 
 pub use assembly::Assembly;
 
 use crate::fuse::{Group, Priority, fuse};
-use crate::schedule::{self, Context};
+use crate::schedule::{self, Context, Packing};
 use crate::storage::{Memory, Storage};
 use crate::{Observed, Options};
 
@@ -24,7 +24,8 @@ pub fn lower(model: &Model, target: &Target, options: &Options) -> (Assembly, Ve
     let mut assembly = Assembly::default();
     let (inputs, outputs) = ports::declare(model, &mut assembly);
     let mut observed = Vec::new();
-    let lowering = Lowering { target, options, round: None };
+    let packing = &Packing::new(&model.graph);
+    let lowering = Lowering { target, options, packing, round: None };
     lowering.graph(&model.graph, &inputs, &outputs, &mut assembly, &mut |context, root, assembly| {
         if options.observe {
             observed.extend(observe(context, root, assembly));
@@ -47,6 +48,7 @@ pub fn lower(model: &Model, target: &Target, options: &Options) -> (Assembly, Ve
 struct Lowering<'a> {
     target: &'a Target,
     options: &'a Options,
+    packing: &'a Packing,
     round: Option<&'a Symbol>,
 }
 
@@ -63,9 +65,9 @@ impl Lowering<'_> {
     ) {
         let fusion = fuse(graph, Priority::of(self.target));
         let placement = placement::place(graph, &fusion, inputs, outputs, assembly);
-        let Self { target, options, round } = self;
+        let Self { target, options, packing, round } = self;
         let patches = schedule::choose_patches(graph, target);
-        let context = Context { graph, placement: &placement, target, options, round, patches };
+        let context = Context { graph, placement: &placement, target, options, packing, round, patches };
 
         // A part is written into its whole before that whole's own turn, so what the whole's sizes
         // rely on must have been checked by then.
@@ -110,11 +112,14 @@ impl Lowering<'_> {
                 if self.target.arch == Arch::Hexagon {
                     assembly.check_axes(context, group.root);
                 }
-                let launches = schedule::group(context, group, &mut |ty| {
+                let mut temporary = |ty: &Type| {
                     let storage = assembly.temporary(ty);
                     assembly.reserve(&storage);
                     storage
-                });
+                };
+                let launches = self
+                    .packing
+                    .within_room(context, group, || schedule::group(context, group, &mut temporary));
                 launches.into_iter().for_each(|launch| assembly.launch(launch));
             }
         }

@@ -1,10 +1,15 @@
 //! Computes now whatever depends on constants alone, unless that would make much more data.
+//!
+//! What folding would cost is worked out from the types first. All that comes from one constant is
+//! then folded, or none of it, so a table that is scaled in many ways stays one table.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashSet};
 
 use precast_graph::{Builder, Graph, Map, Node, Op, Type, Value, View, evaluate};
 use precast_tensor::{DType, Tensor};
 
+use super::Budget;
 use crate::pattern::Nodes;
 
 /// A result of up to this many elements is folded, however small its operands are.
@@ -19,22 +24,27 @@ const SPELT_OUT: usize = 4096;
 /// The most multiply-adds of a product that is folded.
 const MOST_WORK: usize = 1 << 28;
 
-/// What is known of a value.
-#[derive(Clone, Default)]
+/// About how many multiply-adds take as long as one element of another node.
+const MULTIPLY_ADDS: usize = 8;
+
+/// What is known of a value that can be folded.
+#[derive(Clone, Copy)]
 struct Fact {
-    /// Its elements, while some node has yet to read them.
-    tensor: Option<Tensor>,
-    /// The elements of the largest constant behind it, if it depends on constants alone.
-    weight: Option<usize>,
-    /// The elements of the largest repetition that a reader must spell out.
-    spelling: usize,
-    /// What stands for it in the new graph, once something there has needed it.
-    rebuilt: Option<Value>,
+    /// The largest constant behind it, and the elements of that.
+    source: Value,
+    weight: usize,
+    /// For a repetition, the elements of the largest that a reader must spell out.
+    spelling: Option<usize>,
+    /// The bytes and the work that computing it takes.
+    bytes: usize,
+    work: usize,
+    /// Whether the new graph reads it.
+    is_needed: bool,
 }
 
 /// Folds constants, but leaves codes as they are, for the quantisation pass to find.
-pub fn fold_constants(graph: &Graph) -> Graph {
-    fold_all_but(graph, |value| match graph.map_operands(value, Map::Cast) {
+pub fn fold_constants(graph: &Graph, budget: &mut Budget) -> Graph {
+    fold_all_but(graph, budget, |value| match graph.map_operands(value, Map::Cast) {
         Some([codes]) => graph[codes].ty.dtype.bits() == 8 && graph[value].ty.dtype == DType::I32,
         None => graph[value].op == Op::Map(Map::Dequantise),
     })
@@ -42,7 +52,7 @@ pub fn fold_constants(graph: &Graph) -> Graph {
 
 /// Folds constants, but for codes that kernels unpack: a matrix product's weights, and a large
 /// table that is looked up.
-pub fn fold_dequantised(graph: &Graph) -> Graph {
+pub fn fold_dequantised(graph: &Graph, budget: &mut Budget) -> Graph {
     let is_large = |table: &Value| !graph[*table].ty.elements().known_at_most(ALWAYS);
     let unpacked = |node: &Node| match node.op {
         Op::MatMul => Some(graph.viewed(node.inputs[1])),
@@ -50,30 +60,23 @@ pub fn fold_dequantised(graph: &Graph) -> Graph {
         _ => None,
     };
     let weights: HashSet<Value> = graph.nodes.iter().filter_map(unpacked).collect();
-    fold_all_but(graph, |value| graph[value].op == Op::Map(Map::Dequantise) && weights.contains(&value))
+    fold_all_but(graph, budget, |value| {
+        graph[value].op == Op::Map(Map::Dequantise) && weights.contains(&value)
+    })
 }
 
-fn fold_all_but(graph: &Graph, is_kept: impl Fn(Value) -> bool) -> Graph {
-    let mut last_reader = vec![None; graph.nodes.len()];
+fn fold_all_but(graph: &Graph, budget: &mut Budget, is_kept: impl Fn(Value) -> bool) -> Graph {
+    let mut facts = Vec::with_capacity(graph.nodes.len());
     for value in graph.values() {
-        // A repetition is spelt out only when it is read, so it holds on to its operand.
-        let reader = if is_repetition(graph, value) { Value(u32::MAX) } else { value };
-        graph[value]
-            .inputs
-            .iter()
-            .for_each(|input| last_reader[input.index()] = last_reader[input.index()].max(Some(reader)));
+        facts.push(if is_kept(value) { None } else { fact(graph, value, &facts) });
     }
-    graph.outputs.iter().for_each(|output| last_reader[output.index()] = None);
+    mark_needed(graph, &mut facts);
+    let is_affordable = affordable_sources(graph, &facts, budget);
+    let tensors = compute(graph, &facts, &is_affordable, 2 * budget.most_bytes);
 
-    let mut folder =
-        Folder { graph, facts: vec![Fact::default(); graph.nodes.len()], b: Builder::rebuilding() };
-    for value in graph.values() {
-        if is_kept(value) || folder.fold(value).is_none() {
-            folder.rebuilt(value);
-        }
-        for input in graph[value].inputs.iter().filter(|input| last_reader[input.index()] == Some(value)) {
-            folder.facts[input.index()].tensor = None;
-        }
+    let mut folder = Folder { graph, tensors, rebuilt: vec![None; facts.len()], b: Builder::copying() };
+    for value in graph.values().filter(|value| facts[value.index()].is_none()) {
+        folder.rebuilt(value);
     }
     let outputs = graph.outputs.iter().map(|&output| folder.rebuilt(output)).collect();
     folder.b.into_graph(outputs)
@@ -87,60 +90,150 @@ fn is_repetition(graph: &Graph, value: Value) -> bool {
     repeats(value) || !graph[value].ty.elements().known_at_most(SPELT_OUT) && chain.take(8).any(repeats)
 }
 
+/// What is known of `value`, if it depends on constants alone and is not much larger than they are.
+fn fact(graph: &Graph, value: Value, facts: &[Option<Fact>]) -> Option<Fact> {
+    let node = &graph[value];
+    let elements = node.ty.fixed_shape()?.into_iter().try_fold(1, usize::checked_mul)?;
+    let mut fact = Fact { source: value, weight: 0, spelling: None, bytes: 0, work: 0, is_needed: false };
+    match &node.op {
+        Op::Input(_) | Op::Bind(_) | Op::Check(_) | Op::If(_) | Op::Loop(_) | Op::Result(_) => return None,
+        Op::Constant(_) => return Some(Fact { weight: elements, ..fact }),
+        _ => {}
+    }
+    // A repeated scalar may be of any size, since what it meets may be a constant as large.
+    let mut largest = elements;
+    for input in &node.inputs {
+        let operand = facts[input.index()]?;
+        largest = largest.max(operand.spelling.unwrap_or(0));
+        if operand.weight > fact.weight {
+            (fact.source, fact.weight) = (operand.source, operand.weight);
+        }
+    }
+    let work = match node.op {
+        Op::MatMul | Op::Conv(_) => {
+            let depth = crate::frame::depth(graph, value).fixed()? as usize;
+            Some(elements.saturating_mul(depth)).filter(|&work| work <= MOST_WORK)? / MULTIPLY_ADDS
+        }
+        Op::Reduce(..) => graph[node.inputs[0]].ty.elements().fixed()? as usize,
+        _ => 0,
+    };
+    let mut is_fixed = true;
+    node.for_each_size(&mut |size| is_fixed &= size.fixed().is_some());
+    match is_repetition(graph, value) {
+        _ if !is_fixed => None,
+        true => Some(Fact { spelling: Some(largest), ..fact }),
+        false if largest > ALWAYS.max(fact.weight.saturating_mul(GROWTH)) => None,
+        false => Some(Fact { bytes: elements * node.ty.dtype.bytes(), work: work.max(largest), ..fact }),
+    }
+}
+
+/// Marks the outputs, and the operands of the nodes that stay. A repetition that is needed stays.
+fn mark_needed(graph: &Graph, facts: &mut [Option<Fact>]) {
+    let mark = |facts: &mut [Option<Fact>], values: &[Value]| {
+        values.iter().for_each(|value| facts[value.index()].iter_mut().for_each(|fact| fact.is_needed = true))
+    };
+    mark(facts, &graph.outputs);
+    for value in graph.values().rev() {
+        if facts[value.index()].is_none_or(|fact| fact.is_needed && fact.spelling.is_some()) {
+            mark(facts, &graph[value].inputs);
+        }
+    }
+}
+
+/// For each source, whether the budget allows all that comes from it. The cheapest go first.
+fn affordable_sources(graph: &Graph, facts: &[Option<Fact>], budget: &mut Budget) -> Vec<bool> {
+    let mut costs = vec![(0i128, 0usize); facts.len()];
+    for (value, fact) in graph.values().filter_map(|value| Some((value, facts[value.index()]?))) {
+        let (bytes, work) = &mut costs[fact.source.index()];
+        *work = work.saturating_add(fact.work);
+        match graph.tensor(value) {
+            _ if fact.is_needed => *bytes += fact.bytes as i128,
+            Some(replaced) if budget.is_held_once(replaced) => *bytes -= replaced.bytes().len() as i128,
+            _ => {}
+        }
+    }
+    let mut order: Vec<usize> = (0..costs.len()).collect();
+    order.sort_by_key(|&source| (costs[source].0.max(0), costs[source].1));
+    let (mut room, mut is_affordable) = (budget.room() as i128, vec![false; costs.len()]);
+    for source in order {
+        let (bytes, work) = costs[source];
+        if bytes <= room && work <= budget.work {
+            (room, budget.work, is_affordable[source]) = (room - bytes, budget.work - work, true);
+        }
+    }
+    is_affordable
+}
+
+/// The elements of the constants, and of each value that is needed and affordable. Those on the way
+/// take at most `most_bytes` at a time. A node that fails is left to fail if it ever runs.
+fn compute(
+    graph: &Graph,
+    facts: &[Option<Fact>],
+    is_affordable: &[bool],
+    most_bytes: usize,
+) -> Vec<Option<Tensor>> {
+    let is_repeated = |value: Value| facts[value.index()].is_some_and(|fact| fact.spelling.is_some());
+    let mut last_reader = vec![Value(0); facts.len()];
+    for value in graph.values().rev() {
+        // A repetition is spelt out only when it is read, so it holds on to its operand until then.
+        let reader = if is_repeated(value) { last_reader[value.index()] } else { value };
+        for input in &graph[value].inputs {
+            last_reader[input.index()] = last_reader[input.index()].max(reader);
+        }
+    }
+
+    let mut tensors: Vec<Option<Tensor>> = graph.values().map(|value| graph.tensor(value).cloned()).collect();
+    let (mut passing, mut held) = (BinaryHeap::<Reverse<(Value, Value)>>::new(), 0);
+    for (value, fact) in graph.values().filter_map(|value| Some((value, facts[value.index()]?))) {
+        while let Some(&Reverse((_, spent))) = passing.peek().filter(|Reverse((reader, _))| *reader < value) {
+            held -= tensors[spent.index()].take().map_or(0, |tensor| tensor.bytes().len());
+            passing.pop();
+        }
+        let has_room = fact.is_needed || held + fact.bytes <= most_bytes;
+        if is_repeated(value)
+            || graph.tensor(value).is_some()
+            || !is_affordable[fact.source.index()]
+            || !has_room
+        {
+            continue;
+        }
+        tensors[value.index()] = evaluated(graph, value, &tensors, &is_repeated);
+        if let Some(tensor) = tensors[value.index()].as_ref().filter(|_| !fact.is_needed) {
+            held += tensor.bytes().len();
+            passing.push(Reverse((last_reader[value.index()], value)));
+        }
+    }
+    passing.into_iter().for_each(|Reverse((_, spent))| tensors[spent.index()] = None);
+    tensors
+}
+
+/// The elements of `value`, if those of its operands are in `tensors` or repeat some that are.
+fn evaluated(
+    graph: &Graph,
+    value: Value,
+    tensors: &[Option<Tensor>],
+    is_repeated: &impl Fn(Value) -> bool,
+) -> Option<Tensor> {
+    let operand = |&input: &Value| match is_repeated(input) {
+        true => evaluated(graph, input, tensors, is_repeated),
+        false => tensors[input.index()].clone(),
+    };
+    let operands: Vec<Tensor> = graph[value].inputs.iter().map(operand).collect::<Option<_>>()?;
+    evaluate(&graph[value], &operands.iter().collect::<Vec<_>>()).ok()
+}
+
 struct Folder<'a> {
     graph: &'a Graph,
-    facts: Vec<Fact>,
+    tensors: Vec<Option<Tensor>>,
+    /// What stands for each value in the new graph, once something there has needed it.
+    rebuilt: Vec<Option<Value>>,
     b: Builder,
 }
 
 impl Folder<'_> {
-    /// Learns the value's elements if it can. A node that fails is left to fail if it ever runs.
-    fn fold(&mut self, value: Value) -> Option<()> {
-        let node = &self.graph[value];
-        let elements = node.ty.fixed_shape()?.into_iter().try_fold(1, usize::checked_mul)?;
-        let weight = match &node.op {
-            Op::Input(_) | Op::Bind(_) | Op::Check(_) | Op::If(_) | Op::Loop(_) | Op::Result(_) => {
-                return None;
-            }
-            Op::Constant(_) => elements,
-            _ => node
-                .inputs
-                .iter()
-                .try_fold(0, |most, input| Some(self.facts[input.index()].weight?.max(most)))?,
-        };
-        let work = match node.op {
-            Op::MatMul | Op::Conv(_) => {
-                elements.saturating_mul(crate::frame::depth(self.graph, value).fixed()? as usize)
-            }
-            _ => 0,
-        };
-        let mut is_fixed = true;
-        node.for_each_size(&mut |size| is_fixed &= size.fixed().is_some());
-        // A repeated scalar may be of any size, since what it meets may be a constant as large.
-        let largest =
-            node.inputs.iter().map(|input| self.facts[input.index()].spelling).fold(elements, usize::max);
-        let (tensor, spelling) = match is_repetition(self.graph, value) {
-            _ if !is_fixed || work > MOST_WORK => return None,
-            true => (None, largest),
-            false if largest > ALWAYS.max(weight.saturating_mul(GROWTH)) => return None,
-            false => (Some(self.tensor(value)?), 0),
-        };
-        self.facts[value.index()] = Fact { tensor, weight: Some(weight), spelling, rebuilt: None };
-        Some(())
-    }
-
-    fn tensor(&self, value: Value) -> Option<Tensor> {
-        self.facts[value.index()].tensor.clone().or_else(|| {
-            let node = &self.graph[value];
-            let operands: Vec<Tensor> =
-                node.inputs.iter().map(|&input| self.tensor(input)).collect::<Option<_>>()?;
-            evaluate(node, &operands.iter().collect::<Vec<_>>()).ok()
-        })
-    }
-
     fn rebuilt(&mut self, value: Value) -> Value {
-        let (node, fact) = (&self.graph[value], self.facts[value.index()].clone());
-        let rebuilt = match (fact.rebuilt, fact.tensor) {
+        let node = &self.graph[value];
+        let rebuilt = match (self.rebuilt[value.index()], self.tensors[value.index()].take()) {
             (Some(rebuilt), _) => rebuilt,
             (None, Some(tensor)) => self.constant(tensor, &node.ty),
             (None, None) => {
@@ -149,7 +242,7 @@ impl Folder<'_> {
                 self.b.add(node.op.clone(), &inputs, node.ty.clone())
             }
         };
-        self.facts[value.index()].rebuilt = Some(rebuilt);
+        self.rebuilt[value.index()] = Some(rebuilt);
         rebuilt
     }
 

@@ -110,7 +110,7 @@ impl<'a> Head<'a> {
 
     /// What it does with the item that `counter` names, given all the graph's inputs.
     fn body(&self, counter: &Symbol) -> Graph {
-        let (mut b, mut copies) = (Builder::rebuilding(), vec![None; self.graph.nodes.len()]);
+        let (mut b, mut copies) = (Builder::copying(), vec![None; self.graph.nodes.len()]);
         for value in self.graph.values() {
             let node = &self.graph[value];
             let inputs: Vec<Value> = node.inputs.iter().filter_map(|input| copies[input.index()]).collect();
@@ -132,7 +132,7 @@ impl<'a> Head<'a> {
 
     /// The whole graph, with a loop in its place.
     fn in_loop(&self, counter: Symbol) -> Graph {
-        let (graph, mut b) = (self.graph, Builder::rebuilding());
+        let (graph, mut b) = (self.graph, Builder::copying());
         let mut copies = vec![None; graph.nodes.len()];
         for &input in &graph.inputs {
             b.set_origin(graph[input].origin.clone());

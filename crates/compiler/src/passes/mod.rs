@@ -1,5 +1,6 @@
 //! Passes: functions from a graph to a graph that computes the same.
 
+mod budget;
 mod capture;
 mod fixed_point;
 mod fold_constants;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use precast_graph::{Builder, Graph, Node, Op, Value};
 
+pub use budget::Budget;
 pub use capture::capture_constants;
 pub use fixed_point::requantise_in_fixed_point;
 pub use fold_constants::{fold_constants, fold_dequantised};
@@ -30,18 +32,29 @@ pub use simplify::{reduce_images_by_rows, simplify};
 pub use ungroup::ungroup_channels;
 
 /// A pass over one graph. It leaves the bodies of branches and loops to [`run`].
-pub type Pass = fn(&Graph) -> Graph;
+#[derive(Clone, Copy)]
+pub enum Pass {
+    Rewrite(fn(&Graph) -> Graph),
+    /// One that makes constants on purpose, and so has to know how many it may.
+    Fold(fn(&Graph, &mut Budget) -> Graph),
+}
 
-/// Runs a pass over a graph and over every body inside it.
-pub fn run(pass: Pass, graph: &Graph) -> Graph {
-    let mut graph = pass(graph);
+/// Runs a pass over a graph and over every body inside it. No pass is needed for a graph to compile,
+/// so one whose constants would break the budget is left out.
+pub fn run(pass: Pass, graph: &Graph, budget: &mut Budget) -> Graph {
+    let new = match pass {
+        Pass::Rewrite(rewrite) => rewrite(graph),
+        Pass::Fold(fold) => fold(graph, budget),
+    };
+    let mut graph = if budget.exchange(graph, &new) { new } else { graph.clone() };
     for node in &mut graph.nodes {
         match &mut node.op {
             Op::If(branch) => {
                 let branch = Arc::make_mut(branch);
-                (branch.then, branch.otherwise) = (run(pass, &branch.then), run(pass, &branch.otherwise));
+                branch.then = run(pass, &branch.then, budget);
+                branch.otherwise = run(pass, &branch.otherwise, budget);
             }
-            Op::Loop(repeat) => Arc::make_mut(repeat).body = run(pass, &repeat.body),
+            Op::Loop(repeat) => Arc::make_mut(repeat).body = run(pass, &repeat.body, budget),
             _ => {}
         }
     }

@@ -8,6 +8,7 @@ mod gpu;
 mod hexagon;
 mod microcontroller;
 mod pack;
+mod packing;
 mod product;
 mod scan;
 mod scatter;
@@ -26,6 +27,7 @@ use precast_tensor::{DType, Size, Symbol};
 
 pub use elementwise::{border, copy};
 
+pub use packing::Packing;
 pub use winograd::choose_patches;
 
 use crate::choices::Chooser;
@@ -47,6 +49,8 @@ pub struct Context<'a> {
     pub target: &'a Target,
     /// What the user asked for.
     pub options: &'a Options,
+    /// The weights that have been packed so far.
+    pub packing: &'a Packing,
     /// The counter of the innermost loop that the graph is in.
     pub round: Option<&'a Symbol>,
     /// The convolutions that get Winograd's method, unless tuning says otherwise.

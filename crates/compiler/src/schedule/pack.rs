@@ -32,6 +32,7 @@ pub struct Matrices<'a> {
 }
 
 /// Matrices in panels.
+#[derive(Clone)]
 pub struct Packed {
     memory: Memory,
     /// How one lane of one step is stored. `i32` stands for any several terms that fill a lane.
@@ -45,6 +46,7 @@ pub struct Packed {
 }
 
 /// What packed codes stand for.
+#[derive(Clone)]
 struct Grid {
     /// How many steps share a row of scales and of zero points.
     block: usize,

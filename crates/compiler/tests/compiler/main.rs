@@ -5,6 +5,7 @@ mod choices;
 mod control;
 mod convolution;
 mod elementwise;
+mod folding;
 mod gpu;
 mod graphs;
 mod hexagon;

@@ -68,7 +68,7 @@ impl Builder {
 
     /// The closed graph of a body, whose first `own` nodes are inputs already.
     fn close(&self, body: Body, own: usize, taken: &[Value], copied: &BTreeSet<Value>) -> Graph {
-        let (mut graph, mut moved) = (Builder::rebuilding(), HashMap::new());
+        let (mut graph, mut moved) = (Builder::copying(), HashMap::new());
         let mut inner = body.nodes.into_iter();
         let mut nodes: Vec<_> = inner.by_ref().take(own).collect();
         for (number, &value) in (own..).zip(taken) {

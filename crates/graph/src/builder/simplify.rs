@@ -115,7 +115,13 @@ impl Builder {
                 let count =
                     node.ty.count_within(if self.folded < FOLDING_BUDGET { SMALL } else { MAX_SIZES })?;
                 let tensor = self.evaluate_small(node)?;
-                self.folded += usize::from(count > MAX_SIZES);
+                if count > MAX_SIZES {
+                    // A result is not one of the constants that are given, so it earns nothing.
+                    let (before, bytes) = (self.folded, tensor.bytes().len() as i64);
+                    let (known, constant) = (self.node_count(), self.constant(tensor));
+                    self.folded = before + if constant.index() < known { 0 } else { bytes };
+                    return Some(constant);
+                }
                 tensor
             }
         };

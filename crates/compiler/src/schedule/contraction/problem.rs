@@ -7,6 +7,7 @@ use crate::index;
 use crate::pattern::Nodes;
 use crate::schedule::Context;
 use crate::schedule::pack::{Matrices, Packed};
+use crate::schedule::packing::Layout;
 use crate::schedule::product::Product;
 
 /// A product in matrix form. A convolution's rows are its output positions, and its depth is its
@@ -183,14 +184,16 @@ impl<'a> Problem<'a> {
     /// The right operand in panels, if it is a constant or is dequantised from constants.
     pub fn packed(&self) -> Option<Packed> {
         let (graph, (source, at, symbols)) = (self.context.graph, self.right_source());
-        match graph.map_operands(source, Map::Dequantise) {
+        let (runs, step) = (self.runs, self.step);
+        let layout = Layout { source: (graph, source), at: at.clone(), symbols: symbols.clone(), runs, step };
+        self.context.packing.remembered(layout, || match graph.map_operands(source, Map::Dequantise) {
             Some([codes, scale, zero]) if graph[codes].ty.dtype.bytes() == 1 => {
                 let [codes, scale, zero] =
                     [codes, scale, zero].map(|part| self.constant(part, &at, &symbols));
                 Packed::quantised([codes?, scale?, zero?])
             }
             _ => Some(Packed::new(&self.constant(source, &at, &symbols)?, self.step)),
-        }
+        })
     }
 
     /// A view of a constant, whose index `at` is spelt with a matrix, a depth and a column. Each
@@ -199,7 +202,7 @@ impl<'a> Problem<'a> {
         let count = |size: &Size| size.fixed().filter(|&size| size > 0).map(|size| size as usize);
         let (run, steps, terms) = (count(&self.run)?, count(&self.run_steps())?, self.step.terms());
         let (base, at) = self.context.unview(value, at);
-        let tensor = self.context.graph.tensor(base)?;
+        let tensor = self.context.graph.tensor(base).filter(|_| self.context.packing.is_allowed())?;
         let address = index::flatten(&at, &self.context.graph[base].ty.shape);
         let (address, matrix_step) = address.linear_in(&symbols[0])?;
         let (address, column_step) = address.linear_in(&symbols[2])?;

@@ -27,7 +27,7 @@ use tile::{Panel, Tile};
 
 /// The dispatch of a group whose product has constant weights.
 pub fn schedule(context: &Context, group: &Group) -> Option<Vec<Launch>> {
-    let epilogue = group.epilogue.as_ref()?;
+    let epilogue = group.epilogue.as_ref().filter(|_| context.packing.is_allowed())?;
     let mut layer = Layer::of(context, epilogue.source)?;
     let finish = Finish::of(context, epilogue, &mut layer);
     let tile: Box<dyn Tile> = match layer.is_depthwise {

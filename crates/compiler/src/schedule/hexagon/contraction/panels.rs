@@ -85,6 +85,7 @@ pub struct Weights<'a> {
 
 impl<'a> Weights<'a> {
     pub fn of(context: &Context<'a>, cells: &Cells) -> Option<Self> {
+        context.packing.is_allowed().then_some(())?;
         let (symbols, probe) = index::probe(&context.graph[cells.right].ty.shape);
         let (base, at) = context.unview(cells.right, &probe);
         let (tensor, mut address) =
