@@ -18,7 +18,7 @@ use crate::{Error, Files, Imported, Options, Source};
 
 /// Compiles a model and replaces the file at `out`, which a failure leaves as it was.
 pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result<(), Error> {
-    Files::new(source.path(), options).writing([out]).check()?;
+    Files::of(source, options).writing([out]).check()?;
     // Better to learn of a missing folder now than after the work. A pipe must be opened only once.
     if out.is_dir() || !out.exists() {
         Replacement::of(out).map_err(Error::writing(out))?;

@@ -32,7 +32,7 @@ pub fn export_c(
 ) -> Result<Footprint, Error> {
     let target = target(options)?;
     how.check()?;
-    Files::new(source.path(), options).exporting(folder).check()?;
+    Files::of(source, options).exporting(folder).check()?;
     isolated(|| {
         let imported = source.import(options, &[])?;
         require_fixed_inputs(&imported.model)?;

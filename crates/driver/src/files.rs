@@ -18,6 +18,8 @@ type Names = fn(&str) -> bool;
 #[must_use]
 pub struct Files {
     model: Option<PathBuf>,
+    /// Its contents, if those have been read.
+    source: Option<Source>,
     /// Each with what it is, for messages.
     inputs: Vec<(PathBuf, &'static str)>,
     outputs: Vec<PathBuf>,
@@ -37,6 +39,11 @@ impl Files {
         Self { model: model.map(Path::to_owned), folders, dumps, ..Self::default() }
             .reading(model, "the model itself")
             .reading(programs, "a program that compiling runs")
+    }
+
+    /// The same, for a model that has been read.
+    pub fn of(source: &Source, options: &Options) -> Self {
+        Self { source: Some(source.clone()), ..Self::new(source.path(), options) }
     }
 
     /// Adds files that are read.
@@ -94,8 +101,8 @@ impl Files {
         }
         // Finding the weights takes a pass over the model, which a new file cannot need.
         let replaces = outputs.keys().any(|identity| matches!(identity, Identity::Present { .. }));
-        let weights = self.model.as_deref().filter(|_| replaces).map(weights_of).unwrap_or_default();
-        let weights = weights.into_iter().map(|path| (path, "a file of the model's weights"));
+        let weights = self.model.filter(|_| replaces).map(|model| weights_of(&model, self.source));
+        let weights = weights.into_iter().flatten().map(|path| (path, "a file of the model's weights"));
         for (input, what) in self.inputs.into_iter().chain(weights).filter(|(input, _)| input.is_file()) {
             if let Some(&output) = Identity::of(&input).and_then(|identity| outputs.get(&identity)) {
                 let alias = if *output == input { String::new() } else { format!(", {}", input.display()) };
@@ -168,9 +175,9 @@ fn entries(folder: &Path, names: Names) -> impl Iterator<Item = PathBuf> + use<>
 
 /// Every place where the importer may look for the model's weights. A pipe can be read only once,
 /// and a model that cannot be read is the job's own to report.
-fn weights_of(model: &Path) -> Vec<PathBuf> {
-    let may_have_some = model.is_file() && model.extension().is_none_or(|extension| extension != "precast");
-    let source = may_have_some.then(|| Source::open(model).ok()).flatten();
+fn weights_of(model: &Path, source: Option<Source>) -> Vec<PathBuf> {
+    let may_have_some = model.is_file() && !precast_artifact::is_artifact_name(model);
+    let source = source.or_else(|| may_have_some.then(|| Source::open(model).ok())?);
     let locations = source.map(|source| precast_onnx::external_locations(source.bytes().clone()));
     let beside = |location: String| [model, &resolve(model)].map(|model| model.with_file_name(&location));
     locations.into_iter().flatten().flat_map(beside).collect()

@@ -134,7 +134,7 @@ impl Source {
 
     /// Imports the model, with the tensors named in `extra_outputs` as outputs after its own.
     pub fn import(&self, options: &Options, extra_outputs: &[String]) -> Result<Imported, Error> {
-        Files::new(self.path(), options).check()?;
+        Files::of(self, options).check()?;
         options.progress.report("importing", 0, 0);
         let Summary { inputs, outputs, .. } = self.summary()?;
         let (mut constants, mut fixed) = (options.constants.clone(), Vec::new());

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use precast::LoadOptions;
 use precast_artifact::is_artifact_name;
-use precast_driver::Source;
+use precast_driver::{Files, Source};
 use precast_tensor::file::Replacement;
 use pyo3::prelude::*;
 
@@ -105,6 +105,7 @@ pub fn is_artifact(file: File) -> bool {
 pub fn write_copy(py: Python<'_>, file: File, out: PathBuf) -> PyResult<()> {
     waiting::run(py, || {
         let source = file.read()?;
+        Files::of(&source, &Default::default()).writing([&out]).check().map_err(precast::Error::driver)?;
         let write = || {
             let mut copy = Replacement::for_readers(&out, source.readers())?;
             copy.write_all(source.bytes())?;

@@ -239,3 +239,15 @@ if __name__ == "__main__":
 """)
     output = run(sys.executable, "-m", "precast.onnxruntime", script, "-m", "word")
     assert output.startswith("['-m', 'word'] precast")
+
+
+@pytest.mark.parametrize("name", ["external.onnx", "weights.bin"])
+def test_the_copy_of_a_model_replaces_none_of_its_files(tmp_path: Path, name: str) -> None:
+    files = {"external.onnx": (COMMANDS / "external.onnx").read_bytes(), "weights.bin": bytes(16)}
+    for file, contents in files.items():
+        (tmp_path / file).write_bytes(contents)
+    options = ours.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / name)
+    with pytest.raises(precast.Error, match="would destroy"):
+        ours.InferenceSession(tmp_path / "external.onnx", options)
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir() if file.is_file()} == files

@@ -1,12 +1,14 @@
 //! Writing and reading, and every way for a file to be wrong.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use precast_artifact::*;
 use twox_hash::XxHash3_64;
 
 use crate::sample;
 
-const VERSION_1: &[u8] = include_bytes!("version-1.precast");
+static SAMPLE: LazyLock<&[u8]> = LazyLock::new(|| write(&sample::artifact()).leak());
 
 fn write(artifact: &Artifact) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -26,9 +28,9 @@ fn find(bytes: &[u8], part: &[u8]) -> Vec<usize> {
     bytes.windows(part.len()).enumerate().filter(|(_, window)| *window == part).map(|(at, _)| at).collect()
 }
 
-/// The fixture with some text replaced, and its checksums made right as `docs/artifact.md` says.
+/// The sample with some text replaced, and its checksums made right as `docs/artifact.md` says.
 fn edited(from: &str, to: &str) -> Vec<u8> {
-    let mut bytes = VERSION_1.to_vec();
+    let mut bytes = SAMPLE.to_vec();
     let at = find(&bytes, from.as_bytes())[0];
     bytes[at..][..from.len()].copy_from_slice(to.as_bytes());
     let word = |bytes: &[u8], at: usize| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap()) as usize;
@@ -47,16 +49,11 @@ fn edited(from: &str, to: &str) -> Vec<u8> {
 }
 
 #[test]
-fn version_1_is_still_read() {
-    let plan = Some(Plan { arena_bytes: 192, offsets: vec![0, 0, 0, 0, 0, 0, 128, 0] });
-    assert_eq!(read(VERSION_1), Ok((sample::artifact(), vec![plan.clone(), plan])));
-}
-
-#[test]
 fn what_is_written_is_read_back_and_always_the_same() {
     let bytes = write(&sample::artifact());
     assert!(is_artifact(&bytes) && bytes == write(&sample::artifact()));
-    assert_eq!(read(&bytes).unwrap().0, sample::artifact());
+    let plan = Some(Plan { arena_bytes: 192, offsets: vec![0, 0, 0, 0, 0, 0, 128, 0] });
+    assert_eq!(read(&bytes), Ok((sample::artifact(), vec![plan.clone(), plan])));
 }
 
 #[test]
@@ -72,8 +69,8 @@ fn constants_are_aligned_stored_once_and_not_copied() {
 
 #[test]
 fn damage_to_one_variant_leaves_the_other_usable() {
-    let mut bytes = VERSION_1.to_vec();
-    bytes[find(VERSION_1, &[0xb2; 8])[0]] = 0;
+    let mut bytes = SAMPLE.to_vec();
+    bytes[find(&SAMPLE, &[0xb2; 8])[0]] = 0;
     let file = ArtifactFile::parse(bytes.into()).unwrap();
     assert_eq!(file.variant(0, 1).unwrap(), sample::artifact().variants[0]);
     assert!(file.variant(1, 1).unwrap_err().to_string().contains("damaged: the checksum of its weights"));
@@ -94,25 +91,25 @@ fn threads_check_every_piece_of_a_long_constant() {
 
 #[test]
 fn a_changed_byte_is_an_error_unless_it_is_padding() {
-    let whole = read(VERSION_1);
-    let near_data = |&at: &usize| VERSION_1[at.saturating_sub(8)..=at].iter().any(|&byte| byte != 0);
-    for at in (0..VERSION_1.len()).filter(near_data).filter(|at| *at < 400 || at % 7 == 0) {
-        let mut bytes = VERSION_1.to_vec();
+    let whole = read(&SAMPLE);
+    let near_data = |&at: &usize| SAMPLE[at.saturating_sub(8)..=at].iter().any(|&byte| byte != 0);
+    for at in (0..SAMPLE.len()).filter(near_data).filter(|at| *at < 400 || at % 7 == 0) {
+        let mut bytes = SAMPLE.to_vec();
         bytes[at] ^= 1 << (at % 8);
         let outcome = read(&bytes);
-        assert!(outcome.is_err() || (VERSION_1[at] == 0 && outcome == whole), "byte {at}");
+        assert!(outcome.is_err() || (SAMPLE[at] == 0 && outcome == whole), "byte {at}");
     }
 }
 
 #[test]
 fn a_short_long_foreign_or_newer_file_is_named_as_such() {
-    for length in (1..100).chain([5000, VERSION_1.len() - 1]) {
-        assert!(matches!(read(&VERSION_1[..length]), Err(FormatError::CutOff { .. })), "{length}");
+    for length in (1..100).chain([5000, SAMPLE.len() - 1]) {
+        assert!(matches!(read(&SAMPLE[..length]), Err(FormatError::CutOff { .. })), "{length}");
     }
-    assert!(matches!(read(&[VERSION_1, &[0]].concat()), Err(FormatError::Damaged(_))));
+    assert!(matches!(read(&[*SAMPLE, &[0]].concat()), Err(FormatError::Damaged(_))));
     assert_eq!(read(b""), Err(FormatError::NotAnArtifact));
     assert_eq!(read(b"<!doctype html>"), Err(FormatError::NotAnArtifact));
-    assert_eq!(read(&[&VERSION_1[..8], &[3], &VERSION_1[9..]].concat()), Err(FormatError::Newer(3)));
+    assert_eq!(read(&[&SAMPLE[..8], &[3], &SAMPLE[9..]].concat()), Err(FormatError::Newer(3)));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A small artifact that uses every part of the format. `version-1.precast` holds it.
+//! A small artifact that uses every part of the format. Its code is made up, and never runs.
 
 use bytes::Bytes;
 use precast_artifact::*;
