@@ -160,7 +160,8 @@ fn gap(a: f64, b: f64) -> f64 {
     }
 }
 
-/// The size that a quarter of the values are under, leaving out zeros and what is not finite.
+/// The size that a quarter of the ordinary values are under. Zeros and what is not finite do not count. Nor do
+/// values that a wide gap parts from smaller ones: a mask or a no-data marker may fill most of a tensor.
 pub(crate) fn lower_quartile(values: &[f64]) -> f64 {
     let mut sizes: Vec<_> =
         values.iter().map(|x| x.abs()).filter(|&size| size > 0.0 && size.is_finite()).collect();
@@ -168,8 +169,14 @@ pub(crate) fn lower_quartile(values: &[f64]) -> f64 {
     if sizes.len() < (values.len() / 16).max(2) {
         return 0.0;
     }
-    let quarter = sizes.len() / 4;
-    *sizes.select_nth_unstable_by(quarter, f64::total_cmp).1
+    loop {
+        let quarter = sizes.len() / 4;
+        let quartile = *sizes.select_nth_unstable_by(quarter, f64::total_cmp).1;
+        sizes.retain(|&size| size < quartile / 4.0);
+        if sizes.is_empty() || sizes.iter().any(|&size| size > quartile / 64.0) {
+            return quartile;
+        }
+    }
 }
 
 /// A quantised value that lay near a tie may round either way. Wider integers count things.
@@ -217,6 +224,14 @@ mod tests {
         assert_eq!(relative_distance(&[nan, 0.0, 3e300], &[nan, 0.0, 2e300]), 0.5);
         for (found, reference) in [(nan, 1.0), (1.0, nan), (-infinity, infinity), (1e-9, 0.0)] {
             assert_eq!(relative_distance(&[found], &[reference]), infinity);
+        }
+    }
+
+    #[test]
+    fn a_marker_that_fills_most_of_a_tensor_widens_no_limit() {
+        let ordinary = (1..=8).map(f64::from);
+        for marker in [0.0, 1e4, -3e38, f64::INFINITY] {
+            assert_eq!(lower_quartile(&ordinary.clone().chain([marker; 90]).collect::<Vec<_>>()), 3.0);
         }
     }
 
