@@ -120,7 +120,12 @@ def test_runs_leak_no_references() -> None:
         (DIGITS, {"precision": "f8"}, precast.InputError, "f8"),
         (DIGITS, {"tune": -1}, precast.InputError, "seconds"),
         (DIGITS, {"constants": {"image": "seven"}}, precast.InputError, "image"),
-        (ROOT / "crates/cli/tests/release-0.1.0/small/model.precast", {"direct": True}, ValueError, "already"),
+        (
+            ROOT / "crates/cli/tests/release-0.1.0/small/model.precast",
+            {"direct": True},
+            ValueError,
+            "already",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

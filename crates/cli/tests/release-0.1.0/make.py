@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper, parser
-
 from tools.tflite_cases import layers, oracles, samples
 from tools.tflite_cases.net import Array, Net, serialise
 
@@ -19,8 +18,8 @@ HEADER = '<ir_version: 9, opset_import: ["" : 18]>'
 RANDOM = np.random.default_rng(0)
 DEVICES = "--target spirv --target opencl --target hexagon-v68"
 
-STEPS = """steps (float[before, 4] past, float[added, 4] new, float[m] offsets, bool negates, int64[added] rows)
-    => (float[after, 4] present, float[added] picked, int64[1, ?] positive, float[?] doubled)
+STEPS = """steps (float[before, 4] past, float[added, 4] new, float[m] offsets, bool negates,
+    int64[added] rows) => (float[after, 4] present, float[added] picked, int64[1, ?] positive, float[?] doubled)
     <float limit = {20}, bool yes = {1}, int64 most = {9}, int64[1] columns = {1}> {
     present = Concat<axis = 0>(past, new)
     sums = ReduceSum<keepdims = 0>(present, columns)
