@@ -19,7 +19,8 @@ RANDOM = np.random.default_rng(0)
 DEVICES = "--target spirv --target opencl --target hexagon-v68"
 
 STEPS = """steps (float[before, 4] past, float[added, 4] new, float[m] offsets, bool negates,
-    int64[added] rows) => (float[after, 4] present, float[added] picked, int64[1, ?] positive, float[?] doubled)
+    int64[added] rows)
+    => (float[after, 4] present, float[added] picked, int64[1, ?] positive, float[?] doubled)
     <float limit = {20}, bool yes = {1}, int64 most = {9}, int64[1] columns = {1}> {
     present = Concat<axis = 0>(past, new)
     sums = ReduceSum<keepdims = 0>(present, columns)

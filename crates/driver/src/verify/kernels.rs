@@ -15,6 +15,9 @@ use crate::compare::Limits;
 /// for this share of the tolerance. Then sums have cancelled, or a near tie went the other way.
 const SHARE_THAT_EXCUSES: f64 = 0.25;
 
+/// Is shown the number of a verdict, the tensor that was found, the expected one and its allowance.
+type Compare<'a> = dyn FnMut(usize, &Tensor, &Tensor, Option<&[f64]>) + 'a;
+
 /// The verdicts on the kernels' `results` and then on the model's `outputs`, as far as the interpreter got.
 /// It goes on from each kernel's result, so one's error is not counted against the next.
 pub fn judge(
@@ -24,7 +27,7 @@ pub fn judge(
     tolerance: f64,
 ) -> (Vec<Option<Comparison>>, Result<(), Error>) {
     let positions: HashMap<_, _> = results.iter().enumerate().map(|(n, &(value, _))| (value, n)).collect();
-    let replay = |rounding, compare: &mut dyn FnMut(usize, &Tensor, &Tensor, Option<&[f64]>)| {
+    let replay = |rounding, compare: &mut Compare| {
         reference.run(rounding, &mut |value, computed, allowance| {
             let result = positions.get(&value).map(|&n| {
                 compare(n, results[n].1, computed, allowance);
