@@ -1,5 +1,6 @@
 //! Questions about the shape of a graph, for passes and fusion to match patterns with.
 
+use bytes::Bytes;
 use precast_graph::{Binary, Combine, Graph, Map, Node, Op, Unary, Value, View};
 use precast_tensor::{Size, Tensor};
 
@@ -66,6 +67,18 @@ pub trait Nodes {
         (!groups.is(1) && inputs.is(1) && outputs.is(1)).then_some(taps)
     }
 
+    /// The sizes that a product sums over: `k`, or a convolution's taps and channels.
+    fn depths(&self, product: Value) -> &[Size] {
+        let right = &self.at(self.at(product).inputs[1]).ty.shape;
+        let first = if self.at(product).op == Op::MatMul { right.len() - 2 } else { 1 };
+        &right[first..right.len() - 1]
+    }
+
+    /// How many terms each element of a product has.
+    fn depth(&self, product: Value) -> Size {
+        self.depths(product).iter().product()
+    }
+
     /// The number in every element of `value`, if it is a view of a lone constant.
     fn uniform(&self, value: Value) -> Option<f64> {
         let tensor = self.tensor(self.viewed(value)).filter(|tensor| tensor.len() == 1)?;
@@ -117,4 +130,12 @@ pub fn for_each_constant(graph: &Graph, visit: &mut impl FnMut(&Tensor)) {
             _ => {}
         }
     }
+}
+
+/// Where a constant's bytes start, and how many there are. While they live, no others have it.
+pub type Address = (usize, usize);
+
+/// What tells one constant from another without reading either.
+pub fn address(bytes: &Bytes) -> Address {
+    (bytes.as_ptr() as usize, bytes.len())
 }

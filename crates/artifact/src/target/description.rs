@@ -50,10 +50,4 @@ impl Target {
     pub fn has_fma(&self) -> bool {
         matches!(self.arch, Arch::Aarch64 | Arch::Gpu) || self.has(Feature::V3)
     }
-
-    /// The second-level cache that a core of this kind can be counted on to have. It is not read
-    /// from the host, so that one target always gives the same bytes.
-    pub fn l2_bytes(&self) -> usize {
-        if self.has(Feature::V4) { 1 << 20 } else { 512 << 10 }
-    }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use precast_graph::{Binary, Combine, Graph, Map, Op, Value, View};
 use precast_tensor::Size;
 
-use super::{Attention, Epilogue, Margins, Priority};
+use super::{Attention, Epilogue, Margins, Priorities};
 use crate::index;
 use crate::pattern::Nodes;
 
@@ -55,7 +55,7 @@ enum Demand {
 struct Sweep<'a> {
     graph: &'a Graph,
     epilogues: &'a HashMap<Value, Epilogue>,
-    priority: Priority,
+    priorities: Priorities,
     demands: Vec<Demand>,
     sizes: Vec<usize>,
     /// How many reductions' loops each value would be computed inside.
@@ -71,13 +71,13 @@ pub fn sweep(
     graph: &Graph,
     attentions: &HashMap<Value, Attention>,
     epilogues: &HashMap<Value, Epilogue>,
-    priority: Priority,
+    priorities: Priorities,
 ) -> Vec<Role> {
     let count = graph.nodes.len();
     let mut sweep = Sweep {
         graph,
         epilogues,
-        priority,
+        priorities,
         demands: vec![Demand::None; count],
         sizes: vec![0; count],
         nesting: vec![0; count],
@@ -166,13 +166,13 @@ impl Sweep<'_> {
         let node = &self.graph[concat];
         let is_row = axis + 1 == node.ty.rank() && !node.ty.shape[axis].known_at_most(MOST_LANES - 1);
         let is_ragged = |part: &Value| self.graph[*part].ty.shape[axis].modulo(MOST_LANES).fixed() > Some(0);
-        self.priority == Priority::Lines && is_row && node.inputs.iter().rev().skip(1).any(is_ragged)
+        self.priorities.whole_lines && is_row && node.inputs.iter().rev().skip(1).any(is_ragged)
     }
 
     /// Whether the reduction `value` leaves rows for `reader` to reduce in turn.
     fn is_first_stage(&self, value: Value, reader: Value) -> bool {
         let reader = &self.graph[reader];
-        self.priority == Priority::Lines && matches!(reader.op, Op::Reduce(..)) && reader.inputs == [value]
+        self.priorities.whole_lines && matches!(reader.op, Op::Reduce(..)) && reader.inputs == [value]
     }
 
     /// Whether `value` is only a larger form of its operand, which is worth making again to spare memory.
@@ -185,8 +185,8 @@ impl Sweep<'_> {
         let centred =
             graph.binary_operands(value, Binary::Sub).filter(|&[_, zero]| graph.uniform(zero).is_some());
         match graph[value].op {
-            Op::Pad(_) => self.priority == Priority::Memory,
-            _ => self.priority.narrows() && is_widened(centred.map_or(value, |[wide, _]| wide)),
+            Op::Pad(_) => self.priorities.least_memory,
+            _ => self.priorities.narrow_values && is_widened(centred.map_or(value, |[wide, _]| wide)),
         }
     }
 
@@ -255,7 +255,7 @@ impl Sweep<'_> {
                 Op::Scan(..) | Op::Sort { .. } | Op::Compact | Op::Scatter(..) => elsewhere,
                 // The host works it out.
                 Op::Bind(_) if matches!(self.graph[input].op, Op::Sizes(_)) => continue,
-                Op::MatMul | Op::Conv(_) if position == 1 || self.priority == Priority::Memory => repeated,
+                Op::MatMul | Op::Conv(_) if position == 1 || self.priorities.least_memory => repeated,
                 // A step of a tile loads several narrow elements as one word.
                 Op::MatMul if self.graph[input].ty.dtype.bytes() < 4 && self.is_turned(input) => {
                     Demand::Memory
@@ -296,7 +296,7 @@ impl Sweep<'_> {
     /// The demand of a convolution along so many `axes` on its input. `inlined` is that of its own kernel.
     fn convolved(&mut self, conv: Value, axes: usize, inlined: Demand) -> Demand {
         let (graph, input) = (self.graph, self.graph[conv].inputs[0]);
-        if let Some(margins) = Margins::of(graph, conv).filter(|_| self.priority == Priority::Lines) {
+        if let Some(margins) = Margins::of(graph, conv).filter(|_| self.priorities.whole_lines) {
             self.demand(margins.interior, Demand::Memory);
             return inlined;
         }
@@ -310,7 +310,7 @@ impl Sweep<'_> {
     /// Whether `value` is a view whose rows are not rows of its source, and lines are to be read whole.
     fn is_turned(&self, value: Value) -> bool {
         let mut chain = self.graph.through_views(value);
-        self.priority == Priority::Lines && chain.any(|view| index::moves_last_axis(&self.graph[view].op))
+        self.priorities.whole_lines && chain.any(|view| index::moves_last_axis(&self.graph[view].op))
     }
 
     /// The demand of an inner loop that steps along the last `axes` axes of `operand`: a view will

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use precast_graph::{Graph, Map, Op, Value};
 use precast_tensor::Size;
 
-use super::Priority;
+use super::Priorities;
 use super::demand::Role;
 use crate::index;
 
@@ -122,7 +122,7 @@ pub fn grow(
     graph: &Graph,
     users: &[Vec<Value>],
     roles: &[Role],
-    priority: Priority,
+    priorities: Priorities,
 ) -> HashMap<Value, Epilogue> {
     let (mut epilogues, mut taken) = (HashMap::new(), HashSet::new());
     let is_pinned = |value: Value| roles[value.index()] == Role::Pinned;
@@ -135,13 +135,13 @@ pub fn grow(
             let end = epilogue.end();
             // Its readers can view it, or dequantise its codes, as they read.
             let is_free = index::as_view(graph, end).is_some() || graph[end].op == Op::Map(Map::Dequantise);
-            let is_slow = priority == Priority::Lines && scatters(graph, epilogue);
+            let is_slow = priorities.whole_lines && scatters(graph, epilogue);
             keeps_vectors(graph, epilogue) && !is_slow && (is_pinned(end) || !is_free)
         };
         let is_taken = |value: Value| taken.contains(&value) || roles[value.index()] == Role::Unused;
         let longest_first = candidates(graph, users, source, is_taken, is_pinned).into_iter().rev();
         let mut worthwhile = longest_first.filter(is_worthwhile);
-        let best = match priority.narrows() {
+        let best = match priorities.narrow_values {
             true => worthwhile.min_by_key(|epilogue| graph[epilogue.end()].ty.dtype.bytes()),
             false => worthwhile.next(),
         };

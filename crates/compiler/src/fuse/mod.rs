@@ -5,16 +5,17 @@ mod attention;
 mod demand;
 mod epilogue;
 mod padding;
+mod priorities;
 
 use std::collections::{HashMap, HashSet};
 
-use precast_artifact::{Arch, Target};
 use precast_graph::{Graph, Op, Value};
 
 pub use attention::Attention;
 use demand::Role;
 pub use epilogue::Epilogue;
 pub use padding::Margins;
+pub use priorities::Priorities;
 
 /// The nodes that are computed together.
 #[derive(Debug)]
@@ -36,46 +37,17 @@ pub struct Fusion {
     pub read_by_column: HashSet<Value>,
 }
 
-/// What fusion spares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Priority {
-    /// Nothing is computed twice, and a product's operands are in memory as it multiplies them.
-    Time,
-    /// As `Time`, but whole cache lines are read and written together, even if that takes another kernel.
-    Lines,
-    /// As `Time`, but values are stored where they are narrowest, since only integers have vectors.
-    Integers,
-    /// Values are stored where they are narrowest, and padded and widened wherever they are read.
-    Memory,
-}
-
-impl Priority {
-    /// What `target` is shorter of.
-    pub fn of(target: &Target) -> Self {
-        match target.arch {
-            Arch::Microcontroller => Self::Memory,
-            Arch::Hexagon => Self::Integers,
-            Arch::Gpu => Self::Time,
-            Arch::X86_64 | Arch::Aarch64 => Self::Lines,
-        }
-    }
-
-    /// Whether values are stored where they are narrowest.
-    fn narrows(self) -> bool {
-        matches!(self, Self::Integers | Self::Memory)
-    }
-}
-
 /// Cuts `graph` into groups.
-pub fn fuse(graph: &Graph, priority: Priority) -> Fusion {
+pub fn fuse(graph: &Graph, priorities: Priorities) -> Fusion {
     let users = users(graph);
-    let mut attentions = if priority.narrows() { HashMap::new() } else { attention::raise(graph, &users) };
+    let mut attentions =
+        if priorities.narrow_values { HashMap::new() } else { attention::raise(graph, &users) };
 
     // A first sweep finds what must be stored whatever else happens. Products then grow epilogues
     // up to those values, and a second sweep fuses what is left around them.
-    let roles = demand::sweep(graph, &attentions, &HashMap::new(), priority);
-    let mut epilogues = epilogue::grow(graph, &users, &roles, priority);
-    let roles = demand::sweep(graph, &attentions, &epilogues, priority);
+    let roles = demand::sweep(graph, &attentions, &HashMap::new(), priorities);
+    let mut epilogues = epilogue::grow(graph, &users, &roles, priorities);
+    let roles = demand::sweep(graph, &attentions, &epilogues, priorities);
 
     let is_root = |value: &Value| matches!(roles[value.index()], Role::Stored | Role::Pinned);
     let read_by_column = attentions.values().flat_map(|attention| attention.masks(graph)).collect();

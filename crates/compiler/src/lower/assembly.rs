@@ -3,18 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
-use precast_artifact::{
-    Arch, Buffer, BufferId, BufferKind, Dispatch, GPU_DIRECT_ARGUMENTS, Program, Step, SymbolDecl,
-    SymbolSource,
-};
+use precast_artifact::{Buffer, BufferId, BufferKind, Dispatch, Program, Step, SymbolDecl, SymbolSource};
 use precast_graph::Type;
-use precast_kernel::{Kernel, Scope};
+use precast_kernel::Kernel;
 use precast_tensor::{Range, Size, Symbol};
 
 use super::share::Written;
-use crate::Site;
-use crate::schedule::{Launch, OVERREAD_BYTES};
-use crate::storage::{Address, Memory, Storage, address};
+use crate::choices::Site;
+use crate::codegen::{Launch, Memory, OVERREAD_BYTES, Storage};
+use crate::machine::Machine;
+use crate::pattern::{Address, address};
 
 /// A program that is being put together.
 #[derive(Default)]
@@ -105,20 +103,8 @@ impl Assembly {
 
     /// Appends a dispatch, which has the number of its kernel in place of an entry point until all are in.
     pub fn launch(&mut self, launch: Launch) {
-        let Launch {
-            mut kernel,
-            mut bindings,
-            grid,
-            scratch_bytes,
-            condition,
-            nodes,
-            flops,
-            traffic_bytes,
-            site,
-        } = launch;
-        if bindings.len() > GPU_DIRECT_ARGUMENTS {
-            bind_written_first(&mut kernel, &mut bindings);
-        }
+        let Launch { kernel, bindings, grid, scratch_bytes, condition, nodes, flops, traffic_bytes, site } =
+            launch;
         let (entry_point, scalars) = self.written.add(kernel);
         if let Some(site) = site {
             self.shaped.insert((site.key.clone(), entry_point));
@@ -135,9 +121,9 @@ impl Assembly {
 
     /// Makes the kernels and the entry points, once all steps are in. Returns the entry point that
     /// has taken the place of each number.
-    pub fn share_code(&mut self, arch: Arch) -> Vec<usize> {
+    pub fn share_code(&mut self, machine: &Machine) -> Vec<usize> {
         let entry_points;
-        (self.kernels, entry_points) = std::mem::take(&mut self.written).share(&mut self.program, arch);
+        (self.kernels, entry_points) = std::mem::take(&mut self.written).share(&mut self.program, machine);
         let shaped = self.shaped.iter().map(|(key, number)| (key, entry_points[*number]));
         for (key, entry_point) in shaped.collect::<BTreeSet<_>>() {
             let site = self.sites.get_mut(key).expect("a site is noted with its kernels");
@@ -145,17 +131,4 @@ impl Assembly {
         }
         entry_points
     }
-}
-
-/// A GPU can write only to a kernel's first few bindings.
-fn bind_written_first(kernel: &mut Kernel, bindings: &mut Vec<Memory>) {
-    let globals = kernel.arrays.iter_mut().filter_map(|array| match &mut array.scope {
-        Scope::Global { binding, written } => Some((binding, *written)),
-        _ => None,
-    });
-    let mut globals: Vec<_> = globals.collect();
-    globals.sort_by_key(|&(_, written)| !written);
-    let moved =
-        |(place, (binding, _)): (usize, (&mut usize, _))| bindings[std::mem::replace(binding, place)].clone();
-    *bindings = globals.into_iter().enumerate().map(moved).collect();
 }

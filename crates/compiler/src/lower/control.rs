@@ -9,8 +9,7 @@ use precast_graph::{Graph, If, Loop, Op, Type, Value, integers};
 use precast_tensor::{DType, Size, Symbol};
 
 use super::{Assembly, Lowering};
-use crate::schedule::{self, Context};
-use crate::storage::Storage;
+use crate::codegen::{Context, Storage};
 
 /// A dense tensor, and its type.
 type Slot<'a> = (Storage, &'a Type);
@@ -57,7 +56,7 @@ impl Lowering<'_> {
                 bind(symbol, size.clone(), assembly);
             }
             assembly.reserve(&inputs[n]);
-            assembly.launch(schedule::copy(context, first, &inputs[n]));
+            self.launch(self.copy(context, first, &inputs[n]), assembly);
             outputs.push(assembly.temporary(next_type));
             handed.push(((outputs[n].clone(), next_type), (inputs[n].clone(), ty)));
         }
@@ -107,23 +106,29 @@ impl Lowering<'_> {
         let condition = round.less_than(trips) * goes_on.as_ref().map_or(1.into(), Size::from);
         assembly.push(Step::Loop { condition, body: steps });
     }
-}
 
-/// Gives `symbol` the value of the `i64` scalar `operand`, without a kernel if the host knows it.
-pub(super) fn bind_operand(context: &Context, operand: Value, symbol: &Symbol, assembly: &mut Assembly) {
-    let value = match &context.graph[operand].op {
-        Op::Sizes(sizes) => Bound::Size(sizes[0].clone()),
-        Op::Constant(tensor) => Bound::Size((integers(tensor)[0] as i64).into()),
-        _ => {
-            let mut storage = context.storage(operand).clone();
-            if !storage.offset.is(0) {
-                storage = assembly.temporary(&context.graph[operand].ty);
-                assembly.launch(schedule::copy(context, operand, &storage));
+    /// Gives `symbol` the value of the `i64` scalar `operand`, without a kernel if the host knows it.
+    pub(super) fn bind_operand(
+        self,
+        context: &Context,
+        operand: Value,
+        symbol: &Symbol,
+        assembly: &mut Assembly,
+    ) {
+        let value = match &context.graph[operand].op {
+            Op::Sizes(sizes) => Bound::Size(sizes[0].clone()),
+            Op::Constant(tensor) => Bound::Size((integers(tensor)[0] as i64).into()),
+            _ => {
+                let mut storage = context.storage(operand).clone();
+                if !storage.offset.is(0) {
+                    storage = assembly.temporary(&context.graph[operand].ty);
+                    self.launch(self.copy(context, operand, &storage), assembly);
+                }
+                Bound::Read(assembly.buffer_of(&storage.memory))
             }
-            Bound::Read(assembly.buffer_of(&storage.memory))
-        }
-    };
-    assembly.push(Step::Bind { symbol: symbol.id, value });
+        };
+        assembly.push(Step::Bind { symbol: symbol.id, value });
+    }
 }
 
 fn bind(symbol: &Symbol, size: Size, assembly: &mut Assembly) {

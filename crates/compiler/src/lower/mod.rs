@@ -4,35 +4,46 @@ mod assembly;
 mod control;
 mod placement;
 mod ports;
-mod reach;
 mod share;
 mod verify;
 
-use precast_artifact::{Arch, Check, Step, Target};
+use precast_artifact::{Check, Step};
 use precast_graph::{Graph, Model, Op, Type, Value};
 use precast_tensor::{Range, Size, Symbol};
 
 pub use assembly::Assembly;
 
-use crate::fuse::{Group, Priority, fuse};
-use crate::schedule::{self, Context, Packing};
-use crate::storage::{Memory, Storage};
-use crate::{Observed, Options};
+use crate::backend::{Backend, Schedules};
+use crate::codegen::{Context, Launch, Memory, Packing, Storage, Temporaries};
+use crate::fuse::{Group, fuse};
+use crate::options::Options;
+use crate::schedule::{elementwise, scan, sort};
+
+/// The result of one group, which [`Options::observe`] has made an output.
+#[derive(Clone, Debug)]
+pub struct Observed {
+    /// The value of [`Compiled::model`](crate::Compiled::model) that it is.
+    pub value: Value,
+    /// The entry point that computed it.
+    pub kernel: String,
+    /// The source nodes that were fused into it.
+    pub nodes: Vec<String>,
+}
 
 /// Lowers a model whose passes have run. With `observe`, also says what its extra outputs hold.
-pub fn lower(model: &Model, target: &Target, options: &Options) -> (Assembly, Vec<Observed>) {
+pub fn lower(model: &Model, backend: &dyn Backend, options: &Options) -> (Assembly, Vec<Observed>) {
     let mut assembly = Assembly::default();
     let (inputs, outputs) = ports::declare(model, &mut assembly);
     let mut observed = Vec::new();
     let packing = &Packing::new(&model.graph);
-    let lowering = Lowering { target, options, packing, round: None };
+    let lowering = Lowering { backend, options, packing, round: None };
     lowering.graph(&model.graph, &inputs, &outputs, &mut assembly, &mut |context, root, assembly| {
         if options.observe {
-            observed.extend(observe(context, root, assembly));
+            observed.extend(lowering.observe(context, root, assembly));
         }
     });
     ports::advance_states(model, &inputs, &outputs, &mut assembly);
-    let entry_points = assembly.share_code(target.arch);
+    let entry_points = assembly.share_code(backend.machine());
     let named = |(mut observed, number): (Observed, Option<usize>)| {
         if let Some(number) = number {
             observed.kernel = assembly.program.entry_points[entry_points[number]].clone();
@@ -46,7 +57,7 @@ pub fn lower(model: &Model, target: &Target, options: &Options) -> (Assembly, Ve
 /// What a graph hands down to the bodies inside it.
 #[derive(Clone, Copy)]
 struct Lowering<'a> {
-    target: &'a Target,
+    backend: &'a dyn Backend,
     options: &'a Options,
     packing: &'a Packing,
     round: Option<&'a Symbol>,
@@ -63,11 +74,12 @@ impl Lowering<'_> {
         assembly: &mut Assembly,
         after_group: &mut dyn FnMut(&Context, Value, &mut Assembly),
     ) {
-        let fusion = fuse(graph, Priority::of(self.target));
+        let fusion = fuse(graph, self.backend.priorities());
         let placement = placement::place(graph, &fusion, inputs, outputs, assembly);
-        let Self { target, options, packing, round } = self;
-        let patches = schedule::choose_patches(graph, target);
-        let context = Context { graph, placement: &placement, target, options, packing, round, patches };
+        let Self { backend, options, packing, round } = self;
+        let context =
+            Context { graph, placement: &placement, machine: backend.machine(), options, packing, round };
+        let schedules = backend.schedules(&context);
 
         // A part is written into its whole before that whole's own turn, so what the whole's sizes
         // rely on must have been checked by then.
@@ -77,18 +89,18 @@ impl Lowering<'_> {
         };
         let (checks, rest): (Vec<_>, Vec<_>) = fusion.groups.iter().partition(is_early);
         for group in checks.into_iter().chain(rest) {
-            self.group(&context, group, assembly);
+            self.group(&context, &schedules, group, assembly);
             after_group(&context, group.root, assembly);
         }
         for (&output, storage) in graph.outputs.iter().zip(outputs) {
             if !context.storage(output).is(storage) {
                 assembly.reserve(storage);
-                assembly.launch(schedule::copy(&context, output, storage));
+                self.launch(self.copy(&context, output, storage), assembly);
             }
         }
     }
 
-    fn group(self, context: &Context, group: &Group, assembly: &mut Assembly) {
+    fn group(self, context: &Context, schedules: &Schedules, group: &Group, assembly: &mut Assembly) {
         let node = &context.graph[group.root];
         if let Op::Result(_) = node.op {
             // Its branch or loop has reserved and written it.
@@ -104,69 +116,122 @@ impl Lowering<'_> {
                 message: check.message.clone(),
                 nodes: vec![node.origin.to_string()],
             })),
-            Op::Bind(symbol) => control::bind_operand(context, node.inputs[0], symbol, assembly),
+            Op::Bind(symbol) => self.bind_operand(context, node.inputs[0], symbol, assembly),
             Op::If(choice) => self.branch(context, group.root, choice, assembly),
             Op::Loop(repeat) => self.repeat(context, group.root, repeat, assembly),
-            Op::Concat(_) | Op::Pad(_) => assemble(context, group.root, assembly),
+            Op::Concat(_) | Op::Pad(_) => self.assemble(context, group.root, assembly),
             _ => {
-                if self.target.arch == Arch::Hexagon {
-                    assembly.check_axes(context, group.root);
-                }
+                self.backend
+                    .checks(context, group.root)
+                    .into_iter()
+                    .for_each(|check| assembly.push(Step::Check(check)));
                 let mut temporary = |ty: &Type| {
                     let storage = assembly.temporary(ty);
                     assembly.reserve(&storage);
                     storage
                 };
+                let weights = group.epilogue.as_ref().and_then(|epilogue| context.weights(epilogue.source));
                 let launches = self
                     .packing
-                    .within_room(context, group, || schedule::group(context, group, &mut temporary));
-                launches.into_iter().for_each(|launch| assembly.launch(launch));
+                    .within_room(weights, || self.schedule(context, schedules, group, &mut temporary));
+                launches.into_iter().for_each(|launch| self.launch(launch, assembly));
             }
         }
     }
-}
 
-/// Completes a concatenation or a padded tensor: copies in the parts that were stored elsewhere.
-fn assemble(context: &Context, root: Value, assembly: &mut Assembly) {
-    let (node, whole) = (&context.graph[root], context.storage(root));
-    for (position, (part, corner)) in placement::parts(context.graph, node).into_iter().enumerate() {
-        let place = whole.starting_at(&corner);
-        if context.storage(part).is(&place) {
-            continue;
+    /// The dispatches that compute a group: by one of the back end's own schedules, or else by the
+    /// lowering that works everywhere.
+    fn schedule(
+        self,
+        context: &Context,
+        own: &Schedules,
+        group: &Group,
+        temporaries: Temporaries,
+    ) -> Vec<Launch> {
+        let (root, node) = (group.root, &context.graph[group.root]);
+        if node.ty.elements().is(0) {
+            return Vec::new();
         }
-        let mut launch = schedule::copy(context, part, &place);
-        launch.nodes = vec![node.origin.to_string()];
-        let program = &assembly.program;
-        let is_grown = |output: usize| whole.memory.is(&Memory::Buffer(program.outputs[output].buffer));
-        let is_source =
-            |input: usize| context.storage(part).memory.is(&Memory::Buffer(program.inputs[input].buffer));
-        let growth = program.growths.iter().find(|growth| is_grown(growth.output) && is_source(growth.input));
-        if let Some(growth) = growth.filter(|_| position == 0 && place.offset.is(0)) {
-            let capacity = Symbol { id: growth.capacity, range: Range::Extent };
-            launch.condition = Size::from(&capacity).equal_to(0);
-        }
+        own(group, temporaries).unwrap_or_else(|| match &node.op {
+            Op::Sizes(sizes) => vec![elementwise::sizes(context, root, sizes)],
+            Op::Scan(combine, axis) => vec![scan::scan(context, root, *combine, *axis)],
+            Op::Compact => vec![scan::compact(context, root)],
+            Op::Sort { descending } => vec![sort::sort(context, root, *descending)],
+            Op::Scatter(coordinates, combine) => {
+                let (data, storage) = (node.inputs[0], context.storage(root));
+                let mut copy = match context.placement[data.index()] {
+                    Some(_) => self.copy(context, data, storage),
+                    None => self.backend.compute(context, data, storage),
+                };
+                copy.nodes.push(node.origin.to_string());
+                vec![copy, self.backend.scatter(context, root, coordinates, *combine)]
+            }
+            _ => vec![self.backend.compute(context, root, context.storage(root))],
+        })
+    }
+
+    /// Copies a stored `value` to `destination`.
+    fn copy(self, context: &Context, value: Value, destination: &Storage) -> Launch {
+        let launch = self.backend.copy(context, value, destination);
+        // With no root, it has counted only what it reads.
+        Launch { traffic_bytes: &launch.traffic_bytes * 2, ..launch }
+    }
+
+    fn launch(self, mut launch: Launch, assembly: &mut Assembly) {
+        self.backend.prepare(&mut launch);
         assembly.launch(launch);
     }
-    if let Op::Pad(before) = &node.op {
-        schedule::border(context, root, before).into_iter().for_each(|launch| assembly.launch(launch));
-    }
-}
 
-/// Copies the value of a group's root to an output of its own. Also gives the number of the kernel
-/// that computed it, if one did.
-fn observe(context: &Context, root: Value, assembly: &mut Assembly) -> Option<(Observed, Option<usize>)> {
-    context.placement[root.index()].as_ref()?;
-    let node = &context.graph[root];
-    let (number, nodes) = match assembly.program.steps.last().map(last_dispatch) {
-        Some(Some(dispatch)) if dispatch.nodes.iter().any(|name| **name == *node.origin) => {
-            (Some(dispatch.entry_point), dispatch.nodes.clone())
+    /// Completes a concatenation or a padded tensor: copies in the parts that were stored elsewhere.
+    fn assemble(self, context: &Context, root: Value, assembly: &mut Assembly) {
+        let (node, whole) = (&context.graph[root], context.storage(root));
+        for (position, (part, corner)) in placement::parts(context.graph, node).into_iter().enumerate() {
+            let place = whole.starting_at(&corner);
+            if context.storage(part).is(&place) {
+                continue;
+            }
+            let mut launch = self.copy(context, part, &place);
+            launch.nodes = vec![node.origin.to_string()];
+            let program = &assembly.program;
+            let is_grown = |output: usize| whole.memory.is(&Memory::Buffer(program.outputs[output].buffer));
+            let is_source =
+                |input: usize| context.storage(part).memory.is(&Memory::Buffer(program.inputs[input].buffer));
+            let growth =
+                program.growths.iter().find(|growth| is_grown(growth.output) && is_source(growth.input));
+            if let Some(growth) = growth.filter(|_| position == 0 && place.offset.is(0)) {
+                let capacity = Symbol { id: growth.capacity, range: Range::Extent };
+                launch.condition = Size::from(&capacity).equal_to(0);
+            }
+            self.launch(launch, assembly);
         }
-        _ => (None, vec![node.origin.to_string()]),
-    };
-    let storage = ports::output(&format!("observed %{}", root.0), &node.ty, &node.ty, assembly);
-    assembly.reserve(&storage);
-    assembly.launch(schedule::copy(context, root, &storage));
-    Some((Observed { value: root, kernel: "steps".to_owned(), nodes }, number))
+        if let Op::Pad(_) = node.op
+            && let Some(border) = self.backend.border(context, root)
+        {
+            self.launch(border, assembly);
+        }
+    }
+
+    /// Copies the value of a group's root to an output of its own. Also gives the number of the kernel
+    /// that computed it, if one did.
+    fn observe(
+        self,
+        context: &Context,
+        root: Value,
+        assembly: &mut Assembly,
+    ) -> Option<(Observed, Option<usize>)> {
+        context.placement[root.index()].as_ref()?;
+        let node = &context.graph[root];
+        let (number, nodes) = match assembly.program.steps.last().map(last_dispatch) {
+            Some(Some(dispatch)) if dispatch.nodes.iter().any(|name| **name == *node.origin) => {
+                (Some(dispatch.entry_point), dispatch.nodes.clone())
+            }
+            _ => (None, vec![node.origin.to_string()]),
+        };
+        let storage = ports::output(&format!("observed %{}", root.0), &node.ty, &node.ty, assembly);
+        assembly.reserve(&storage);
+        self.launch(self.copy(context, root, &storage), assembly);
+        Some((Observed { value: root, kernel: "steps".to_owned(), nodes }, number))
+    }
 }
 
 fn last_dispatch(step: &Step) -> Option<&precast_artifact::Dispatch> {

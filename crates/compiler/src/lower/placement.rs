@@ -5,9 +5,9 @@ use precast_graph::{Graph, Node, Op, Value};
 use precast_tensor::Size;
 
 use super::assembly::Assembly;
+use crate::codegen::Storage;
 use crate::fuse::Fusion;
 use crate::pattern::Nodes;
-use crate::storage::Storage;
 
 /// Rows that are a multiple of this many bytes apart fall into too few sets of the first-level cache.
 const ALIASING_BYTES: i64 = 1024;

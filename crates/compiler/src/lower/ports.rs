@@ -5,8 +5,8 @@ use precast_graph::{Graph, Model, Op, Type, Value};
 use precast_tensor::Size;
 
 use super::assembly::Assembly;
+use crate::codegen::Storage;
 use crate::index;
-use crate::storage::Storage;
 
 /// Declares the model's symbols and ports, and gives the storage of its inputs and of its outputs.
 pub fn declare(model: &Model, assembly: &mut Assembly) -> (Vec<Storage>, Vec<Storage>) {

@@ -10,18 +10,13 @@ mod template;
 
 use std::collections::HashMap;
 
-use precast_artifact::{Arch, Program, Step};
+use precast_artifact::{Program, Step};
 use precast_kernel::{Kernel, Statement};
 use precast_tensor::{Range, Size, Symbol};
 
+use crate::machine::Machine;
 use family::{Differences, Family, Member};
 use template::Template;
-
-/// A kernel that executes no more statements than this takes about as long as its dispatch.
-const SLIGHT_WORK: f64 = 16_384.0;
-
-/// The same for a microcontroller, where a dispatch is a call.
-const SLIGHT_WORK_OF_CALL: f64 = 512.0;
 
 /// In a model with more distinct kernels than ordinary ones have, this share of all the work is slight too.
 const SLIGHT_SHARE: f64 = 1.0 / 128.0;
@@ -72,12 +67,13 @@ impl Written {
 
     /// Gives `program` its entry points. Returns their kernels, and the entry point for each number
     /// that [`add`](Self::add) gave.
-    pub fn share(self, program: &mut Program, arch: Arch) -> (Vec<Kernel>, Vec<usize>) {
+    pub fn share(self, program: &mut Program, machine: &Machine) -> (Vec<Kernel>, Vec<usize>) {
         let mut dispatches = vec![0.0; self.distinct.len()];
         count_dispatches(&program.steps, 1.0, &mut dispatches);
         let works: Vec<f64> =
             self.distinct.iter().zip(dispatches).map(|((_, work), times)| work * times).collect();
-        let mut slight_work = if arch == Arch::Microcontroller { SLIGHT_WORK_OF_CALL } else { SLIGHT_WORK };
+        // The speed of a kernel hardly matters where it takes no longer than its dispatch.
+        let mut slight_work = machine.dispatch_cost as f64;
         if works.len() > MOST_KERNELS {
             slight_work = slight_work.max(works.iter().sum::<f64>() * SLIGHT_SHARE);
         }

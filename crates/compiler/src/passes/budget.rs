@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use precast_graph::Graph;
 use precast_tensor::Tensor;
 
-use crate::pattern::for_each_constant;
-use crate::storage::{Address, address};
+use crate::pattern::{Address, address, for_each_constant};
 
 /// The constants may take this much, and the room of two copies of the model's own.
 const FREE_BYTES: usize = 16 << 20;

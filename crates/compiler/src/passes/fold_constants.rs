@@ -111,7 +111,7 @@ fn fact(graph: &Graph, value: Value, facts: &[Option<Fact>]) -> Option<Fact> {
     }
     let work = match node.op {
         Op::MatMul | Op::Conv(_) => {
-            let depth = crate::frame::depth(graph, value).fixed()? as usize;
+            let depth = graph.depth(value).fixed()? as usize;
             Some(elements.saturating_mul(depth)).filter(|&work| work <= MOST_WORK)? / MULTIPLY_ADDS
         }
         Op::Reduce(..) => graph[node.inputs[0]].ty.elements().fixed()? as usize,

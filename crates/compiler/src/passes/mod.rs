@@ -16,9 +16,10 @@ mod ungroup;
 
 use std::sync::Arc;
 
-use precast_graph::{Builder, Graph, Node, Op, Value};
+use precast_graph::{Builder, Graph, Model, Node, Op, Value};
 
-pub use budget::Budget;
+use crate::error::Error;
+use budget::Budget;
 pub use capture::capture_constants;
 pub use fixed_point::requantise_in_fixed_point;
 pub use fold_constants::{fold_constants, fold_dequantised};
@@ -31,30 +32,64 @@ pub use requantisation::merge_requantisation;
 pub use simplify::{reduce_images_by_rows, simplify};
 pub use ungroup::ungroup_channels;
 
-/// A pass over one graph. It leaves the bodies of branches and loops to [`run`].
+/// A pass, with the name by which dumps and errors call it.
 #[derive(Clone, Copy)]
-pub enum Pass {
+pub struct Pass(pub &'static str, pub Kind);
+
+/// What a pass works on.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// One graph. The runner takes it to the bodies of branches and loops.
     Rewrite(fn(&Graph) -> Graph),
-    /// One that makes constants on purpose, and so has to know how many it may.
+    /// The same, making constants on purpose, so that it has to know how many it may.
     Fold(fn(&Graph, &mut Budget) -> Graph),
+    /// The whole model. It says whether it has changed that.
+    Whole(fn(&mut Model) -> bool),
+}
+
+/// A list of passes, each of which may have a condition.
+macro_rules! passes {
+    ($($kind:ident($pass:ident) $(if $condition:expr)?),* $(,)?) => {
+        [$(Some(Pass(stringify!($pass), $crate::passes::Kind::$kind($crate::passes::$pass)))$(.filter(|_| $condition))?),*]
+            .into_iter()
+            .flatten()
+            .collect()
+    };
+}
+pub(crate) use passes;
+
+/// Runs `passes` in order, and verifies what each leaves. `dump` sees that too.
+pub fn run(model: &Model, passes: &[Pass], dump: &mut dyn FnMut(&str, &Graph)) -> Result<Model, Error> {
+    precast_graph::verify(&model.graph).map_err(Error::after("importing"))?;
+    let (mut model, mut budget) = (model.clone(), Budget::of(&model.graph));
+    for &Pass(name, kind) in passes {
+        match kind {
+            Kind::Rewrite(rewrite) => {
+                model.graph = everywhere(&|graph, _| rewrite(graph), &model.graph, &mut budget)
+            }
+            Kind::Fold(fold) => model.graph = everywhere(&fold, &model.graph, &mut budget),
+            Kind::Whole(change) if change(&mut model) => {}
+            Kind::Whole(_) => continue,
+        }
+        dump(name, &model.graph);
+        precast_graph::verify(&model.graph).map_err(Error::after(name))?;
+    }
+    Ok(model)
 }
 
 /// Runs a pass over a graph and over every body inside it. No pass is needed for a graph to compile,
 /// so one whose constants would break the budget is left out.
-pub fn run(pass: Pass, graph: &Graph, budget: &mut Budget) -> Graph {
-    let new = match pass {
-        Pass::Rewrite(rewrite) => rewrite(graph),
-        Pass::Fold(fold) => fold(graph, budget),
-    };
+fn everywhere(pass: &dyn Fn(&Graph, &mut Budget) -> Graph, graph: &Graph, budget: &mut Budget) -> Graph {
+    let new = pass(graph, budget);
     let mut graph = if budget.exchange(graph, &new) { new } else { graph.clone() };
     for node in &mut graph.nodes {
         match &mut node.op {
             Op::If(branch) => {
                 let branch = Arc::make_mut(branch);
-                branch.then = run(pass, &branch.then, budget);
-                branch.otherwise = run(pass, &branch.otherwise, budget);
+                branch.then = everywhere(pass, &branch.then, budget);
+                branch.otherwise = everywhere(pass, &branch.otherwise, budget);
             }
-            Op::Loop(repeat) => Arc::make_mut(repeat).body = run(pass, &repeat.body, budget),
+            Op::Loop(repeat) => Arc::make_mut(repeat).body = everywhere(pass, &repeat.body, budget),
             _ => {}
         }
     }

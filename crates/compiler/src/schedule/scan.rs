@@ -5,16 +5,14 @@ use precast_kernel::Type;
 use precast_tensor::DType;
 
 use super::tasks::each_task;
-use super::{Context, Launch};
-use crate::frame::{Lanes, maps};
-use crate::summation;
+use crate::codegen::{Context, Lanes, Launch, maps, summation};
 
 /// Walks along `axis`, with a vector of neighbouring lines at a time unless it is the innermost.
 pub fn scan(context: &Context, root: Value, combine: Combine, axis: usize) -> Launch {
     let node = &context.graph[root];
     let shape = &node.ty.shape;
     let across = (axis + 1..shape.len()).rfind(|&inner| !shape[inner].is(1));
-    let width = across.map_or(1, |_| context.lanes_of(node.ty.dtype));
+    let width = across.map_or(1, |_| context.machine.lanes_of(node.ty.dtype));
     let across = across.unwrap_or(axis);
     let mut lines = shape.clone();
     lines[axis] = 1.into();

@@ -1,40 +1,26 @@
-//! Scatters: a copy of the data, and then the updates in their order.
+//! A scatter's updates, in their order.
 //!
 //! Updates that differ along an axis which is itself a coordinate cannot meet, so such axes are
 //! shared among workgroups. One task takes all the other axes in order, and needs no atomics.
 
-use precast_artifact::Arch;
 use precast_graph::{Combine, Coordinate, Value};
 use precast_kernel::{Type, maths};
 use precast_tensor::Size;
 
 use super::tasks::each_task;
-use super::{Context, Launch, elementwise, gpu};
-use crate::frame::{Lanes, maps};
+use crate::codegen::{Context, Lanes, Launch, maps};
 use crate::index;
 
 /// How many elements of a row one task takes, where whole rows are scattered.
 const PIECE: usize = 1024;
 
-/// The two dispatches of a scatter.
-pub fn scatter(
+/// The dispatch that puts the updates into the copy of the data.
+pub fn update(
     context: &Context,
     root: Value,
     coordinates: &[Coordinate],
     combine: Option<Combine>,
-) -> Vec<Launch> {
-    let node = &context.graph[root];
-    let (data, storage) = (node.inputs[0], context.storage(root));
-    let mut copy = match context.placement[data.index()] {
-        Some(_) => elementwise::copy(context, data, storage),
-        None => elementwise::compute(context, data, storage),
-    };
-    copy.nodes.push(node.origin.to_string());
-    let update = if context.target.arch == Arch::Gpu { gpu::update } else { update };
-    vec![copy, update(context, root, coordinates, combine)]
-}
-
-fn update(context: &Context, root: Value, coordinates: &[Coordinate], combine: Option<Combine>) -> Launch {
+) -> Launch {
     let (node, storage) = (&context.graph[root], context.storage(root));
     let (updates, indices) = (node.inputs[1], &node.inputs[2..]);
     let shape = &context.graph[updates].ty.shape;
@@ -45,7 +31,7 @@ fn update(context: &Context, root: Value, coordinates: &[Coordinate], combine: O
     let (mut shared, serial) = (part(true), part(false));
     let row = row_axis(context, root, coordinates);
     let (length, width) =
-        row.map_or((1.into(), 1), |axis| (shape[axis].clone(), context.lanes_of(storage.dtype)));
+        row.map_or((1.into(), 1), |axis| (shape[axis].clone(), context.machine.lanes_of(storage.dtype)));
     if let Some(axis) = row {
         shared[axis] = length.ceil_div(PIECE);
     }

@@ -5,7 +5,7 @@ use precast_kernel::{Array, Builder, Type, Unary, Value};
 use precast_tensor::{DType, MAX_EXTENT, Size};
 
 use super::tasks::each_task;
-use super::{Context, Launch};
+use crate::codegen::{Context, Launch};
 
 /// About how many times a sort reads each element, for sharing rows among workgroups.
 const USUAL_PASSES: usize = 8;
@@ -110,7 +110,7 @@ fn doublings(b: &mut Builder, length: &Size) -> Size {
     b.index_from(count, most + 1)
 }
 
-pub(super) fn key_type(dtype: DType) -> DType {
+pub fn key_type(dtype: DType) -> DType {
     match dtype {
         DType::Bool => DType::U8,
         DType::F32 => DType::I32,
@@ -120,7 +120,7 @@ pub(super) fn key_type(dtype: DType) -> DType {
 }
 
 /// An integer that orders as `x` does, with both zeros alike and every NaN above all numbers.
-pub(super) fn ordinal(b: &mut Builder, x: Value) -> Value {
+pub fn ordinal(b: &mut Builder, x: Value) -> Value {
     let dtype = b.ty(x).dtype;
     if !dtype.is_float() {
         return b.convert(x, key_type(dtype));

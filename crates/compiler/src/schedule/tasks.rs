@@ -4,8 +4,7 @@ use precast_graph::Value;
 use precast_kernel::Builder;
 use precast_tensor::Size;
 
-use super::{Context, Launch};
-use crate::frame::Frame;
+use crate::codegen::{Context, Frame, Launch};
 use crate::index;
 
 /// About how many elements a workgroup reads: a few microseconds of work.

@@ -2,39 +2,21 @@
 
 mod turned;
 
-use precast_artifact::Arch;
 use precast_graph::{Op, Value, View};
 use precast_kernel::Builder;
 use precast_tensor::Size;
 
 use super::tasks::GRAIN;
-use super::{Context, Launch, gpu};
-use crate::frame::{Frame, Lanes};
+use crate::codegen::{Context, Frame, Lanes, Launch, Storage};
 use crate::index;
-use crate::storage::Storage;
 use turned::Turned;
 
 /// A row of fewer vectors than this is worth joining with its neighbours.
 const SHORT_ROW: usize = 4;
 
-/// Computes `value` into `destination`.
-pub fn compute(context: &Context, value: Value, destination: &Storage) -> Launch {
-    store(context, value, Some(value), destination)
-}
-
-/// Copies a stored `value` to `destination`.
-pub fn copy(context: &Context, value: Value, destination: &Storage) -> Launch {
-    let in_vectors = super::hexagon::copy(context, value, destination);
-    let mut launch = in_vectors.unwrap_or_else(|| store(context, value, None, destination));
-    launch.traffic_bytes = launch.traffic_bytes * 2;
-    launch
-}
-
-fn store(context: &Context, value: Value, root: Option<Value>, destination: &Storage) -> Launch {
-    match context.target.arch {
-        Arch::Gpu => gpu::compute(context, value, root, destination),
-        _ => Elementwise::new(context, value, root, destination).best(),
-    }
+/// Computes `value` into `destination`, or with no `root` copies it there.
+pub fn schedule(context: &Context, value: Value, root: Option<Value>, destination: &Storage) -> Launch {
+    Elementwise::new(context, value, root, destination).best()
 }
 
 struct Elementwise<'a> {
@@ -93,8 +75,7 @@ impl<'a> Elementwise<'a> {
                 _ => break,
             }
         }
-        let may_turn =
-            self.context.target.is_cpu() && (!self.has_statistics || length(1).known_at_most(lanes));
+        let may_turn = !self.has_statistics || length(1).known_at_most(lanes);
         if let Some(launch) = (best.1 > 0 && may_turn).then(|| self.turned()).flatten() {
             return launch;
         }
@@ -181,45 +162,6 @@ impl<'a> Elementwise<'a> {
         let scalarised = frame.scalarised;
         (frame.finish(b, name, grid), scalarised)
     }
-}
-
-/// Fills what lies around the interior of the padded tensor `root`, which is dense.
-pub fn border(context: &Context, root: Value, before: &[Size]) -> Option<Launch> {
-    if context.target.arch == Arch::Gpu {
-        return gpu::border(context, root);
-    }
-    let node = &context.graph[root];
-    let (shape, interior) = (&node.ty.shape, &context.graph[node.inputs[0]].ty.shape);
-    let axis = (0..shape.len()).rfind(|&axis| shape[axis] != interior[axis])?;
-    let (rows, cell): (Size, Size) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
-    let length = &shape[axis] * &cell;
-    let ends = [&before[axis] * &cell, (&before[axis] + &interior[axis]) * &cell];
-    let flat = Storage { strides: vec![length.clone(), 1.into()], ..context.storage(root).clone() };
-
-    let width = super::hexagon::fill_lanes(context, node.ty.dtype).unwrap_or(context.lanes());
-    // Two bands at least, so that each core fills the border of the rows that it holds.
-    let band = rows.ceil_div(2).lesser(256).greater(1);
-    let grid = [rows.ceil_div(&band), 1.into(), 1.into()];
-    let (mut frame, mut b) = (Frame::new(context, None), Builder::new(&grid));
-    frame.credit(root);
-    frame.traffic_bytes = (node.ty.elements() - interior.iter().product::<Size>()) * node.ty.dtype.bytes();
-    let first_row = &b.workgroup()[0] * &band;
-    b.repeat((&rows - &first_row).lesser(&band), |b, row| {
-        let row = b.index(row + first_row, &rows);
-        let at = index::unflatten(&row, &shape[..axis]);
-        let is_inside = |n: usize| at[n].less_than(&before[n] + &interior[n]) - at[n].less_than(&before[n]);
-        let padded = (0..axis).filter(|&n| shape[n] != interior[n]);
-        let is_crossing = padded.map(is_inside).fold(Size::from(1), |all, inside| all * b.index(inside, 2));
-        let head = b.index(is_crossing.choose(&ends[0], &ends[1]), &length + 1);
-        for (start, span) in [(0.into(), head), (ends[1].clone(), &length - &ends[1])] {
-            let fill = |b: &mut Builder, lanes: &Lanes| {
-                let fill = frame.element(b, node.inputs[1], &[], None);
-                frame.store(b, &flat, &[row.clone(), lanes.position() + &start], lanes, fill);
-            };
-            Lanes::sweep(b, &span, (&0.into(), &span), width, fill);
-        }
-    });
-    Some(frame.finish(b, "border", grid))
 }
 
 /// Stores a tensor whose elements are `sizes`.

@@ -5,11 +5,9 @@ use precast_graph as graph;
 use precast_kernel::{Builder, Type, Value, maths};
 use precast_tensor::{DType, Size};
 
-use crate::frame::{Frame, Lanes};
+use crate::codegen::{Context, Frame, Lanes, Launch, Storage};
 use crate::index;
 use crate::schedule::tasks::each_task;
-use crate::schedule::{Context, Launch};
-use crate::storage::Storage;
 
 /// Rows of up to this many elements are woven together, which takes fewer shuffles than a square.
 const MOST_WOVEN: i64 = 4;

@@ -1,0 +1,260 @@
+//! Matrix products and dense or grouped convolutions, tiled for registers and caches.
+//!
+//! ```text
+//! workgroup:  for each slab of the depth
+//!                 for each tile across       weights come from the cache or are staged there
+//!                     for each tile down     the next weights are prefetched meanwhile
+//!                         sums += rows × weights, and after the last slab, the epilogue
+//! ```
+
+mod blocking;
+mod narrow;
+mod saturation;
+mod slabs;
+mod tiles;
+
+use std::ops::RangeInclusive;
+
+use precast_graph::Op;
+use precast_kernel::{Array, Builder, Type};
+use precast_tensor::{DType, Size, Symbol};
+
+use super::tile::Cover;
+use crate::choices::Chooser;
+use crate::codegen::summation::Totals;
+use crate::codegen::{Context, Frame, Launch, Packed, UNBOUNDED, by_ranges};
+use crate::fuse::Epilogue;
+use crate::index;
+use crate::schedule::panels::{Corner, Panels};
+use crate::schedule::problem::Problem;
+use blocking::Blocking;
+use saturation::{Lists, SplitOff};
+use slabs::{Slab, Slabs};
+
+/// Up to this many rows make one tile, whose speed is that of the memory.
+const FEW_ROWS: usize = 3;
+
+/// The dispatches for a product with its epilogue, if its types are those that tiles take.
+pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -> Option<Vec<Launch>> {
+    let mut problem = Problem::new(context, epilogue.source)?;
+    if let Some(launch) = narrow::schedule(context, epilogue, &problem, chooser) {
+        return Some(vec![launch]);
+    }
+    let (packed, split_off) = pack(context, &mut problem);
+    if !problem.step.is_plain() {
+        // Only a temporary has room to be read past its end, and only bytes there are sure to be harmless.
+        let (_, storage, _) = context.locate(problem.left, &problem.row_index(&0.into(), &0.into()));
+        let is_safe = !problem.step.reads_past(&problem.run) || storage.has_slack;
+        let has_weights = packed.is_some() || problem.dtype() != DType::F32;
+        (has_weights && problem.stride.is(1) && is_safe).then_some(())?;
+    }
+    // With few registers, a tile that has room for three rows reads too few streams of weights for one.
+    let is_cramped = context.machine.registers < 32 && problem.rows.fixed().is_none();
+    let limits: &[usize] = if is_cramped { &[1, FEW_ROWS] } else { &[FEW_ROWS] };
+    Some(by_ranges(&problem.rows, limits, |rows| {
+        let blocking = match *rows.end() {
+            usize::MAX => Blocking::for_many_rows(&problem, context.machine, chooser),
+            few => Blocking::for_few_rows(&problem, context, few, chooser),
+        };
+        Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows)
+            .write(split_off.as_ref())
+    }))
+}
+
+/// Packs the weights if they are constant, moving to a faster step where their values allow it.
+fn pack(context: &Context, problem: &mut Problem) -> (Option<Packed>, Option<SplitOff>) {
+    let exact = problem.step;
+    if let Some(faster) = context.machine.multiplying(exact.types).next().filter(|step| step.saturates) {
+        problem.step = faster;
+        if let Some(mut packed) = problem.packed()
+            && let Some(split_off) = SplitOff::take(&mut packed, context.lanes())
+        {
+            return (Some(packed), Some(split_off));
+        }
+        problem.step = exact;
+    }
+    (problem.packed(), None)
+}
+
+/// One kernel, as it is written.
+struct Contraction<'a> {
+    frame: Frame<'a>,
+    epilogue: &'a Epilogue,
+    problem: &'a Problem<'a>,
+    packed: Option<&'a Packed>,
+    blocking: Blocking,
+    cover: Cover,
+    slabs: Slabs,
+    /// The type of a vector of sums.
+    ty: Type,
+    /// How many columns a tile has.
+    width: usize,
+    name: &'static str,
+    round: Option<&'a Symbol>,
+}
+
+/// Where the tiles of a workgroup find their weights and keep their sums.
+struct Workspace<'a> {
+    matrix: Size,
+    /// How many tiles there are down the rows.
+    tiles_down: Size,
+    panels: Option<Panels<'a>>,
+    split_off: Option<Lists>,
+    /// One slab of one tile across, where the weights cannot be used as they lie.
+    staged: Option<Array>,
+    sums: Array,
+    /// What the sums are carried into, where there are many slabs.
+    totals: Option<Totals>,
+}
+
+impl<'a> Contraction<'a> {
+    fn new(
+        context: &'a Context<'a>,
+        epilogue: &'a Epilogue,
+        problem: &'a Problem<'a>,
+        packed: Option<&'a Packed>,
+        mut blocking: Blocking,
+        rows: RangeInclusive<usize>,
+    ) -> Self {
+        if packed.is_none() {
+            blocking.steps = blocking.steps.min(256);
+        }
+        let slabs = Slabs::new(problem, blocking.steps);
+        blocking.concludes_in_registers &= slabs.count.is(1) && problem.columns.fixed().is_some();
+        Self {
+            frame: Frame::new(context, Some(epilogue.end())),
+            cover: Cover::new(&problem.rows, blocking.tile.rows, rows),
+            slabs,
+            ty: Type::vector(problem.dtype(), context.lanes()),
+            width: blocking.tile.vectors * context.lanes(),
+            name: if context.graph[epilogue.source].op == Op::MatMul { "matmul" } else { "conv" },
+            round: context.round,
+            epilogue,
+            problem,
+            packed,
+            blocking,
+        }
+    }
+
+    fn write(mut self, split_off: Option<&SplitOff>) -> Launch {
+        let Blocking { tiles_down, tiles_across, shares_weights, interleaves, .. } = self.blocking;
+        let problem = self.problem;
+        let across = problem.columns.ceil_div(self.width);
+        let blocks = [across.ceil_div(tiles_across), self.cover.tiles.ceil_div(tiles_down)];
+        let mut order = if shares_weights { [1, 0, 2] } else { [0, 1, 2] };
+        order.rotate_right(interleaves.into());
+        let grid = order.map(|axis| blocks.get(axis).unwrap_or(&problem.matrices).clone());
+
+        let mut builder = Builder::new(&grid);
+        let b = &mut builder;
+        let workgroup = index::permute(&b.workgroup(), &index::inverse(&order));
+        self.cover.name(b);
+        let blocks = blocks.map(|count| b.index(count, UNBOUNDED));
+        let (first_across, count_across) = share(b, &workgroup[0], &blocks[0], &across, tiles_across);
+        let down = share(b, &workgroup[1], &blocks[1], &self.cover.tiles, tiles_down);
+
+        // Widening narrow weights, or gathering scattered ones, is worth doing once where several
+        // tiles read them. Staging also fills up a last tile whose width is not known.
+        let is_staged = match self.packed {
+            Some(packed) => packed.is_narrow() && tiles_down > 2,
+            None => tiles_down > 2 || !problem.step.is_plain() || problem.columns.fixed().is_none(),
+        };
+        let tile_size = self.cover.tallest() * self.width;
+        let kept_tiles = if self.slabs.count.is(1) { 1 } else { tiles_across * tiles_down };
+        let workspace = Workspace {
+            matrix: workgroup[2].clone(),
+            tiles_down: down.1.clone(),
+            panels: self.packed.map(|packed| Panels::bind(packed, b, &mut self.frame)),
+            split_off: split_off.and_then(|split_off| split_off.bind(b, &mut self.frame)),
+            staged: is_staged
+                .then(|| b.local(self.ty.dtype, &self.slabs.steps * (self.slabs.runs * self.width))),
+            sums: b.local(self.ty.dtype, kept_tiles * tile_size),
+            totals: Totals::new(b, self.ty, kept_tiles * tile_size, &self.slabs.count),
+        };
+
+        b.repeat(self.slabs.count.clone(), |b, slab| {
+            let slab = self.slabs.nth(problem, slab);
+            b.repeat(&count_across, |b, local_across| {
+                let local_across = match self.round.filter(|_| self.blocking.alternates) {
+                    Some(round) => {
+                        let reversed = &count_across - &local_across - 1;
+                        b.index(Size::from(round).modulo(2).choose(reversed, &local_across), &count_across)
+                    }
+                    None => local_across,
+                };
+                let column = b.index(&first_across + &local_across, &across) * self.width;
+                let next =
+                    self.next_weights(b, &workspace, &slab, &local_across, (&first_across, &count_across));
+                if let Some(staged) = workspace.staged {
+                    self.stage(b, &workspace, staged, &slab, &column);
+                }
+                b.repeat(&down.1, |b, local_down| {
+                    let kept = if kept_tiles == 1 {
+                        0.into()
+                    } else {
+                        (&local_across * tiles_down + &local_down) * tile_size
+                    };
+                    let (row, height) = self.cover.place(b, &(&down.0 + &local_down));
+                    let place = Place { row, height, column: column.clone(), kept, local_down };
+                    self.accumulate(b, &workspace, &slab, &place, &next);
+                    self.carry(b, &workspace, &slab, &place);
+                    let is_last = b.size_less(&self.slabs.count - 2, &slab.number);
+                    if !self.blocking.concludes_in_registers {
+                        b.when(is_last, |b| self.conclude(b, &workspace, &place));
+                    }
+                });
+            });
+        });
+        self.frame.finish(builder, self.name, grid)
+    }
+
+    /// Where the weights start that are read after those of a slab of one of `count` tiles across from
+    /// `first`. After the last tile comes the next slab, and after the last slab the next workgroup.
+    fn next_weights(
+        &self,
+        b: &mut Builder,
+        workspace: &Workspace,
+        slab: &Slab,
+        local: &Size,
+        (first, count): (&Size, &Size),
+    ) -> Corner {
+        let wraps = Size::from(1) - (local + 1).less_than(count);
+        let goes_back = &wraps * (&slab.number + 1).less_than(&self.slabs.count);
+        let next_slab = b.index((&slab.number + wraps).modulo(&self.slabs.count), &self.slabs.count);
+        let next_across = b
+            .index(goes_back.choose(first, first + local + 1), self.problem.columns.ceil_div(self.width) + 1);
+        self.corner(
+            workspace,
+            &self.slabs.nth(self.problem, next_slab),
+            &0.into(),
+            &0.into(),
+            next_across * self.width,
+        )
+    }
+
+    /// The position in the weights of a step of one of a slab's runs.
+    fn corner(&self, workspace: &Workspace, slab: &Slab, run: &Size, step: &Size, column: Size) -> Corner {
+        let step = (&slab.first_run + run) * self.problem.run_steps() + &slab.first_step + step;
+        Corner { matrix: workspace.matrix.clone(), step, column }
+    }
+}
+
+/// One tile of the result.
+struct Place {
+    row: Size,
+    height: Size,
+    column: Size,
+    /// Where its sums are kept.
+    kept: Size,
+    /// Its number among the workgroup's tiles down.
+    local_down: Size,
+}
+
+/// The first and the number of the `total` tiles that fall to one of `blocks` equal blocks.
+fn share(b: &mut Builder, block: &Size, blocks: &Size, total: &Size, most: usize) -> (Size, Size) {
+    if most == 1 || blocks * most == *total {
+        return (block * most, most.into());
+    }
+    let [first, end] = [0, 1].map(|next| ((block + next) * total).floor_div(blocks));
+    (b.index(first.clone(), total), b.index(end - first, most + 1))
+}

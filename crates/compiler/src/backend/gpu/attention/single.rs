@@ -1,0 +1,116 @@
+//! Attention for one query, as in decoding. Each work-item scores one key of a block. Then those
+//! across take the length of a value, and those down share the block's keys.
+
+use precast_kernel::{Builder, Type, Value, maths};
+use precast_tensor::{DType, Size};
+
+use super::Matrix;
+use crate::backend::gpu::grid::{Clamped, LANES, each_workgroup, sweep};
+use crate::backend::gpu::team::Team;
+use crate::codegen::summation::{Blocks, PRODUCT_BLOCK};
+use crate::codegen::{Frame, Lanes, Launch};
+use crate::index::extended;
+use crate::schedule::attention::{Heads, LEAST_PEAK, weight};
+
+const FLOAT: Type = Type::scalar(DType::F32);
+
+pub(super) fn write(heads: &Heads, items: usize) -> Launch {
+    let across = heads.width.div_ceil(LANES).next_power_of_two();
+    let (down, mut frame) = ((items / across).max(1), heads.frame());
+    let written = each_workgroup(
+        &mut frame,
+        &[heads.count(), heads.queries.clone()],
+        [across, down],
+        |frame, b, group, item| {
+            let (head, query, all) = (heads.head(b, &group[0]), &group[1], Team::all(item));
+            let [queries, keys, values] = Matrix::all(heads, frame, &head.scores, &head.result);
+            let (scaled, weights) = (b.shared(FLOAT.dtype, heads.depth), b.shared(FLOAT.dtype, all.size));
+            sweep(b, &queries.length, (&all.member, all.size), queries.width, |b, part| {
+                let elements = queries.load(frame, b, query, &part.first);
+                let elements = b.mul(elements, heads.attention.scale);
+                b.store(scaled, &part.first, elements);
+            });
+            b.barrier();
+
+            let firsts = [(LEAST_PEAK, 1), (0.0, 1), (0.0, LANES)];
+            let [peak, total, sum] = firsts.map(|(first, lanes)| {
+                let first = b.operand(first, Type::vector(FLOAT.dtype, lanes));
+                b.variable(first)
+            });
+            let part = Clamped::new(b, &values.length, &(&item.x * LANES), LANES);
+            let mut add = |b: &mut Builder, blocks: &Blocks, block: Size| {
+                let first_key = block * all.size;
+                let (logit, old) = (
+                    logit(heads, frame, b, (scaled, query), &keys, &(&first_key + &all.member)),
+                    b.read(peak),
+                );
+                let own = b.max(logit, old);
+                let new = all.combine(b, own, |b, x, y| b.max(x, y));
+                let (factor, weight) = (weight(b, old, new), weight(b, logit, new));
+                b.assign(peak, new);
+                blocks.scale(b, sum, factor);
+                blocks.scale(b, total, factor);
+                b.update(total, |b, total| b.add(total, weight));
+                b.store(weights, &all.member, weight);
+                b.barrier();
+
+                sweep(b, &(heads.keys - &first_key).lesser(all.size), (&item.y, down), 1, |b, key| {
+                    let at = extended(
+                        values.batch,
+                        b.index(&first_key + &key.first, heads.keys),
+                        part.lanes.position(),
+                    );
+                    let (weight, value) = (
+                        b.load(FLOAT, weights, &key.first),
+                        frame.element(b, values.value, &at, Some(&part.lanes)),
+                    );
+                    b.update(sum, |b, sum| b.mul_add(weight, value, sum));
+                });
+            };
+            let rounds = heads.keys.ceil_div(all.size);
+            Blocks::sum(b, [total, sum], (&(&rounds * across), PRODUCT_BLOCK), |b, blocks| {
+                blocks.repeat(b, &rounds, across, |b, block| add(b, blocks, block));
+            });
+
+            let [total, sum] = [(total, all), (sum, Team::down(item))].map(|(part, team)| {
+                let part = b.read(part);
+                team.combine(b, part, |b, x, y| b.add(x, y))
+            });
+            let (reciprocal, leads) = (heads.reciprocal(b, total), b.size_less(&item.y, 1));
+            let (mean, concludes) = (heads.normalise(b, sum, reciprocal), b.and(part.exists, leads));
+            let at = extended(values.batch, query, part.lanes.position());
+            b.when(concludes, |b| frame.conclude(b, heads.epilogue, mean, &at, &part.lanes));
+        },
+    );
+    written.finish(frame, "attention_single")
+}
+
+/// The logit of one key for the query whose scaled elements are shared, or past the last key minus infinity.
+fn logit(
+    heads: &Heads,
+    frame: &mut Frame,
+    b: &mut Builder,
+    (scaled, query): (precast_kernel::Array, &Size),
+    keys: &Matrix,
+    key: &Size,
+) -> Value {
+    let (key, ty) = (Clamped::new(b, heads.keys, key, 1), Type::vector(FLOAT.dtype, keys.width));
+    let zero = b.constant(ty, 0);
+    let products = b.variable(zero);
+    b.repeat(heads.depth / ty.lanes, |b, n| {
+        let part = Lanes::new(b, &keys.length, n * ty.lanes, ty.lanes);
+        let at = extended(keys.batch, part.position(), &key.lanes.first);
+        let (x, y) = (b.load(ty, scaled, &part.first), frame.element(b, keys.value, &at, Some(&part)));
+        b.update(products, |b, sum| b.mul_add(x, y, sum));
+    });
+    let products = b.read(products);
+    let score = maths::fold_lanes(b, products, |b, x, y| b.add(x, y));
+    let (logit, _) = frame.apply(
+        b,
+        &heads.attention.logits,
+        score,
+        &extended(keys.batch, query, &key.lanes.first),
+        &key.lanes,
+    );
+    b.select(key.exists, logit, f64::NEG_INFINITY)
+}

@@ -1,0 +1,166 @@
+//! Shares work among workgroups and their work-items.
+
+use precast_kernel::{Builder, Value};
+use precast_tensor::Size;
+
+use crate::codegen::summation::Blocks;
+use crate::codegen::{Frame, Lanes, Launch};
+use crate::index;
+
+/// The usual size of a workgroup: a whole number of every maker's warps.
+pub const ITEMS: usize = 64;
+
+/// The lanes of a work-item's loads and stores: 16 bytes of `f32`, the widest that GPUs move at once.
+pub const LANES: usize = 4;
+
+/// A work-item's place in a workgroup that is `across` by `down`. Neighbours across run in step.
+pub struct Item {
+    pub x: Size,
+    pub y: Size,
+    pub across: usize,
+    pub down: usize,
+}
+
+impl Item {
+    /// Its number among all the workgroup's items, and how many those are.
+    pub fn among_all(&self) -> (Size, usize) {
+        (&self.y * self.across + &self.x, self.across * self.down)
+    }
+}
+
+/// A kernel with a workgroup for each index of `groups`. They all count along x, the one axis that
+/// no device limits to 65,535.
+pub fn each_workgroup<'a>(
+    frame: &mut Frame<'a>,
+    groups: &[Size],
+    [across, down]: [usize; 2],
+    body: impl FnOnce(&mut Frame<'a>, &mut Builder, &[Size], &Item),
+) -> Written {
+    assert!(across * down <= frame.context().machine.workgroup_items, "a workgroup is too large");
+    let grid = [groups.iter().product(), 1.into(), 1.into()];
+    let mut b = Builder::new(&grid);
+    let item = Item { x: b.work_items(across), y: b.work_items(down), across, down };
+    let [number, ..] = b.workgroup();
+    let group = split(&mut b, &number, groups);
+    body(frame, &mut b, &group, &item);
+    Written { b, grid }
+}
+
+/// A kernel with a work-item for each index of `shape`.
+pub fn each_item<'a>(
+    frame: &mut Frame<'a>,
+    shape: &[Size],
+    body: impl FnOnce(&mut Frame<'a>, &mut Builder, Vec<Size>),
+) -> Written {
+    // Where symbolic axes can be left to the workgroups, each item's own divisions take 32 bits.
+    let cut = shape.iter().rposition(|size| size.fixed().is_none()).map_or(0, |axis| axis + 1);
+    let fixed: Size = shape[cut..].iter().product();
+    let fills_workgroups = fixed.modulo(ITEMS).is(0) || !fixed.known_at_most(4 * ITEMS);
+    let (outer, inner) = shape.split_at(if fills_workgroups { cut } else { 0 });
+    let count: Size = inner.iter().product();
+    let groups = [outer.iter().product(), count.ceil_div(ITEMS)];
+    each_workgroup(frame, &groups, [ITEMS, 1], |frame, b, group, item| {
+        let number = &group[1] * ITEMS + &item.x;
+        let exists = b.size_less(&number, &count);
+        b.when(exists, |b| {
+            let number = b.index(number, &count);
+            body(frame, b, [index::unflatten(&group[0], outer), index::unflatten(&number, inner)].concat());
+        });
+    })
+}
+
+/// A kernel whose statements are all there.
+pub struct Written {
+    b: Builder,
+    grid: [Size; 3],
+}
+
+impl Written {
+    pub fn finish(self, frame: Frame, name: &str) -> Launch {
+        frame.finish(self.b, name, self.grid)
+    }
+}
+
+/// The kernel that `write` gives for vectors, unless some of them would be taken apart into lanes.
+pub fn in_vectors<'a>(
+    frame: impl Fn() -> Frame<'a>,
+    name: &str,
+    write: impl Fn(&mut Frame<'a>, usize) -> Written,
+) -> Launch {
+    let mut wide = frame();
+    let written = write(&mut wide, LANES);
+    if wide.scalarised == 0 {
+        return written.finish(wide, name);
+    }
+    let mut narrow = frame();
+    write(&mut narrow, 1).finish(narrow, name)
+}
+
+/// `width` if vectors of it cover `extent` exactly, and else 1.
+pub fn whole_width(extent: &Size, width: usize) -> usize {
+    if extent.modulo(width).is(0) { width } else { 1 }
+}
+
+/// The index at row-major position `number` of `shape`, with the range of each coordinate known.
+pub fn split(b: &mut Builder, number: &Size, shape: &[Size]) -> Vec<Size> {
+    index::unflatten(number, shape).into_iter().zip(shape).map(|(at, size)| b.index(at, size)).collect()
+}
+
+/// Calls `body` for the vectors of an axis that fall to one of `items` work-items. Neighbours take
+/// neighbouring vectors, so that their accesses coalesce.
+pub fn sweep(
+    b: &mut Builder,
+    extent: &Size,
+    (item, items): (&Size, usize),
+    width: usize,
+    body: impl FnOnce(&mut Builder, &Lanes),
+) {
+    sweep_in_blocks(b, (&Blocks::NONE, 0), extent, (item, items), width, body);
+}
+
+/// As [`sweep`], where `body` adds so many `terms` to the sums of `blocks`.
+pub fn sweep_in_blocks(
+    b: &mut Builder,
+    (blocks, terms): (&Blocks, usize),
+    extent: &Size,
+    (item, items): (&Size, usize),
+    width: usize,
+    body: impl FnOnce(&mut Builder, &Lanes),
+) {
+    let vectors = extent.floor_div(width);
+    blocks.repeat(b, (&vectors - item).ceil_div(items), terms, |b, round| {
+        let first = b.index(round * items + item, &vectors) * width;
+        let lanes = Lanes::new(b, extent, first, width);
+        body(b, &lanes);
+    });
+}
+
+/// A vector of an axis, for a work-item that must reach the barriers even if it is past the end.
+pub struct Clamped {
+    /// The vector that was asked for, or else the last one.
+    pub lanes: Lanes,
+    /// Whether it is the one that was asked for.
+    pub exists: Value,
+}
+
+impl Clamped {
+    /// `width` lanes from `first`, which is a multiple of `width`.
+    pub fn new(b: &mut Builder, extent: &Size, first: &Size, width: usize) -> Self {
+        let (exists, vectors) = (b.size_less(first, extent), extent.ceil_div(width));
+        let first = match b.constant_bits(exists) {
+            Some(1) => first.clone(),
+            _ => b.index(first.floor_div(width).lesser(&vectors - 1), vectors) * width,
+        };
+        let lanes = if width == 1 {
+            Lanes::new(b, extent, first, 1)
+        } else {
+            Lanes::clipped(b, extent, first, width)
+        };
+        Self { lanes, exists }
+    }
+
+    /// `value` in each lane, or past the end 0.
+    pub fn or_zero(&self, b: &mut Builder, value: Value) -> Value {
+        b.select(self.exists, value, 0)
+    }
+}

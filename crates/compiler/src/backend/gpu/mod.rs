@@ -1,0 +1,150 @@
+//! The back end for GPUs, whose workgroups are many work-items with some memory on chip between them.
+
+mod attention;
+mod border;
+mod contraction;
+mod depthwise;
+mod grid;
+mod map;
+mod rows;
+mod scan;
+mod scatter;
+mod slab;
+mod sort;
+mod team;
+mod tile;
+
+use precast_artifact::{GPU_DIRECT_ARGUMENTS, Target};
+use precast_graph::{Combine, Coordinate, Op, Value};
+use precast_kernel::Scope;
+
+use super::interface::{Backend, Schedules};
+use crate::codegen::{Context, Launch, Storage};
+use crate::fuse::{Group, Priorities};
+use crate::machine::{Machine, MatrixInstruction};
+use crate::options::{Options, Precision};
+use crate::passes::{Pass, passes};
+use crate::schedule::site::with_choices;
+
+/// A GPU, whose driver compiles SPIR-V or OpenCL C.
+pub struct Gpu {
+    machine: Machine,
+}
+
+impl Backend for Gpu {
+    fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    fn passes(&self, options: &Options) -> Vec<Pass> {
+        passes![
+            Fold(fold_constants),
+            Rewrite(capture_constants),
+            Fold(fold_constants),
+            Rewrite(simplify),
+            Rewrite(choose_layouts),
+            Rewrite(fold_quantisation),
+            Rewrite(quantise_parts),
+            Fold(fold_dequantised),
+            Rewrite(capture_constants),
+            Rewrite(merge_requantisation),
+            Rewrite(multiply_in_f16) if options.precision == Precision::F16,
+            Fold(fold_dequantised),
+        ]
+    }
+
+    fn priorities(&self) -> Priorities {
+        Priorities::TIME
+    }
+
+    fn schedules<'a>(&'a self, context: &'a Context<'a>) -> Schedules<'a> {
+        Box::new(move |group, temporaries| match context.graph[group.root].op {
+            Op::Scan(combine, axis) => Some(vec![scan::scan(context, group.root, combine, axis)]),
+            Op::Compact => Some(vec![scan::compact(context, group.root)]),
+            Op::Sort { descending } => {
+                self.machine.is_wide().then(|| sort::schedule(context, group.root, descending, temporaries))
+            }
+            _ => self.product(context, group),
+        })
+    }
+
+    fn compute(&self, context: &Context, value: Value, destination: &Storage) -> Launch {
+        rows::schedule(context, value, destination)
+            .unwrap_or_else(|| map::schedule(context, value, Some(value), destination))
+    }
+
+    fn copy(&self, context: &Context, value: Value, destination: &Storage) -> Launch {
+        map::schedule(context, value, None, destination)
+    }
+
+    fn border(&self, context: &Context, root: Value) -> Option<Launch> {
+        border::schedule(context, root)
+    }
+
+    fn scatter(
+        &self,
+        context: &Context,
+        root: Value,
+        coordinates: &[Coordinate],
+        combine: Option<Combine>,
+    ) -> Launch {
+        scatter::update(context, root, coordinates, combine)
+    }
+
+    /// A kernel can write only to its first few bindings, so those that it writes go first.
+    fn prepare(&self, Launch { kernel, bindings, .. }: &mut Launch) {
+        if bindings.len() <= GPU_DIRECT_ARGUMENTS {
+            return;
+        }
+        let globals = kernel.arrays.iter_mut().filter_map(|array| match &mut array.scope {
+            Scope::Global { binding, written } => Some((binding, *written)),
+            _ => None,
+        });
+        let mut globals: Vec<_> = globals.collect();
+        globals.sort_by_key(|&(_, written)| !written);
+        let moved = |(place, (binding, _)): (usize, (&mut usize, _))| {
+            bindings[std::mem::replace(binding, place)].clone()
+        };
+        *bindings = globals.into_iter().enumerate().map(moved).collect();
+    }
+}
+
+impl Gpu {
+    pub fn new(target: &Target) -> Self {
+        let small = Machine {
+            // NVIDIA's warps, and the widest that Intel's compiler makes.
+            subgroup_width: 32,
+            // Some devices take no more.
+            workgroup_items: 256,
+            // What OpenCL promises.
+            shared_bytes: 32 << 10,
+            matrix_instructions: vec![MatrixInstruction::MUL_ADD, MatrixInstruction::BYTE_QUAD],
+            ..Machine::SCALAR
+        };
+        let machine = match target.units {
+            None => small,
+            // NVIDIA's 48 KiB, less what its driver keeps.
+            Some(units) => Machine {
+                workers: units.get().into(),
+                register_file: Some(64 << 10),
+                shared_bytes: 47 << 10,
+                ..small
+            },
+        };
+        Self { machine }
+    }
+
+    /// The dispatches of a group that has a product, if tiles take it.
+    fn product(&self, context: &Context, group: &Group) -> Option<Vec<Launch>> {
+        with_choices(context, group, |epilogue, chooser| {
+            // Too little work for the tiles to fill a device is better done an element at a time.
+            let is_tiled = chooser.flag("tiled", true);
+            match &group.attention {
+                Some(attention) => Some(attention::schedule(context, attention, epilogue, is_tiled, chooser)),
+                None if is_tiled => depthwise::schedule(context, epilogue, chooser)
+                    .or_else(|| contraction::schedule(context, epilogue, chooser)),
+                None => Some(vec![self.compute(context, group.root, context.storage(group.root))]),
+            }
+        })
+    }
+}

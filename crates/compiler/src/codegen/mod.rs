@@ -1,0 +1,23 @@
+//! What every schedule writes kernels with. A [`Context`] says where the graph's values lie, a
+//! [`Frame`] computes any fused value inside the schedule's loops, and the result is a [`Launch`].
+
+mod context;
+mod frame;
+mod lanes;
+mod launch;
+pub mod maps;
+mod packed;
+mod packing;
+mod storage;
+pub mod summation;
+
+pub use context::{Context, Temporaries};
+pub use frame::Frame;
+pub use lanes::Lanes;
+pub use launch::{Launch, by_count, by_ranges};
+pub use packed::{Matrices, PANEL, Packed};
+pub use packing::{Layout, Packing};
+pub use storage::{Memory, OVERREAD_BYTES, Storage};
+
+/// The end of the range of an index of which it only matters that it is not negative.
+pub const UNBOUNDED: i64 = 1 << 40;

@@ -1,0 +1,162 @@
+//! Weights laid out for the tiles that read them.
+//!
+//! A matrix is cut into panels of sixteen columns, and each panel lies row after row. That depends
+//! on neither the tile nor the vector width, so all variants of an artifact share the bytes.
+
+use bytemuck::Pod;
+use half::f16;
+use precast_tensor::{DType, Element, Tensor};
+
+use super::storage::Memory;
+use crate::machine::MatrixInstruction;
+
+/// The columns of a panel: a cache line of `f32`.
+pub const PANEL: usize = 16;
+
+/// Matrices inside a constant, as offsets of its elements.
+#[derive(Clone)]
+pub struct Matrices<'a> {
+    /// The constant.
+    pub tensor: &'a Tensor,
+    /// Where each matrix starts.
+    pub starts: Vec<usize>,
+    /// Where the row of each term of each step starts in a matrix. `None` is a row of zeros.
+    pub rows: Vec<Option<usize>>,
+    /// How many columns there are.
+    pub columns: usize,
+    /// The distance between them.
+    pub column_step: usize,
+}
+
+/// Matrices in panels.
+#[derive(Clone)]
+pub struct Packed {
+    /// Where they lie.
+    pub memory: Memory,
+    /// How one lane of one step is stored. `i32` stands for any several terms that fill a lane.
+    pub dtype: DType,
+    /// How many rows a panel has. Two steps of 4-bit codes share one.
+    pub rows: usize,
+    /// How many panels a matrix has.
+    pub panels: usize,
+    /// What they stand for, if they are codes.
+    pub grid: Option<Box<Grid>>,
+    /// How many bytes they take.
+    pub bytes: usize,
+}
+
+/// What packed codes stand for.
+#[derive(Clone)]
+pub struct Grid {
+    /// How many steps share a row of scales and of zero points.
+    pub block: usize,
+    pub scales: Packed,
+    pub zeros: Packed,
+}
+
+impl Packed {
+    fn of(matrices: &Matrices, dtype: DType, terms: usize, tensor: Tensor) -> Self {
+        let (memory, bytes) = (Memory::Constant(tensor.bytes().clone()), tensor.bytes().len());
+        Self {
+            memory,
+            dtype,
+            rows: matrices.rows.len() / terms,
+            panels: matrices.columns.div_ceil(PANEL),
+            grid: None,
+            bytes,
+        }
+    }
+
+    /// Packs matrices for `product`. `f32` weights are stored narrower where that loses nothing.
+    pub fn new(matrices: &Matrices, product: MatrixInstruction) -> Self {
+        let tensor = matrices.tensor;
+        let terms = product.terms();
+        let (dtype, packed) = match tensor.dtype() {
+            DType::I8 if terms == 2 => {
+                (DType::I32, panels(matrices, terms, &tensor.words::<i8>(), i16::from))
+            }
+            DType::I8 => (DType::I32, panels(matrices, terms, &tensor.words::<i8>(), |byte| byte)),
+            DType::BF16 | DType::I16 => {
+                (DType::I32, panels(matrices, terms, &tensor.words::<u16>(), |bits| bits))
+            }
+            DType::F16 => (DType::F16, panels(matrices, 1, &tensor.words::<u16>(), |bits| bits)),
+            _ => match &tensor.words::<f32>()[..] {
+                all if all.iter().all(|weight| weight.to_bits() as u16 == 0) => {
+                    (DType::BF16, panels(matrices, 1, all, |weight| (weight.to_bits() >> 16) as u16))
+                }
+                all if all.iter().all(|&weight| f16::from_f32(weight).to_f32() == weight) => {
+                    (DType::F16, panels(matrices, 1, all, f16::from_f32))
+                }
+                all => (DType::F32, panels(matrices, 1, all, |weight| weight)),
+            },
+        };
+        Self::of(matrices, dtype, terms, packed)
+    }
+
+    /// Packs codes of up to 8 bits that stand for `f32` weights, if rows share their scales and
+    /// zero points in equal blocks.
+    pub fn quantised([codes, mut scales, mut zeros]: [Matrices; 3]) -> Option<Self> {
+        let grid_row = |row: usize| (scales.rows[row], zeros.rows[row]);
+        let block = (0..codes.rows.len()).take_while(|&row| grid_row(row) == grid_row(0)).count();
+        (0..codes.rows.len()).all(|row| grid_row(row) == grid_row(row - row % block)).then_some(())?;
+        for rows in [&mut scales.rows, &mut zeros.rows] {
+            *rows = rows.iter().copied().step_by(block).collect();
+        }
+
+        // Codes and zero points move together until neither is negative.
+        let (least, _) = codes.tensor.dtype().integer_range()?;
+        let unsigned = |byte: u8| byte.wrapping_sub(least as u8);
+        let zeros = Self::of(&zeros, DType::U8, 1, panels(&zeros, 1, zeros.tensor.bytes(), unsigned));
+        let mut packed = if codes.tensor.dtype().bits() <= 4 {
+            let mut codes = codes;
+            codes.rows.resize(codes.rows.len().next_multiple_of(2), None);
+            let pairs = panels(&codes, 2, codes.tensor.bytes(), unsigned);
+            let bytes = pairs.bytes().chunks_exact(2).map(|pair| pair[0] | pair[1] << 4).collect();
+            Self::of(&codes, DType::U4, 2, Tensor::vector::<u8>(bytes))
+        } else {
+            Self::of(&codes, DType::U8, 1, panels(&codes, 1, codes.tensor.bytes(), unsigned))
+        };
+        packed.grid =
+            Some(Box::new(Grid { block, scales: Self::new(&scales, MatrixInstruction::MUL_ADD), zeros }));
+        Some(packed)
+    }
+
+    /// Lets `edit` change the bytes of each panel in turn, and says how many panels a matrix has.
+    pub fn edit_panels(&mut self, edit: impl FnMut(&mut [i8])) -> usize {
+        let Memory::Constant(stored) = &self.memory else { unreachable!("packed weights are constants") };
+        let mut bytes: Vec<i8> = bytemuck::cast_slice(stored).to_vec();
+        bytes.chunks_exact_mut(self.rows * PANEL * self.dtype.bytes()).for_each(edit);
+        self.memory = Memory::Constant(Tensor::vector(bytes).bytes().clone());
+        self.panels
+    }
+
+    /// Whether loading a vector takes more than the load.
+    pub fn is_narrow(&self) -> bool {
+        self.dtype.bytes() < 4
+    }
+}
+
+/// The elements in panels, with each `terms` rows interleaved.
+fn panels<T: Pod, U: Element>(
+    matrices: &Matrices,
+    terms: usize,
+    from: &[T],
+    convert: impl Fn(T) -> U,
+) -> Tensor {
+    let Matrices { starts, rows, columns, column_step, .. } = matrices;
+    let panel_size = rows.len() * PANEL;
+    let matrix_size = columns.div_ceil(PANEL) * panel_size;
+    let mut to = vec![U::zeroed(); starts.len() * matrix_size];
+    for (start, matrix) in starts.iter().zip(to.chunks_exact_mut(matrix_size)) {
+        for (panel, to) in matrix.chunks_exact_mut(panel_size).enumerate() {
+            for (row, offset) in rows.iter().enumerate().filter_map(|(row, offset)| Some((row, (*offset)?))) {
+                let (from, to) =
+                    (&from[start + offset..], &mut to[row / terms * terms * PANEL + row % terms..]);
+                for lane in 0..PANEL.min(columns - panel * PANEL) {
+                    to[lane * terms] = convert(from[(panel * PANEL + lane) * column_step]);
+                }
+            }
+        }
+    }
+    Tensor::vector(to)
+}

@@ -1,0 +1,17 @@
+//! What a back end wants fusion to spare.
+
+/// What fusion spares, beside computing anything twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Priorities {
+    /// Whole cache lines are read and written together, even if that takes another kernel.
+    pub whole_lines: bool,
+    /// Values are stored where they are narrowest, and widened wherever they are read.
+    pub narrow_values: bool,
+    /// Padding is never stored, and a product computes its operands as it reads them.
+    pub least_memory: bool,
+}
+
+impl Priorities {
+    /// Nothing is computed twice, and a product's operands are in memory as it multiplies them.
+    pub const TIME: Self = Self { whole_lines: false, narrow_values: false, least_memory: false };
+}

@@ -1,0 +1,82 @@
+//! What schedules may assume of the machine that they write for.
+
+mod matrix;
+
+use precast_kernel::TargetOp;
+use precast_tensor::DType;
+
+pub use matrix::MatrixInstruction;
+
+/// A machine, in the terms in which schedules choose their loops. A back end makes one from its
+/// target and never from the host, so one target always gives the same bytes.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// How many 32-bit lanes a vector has that every operation can take. It is 1 where only a few
+    /// integer instructions have vectors, or work-items take their place.
+    pub lanes: usize,
+    /// How many such vectors fit in registers.
+    pub registers: usize,
+    /// The 32-bit registers that all the work-items on one worker share, where they are known to be
+    /// ample: that is, on a wide GPU.
+    pub register_file: Option<usize>,
+    /// The second-level cache that each worker can be counted on to have, if any.
+    pub l2_bytes: usize,
+    /// How many cores or compute units a grid is balanced for.
+    pub workers: usize,
+    /// How many work-items run in step.
+    pub subgroup_width: usize,
+    /// The most work-items in a workgroup.
+    pub workgroup_items: usize,
+    /// The most memory on chip that a workgroup may have: a GPU's shared memory, or Hexagon's VTCM.
+    pub shared_bytes: usize,
+    /// About how many statements run in the time that a dispatch takes.
+    pub dispatch_cost: usize,
+    /// The target operations that the shared schedules should prefer to plain arithmetic.
+    pub operations: Vec<TargetOp>,
+    /// The instructions that tiles multiply with, the fastest first.
+    pub matrix_instructions: Vec<MatrixInstruction>,
+}
+
+impl Machine {
+    /// One scalar core with nothing special.
+    pub const SCALAR: Self = Self {
+        lanes: 1,
+        registers: 16,
+        register_file: None,
+        l2_bytes: 0,
+        workers: 1,
+        subgroup_width: 1,
+        workgroup_items: 1,
+        shared_bytes: 0,
+        dispatch_cost: 16_384,
+        operations: Vec::new(),
+        matrix_instructions: Vec::new(),
+    };
+
+    /// The width of a vector.
+    pub fn vector_bytes(&self) -> usize {
+        self.lanes * 4
+    }
+
+    /// How many lanes a vector has where its widest elements are of `dtype`.
+    pub fn lanes_of(&self, dtype: DType) -> usize {
+        (self.vector_bytes() / dtype.bytes().max(4)).max(1)
+    }
+
+    /// Whether each worker runs hundreds of work-items at once.
+    pub fn is_wide(&self) -> bool {
+        self.register_file.is_some()
+    }
+
+    /// Whether `operation` is worth preferring.
+    pub fn has(&self, operation: TargetOp) -> bool {
+        self.operations.contains(&operation)
+    }
+
+    /// The instructions that take operands of these types and give sums of that one, the fastest first.
+    /// An operand of `f16` is widened as it is read.
+    pub fn multiplying(&self, types: [DType; 3]) -> impl Iterator<Item = MatrixInstruction> {
+        let types = types.map(|dtype| if dtype == DType::F16 { DType::F32 } else { dtype });
+        self.matrix_instructions.iter().copied().filter(move |instruction| instruction.types == types)
+    }
+}
