@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use precast_graph::{Graph, Map, Op, Value};
 use precast_tensor::Size;
 
-use super::Priorities;
-use super::demand::Role;
+use super::priorities::Priorities;
+use super::role::Role;
 use crate::index;
 
 /// The most nodes in an epilogue, which may be unrolled over a whole tile.

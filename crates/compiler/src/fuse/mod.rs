@@ -4,18 +4,23 @@
 mod attention;
 mod demand;
 mod epilogue;
+mod inlining;
 mod padding;
 mod priorities;
+mod reads;
+mod role;
+mod sweep;
 
 use std::collections::{HashMap, HashSet};
 
 use precast_graph::{Graph, Op, Value};
 
 pub use attention::Attention;
-use demand::Role;
 pub use epilogue::Epilogue;
+use inlining::Rules;
 pub use padding::Margins;
 pub use priorities::Priorities;
+use role::Role;
 
 /// The nodes that are computed together.
 #[derive(Debug)]
@@ -45,9 +50,9 @@ pub fn fuse(graph: &Graph, priorities: Priorities) -> Fusion {
 
     // A first sweep finds what must be stored whatever else happens. Products then grow epilogues
     // up to those values, and a second sweep fuses what is left around them.
-    let roles = demand::sweep(graph, &attentions, &HashMap::new(), priorities);
+    let roles = sweep::roles(Rules { graph, epilogues: &HashMap::new(), priorities }, &attentions);
     let mut epilogues = epilogue::grow(graph, &users, &roles, priorities);
-    let roles = demand::sweep(graph, &attentions, &epilogues, priorities);
+    let roles = sweep::roles(Rules { graph, epilogues: &epilogues, priorities }, &attentions);
 
     let is_root = |value: &Value| matches!(roles[value.index()], Role::Stored | Role::Pinned);
     let read_by_column = attentions.values().flat_map(|attention| attention.masks(graph)).collect();
