@@ -1,0 +1,76 @@
+//! The blocking of a product whose time goes into reading its weights.
+
+use super::{Blocking, LEAST_WORK, Work, typical};
+use crate::backend::cpu::tile::Tile;
+use crate::choices::Chooser;
+use crate::codegen::Context;
+use crate::codegen::summation::PRODUCT_BLOCK;
+use crate::schedule::problem::Problem;
+
+/// A loop turns back over weights that fill up to this many caches. Beyond that, too few are met again.
+const MOST_CACHES_REVISITED: usize = 16;
+
+/// The widest tile of few rows, in vectors, and in bytes where it turns back.
+const MOST_STREAMS: usize = 8;
+const MOST_REVISITED_BYTES: usize = 256;
+
+/// What a step costs beside its loads of weights, counted in such loads.
+const STEP_OVERHEAD: usize = 2;
+
+/// So many steps that the weights of a tile of few rows are nearly always read in one stream.
+const WHOLE_DEPTH: usize = 1 << 14;
+
+impl Blocking {
+    /// For so few rows that the time goes into reading the weights. Each vector of a tile is a
+    /// stream of its own, and a core reads faster from many than from few.
+    pub fn for_few_rows(problem: &Problem, context: &Context, most: usize, chooser: &mut Chooser) -> Self {
+        let (machine, rows) =
+            (context.machine, problem.rows.fixed().map_or(most, |rows| rows.max(1) as usize));
+        let work = Work::new(problem, machine, rows, typical(&problem.columns).div_ceil(machine.lanes));
+        let loads = work.vectors * work.depth;
+        let caches = (loads * machine.vector_bytes() * work.matrices).div_ceil(machine.l2_bytes);
+
+        // A loop reads the same weights again. Going back the way that it came, a core meets first
+        // those that are still in its cache, where going round again would find none.
+        let alternates =
+            chooser.flag("alternates", context.round.is_some() && caches <= MOST_CACHES_REVISITED);
+        // Each vector takes a register for its weights and one for each row. A step needs two more.
+        let widths = 1..=((machine.registers - 2) / (rows + 1)).min(MOST_STREAMS);
+        let suits = |width: &usize| !alternates || width * machine.vector_bytes() <= MOST_REVISITED_BYTES;
+        let fastest = widths
+            .clone()
+            .filter(suits)
+            .min_by(|&a, &b| work.streaming_time(a).total_cmp(&work.streaming_time(b)));
+        let knob = if rows == 1 && problem.rows.fixed().is_none() { "lone_vectors" } else { "few_vectors" };
+        let tile = Tile { rows, vectors: chooser.pick(knob, fastest.unwrap_or(1), widths) };
+
+        let across = work.vectors.div_ceil(tile.vectors);
+        let workgroups = match alternates {
+            _ if loads < LEAST_WORK / 2 => 1,
+            // Each has a cacheful of weights to turn back over.
+            true => caches.next_multiple_of(machine.workers).div_ceil(work.matrices),
+            false => across,
+        };
+        Self {
+            tile,
+            steps: WHOLE_DEPTH,
+            block: PRODUCT_BLOCK,
+            unroll: 1,
+            tiles_down: 1,
+            tiles_across: across.div_ceil(workgroups),
+            shares_weights: false,
+            interleaves: false,
+            alternates,
+            prefetches: chooser.flag("few_prefetches", false),
+            concludes_in_registers: false,
+        }
+    }
+}
+
+impl Work<'_> {
+    /// The time that the busiest core takes for a step of all its tiles of few rows, if they are `width` wide.
+    fn streaming_time(&self, width: usize) -> f64 {
+        let tiles = self.vectors.div_ceil(width).div_ceil(self.machine.workers);
+        (tiles * width.min(self.vectors) * (width + STEP_OVERHEAD)) as f64 / width as f64
+    }
+}
