@@ -1,6 +1,6 @@
 //! Index maps: how views turn an index of their result into one of their operand, and back.
 
-use precast_graph::{Op, Value, View};
+use precast_graph::{Graph, Node, Op, Value, View};
 use precast_kernel::Builder;
 use precast_tensor::{Range, Size, Symbol};
 
@@ -87,6 +87,23 @@ pub fn pull(graph: &impl Nodes, value: Value, index: &[Size]) -> Vec<Size> {
     }
 }
 
+/// The parts of a concatenation or of a padded tensor, each with the index at which it starts.
+pub fn parts(graph: &Graph, node: &Node) -> Vec<(Value, Vec<Size>)> {
+    match &node.op {
+        Op::Pad(before) => vec![(node.inputs[0], before.clone())],
+        Op::Concat(axis) => {
+            let mut corner = vec![Size::from(0); node.ty.rank()];
+            let part = |&input: &Value| {
+                let start = corner.clone();
+                corner[*axis] = &corner[*axis] + &graph[input].ty.shape[*axis];
+                (input, start)
+            };
+            node.inputs.iter().map(part).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// Whether a view shows each element of its operand exactly once.
 pub fn is_bijective(view: &View) -> bool {
     matches!(view, View::Reshape | View::Respell | View::Transpose(_))
@@ -129,6 +146,23 @@ pub fn probe(shape: &[Size]) -> (Vec<Symbol>, Vec<Size>) {
     let index =
         symbols.iter().zip(shape).map(|(s, size)| if size.is(1) { 0.into() } else { s.into() }).collect();
     (symbols, index)
+}
+
+/// Makes unknowns that differ from each other, and from those of any [`probe`].
+#[derive(Default)]
+pub struct Unknowns(u32);
+
+impl Unknowns {
+    /// A new one in `0..end`.
+    pub fn symbol(&mut self, end: impl Into<Size>) -> Symbol {
+        self.0 += 1;
+        Symbol { id: 2 * FIRST_UNKNOWN + self.0, range: Range::Below(end.into()) }
+    }
+
+    /// Any position along an axis.
+    pub fn coordinate(&mut self, extent: &Size) -> Size {
+        if extent.is(1) { 0.into() } else { Size::from(&self.symbol(extent)) }
+    }
 }
 
 /// Whether views have made a [`probe`] too long to go on with. Each reshape that does not undo the

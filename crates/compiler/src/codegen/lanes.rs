@@ -3,6 +3,8 @@
 use precast_kernel::{Access, Array, Builder, Type, Value};
 use precast_tensor::{DType, Size, Symbol};
 
+use crate::index::Unknowns;
+
 /// Consecutive positions along one axis, one in each lane.
 #[derive(Clone, Debug)]
 pub struct Lanes {
@@ -22,6 +24,12 @@ impl Lanes {
     /// `width` lanes from position `first` of an axis of size `extent`, all of which exist.
     pub fn new(b: &mut Builder, extent: &Size, first: Size, width: usize) -> Self {
         Self { position: b.placeholder(extent), lane: b.placeholder(width), first, width, count: None }
+    }
+
+    /// Any of the vectors that cover an axis, for asking how it would be read. It is of no kernel.
+    pub fn any(unknowns: &mut Unknowns, extent: &Size, width: usize) -> Self {
+        let first = unknowns.coordinate(&extent.ceil_div(width)) * width;
+        Self { position: unknowns.symbol(extent), lane: unknowns.symbol(width), first, width, count: None }
     }
 
     /// As [`new`](Self::new), but leaving out the lanes past the end. The first one must exist.

@@ -12,7 +12,7 @@ mod storage;
 pub mod summation;
 
 pub use context::{Context, Temporaries};
-pub use frame::Frame;
+pub use frame::{Frame, Survey, stores_whole};
 pub use lanes::Lanes;
 pub use launch::{Launch, by_count, by_ranges};
 pub use packed::{Matrices, PANEL, Packed};

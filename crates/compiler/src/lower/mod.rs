@@ -16,6 +16,7 @@ pub use assembly::Assembly;
 use crate::backend::{Backend, Schedules};
 use crate::codegen::{Context, Launch, Memory, Packing, Storage, Temporaries};
 use crate::fuse::{Group, fuse};
+use crate::index;
 use crate::options::Options;
 use crate::schedule::{elementwise, scan, sort};
 
@@ -185,7 +186,7 @@ impl Lowering<'_> {
     /// Completes a concatenation or a padded tensor: copies in the parts that were stored elsewhere.
     fn assemble(self, context: &Context, root: Value, assembly: &mut Assembly) {
         let (node, whole) = (&context.graph[root], context.storage(root));
-        for (position, (part, corner)) in placement::parts(context.graph, node).into_iter().enumerate() {
+        for (position, (part, corner)) in index::parts(context.graph, node).into_iter().enumerate() {
             let place = whole.starting_at(&corner);
             if context.storage(part).is(&place) {
                 continue;

@@ -1,12 +1,12 @@
 //! Gives each stored value its memory: inside a concatenation or a padded tensor where it can be
 //! written straight there, and else a buffer of its own.
 
-use precast_graph::{Graph, Node, Op, Value};
-use precast_tensor::Size;
+use precast_graph::{Graph, Node, Op};
 
 use super::assembly::Assembly;
 use crate::codegen::Storage;
 use crate::fuse::Fusion;
+use crate::index;
 use crate::pattern::Nodes;
 
 /// Rows that are a multiple of this many bytes apart fall into too few sets of the first-level cache.
@@ -14,23 +14,6 @@ const ALIASING_BYTES: i64 = 1024;
 
 /// For each value of a graph, where it is stored, if it is.
 pub type Placement = Vec<Option<Storage>>;
-
-/// The parts of a concatenation or of a padded tensor, each with the index at which it starts.
-pub fn parts(graph: &Graph, node: &Node) -> Vec<(Value, Vec<Size>)> {
-    match &node.op {
-        Op::Pad(before) => vec![(node.inputs[0], before.clone())],
-        Op::Concat(axis) => {
-            let mut corner = vec![Size::from(0); node.ty.rank()];
-            let part = |&input: &Value| {
-                let start = corner.clone();
-                corner[*axis] = &corner[*axis] + &graph[input].ty.shape[*axis];
-                (input, start)
-            };
-            node.inputs.iter().map(part).collect()
-        }
-        _ => Vec::new(),
-    }
-}
 
 /// Places the values of `graph`, whose inputs lie at `inputs` and whose outputs should go to `outputs`.
 pub fn place(
@@ -91,7 +74,7 @@ pub fn place(
         // A late buffer has no memory yet when its parts are computed.
         if !assembly.is_late(storage) {
             let whole = storage.clone();
-            for (part, corner) in parts(graph, node) {
+            for (part, corner) in index::parts(graph, node) {
                 if is_free[part.index()] && !corner.iter().any(|start| assembly.is_late_size(start)) {
                     placement[part.index()].get_or_insert_with(|| whole.starting_at(&corner));
                 }

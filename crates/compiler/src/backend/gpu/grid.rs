@@ -81,21 +81,6 @@ impl Written {
     }
 }
 
-/// The kernel that `write` gives for vectors, unless some of them would be taken apart into lanes.
-pub fn in_vectors<'a>(
-    frame: impl Fn() -> Frame<'a>,
-    name: &str,
-    write: impl Fn(&mut Frame<'a>, usize) -> Written,
-) -> Launch {
-    let mut wide = frame();
-    let written = write(&mut wide, LANES);
-    if wide.scalarised == 0 {
-        return written.finish(wide, name);
-    }
-    let mut narrow = frame();
-    write(&mut narrow, 1).finish(narrow, name)
-}
-
 /// `width` if vectors of it cover `extent` exactly, and else 1.
 pub fn whole_width(extent: &Size, width: usize) -> usize {
     if extent.modulo(width).is(0) { width } else { 1 }

@@ -4,8 +4,8 @@
 use precast_graph::{Op, Value};
 use precast_tensor::Size;
 
-use super::grid::{each_item, in_vectors, whole_width};
-use crate::codegen::{Context, Frame, Lanes, Launch, Storage};
+use super::grid::{LANES, each_item, whole_width};
+use crate::codegen::{Context, Frame, Lanes, Launch, Storage, Survey};
 use crate::index;
 
 /// Computes `value` into `destination`, or with no `root` copies it there.
@@ -16,24 +16,27 @@ pub fn schedule(context: &Context, value: Value, root: Option<Value>, destinatio
     let mut outer = index::permute(shape, &order);
     let length = outer.pop().unwrap_or(1.into());
 
-    in_vectors(
-        || Frame::new(context, root),
-        name(context, root),
-        |frame, width| {
-            let width = whole_width(&length, width);
-            each_item(frame, &[&outer[..], &[length.floor_div(width)]].concat(), |frame, b, mut at| {
-                let vector: Size = at.pop().expect("a row has vectors");
-                // Only a named vector is known to lie within its row.
-                let first =
-                    if width == 1 { vector } else { b.index(vector, length.floor_div(width)) * width };
-                let lanes = Lanes::new(b, &length, first, width);
-                at.push(lanes.position());
-                let at = index::permute(&at, &index::inverse(&order));
-                let element = frame.element(b, value, &at, Some(&lanes));
-                frame.store(b, destination, &at, &lanes, element);
-            })
-        },
-    )
+    let index = |row: &[Size], lanes: &Lanes| {
+        index::permute(&[row, &[lanes.position()]].concat(), &index::inverse(&order))
+    };
+
+    let mut survey = Survey::new(Frame::new(context, root));
+    let (row, lanes) = (survey.index(&outer), survey.lanes(&length, whole_width(&length, LANES)));
+    let width =
+        if survey.moves_whole(value, destination, &index(&row, &lanes), &lanes) { lanes.width } else { 1 };
+
+    let mut frame = Frame::new(context, root);
+    let written =
+        each_item(&mut frame, &[&outer[..], &[length.floor_div(width)]].concat(), |frame, b, mut row| {
+            let vector: Size = row.pop().expect("a row has vectors");
+            // Only a named vector is known to lie within its row.
+            let first = if width == 1 { vector } else { b.index(vector, length.floor_div(width)) * width };
+            let lanes = Lanes::new(b, &length, first, width);
+            let at = index(&row, &lanes);
+            let element = frame.element(b, value, &at, Some(&lanes));
+            frame.store(b, destination, &at, &lanes, element);
+        });
+    written.finish(frame, name(context, root))
 }
 
 fn name(context: &Context, root: Option<Value>) -> &'static str {

@@ -5,11 +5,11 @@ use precast_graph::{self as graph, Combine, Op};
 use precast_kernel::{Builder, Type, Value, maths};
 use precast_tensor::{Size, Symbol};
 
-use super::grid::{Clamped, ITEMS, LANES, each_workgroup, in_vectors, sweep, sweep_in_blocks, whole_width};
+use super::grid::{Clamped, ITEMS, LANES, each_workgroup, sweep, sweep_in_blocks, whole_width};
 use super::team::Team;
 use crate::codegen::summation::{Blocks, REDUCTION_BLOCK};
-use crate::codegen::{Context, Frame, Lanes, Launch, Storage, maps};
-use crate::index;
+use crate::codegen::{Context, Frame, Lanes, Launch, Storage, Survey, maps};
+use crate::index::{self, Unknowns};
 
 /// A reduction of up to this many elements is left to each work-item that needs it.
 const SHORT: usize = 16;
@@ -26,8 +26,7 @@ pub fn schedule(context: &Context, root: graph::Value, destination: &Storage) ->
     // A row of the result shares its statistics, or else each element has its own.
     let (rows, longest) = [shape.len().saturating_sub(1), shape.len()].into_iter().find_map(|axes| {
         let rows = Rows { context, root, outer: &shape[..axes], columns: shape.get(axes) };
-        let b = &mut Builder::new(&[1, 1, 1].map(Size::from));
-        let statistics = rows.statistics(b, &index::probe(rows.outer).1);
+        let statistics = rows.statistics(&index::probe(rows.outer).1);
         let lengths = statistics.iter().map(|statistic| statistic.sizes(context).iter().product::<Size>());
         Some((rows, lengths.map(|length| length.fixed()).max_by_key(|length| length.unwrap_or(i64::MAX))?))
     })?;
@@ -41,29 +40,28 @@ pub fn schedule(context: &Context, root: graph::Value, destination: &Storage) ->
     };
     let (count, teams): (Size, _) = (rows.outer.iter().product(), (ITEMS / members).max(1));
 
-    Some(in_vectors(
-        || Frame::new(context, Some(root)),
-        "rows",
-        |frame, width| {
-            each_workgroup(frame, &[count.ceil_div(teams)], [members, teams], |frame, b, group, item| {
-                let (team, row) =
-                    (Team::across(item), Clamped::new(b, &count, &(&group[0] * teams + &item.y), 1));
-                let at = index::unflatten(&row.lanes.first, rows.outer);
-                for statistic in rows.statistics(b, &at) {
-                    let total = statistic.compute(context, frame, b, &team, width);
-                    frame.remember(statistic.value, statistic.index, total);
-                }
-                let columns = rows.columns.cloned().unwrap_or(1.into());
-                b.when(row.exists, |b| {
-                    sweep(b, &columns, (&team.member, members), whole_width(&columns, width), |b, lanes| {
-                        let at = rows.index(&at, lanes);
-                        let element = frame.element(b, root, &at, Some(lanes));
-                        frame.store(b, destination, &at, lanes, element);
-                    });
+    let width = if rows.keeps_vectors(destination) { LANES } else { 1 };
+
+    let mut frame = Frame::new(context, Some(root));
+    let written =
+        each_workgroup(&mut frame, &[count.ceil_div(teams)], [members, teams], |frame, b, group, item| {
+            let (team, row) =
+                (Team::across(item), Clamped::new(b, &count, &(&group[0] * teams + &item.y), 1));
+            let at = index::unflatten(&row.lanes.first, rows.outer);
+            for statistic in rows.statistics(&at) {
+                let total = statistic.compute(context, frame, b, &team, width);
+                frame.remember(statistic.value, statistic.index, total);
+            }
+            let columns = rows.columns.cloned().unwrap_or(1.into());
+            b.when(row.exists, |b| {
+                sweep(b, &columns, (&team.member, members), whole_width(&columns, width), |b, lanes| {
+                    let at = rows.index(&at, lanes);
+                    let element = frame.element(b, root, &at, Some(lanes));
+                    frame.store(b, destination, &at, lanes, element);
                 });
-            })
-        },
-    ))
+            });
+        });
+    Some(written.finish(frame, "rows"))
 }
 
 /// A result, seen as rows.
@@ -81,11 +79,31 @@ impl Rows<'_> {
         row.iter().cloned().chain(self.columns.map(|_| lanes.position())).collect()
     }
 
+    /// Whether vectors would be read and stored whole, for the statistics and for the results.
+    fn keeps_vectors(&self, destination: &Storage) -> bool {
+        let (context, row) = (self.context, index::probe(self.outer).1);
+        let mut survey = Survey::new(Frame::new(context, Some(self.root)));
+        let columns = self.columns.cloned().unwrap_or(1.into());
+        let lanes = survey.lanes(&columns, whole_width(&columns, LANES));
+        survey.moves_whole(self.root, destination, &self.index(&row, &lanes), &lanes)
+            && self.statistics(&row).iter().all(|statistic| {
+                let length: Size = statistic.sizes(context).iter().product();
+                let lanes = survey.lanes(&length, whole_width(&length, LANES));
+                survey.reads_whole(statistic.operand, &statistic.term(context, &lanes), Some(&lanes))
+            })
+    }
+
     /// The long reductions that are the same all along `row`, each after those that it needs.
-    fn statistics(&self, b: &mut Builder, row: &[Size]) -> Vec<Statistic> {
-        let mut search = Search { rows: *self, unknowns: Vec::new(), seen: Vec::new(), found: Vec::new() };
-        let column = self.columns.map(|columns| search.unknown(b, columns));
-        search.visit(b, self.root, row.iter().cloned().chain(column).collect());
+    fn statistics(&self, row: &[Size]) -> Vec<Statistic> {
+        let mut search = Search {
+            rows: *self,
+            source: Unknowns::default(),
+            unknowns: Vec::new(),
+            seen: Vec::new(),
+            found: Vec::new(),
+        };
+        let column = self.columns.map(|columns| search.unknown(columns));
+        search.visit(self.root, row.iter().cloned().chain(column).collect());
         search.found
     }
 
@@ -106,6 +124,7 @@ impl Rows<'_> {
 /// A walk through the fused nodes, with the indices that a [`Frame`] will ask for them at.
 struct Search<'a> {
     rows: Rows<'a>,
+    source: Unknowns,
     /// What changes along a row, or along a reduction.
     unknowns: Vec<Symbol>,
     seen: Vec<(graph::Value, Vec<Size>)>,
@@ -113,12 +132,12 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn unknown(&mut self, b: &mut Builder, extent: &Size) -> Size {
-        self.unknowns.push(b.placeholder(extent));
+    fn unknown(&mut self, extent: &Size) -> Size {
+        self.unknowns.push(self.source.symbol(extent));
         if extent.is(1) { 0.into() } else { Size::from(&self.unknowns[self.unknowns.len() - 1]) }
     }
 
-    fn visit(&mut self, b: &mut Builder, value: graph::Value, index: Vec<Size>) {
+    fn visit(&mut self, value: graph::Value, index: Vec<Size>) {
         let Rows { context, root, .. } = self.rows;
         let (node, key) = (&context.graph[value], (value, index.clone()));
         if value != root && context.placement[value.index()].is_some() || self.seen.contains(&key) {
@@ -126,13 +145,13 @@ impl Search<'_> {
         }
         self.seen.push(key);
         match &node.op {
-            Op::View(_) => self.visit(b, node.inputs[0], index::pull(context.graph, value, &index)),
-            Op::Map(_) => node.inputs.iter().for_each(|&input| self.visit(b, input, index.clone())),
+            Op::View(_) => self.visit(node.inputs[0], index::pull(context.graph, value, &index)),
+            Op::Map(_) => node.inputs.iter().for_each(|&input| self.visit(input, index.clone())),
             Op::Reduce(combine, axes) => {
                 let (operand, mut inner) = (node.inputs[0], index.clone());
                 axes.iter()
-                    .for_each(|&axis| inner[axis] = self.unknown(b, &context.graph[operand].ty.shape[axis]));
-                self.visit(b, operand, inner);
+                    .for_each(|&axis| inner[axis] = self.unknown(&context.graph[operand].ty.shape[axis]));
+                self.visit(operand, inner);
                 let varies = index.iter().any(|at| self.unknowns.iter().any(|unknown| at.mentions(unknown)));
                 let statistic = Statistic { value, index, operand, combine: *combine, axes: axes.clone() };
                 if !varies && self.rows.is_long(&statistic) {
@@ -159,6 +178,14 @@ impl Statistic {
         index::permute(&context.graph[self.operand].ty.shape, &self.axes)
     }
 
+    /// The index of the terms in `lanes`, which run along all those axes as one.
+    fn term(&self, context: &Context, lanes: &Lanes) -> Vec<Size> {
+        let mut at = self.index.clone();
+        let coordinates = index::unflatten(&lanes.position(), &self.sizes(context));
+        self.axes.iter().zip(coordinates).for_each(|(&axis, coordinate)| at[axis] = coordinate);
+        at
+    }
+
     fn compute(
         &self,
         context: &Context,
@@ -174,12 +201,7 @@ impl Statistic {
         let identity = maps::identity(b, self.combine, ty);
         let part = b.variable(identity);
         let take = |b: &mut Builder, lanes: &Lanes| {
-            let mut at = self.index.clone();
-            self.axes
-                .iter()
-                .zip(index::unflatten(&lanes.position(), &sizes))
-                .for_each(|(&axis, n)| at[axis] = n);
-            let element = frame.element(b, self.operand, &at, Some(lanes));
+            let element = frame.element(b, self.operand, &self.term(context, lanes), Some(lanes));
             b.update(part, |b, so_far| combine(b, so_far, element));
         };
         let (sum, terms) =

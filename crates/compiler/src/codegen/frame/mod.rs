@@ -4,6 +4,7 @@
 mod reduce;
 mod requantise;
 mod select;
+mod survey;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,6 +13,7 @@ use precast_kernel::{Array, Builder, Type, Value, maths};
 use precast_tensor::{DType, Size};
 
 use requantise::Requantise;
+pub use survey::{Survey, stores_whole};
 
 use super::{Context, Launch, Memory, Storage};
 use super::{Lanes, maps};
@@ -34,8 +36,6 @@ pub struct Frame<'a> {
     pub flops: Size,
     /// The bytes that the schedule moves by itself, for the profile.
     pub traffic_bytes: Size,
-    /// How often a vector has had to be handled a lane at a time.
-    pub scalarised: usize,
 }
 
 impl<'a> Frame<'a> {
@@ -51,7 +51,6 @@ impl<'a> Frame<'a> {
             loaded: BTreeSet::new(),
             flops: 0.into(),
             traffic_bytes: 0.into(),
-            scalarised: 0,
         }
     }
 
@@ -194,7 +193,6 @@ impl<'a> Frame<'a> {
             _ if lanes.width == 1 => b.store(array, address, element),
             Some((first, step)) if step.is(1) => b.store_some(lanes.access(array, first), element),
             _ => {
-                self.scalarised += 1;
                 let dtype = b.ty(element).dtype;
                 let staging = b.private(dtype, lanes.width);
                 b.store(staging, 0, element);
@@ -288,7 +286,6 @@ impl<'a> Frame<'a> {
 
     /// What works for any node and any index, when nothing better does.
     fn lane_by_lane(&mut self, b: &mut Builder, value: graph::Value, index: &[Size], lanes: &Lanes) -> Value {
-        self.scalarised += 1;
         let ty = self.type_of(value, Some(lanes));
         let staging = b.private(ty.dtype, lanes.width);
         b.repeat(lanes.used(), |b, lane| {

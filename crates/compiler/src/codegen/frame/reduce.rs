@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use precast_graph::{self as graph, Combine, Op};
+use precast_graph::{self as graph, Combine, Graph, Op};
 use precast_kernel::{Builder, Type, Value, Variable, maths};
 use precast_tensor::Size;
 
@@ -34,15 +34,7 @@ impl Frame<'_> {
         let Some((&last, outer)) = axes.split_last() else {
             return Some(self.element(b, operand, index, lanes));
         };
-        let is_row = !shape[last].known_at_most(3) && self.is_contiguous(operand, last);
-        let varying = |axis: &usize| lanes.is_some_and(|lanes| lanes.varies(&index[*axis..=*axis]));
-        if is_row
-            && lanes.is_some()
-            && !(0..index.len()).filter(varying).any(|axis| self.is_contiguous(operand, axis))
-        {
-            return None;
-        }
-        let row_width = if is_row && lanes.is_none() { self.context.lanes() } else { 1 };
+        let row_width = self.row_width(operand, last, index, lanes)?;
         let ty = Type::vector(graph[value].ty.dtype, lanes.map_or(row_width, |lanes| lanes.width));
         let length = &shape[last];
         let chains = if length.floor_div(row_width).known_at_most(SHORT - 1) { 1 } else { CHAINS };
@@ -95,6 +87,22 @@ impl Frame<'_> {
         Some(if lanes.is_some() { write(b) } else { b.hoisted(index, write) })
     }
 
+    /// How many lanes run along the `last` of the axes that are reduced in `operand`. `None` if that
+    /// is the only axis along which it lies, and `lanes` run along another.
+    pub(super) fn row_width(
+        &self,
+        operand: graph::Value,
+        last: usize,
+        index: &[Size],
+        lanes: Option<&Lanes>,
+    ) -> Option<usize> {
+        let is_row =
+            !self.context.graph[operand].ty.shape[last].known_at_most(3) && self.is_contiguous(operand, last);
+        let Some(lanes) = lanes else { return Some(if is_row { self.context.lanes() } else { 1 }) };
+        let mut varying = (0..index.len()).filter(|&axis| lanes.varies(&index[axis..=axis]));
+        (!is_row || varying.any(|axis| self.is_contiguous(operand, axis))).then_some(1)
+    }
+
     /// Whether a step along `axis` of `value` is a step of one element in some stored value under it.
     pub fn is_contiguous(&self, value: graph::Value, axis: usize) -> bool {
         let graph = self.context.graph;
@@ -140,23 +148,9 @@ impl Frame<'_> {
         let zero = b.constant(self.type_of(value, lanes), 0);
         let sum = b.variable(zero);
         let mut add = |b: &mut Builder, step: &[Size]| {
-            let (column, rows) = index.split_last().expect("a product has columns");
-            let (left, right) = match &node.op {
-                Op::Conv(windows) => {
-                    let sizes = graph[node.inputs[1]].ty.shape.last_chunk().expect("weights have channels");
-                    let [inputs, outputs]: &[Size; 2] = sizes;
-                    let group = column.floor_div(outputs);
-                    let mut left = rows.to_vec();
-                    for (axis, window) in windows.iter().enumerate() {
-                        left[axis + 1] = &rows[axis + 1] * window.stride + &step[axis] * window.dilation;
-                    }
-                    left.push(&group * inputs + &step[windows.len()]);
-                    (left, [&[group], step, &[column.modulo(outputs)]].concat())
-                }
-                _ => ([rows, step].concat(), index::extended(&rows[..rows.len() - 1], &step[0], column)),
-            };
-            let [x, y] = [(0, left), (1, right)].map(|(operand, at)| {
-                let element = self.element(b, node.inputs[operand], &at, lanes);
+            let factors = factors(graph, value, index, step);
+            let [x, y] = [0, 1].map(|operand| {
+                let element = self.element(b, node.inputs[operand], &factors[operand], lanes);
                 maths::cast(b, element, graph[node.inputs[operand]].ty.dtype, node.ty.dtype)
             });
             b.update(sum, |b, so_far| b.mul_add(x, y, so_far));
@@ -166,4 +160,20 @@ impl Frame<'_> {
         });
         b.read(sum)
     }
+}
+
+/// The indices of the two elements that one `step` of a product's sum at `index` multiplies.
+pub(super) fn factors(graph: &Graph, product: graph::Value, index: &[Size], step: &[Size]) -> [Vec<Size>; 2] {
+    let (node, (column, rows)) = (&graph[product], index.split_last().expect("a product has columns"));
+    let Op::Conv(windows) = &node.op else {
+        return [[rows, step].concat(), index::extended(&rows[..rows.len() - 1], &step[0], column)];
+    };
+    let [inputs, outputs] = graph[node.inputs[1]].ty.shape.last_chunk().expect("weights have channels");
+    let group = column.floor_div(outputs);
+    let mut left = rows.to_vec();
+    for (axis, window) in windows.iter().enumerate() {
+        left[axis + 1] = &rows[axis + 1] * window.stride + &step[axis] * window.dilation;
+    }
+    left.push(&group * inputs + &step[windows.len()]);
+    [left, [&[group], step, &[column.modulo(outputs)]].concat()]
 }

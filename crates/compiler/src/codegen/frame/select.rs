@@ -9,7 +9,7 @@ use crate::codegen::{Frame, Lanes};
 use crate::index;
 
 /// A size that is below `edge` exactly when `coordinate` is in every lane, if there is one.
-fn representative(coordinate: &Size, edge: &Size, lanes: Option<&Lanes>) -> Option<Size> {
+pub(super) fn representative(coordinate: &Size, edge: &Size, lanes: Option<&Lanes>) -> Option<Size> {
     let Some(lanes) = lanes else { return Some(coordinate.clone()) };
     let (first, step) = lanes.linear(coordinate)?;
     (step.is(0) || step.is(1) && (&first - edge).modulo(lanes.width).is(0)).then_some(first)
@@ -103,6 +103,15 @@ impl Frame<'_> {
         }
     }
 
+    /// The coordinates on which it depends what the gather `value` picks at `index`.
+    pub(super) fn picked_at(&self, value: graph::Value, index: &[Size]) -> Vec<Size> {
+        let graph = self.context.graph;
+        let read = |&operand: &graph::Value| {
+            index::pull_through(graph, operand, index, |view| self.stored(view).is_some()).1
+        };
+        graph[value].inputs[1..].iter().flat_map(read).collect()
+    }
+
     pub(super) fn gather(
         &mut self,
         b: &mut Builder,
@@ -113,10 +122,7 @@ impl Frame<'_> {
     ) -> Option<Value> {
         let graph = self.context.graph;
         let (&data, indices) = graph[value].inputs.split_first().expect("a gather has data");
-        let needs = |&operand: &graph::Value| {
-            index::pull_through(graph, operand, index, |view| self.stored(view).is_some()).1
-        };
-        let needs: Vec<Size> = indices.iter().flat_map(needs).collect();
+        let needs = self.picked_at(value, index);
         if lanes.is_some_and(|lanes| lanes.varies(&needs)) {
             return None;
         }

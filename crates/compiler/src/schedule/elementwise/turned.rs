@@ -5,7 +5,7 @@ use precast_graph as graph;
 use precast_kernel::{Builder, Type, Value, maths};
 use precast_tensor::{DType, Size};
 
-use crate::codegen::{Context, Frame, Lanes, Launch, Storage};
+use crate::codegen::{Context, Frame, Lanes, Launch, Storage, Survey, stores_whole};
 use crate::index;
 use crate::schedule::tasks::each_task;
 
@@ -33,10 +33,26 @@ struct Square {
 }
 
 impl Turned<'_> {
-    /// The kernel, if it handles no vector a lane at a time.
-    pub fn write(&self) -> Option<Launch> {
+    /// Whether it would handle no vector a lane at a time.
+    pub fn keeps_vectors(&self) -> bool {
         let (ty, lanes) = (&self.context.graph[self.value].ty, self.context.lanes());
-        (ty.dtype != DType::Bool && ty.dtype.bytes() <= 4).then_some(())?;
+        let mut survey = Survey::new(Frame::new(self.context, self.root));
+        let (rows, columns) = (survey.lanes(&ty.shape[self.down], lanes), survey.lanes(&self.width(), lanes));
+        let square = Square { matrix: survey.index(&ty.shape), rows, columns };
+        let column = survey.index(&[self.width()]).remove(0);
+        let stored = self.index(&square, square.matrix[self.down].clone(), &square.columns.position());
+        ty.dtype != DType::Bool
+            && ty.dtype.bytes() <= 4
+            && survey.reads_whole(
+                self.value,
+                &self.index(&square, square.rows.position(), &column),
+                Some(&square.rows),
+            )
+            && stores_whole(self.destination, &stored, &square.columns)
+    }
+
+    pub fn write(&self) -> Launch {
+        let (ty, lanes) = (&self.context.graph[self.value].ty, self.context.lanes());
         let (height, width) = (&ty.shape[self.down], self.width());
         let mut shape = ty.shape.clone();
         self.along.iter().chain([&self.down]).for_each(|&axis| shape[axis] = 1.into());
@@ -44,21 +60,24 @@ impl Turned<'_> {
         // The longer side goes outside, so that a core keeps to the positions that it already holds.
         let sides = if height.known_at_most(&width) { [1, 0] } else { [0, 1] };
         shape.extend(index::permute(&[height.ceil_div(lanes), width.ceil_div(lanes)], &sides));
-        let (cost, mut scalarised) = (width.lesser(lanes) * lanes, 0);
-        let launch = each_task(self.context, (self.root, "transpose"), &shape, &cost, |frame, b, task| {
-            let mut matrix: Vec<Size> =
-                task.into_iter().zip(&shape).map(|(at, end)| b.index(at, end)).collect();
-            let corner = index::permute(&matrix.split_off(ty.rank()), &sides);
-            let rows = Lanes::clipped(b, height, &corner[0] * lanes, lanes);
-            let square =
-                Square { matrix, rows, columns: Lanes::clipped(b, &width, &corner[1] * lanes, lanes) };
-            match width.fixed().filter(|&width| width <= MOST_WOVEN && self.has_no_gaps()) {
-                Some(width) => self.weave(frame, b, &square, width as usize),
-                None => self.transpose(frame, b, &square),
-            }
-            scalarised = frame.scalarised;
-        });
-        (scalarised == 0).then_some(launch)
+        each_task(
+            self.context,
+            (self.root, "transpose"),
+            &shape,
+            &(width.lesser(lanes) * lanes),
+            |frame, b, task| {
+                let mut matrix: Vec<Size> =
+                    task.into_iter().zip(&shape).map(|(at, end)| b.index(at, end)).collect();
+                let corner = index::permute(&matrix.split_off(ty.rank()), &sides);
+                let rows = Lanes::clipped(b, height, &corner[0] * lanes, lanes);
+                let square =
+                    Square { matrix, rows, columns: Lanes::clipped(b, &width, &corner[1] * lanes, lanes) };
+                match width.fixed().filter(|&width| width <= MOST_WOVEN && self.has_no_gaps()) {
+                    Some(width) => self.weave(frame, b, &square, width as usize),
+                    None => self.transpose(frame, b, &square),
+                }
+            },
+        )
     }
 
     fn row_shape(&self) -> Vec<Size> {

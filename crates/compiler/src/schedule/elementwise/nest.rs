@@ -1,0 +1,152 @@
+//! The loops of an element-wise kernel.
+
+use precast_graph::{Op, Value, View};
+use precast_kernel::Builder;
+use precast_tensor::Size;
+
+use crate::codegen::{Context, Frame, Lanes, Launch, Storage, Survey};
+use crate::index;
+use crate::schedule::tasks::GRAIN;
+
+/// What the depth of a product is taken to be, in sharing it among workgroups.
+const USUAL_DEPTH: usize = 64;
+
+/// A value, and the order in which loops take its axes.
+#[derive(Clone)]
+pub struct Nest<'a> {
+    pub context: &'a Context<'a>,
+    pub value: Value,
+    pub root: Option<Value>,
+    pub destination: &'a Storage,
+    /// The axes from the outermost loop to the innermost.
+    pub order: Vec<usize>,
+    /// The most elements that any fused node reads in all.
+    reads: Size,
+    pub reduces: bool,
+    /// Whether a row is reduced and then reads the result, as in a softmax. Every loop but one
+    /// along the whole row would reduce it many times.
+    pub has_statistics: bool,
+}
+
+impl<'a> Nest<'a> {
+    pub fn new(
+        context: &'a Context<'a>,
+        value: Value,
+        root: Option<Value>,
+        destination: &'a Storage,
+    ) -> Self {
+        let graph = context.graph;
+        let ty = &graph[value].ty;
+        let members = root.map(|root| context.fused(root)).unwrap_or_default();
+        let is_reduction = |member: Value| matches!(graph[member].op, Op::Reduce(..));
+        let has_statistics = members.iter().any(|&member| {
+            graph[member].op == Op::View(View::Broadcast)
+                && context.fused(member).into_iter().any(is_reduction)
+        });
+        let mut order: Vec<usize> = (0..ty.rank()).filter(|&axis| !ty.shape[axis].is(1)).collect();
+        if !has_statistics {
+            order.sort_by_key(|&axis| destination.strides[axis].is(1));
+        }
+        let (mut reads, mut reduces) = (ty.elements(), false);
+        for node in members.into_iter().map(|member| &graph[member]) {
+            let read = match node.op {
+                Op::Reduce(..) => graph[node.inputs[0]].ty.elements(),
+                Op::MatMul | Op::Conv(_) => node.ty.elements() * USUAL_DEPTH,
+                _ => continue,
+            };
+            (reads, reduces) = (reads.greater(read), true);
+        }
+        Self { context, value, root, destination, order, reads, reduces, has_statistics }
+    }
+
+    /// The same, with the axis at `position` of the order as the innermost.
+    pub fn with_innermost(&self, position: usize) -> Self {
+        let mut nest = self.clone();
+        nest.order[position..].rotate_left(1);
+        nest
+    }
+
+    /// Whether some operand lies along `axis`.
+    pub fn is_source_axis(&self, axis: usize) -> bool {
+        Frame::new(self.context, self.root).is_contiguous(self.value, axis)
+    }
+
+    /// The sizes of the outer axes, and of the innermost `joined`, which make a row.
+    fn split(&self, joined: usize) -> (Vec<Size>, Vec<Size>) {
+        let mut outer = index::permute(&self.context.graph[self.value].ty.shape, &self.order);
+        let inner = outer.split_off(outer.len().saturating_sub(joined));
+        (outer, inner)
+    }
+
+    /// The length of a row of so many axes.
+    pub fn length(&self, joined: usize) -> Size {
+        self.split(joined).1.iter().product()
+    }
+
+    /// The index of the `lanes` of one `row`, whose axes have the sizes `inner`.
+    fn index(&self, row: &[Size], inner: &[Size], lanes: &Lanes) -> Vec<Size> {
+        let mut at = vec![Size::from(0); self.context.graph[self.value].ty.rank()];
+        let coordinates = row.iter().cloned().chain(index::unflatten(&lanes.position(), inner));
+        self.order.iter().zip(coordinates).for_each(|(&axis, coordinate)| at[axis] = coordinate);
+        at
+    }
+
+    /// Whether rows of so many axes are read and stored in whole vectors.
+    pub fn keeps_vectors(&self, joined: usize) -> bool {
+        let ((outer, inner), length) = (self.split(joined), self.length(joined));
+        let mut survey = Survey::new(Frame::new(self.context, self.root));
+        let lanes = survey.lanes(&length, if length.is(1) { 1 } else { self.context.lanes() });
+        let at = self.index(&survey.index(&outer), &inner, &lanes);
+        survey.moves_whole(self.value, self.destination, &at, &lanes)
+    }
+
+    /// The kernel whose rows are the innermost `joined` axes, in vectors of `width`.
+    pub fn write(&self, joined: usize, width: usize) -> Launch {
+        let ty = &self.context.graph[self.value].ty;
+        let (outer, inner) = self.split(joined);
+        let (rows, length): (Size, Size) = (outer.iter().product(), inner.iter().product());
+        let width = if length.is(1) { 1 } else { width };
+
+        // Long rows are cut into pieces, unless each piece would reduce the whole row again.
+        let cost = self.reads.floor_div(ty.elements()).greater(1);
+        let piece = match cost.fixed() {
+            _ if self.has_statistics => None,
+            Some(cost) => Some((GRAIN / cost as usize).max(1).next_multiple_of(width)),
+            None => Some(width),
+        };
+        let piece = piece.filter(|&piece| !length.known_at_most(piece));
+        let row_reads = piece.map_or(length.clone(), |piece| length.lesser(piece)) * cost;
+        let band = Size::from(GRAIN).floor_div(row_reads.greater(1)).greater(1).lesser(&rows).greater(1);
+        let pieces = piece.map_or(length.lesser(1), |piece| length.ceil_div(piece));
+        let grid = [pieces, rows.ceil_div(&band), 1.into()];
+
+        let (mut frame, mut b) = (Frame::new(self.context, self.root), Builder::new(&grid));
+        let [x, y, _] = b.workgroup();
+        let start = piece.map_or(0.into(), |piece| x * piece);
+        let span = match piece {
+            Some(piece) if length.modulo(width).is(0) => {
+                (&length - &start).floor_div(width).lesser(piece / width) * width
+            }
+            Some(piece) => (&length - &start).lesser(piece),
+            None => length.clone(),
+        };
+        let first_row = y * &band;
+        b.repeat((&rows - &first_row).lesser(&band), |b, row| {
+            let row = b.index(row + first_row, &rows);
+            let outer = index::unflatten(&row, &outer);
+            Lanes::sweep(b, &length, (&start, &span), width, |b, lanes| {
+                let at = self.index(&outer, &inner, lanes);
+                let element = frame.element(b, self.value, &at, Some(lanes));
+                frame.store(b, self.destination, &at, lanes, element);
+            });
+        });
+        let name = if self.root.is_none() {
+            "copy"
+        } else if self.reduces {
+            "reduce"
+        } else {
+            "map"
+        };
+        frame.finish(b, name, grid)
+    }
+}
