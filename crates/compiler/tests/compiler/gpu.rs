@@ -80,6 +80,7 @@ fn a_driver_that_takes_only_source_runs_the_tiles() {
         let product = c.b.matmul(x, w)?;
         Ok(vec![softmax(&mut c.b, product)?])
     });
+    suite.add("an output that is always empty", |c| Ok(vec![c.weights(F32, &[0, 2, 8, 16])]));
     suite.check_on(POCL);
 }
 

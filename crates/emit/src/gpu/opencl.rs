@@ -62,9 +62,7 @@ impl<'a> Printer<'a> {
         let kernel = self.kernel;
         for (indices, function) in [(&kernel.workgroup[..], "get_group_id"), (&kernel.items, "get_local_id")]
         {
-            for (axis, index) in
-                indices.iter().enumerate().filter(|&(_, index)| Size::from(index).bounds().1 > 0)
-            {
+            for (axis, index) in indices.iter().enumerate().filter(|&(_, index)| !Size::from(index).is(0)) {
                 self.line(&format!("long {index} = {function}({axis});"));
             }
         }
