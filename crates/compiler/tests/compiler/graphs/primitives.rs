@@ -5,6 +5,7 @@ use precast_tensor::DType::{self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, 
 use precast_tensor::Size;
 
 use super::values::Values;
+use crate::attention::softmax;
 use crate::shape;
 use crate::suite::Case;
 
@@ -332,7 +333,9 @@ impl Drawer<'_> {
         let (rank, depth) = (shape.len(), shape[shape.len() - 1].clone());
         let x = self.c.b.cast(x, F32)?;
         let is_image = (3..=4).contains(&rank) && depth.fixed() > Some(0) && columns.fixed().is_some();
-        let product = if self.knows(is_image) && self.c.rng.bool() {
+        let product = if !self.is_whole() && rank >= 2 && self.c.rng.u8(..5) == 0 {
+            self.attention(x, columns)?
+        } else if self.knows(is_image) && self.c.rng.bool() {
             let (groups, columns): (Size, _) = match groups {
                 0 => (depth.clone(), 1.into()),
                 _ => (if self.knows(depth.modulo(groups).is(0)) { groups } else { 1 }.into(), columns),
@@ -358,6 +361,23 @@ impl Drawer<'_> {
             self.c.b.matmul_as(x, right, to)?
         };
         self.small(product)
+    }
+
+    /// Attention over so many keys, perhaps scaled, and perhaps with a bias or a mask.
+    fn attention(&mut self, queries: Value, count: Size) -> Drawn {
+        let (shape, width) = (self.c.b.shape(queries), self.pick(&[1, 3, 16]));
+        let (batch, depth) = (&shape[..shape.len() - 2], &shape[shape.len() - 1]);
+        let keys = self.fresh(F32, &[batch, &shape![depth, &count]].concat())?;
+        let values = self.fresh(F32, &[batch, &shape![count, width]].concat())?;
+        let (scores, scale) = (self.c.b.matmul(queries, keys)?, self.pick(&[1.0, 0.125, 0.3, 1e-5]));
+        let scores = self.c.b.times(scores, scale)?;
+        let (bias, mask) = (self.partner(scores)?, self.pick(&[f64::NEG_INFINITY, f32::MIN.into(), -1e4]));
+        let (is_hidden, zero) = (self.c.b.less(bias, 0)?, self.c.b.scalar(F32, 0)?);
+        let mask = self.c.b.select(is_hidden, mask, zero)?;
+        let added = self.pick(&[zero, bias, mask]);
+        let logits = self.c.b.plus(scores, added)?;
+        let weights = softmax(&mut self.c.b, logits)?;
+        self.c.b.matmul(weights, values)
     }
 
     /// A few steps from `x` in the builder of a body, as a vector of `f32`.
