@@ -52,7 +52,9 @@ def write_repetitive(path: Path, kind: str, count: int) -> None:
         of_input, of_state = (net.weights(width, width, fan_in=width) for _ in range(2))
         for step in range(count):
             item = net.op("Gather", "x", net.constant(np.array(step)))
-            state = net.op("Tanh", net.op("Add", net.op("MatMul", item, of_input), net.op("MatMul", state, of_state)))
+            state = net.op(
+                "Tanh", net.op("Add", net.op("MatMul", item, of_input), net.op("MatMul", state, of_state))
+            )
             states.append(state)
         outputs = [net.op("Concat", *states, axis=0)]
     inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()]
@@ -86,16 +88,16 @@ def measure(precast: str, write: Callable[[Path], None]) -> Row:
 
 
 def main(precast: str) -> None:
-    rows: list[Row] = []
+    residual, repetitive = [], []
     for blocks, width in [(200, 32), (2000, 32), (6, 2048), (60, 2048)]:
         write = partial(write_residual, blocks=blocks, width=width)
-        rows.append({"model": f"{blocks * NODES_PER_BLOCK:,} nodes of width {width:,}", **measure(precast, write)})
+        residual.append({"nodes": f"{blocks * NODES_PER_BLOCK:,}", **measure(precast, write)})
     for kind, fewer in [("operands of a Concat", 1000), ("outputs", 2000), ("unrolled RNN steps", 300)]:
         for count in (fewer, 10 * fewer):
             write = partial(write_repetitive, kind=kind, count=count)
-            rows.append({"model": f"{count:,} {kind}", **measure(precast, write)})
-    print(table(rows))
-    print("CPU time includes the C compiler's. Peak memory is that of the largest process, and counts the model's file.")
+            repetitive.append({"model": f"{count:,} {kind}", **measure(precast, write)})
+    print(table(residual), table(repetitive), sep="\n")
+    print("Peak memory is that of the largest process. CPU time includes the C compiler's.")
 
 
 if __name__ == "__main__":

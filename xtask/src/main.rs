@@ -43,7 +43,7 @@ enum Chore {
         /// The models to check, or else all
         names: Vec<String>,
     },
-    /// Measure how compile time and memory grow with a model's nodes and weights
+    /// Measure how compile time and memory grow with a model's nodes, weights and like parts
     Scale,
     /// Test the Python package with Ray, PyTorch, packages built on ONNX Runtime, and large models
     Ecosystem {

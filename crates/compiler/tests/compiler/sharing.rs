@@ -182,6 +182,19 @@ fn shared_kernels_are_right() {
 }
 
 #[test]
+fn offsets_stay_short_where_hundreds_of_parts_have_a_symbol_each() {
+    let mut suite = Suite::default();
+    suite.add("ragged parts", |c| {
+        let columns: Vec<_> = (0..257).map(|n| c.symbol(&[n % 3, 2])).collect();
+        joined(c, 257, |n| shape![2, &columns[n]], F32, 1)
+    });
+    let compiled = suite.compiled(&"x86-64-v3".parse().unwrap()).remove(0);
+    compiled.program.walk(|step| step.for_each_size(|size| assert!(size.complexity(200) < 200, "{size}")));
+    assert!(compiled.kernels.len() <= 24, "{:?}", compiled.program.entry_points);
+    suite.check(&["x86-64-v3"]);
+}
+
+#[test]
 fn shared_kernels_are_right_on_hexagon() {
     suite().check_on_hexagon("hexagon-v66");
 }

@@ -1,11 +1,16 @@
 //! Views, padding and concatenation: the ways to rearrange elements by their indices alone.
 
-use precast_tensor::{DType, Size};
+use precast_tensor::{DType, Range, Size};
 
 use super::{Builder, Operand};
 use crate::error::Result;
 use crate::verify::check_limits;
 use crate::{MAX_RANK, Op, Type, Value, View, Window, ensure};
+
+/// Each part of a concatenation starts at the sum of the sizes before it. Where the whole has more
+/// summands than this, the parts are first joined [`RUN`] at a time, so that those sums stay short.
+const MOST_SUMMANDS: usize = 128;
+const RUN: usize = 16;
 
 impl Builder {
     fn view(&mut self, view: View, x: Value, shape: Vec<Size>) -> Result<Value> {
@@ -241,7 +246,20 @@ impl Builder {
             agreed.push(self.respell(part, &ty.shape, message)?);
         }
         ty.shape[axis] = sizes.iter().sum();
+        if self.symbols.is_some() && agreed.len() > RUN && ty.shape[axis].terms().len() > MOST_SUMMANDS {
+            let runs = agreed.chunks(RUN).map(|run| self.concat_under_one_symbol(run, axis));
+            let runs = runs.collect::<Result<Vec<_>>>()?;
+            return self.concat(&runs, axis);
+        }
         self.try_add(Op::Concat(axis), &agreed, ty)
+    }
+
+    fn concat_under_one_symbol(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        let joined = self.concat(parts, axis)?;
+        let mut ty = self.ty(joined).clone();
+        let length = self.size_value(ty.shape[axis].clone());
+        ty.shape[axis] = self.bind(length, Range::Extent)?;
+        self.try_add(Op::View(View::Respell), &[joined], ty)
     }
 
     /// Values of one shape, one after another along a new axis.
