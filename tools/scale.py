@@ -38,6 +38,7 @@ def write_repetitive(path: Path, kind: str, count: int) -> None:
     import numpy as np
     import onnx
     from onnx import TensorProto, helper
+
     from seeded_models import Network
 
     net, width = Network(), 64

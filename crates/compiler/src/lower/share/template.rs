@@ -322,8 +322,8 @@ fn convert_constants(block: &mut Vec<Statement>, values: &mut Vec<Type>) {
                 DType::F64 => DType::I64,
                 dtype => dtype,
             };
-            let steps: [(Type, fn(Value) -> Expression); 3] = [
-                (Type::scalar(integer), Expression::Convert),
+            let steps = [
+                (Type::scalar(integer), Expression::Convert as fn(Value) -> Expression),
                 (Type::scalar(ty.dtype), Expression::Bitcast),
                 (ty, Expression::Splat),
             ];
