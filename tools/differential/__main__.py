@@ -167,8 +167,8 @@ def main() -> int:
             if arguments.keep and (verdict == DIFFER or not case.is_undisputed()):
                 save([case], arguments.keep / str(case.number))
                 save_answers(case, arguments.keep / str(case.number))
-    for verdict, cases in sorted(verdicts.items()):
-        print(f"{len(cases):6} {verdict}, such as {cases[:3]}")
+    for verdict, given in sorted(verdicts.items()):
+        print(f"{len(given):6} {verdict}, such as {given[:3]}")
     return int(DIFFER in verdicts)
 
 

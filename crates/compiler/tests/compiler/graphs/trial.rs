@@ -35,7 +35,7 @@ impl Kind {
         match (seed % 32, seed % 1000) {
             (_, 0) => Self::LongAxis,
             (1, _) => Self::Batch,
-            (2, _) if seed / 32 % 3 == 0 => Self::Winograd,
+            (2, _) if (seed / 32).is_multiple_of(3) => Self::Winograd,
             (2, _) => Self::ReceptiveField,
             (3..7, _) => Self::FixedSizes,
             _ => Self::Primitives,
