@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use precast_graph::{Error, Value};
+use precast_graph::{Error, Graph, Op, Value};
 use precast_tensor::Tensor;
 
 use super::Comparison;
@@ -26,7 +26,12 @@ pub fn judge(
     outputs: &[(String, Tensor)],
     tolerance: f64,
 ) -> (Vec<Option<Comparison>>, Result<(), Error>) {
-    let positions: HashMap<_, _> = results.iter().enumerate().map(|(n, &(value, _))| (value, n)).collect();
+    let positions: HashMap<_, _> = results
+        .iter()
+        .enumerate()
+        .map(|(n, &(value, _))| (value, n))
+        .filter(|&(value, _)| !is_partly_written(&reference.model.graph, value))
+        .collect();
     let replay = |rounding, compare: &mut Compare| {
         reference.run(rounding, &mut |value, computed, allowance| {
             let result = positions.get(&value).map(|&n| {
@@ -71,4 +76,10 @@ pub fn judge(
         replay(rounding, &mut judge_again).ok();
     }
     (verdicts, outcome)
+}
+
+/// Whether a value is the stack of a loop that may end early. Only the part that is then cut from it can be compared.
+fn is_partly_written(graph: &Graph, value: Value) -> bool {
+    let Op::Result(number) = graph[value].op else { return false };
+    matches!(&graph[graph[value].inputs[0]].op, Op::Loop(repeat) if repeat.conditional && number >= repeat.carried)
 }

@@ -234,3 +234,28 @@ fn the_pass_that_loses_a_small_value_beside_a_large_offset_is_named() {
     assert_eq!(imported::first_wrong_stage(reference, &stages, &inputs, TOLERANCE), Some("distribute"));
     assert_eq!(imported::first_wrong_stage(reference, &stages[..2], &inputs, TOLERANCE), None);
 }
+
+#[test]
+fn what_a_loop_that_ends_early_never_wrote_is_not_compared() {
+    let x = floats(&[2], &[1.0, 2.0]);
+    let model = model(&x, |g, x| {
+        let [yes, no] = [1.0, 0.0].map(|flag| g.constant(tensor_of(DType::Bool, [], &[flag])));
+        Ok(g.repeat(3.into(), true, &[yes, x], |_, _, carried| {
+            Built::Ok(carried[1]).map(|x| vec![no, x, x])
+        })?[2])
+    });
+    let stack = model.graph.values().find(|&value| model.graph[value].op == Op::Result(2)).unwrap();
+    let (inputs, progress) = (std::slice::from_ref(&x), &Progress::default());
+    let left_over = floats(&[3, 2], &[1.0, 2.0, 7e20, f64::NAN, 0.0, 5.0]);
+    let is_right = |first_round: [f64; 2]| {
+        let output = ("y".to_owned(), floats(&[1, 2], &first_round));
+        let (verdicts, _) = kernels::judge(
+            Reference { model: &model, inputs, progress },
+            &[(stack, &left_over)],
+            &[output],
+            TOLERANCE,
+        );
+        verdicts.iter().flatten().all(|verdict| verdict.agrees)
+    };
+    assert!(is_right([1.0, 2.0]) && !is_right([1.0, 3.0]));
+}
