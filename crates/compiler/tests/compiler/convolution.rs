@@ -174,6 +174,26 @@ fn winograd_sees_a_marker_beside_a_channel_of_large_values() {
 }
 
 #[test]
+fn a_large_channel_hides_no_marker_from_the_filters_that_ignore_it() {
+    let mut suite = Suite::default();
+    let ignorers: [fn(usize, usize) -> bool; 2] =
+        [|input, output| input + output == 0, |input, output| input / 8 != output / 8];
+    for (name, ignores) in ["one filter", "two groups"].into_iter().zip(ignorers) {
+        suite.add(name, |c| {
+            let element =
+                |rng: &mut fastrand::Rng, at| if at % 16 == 0 || at == 2139 { 1e9 } else { rng.f64() };
+            let x = c.input_with(F32, &shape![1, 18, 18, 16], element);
+            let weight = |at: usize| if ignores(at / 16 % 16, at % 16) { 0.0 } else { c.rng.f64() - 0.5 };
+            let weights = tensor_of(F32, vec![1, 3, 3, 16, 16], &Vec::from_iter((0..9 * 256).map(weight)));
+            let weights = c.b.constant(weights);
+            let y = c.b.conv(x, weights, &[Window { stride: 1, dilation: 1 }; 2], F32)?;
+            Ok(vec![c.b.clamp(y, -50.0, 50.0)?])
+        });
+    }
+    suite.check(&EVERY_LEVEL[..1]);
+}
+
+#[test]
 fn a_huge_weight_spoils_no_output_in_which_it_meets_a_zero() {
     let mut suite = Suite::default();
     suite.add("after a rectifier", |c| {

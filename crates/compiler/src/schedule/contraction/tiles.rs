@@ -151,7 +151,9 @@ impl Contraction<'_> {
                     }
                 };
                 sums.step(b, problem.step, |b, row| left(b, row, &depth), right);
-                if let Some(prefetch) = prefetch.as_ref().filter(|prefetch| in_round % prefetch.period == 0) {
+                if let Some(prefetch) =
+                    prefetch.as_ref().filter(|prefetch| in_round.is_multiple_of(prefetch.period))
+                {
                     prefetch.step(b, &in_slab);
                 }
             };

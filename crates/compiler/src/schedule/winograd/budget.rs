@@ -9,6 +9,7 @@ use precast_artifact::Target;
 use precast_graph::{Graph, Op, Value, Window};
 use precast_tensor::{Size, Tensor};
 
+use super::importance::Importance;
 use super::patch::Patch;
 use crate::pattern::Nodes;
 use crate::schedule::product::Product;
@@ -23,51 +24,38 @@ const FEWEST_PATCHES: usize = 16;
 /// then stays within 1.25 times the model and 64 MB.
 const FREE_BYTES: usize = 62_000_000;
 
-/// With greater weights, inputs that the guard lets through could overflow.
-const GREATEST_WEIGHT: f32 = 4e9;
-
-/// An eighth of the weights of each output channel must be within this factor of its greatest. In
-/// trained networks most are.
-const WIDEST_RATIO: f32 = 256.0;
-
 /// The greatest sum of products of bytes that [`Patch::exact_sum`] can recover.
 const GREATEST_SUM: i64 = (1 << 25) - 1;
 
-/// The weights of `conv` and the step that multiplies their points, if the method applies to it.
+/// Weights to which the method applies.
+pub struct Weights<'a> {
+    pub tensor: &'a Tensor,
+    /// The step that multiplies their points.
+    pub product: Product,
+    /// What the guard knows of them, if they are floats.
+    pub importance: Option<Importance>,
+}
+
+/// The weights of `conv`, if the method applies to it.
 /// Points of bytes take two bytes each, which loses to an instruction that multiplies four at once.
-pub fn weights<'a>(graph: &'a Graph, conv: Value, target: &Target) -> Option<(&'a Tensor, Product)> {
+pub fn weights<'a>(graph: &'a Graph, conv: Value, target: &Target) -> Option<Weights<'a>> {
     let (node, unit) = (&graph[conv], Window { stride: 1, dilation: 1 });
     matches!(&node.op, Op::Conv(windows) if windows[..] == [unit, unit]).then_some(())?;
     let weights = graph.tensor(node.inputs[1])?;
     let &[1, 3, 3, inputs, outputs] = weights.shape() else { return None };
     (inputs.min(outputs) >= FEWEST_CHANNELS).then_some(())?;
+    let floats =
+        |product, importance| Some(Weights { tensor: weights, product, importance: Some(importance) });
     match Product::of(graph[node.inputs[0]].ty.dtype, weights.dtype(), node.ty.dtype, target)? {
-        Product::Single if are_moderate::<f32>(&weights.words(), outputs) => Some((weights, Product::Single)),
-        Product::BFloatPair if are_moderate::<bf16>(&weights.words(), outputs) => {
-            Some((weights, Product::BFloatPair))
+        Product::Single => floats(Product::Single, Importance::of::<f32>(&weights.words(), inputs, outputs)?),
+        Product::BFloatPair => {
+            floats(Product::BFloatPair, Importance::of::<bf16>(&weights.words(), inputs, outputs)?)
         }
-        Product::BytePair if sums_fit(&weights.words(), outputs) => Some((weights, Product::HalfPair)),
+        Product::BytePair if sums_fit(&weights.words(), outputs) => {
+            Some(Weights { tensor: weights, product: Product::HalfPair, importance: None })
+        }
         _ => None,
     }
-}
-
-/// Whether the weights are finite, and no output channel has a few that dwarf its others. Those
-/// would spoil outputs in which they meet zeros.
-fn are_moderate<T: Copy + Into<f32>>(weights: &[T], outputs: usize) -> bool {
-    let (mut peaks, mut counts, mut are_finite) = (vec![0f32; outputs], vec![[0usize; 2]; outputs], true);
-    for row in weights.chunks_exact(outputs) {
-        for (peak, &weight) in peaks.iter_mut().zip(row) {
-            are_finite &= weight.into().abs() <= GREATEST_WEIGHT;
-            *peak = peak.max(weight.into().abs());
-        }
-    }
-    for row in weights.chunks_exact(outputs) {
-        for (([all, large], peak), &weight) in counts.iter_mut().zip(&peaks).zip(row) {
-            *all += usize::from(weight.into() != 0.0);
-            *large += usize::from(weight.into().abs() * WIDEST_RATIO >= *peak);
-        }
-    }
-    are_finite && counts.iter().all(|[all, large]| large * 8 >= *all)
 }
 
 /// Whether no input can take the sum of any output channel past [`GREATEST_SUM`], either way.
@@ -95,11 +83,11 @@ pub fn choose_patches(graph: &Graph, target: &Target) -> HashMap<Value, Patch> {
     // Where sizes are symbolic, fewer channels are the sign of more positions.
     let mut convs: Vec<_> =
         graph.values().filter_map(|conv| Some((conv, weights(graph, conv, target)?))).collect();
-    convs.sort_by_key(|&(conv, (weights, _))| {
+    convs.sort_by_key(|&(conv, Weights { tensor: weights, .. })| {
         (Reverse(graph[conv].ty.shape[1..3].iter().product::<Size>().fixed()), weights.len())
     });
 
-    let choose = |(conv, (weights, product)): (Value, (&Tensor, Product))| {
+    let choose = |(conv, Weights { tensor: weights, product, .. })| {
         let growth = |patch: Patch| {
             weights.len() / 9 * patch.matrices(product) * 4 / product.terms() - weights.bytes().len()
         };

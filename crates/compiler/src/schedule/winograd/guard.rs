@@ -5,7 +5,7 @@
 //! where they are of like size. Beside a no-data marker, a NaN or an infinity it is not.
 
 use precast_kernel::{Array, Builder, Type, Value, Variable, maths};
-use precast_tensor::{DType, Size, Tensor};
+use precast_tensor::{DType, Size};
 
 use super::Winograd;
 use crate::frame::{Frame, Lanes};
@@ -19,31 +19,12 @@ use crate::summation::{Blocks, PRODUCT_BLOCK};
 /// seldom pass a quarter of it.
 const WIDEST_SPREAD: usize = 32;
 
-/// For each input channel, how much the outputs depend on it, from 0 to 1. A channel of large values
-/// and small weights must not hide a marker in another.
-pub fn importance(weights: &Tensor) -> Memory {
-    let (&[.., inputs, outputs], weights) = (weights.shape(), precast_graph::to_f64(weights)) else {
-        unreachable!("weights have channels")
-    };
-    let mut filters = vec![f64::MIN_POSITIVE; outputs];
-    for row in weights.chunks_exact(outputs) {
-        filters.iter_mut().zip(row).for_each(|(energy, weight)| *energy += weight * weight);
-    }
-    let mut shares = vec![0.0; inputs];
-    for (n, row) in weights.chunks_exact(outputs).enumerate() {
-        shares[n % inputs] +=
-            row.iter().zip(&filters).map(|(weight, all)| weight * weight / all).sum::<f64>();
-    }
-    let most = shares.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
-    Memory::Constant(
-        Tensor::vector(shares.iter().map(|share| (share / most) as f32).collect()).bytes().clone(),
-    )
-}
-
 /// Sums of the squares of a patch's inputs, by the importance of their channels. Squares keep NaN,
 /// and they overflow well before the transforms could.
 pub struct Energies {
+    /// The mean importance of each of so many channels, and then the least.
     importance: Array,
+    channels: usize,
     pixels: usize,
     whole: Variable,
     /// Those of the four central pixels. The window of every output holds one of them.
@@ -51,26 +32,41 @@ pub struct Energies {
 }
 
 impl Energies {
-    /// Starts on a patch of so many `pixels`.
-    pub fn new(b: &mut Builder, frame: &mut Frame, importance: &Memory, ty: Type, pixels: usize) -> Self {
+    /// Starts on a patch of so many `pixels` and `channels`.
+    pub fn new(
+        b: &mut Builder,
+        frame: &mut Frame,
+        importance: &Memory,
+        ty: Type,
+        [pixels, channels]: [usize; 2],
+    ) -> Self {
         let (importance, zero) = (frame.bind(b, importance, DType::F32, false), b.constant(ty, 0));
-        Self { importance, pixels, whole: b.variable(zero), centres: [zero; 4].map(|zero| b.variable(zero)) }
+        Self {
+            importance,
+            channels,
+            pixels,
+            whole: b.variable(zero),
+            centres: [zero; 4].map(|zero| b.variable(zero)),
+        }
     }
 
     /// Adds some channels of a row of the patch.
     pub fn add_row(&self, b: &mut Builder, lanes: &Lanes, row: &[Value]) {
-        self.add(b, self.whole, lanes, row);
+        self.add(b, (self.whole, 0), lanes, row);
     }
 
     /// Adds some channels of the central pixels.
     pub fn add_centres(&self, b: &mut Builder, lanes: &Lanes, pixels: [Value; 4]) {
-        self.centres.iter().zip(pixels).for_each(|(&energy, pixel)| self.add(b, energy, lanes, &[pixel]));
+        self.centres
+            .iter()
+            .zip(pixels)
+            .for_each(|(&energy, pixel)| self.add(b, (energy, self.channels), lanes, &[pixel]));
     }
 
-    fn add(&self, b: &mut Builder, energy: Variable, lanes: &Lanes, pixels: &[Value]) {
+    fn add(&self, b: &mut Builder, (energy, list): (Variable, usize), lanes: &Lanes, pixels: &[Value]) {
         let first = b.mul(pixels[0], pixels[0]);
         let squares = pixels[1..].iter().fold(first, |sum, &pixel| b.mul_add(pixel, pixel, sum));
-        let importance = b.load_some(b.ty(squares), lanes.access(self.importance, lanes.first.clone()));
+        let importance = b.load_some(b.ty(squares), lanes.access(self.importance, &lanes.first + list));
         // The unused lanes of an input that is computed may hold anything.
         let zero = b.constant(b.ty(squares), 0);
         let squares = lanes.or_else(b, squares, zero);

@@ -4,6 +4,7 @@
 
 mod budget;
 mod guard;
+mod importance;
 mod patch;
 
 use std::ops::Range;
@@ -37,8 +38,9 @@ pub fn schedule(
     chooser: &mut Chooser,
 ) -> Option<Vec<Launch>> {
     let node = &context.graph[epilogue.source];
-    let (weights, product) = budget::weights(context.graph, epilogue.source, context.target)
-        .filter(|_| !context.options.direct)?;
+    let budget::Weights { tensor: weights, product, importance } =
+        budget::weights(context.graph, epilogue.source, context.target)
+            .filter(|_| !context.options.direct)?;
     let &[.., inputs, outputs] = weights.shape() else { return None };
     let paying = context.patches.get(&epilogue.source).map_or(0, |patch| patch.outputs());
     let sides = Patch::all(product).iter().map(|patch| patch.outputs());
@@ -73,7 +75,7 @@ pub fn schedule(
         steps,
         outputs,
         packed,
-        importance: node.ty.dtype.is_float().then(|| guard::importance(weights)),
+        importance: importance.map(|importance| Memory::Constant(importance.tensor().bytes().clone())),
         tile,
         cover,
         block_tiles,
@@ -272,7 +274,7 @@ impl Winograd<'_> {
         let energies = self
             .importance
             .as_ref()
-            .map(|importance| Energies::new(b, frame, importance, self.ty(), self.points()));
+            .map(|importance| Energies::new(b, frame, importance, self.ty(), [self.points(), self.inputs]));
         let width = self.context.lanes() * 4 / arithmetic.bytes();
         Lanes::sweep(b, &shape[3], (&0.into(), &shape[3]), width, |b, lanes| {
             let mut load = |b: &mut Builder, row: &Size, column: &Size| {
