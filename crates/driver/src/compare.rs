@@ -169,12 +169,18 @@ pub(crate) fn lower_quartile(values: &[f64]) -> f64 {
     if sizes.len() < (values.len() / 16).max(2) {
         return 0.0;
     }
+    sizes.sort_unstable_by(f64::total_cmp);
+    let mut ordinary = &sizes[..];
     loop {
-        let quarter = sizes.len() / 4;
-        let quartile = *sizes.select_nth_unstable_by(quarter, f64::total_cmp).1;
-        sizes.retain(|&size| size < quartile / 4.0);
-        if sizes.is_empty() || sizes.iter().any(|&size| size > quartile / 64.0) {
-            return quartile;
+        let quarter = ordinary.len() / 4;
+        // A gap far below the quartile must be wider, and have more under it, than chance leaves in a tail.
+        let is_gap = |&n: &usize| match ordinary[n] * 4.0 >= ordinary[quarter] {
+            true => ordinary[n - 1] * 64.0 <= ordinary[quarter],
+            false => ordinary[n - 1] * 1024.0 <= ordinary[n] && n > ordinary.len() / 256,
+        };
+        match (1..=quarter).rfind(is_gap) {
+            Some(gap) => ordinary = &ordinary[..gap],
+            None => return ordinary[quarter],
         }
     }
 }
@@ -233,6 +239,12 @@ mod tests {
         for marker in [0.0, 1e4, -3e38, f64::INFINITY] {
             assert_eq!(lower_quartile(&ordinary.clone().chain([marker; 90]).collect::<Vec<_>>()), 3.0);
         }
+    }
+
+    #[test]
+    fn nor_do_large_values_of_many_sizes() {
+        let large = (1..=400).map(|n| f64::from(n * n) * 1e5);
+        assert_eq!(lower_quartile(&(1..=8).map(f64::from).chain(large).collect::<Vec<_>>()), 3.0);
     }
 
     #[test]

@@ -317,9 +317,16 @@ impl<'a> Allowances<'a> {
         let weight = if result.dtype().is_float() { 1.0 } else { WEIGHT_OF_A_CODE };
         sums.iter_mut().for_each(|sum| *sum = weight * sum.sqrt());
         if result.dtype().is_float() {
-            // Winograd's and Strassen's methods lend each element some of its neighbours' rounding.
-            let borrowed = lower_quartile(&sums);
-            add(&mut sums, magnitudes(result).map(|x| share * x + borrowed));
+            // Winograd's method lends each element some of the rounding of its neighbours in one channel.
+            let channels = result.shape().last().map_or(1, |&last| last.max(1));
+            let of_channel = |channel| {
+                lower_quartile(&Vec::from_iter(sums.iter().skip(channel).step_by(channels).copied()))
+            };
+            let borrowed: Vec<f64> = (0..channels).map(of_channel).collect();
+            add(
+                &mut sums,
+                zip(magnitudes(result), borrowed.iter().cycle()).map(|(x, lent)| share * x + lent),
+            );
         }
         Ok(sums)
     }
