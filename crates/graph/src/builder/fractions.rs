@@ -48,7 +48,10 @@ fn rounded(numerator: Size, denominator: Size, dtype: DType) -> Element {
     let x = in_lowest_terms(numerator, denominator);
     // Trailing zeros cost a binary fraction no digit.
     let shift = if is_exact(&x) { common_factor(&x.numerator, 1 << 24) } else { 1 };
-    let limits = [Limit::of_float(x.numerator.floor_div(shift), dtype), Limit::of_divisor(&x.denominator)];
+    let limits = [
+        Limit::of_float(x.numerator.floor_div(shift), x.denominator.is(1), dtype),
+        Limit::of_divisor(&x.denominator),
+    ];
     x.within(limits)
 }
 

@@ -8,6 +8,10 @@ use crate::error::Result;
 /// A float's limit is left to a check only if axes this long are within it.
 const LONG_FOR_FLOATS: i64 = 1 << 21;
 
+/// The same for the numerator of a fraction, so that a run is not refused until an axis itself nears
+/// the end of the whole numbers of `f32`. A minute of sound must be resampled by 7/8.
+const LONG_FOR_FRACTIONS: i64 = 1 << 23;
+
 /// The same for an `i32`, where nothing else says that it fits.
 const LONG_FOR_INTEGERS: i64 = 1 << 26;
 
@@ -15,6 +19,8 @@ const LONG_FOR_INTEGERS: i64 = 1 << 26;
 enum Kind {
     /// A number of this type neither wraps nor is rounded.
     Fits(DType),
+    /// Nor is a fraction of this type, whose numerator it is.
+    Numerator(DType),
     /// Nothing is divided by 0.
     Divisor,
 }
@@ -35,10 +41,11 @@ impl Limit {
         Self { size, least: least as i64, most: most.min(i64::MAX.into()) as i64, kind: Kind::Fits(dtype) }
     }
 
-    /// `size` has no more digits than an `f32` or an `f64`.
-    pub fn of_float(size: Size, dtype: DType) -> Self {
+    /// `size`, the numerator of a number that `is_whole` or not, has no more digits than an `f32` or an `f64`.
+    pub fn of_float(size: Size, is_whole: bool, dtype: DType) -> Self {
+        let kind = if is_whole { Kind::Fits(dtype) } else { Kind::Numerator(dtype) };
         let digits = if dtype == DType::F64 { f64::MANTISSA_DIGITS } else { f32::MANTISSA_DIGITS };
-        Self { size, least: 1 - (1 << digits), most: (1 << digits) - 1, kind: Kind::Fits(dtype) }
+        Self { size, least: 1 - (1 << digits), most: (1 << digits) - 1, kind }
     }
 
     /// `size` is positive.
@@ -83,6 +90,7 @@ impl Builder {
             Kind::Fits(dtype) => {
                 dtype.is_float() && self.has_modest_sizes && is_of_axes && limit.holds_for(LONG_FOR_FLOATS)
             }
+            Kind::Numerator(_) => self.has_modest_sizes && is_of_axes && limit.holds_for(LONG_FOR_FRACTIONS),
         }
     }
 
@@ -90,7 +98,7 @@ impl Builder {
     pub(super) fn require_limit(&mut self, limit: &Limit, size: Size) -> Result<()> {
         let message = match limit.kind {
             Kind::Divisor => "a size is divided by 0".to_owned(),
-            Kind::Fits(dtype) => format!(
+            Kind::Fits(dtype) | Kind::Numerator(dtype) => format!(
                 "a size is computed by way of {{left}}, and {dtype} is exact only as far as {{right}}; \
                  to run on inputs this large, fix their sizes with --shape"
             ),
