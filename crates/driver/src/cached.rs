@@ -105,7 +105,7 @@ fn find(
     let entry = cache.open(&key_of_artifact(&key, &external, compilers.unwrap_or(&last_compilers)))?;
     // The model's permissions may have changed since. Bytes from memory or a pipe have none to go by.
     if source.path().is_some_and(Path::is_file) {
-        let readers = source.readers_with(&external);
+        let readers = source.readers_with(options, &external);
         [&index, &entry].into_iter().for_each(|file| cache.set_readers(file, &readers));
     }
     Contents::of(&entry).ok()
@@ -119,6 +119,7 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
         shapes,
         declared,
         constants,
+        readers_of_constants: _,
         precision,
         direct,
         debug,

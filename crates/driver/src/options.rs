@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use precast_access::Readers;
 use precast_artifact::{Arch, Target};
 use precast_compiler::Precision;
 use precast_device::Device;
@@ -27,6 +29,8 @@ pub struct Options {
     pub declared: BTreeMap<String, Vec<Dimension>>,
     /// Values for inputs, which stop being inputs.
     pub constants: BTreeMap<String, Tensor>,
+    /// Who can read the files that those values came from, if they did.
+    pub readers_of_constants: Option<Readers>,
     /// The least precision that the operands of products may have.
     pub precision: Precision,
     /// Whether to do without Winograd's method.
@@ -56,6 +60,15 @@ pub struct Options {
 }
 
 impl Options {
+    /// Lets no more users read what is compiled than can read the file of a constant, at `path`.
+    pub fn keep_as_private_as(&mut self, path: &Path) {
+        // Opening a pipe again would wait for a writer.
+        let file = path.is_file().then(|| File::open(path).ok()).flatten();
+        let readers = file.map(|file| Readers::of(&file, path)).unwrap_or_default();
+        self.readers_of_constants =
+            Some(readers.and(self.readers_of_constants.as_ref().unwrap_or(&Readers::EVERYONE)));
+    }
+
     pub(crate) fn note(&self, text: &str) {
         self.notes.inspect(|listener| listener(text));
     }

@@ -73,8 +73,13 @@ impl Source {
         &self.readers
     }
 
-    pub(crate) fn readers_with<'a>(&self, external: impl IntoIterator<Item = &'a Weights>) -> Readers {
-        external.into_iter().fold(self.readers.clone(), |readers, file| readers.and(&file.readers))
+    pub(crate) fn readers_with<'a>(
+        &self,
+        options: &Options,
+        external: impl IntoIterator<Item = &'a Weights>,
+    ) -> Readers {
+        let others = external.into_iter().map(|file| &file.readers).chain(&options.readers_of_constants);
+        others.fold(self.readers.clone(), Readers::and)
     }
 
     /// The path that it was read from, if any.
@@ -172,7 +177,7 @@ impl Source {
         let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
         let model = Model { seed: model.seed.and(Some(options.seed)), ..model };
         let external = external.into_inner();
-        let readers = self.readers_with(external.values());
+        let readers = self.readers_with(options, external.values());
         Ok(Imported { model, fixed, quantisation, external, readers })
     }
 }

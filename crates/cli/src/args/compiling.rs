@@ -78,6 +78,7 @@ impl Compiling {
         let mut options = self.options_without_constants()?;
         for (input, path) in once_each("--const", &self.constants)? {
             options = options.constant(input, Tensor::read(path)?);
+            options.as_mut().keep_as_private_as(path);
         }
         Ok(options)
     }

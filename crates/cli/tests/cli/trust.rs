@@ -67,6 +67,13 @@ fn only_a_name_or_a_flag_makes_a_file_code() {
 }
 
 #[test]
+fn a_private_constant_makes_a_private_artifact() {
+    let sandbox = sandbox();
+    sandbox.ok("umask 022; chmod 600 x.npy; precast compile external.onnx --const x=x.npy -o a.precast");
+    assert_eq!(mode(&sandbox, "a.precast"), 0o600);
+}
+
+#[test]
 fn what_is_made_of_a_model_is_no_more_readable_than_its_files() {
     let sandbox = sandbox();
     let make_all = || {
