@@ -51,7 +51,8 @@ mod tests {
         let x = b.input("x", Type { dtype: DType::F32, shape: vec![4.into()] }).unwrap();
         let y = b.unary(Unary::Neg, x).unwrap();
         let model = b.into_model(vec![("y".into(), y)]);
-        let (mut assembly, _) = crate::lower::lower(&model, &Target::host(), &Default::default());
+        let backend = crate::backend::for_target(&Target::host());
+        let (mut assembly, _) = crate::lower::lower(&model, &*backend, &Default::default());
         let [Step::Dispatch(dispatch)] = &mut assembly.program.steps[..] else { panic!("not one dispatch") };
         damage(dispatch);
         assembly.verify()

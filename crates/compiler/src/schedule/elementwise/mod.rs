@@ -50,7 +50,7 @@ fn turn<'a>(nest: &'a Nest) -> Option<Turned<'a>> {
     let Nest { context, value, root, destination, ref order, .. } = *nest;
     // A square that holds only a part of each row would reduce the whole row for it.
     (!nest.has_statistics || nest.length(1).known_at_most(context.lanes())).then_some(())?;
-    let position = order[..order.len() - 1].iter().rposition(|&axis| nest.is_source_axis(axis))?;
+    let position = order.split_last()?.1.iter().rposition(|&axis| nest.is_source_axis(axis))?;
     let turned = |first: usize| Turned {
         context,
         value,
