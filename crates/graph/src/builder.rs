@@ -246,7 +246,7 @@ impl Builder {
 }
 
 /// The type of a node that has no result of its own.
-fn no_result() -> Type {
+pub(crate) fn no_result() -> Type {
     Type { dtype: DType::Bool, shape: vec![0.into()] }
 }
 

@@ -18,4 +18,5 @@ pub use interpret::{
 };
 pub use ir::*;
 pub use op::*;
+pub use text::{ParseError, parse};
 pub use verify::{MAX_ELEMENTS, MAX_RANK, check_limits, verify};

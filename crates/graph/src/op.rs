@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use precast_tensor::{DType, Size, Symbol, Tensor};
+use serde::Deserialize;
 
 use crate::{Graph, tensor_of};
 
@@ -69,7 +70,8 @@ pub enum Op {
 }
 
 /// An element-wise function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Map {
     /// Of one operand, with a result of its type.
     Unary(Unary),
@@ -101,7 +103,8 @@ pub enum Map {
 }
 
 /// How a fixed-point product is rounded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Rounding {
     /// The 64-bit product is rounded to the result, ties upwards.
     Once,
@@ -111,7 +114,8 @@ pub enum Rounding {
 }
 
 /// A function of one number. All from `Floor` on are for floats only.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "the rest are C's functions of the same names")]
 pub enum Unary {
     Neg,
@@ -147,7 +151,8 @@ pub enum Unary {
 }
 
 /// A function of two numbers. Integers wrap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Binary {
     /// The sum.
     Add,
@@ -178,7 +183,8 @@ pub enum Binary {
 }
 
 /// A comparison. The others are these, swapped or negated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Compare {
     /// `==`
     Equal,
@@ -191,7 +197,8 @@ pub enum Compare {
 /// How many elements become one, in any order. Of no elements the result is the identity: 0, 1,
 /// or the type's greatest or least value, which for floats is infinite. On `bool` only `Min`
 /// (all) and `Max` (any) apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Combine {
     /// By [`Binary::Add`].
     Sum,

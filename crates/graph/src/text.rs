@@ -1,10 +1,13 @@
-//! The text form of a graph, for snapshots and `--emit`. It is written and never read.
+//! The text form of a graph, for tests and `--emit`. Large constants show as `..`, except with `{:#}`.
+
+mod parser;
 
 use std::fmt::{self, Display, Formatter};
 
-use precast_tensor::Tensor;
+pub use parser::{ParseError, parse};
+use precast_tensor::{DType, Tensor};
 
-use crate::{Coordinate, Graph, Map, Node, Op, Type, Value, View, Window, to_f64};
+use crate::{Coordinate, Graph, Map, Node, Op, Type, Value, View, Window, integers, tensor_of, to_f64};
 
 /// A constant with no more elements than this shows them.
 const SHOWN_ELEMENTS: usize = 8;
@@ -18,15 +21,20 @@ fn lower_case(name: impl fmt::Debug) -> String {
 }
 
 fn elements(tensor: &Tensor) -> String {
-    if tensor.len() > SHOWN_ELEMENTS {
-        "..".into()
-    } else if let Some(values) = tensor.values::<f32>() {
-        list(values.iter().map(|value| format!("{value:?}")))
-    } else if let Some(values) = tensor.values::<i64>() {
-        list(values.iter())
-    } else {
-        list(to_f64(tensor))
+    let dtype = tensor.dtype();
+    if !dtype.is_float() {
+        return list(integers(tensor));
     }
+    let nan = tensor_of(dtype, [], &[f64::NAN]);
+    let float = |(value, bytes): (f64, &[u8])| match dtype {
+        // Any NaN but the usual one shows its bits.
+        _ if value.is_nan() && bytes != nan.bytes() => {
+            format!("{:#x}", bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+        }
+        DType::F32 => format!("{:?}", value as f32),
+        _ => format!("{value:?}"),
+    };
+    list(to_f64(tensor).into_iter().zip(tensor.bytes().chunks(dtype.bytes())).map(float))
 }
 
 impl Display for Value {
@@ -61,6 +69,9 @@ impl Display for Op {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Op::Input(number) => write!(f, "input({number})"),
+            Op::Constant(tensor) if tensor.len() > SHOWN_ELEMENTS && !f.alternate() => {
+                f.write_str("constant(..)")
+            }
             Op::Constant(tensor) => write!(f, "constant({})", elements(tensor)),
             Op::Sizes(sizes) => write!(f, "sizes({})", list(sizes)),
             Op::Iota | Op::MatMul | Op::Compact => f.write_str(&lower_case(self)),
@@ -85,7 +96,7 @@ impl Display for Op {
             Op::Scatter(at, Some(combine)) => write!(f, "scatter.{}({})", lower_case(combine), list(at)),
             Op::Sort { descending } => write!(f, "sort.{}", if *descending { "down" } else { "up" }),
             Op::Bind(symbol) => write!(f, "bind({symbol})"),
-            Op::Check(check) => write!(f, "check({} == {})", check.left, check.right),
+            Op::Check(check) => write!(f, "check({} == {}, {:?})", check.left, check.right, check.message),
             Op::If(choice) => write!(f, "if({})", choice.condition),
             Op::Loop(repeat) => {
                 let kind = if repeat.conditional { "while" } else { "loop" };
@@ -99,10 +110,11 @@ impl Display for Op {
 fn write_node(f: &mut Formatter<'_>, value: Value, node: &Node, depth: usize) -> fmt::Result {
     let indent = "  ".repeat(depth);
     match node.op {
-        Op::Bind(_) | Op::Check(_) => write!(f, "{indent}{}", node.op)?,
-        Op::If(_) | Op::Loop(_) => write!(f, "{indent}{value} = {}", node.op)?,
-        _ => write!(f, "{indent}{value}: {} = {}", node.ty, node.op)?,
+        Op::Bind(_) | Op::Check(_) => write!(f, "{indent}")?,
+        Op::If(_) | Op::Loop(_) => write!(f, "{indent}{value} = ")?,
+        _ => write!(f, "{indent}{value}: {} = ", node.ty)?,
     }
+    node.op.fmt(f)?;
     if !node.inputs.is_empty() {
         write!(f, " {}", list(&node.inputs))?;
     }

@@ -42,7 +42,8 @@ pub fn verify(graph: &Graph) -> Result<()> {
     Ok(())
 }
 
-fn verify_node(graph: &Graph, node: &Node) -> Result<()> {
+/// Checks one node, whose operands are in `graph`.
+pub(crate) fn verify_node(graph: &Graph, node: &Node) -> Result<()> {
     let operands: Vec<_> = node.inputs.iter().map(|&input| &graph[input].ty).collect();
     let output_types = |body: &Graph| body.outputs.iter().map(|&v| body[v].ty.clone()).collect::<Vec<_>>();
     let input_types = |body: &Graph| body.inputs.iter().map(|&v| body[v].ty.clone()).collect::<Vec<_>>();

@@ -4,6 +4,7 @@ mod control;
 mod meanings;
 mod simplification;
 mod sizes;
+mod text;
 mod verification;
 
 use precast_graph::{Builder, Error, Model, SymbolSource, Type, Value, interpret, tensor_of, to_f64, verify};
