@@ -19,4 +19,5 @@ pub use choices::{Choices, Knob, Site};
 pub use error::Error;
 pub use lower::Observed;
 pub use options::{Options, Precision};
+pub use passes::{Pass, run_passes};
 pub use pipeline::{Compiled, compile};

@@ -5,11 +5,12 @@ use precast_artifact::{Program, Target};
 use precast_graph::{Graph, Model};
 use precast_kernel::Kernel;
 
+use crate::backend;
 use crate::choices::Site;
 use crate::error::Error;
 use crate::lower::{Observed, lower};
 use crate::options::Options;
-use crate::{backend, passes};
+use crate::passes::run_passes;
 
 /// A model compiled for one target, but for building its kernels.
 #[derive(Debug)]
@@ -36,7 +37,7 @@ pub fn compile(
     dump: &mut dyn FnMut(&str, &Graph),
 ) -> Result<Compiled, Error> {
     let backend = backend::for_target(target);
-    let model = passes::run(model, &backend.passes(options), dump)?;
+    let model = run_passes(model, &backend.passes(options), dump)?;
 
     // Fuses each graph into groups, places their results in memory, and schedules them.
     let (mut assembly, observed) = lower(&model, &*backend, options);

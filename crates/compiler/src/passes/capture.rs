@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use precast_graph::{Graph, Op};
+use precast_graph::{Error, Graph, Op};
 use precast_tensor::Tensor;
 
-use super::rewrite;
+use super::rewrite::{require, rewrite};
 use crate::pattern::Nodes;
 
 /// Gives each branch and loop its own copy of those operands that folding has made constant.
-pub fn capture_constants(graph: &Graph) -> Graph {
+pub fn capture_constants(graph: &Graph) -> Result<Graph, Error> {
     rewrite(graph, |b, node| {
+        require(matches!(node.op, Op::If(_) | Op::Loop(_)))?;
         let carried = if let Op::Loop(repeat) = &node.op { repeat.carried } else { 0 };
         let constant = |(number, &input)| b.tensor(input).filter(|_| number >= carried).cloned();
-        let constants = || node.inputs.iter().enumerate().map(constant).collect::<Vec<_>>();
-        let (mut op, constants) =
-            matches!(node.op, Op::If(_) | Op::Loop(_)).then(|| (node.op.clone(), constants()))?;
+        let constants: Vec<_> = node.inputs.iter().enumerate().map(constant).collect();
+        require(constants.iter().any(Option::is_some))?;
+        let mut op = node.op.clone();
         match &mut op {
             Op::If(branch) => {
                 let branch = Arc::make_mut(branch);
@@ -26,7 +27,7 @@ pub fn capture_constants(graph: &Graph) -> Graph {
             _ => {}
         }
         let kept = node.inputs.iter().zip(&constants).filter(|(_, constant)| constant.is_none());
-        Some(b.add(op, &kept.map(|(&input, _)| input).collect::<Vec<_>>(), node.ty.clone()))
+        Ok(b.add(op, &kept.map(|(&input, _)| input).collect::<Vec<_>>(), node.ty.clone()))
     })
 }
 

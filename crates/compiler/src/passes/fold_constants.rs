@@ -9,7 +9,7 @@ use std::collections::{BinaryHeap, HashSet};
 use precast_graph::{Builder, Graph, Map, Node, Op, Type, Value, View, evaluate};
 use precast_tensor::{DType, Tensor};
 
-use super::Budget;
+use super::budget::Budget;
 use crate::pattern::Nodes;
 
 /// A result of up to this many elements is folded, however small its operands are.
@@ -130,7 +130,11 @@ fn fact(graph: &Graph, value: Value, facts: &[Option<Fact>]) -> Option<Fact> {
 /// Marks the outputs, and the operands of the nodes that stay. A repetition that is needed stays.
 fn mark_needed(graph: &Graph, facts: &mut [Option<Fact>]) {
     let mark = |facts: &mut [Option<Fact>], values: &[Value]| {
-        values.iter().for_each(|value| facts[value.index()].iter_mut().for_each(|fact| fact.is_needed = true))
+        for value in values {
+            if let Some(fact) = &mut facts[value.index()] {
+                fact.is_needed = true;
+            }
+        }
     };
     mark(facts, &graph.outputs);
     for value in graph.values().rev() {

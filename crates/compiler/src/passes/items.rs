@@ -25,13 +25,12 @@ enum Kind {
     Other,
 }
 
-/// Puts the first layers into a loop over the batch, and says whether there were any to put.
-pub fn loop_over_items(model: &mut Model) -> bool {
-    let Some(head) = Head::of(&model.graph) else { return false };
+/// Puts the first layers into a loop over the batch, if there are any to put.
+pub fn loop_over_items(model: &Model) -> Option<Model> {
     let counter = Symbol { id: model.symbols.len() as u32, range: Range::Extent };
-    model.graph = head.in_loop(counter);
+    let mut model = Model { graph: Head::of(&model.graph)?.in_loop(counter), ..model.clone() };
     model.symbols.push(SymbolInfo { name: "items of the batch".into(), source: SymbolSource::Node });
-    true
+    Some(model)
 }
 
 /// The values that count items, up to `end`.

@@ -6,15 +6,15 @@
 
 use std::collections::HashSet;
 
-use precast_graph::{Builder, Coordinate, Graph, Node, Op, Type, Value, View};
+use precast_graph::{Builder, Coordinate, Error, Graph, Node, Op, Type, Value, View};
 use precast_tensor::Size;
 
-use super::rewrite;
+use super::rewrite::{Required, rewrite};
 use crate::index::{inverse, moves_last_axis, permute};
 use crate::pattern::Nodes;
 
 /// Sinks the transposes that follow convolutions, and those that a convolution's own may undo.
-pub fn choose_layouts(graph: &Graph) -> Graph {
+pub fn choose_layouts(graph: &Graph) -> Result<Graph, Error> {
     // The values whose layout is a convolution's.
     let mut settled = HashSet::new();
     let mut is_undone = undone_transposes(graph).into_iter();
@@ -28,7 +28,7 @@ pub fn choose_layouts(graph: &Graph) -> Graph {
         if matches!(node.op, Op::Conv(_)) || keeps_channels_last && node.inputs.iter().any(follows) {
             let value = b.add(node.op.clone(), &node.inputs, node.ty.clone());
             settled.insert(value);
-            return Some(value);
+            return Ok(value);
         }
         let laid_out =
             if matches!(node.op, Op::Gather(_) | Op::Pad(_)) { &node.inputs[..1] } else { &node.inputs };
@@ -37,10 +37,10 @@ pub fn choose_layouts(graph: &Graph) -> Graph {
                 Some(order.clone())
             }
             _ => None,
-        })?;
-        let (value, order) = before_transpose(b, node, order)?;
+        });
+        let (value, order) = before_transpose(b, node, order.required()?).required()?;
         settled.insert(value);
-        Some(transpose(b, value, order))
+        Ok(transpose(b, value, order))
     })
 }
 

@@ -5,10 +5,10 @@
 
 use std::collections::HashSet;
 
-use precast_graph::{Builder, Graph, Node, Op, Type, Value, View, evaluate, integer_tensor, integers};
+use precast_graph::{Builder, Error, Graph, Node, Op, Type, Value, View, evaluate, integer_tensor, integers};
 use precast_tensor::{DType, Tensor};
 
-use super::rewrite;
+use super::rewrite::{Attempt, Required, optional, require, rewrite};
 use crate::pattern::Nodes;
 
 /// The channels that stay are a multiple of this, so that tiles and vectors stay whole.
@@ -21,7 +21,7 @@ const DEPTH: usize = 48;
 type Channels = Vec<Option<i128>>;
 
 /// Prunes the input of each dense convolution.
-pub fn prune_channels(graph: &Graph) -> Graph {
+pub fn prune_channels(graph: &Graph) -> Result<Graph, Error> {
     let mut readers = vec![0; graph.nodes.len()];
     graph
         .nodes
@@ -31,12 +31,12 @@ pub fn prune_channels(graph: &Graph) -> Graph {
         .for_each(|value| readers[value.index()] += 1);
     let (mut readers, mut shared) = (readers.into_iter(), HashSet::new());
     rewrite(graph, |b, node| {
-        let value =
-            pruned(b, node, &shared).unwrap_or_else(|| b.add(node.op.clone(), &node.inputs, node.ty.clone()));
+        let value = optional(pruned(b, node, &shared))?
+            .unwrap_or_else(|| b.add(node.op.clone(), &node.inputs, node.ty.clone()));
         if readers.next() > Some(1) {
             shared.insert(value);
         }
-        Some(value)
+        Ok(value)
     })
 }
 
@@ -45,20 +45,22 @@ fn weights<'a>(b: &'a Builder, node: &Node) -> Option<&'a Tensor> {
     (matches!(node.op, Op::Conv(_)) && node.ty.dtype == DType::I32).then(|| b.tensor(node.inputs[1]))?
 }
 
-fn pruned(b: &mut Builder, node: &Node, shared: &HashSet<Value>) -> Option<Value> {
-    let weights = weights(b, node).filter(|weights| weights.shape()[0] == 1 && !weights.is_empty())?.clone();
+fn pruned(b: &mut Builder, node: &Node, shared: &HashSet<Value>) -> Attempt {
+    let weights = weights(b, node).required()?.clone();
+    require(weights.shape()[0] == 1 && !weights.is_empty())?;
     let channels = constant_channels(b, node.inputs[0], shared, DEPTH)?;
     let (mut kept, constant): (Vec<_>, Vec<_>) =
         (0..channels.len()).partition(|&channel| channels[channel].is_none());
-    let (spare, dropped) =
-        constant.split_at_checked(kept.len().max(1).next_multiple_of(GRANULE) - kept.len())?;
-    dropped.first()?;
+    let missing = kept.len().max(1).next_multiple_of(GRANULE) - kept.len();
+    require(missing < constant.len())?;
+    let (spare, dropped) = constant.split_at(missing);
     kept.extend(spare);
 
-    let (rank, outputs) = (weights.shape().len(), *weights.shape().last()?);
+    let rank = weights.shape().len();
+    let outputs = weights.shape()[rank - 1];
     let mut biases = vec![0; outputs];
     for (row, weights) in integers(&taken(&weights, rank - 2, dropped)).chunks(outputs).enumerate() {
-        let code = channels[dropped[row % dropped.len()]]?;
+        let code = channels[dropped[row % dropped.len()]].required()?;
         biases.iter_mut().zip(weights).for_each(|(bias, weight)| *bias += code * weight);
     }
     let origin = b.origin();
@@ -66,7 +68,7 @@ fn pruned(b: &mut Builder, node: &Node, shared: &HashSet<Value>) -> Option<Value
     b.set_origin(origin);
     let sums = b.add(node.op.clone(), &inputs, node.ty.clone());
     let biases = b.constant(integer_tensor(DType::I32, vec![outputs], biases.into_iter()));
-    b.plus(sums, biases).ok()
+    Ok(b.plus(sums, biases)?)
 }
 
 /// The constant that `value` repeats, if it changes along the last axis alone.
@@ -75,48 +77,48 @@ fn by_channel(b: &Builder, value: Value) -> Option<&Tensor> {
 }
 
 /// What is known of each channel, if `value` can be [`narrowed`] with nothing computed twice.
-fn constant_channels(b: &Builder, value: Value, shared: &HashSet<Value>, depth: usize) -> Option<Channels> {
-    let node = Some(b.node(value)).filter(|node| node.ty.dtype.is_integer() && node.ty.dtype.bits() <= 32)?;
-    let (count, depth) = (*node.ty.fixed_shape()?.last()?, depth.checked_sub(1)?);
+fn constant_channels(b: &Builder, value: Value, shared: &HashSet<Value>, depth: usize) -> Attempt<Channels> {
+    let node = b.node(value);
+    require(depth > 0 && node.ty.dtype.is_integer() && node.ty.dtype.bits() <= 32)?;
+    let count = node.ty.fixed_shape().and_then(|mut shape| shape.pop()).required()?;
     if let Some(tensor) = by_channel(b, value) {
-        return Some(integers(tensor).into_iter().cycle().take(count).map(Some).collect());
+        return Ok(integers(tensor).into_iter().cycle().take(count).map(Some).collect());
     }
-    let of = |input: Value| constant_channels(b, input, shared, depth);
+    require(!shared.contains(&value))?;
+    let of = |input: Value| constant_channels(b, input, shared, depth - 1);
     match &node.op {
-        _ if shared.contains(&value) => None,
         Op::Map(_) => {
             let operands: Vec<Channels> =
-                node.inputs.iter().map(|&input| of(input)).collect::<Option<_>>()?;
+                node.inputs.iter().map(|&input| of(input)).collect::<Attempt<_>>()?;
             let tensor = |(&input, channels): (&Value, &Channels)| {
                 integer_tensor(b.dtype(input), vec![count], channels.iter().map(|number| number.unwrap_or(0)))
             };
             let tensors: Vec<_> = node.inputs.iter().zip(&operands).map(tensor).collect();
             let row = Node { ty: Type { dtype: node.ty.dtype, shape: vec![count.into()] }, ..node.clone() };
-            let results = integers(&evaluate(&row, &tensors.iter().collect::<Vec<_>>()).ok()?);
-            Some(
-                (0..count)
-                    .map(|n| operands.iter().all(|operand| operand[n].is_some()).then_some(results[n]))
-                    .collect(),
-            )
+            let results = integers(&evaluate(&row, &tensors.iter().collect::<Vec<_>>())?);
+            Ok((0..count)
+                .map(|n| operands.iter().all(|operand| operand[n].is_some()).then_some(results[n]))
+                .collect())
         }
         Op::Pad(_) => {
-            let (inner, fill) = (of(node.inputs[0])?, b.uniform(node.inputs[1])? as i128);
-            (inner.len() == count)
-                .then(|| inner.into_iter().map(|number| number.filter(|&own| own == fill)).collect())
+            let (inner, fill) = (of(node.inputs[0])?, b.uniform(node.inputs[1]).required()? as i128);
+            require(inner.len() == count)?;
+            Ok(inner.into_iter().map(|number| number.filter(|&own| own == fill)).collect())
         }
         _ => {
-            let weights = weights(b, node).filter(|weights| !weights.is_empty())?;
+            let weights = weights(b, node).filter(|weights| !weights.is_empty()).required()?;
             let all = integers(weights);
             if weights.shape()[0] == 1 {
                 let is_zero =
                     |channel: usize| all[channel..].iter().step_by(count).all(|&weight| weight == 0);
-                return Some((0..count).map(|channel| is_zero(channel).then_some(0)).collect());
+                return Ok((0..count).map(|channel| is_zero(channel).then_some(0)).collect());
             }
-            let inner = of(node.inputs[0]).filter(|inner| [inner.len(), weights.shape()[0]] == [count; 2])?;
+            let inner = of(node.inputs[0])?;
+            require([inner.len(), weights.shape()[0]] == [count; 2])?;
             let sum = |(code, filter): (Option<i128>, &[i128])| {
                 Some((code? * filter.iter().sum::<i128>()) as i32 as i128)
             };
-            Some(inner.into_iter().zip(all.chunks(all.len() / count)).map(sum).collect())
+            Ok(inner.into_iter().zip(all.chunks(all.len() / count)).map(sum).collect())
         }
     }
 }

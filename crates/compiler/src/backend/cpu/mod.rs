@@ -59,22 +59,16 @@ impl Backend for Cpu {
 
     fn passes(&self, options: &Options) -> Vec<Pass> {
         passes![
-            Fold(fold_constants),
-            Rewrite(capture_constants),
-            Rewrite(ungroup_channels),
-            Fold(fold_constants),
-            Rewrite(simplify),
-            Rewrite(choose_layouts),
-            Rewrite(reduce_images_by_rows),
-            Rewrite(fold_quantisation),
-            Rewrite(quantise_parts),
-            Fold(fold_dequantised),
-            Rewrite(capture_constants),
-            Rewrite(merge_requantisation),
-            Rewrite(multiply_in_bf16) if options.multiplies_bf16(&self.machine),
-            Fold(fold_dequantised),
+            UNGROUP_CHANNELS,
+            SIMPLIFY,
+            CHOOSE_LAYOUTS,
+            REDUCE_IMAGES_BY_ROWS,
+            FOLD_QUANTISATION,
+            QUANTISE_PARTS,
+            MERGE_REQUANTISATION,
+            MULTIPLY_IN_BF16 if options.multiplies_bf16(&self.machine),
             // Inside a loop, the results of single kernels cannot be observed.
-            Whole(loop_over_items) if !options.observe,
+            LOOP_OVER_ITEMS if !options.observe,
         ]
     }
 

@@ -38,18 +38,12 @@ impl Backend for Gpu {
 
     fn passes(&self, options: &Options) -> Vec<Pass> {
         passes![
-            Fold(fold_constants),
-            Rewrite(capture_constants),
-            Fold(fold_constants),
-            Rewrite(simplify),
-            Rewrite(choose_layouts),
-            Rewrite(fold_quantisation),
-            Rewrite(quantise_parts),
-            Fold(fold_dequantised),
-            Rewrite(capture_constants),
-            Rewrite(merge_requantisation),
-            Rewrite(multiply_in_f16) if options.precision == Precision::F16,
-            Fold(fold_dequantised),
+            SIMPLIFY,
+            CHOOSE_LAYOUTS,
+            FOLD_QUANTISATION,
+            QUANTISE_PARTS,
+            MERGE_REQUANTISATION,
+            MULTIPLY_IN_F16 if options.precision == Precision::F16,
         ]
     }
 

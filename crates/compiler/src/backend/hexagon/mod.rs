@@ -66,19 +66,7 @@ impl Backend for Hexagon {
     }
 
     fn passes(&self, _: &Options) -> Vec<Pass> {
-        passes![
-            Fold(fold_constants),
-            Rewrite(capture_constants),
-            Fold(fold_constants),
-            Rewrite(simplify),
-            Rewrite(choose_layouts),
-            Rewrite(fold_quantisation),
-            Rewrite(quantise_parts),
-            Fold(fold_dequantised),
-            Rewrite(capture_constants),
-            Rewrite(merge_requantisation),
-            Fold(fold_dequantised),
-        ]
+        passes![SIMPLIFY, CHOOSE_LAYOUTS, FOLD_QUANTISATION, QUANTISE_PARTS, MERGE_REQUANTISATION,]
     }
 
     /// Only integers have vectors.

@@ -50,20 +50,13 @@ impl Backend for Microcontroller {
 
     fn passes(&self, _: &Options) -> Vec<Pass> {
         passes![
-            Fold(fold_constants),
-            Rewrite(capture_constants),
-            Fold(fold_constants),
-            Rewrite(simplify),
-            Rewrite(choose_layouts),
-            Rewrite(fold_float_quantisation),
-            Rewrite(quantise_parts),
-            Fold(fold_dequantised),
-            Rewrite(capture_constants),
-            Rewrite(merge_requantisation),
-            Fold(fold_dequantised),
-            Rewrite(requantise_in_fixed_point),
-            Rewrite(prune_channels),
-            Fold(fold_dequantised),
+            SIMPLIFY,
+            CHOOSE_LAYOUTS,
+            FOLD_FLOAT_QUANTISATION,
+            QUANTISE_PARTS,
+            MERGE_REQUANTISATION,
+            REQUANTISE_IN_FIXED_POINT,
+            PRUNE_CHANNELS,
         ]
     }
 
