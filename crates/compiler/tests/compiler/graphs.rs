@@ -19,7 +19,7 @@ use precast_harness::gpu::INTEL;
 use precast_harness::{Bounded, device_name};
 
 use crate::machine::{Built, Machine};
-use crate::suite::{EVERY_LEVEL, Suite};
+use crate::suite::{Case, EVERY_LEVEL, Suite};
 use primitives::Plan;
 use trial::{Kind, Trial};
 
@@ -205,6 +205,15 @@ fn on_a_chosen_machine() {
         (_, device) => Machine::device(&device),
     };
     check(&machine, &chosen_seeds().unwrap_or_else(|| (10..14).collect()));
+}
+
+#[test]
+fn the_text_of_a_graph_reads_back_as_that_graph() {
+    for seed in 0..200 {
+        let graph = Case::build(seed, |c| primitives::draw(c, &mut Plan::Wide, 8)).0.graph;
+        let read = precast_graph::parse(&format!("{graph:#}"), &mut |_, _| panic!("every element is shown"));
+        assert!(read.as_ref() == Ok(&graph), "seed {seed}: {:?}\n{graph}", read.err());
+    }
 }
 
 /// Sorts and comparisons must agree exactly here, after any number of sums and products.

@@ -1,10 +1,11 @@
-//! Compiled kernels against the reference interpreter, and passes against their snapshots.
+//! Compiled kernels against the reference interpreter, and passes against the graphs that they should give.
 
 mod attention;
 mod choices;
 mod control;
 mod convolution;
 mod elementwise;
+mod filetests;
 mod folding;
 mod gpu;
 mod graphs;

@@ -1,5 +1,7 @@
-use precast_graph::{Error, Graph, Map, Op, Unary, Value, View, tensor_of};
-use precast_tensor::DType::{F32, I8, I32, U8};
+//! What the passes do to families of graphs. A test of one graph is a file in `filetests`.
+
+use precast_graph::{Error, Graph, Op, Unary, Value, View};
+use precast_tensor::DType::F32;
 
 use crate::convolution::conv;
 use crate::shape;
@@ -8,85 +10,9 @@ use crate::suite::{Case, EVERY_LEVEL, Suite};
 /// The graph after all the passes, and the kernels that it becomes.
 fn compiled(build: impl FnOnce(&mut Case) -> Result<Value, Error>) -> String {
     let mut suite = Suite::default();
-    suite.add("snapshot", |c| Ok(vec![build(c)?]));
+    suite.add("graph", |c| Ok(vec![build(c)?]));
     let compiled = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0);
     format!("{}\nkernels: {}", compiled.model.graph, compiled.program.entry_points.join(" "))
-}
-
-#[test]
-fn transposes_between_convolutions_cancel() {
-    insta::assert_snapshot!(compiled(|c| {
-        let x = c.input(F32, &shape![1, 4, 6, 5]);
-        let first = conv(c, x, &[1, 1, 1, 4, 8], 1, 1)?;
-        let first = c.b.max(first, 0.0)?;
-        let second = conv(c, first, &[1, 3, 3, 8, 8], 1, 1)?;
-        c.b.plus(second, first)
-    }));
-}
-
-#[test]
-fn tokens_that_are_resized_for_a_convolution_stay_channels_last() {
-    insta::assert_snapshot!(compiled(|c| {
-        let (tokens, weights) = (c.input(F32, &shape![1, 12, 5]), c.weights(F32, &[5, 16]));
-        let tokens = c.b.matmul(tokens, weights)?;
-        let planes = c.b.transpose(tokens, &[0, 2, 1])?;
-        let image = c.b.reshape(planes, &shape![1, 16, 3, 4])?;
-        let taps = c.b.constant(tensor_of(I32, vec![3, 2], &[0., 1., 1., 2., 2., 3.]));
-        let pairs = c.b.take(image, 3, taps)?;
-        let resized = c.b.mean(pairs, &[4])?;
-        let resized = c.b.reshape(resized, &shape![1, 16, 3, 3])?;
-        conv(c, resized, &[1, 1, 1, 16, 1], 1, 1)
-    }));
-}
-
-#[test]
-fn weights_that_fold_outside_a_loop_are_constants_inside_it() {
-    let graph = compiled(|c| {
-        let (x, weights) = (c.input(F32, &shape![1, 80]), c.weights(F32, &[80, 80]));
-        let weights = c.b.transpose(weights, &[1, 0])?;
-        let rounds = c.b.repeat(3.into(), false, &[x], |b, _, state| {
-            Ok::<_, Error>(vec![b.matmul(state[0], weights)?])
-        })?;
-        Ok(rounds[0])
-    });
-    insta::assert_snapshot!(graph);
-}
-
-#[test]
-fn gelu_is_found_as_exporters_spell_it() {
-    insta::assert_snapshot!(compiled(|c| {
-        let x = c.input(F32, &shape![40]);
-        let scaled = c.b.divide(x, std::f64::consts::SQRT_2)?;
-        let erf = c.b.unary(Unary::Erf, scaled)?;
-        let twice_phi = c.b.plus(erf, 1.0)?;
-        let twice = c.b.times(x, twice_phi)?;
-        let gelu = c.b.times(twice, 0.5)?;
-        let quartered = c.b.divide(gelu, 4.0)?;
-        c.b.divide(quartered, 3.0)
-    }));
-}
-
-#[test]
-fn a_quantised_layer_is_one_product_of_bytes_and_one_multiply_add() {
-    insta::assert_snapshot!(compiled(|c| {
-        let (codes, weights, bias) =
-            (c.input(U8, &shape![5, 8]), c.weights(I8, &[8, 6]), c.weights(F32, &[6]));
-        let (scale, zero, centred) = (c.b.scalar(F32, 0.25)?, c.b.scalar(U8, 3)?, c.b.scalar(I8, 0)?);
-        let x = c.b.map(Map::Dequantise, &[codes, scale, zero], F32)?;
-        let w = c.b.map(Map::Dequantise, &[weights, scale, centred], F32)?;
-        let y = c.b.matmul(x, w)?;
-        let y = c.b.plus(y, bias)?;
-        c.b.map(Map::Quantise, &[y, scale, zero], U8)
-    }));
-}
-
-#[test]
-fn a_constant_that_would_be_huge_is_computed_when_it_is_needed() {
-    insta::assert_snapshot!(compiled(|c| {
-        let (column, row) = (c.weights(F32, &[5000, 1]), c.weights(F32, &[1, 5000]));
-        let row = c.b.unary(Unary::Exp, row)?;
-        c.b.times(column, row)
-    }));
 }
 
 #[test]
@@ -97,18 +23,6 @@ fn large_weights_are_folded_with_a_scalar() {
         c.b.matmul(x, scaled)
     });
     assert!(!graph.contains("broadcast") && graph.ends_with("kernels: matmul_0"), "{graph}");
-}
-
-#[test]
-fn a_pixel_shuffle_of_odd_channels_stays_channels_last_and_out_of_the_epilogue() {
-    insta::assert_snapshot!(compiled(|c| {
-        let (x, weights) = (c.input(F32, &shape![1, 5, 8]), c.weights(F32, &[1, 1, 8, 48]));
-        let phases = c.b.conv(x, weights, &[precast_graph::Window { stride: 1, dilation: 1 }], F32)?;
-        let shuffled = c.b.reshape(phases, &shape![1, 10, 24])?;
-        let (first, bias) = (c.b.transpose(shuffled, &[0, 2, 1])?, c.weights(F32, &[24, 1]));
-        let sum = c.b.plus(first, bias)?;
-        c.b.transpose(sum, &[0, 2, 1])
-    }));
 }
 
 #[test]

@@ -235,7 +235,7 @@ impl Suite {
 
 /// Integers must be within `steps`. Each float must be within 2e-5 and `rounding` of the largest finite one.
 /// After several products that asks more than the bounds do, which allow for the worst rounding in each.
-fn difference(got: &Tensor, expected: &Tensor, steps: f64, rounding: f64) -> Option<String> {
+pub fn difference(got: &Tensor, expected: &Tensor, steps: f64, rounding: f64) -> Option<String> {
     if (got.dtype(), got.shape()) != (expected.dtype(), expected.shape()) {
         return Some(format!("got {got:?}, expected {expected:?}"));
     }
