@@ -1,74 +1,36 @@
 //! Prints kernels as freestanding C in GCC's vector extensions.
 //!
-//! Every operation has a definition in plain C, in `portable`. Where compilers do not reliably
-//! turn that into the instruction that it stands for, `x86` and `arm` name the instruction in a
-//! one-line `asm`, which gcc and clang read alike and which needs no header. `hexagon` uses builtins.
+//! Every operation can be written in plain C, in `operations`. Where compilers do not reliably turn
+//! that into the instruction that it stands for, `x86` and `arm` name the instruction in a one-line
+//! `asm`, which gcc and clang read alike and which needs no header. `hexagon` uses builtins. A target
+//! operation that has no instruction is expanded to its definition before anything is printed.
 
 mod arm;
 mod blocks;
 pub mod c99;
+mod dialect;
 mod function;
 mod hexagon;
+mod live;
 mod memory;
-mod portable;
+mod operations;
 mod size;
+pub mod steps;
 mod writer;
 mod x86;
 
-use precast_artifact::{Arch, Feature, KERNEL_ABI_HEADER, Target};
+use precast_artifact::{Arch, KERNEL_ABI_HEADER};
 use precast_kernel::Kernel;
 
-use crate::{BuildOptions, Source};
+pub use dialect::{Dialect, Family};
 
-/// A kind of compiler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    /// gcc of this major version.
-    Gcc(u32),
-    /// clang.
-    Clang,
-    /// Whatever the user builds firmware with.
-    Any,
-}
-
-/// All that decides how an operation is spelt.
-#[derive(Clone, Copy)]
-pub struct Dialect<'a> {
-    pub target: &'a Target,
-    pub options: &'a BuildOptions,
-    pub family: Family,
-}
-
-impl Dialect<'_> {
-    /// The architecture whose instructions may be named.
-    fn arch(&self) -> Option<Arch> {
-        (!self.options.portable).then_some(self.target.arch)
-    }
-
-    /// Whether this is strict C99 for firmware.
-    fn is_c99(&self) -> bool {
-        self.arch() == Some(Arch::Microcontroller)
-    }
-
-    /// Whether the instructions of `feature` may be named.
-    fn has(&self, feature: Feature) -> bool {
-        !self.options.portable && self.target.has(feature)
-    }
-
-    /// The width of the registers that the code really gets.
-    fn register_bytes(&self) -> usize {
-        match self.arch() {
-            None => 16,
-            Some(Arch::Hexagon) => hexagon::VECTOR_BYTES,
-            Some(_) => self.target.vector_bytes(),
-        }
-    }
-
-    /// Whether a `bool` vector is an integer with a bit for each lane. Otherwise it has an `i32`
-    /// for each lane, which is 0 or -1.
-    fn bit_masks(&self) -> bool {
-        self.has(Feature::V4)
-    }
+/// A generated file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// Its name, as debug information has it.
+    pub name: String,
+    /// Its contents.
+    pub text: String,
 }
 
 /// A file that is compiled by itself.

@@ -3,8 +3,6 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::toolchain::LEAST_HEXAGON_CLANG;
-
 /// Why a library could not be built. Each message says what to do about it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -20,11 +18,11 @@ pub enum Error {
     NoCompiler,
     /// No compiler at hand builds for Hexagon.
     #[error(
-        "{} does not compile for Hexagon, which takes clang {LEAST_HEXAGON_CLANG} or later\n\
+        "{} does not compile for Hexagon, which takes clang {least} or later\n\
          help: install clang and lld (`apt install clang-22 lld-22`); --cc or PRECAST_CC names the one to use",
         program.display()
     )]
-    NoHexagonCompiler { program: PathBuf },
+    NoHexagonCompiler { program: PathBuf, least: u32 },
     /// The linker that a flag or a variable asks for cannot be run.
     #[error("there is no linker for Hexagon: {setting}, and {reason}\nhelp: {help}")]
     NoLinker { setting: String, reason: String, help: &'static str },

@@ -5,15 +5,19 @@ mod error;
 pub mod gpu;
 mod library;
 mod linker;
+mod options;
 mod scratch;
 mod toolchain;
 
 /// Strict C99, for firmware.
 pub mod c99 {
-    pub use crate::c::c99::{Addresses, Failure, prelude, program};
+    pub use crate::c::c99::prelude;
+    pub use crate::c::steps::{Addresses, Failure, program};
 }
 
+pub use c::Source;
 pub use error::Error;
-pub use library::{BuildOptions, Library, Source};
+pub use library::Library;
 pub use linker::{LinkFunction, ambient_linker, register_linker};
+pub use options::BuildOptions;
 pub use toolchain::Toolchain;

@@ -17,7 +17,7 @@ static RESERVE: OnceLock<PathBuf> = OnceLock::new();
 const MOST_SCRIPT_BYTES: u64 = 64 << 10;
 
 /// The first that knows all the Hexagon targets.
-pub const LEAST_HEXAGON_CLANG: u32 = 16;
+const LEAST_HEXAGON_CLANG: u32 = 16;
 
 /// The C compiler that builds kernels.
 #[derive(Clone, Debug)]
@@ -111,8 +111,10 @@ impl Toolchain {
             others.filter_map(|program| Compiler::probe(&program).ok()).chain([self.compiler.clone()]);
         let clang =
             all.find(|compiler| compiler.family == Family::Clang && compiler.major >= LEAST_HEXAGON_CLANG);
-        let clang =
-            clang.ok_or_else(|| Error::NoHexagonCompiler { program: self.compiler.program.clone() })?;
+        let clang = clang.ok_or_else(|| Error::NoHexagonCompiler {
+            program: self.compiler.program.clone(),
+            least: LEAST_HEXAGON_CLANG,
+        })?;
         Ok(Compiler { cross_flags: vec!["--target=hexagon-unknown-linux-musl".into()], ..clang })
     }
 }

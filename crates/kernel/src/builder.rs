@@ -62,6 +62,28 @@ impl Builder {
         }
     }
 
+    /// A builder of pure expressions in a finished kernel's `values`, whose own values follow those.
+    pub(crate) fn continuing(values: &[Type]) -> Self {
+        let values = values.iter().map(|&ty| Definition { ty, depth: 0, bits: None }).collect();
+        Self { values, ..Self::new(&[1, 1, 1].map(Size::from)) }
+    }
+
+    /// The statements that `write` makes, which share nothing with earlier ones. What it returns must
+    /// be the last, and is given the name `value`.
+    pub(crate) fn redefine(
+        &mut self,
+        value: Value,
+        write: impl FnOnce(&mut Self) -> Value,
+    ) -> Vec<Statement> {
+        let result = write(self);
+        let mut statements = std::mem::take(&mut self.open[0]).statements;
+        match statements.last_mut() {
+            Some(Statement::Let(last, _)) if *last == result => *last = value,
+            _ => unreachable!("a definition ends with its result"),
+        }
+        statements
+    }
+
     /// The finished kernel, and the scratch memory that a workgroup of it needs.
     pub fn finish(mut self, name: String) -> (Kernel, Size) {
         let kernel = Kernel {

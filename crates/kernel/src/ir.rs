@@ -196,7 +196,7 @@ pub enum Expression {
     Convert(Value),
     /// The same bits as another type of the same total width.
     Bitcast(Value),
-    /// An instruction that some targets have. Each has a portable definition for the others.
+    /// An instruction that some targets have. [`expand`](crate::expand) defines it for the others.
     Target(TargetOp, Vec<Value>),
 }
 

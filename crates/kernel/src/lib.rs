@@ -1,6 +1,7 @@
 //! The kernel IR, its verifier and its maths functions.
 
 mod builder;
+mod expand;
 mod ir;
 pub mod maths;
 mod operands;
@@ -9,5 +10,6 @@ mod verify;
 pub mod vtcm;
 
 pub use builder::{Builder, Operand};
+pub use expand::expand;
 pub use ir::*;
 pub use verify::{VerifyError, verify};

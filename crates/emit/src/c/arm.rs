@@ -4,7 +4,8 @@ use precast_artifact::Feature;
 use precast_kernel::{Binary, TargetOp, Type, Unary};
 use precast_tensor::DType;
 
-use super::writer::{Local, Operation, Writer, bytes};
+use super::dialect::Dialect;
+use super::writer::{Instruction, Local, Operation, Writer, bytes};
 
 /// Writes `operation` as an instruction, if the target has one for these types.
 pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
@@ -39,21 +40,28 @@ pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&
         (Operation::MulAdd, [a, b, sum]) => {
             return Some(accumulate(w, &format!("fmla %0.{lanes}, %2.{lanes}, %3.{lanes}"), sum, a, b));
         }
-        (Operation::Target(TargetOp::WidenHalf), _) => "fcvtl %0.4s, %1.4h".into(),
-        (Operation::Target(TargetOp::RoundToInt), _) => of_one("fcvtns"),
-        (Operation::Target(TargetOp::MulHigh), _) => "sqrdmulh %0.4s, %1.4s, %2.4s".into(),
-        (Operation::Target(TargetOp::DotI16), [sum, a, b]) => {
-            let low = plain(w, "smull %0.4s, %1.4h, %2.4h", ty, &[a, b]);
-            let high = plain(w, "smull2 %0.4s, %1.8h, %2.8h", ty, &[a, b]);
-            let pairs = plain(w, "addp %0.4s, %1.4s, %2.4s", ty, &[&low, &high]);
-            return Some(w.define(ty, &format!("{sum} + {pairs}")));
-        }
-        (Operation::Target(TargetOp::DotU8I8), [sum, a, b]) if w.dialect.has(Feature::DotProd) => {
-            return Some(dot_bytes(w, sum, a, b));
-        }
         _ => return None,
     };
     Some(plain(w, &template, ty, operands))
+}
+
+/// What writes `op` with a result of type `ty`, if the target has it.
+pub fn target_op(dialect: Dialect, op: TargetOp, ty: Type) -> Option<Instruction> {
+    let instruction: Instruction = match op {
+        _ if bytes(ty) != 16 => return None,
+        TargetOp::WidenHalf => |w, ty, x| plain(w, "fcvtl %0.4s, %1.4h", ty, x),
+        TargetOp::RoundToInt => |w, ty, x| plain(w, "fcvtns %0.4s, %1.4s", ty, x),
+        TargetOp::MulHigh => |w, ty, x| plain(w, "sqrdmulh %0.4s, %1.4s, %2.4s", ty, x),
+        TargetOp::DotI16 => |w, ty, x| {
+            let low = plain(w, "smull %0.4s, %1.4h, %2.4h", ty, &x[1..]);
+            let high = plain(w, "smull2 %0.4s, %1.8h, %2.8h", ty, &x[1..]);
+            let pairs = plain(w, "addp %0.4s, %1.4s, %2.4s", ty, &[&low, &high]);
+            w.define(ty, &format!("{} + {pairs}", x[0]))
+        },
+        TargetOp::DotU8I8 if dialect.has(Feature::DotProd) => |w, _, x| dot_bytes(w, x[0], x[1], x[2]),
+        _ => return None,
+    };
+    Some(instruction)
 }
 
 fn plain(w: &mut Writer, template: &str, ty: Type, operands: &[&Local]) -> Local {

@@ -3,18 +3,15 @@
 //! It is the usual printer with other spellings: integers wrap by way of unsigned ones, nothing is
 //! defined that is not used, and a kernel is a plain function of the pointers that it needs.
 
-mod live;
-mod steps;
 mod vectors;
 
 use precast_artifact::{Feature, Target};
 use precast_kernel::{Access, Binary, Compare, TargetOp, Type, Unary};
 use precast_tensor::DType;
 
-pub use steps::{Addresses, Failure, program};
-pub use vectors::Vectors;
-
-use super::writer::{Local, Operation, Writer, bytes};
+use self::vectors::call;
+use super::dialect::Dialect;
+use super::writer::{Instruction, Local, Operation, Writer, bytes};
 
 /// The header that a program for `target` is written in.
 pub fn prelude(target: &Target) -> String {
@@ -26,20 +23,17 @@ pub fn prelude(target: &Target) -> String {
     parts.iter().filter(|(is_needed, _)| *is_needed).map(|(_, text)| *text).collect::<Vec<_>>().join("\n")
 }
 
-/// Writes `operation`, unless its portable definition is already strict C.
+/// Writes `operation`, unless its usual spelling is already strict C.
 pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
-    if ty.lanes > 1 || operation == Operation::Target(TargetOp::DotAcross) {
+    if ty.lanes > 1 {
         return Some(vectors::instruction(w, operation, ty, operands));
     }
     let (name, unsigned) = (w.type_name(ty), if ty.dtype.bytes() == 8 { "u64" } else { "u32" });
     let wrapping = |a: &Local, operator: &str, b: &Local| {
         format!("({name})(({unsigned}){a} {operator} ({unsigned}){b})")
     };
-    let call = |function: &str| {
-        format!("{function}({})", operands.iter().map(|x| &*x.name).collect::<Vec<_>>().join(", "))
-    };
     let expression = match (operation, operands) {
-        (Operation::Unary(Unary::Sqrt), _) => call(&format!("sqrt_{name}")),
+        (Operation::Unary(Unary::Sqrt), [x]) => format!("sqrt_{name}({x})"),
         _ if operands[0].ty.dtype.is_float() => return None,
         (Operation::Unary(Unary::Neg), [x]) => format!("({name})(0 - ({unsigned}){x})"),
         (Operation::Binary(Binary::Add), [a, b]) => wrapping(a, "+", b),
@@ -50,19 +44,28 @@ pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&
         (Operation::Compare(op), [a, b]) if a.name == b.name => {
             format!("((void){a}, {})", u8::from(op != Compare::Less))
         }
-        (Operation::Target(op), _) if w.dialect.has(Feature::Dsp) => call(match op {
-            TargetOp::DotI16 => "smlad",
-            TargetOp::EvenBytes => "sxtb16",
-            TargetOp::OddBytes => "sxtb16_odd",
-            TargetOp::MulAddLow => "smlabb",
-            TargetOp::MulAddHigh => "smlatt",
-            TargetOp::MulQ31 => "mul_q31",
-            TargetOp::SaturateI8 => "saturate_i8",
-            _ => return None,
-        }),
         _ => return None,
     };
     Some(w.define(ty, &expression))
+}
+
+/// What writes `op` with a result of type `ty`, if the target has it.
+pub fn target_op(dialect: Dialect, op: TargetOp, ty: Type) -> Option<Instruction> {
+    let instruction: Instruction = match op {
+        _ if ty.lanes > 1 || op == TargetOp::DotAcross => {
+            return vectors::target_op(op).filter(|_| dialect.has(Feature::Helium));
+        }
+        _ if !dialect.has(Feature::Dsp) => return None,
+        TargetOp::DotI16 => |w, ty, x| call(w, "smlad", ty, x),
+        TargetOp::EvenBytes => |w, ty, x| call(w, "sxtb16", ty, x),
+        TargetOp::OddBytes => |w, ty, x| call(w, "sxtb16_odd", ty, x),
+        TargetOp::MulAddLow => |w, ty, x| call(w, "smlabb", ty, x),
+        TargetOp::MulAddHigh => |w, ty, x| call(w, "smlatt", ty, x),
+        TargetOp::MulQ31 => |w, ty, x| call(w, "mul_q31", ty, x),
+        TargetOp::SaturateI8 => |w, ty, x| call(w, "saturate_i8", ty, x),
+        _ => return None,
+    };
+    Some(instruction)
 }
 
 /// Reads a value of type `ty`.

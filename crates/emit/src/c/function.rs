@@ -6,14 +6,16 @@ use precast_kernel::{Array, Expression, Kernel, Scope, Statement, Type, Value};
 use precast_tensor::{Range, Symbol};
 
 use super::blocks::Blocks;
+use super::dialect::Dialect;
 use super::writer::{Local, Operation, Writer};
-use super::{Dialect, memory, size, x86};
+use super::{memory, operations, size, x86};
 
 const DISPATCH: &str = "const struct precast_dispatch *d";
 
 /// The C that defines `kernel`. The work is in a function of its own, which is inlined again,
 /// because gcc heeds `restrict` only on parameters.
 pub fn print(kernel: &Kernel, dialect: Dialect) -> String {
+    let kernel = &expanded(kernel, dialect);
     let mut printer = Printer::new(kernel, dialect);
     printer.prologue();
     printer.call("static", &format!("{}_body", kernel.name), &kernel.body);
@@ -34,7 +36,8 @@ pub struct Plain {
 
 /// The C that defines `kernel` where there is no ABI. Its arrays may overlap.
 pub fn plain(kernel: &Kernel, dialect: Dialect) -> Plain {
-    let mut printer = Printer::new(kernel, dialect);
+    let (named, kernel) = (kernel.values.len(), &expanded(kernel, dialect));
+    let mut printer = Printer { named, ..Printer::new(kernel, dialect) };
     printer.block(&kernel.body);
     let (mut body, needs) = std::mem::replace(&mut printer.w.blocks, Blocks::new(32)).finish();
     let (mut arrays, mut parameters) = (Vec::new(), Vec::new());
@@ -61,6 +64,10 @@ pub fn plain(kernel: &Kernel, dialect: Dialect) -> Plain {
     Plain { text, arrays, symbols: needs.symbols.into_iter().collect(), can_fault: needs.dispatch }
 }
 
+fn expanded(kernel: &Kernel, dialect: Dialect) -> Kernel {
+    precast_kernel::expand(kernel, |op, ty| operations::target_op(dialect, op, ty).is_some())
+}
+
 struct Printer<'a> {
     kernel: &'a Kernel,
     w: Writer<'a>,
@@ -68,6 +75,9 @@ struct Printer<'a> {
     locals: Vec<Option<Local>>,
     /// How often each value is used, where a use inside a further loop counts as several.
     uses: Vec<u32>,
+    /// How many values must have a local. The rest are the steps of definitions, and firmware that is
+    /// built without optimisation would pay for each local in flash and in stack.
+    named: usize,
     /// The body and its routines, each ahead of its caller.
     functions: Vec<String>,
     routines: usize,
@@ -80,6 +90,7 @@ impl<'a> Printer<'a> {
             w: Writer::new(dialect, &kernel.arrays),
             locals: vec![None; kernel.values.len()],
             uses: vec![0; kernel.values.len()],
+            named: kernel.values.len(),
             functions: Vec::new(),
             routines: 0,
         };
@@ -296,6 +307,12 @@ impl<'a> Printer<'a> {
         }
         let operands: Vec<_> = expression.operands().into_iter().map(|operand| self.local(operand)).collect();
         let (w, operands) = (&mut self.w, &operands.iter().collect::<Vec<_>>()[..]);
+        let once = self.uses[n] == 1;
+        w.inlines = n >= self.named
+            && ty.lanes == 1
+            && ty.dtype.is_integer()
+            && operands.iter().all(|x| x.ty.dtype.is_integer())
+            && (once || matches!(expression, Expression::Constant(_)));
         let mut local = match expression {
             Expression::Constant(bits) => w.constant(ty, *bits),
             Expression::Size(value) => {
@@ -307,17 +324,20 @@ impl<'a> Printer<'a> {
             Expression::Load(access) => memory::load(w, ty, access),
             Expression::Splat(_) => w.splat(operands[0], ty.lanes),
             Expression::Extract(_, lane) => w.define(ty, &w.lane(operands[0], &lane.to_string())),
-            Expression::Shuffle(_, _, lanes) => w.shuffle(operands[0], operands[1], lanes),
-            Expression::Bitcast(_) => w.bitcast(operands[0], ty.dtype),
+            Expression::Shuffle(_, _, lanes) => operations::shuffle(w, operands[0], operands[1], lanes),
+            Expression::Bitcast(_) => operations::bitcast(w, operands[0], ty.dtype),
             Expression::Unary(op, _) => w.apply(Operation::Unary(*op), ty, operands),
             Expression::Binary(op, ..) => w.apply(Operation::Binary(*op), ty, operands),
             Expression::Compare(op, ..) => w.apply(Operation::Compare(*op), ty, operands),
             Expression::Select(..) => w.apply(Operation::Select, ty, operands),
             Expression::MulAdd(..) => w.apply(Operation::MulAdd, ty, operands),
             Expression::Convert(_) => w.convert(operands[0], ty.dtype),
-            Expression::Target(op, _) => w.apply(Operation::Target(*op), ty, operands),
+            Expression::Target(op, _) => operations::target_op(w.dialect, *op, ty)
+                .expect("the others have been expanded")(
+                w, ty, operands
+            ),
         };
-        let once = self.uses[n] == 1;
+        w.inlines = false;
         local.spent &= once;
         local.in_memory &= once || local.constant.is_some();
         self.locals[n] = Some(local);

@@ -5,44 +5,53 @@
 use precast_kernel::{Access, Binary, Compare, TargetOp, Type};
 use precast_tensor::DType;
 
-use super::writer::{Local, Operation, Writer, bytes};
-
-/// The width of an HVX register.
-pub const VECTOR_BYTES: usize = 128;
+use super::dialect::HVX_BYTES;
+use super::writer::{Instruction, Local, Operation, Writer, bytes, list};
 
 /// Writes `operation` as an instruction, if the target has one for these types.
 pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
-    if let (Operation::Target(TargetOp::AddBytes), 1, [sum, a, b]) = (operation, ty.lanes, operands) {
-        return Some(w.define(ty, &format!("__builtin_HEXAGON_A2_vraddub_acc({sum}, {a}, {b})")));
-    }
-    if ty.lanes == 1 && operands[0].ty.dtype.is_float() {
-        return comparing(w, operation, ty, operands);
-    }
-    if bytes(ty) != VECTOR_BYTES || !ty.dtype.is_integer() {
-        return None;
-    }
-    let words: Vec<_> = operands.iter().map(|x| format!("(i32x32){x}")).collect();
-    let call = match (operation, &words[..]) {
-        (Operation::Binary(op @ (Binary::Min | Binary::Max)), [a, b]) => {
+    match operation {
+        _ if ty.lanes == 1 && operands[0].ty.dtype.is_float() => comparing(w, operation, ty, operands),
+        Operation::Binary(op @ (Binary::Min | Binary::Max)) if bytes(ty) == HVX_BYTES => {
             let lanes = [(DType::U8, "ub"), (DType::I8, "b"), (DType::I32, "w")];
             let (_, lanes) = lanes.into_iter().find(|&(dtype, _)| dtype == ty.dtype)?;
-            format!("HVX(v{}{lanes})({a}, {b})", if op == Binary::Min { "min" } else { "max" })
+            Some(hvx(w, &format!("v{}{lanes}", if op == Binary::Min { "min" } else { "max" }), ty, operands))
         }
-        (Operation::Target(TargetOp::DotU8I8), [sum, a, b]) => format!("HVX(vrmpybusv_acc)({sum}, {a}, {b})"),
-        (Operation::Target(TargetOp::DotU8U8), [sum, a, b]) => match &operands[2].repeated {
-            Some(scalar) => format!("HVX(vrmpyub_acc)({sum}, {a}, {scalar})"),
-            None => format!("HVX(vrmpyubv_acc)({sum}, {a}, {b})"),
+        _ => None,
+    }
+}
+
+/// What writes `op` with a result of type `ty`, if the target has it.
+pub fn target_op(op: TargetOp, ty: Type) -> Option<Instruction> {
+    let instruction: Instruction = match op {
+        TargetOp::AddBytes if ty.lanes == 1 => {
+            |w, ty, x| w.define(ty, &format!("__builtin_HEXAGON_A2_vraddub_acc({})", list(x)))
+        }
+        _ if bytes(ty) != HVX_BYTES => return None,
+        TargetOp::DotU8I8 => |w, ty, x| hvx(w, "vrmpybusv_acc", ty, x),
+        TargetOp::DotU8U8 => |w, ty, x| match &x[2].repeated {
+            Some(scalar) => w.define(ty, &format!("({ty})HVX(vrmpyub_acc)({}, {scalar})", words(&x[..2]))),
+            None => hvx(w, "vrmpyubv_acc", ty, x),
         },
-        (Operation::Target(TargetOp::MulHigh), [a, b]) => {
-            format!("HVX(vmpyowh_rnd_sacc)(HVX(vmpyewuh)({a}, {b}), {a}, {b})")
-        }
-        (Operation::Target(TargetOp::MulHalf), [a, b]) => format!("HVX(vmpyiewuh)({a}, {b})"),
-        (Operation::Target(TargetOp::PackI16), [low, high]) => format!("HVX(vpackwh_sat)({high}, {low})"),
-        (Operation::Target(TargetOp::PackU8), [low, high]) => format!("HVX(vpackhub_sat)({high}, {low})"),
-        (Operation::Target(TargetOp::PackI8), [low, high]) => format!("HVX(vpackhb_sat)({high}, {low})"),
+        TargetOp::MulHigh => |w, ty, x| {
+            w.define(ty, &format!("({ty})HVX(vmpyowh_rnd_sacc)(HVX(vmpyewuh)({0}), {0})", words(x)))
+        },
+        TargetOp::MulHalf => |w, ty, x| hvx(w, "vmpyiewuh", ty, x),
+        TargetOp::PackI16 => |w, ty, x| hvx(w, "vpackwh_sat", ty, &[x[1], x[0]]),
+        TargetOp::PackU8 => |w, ty, x| hvx(w, "vpackhub_sat", ty, &[x[1], x[0]]),
+        TargetOp::PackI8 => |w, ty, x| hvx(w, "vpackhb_sat", ty, &[x[1], x[0]]),
         _ => return None,
     };
-    Some(w.define(ty, &format!("({}){call}", w.type_name(ty))))
+    Some(instruction)
+}
+
+fn hvx(w: &mut Writer, name: &str, ty: Type, operands: &[&Local]) -> Local {
+    w.define(ty, &format!("({ty})HVX({name})({})", words(operands)))
+}
+
+/// The builtins take every vector as words.
+fn words(vectors: &[&Local]) -> String {
+    list(vectors.iter().map(|x| format!("(i32x32){x}")))
 }
 
 /// Compares floats out of clang's sight. It turns a choice by an ordinary comparison into `sfmin` or
@@ -86,7 +95,7 @@ fn address(w: &mut Writer, access: &Access) -> String {
 
 /// Reads the first `count` lanes, if they are of a whole HVX vector.
 pub fn load_part(w: &mut Writer, ty: Type, access: &Access, count: &Local) -> Option<Local> {
-    (bytes(ty) == VECTOR_BYTES).then(|| {
+    (bytes(ty) == HVX_BYTES).then(|| {
         let call = format!("load_part({}, {count} * {})", address(w, access), ty.dtype.bytes());
         w.define(ty, &format!("({}){call}", w.type_name(ty)))
     })
@@ -94,7 +103,7 @@ pub fn load_part(w: &mut Writer, ty: Type, access: &Access, count: &Local) -> Op
 
 /// The line that writes the first `count` lanes, if they are of a whole HVX vector.
 pub fn store_part(w: &mut Writer, access: &Access, value: &Local, count: &Local) -> Option<String> {
-    (bytes(value.ty) == VECTOR_BYTES).then(|| {
+    (bytes(value.ty) == HVX_BYTES).then(|| {
         format!("store_part({}, {count} * {}, (i32x32){value});", address(w, access), value.ty.dtype.bytes())
     })
 }

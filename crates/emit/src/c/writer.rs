@@ -1,11 +1,13 @@
 //! Writes the body of a C function, one named result a line.
 
-use precast_artifact::Arch;
-use precast_kernel::{ArrayDecl, Binary, Compare, TargetOp, Type, Unary};
+use std::collections::{HashMap, HashSet};
+
+use precast_kernel::{Array, ArrayDecl, Binary, Compare, Type, Unary};
 use precast_tensor::{DType, Size};
 
 use super::blocks::Blocks;
-use super::{Dialect, Family, arm, c99, hexagon, portable, size, x86};
+use super::dialect::{Dialect, Family};
+use super::size;
 
 /// A C local that holds a value.
 #[derive(Clone)]
@@ -43,8 +45,10 @@ pub enum Operation {
     Select,
     MulAdd,
     Convert,
-    Target(TargetOp),
 }
+
+/// Writes a target operation, given the type of its result and its operands.
+pub type Instruction = fn(&mut Writer, Type, &[&Local]) -> Local;
 
 /// The width of a value in memory.
 pub fn bytes(ty: Type) -> usize {
@@ -61,12 +65,30 @@ pub fn signed(dtype: DType) -> DType {
     [DType::I8, DType::I16, DType::I32, DType::I64][dtype.bytes().ilog2() as usize]
 }
 
+/// What a writer remembers of its vectors in C for Cortex-M.
+#[derive(Default)]
+pub struct Vectors {
+    /// Each array's pointer in this stretch of code, and how many bytes in it points.
+    pub pointers: HashMap<Array, (Local, Size)>,
+    /// The words that are known to hold just the value of their low byte, as this type.
+    pub extended: HashSet<(String, DType)>,
+}
+
+impl Vectors {
+    /// Forgets the pointers, at a place that can be reached in more than one way.
+    pub fn join_paths(&mut self) {
+        self.pointers.clear();
+    }
+}
+
 /// A function's body so far.
 pub struct Writer<'a> {
     pub dialect: Dialect<'a>,
     pub arrays: &'a [ArrayDecl],
     pub blocks: Blocks,
-    pub vectors: c99::Vectors,
+    pub vectors: Vectors,
+    /// Whether what is defined goes into the expression that uses it, and not into a local.
+    pub inlines: bool,
     locals: usize,
 }
 
@@ -77,6 +99,7 @@ impl<'a> Writer<'a> {
             arrays,
             blocks: Blocks::new(dialect.target.index_bits()),
             vectors: Default::default(),
+            inlines: false,
             locals: 0,
         }
     }
@@ -108,6 +131,9 @@ impl<'a> Writer<'a> {
 
     /// Names a C expression.
     pub fn define(&mut self, ty: Type, expression: &str) -> Local {
+        if self.inlines {
+            return Local::new(format!("(({})({expression}))", self.type_name(ty)), ty);
+        }
         let local = self.fresh(ty);
         self.line(&format!("{} {local} = {expression};", self.type_name(ty)));
         local
@@ -135,45 +161,11 @@ impl<'a> Writer<'a> {
         local
     }
 
-    /// An operation, as the target's own instruction if it has one.
-    pub fn apply(&mut self, operation: Operation, ty: Type, operands: &[&Local]) -> Local {
-        let instruction = match self.dialect.arch() {
-            Some(Arch::X86_64) => x86::instruction(self, operation, ty, operands),
-            Some(Arch::Microcontroller) => c99::instruction(self, operation, ty, operands),
-            Some(Arch::Aarch64) => arm::instruction(self, operation, ty, operands),
-            Some(Arch::Hexagon) => hexagon::instruction(self, operation, ty, operands),
-            _ => None,
-        };
-        instruction.unwrap_or_else(|| portable::definition(self, operation, ty, operands))
-    }
-
-    pub fn unary(&mut self, op: Unary, x: &Local) -> Local {
-        self.apply(Operation::Unary(op), x.ty, &[x])
-    }
-
-    pub fn compare(&mut self, op: Compare, a: &Local, b: &Local) -> Local {
-        self.apply(Operation::Compare(op), a.ty.of(DType::Bool), &[a, b])
-    }
-
-    pub fn select(&mut self, condition: &Local, then: &Local, otherwise: &Local) -> Local {
-        self.apply(Operation::Select, then.ty, &[condition, then, otherwise])
-    }
-
-    pub fn convert(&mut self, x: &Local, dtype: DType) -> Local {
-        if x.ty.dtype == dtype { x.clone() } else { self.apply(Operation::Convert, x.ty.of(dtype), &[x]) }
-    }
-
-    /// The same bits as lanes of another type. The bits of a `bool` are those of 0 or 1.
+    /// The same bits as lanes of another type. Neither may be `bool`.
     pub fn bitcast(&mut self, x: &Local, dtype: DType) -> Local {
         let ty = Type::vector(dtype, bytes(x.ty) / dtype.bytes());
         if x.ty == ty {
             x.clone()
-        } else if x.ty.dtype == DType::Bool {
-            let byte = self.convert(x, DType::U8);
-            self.bitcast(&byte, dtype)
-        } else if dtype == DType::Bool {
-            let byte = self.bitcast(x, DType::U8);
-            self.convert(&byte, dtype)
         } else if ty.lanes > 1 && x.ty.lanes > 1 {
             self.define(ty, &format!("({}){x}", self.type_name(ty)))
         } else {
@@ -237,14 +229,9 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// These lanes of `a` and `b` laid end to end.
+    /// These lanes of `a` and `b` laid end to end. They may not be `bool`.
     pub fn shuffle(&mut self, a: &Local, b: &Local, lanes: &[usize]) -> Local {
         let (ty, count) = (Type::vector(a.ty.dtype, lanes.len()), a.ty.lanes);
-        if ty.dtype == DType::Bool {
-            let [a, b] = [a, b].map(|x| self.convert(x, DType::I32));
-            let numbers = self.shuffle(&a, &b, lanes);
-            return self.convert(&numbers, DType::Bool);
-        }
         let expression = match self.dialect.family {
             Family::Clang | Family::Gcc(12..) if ty.lanes > 1 && count > 1 => {
                 format!("__builtin_shufflevector({a}, {b}, {})", list(lanes))
@@ -263,6 +250,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn list(items: impl IntoIterator<Item: ToString>) -> String {
+/// Items with commas between them.
+pub fn list(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

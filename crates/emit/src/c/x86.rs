@@ -4,8 +4,8 @@ use precast_artifact::Feature::{Bf16, V3, V4, Vnni};
 use precast_kernel::{Binary, Compare, TargetOp, Type, Unary};
 use precast_tensor::DType;
 
-use super::Family;
-use super::writer::{Local, Operation, Writer, bytes, is_mask};
+use super::dialect::{Dialect, Family};
+use super::writer::{Instruction, Local, Operation, Writer, bytes, is_mask};
 
 /// Writes `operation` as an instruction, if the target has one for these types.
 pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Option<Local> {
@@ -15,18 +15,17 @@ pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&
         _ if is_mask(ty) => mask_logic(w, operation, ty, operands),
         Operation::Convert => convert(w, x, ty),
         Operation::Unary(op @ (Unary::Floor | Unary::Round)) => round(w, op, x),
-        _ if !fills_register(w, ty) => None,
+        _ if !fills_register(w.dialect, ty) => None,
         Operation::Unary(Unary::Sqrt) => Some(simple(w, &format!("sqrt{}", suffix(ty)), ty, operands)),
         Operation::Binary(op @ (Binary::Min | Binary::Max)) => extremum(w, op, ty, operands),
         Operation::Select => select(w, x, operands[1], operands[2]),
         Operation::MulAdd => w.dialect.has(V3).then(|| mul_add(w, x, operands[1], operands[2])),
-        Operation::Target(op) => target_op(w, op, ty, operands),
         Operation::Unary(_) | Operation::Binary(_) => None,
     }
 }
 
-fn fills_register(w: &Writer, ty: Type) -> bool {
-    ty.dtype != DType::Bool && (16..=w.dialect.register_bytes()).contains(&bytes(ty))
+fn fills_register(dialect: Dialect, ty: Type) -> bool {
+    ty.dtype != DType::Bool && (16..=dialect.register_bytes()).contains(&bytes(ty))
 }
 
 /// How a mnemonic names an element type.
@@ -87,7 +86,7 @@ fn round(w: &mut Writer, op: Unary, x: &Local) -> Option<Local> {
     let template = match x.ty.lanes {
         _ if !w.dialect.has(V3) => return None,
         1 => format!("{mnemonic}s{} ${mode}, %1, %1, %0", &suffix(x.ty)[1..]),
-        _ if fills_register(w, x.ty) => format!("{mnemonic}{} ${mode}, %1, %0", suffix(x.ty)),
+        _ if fills_register(w.dialect, x.ty) => format!("{mnemonic}{} ${mode}, %1, %0", suffix(x.ty)),
         _ => return None,
     };
     Some(w.asm(x.ty, &template, "v", &[register(x)]))
@@ -104,7 +103,7 @@ fn extremum(w: &mut Writer, op: Binary, ty: Type, operands: &[&Local]) -> Option
 }
 
 fn compare(w: &mut Writer, op: Compare, a: &Local, b: &Local) -> Option<Local> {
-    if !w.dialect.bit_masks() || !fills_register(w, a.ty) {
+    if !w.dialect.bit_masks() || !fills_register(w.dialect, a.ty) {
         return None;
     }
     let stem = match a.ty.dtype {
@@ -154,7 +153,7 @@ fn select(w: &mut Writer, condition: &Local, then: &Local, otherwise: &Local) ->
 /// Changes the width of integer lanes, which gcc does piecemeal and clang does well.
 fn convert(w: &mut Writer, x: &Local, ty: Type) -> Option<Local> {
     let (narrow, wide) = if bytes(x.ty) < bytes(ty) { (x.ty, ty) } else { (ty, x.ty) };
-    let applies = w.dialect.has(V3) && w.dialect.family != Family::Clang && fills_register(w, wide);
+    let applies = w.dialect.has(V3) && w.dialect.family != Family::Clang && fills_register(w.dialect, wide);
     let integers = narrow.dtype.is_integer() && wide.dtype.is_integer();
     if !applies || !integers || !(8..bytes(wide)).contains(&bytes(narrow)) {
         return None;
@@ -185,38 +184,47 @@ fn narrow_by_shuffles(w: &mut Writer, x: &Local, ty: Type) -> Local {
     w.define(ty, &format!("BITS({}, {}, {joined})", w.type_name(ty), w.type_name(joined.ty)))
 }
 
-fn target_op(w: &mut Writer, op: TargetOp, ty: Type, operands: &[&Local]) -> Option<Local> {
-    Some(match (op, operands) {
-        (TargetOp::WidenHalf, [half]) if w.dialect.has(V3) && fills_register(w, half.ty) => {
-            simple(w, "cvtph2ps", ty, operands)
+/// What writes `op` with a result of type `ty`, if the target has it.
+pub fn target_op(dialect: Dialect, op: TargetOp, ty: Type) -> Option<Instruction> {
+    let instruction: Instruction = match op {
+        _ if !fills_register(dialect, ty) => return None,
+        TargetOp::WidenHalf if dialect.has(V3) && fills_register(dialect, ty.of(DType::U16)) => {
+            |w, ty, x| simple(w, "cvtph2ps", ty, x)
         }
-        (TargetOp::RoundToInt, _) => simple(w, "cvtps2dq", ty, operands),
-        (TargetOp::Scale, _) if w.dialect.has(V4) => simple(w, "scalefps", ty, operands),
-        (TargetOp::MulHigh, [x, m]) if w.dialect.has(V3) => {
-            let [even, odd] = rounded_products(w, x, m);
+        TargetOp::RoundToInt => |w, ty, x| simple(w, "cvtps2dq", ty, x),
+        TargetOp::Scale if dialect.has(V4) => |w, ty, x| simple(w, "scalefps", ty, x),
+        TargetOp::MulHigh => |w, _, x| {
+            let [even, odd] = rounded_products(w, x[0], x[1]);
             let [even, odd] =
                 [format!("{even} >> 31"), format!("{odd} << 1")].map(|placed| w.define(odd.ty, &placed));
-            interleave(w, &even, 0, &odd)
-        }
-        (TargetOp::MulUpper, [x, m]) if w.dialect.has(V3) => {
-            let [even, odd] = rounded_products(w, x, m);
-            interleave(w, &even, 1, &odd)
-        }
-        (TargetOp::DotU8I8, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpbusd", sum, a, b),
-        (TargetOp::DotU8I8Short, [sum, a, b]) if w.dialect.has(V3) => {
-            let (pairs, ones) = (simple(w, "pmaddubsw", ty, &[a, b]), w.constant(ty, 0x0001_0001));
-            w.apply(Operation::Target(TargetOp::DotI16), ty, &[sum, &pairs, &ones])
-        }
-        (TargetOp::DotBf16, [sum, a, b]) if w.dialect.has(Bf16) => accumulate(w, "vdpbf16ps", sum, a, b),
-        (TargetOp::DotI16, [sum, a, b]) if w.dialect.has(Vnni) => accumulate(w, "vpdpwssd", sum, a, b),
-        (TargetOp::DotI16, [sum, a, b]) => {
-            // As plain C, the additions of a tile would be put off and their operands spilled.
-            let products = simple(w, "pmaddwd", ty, &[a, b]);
-            let template = if w.dialect.has(V3) { "vpaddd %2, %0, %0" } else { "paddd %2, %0" };
-            w.asm(ty, template, "v", &[("0", &sum.name), register(&products)])
-        }
+            let high = interleave(w, &even, 0, &odd);
+            mend_signs(w, high, x[0], x[1], 1)
+        },
+        TargetOp::MulUpper => |w, _, x| {
+            let [even, odd] = rounded_products(w, x[0], x[1]);
+            let upper = interleave(w, &even, 1, &odd);
+            mend_signs(w, upper, x[0], x[1], 0)
+        },
+        TargetOp::DotU8I8 if dialect.has(Vnni) => |w, _, x| accumulate(w, "vpdpbusd", x[0], x[1], x[2]),
+        TargetOp::DotU8I8Short if dialect.has(V3) => |w, ty, x| {
+            let (pairs, ones) = (simple(w, "pmaddubsw", ty, &x[1..]), w.constant(ty, 0x0001_0001));
+            dot_halves(w, x[0], &pairs, &ones)
+        },
+        TargetOp::DotBf16 if dialect.has(Bf16) => |w, _, x| accumulate(w, "vdpbf16ps", x[0], x[1], x[2]),
+        TargetOp::DotI16 => |w, _, x| dot_halves(w, x[0], x[1], x[2]),
         _ => return None,
-    })
+    };
+    Some(instruction)
+}
+
+fn dot_halves(w: &mut Writer, sum: &Local, a: &Local, b: &Local) -> Local {
+    if w.dialect.has(Vnni) {
+        return accumulate(w, "vpdpwssd", sum, a, b);
+    }
+    // As plain C, the additions of a tile would be put off and their operands spilled.
+    let products = simple(w, "pmaddwd", sum.ty, &[a, b]);
+    let template = if w.dialect.has(V3) { "vpaddd %2, %0, %0" } else { "paddd %2, %0" };
+    w.asm(sum.ty, template, "v", &[("0", &sum.name), register(&products)])
 }
 
 /// `x * m + 2^30` in 64 bits, for the even lanes and for the odd ones. The instruction takes the even.
@@ -224,9 +232,18 @@ fn rounded_products(w: &mut Writer, x: &Local, m: &Local) -> [Local; 2] {
     let even = [x, m].map(|words| w.bitcast(words, DType::U64));
     let odd = even.each_ref().map(|pairs| w.define(pairs.ty, &format!("{pairs} >> 32")));
     [even, odd].map(|[a, b]| {
-        let product = simple(w, "pmuldq", a.ty, &[&a, &b]);
+        let product = simple(w, if w.dialect.has(V3) { "pmuldq" } else { "pmuludq" }, a.ty, &[&a, &b]);
         w.define(a.ty, &format!("{product} + 0x40000000"))
     })
+}
+
+/// SSE2 multiplies only unsigned words, so a negative factor has added the other to the product's
+/// upper word. `high` is that word and so many `further` bits of the lower one.
+fn mend_signs(w: &mut Writer, high: Local, x: &Local, m: &Local, further: u32) -> Local {
+    if w.dialect.has(V3) {
+        return high;
+    }
+    w.define(high.ty, &format!("{high} - ((({x} >> 31 & {m}) + ({m} >> 31 & {x})) << {further})"))
 }
 
 /// Takes lanes in turn from a word of each of the `even` numbers, and from the upper one of the `odd`.
@@ -239,7 +256,7 @@ fn interleave(w: &mut Writer, even: &Local, word: usize, odd: &Local) -> Local {
 /// Hides what a vector variable starts as. Where sums share their first value, gcc gives one of
 /// them that value's register, and moves it out and back in every round.
 pub fn conceal(w: &mut Writer, variable: &str, ty: Type) {
-    if w.dialect.family != Family::Clang && fills_register(w, ty) {
+    if w.dialect.family != Family::Clang && fills_register(w.dialect, ty) {
         w.line(&format!("asm volatile(\"\" : \"+v\"({variable}));"));
     }
 }
@@ -256,7 +273,7 @@ pub fn vacate(w: &mut Writer) {
 
 /// A mask of the first `count` lanes, if there are masked moves of this type.
 pub fn leading_lanes(w: &mut Writer, ty: Type, count: &Local) -> Option<Local> {
-    if !fills_register(w, ty) {
+    if !fills_register(w.dialect, ty) {
         None
     } else if w.dialect.has(V4) {
         Some(w.define(ty.of(DType::Bool), &format!("__builtin_ia32_bzhi_di(-1, {count})")))

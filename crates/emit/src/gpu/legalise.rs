@@ -5,8 +5,7 @@
 //! - a vector has at most sixteen lanes;
 //! - an access is whole, is aligned to one of its lanes, and is not of `bool`;
 //! - a `bool` is made by comparing, and is only combined, moved and tested;
-//! - there is no minimum, maximum, prefetch or routine, and no target operation but `WidenHalf`, and
-//!   `DotU8I8` if that is kept;
+//! - there is no minimum, maximum, prefetch or routine, and no target operation that the printer lacks;
 //! - every scratch array starts where the workgroup's scratch memory does.
 
 mod memory;
@@ -16,18 +15,17 @@ mod wide;
 
 use std::collections::HashMap;
 
-use precast_kernel::{Builder, Expression, Kernel, Statement, TargetOp, Value, Variable};
+use precast_kernel::{Builder, Expression, Kernel, Statement, TargetOp, Type, Value, Variable, expand};
 use precast_tensor::{Range, Size, Symbol};
 
 use memory::Arrays;
 use sizes::Sizes;
+use values::Pieces;
 
-/// A value of the original kernel, in vectors of at most sixteen lanes.
-type Pieces = Vec<Value>;
-
-/// The legal kernel that does what `kernel` does, and has the same arguments. If it `keeps_dots`,
-/// products of bytes stay whole, for a printer that can ask for the instruction.
-pub fn legalise(kernel: &Kernel, keeps_dots: bool) -> Kernel {
+/// The legal kernel that does what `kernel` does, and has the same arguments, for a printer that
+/// `has` these target operations. They must work lane by lane.
+pub fn legalise(kernel: &Kernel, has: impl Fn(TargetOp, Type) -> bool) -> Kernel {
+    let kernel = &expand(kernel, has);
     let mut b = Builder::new(&kernel.workgroup.each_ref().map(|index| end(index).clone()));
     let mut sizes = Sizes::default();
     let items: Vec<Size> = kernel.workgroup_size().iter().map(|&count| b.work_items(count)).collect();
@@ -38,7 +36,7 @@ pub fn legalise(kernel: &Kernel, keeps_dots: bool) -> Kernel {
     }
     let arrays = Arrays::declare(&mut b, kernel);
     let mut legaliser =
-        Legaliser { kernel, keeps_dots, sizes, arrays, values: HashMap::new(), variables: HashMap::new() };
+        Legaliser { kernel, sizes, arrays, values: HashMap::new(), variables: HashMap::new() };
     legaliser.block(&mut b, &kernel.body);
     let (legal, _) = b.finish(kernel.name.clone());
     Kernel { scalars: kernel.scalars.clone(), arrays: legaliser.arrays.into_declarations(), ..legal }
@@ -51,7 +49,6 @@ fn end(index: &Symbol) -> &Size {
 
 struct Legaliser<'a> {
     kernel: &'a Kernel,
-    keeps_dots: bool,
     sizes: Sizes,
     arrays: Arrays,
     values: HashMap<Value, Pieces>,
@@ -116,10 +113,6 @@ impl Legaliser<'_> {
                 self.variables[variable].iter().map(|&piece| b.read(piece)).collect()
             }
             Expression::Load(access) => self.arrays.place(&mut self.sizes, access).load(b, ty),
-            Expression::Target(op @ TargetOp::DotU8I8, operands) if self.keeps_dots => {
-                let piece = |n: usize| operands.iter().map(|x| self.values[x][n]).collect::<Vec<_>>();
-                (0..values::cut(ty).1).map(|n| b.target_op(*op, &piece(n))).collect()
-            }
             _ => {
                 let operands: Vec<&[Value]> =
                     expression.operands().iter().map(|x| &self.values[x][..]).collect();

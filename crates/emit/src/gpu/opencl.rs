@@ -9,12 +9,17 @@ use precast_kernel::{
 };
 use precast_tensor::{DType, Range, Size, Symbol};
 
-use super::{Arguments, Linear, alignment, bytes, index_type, needs_f64};
+use super::layout::{Arguments, Linear, alignment, bytes, index_type};
 
-/// One source that defines all of `kernels`, and if they may have dot products, that too.
-pub fn print(kernels: &[Kernel], has_dots: bool) -> String {
+/// Whether `op` is printed as it is. Products of bytes stay whole for a GPU that may have `dp4a`.
+pub fn has(op: TargetOp, has_dots: bool) -> bool {
+    op == TargetOp::WidenHalf || has_dots && op == TargetOp::DotU8I8
+}
+
+/// One source that defines all of `kernels`, and what their `f64` and their dot products need.
+pub fn print(kernels: &[Kernel], has_f64: bool, has_dots: bool) -> String {
     let mut text = String::from("#pragma OPENCL FP_CONTRACT OFF\n");
-    if kernels.iter().any(needs_f64) {
+    if has_f64 {
         text += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
     }
     if has_dots {

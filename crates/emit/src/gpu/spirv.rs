@@ -5,7 +5,7 @@ mod operations;
 
 use std::collections::HashMap;
 
-use precast_kernel::{Access, ArrayDecl, Expression, Kernel, Scope, Statement, Type, Value};
+use precast_kernel::{Access, ArrayDecl, Expression, Kernel, Scope, Statement, TargetOp, Type, Value};
 use precast_tensor::{DType, Range, Size, Symbol};
 use rspirv::dr::Operand;
 use rspirv::spirv::{
@@ -13,12 +13,17 @@ use rspirv::spirv::{
     Op, OpenclStd100Op as Library, StorageClass, Word,
 };
 
-use super::{Arguments, Linear, alignment, bytes, index_type};
+use super::layout::{Arguments, Linear, alignment, bytes, index_type};
 use module::{IN_ORDER, LONG, Module};
 
 const GLOBAL: StorageClass = StorageClass::CrossWorkgroup;
 const BOOL: Type = Type::scalar(DType::Bool);
 const WORD: Type = Type::scalar(DType::U32);
+
+/// Whether `op` is printed as it is.
+pub fn has(op: TargetOp) -> bool {
+    op == TargetOp::WidenHalf
+}
 
 /// One module that defines all of `kernels`.
 pub fn print(kernels: &[Kernel]) -> Vec<u8> {

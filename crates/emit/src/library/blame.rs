@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::Build;
+use super::build::Build;
 use crate::c::Unit;
 use crate::{Error, Source};
 

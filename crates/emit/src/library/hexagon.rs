@@ -7,10 +7,10 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use precast_artifact::{Feature, Target};
+use precast_artifact::Target;
 use precast_kernel::{Kernel, vtcm};
 
-use super::{Build, object_name};
+use super::build::{Build, folder_error, hexagon_flags, object_name};
 use crate::c::Unit;
 use crate::linker::Linker;
 use crate::{Error, Source};
@@ -25,20 +25,6 @@ precast_simulator:
 	.incbin "simulator"
 	.size precast_simulator, . - precast_simulator
 "#;
-
-/// The architecture, as compilers and the SDK spell it.
-pub fn version(target: &Target) -> &'static str {
-    let levels = [(Feature::V73, "v73"), (Feature::V69, "v69"), (Feature::V68, "v68")];
-    levels.into_iter().find(|&(feature, _)| target.has(feature)).map_or("v66", |(_, name)| name)
-}
-
-/// Schedules use no later HVX instruction than v66's, and the emulator has none.
-pub fn flags(target: &Target) -> Vec<String> {
-    let vectors = ["-mhvx=v66", "-mhvx-length=128b", "-G0"];
-    // That pass spends more packets on aligning vectors than unaligned loads cost.
-    let passes = ["-mllvm", "-hexagon-vector-combine=false"];
-    vectors.into_iter().chain(passes).map(String::from).chain([format!("-m{}", version(target))]).collect()
-}
 
 /// The headers and the units of the code around `kernels`.
 pub fn sources(kernels: &[Kernel], target: &Target) -> (Vec<Source>, Vec<Unit>) {
@@ -67,8 +53,10 @@ impl Build<'_> {
         };
         let program = objects(&|name| [SIMULATOR, "builtins.c", "support.c"].contains(&name));
         self.link_with(linker, "simulator", &program, &["-static", "-s"])?;
-        fs::write(self.folder.join("embedded.s"), EMBEDDING).map_err(super::folder_error)?;
-        self.run(self.compiler.compiling().args(flags(self.dialect.target)).args(["-c", "embedded.s"]))?;
+        fs::write(self.folder.join("embedded.s"), EMBEDDING).map_err(folder_error)?;
+        self.run(
+            self.compiler.compiling().args(hexagon_flags(self.dialect.target)).args(["-c", "embedded.s"]),
+        )?;
 
         let mut library = objects(&|name| name != SIMULATOR);
         library.push(self.folder.join("embedded.o"));

@@ -1,32 +1,19 @@
 //! Runs the cases as SPIR-V and as OpenCL C, on the drivers of `cargo xtask gpu-env`.
 
-#![allow(unsafe_code, reason = "kernels are loaded and launched with no runtime between")]
-
-use std::sync::Arc;
-
 use precast_artifact::Target;
-use precast_device::{
-    Buffer, Code, Command, Device, DeviceError, Kernel, Launch, Location, Scope, StreamMode,
-};
 use precast_emit::gpu::Module;
 use precast_harness::gpu::{INTEL, POCL, build, sample};
-use precast_kernel::Type;
+use precast_kernel::{TargetOp, Type};
 use precast_tensor::DType::{F64, I32, I64, U8};
 use precast_tensor::{Range, Size, Symbol, Tensor};
 
 use crate::case::{self, Case};
-use crate::{maths, operations, primitives};
-
-/// The target operations that GPU schedules may write. The cases of the others are named after them too.
-const TARGET_OPS: [&str; 5] = ["DotU8I8_", "DotI16_", "WidenHalf_", "RoundToInt_", "Scale_"];
+use crate::device::{self, output_first};
+use crate::{maths, operations, primitives, target_ops};
 
 /// The cases that only GPUs have, and one in `step` of those that all targets have.
 fn cases(step: usize) -> Vec<Case> {
     let mut operations = operations::cases(4, true);
-    operations.retain(|case| {
-        let name = &case.kernel.name["test_".len()..];
-        name.starts_with(char::is_lowercase) || TARGET_OPS.iter().any(|op| name.starts_with(op))
-    });
     let control =
         operations.remove(operations.iter().position(|case| case.kernel.name == "test_control").unwrap());
     let shared = [operations, primitives::cases(4), maths::cases(4)].into_iter().flatten();
@@ -79,61 +66,8 @@ fn wide_vectors() -> Case {
     })
 }
 
-/// A case's kernel with its output as the first binding, since only the first few can be written.
-fn output_first(case: &Case) -> precast_kernel::Kernel {
-    let mut kernel = case.kernel.clone();
-    for array in &mut kernel.arrays {
-        if let precast_kernel::Scope::Global { binding, .. } = &mut array.scope {
-            *binding = (*binding + 1) % (case.inputs.len() + 1);
-        }
-    }
-    precast_kernel::verify(&kernel).unwrap();
-    kernel
-}
-
-fn run(device: &Arc<dyn Device>, kernel: &Kernel, case: &Case) -> Tensor {
-    let mut output = vec![Case::UNTOUCHED; case.expected.bytes().len()];
-    let mut stream = device.stream(StreamMode::Eager).unwrap();
-    let contents = [&output[..]].into_iter().chain(case.inputs.iter().map(|input| &input.bytes()[..]));
-    let upload = |bytes: &[u8]| {
-        let buffer = device.allocate(bytes.len(), 64, Scope::Device).unwrap();
-        // SAFETY: the buffer is as long as the bytes, which outlast the wait.
-        unsafe { stream.copy(&Buffer::borrowed(bytes), &buffer) };
-        stream.wait().unwrap();
-        buffer
-    };
-    let slots: Vec<Buffer> = contents.map(upload).collect();
-    let bindings: Vec<_> = (0..slots.len()).map(|slot| Location { slot, offset: 0 }).collect();
-    let scalars: Vec<i64> =
-        case.kernel.scalars.iter().map(|symbol| case.scalars[symbol.id as usize]).collect();
-    let launch =
-        Launch { kernel, bindings: &bindings, scalars: &scalars, grid: [1; 3], scratch_bytes: 128, site: 7 };
-    let mut list = device.command_list().unwrap();
-    list.push(Command::Launch(launch)).unwrap();
-    // SAFETY: a case stays inside its buffers.
-    unsafe { stream.submit(&*list, &slots) };
-    match stream.wait() {
-        Err(DeviceError::Fault(7)) if case.faults => {}
-        outcome => assert!(outcome.is_ok() && !case.faults, "{}: {outcome:?}", case.kernel.name),
-    }
-    // SAFETY: as for the uploads.
-    unsafe { stream.copy(&slots[0], &Buffer::borrowed_mut(&mut output)) };
-    stream.wait().unwrap();
-    Tensor::from_bytes(case.expected.dtype(), case.expected.shape().to_vec(), output.into()).unwrap()
-}
-
 fn check(target: &str, device: &str, cases: &[Case]) {
-    let kernels: Vec<_> = cases.iter().map(output_first).collect();
-    let code = build(&kernels, &target.parse().unwrap());
-    let device = precast_runtime::devices().open(device, &Default::default()).unwrap();
-    let entry_points: Vec<_> = kernels.into_iter().map(|kernel| kernel.name).collect();
-    // SAFETY: the emitter keeps to the ABI.
-    let loaded = unsafe { device.load(Code { image: &code, entry_points: &entry_points, sources: &[] }) };
-    let kernels = loaded.unwrap_or_else(|error| panic!("{error}")).kernels;
-    let problem =
-        |(case, kernel)| Case::mismatch(case, &run(&device, kernel, case), &case.expected, case.tolerance);
-    let problems: Vec<_> = cases.iter().zip(&kernels).filter_map(problem).collect();
-    assert!(problems.is_empty(), "{}", problems.join("\n"));
+    device::check(device, cases, |kernels| build(kernels, &target.parse().unwrap()));
 }
 
 #[test]
@@ -151,10 +85,15 @@ fn opencl_c() {
 #[test]
 #[ignore = "needs cargo xtask test"]
 fn opencl_c_multiplies_bytes_for_a_wide_gpu() {
-    let mut cases = operations::cases(4, true);
-    cases.retain(|case| case.kernel.name.contains("DotU8I8_"));
-    assert!(!cases.is_empty());
-    check("opencl+units=1", INTEL, &cases);
+    let cases = [1, 2, 4].map(|lanes| target_ops::only(&[TargetOp::DotU8I8, TargetOp::DotU8I8Short], lanes));
+    check("opencl+units=1", INTEL, &cases.into_iter().flatten().collect::<Vec<_>>());
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn every_target_operation() {
+    check("spirv", INTEL, &target_ops::cases(4));
+    check("opencl", INTEL, &target_ops::cases(1));
 }
 
 #[test]

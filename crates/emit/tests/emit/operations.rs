@@ -1,15 +1,16 @@
 //! Cases for the kernel IR's own expressions and statements.
 
 use precast_graph::to_f64;
-use precast_kernel::{Access, Builder, Cache, TargetOp, Type, Value, maths};
+use precast_kernel::{Access, Builder, Cache, Type, Value, maths};
 use precast_tensor::DType::{self, Bool, F32, F64, I8, I32, I64, U8, U16};
 use precast_tensor::{Range, Size, Symbol, Tensor};
 
 use crate::case::{Case, floats, integers, sample};
+use crate::target_ops;
 
 pub fn cases(lanes: usize, fused: bool) -> Vec<Case> {
     let mut cases = vec![sizes(), control(lanes)];
-    cases.extend(target_ops(lanes));
+    cases.extend([1, lanes / 2, lanes].into_iter().flat_map(target_ops::cases));
     for lanes in [1, 2, lanes / 2, lanes].into_iter().collect::<std::collections::BTreeSet<_>>() {
         cases.extend([F32, F64].map(|dtype| mul_add(dtype, lanes, fused)));
         cases.extend([Bool, U8, U16, F32, I64].map(|dtype| partial(dtype, lanes)));
@@ -34,68 +35,6 @@ fn mul_add(dtype: DType, lanes: usize, fused: bool) -> Case {
     });
     let expected = floats(dtype, expected);
     Case::lanewise(&format!("mul_add_{dtype}"), lanes, &inputs, expected, |b, x| b.mul_add(x[0], x[1], x[2]))
-}
-
-pub fn target_ops(lanes: usize) -> Vec<Case> {
-    let words = [1, 2, 3].map(|seed| sample(I32, 1024, seed));
-    let [sums, a, b] = words.each_ref().map(|words| words.words::<i32>());
-    let dot = |parts: usize, product: fn(i32, i32) -> i32| {
-        let products = |n: usize| {
-            (0..parts)
-                .map(|p| p * 32 / parts)
-                .map(|at| product(a[n] >> at, b[n] >> at))
-                .fold(sums[n], i32::wrapping_add)
-        };
-        Tensor::vector((0..sums.len()).map(products).collect())
-    };
-    let halves = Tensor::vector((0..=u16::MAX).collect());
-    let singles = Tensor::vector((0..=u16::MAX).map(|bits| half::f16::from_bits(bits).to_f32()).collect());
-    let quarters = (-512..512).map(|n| f64::from(n) / 4.0 * if n % 3 == 0 { 65537.0 } else { 1.0 });
-    let quarters = floats(F32, quarters);
-    let rounded = integers(I32, to_f64(&quarters).iter().map(|x| x.round_ties_even() as i128));
-    let powers = (-252..260).map(|n| n.min(254));
-    let factors = [floats(F32, powers.clone().map(|_| 1.3125)), floats(F32, powers.clone().map(f64::from))];
-    let each = |lane: &dyn Fn(usize) -> i32| Tensor::vector((0..sums.len()).map(lane).collect());
-    let half = |at: u32| {
-        each(&|n| sums[n].wrapping_add(i32::from((a[n] >> at) as i16) * i32::from((b[n] >> at) as i16)))
-    };
-    let widened = |at: u32| {
-        each(&|n| i32::from((a[n] >> at) as i8 as u16) | i32::from((a[n] >> (at + 16)) as i8) << 16)
-    };
-    let (multiplier, shift) = (|n: usize| b[n] & i32::MAX | 1 << 30, |n: usize| -1 - n as i32 % 31);
-    let nearest = |x: i64, bits: i32| ((x + (1 << (bits - 1))) >> bits) as i32;
-    let fraction =
-        |n: usize| if n.is_multiple_of(5) && a[n] > i32::MIN { i32::MIN } else { b[n].max(-i32::MAX) };
-    let high = |n: usize| nearest(i64::from(a[n]) * i64::from(fraction(n)), 31);
-    let fractions = [words[1].clone(), each(&fraction)];
-    let table = [
-        (TargetOp::EvenBytes, &words[1..2], widened(0)),
-        (TargetOp::OddBytes, &words[1..2], widened(8)),
-        (TargetOp::MulAddLow, &words, half(0)),
-        (TargetOp::MulAddHigh, &words, half(16)),
-        (
-            TargetOp::MulQ31,
-            &[words[1].clone(), each(&multiplier)],
-            each(&|n| nearest(i64::from(a[n]) * i64::from(multiplier(n)), 31)),
-        ),
-        (TargetOp::MulHigh, &fractions, each(&high)),
-        (TargetOp::MulUpper, &fractions, each(&|n| high(n) >> 1)),
-        (
-            TargetOp::RoundingShift,
-            &[words[1].clone(), each(&shift)],
-            each(&|n| nearest(a[n].into(), -shift(n))),
-        ),
-        (TargetOp::SaturateI8, &[each(&|n| n as i32 - 512)], each(&|n| (n as i32 - 512).clamp(-128, 127))),
-        (TargetOp::DotU8I8, &words[..], dot(4, |a, b| i32::from(a as u8) * i32::from(b as i8))),
-        (TargetOp::DotI16, &words, dot(2, |a, b| i32::from(a as i16) * i32::from(b as i16))),
-        (TargetOp::WidenHalf, &[halves], singles),
-        (TargetOp::RoundToInt, &[quarters], rounded),
-        (TargetOp::Scale, &factors, floats(F32, powers.map(|n| 1.3125 * 2f64.powi(n)))),
-    ];
-    let case = |lanes, (op, inputs, expected): &(TargetOp, &[Tensor], Tensor)| {
-        Case::lanewise(&format!("{op:?}"), lanes, inputs, expected.clone(), |b, x| b.target_op(*op, x))
-    };
-    [1, lanes / 2, lanes].iter().flat_map(|&lanes| table.iter().map(move |row| case(lanes, row))).collect()
 }
 
 /// For each count, loads that many of the input's last elements and stores all lanes, then stores

@@ -1,11 +1,12 @@
 //! Runs every case on every target, with each compiler.
 
 use precast_artifact::Target;
-use precast_emit::BuildOptions;
+use precast_emit::{BuildOptions, Toolchain};
+use precast_kernel::TargetOp;
 
 use crate::case::{Case, Tolerance};
 use crate::machine::Machine;
-use crate::{maths, operations, primitives};
+use crate::{device, maths, operations, primitives, target_ops};
 
 fn all_cases(target: &Target) -> Vec<Case> {
     let lanes = target.vector_bytes() / 4;
@@ -36,11 +37,11 @@ fn portable(machine: &Machine) -> Machine {
 }
 
 /// Checks a portable build, and a native one where this machine can run it.
-fn check_both(target: &str) {
+fn check_both(target: &str, cases: impl FnOnce(&Target) -> Vec<Case>) {
     let native = Machine::new(target);
     let runs = native.target.runs_on(&Target::host());
     let machines: Vec<_> = [portable(&native)].into_iter().chain(runs.then(|| native.clone())).collect();
-    check(&machines, &all_cases(&native.target));
+    check(&machines, &cases(&native.target));
 }
 
 /// The x86 levels that this machine has, or its own target on another architecture.
@@ -51,24 +52,41 @@ fn native_machines() -> impl Iterator<Item = Machine> {
 
 #[test]
 fn baseline_x86() {
-    check_both("x86-64");
+    check_both("x86-64", all_cases);
 }
 
 #[test]
 fn avx2() {
-    check_both("x86-64-v3");
+    check_both("x86-64-v3", all_cases);
 }
 
 #[test]
 fn avx512() {
-    check_both("x86-64-v4");
+    check_both("x86-64-v4", all_cases);
 }
 
 #[test]
-fn avx512_with_vnni() {
-    let native = Machine::new("x86-64-v4+vnni");
-    let machine = if native.target.runs_on(&Target::host()) { native } else { portable(&native) };
-    check(&[machine], &operations::target_ops(16));
+fn avx512_with_dot_products() {
+    let ops = [TargetOp::DotU8I8, TargetOp::DotU8I8Short, TargetOp::DotI16];
+    check_both("x86-64-v4+vnni", |_| {
+        [4, 8, 16].into_iter().flat_map(|n| target_ops::only(&ops, n)).collect()
+    });
+    check_both("x86-64-v4+bf16", |_| target_ops::only(&[TargetOp::DotBf16], 16));
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn hexagon_instructions_and_their_definitions() {
+    use TargetOp::{AddBytes, DotU8I8, DotU8U8, MulHalf, MulHigh, PackI8, PackI16, PackU8};
+    let mut cases = target_ops::only(&[DotU8I8, DotU8U8, MulHigh, MulHalf, PackI16, PackU8, PackI8], 32);
+    cases.extend(target_ops::only(&[AddBytes, MulHigh], 1));
+    let machine = Machine::new("hexagon-v66");
+    check(&[portable(&machine)], &cases);
+    device::check("hexagon-sim", &cases, |kernels| {
+        let library =
+            Toolchain::find(None).unwrap().build(kernels, &machine.target, &machine.options, |_, _| ());
+        library.unwrap_or_else(|error| panic!("{error}")).code
+    });
 }
 
 #[test]
@@ -77,7 +95,7 @@ fn neon() {
     let machine = Machine::new("aarch64");
     let cases = all_cases(&machine.target);
     check(&[machine], &cases);
-    check(&[Machine::new("aarch64+dotprod")], &operations::target_ops(4));
+    check(&[Machine::new("aarch64+dotprod")], &target_ops::cases(4));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use precast_emit::{BuildOptions, Error, Library, Toolchain};
 use precast_kernel::Kernel;
 
 fn kernels() -> Vec<Kernel> {
-    crate::operations::target_ops(4).into_iter().map(|case| case.kernel).collect()
+    [1, 2, 4].into_iter().flat_map(crate::target_ops::cases).map(|case| case.kernel).collect()
 }
 
 fn build(cc: Option<&Path>, options: BuildOptions) -> Result<Library, Error> {

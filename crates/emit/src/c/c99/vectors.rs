@@ -4,72 +4,72 @@
 //! These loads reach only a short way from their pointer, and gcc spends an instruction on each
 //! address beyond that. So accesses that follow one another share a pointer, and Helium's move it along.
 
-use std::collections::{HashMap, HashSet};
+use precast_kernel::{Access, Binary, TargetOp, Type};
+use precast_tensor::DType;
 
-use precast_kernel::{Access, Array, Binary, TargetOp, Type};
-use precast_tensor::{DType, Size};
-
-use crate::c::writer::{Local, Operation, Writer};
+use crate::c::size::literal;
+use crate::c::writer::{Instruction, Local, Operation, Writer, list};
 
 /// How far from its pointer an access can be: for Helium, and for a pair of words.
 const REACH: i64 = 127;
 const PAIR_REACH: i64 = 1020;
 
-/// What a writer remembers of its vectors.
-#[derive(Default)]
-pub struct Vectors {
-    /// Each array's pointer in this stretch of code, and how many bytes in it points.
-    pointers: HashMap<Array, (Local, Size)>,
-    /// The words that are known to hold just the value of their low byte, as this type.
-    extended: HashSet<(String, DType)>,
-}
-
-impl Vectors {
-    /// Forgets the pointers, at a place that can be reached in more than one way.
-    pub fn join_paths(&mut self) {
-        self.pointers.clear();
-    }
-}
-
 pub fn instruction(w: &mut Writer, operation: Operation, ty: Type, operands: &[&Local]) -> Local {
     let x = operands[0];
-    let (function, takes_scalar) = match operation {
+    match operation {
         Operation::Convert
             if x.ty.dtype == DType::I32 || w.vectors.extended.contains(&(x.name.clone(), x.ty.dtype)) =>
         {
-            return Local { ty, ..x.clone() };
+            Local { ty, ..x.clone() }
         }
-        Operation::Convert => return w.define(ty, &format!("widen_{}({x})", x.ty)),
+        Operation::Convert => w.define(ty, &format!("widen_{}({x})", x.ty)),
         Operation::Binary(Binary::Shr) => {
             let count = operands[1].constant.map_or(operands[1].name.clone(), |count| count.to_string());
-            return w.define(ty, &format!("{x} >> {count}"));
+            w.define(ty, &format!("{x} >> {count}"))
         }
-        Operation::Target(TargetOp::DotAcross) if x.constant == Some(0) => {
-            return w.define(ty, &format!("{x} + vmladav({}, {})", operands[1], operands[2]));
-        }
-        Operation::Binary(Binary::Add) => ("vadd", true),
-        Operation::Binary(Binary::Sub) => ("vsub", true),
-        Operation::Binary(Binary::Mul) => ("vmul", true),
-        Operation::Binary(Binary::Min) => ("vmin", false),
-        Operation::Binary(Binary::Max) => ("vmax", false),
-        Operation::Binary(Binary::Xor) => ("veor", false),
-        Operation::Target(TargetOp::MulQ31) => ("vqrdmulh", true),
-        Operation::Target(TargetOp::RoundingShift) => ("vrshl", true),
-        Operation::Target(TargetOp::SaturateI8) => ("saturate_i8x4", false),
-        Operation::Target(TargetOp::DotAcross) => ("vmladava", false),
-        Operation::Target(TargetOp::Join) => ("join", false),
+        Operation::Binary(Binary::Add) => call_with_scalar(w, "vadd", ty, operands),
+        Operation::Binary(Binary::Sub) => call_with_scalar(w, "vsub", ty, operands),
+        Operation::Binary(Binary::Mul) => call_with_scalar(w, "vmul", ty, operands),
+        Operation::Binary(Binary::Min) => call(w, "vmin", ty, operands),
+        Operation::Binary(Binary::Max) => call(w, "vmax", ty, operands),
+        Operation::Binary(Binary::Xor) => call(w, "veor", ty, operands),
         _ => unreachable!("a schedule for Helium uses no other operation on vectors"),
-    };
-    // A constant in a scalar register leaves the eight vector registers to the data.
-    let call = match operands.get(1).and_then(|second| second.constant).filter(|_| takes_scalar) {
-        Some(bits) => format!("{function}_n({x}, {})", crate::c::size::literal((bits as i32).into())),
-        None => format!("{function}({})", operands.iter().map(|x| &*x.name).collect::<Vec<_>>().join(", ")),
-    };
-    let result = w.define(ty, &call);
-    if operation == Operation::Target(TargetOp::SaturateI8) {
-        w.vectors.extended.insert((result.name.clone(), DType::I8));
     }
-    result
+}
+
+/// What writes `op`, if Helium has it.
+pub fn target_op(op: TargetOp) -> Option<Instruction> {
+    let instruction: Instruction = match op {
+        TargetOp::MulQ31 => |w, ty, x| call_with_scalar(w, "vqrdmulh", ty, x),
+        TargetOp::RoundingShift => |w, ty, x| call_with_scalar(w, "vrshl", ty, x),
+        TargetOp::SaturateI8 => |w, ty, x| {
+            let held = call(w, "saturate_i8x4", ty, x);
+            w.vectors.extended.insert((held.name.clone(), DType::I8));
+            held
+        },
+        TargetOp::DotAcross => |w, ty, x| match x[0].constant {
+            Some(0) => w.define(ty, &format!("{} + vmladav({})", x[0], list(&x[1..]))),
+            _ => call(w, "vmladava", ty, x),
+        },
+        TargetOp::Join => |w, ty, x| call(w, "join", ty, x),
+        _ => return None,
+    };
+    Some(instruction)
+}
+
+/// Calls a function of the prelude.
+pub fn call(w: &mut Writer, function: &str, ty: Type, operands: &[&Local]) -> Local {
+    w.define(ty, &format!("{function}({})", list(operands)))
+}
+
+/// A constant in a scalar register leaves the eight vector registers to the data.
+fn call_with_scalar(w: &mut Writer, function: &str, ty: Type, operands: &[&Local]) -> Local {
+    match operands[1].constant {
+        Some(bits) => {
+            w.define(ty, &format!("{function}_n({}, {})", operands[0], literal((bits as i32).into())))
+        }
+        None => call(w, function, ty, operands),
+    }
 }
 
 pub fn load(w: &mut Writer, ty: Type, access: &Access) -> Local {

@@ -3,10 +3,9 @@
 use precast_kernel::{Access, Array, ArrayDecl, Builder, Expression, Kernel, Scope, Statement, Type, Value};
 use precast_tensor::{DType, Size};
 
-use super::Pieces;
 use super::sizes::Sizes;
-use super::values::{bitcast, cut, regroup, stored};
-use crate::gpu::{alignment, bytes};
+use super::values::{Pieces, bitcast, cut, regroup, stored};
+use crate::gpu::layout::{alignment, bytes};
 
 /// The arrays of a legal kernel.
 pub struct Arrays(Vec<Legal>);

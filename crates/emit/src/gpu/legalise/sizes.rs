@@ -9,7 +9,7 @@ use precast_kernel::{Binary, Builder, Type, Unary, Value};
 use precast_tensor::{Atom, DType, Range, Size, Symbol, Term};
 
 use super::{values, wide};
-use crate::gpu::index_type;
+use crate::gpu::layout::index_type;
 
 /// The values of the symbols and the atoms that have been met.
 #[derive(Default)]

@@ -1,10 +1,12 @@
 //! Pure expressions, in the operations that both languages have.
 
-use precast_kernel::{Binary, Builder, Expression, TargetOp, Type, Unary, Value};
-use precast_tensor::DType::{self, Bool, F32, I8, I16, I32, U8};
+use precast_kernel::{Binary, Builder, Expression, Type, Unary, Value};
+use precast_tensor::DType::{self, Bool, U8};
 
-use super::Pieces;
-use crate::gpu::bytes;
+use crate::gpu::layout::bytes;
+
+/// A value of the original kernel, in vectors of at most sixteen lanes.
+pub type Pieces = Vec<Value>;
 
 /// The most lanes that either language has in a vector.
 const MOST_LANES: usize = 16;
@@ -95,7 +97,7 @@ fn lanewise(b: &mut Builder, expression: &Expression, dtype: DType, operands: &[
         (Expression::Select(..), &[condition, then, otherwise]) => b.select(condition, then, otherwise),
         (Expression::MulAdd(..), &[x, y, z]) => b.mul_add(x, y, z),
         (Expression::Convert(_), &[x]) => convert(b, x, dtype),
-        (Expression::Target(op, _), _) => target_op(b, *op, operands),
+        (Expression::Target(op, _), _) => b.target_op(*op, operands),
         _ => unreachable!("{expression:?} does not work lane by lane"),
     }
 }
@@ -127,49 +129,4 @@ pub fn convert(b: &mut Builder, x: Value, to: DType) -> Value {
         }
         _ => b.convert(x, to),
     }
-}
-
-fn target_op(b: &mut Builder, op: TargetOp, operands: &[Value]) -> Value {
-    match (op, operands) {
-        (TargetOp::WidenHalf, _) => b.target_op(op, operands),
-        (TargetOp::RoundToInt, &[x]) => {
-            let whole = b.unary(Unary::Round, x);
-            b.convert(whole, I32)
-        }
-        // Two factors, since neither need then leave the range of normal numbers.
-        (TargetOp::Scale, &[x, power]) => {
-            let power = b.convert(power, I32);
-            let first = b.shr(power, 1);
-            [first, b.sub(power, first)].into_iter().fold(x, |x, power| {
-                let biased = b.add(power, 127);
-                let bits = b.shl(biased, 23);
-                let factor = b.bitcast(bits, F32);
-                b.mul(x, factor)
-            })
-        }
-        (TargetOp::DotU8I8, &[sum, x, y]) => dot(b, sum, [(x, U8), (y, I8)]),
-        (TargetOp::DotI16, &[sum, x, y]) => dot(b, sum, [(x, I16), (y, I16)]),
-        (TargetOp::DotBf16, &[sum, x, y]) => {
-            [(Binary::And, -65536), (Binary::Shl, 16)].into_iter().fold(sum, |sum, (op, operand)| {
-                let [x, y] = [x, y].map(|pair| {
-                    let bits = b.binary(op, pair, operand);
-                    b.bitcast(bits, F32)
-                });
-                b.mul_add(x, y, sum)
-            })
-        }
-        _ => unreachable!("no GPU schedule writes {op:?}"),
-    }
-}
-
-/// Adds to each lane of `sum` the products of the narrow integers that fill that lane of two words.
-fn dot(b: &mut Builder, sum: Value, words: [(Value, DType); 2]) -> Value {
-    (0..32).step_by(words[0].1.bits()).fold(sum, |sum, at| {
-        let [x, y] = words.map(|(word, dtype)| {
-            let lowered = b.shr(word, at);
-            let part = b.convert(lowered, dtype);
-            b.convert(part, I32)
-        });
-        b.mul_add(x, y, sum)
-    })
 }

@@ -1,15 +1,15 @@
-//! Prints a program of fixed sizes: its kernels, and one function that takes its steps.
+//! Prints a program of fixed sizes in C99: its kernels, and one function that takes its steps.
 
 use precast_artifact::{Bound, BufferId, Dispatch, Place, Program, Step, SymbolSource, Target};
 use precast_kernel::{Kernel, Scope};
 use precast_tensor::{Atom, DType, Size, Symbol, Term};
 
+use super::blocks::Blocks;
+use super::dialect::{Dialect, Family};
+use super::function::{self, Plain};
 use super::live;
-use crate::BuildOptions;
-use crate::c::blocks::Blocks;
-use crate::c::function::{self, Plain};
-use crate::c::size::literal;
-use crate::c::{Dialect, Family};
+use super::size::literal;
+use crate::options::BuildOptions;
 
 /// Where a program's memory lies, as C expressions that point to bytes.
 pub trait Addresses {

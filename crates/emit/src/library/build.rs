@@ -1,0 +1,161 @@
+//! Runs the compiler: on each unit with the target's flags, and then to link them.
+
+use std::cmp::Reverse;
+use std::num::NonZero;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::{fs, io, thread};
+
+use precast_artifact::{Arch, Feature, Target};
+
+use crate::Error;
+use crate::c::{Dialect, Family, Unit};
+use crate::scratch::Scratch;
+use crate::toolchain::Compiler;
+
+/// Code that follows IEEE 754 to the letter, wraps its integers, and calls on no library.
+const LANGUAGE_FLAGS: &str = "-std=gnu11 -ffreestanding -ffp-contract=off -fno-math-errno -fno-trapping-math \
+    -fwrapv -fno-strict-aliasing -fPIC -fvisibility=hidden -fno-stack-protector -fno-ident -Wno-psabi -pipe";
+
+/// How much of a failed compiler's output an error shows.
+const LOG_LINES: usize = 20;
+
+/// One build, in its temporary folder.
+pub struct Build<'a> {
+    pub compiler: Compiler,
+    pub dialect: Dialect<'a>,
+    pub folder: &'a Path,
+    pub listener: Option<fn(&str)>,
+}
+
+impl Build<'_> {
+    pub fn compile_all(&self, units: &[Unit], mut finished: impl FnMut(&Unit)) -> Result<(), Error> {
+        // The longest go first, so that no core is left with one at the end.
+        let mut queue: Vec<_> = units.iter().collect();
+        queue.sort_by_key(|unit| Reverse(unit.source.text.len()));
+        let (queue, next) = (&queue, &AtomicUsize::new(0));
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        thread::scope(|scope| {
+            let (sender, results) = mpsc::channel();
+            for sender in vec![sender; cores.min(queue.len())] {
+                scope.spawn(move || {
+                    while let Some(&unit) = queue.get(next.fetch_add(1, Ordering::Relaxed)) {
+                        if sender.send(self.compile(unit).map(|()| unit)).is_err() {
+                            break;
+                        }
+                    }
+                });
+            }
+            results.into_iter().try_for_each(|result| result.map(&mut finished))
+        })
+    }
+
+    pub fn compile(&self, unit: &Unit) -> Result<(), Error> {
+        let Dialect { target, options, family } = self.dialect;
+        let mut command = self.compiler.compiling();
+        command.args(LANGUAGE_FLAGS.split_whitespace());
+        command.arg(if options.portable || options.sanitise { "-O1" } else { "-O2" });
+        if !options.portable {
+            command.args(machine_flags(target));
+        }
+        command.arg(match family {
+            // Short copy loops would become calls.
+            Family::Gcc(_) => "-fno-tree-loop-distribute-patterns",
+            // Schedules have already unrolled what should be.
+            Family::Clang | Family::Any => "-fno-unroll-loops",
+        });
+        if options.debug {
+            command.args(["-g1", &format!("-fdebug-prefix-map={}=.", self.folder.display())]);
+            command.args(matches!(family, Family::Gcc(_)).then_some("-gno-record-gcc-switches"));
+        } else {
+            command.args(["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]);
+        }
+        if options.sanitise {
+            command.args(["-fsanitize=address,undefined", "-fsanitize-undefined-trap-on-error"]);
+        }
+        self.run(command.args(["-c", &unit.source.name, "-o", &object_name(unit)]))
+    }
+
+    pub fn link(&self, units: &[Unit]) -> Result<Vec<u8>, Error> {
+        let options = self.dialect.options;
+        let symbols = if options.debug { "--build-id=sha1" } else { "--build-id=none -s" };
+        let flags =
+            symbols.split(' ').chain(["-znoexecstack"]).chain((!options.sanitise).then_some("-zdefs"));
+        let mut command = self.compiler.linking(flags);
+        self.log_link(command.args(["-o", "kernels.so"]).args(units.iter().map(object_name)));
+        self.run(&mut command)?;
+        fs::read(self.folder.join("kernels.so")).map_err(folder_error)
+    }
+
+    pub fn log_link(&self, command: &Command) {
+        let words = [command.get_program()].into_iter().chain(command.get_args());
+        let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
+        self.listener.inspect(|listener| listener(&format!("linking: {}", words.join(" "))));
+    }
+
+    /// Runs the compiler, with all of its own files in the folder and its messages in English.
+    pub fn run(&self, command: &mut Command) -> Result<(), Error> {
+        command.current_dir(self.folder).stdin(Stdio::null());
+        command.env("PWD", self.folder).env("TMPDIR", self.folder).env("LC_ALL", "C");
+        let program = self.compiler.program.clone();
+        let output = match command.output() {
+            Ok(output) if output.status.success() => return Ok(()),
+            Ok(output) => output,
+            Err(error) => return Err(Error::Unusable { program, reason: error.to_string() }),
+        };
+        let log = String::from_utf8_lossy(&output.stderr);
+        if log.contains("No space left on device") || log.contains("Disk quota exceeded") {
+            return Err(Error::DiskFull { folder: Scratch::parent() });
+        }
+        let log = log.lines().take(LOG_LINES).collect::<Vec<_>>().join("\n");
+        Err(Error::Failed { program, status: output.status.to_string(), log })
+    }
+}
+
+pub fn object_name(unit: &Unit) -> String {
+    unit.source.name.replace(".c", ".o")
+}
+
+fn machine_flags(target: &Target) -> Vec<String> {
+    let level = match target.arch {
+        Arch::X86_64 if target.has(Feature::V4) => "-march=x86-64-v4 -mprefer-vector-width=512",
+        Arch::X86_64 if target.has(Feature::V3) => "-march=x86-64-v3",
+        Arch::X86_64 => "-march=x86-64",
+        Arch::Aarch64 if target.has(Feature::DotProd) => "-march=armv8.2-a+dotprod",
+        Arch::Aarch64 => "-march=armv8-a",
+        Arch::Hexagon => return hexagon_flags(target),
+        Arch::Gpu | Arch::Microcontroller => return Vec::new(),
+    };
+    let extras = [(Feature::Vnni, "-mavx512vnni"), (Feature::Bf16, "-mavx512bf16")];
+    let extras = extras.into_iter().filter(|&(feature, _)| target.has(feature)).map(|(_, flag)| flag);
+    level.split(' ').chain(extras).map(String::from).collect()
+}
+
+/// The architecture, as compilers and the SDK spell it.
+pub fn hexagon_version(target: &Target) -> &'static str {
+    let levels = [(Feature::V73, "v73"), (Feature::V69, "v69"), (Feature::V68, "v68")];
+    levels.into_iter().find(|&(feature, _)| target.has(feature)).map_or("v66", |(_, name)| name)
+}
+
+/// Schedules use no later HVX instruction than v66's, and the emulator has none.
+pub fn hexagon_flags(target: &Target) -> Vec<String> {
+    let vectors = ["-mhvx=v66", "-mhvx-length=128b", "-G0"];
+    // That pass spends more packets on aligning vectors than unaligned loads cost.
+    let passes = ["-mllvm", "-hexagon-vector-combine=false"];
+    vectors
+        .into_iter()
+        .chain(passes)
+        .map(String::from)
+        .chain([format!("-m{}", hexagon_version(target))])
+        .collect()
+}
+
+pub fn folder_error(cause: io::Error) -> Error {
+    let folder = Scratch::parent();
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::DiskFull { folder },
+        _ => Error::TemporaryFolder { folder, cause },
+    }
+}
