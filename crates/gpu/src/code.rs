@@ -9,7 +9,7 @@ use precast_cache::{Cache, Key};
 use precast_device::{Code, DeviceError, Kernel, Module, Result};
 use twox_hash::XxHash3_128;
 
-use crate::device::Hardware;
+use crate::hardware::Hardware;
 use crate::{Api, Built, Image, KernelInfo};
 
 const SPIRV_MAGIC: [u8; 4] = 0x0723_0203_u32.to_le_bytes();

@@ -1,53 +1,24 @@
 //! A GPU behind the device interface.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
 
 use bytes::Bytes;
 use precast_artifact::ALIGNMENT;
 use precast_device::{
-    Attributes, Background, Buffer, Code, CommandList, Device, DeviceError, Module, Result, Scope, Stream,
-    StreamMode,
+    Attributes, Buffer, Code, CommandList, Device, Module, Result, Scope, Stream, StreamMode,
 };
 
+use crate::hardware::Hardware;
 use crate::list::GpuList;
-use crate::stream::{Engine, GpuStream};
-use crate::{Api, Properties, Refusal, lock};
+use crate::stream::{Engine, GpuStream, PIECE_BYTES};
+use crate::{Api, lock};
 
-/// Weights, and copies between devices, pass through the host in pieces of about this size.
-pub const PIECE_BYTES: usize = 16 << 20;
+struct Gpu<A: Api>(Arc<Hardware<A>>);
 
-/// An open device. Everything that is made from it keeps it open.
-pub struct Hardware<A: Api> {
-    pub api: A,
-    pub properties: Properties,
-    pub attributes: Attributes,
-    /// How long a stream's wait may take.
-    pub timeout: Option<Duration>,
-    is_lost: AtomicBool,
-    background: Background,
-    engines: Mutex<Vec<Weak<Mutex<Engine<A>>>>>,
+/// `hardware` behind the device interface.
+pub fn as_device<A: Api>(hardware: Arc<Hardware<A>>) -> Arc<dyn Device> {
+    Arc::new(Gpu(hardware))
 }
-
-impl<A: Api> Hardware<A> {
-    pub fn new(api: A, properties: Properties, attributes: Attributes, timeout: Option<Duration>) -> Self {
-        let (is_lost, background, engines) = Default::default();
-        Self { api, properties, attributes, timeout, is_lost, background, engines }
-    }
-
-    /// Notes that a wait has failed. Neither API promises anything of a context after that.
-    pub fn lose(&self, refusal: Refusal) -> DeviceError {
-        self.is_lost.store(true, Relaxed);
-        refusal.into()
-    }
-
-    pub fn is_lost(&self) -> bool {
-        self.is_lost.load(Relaxed) || self.api.is_lost()
-    }
-}
-
-pub struct Gpu<A: Api>(pub Arc<Hardware<A>>);
 
 impl<A: Api> Device for Gpu<A> {
     fn attributes(&self) -> &Attributes {
@@ -93,16 +64,16 @@ impl<A: Api> Device for Gpu<A> {
 
     fn stream(&self, mode: StreamMode) -> Result<Box<dyn Stream>> {
         let engine = Arc::new(Mutex::new(Engine::new(self.0.clone())));
-        let mut engines = lock(&self.0.engines);
-        engines.retain(|engine| engine.strong_count() > 0);
-        engines.push(Arc::downgrade(&engine));
+        let mut streams = lock(&self.0.streams);
+        streams.retain(|stream| stream.strong_count() > 0);
+        streams.push(Arc::<Mutex<Engine<A>>>::downgrade(&engine));
         self.0.background.stream::<GpuList<A>>(mode, GpuStream { engine, mode })
     }
 
     fn synchronize(&self) -> Result<()> {
         self.0.background.drain();
-        let engines = lock(&self.0.engines).clone();
-        engines.iter().filter_map(Weak::upgrade).for_each(|engine| lock(&engine).settle());
+        let streams = lock(&self.0.streams).clone();
+        streams.iter().filter_map(Weak::upgrade).for_each(|stream| stream.settle());
         Ok(())
     }
 

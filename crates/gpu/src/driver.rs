@@ -7,11 +7,9 @@ use std::time::Duration;
 use precast_artifact::{Arch, Target};
 use precast_device::{Attributes, Device, DeviceError, Driver, Listing, OpenOptions, Result};
 
-use crate::device::{Gpu, Hardware};
+use crate::device::as_device;
+use crate::hardware::{Hardware, TIMEOUT_VARIABLE};
 use crate::{Api, Properties, lock};
-
-/// The variable that gives the seconds after which a wait for a GPU fails.
-pub(crate) const TIMEOUT_VARIABLE: &str = "PRECAST_GPU_TIMEOUT";
 
 /// The devices called `KIND:0`, `KIND:1` and so on. `KIND` alone is the first.
 pub struct GpuDriver<A: Api>(OnceLock<Result<Vec<Found<A>>, String>>);
@@ -50,7 +48,7 @@ impl<A: Api> GpuDriver<A> {
         }
         let (attributes, timeout) = (found.attributes(index)?, timeout()?);
         let api = A::open(&found.adapter).map_err(|refusal| refusal.to_string())?;
-        let hardware = Arc::new(Hardware::new(api, found.properties.clone(), attributes, timeout));
+        let hardware = Arc::new(Hardware::new(api, found.properties.clone(), attributes, timeout, as_device));
         *open = Arc::downgrade(&hardware);
         Ok(hardware)
     }
@@ -105,7 +103,7 @@ impl<A: Api> Driver for GpuDriver<A> {
 
     fn open(&self, name: &str, _: &OpenOptions) -> Result<Arc<dyn Device>> {
         match self.try_open(name) {
-            Ok(hardware) => Ok(Arc::new(Gpu(hardware))),
+            Ok(hardware) => Ok(as_device(hardware)),
             Err(reason) => Err(DeviceError::Unavailable { name: name.to_owned(), reason }),
         }
     }

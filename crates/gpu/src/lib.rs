@@ -9,6 +9,7 @@ pub mod bindings;
 mod code;
 mod device;
 mod driver;
+mod hardware;
 mod list;
 mod memory;
 mod recording;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use precast_device::{Buffer, Command, CommandList, Location, RecordedList, Result};
+use precast_device::{Command, CommandList, Location, RecordedList, Result};
 
 use crate::recording::{Operands, Recording, scratch_stride};
 use crate::{Api, QueueKind, lock};
@@ -33,24 +33,19 @@ impl<A: Api> GpuList<A> {
     /// A recording for these buffers that is not running, made only if there is none.
     pub fn recording(&self, operands: &Operands<'_, A>, kind: QueueKind) -> Result<Arc<Recording<A>>> {
         if kind == QueueKind::Timed {
-            return Ok(Arc::new(Recording::new(self, operands, kind)?));
+            return Ok(Arc::new(Recording::new(&self.commands, operands, kind)?));
         }
         let mut recordings = lock(&self.recordings);
-        let suits = |kept: &Arc<Recording<A>>| Arc::strong_count(kept) == 1 && kept.is_for(self, operands);
+        let suits = |kept: &Arc<Recording<A>>| Arc::strong_count(kept) == 1 && kept.is_for(operands);
         let recording = match recordings.iter().rposition(suits) {
             Some(n) => recordings.remove(n),
-            None => Arc::new(Recording::new(self, operands, kind)?),
+            None => Arc::new(Recording::new(&self.commands, operands, kind)?),
         };
         if recordings.len() == KEPT_RECORDINGS {
             recordings.remove(0);
         }
         recordings.push(recording.clone());
         Ok(recording)
-    }
-
-    /// The buffers in the slots that it names.
-    pub fn buffers<'a>(&'a self, slots: &'a [Buffer]) -> impl Iterator<Item = &'a Buffer> {
-        self.slots.iter().map(|&slot| &slots[slot])
     }
 
     fn name(&mut self, locations: &[Location]) {

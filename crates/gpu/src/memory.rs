@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use precast_artifact::ALIGNMENT;
 use precast_device::{Buffer, Device, DeviceError, Result, Scope};
 
-use crate::device::{Gpu, Hardware};
+use crate::hardware::Hardware;
 use crate::{Address, Api, Handle, Memory};
 
 /// A GPU of any API.
@@ -18,7 +18,7 @@ trait Home: Any + Send + Sync {
 
 impl<A: Api> Home for Hardware<A> {
     fn device(self: Arc<Self>) -> Arc<dyn Device> {
-        Arc::new(Gpu(self))
+        (self.as_device)(self)
     }
 }
 

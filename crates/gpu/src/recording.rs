@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use precast_artifact::{ALIGNMENT, GPU_DIRECT_ARGUMENTS};
-use precast_device::{Buffer, Command, DeviceError, Launch, Location, Result, Scope};
+use precast_device::{Buffer, Command, DeviceError, Launch, Location, RecordedList, Result, Scope};
 
 use crate::code::EntryPoint;
-use crate::device::Hardware;
-use crate::list::GpuList;
+use crate::hardware::Hardware;
 use crate::memory::{Binding, Route};
 use crate::{Api, Argument, Op, QueueKind};
 
@@ -16,6 +15,8 @@ use crate::{Api, Argument, Op, QueueKind};
 pub struct Operands<'a, A: Api> {
     pub hardware: &'a Arc<Hardware<A>>,
     pub slots: &'a [Buffer],
+    /// The slots that the list names.
+    pub named: &'a [usize],
     pub scratch: &'a Buffer,
     pub fault: &'a Buffer,
 }
@@ -30,10 +31,14 @@ impl<A: Api> Operands<'_, A> {
         Ok(Binding { offset: slot.offset + location.offset, ..slot })
     }
 
-    /// All that a recording of `list` depends on.
-    fn key<'a>(&'a self, list: &'a GpuList<A>) -> impl Iterator<Item = (Option<Binding>, usize)> {
-        let buffers = list.buffers(self.slots).chain([self.scratch, self.fault]);
-        buffers.map(|buffer| (self.hardware.binding(buffer), buffer.len()))
+    /// Every buffer that the list uses.
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.named.iter().map(|&slot| &self.slots[slot]).chain([self.scratch, self.fault])
+    }
+
+    /// All that a recording of the list depends on.
+    fn key(&self) -> impl Iterator<Item = (Option<Binding>, usize)> {
+        self.buffers().map(|buffer| (self.hardware.binding(buffer), buffer.len()))
     }
 }
 
@@ -47,17 +52,17 @@ pub struct Recording<A: Api> {
 }
 
 impl<A: Api> Recording<A> {
-    pub fn new(list: &GpuList<A>, operands: &Operands<'_, A>, kind: QueueKind) -> Result<Self> {
+    pub fn new(commands: &RecordedList, operands: &Operands<'_, A>, kind: QueueKind) -> Result<Self> {
         let mut recorder = Recorder { operands, ops: Vec::new(), spills: Vec::new() };
         let record = |command| recorder.command(command).map(|()| recorder.ops.len() - 1);
-        let positions = list.commands.iter().map(record).collect::<Result<_>>()?;
+        let positions = commands.iter().map(record).collect::<Result<_>>()?;
         // SAFETY: the operands are alive, and `launch` has counted each kernel's arguments.
         let native = unsafe { operands.hardware.api.record(kind, recorder.ops) }?;
-        Ok(Self { list: native, positions, key: operands.key(list).collect(), _spills: recorder.spills })
+        Ok(Self { list: native, positions, key: operands.key().collect(), _spills: recorder.spills })
     }
 
-    pub fn is_for(&self, list: &GpuList<A>, operands: &Operands<'_, A>) -> bool {
-        operands.key(list).eq(self.key.iter().copied())
+    pub fn is_for(&self, operands: &Operands<'_, A>) -> bool {
+        operands.key().eq(self.key.iter().copied())
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 pub use engine::Engine;
 use precast_device::{Buffer, CommandList, DeviceError, Event, Result, Stream, StreamMode, Timing};
+pub use transfer::PIECE_BYTES;
 
 use crate::{Api, lock};
 

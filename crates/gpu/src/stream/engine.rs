@@ -3,17 +3,16 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::mem::take;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use precast_artifact::ALIGNMENT;
 use precast_device::{Buffer, DeviceError, Event, Result, Scope, Signal, Trigger, Workspace};
 
 use super::submission::{Cargo, Submission};
-use crate::device::{Gpu, Hardware};
-use crate::driver::TIMEOUT_VARIABLE;
+use crate::hardware::{Hardware, Settle, TIMEOUT_VARIABLE};
 use crate::list::GpuList;
 use crate::recording::{Operands, Recording};
-use crate::{Api, Op, QueueKind};
+use crate::{Api, Op, QueueKind, lock};
 
 /// A long loop must not hold ever more memory. These bound the lists in a batch, the batches that
 /// the device has yet to finish, and the pinned buffers that wait for another transfer.
@@ -62,7 +61,7 @@ impl<A: Api> Engine<A> {
             queues: [None, None, None],
             failure: None,
             writes_host: false,
-            staging: Workspace::new(Arc::new(Gpu(hardware.clone())), Scope::Pinned, MOST_IDLE_STAGING),
+            staging: Workspace::new((hardware.as_device)(hardware.clone()), Scope::Pinned, MOST_IDLE_STAGING),
             scratch: Buffer::default(),
             fault: Buffer::default(),
             timed: None,
@@ -121,10 +120,15 @@ impl<A: Api> Engine<A> {
             // SAFETY: the word is this stream's alone.
             unsafe { self.fill(&self.fault.clone(), 0) }?;
         }
-        let operands =
-            Operands { hardware: &self.hardware, slots, scratch: &self.scratch, fault: &self.fault };
+        let operands = Operands {
+            hardware: &self.hardware,
+            slots,
+            named: &list.slots,
+            scratch: &self.scratch,
+            fault: &self.fault,
+        };
         let recording = list.recording(&operands, self.kind_for_lists())?;
-        self.cargo.buffers.extend(list.buffers(slots).chain([&self.scratch, &self.fault]).cloned());
+        self.cargo.buffers.extend(operands.buffers().cloned());
         self.timed.iter_mut().for_each(|timed| timed.push(recording.clone()));
         self.cargo.recordings.push(recording);
         self.parts.push(Part::Recorded);
@@ -252,5 +256,11 @@ impl<A: Api> Engine<A> {
             }
             _ => event.wait(None),
         }
+    }
+}
+
+impl<A: Api> Settle for Mutex<Engine<A>> {
+    fn settle(&self) {
+        lock(self).settle();
     }
 }

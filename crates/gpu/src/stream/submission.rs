@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use precast_device::{Buffer, DeviceError, Loan, Result, Signal};
 
-use crate::device::Hardware;
+use crate::hardware::Hardware;
 use crate::recording::Recording;
 use crate::{Api, lock};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use precast_device::{Result, Timing};
 
-use super::Engine;
+use super::engine::Engine;
 use crate::recording::Recording;
 use crate::{Api, Properties};
 

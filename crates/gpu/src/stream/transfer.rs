@@ -5,11 +5,13 @@
 
 use precast_device::{Buffer, Device, DeviceError, Result, StreamMode};
 
-use super::Engine;
+use super::engine::Engine;
 use super::submission::host;
-use crate::device::PIECE_BYTES;
 use crate::memory::{Binding, Route};
 use crate::{Api, Op};
+
+/// Weights, and copies between devices, pass through the host in pieces of about this size.
+pub const PIECE_BYTES: usize = 16 << 20;
 
 /// Has another device do a copy, and waits for it.
 ///
