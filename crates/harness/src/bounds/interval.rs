@@ -134,6 +134,10 @@ impl Interval {
     pub fn over(self, other: Self) -> Self {
         match self.has_numbers() && other.holds(0.0) {
             true => Self::any(DType::F64),
+            // Between two infinite ends lie finite numbers, which an infinity divides to 0.
+            false if self.holds(0.0) && other.has_numbers() => {
+                self.corners(other, |a, b| a / b).hull(Self::point(0.0))
+            }
             false => self.corners(other, |a, b| a / b),
         }
     }
