@@ -54,7 +54,7 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
     Some(by_ranges(&problem.rows, limits, |rows| {
         let blocking = match *rows.end() {
             usize::MAX => Blocking::for_many_rows(&problem, context.machine, chooser),
-            few => Blocking::for_few_rows(&problem, context, few, chooser),
+            few => Blocking::for_few_rows(&problem, context, packed.is_some(), few, chooser),
         };
         Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows)
             .write(split_off.as_ref())

@@ -23,7 +23,13 @@ const WHOLE_DEPTH: usize = 1 << 14;
 impl Blocking {
     /// For so few rows that the time goes into reading the weights. Each vector of a tile is a
     /// stream of its own, and a core reads faster from many than from few.
-    pub fn for_few_rows(problem: &Problem, context: &Context, most: usize, chooser: &mut Chooser) -> Self {
+    pub fn for_few_rows(
+        problem: &Problem,
+        context: &Context,
+        is_packed: bool,
+        most: usize,
+        chooser: &mut Chooser,
+    ) -> Self {
         let (machine, rows) =
             (context.machine, problem.rows.fixed().map_or(most, |rows| rows.max(1) as usize));
         let work = Work::new(problem, machine, rows, typical(&problem.columns).div_ceil(machine.lanes));
@@ -54,7 +60,8 @@ impl Blocking {
         Self {
             tile,
             steps: WHOLE_DEPTH,
-            block: PRODUCT_BLOCK,
+            // The end of each block interrupts the streams, and packed weights come in long ones.
+            block: if is_packed { 3 * PRODUCT_BLOCK } else { PRODUCT_BLOCK },
             unroll: 1,
             tiles_down: 1,
             tiles_across: across.div_ceil(workgroups),
