@@ -48,6 +48,10 @@ pub fn draw(c: &mut Case, shortest: usize) -> Result<Vec<Value>, Error> {
             c.b.conv(x, weights, &[Window { stride: 2, dilation: 1 }], F32)?
         }
         5 => {
+            // Longer windows along a symbolic axis are refused, as beyond the limits on a shape.
+            if length > 1 << 19 {
+                sizes[axis] = length.into();
+            }
             let x = values.input(c, F32, &sizes);
             let pools = c.b.windows(x, axis, length - 1, Window { stride: 1, dilation: 1 })?;
             c.b.mean(pools, &[2])?
