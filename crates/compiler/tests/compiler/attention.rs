@@ -29,7 +29,7 @@ pub fn attend(
         c.b.reshape(x, &shape![1, 4, keys, size]).unwrap()
     });
     let k = c.b.transpose(k, &[0, 1, 3, 2])?;
-    let k = c.b.times(k, 1.5)?;
+    let k = c.b.times(k, 0.75)?;
     let scores = c.b.matmul(q, k)?;
     let scores = c.b.divide(scores, 1.7)?;
     let logits = logits(c, scores)?;
