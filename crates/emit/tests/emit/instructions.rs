@@ -119,7 +119,7 @@ fn widths_change_in_one_instruction() {
 fn activations_are_short() {
     let functions =
         [maths::exp2_nonpositive, maths::exp, maths::sigmoid, maths::gelu, maths::tanh, maths::erf];
-    for (function, most) in functions.into_iter().zip([11, 12, 13, 15, 19, 24]) {
+    for (function, most) in functions.into_iter().zip([11, 12, 13, 16, 19, 24]) {
         let counts = inner_loop(map(Type::vector(DType::F32, 16), DType::F32, function), "x86-64-v4");
         assert!(
             counts.iter().filter(|(name, _)| !name.starts_with("vmov")).map(|(_, n)| n).sum::<usize>()

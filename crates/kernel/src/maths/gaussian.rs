@@ -90,9 +90,8 @@ pub fn gelu(b: &mut Builder, x: Value) -> Value {
     let negative = float::on_bits(b, x, |b, bits, float| b.or(bits, float.sign_bit()));
     let held = b.max(-8.0, negative);
     let root = polynomial(b, held, ROOT_OF_NORMAL);
-    let (tail, line) = ((0..3).fold(root, |root, _| b.mul(root, root)), b.max(0.0, x));
-    // Far to the left the formula multiplies by 0, which makes NaN of minus infinity.
-    let vanished = b.mul(x, 0.0);
-    let factor = if_less(b, (x, -8.0), vanished, held);
-    b.mul_add(factor, tail, line)
+    let (tail, half) = ((0..3).fold(root, |root, _| b.mul(root, root)), b.mul(x, 0.5));
+    // This maximum is NaN for minus infinity, as the formula is, which multiplies that by 0.
+    let line = b.mul_add(negative, -0.5, half);
+    b.mul_add(held, tail, line)
 }
