@@ -52,7 +52,7 @@ const CHAINS: &[(Chain, bool)] = &[
     (|g, n| g.cast(n, DType::F32), true),
     (|g, n| rescaled(g, n, DType::F32, [0.5, 1.0], Unary::Floor), true),
     (|g, n| rescaled(g, n, DType::F32, [1.0, 2.0], Unary::Ceil), true),
-    (|g, n| rescaled(g, n, DType::F32, [1.5, 1.0], Unary::Floor), true),
+    (|g, n| rescaled(g, n, DType::F32, [1.5, 1.0], Unary::Floor), false),
     (|g, n| rescaled(g, n, DType::F32, [1.0, 7.0], Unary::Ceil), true),
     (|g, n| rescaled(g, n, DType::F32, [-1.0, 3.0], Unary::Neg), true),
     (|g, n| rescaled(g, n, DType::F32, [768.0, 12.0], Unary::Floor), true),

@@ -1,6 +1,6 @@
 //! Operators that make an axis longer, where the short way of writing them would not be exact.
 
-use precast_graph::{Op, tensor_of};
+use precast_graph::{Op, interpret, tensor_of};
 use precast_tensor::{DType, Tensor};
 
 use crate::sketch::*;
@@ -48,12 +48,21 @@ fn a_whole_ratio_of_symbolic_sizes_repeats_each_element() {
 
 #[test]
 fn everyday_scales_leave_sizes_symbolic() {
-    for (scale, expected) in [(2.0, 10), (0.5, 2), (1.5, 7), (1.0, 5)] {
+    for (scale, expected) in [(2.0, 10), (0.5, 2), (3.0, 15), (1.0, 5)] {
         let graph = graph("x:f32[b,n] -> y", [node("y = Resize x _ scales", [])]);
         let model = imported(&model(with(graph, "scales", floats(&[1.0, scale]))));
         assert!(!model.graph.nodes.iter().any(|node| matches!(node.op, Op::Bind(_))), "{scale}");
         assert_eq!(run(&model, &[tensor_of(DType::F32, [1, 5], &[0.0; 5])])[0].len(), expected);
     }
+}
+
+#[test]
+fn a_long_axis_is_scaled_as_f32_rounds() {
+    let graph = graph("x:f32[b,n] -> y", [node("y = Resize x _ scales", [])]);
+    let model = imported(&model(with(graph, "scales", floats(&[1.0, 0.875]))));
+    // Seven eighths of this end in .875, which `f32` rounds up to the next whole number.
+    let empty = tensor_of(DType::F32, [0, 2_500_001], &[]);
+    assert_eq!(interpret(&model, &[empty]).unwrap()[0].shape(), [0, 2_187_501]);
 }
 
 #[test]
