@@ -54,6 +54,9 @@ pub enum SymbolSource {
     Capacity,
     /// [`Step::Bind`], as often as it is reached.
     Step,
+    /// The device: how many workgroups it runs at once, which on a CPU is the number of threads.
+    /// Grids follow it, and no result depends on it.
+    Threads,
 }
 
 /// An input or output of the model: a dense row-major tensor at the start of a buffer of its own.

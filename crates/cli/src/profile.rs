@@ -79,20 +79,23 @@ impl Profile {
                 format!("{:.1}", 100.0 * duration.div_duration_f64(whole.max(Duration::from_nanos(1)))),
                 format!("{:.1}", row.rate(*flops)),
                 format!("{:.1}", row.rate(*bytes)),
+                row.total.workgroups.to_string(),
                 row.name(),
                 terminal::names(nodes, 3),
             ]
         };
-        let heading = ["time", "%", "GFLOP/s", "GB/s", "kernel", "nodes"].map(String::from).into();
-        terminal::table(">>>><<", [heading].into_iter().chain(self.rows.iter().map(line)))
+        let heading =
+            ["time", "%", "GFLOP/s", "GB/s", "workgroups", "kernel", "nodes"].map(String::from).into();
+        terminal::table(">>>>><<", [heading].into_iter().chain(self.rows.iter().map(line)))
     }
 
     pub fn json(&self) -> Value {
         let kernel = |row: &Row| {
-            let ProfileEntry { kernel, nodes, duration, flops, bytes, .. } = &row.total;
+            let ProfileEntry { kernel, nodes, duration, flops, bytes, workgroups, .. } = &row.total;
             json!({
                 "name": kernel, "nodes": nodes, "calls": row.calls, "ms": duration.as_nanos() as f64 / 1e6,
                 "flops": flops, "bytes": bytes, "gflop_per_s": row.rate(*flops), "gb_per_s": row.rate(*bytes),
+                "workgroups": workgroups,
             })
         };
         self.rows.iter().map(kernel).collect()

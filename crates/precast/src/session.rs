@@ -83,10 +83,11 @@ impl Session {
 
     /// Runs the model once, drops its outputs, and returns what ran, in order.
     pub fn profile(&mut self, inputs: &[Input<'_>]) -> Result<Vec<ProfileEntry>> {
-        let entry =
-            |precast_runtime::ProfileEntry { entry_point, nodes, start, duration, flops, bytes, .. }| {
-                ProfileEntry { kernel: entry_point, nodes, start, duration, flops, bytes }
-            };
+        let entry = |entry: precast_runtime::ProfileEntry| {
+            let precast_runtime::ProfileEntry { nodes, start, duration, flops, bytes, workgroups, .. } =
+                entry;
+            ProfileEntry { kernel: entry.entry_point, nodes, start, duration, flops, bytes, workgroups }
+        };
         Ok(self.0.profile(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(entry).collect())
     }
 }
@@ -107,6 +108,8 @@ pub struct ProfileEntry {
     pub flops: u64,
     /// The bytes that it must read and write at least once.
     pub bytes: u64,
+    /// How many workgroups shared its work. No more threads than that can help with it.
+    pub workgroups: u64,
 }
 
 #[doc(hidden)]

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::checksum::checksum;
 use super::{ENTRY_BYTES, HEADER_BYTES, MAGIC, Manifest, PAGE_BYTES, VariantEntry};
-use crate::{ALIGNMENT, Artifact, Variant};
+use crate::{ALIGNMENT, Artifact, SymbolSource, Variant};
 
 struct Pending {
     data: Bytes,
@@ -89,9 +89,13 @@ impl Sections {
 }
 
 impl Artifact {
-    /// The oldest version of the format that can hold it. Version 2 added the seed.
+    /// The oldest version of the format that can hold it. Version 2 added the seed and the threads.
     fn version(&self) -> u32 {
-        if self.variants.iter().any(|variant| variant.program.seed().is_some()) { 2 } else { 1 }
+        let needs_second = |Variant { program, .. }: &Variant| {
+            program.seed().is_some()
+                || program.symbols.iter().any(|symbol| symbol.source == SymbolSource::Threads)
+        };
+        if self.variants.iter().any(needs_second) { 2 } else { 1 }
     }
 
     /// Writes the file. Equal artifacts give equal bytes, and no constant is copied on the way.

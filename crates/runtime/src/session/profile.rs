@@ -24,6 +24,8 @@ pub struct ProfileEntry {
     pub flops: u64,
     /// The bytes that it must read and write at least once.
     pub bytes: u64,
+    /// How many workgroups shared its work.
+    pub workgroups: u64,
 }
 
 impl ProfileEntry {
@@ -34,12 +36,13 @@ impl ProfileEntry {
             nodes: dispatch.nodes.clone(),
             flops: cost(&dispatch.flops),
             bytes: cost(&dispatch.traffic_bytes),
+            workgroups: dispatch.grid.iter().map(cost).product(),
             ..Self::default()
         }
     }
 
     pub(super) fn transfer(name: &str, bytes: u64) -> Self {
-        Self { entry_point: name.to_owned(), bytes, ..Self::default() }
+        Self { entry_point: name.to_owned(), bytes, workgroups: 1, ..Self::default() }
     }
 }
 
