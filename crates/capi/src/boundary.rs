@@ -23,6 +23,7 @@ pub enum Status {
     Input,
     Internal,
     Timeout,
+    Cancelled,
 }
 
 pub struct Failure(pub Status, pub String);
@@ -45,6 +46,7 @@ impl From<precast::Error> for Failure {
             ErrorKind::Artifact => Status::Artifact,
             ErrorKind::Device => Status::Device,
             ErrorKind::Input => Status::Input,
+            ErrorKind::Cancelled => Status::Cancelled,
             _ => Status::Internal,
         };
         Self(status, error.to_string())

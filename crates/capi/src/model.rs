@@ -151,6 +151,8 @@ unsafe extern "C" fn precast_model_run(
         let (slots, model) = (unsafe { cleared(outputs, output_count) }?, needed(model, "model")?);
         // SAFETY: the caller's promise.
         let given = unsafe { Given::new(&model.interface().inputs, inputs, input_count, "input") }?;
-        deliver(&model.interface().outputs, &[], slots, || model.loaded.run_writable(&given.inputs()))
+        deliver(&model.interface().outputs, &[], slots, || {
+            model.loaded.run_with(&given.inputs(), &Default::default())
+        })
     })
 }

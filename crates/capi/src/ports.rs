@@ -4,9 +4,8 @@ use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use precast::{Input, Output};
+use precast::{Input, Output, WritableTensor};
 use precast_artifact::{Declaration, Extent};
-use precast_runtime::WritableTensor;
 
 use crate::boundary::{Failure, Result, array, bad_argument, c_string, room};
 use crate::tensor::{DataType, DlTensor, Elements, Lent, Owned};
@@ -136,8 +135,8 @@ pub fn deliver(
 ) -> Result {
     check_count(ports, slots.len(), "output")?;
     let wanted = slots.iter_mut().zip(ports).filter(|(_, port)| !fed.contains(&port.name));
-    for ((slot, _), tensor) in wanted.zip(run()?) {
-        slot.write(Some(Box::new(tensor.into())));
+    for ((slot, port), tensor) in wanted.zip(run()?) {
+        slot.write(Some(Box::new(Owned::new(tensor, port.dtype))));
     }
     Ok(())
 }

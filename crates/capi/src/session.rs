@@ -44,7 +44,9 @@ unsafe extern "C" fn precast_session_run(
         let (slots, session) = (unsafe { cleared(outputs, output_count) }?, needed(session, "session")?);
         // SAFETY: the caller's promise.
         let given = unsafe { Given::new(&session.inputs, inputs, input_count, "input") }?;
-        deliver(&session.outputs, &session.fed, slots, || session.inner.run_writable(&given.inputs()))
+        deliver(&session.outputs, &session.fed, slots, || {
+            session.inner.run_with(&given.inputs(), &Default::default())
+        })
     })
 }
 
@@ -118,7 +120,12 @@ unsafe extern "C" fn precast_session_feed_back(
 
 #[unsafe(no_mangle)]
 extern "C" fn precast_session_held(session: Option<&mut Session>, output: Text, value: Out<Owned>) -> Status {
-    make(value, || Ok(needed(session, "session")?.inner.held_writable(output.needed("output")?)?.into()))
+    make(value, || {
+        let (session, name) = (needed(session, "session")?, output.needed("output")?);
+        let held = session.inner.held_writable(name)?;
+        let port = session.outputs.iter().find(|port| port.name == name);
+        Ok(Owned::new(held, port.expect("only an output can be held").dtype))
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 use std::ptr;
 
+use precast::WritableTensor;
 use precast_device::Buffer;
-use precast_runtime::WritableTensor;
 use precast_tensor::DType;
 
 use crate::boundary::{Result, array, bad_argument, free, needed};
@@ -178,8 +178,8 @@ pub struct Owned {
     storage: (WritableTensor, Vec<i64>, Vec<i64>),
 }
 
-impl From<WritableTensor> for Owned {
-    fn from(mut values: WritableTensor) -> Self {
+impl Owned {
+    pub fn new(mut values: WritableTensor, dtype: DType) -> Self {
         let sizes: Vec<_> = values.shape().iter().map(|&size| size as i64).collect();
         let mut strides: Vec<_> = dense_strides(&sizes).collect();
         strides.reverse();
@@ -187,7 +187,7 @@ impl From<WritableTensor> for Owned {
             data: if sizes.contains(&0) { ptr::null_mut() } else { values.as_mut_ptr().cast() },
             device: [ON_HOST, 0],
             rank: sizes.len() as i32,
-            dtype: values.dtype().into(),
+            dtype: dtype.into(),
             shape: sizes.as_ptr(),
             strides: strides.as_ptr(),
             byte_offset: 0,

@@ -128,6 +128,6 @@ fn write_page(
         median: terminal::time(median),
     };
     let variant = (position, &file.variant(position, 1)?.program);
-    Page { name, file: &file, variant, symbols: session.as_ref().symbols(), measured: Some(measured) }
-        .write(out)
+    let symbols: Vec<_> = session.symbols().into_iter().map(|(_, value)| value).collect();
+    Page { name, file: &file, variant, symbols: &symbols, measured: Some(measured) }.write(out)
 }

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
 use precast_device::{
-    Buffer, Command, CommandList, DeviceError, Event, Location, RecordedList, Result, Stream, Timing, Trigger,
+    Buffer, Cancellation, Command, CommandList, DeviceError, Event, Location, RecordedList, Result, Stream,
+    Timing, Trigger,
 };
 
 use crate::abi;
@@ -44,6 +45,7 @@ pub struct EagerStream {
     /// An equal share for each thread of the pool.
     scratch: Buffer,
     failure: Option<DeviceError>,
+    cancellation: Option<Cancellation>,
     timing: Option<(Instant, Vec<Timing>)>,
 }
 
@@ -108,7 +110,14 @@ unsafe fn fill(shift: &mut Shift<'_>, to: *mut u8, bytes: usize, value: u8) {
 
 impl EagerStream {
     pub fn new(pool: Arc<Pool>) -> Self {
-        Self { pool, bindings: Shared::default(), scratch: Buffer::default(), failure: None, timing: None }
+        Self {
+            pool,
+            bindings: Shared::default(),
+            scratch: Buffer::default(),
+            failure: None,
+            cancellation: None,
+            timing: None,
+        }
     }
 
     /// Does `work` unless the stream has failed, and keeps its failure.
@@ -139,6 +148,9 @@ impl EagerStream {
 
         let mut shift = self.pool.shift();
         for command in list.iter() {
+            if self.cancellation.as_ref().is_some_and(Cancellation::is_cancelled) {
+                return Err(DeviceError::Cancelled);
+            }
             let start = self.timing.as_ref().map(|(origin, _)| origin.elapsed());
             match command {
                 Command::Launch(launch) => {
@@ -214,6 +226,15 @@ impl Stream for EagerStream {
 
     fn wait(&mut self) -> Result<()> {
         self.failure.take().map_or(Ok(()), Err)
+    }
+
+    fn set_cancellation(&mut self, cancellation: Option<Cancellation>) -> bool {
+        self.cancellation = cancellation;
+        true
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scratch.len()
     }
 
     fn start_timing(&mut self) {

@@ -14,6 +14,12 @@ const STACK_BYTES: usize = 2 << 20;
 
 type Task = Box<dyn FnOnce(&mut dyn Stream) + Send>;
 
+/// Starts a thread that has enough stack to use an eager stream.
+pub fn spawn(name: &str, work: Box<dyn FnOnce() + Send>) -> Result<()> {
+    let thread = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES).spawn(work);
+    thread.map(drop).map_err(|error| DeviceError::Failed(format!("a thread cannot be started: {error}")))
+}
+
 /// The threads of one device's asynchronous streams.
 #[derive(Default)]
 pub struct Background(Mutex<Vec<Weak<Queue>>>);
@@ -30,11 +36,7 @@ impl Background {
             return Ok(Box::new(eager));
         }
         let (tasks, queued) = mpsc::channel::<Task>();
-        thread::Builder::new()
-            .name("precast-stream".to_owned())
-            .stack_size(STACK_BYTES)
-            .spawn(move || queued.into_iter().for_each(|task| task(&mut eager)))
-            .map_err(|error| DeviceError::Failed(format!("a stream's thread cannot be started: {error}")))?;
+        spawn("precast-stream", Box::new(move || queued.into_iter().for_each(|task| task(&mut eager))))?;
         let queue = Arc::new(Queue { tasks, process: process::id() });
         let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         queues.retain(|queue| queue.strong_count() > 0);

@@ -42,6 +42,9 @@ pub enum DeviceError {
     /// A wait ran out of time. The work may still finish.
     #[error("the device did not finish within {0:?}")]
     TimedOut(Duration),
+    /// A stream saw its [`Cancellation`](crate::Cancellation), and left the rest of its work undone.
+    #[error("the work was cancelled")]
+    Cancelled,
     /// Anything else, in the device's own words.
     #[error("the device failed: {0}")]
     Failed(String),

@@ -6,6 +6,7 @@
 
 mod background;
 mod buffer;
+mod cancellation;
 mod command;
 pub mod conformance;
 mod device;
@@ -16,9 +17,10 @@ mod registry;
 mod stream;
 mod workspace;
 
-pub use background::Background;
+pub use background::{Background, spawn};
 pub use buffer::{Buffer, Scope};
 pub use bytes::Bytes;
+pub use cancellation::Cancellation;
 pub use command::{Command, CommandList, Launch, Location};
 pub use device::{Attributes, Code, Device, Kernel, Module};
 pub use error::{DeviceError, Result};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Buffer, CommandList, Event, Result};
+use crate::{Buffer, Cancellation, CommandList, Event, Result};
 
 /// When a stream may do its work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +59,18 @@ pub trait Stream: Send {
 
     /// Waits for the work so far, and returns its first failure. The stream is then as good as new.
     fn wait(&mut self) -> Result<()>;
+
+    /// From now on looks at `cancellation` between the commands of a list, and fails with
+    /// [`Cancelled`](crate::DeviceError::Cancelled) if it says so. A stream that hands its device
+    /// whole lists cannot, and returns `false`: its caller then keeps the lists short.
+    fn set_cancellation(&mut self, _cancellation: Option<Cancellation>) -> bool {
+        false
+    }
+
+    /// The scratch memory that it keeps for kernels.
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
 
     /// Starts to time each command of the lists that are submitted from now on.
     fn start_timing(&mut self);

@@ -59,6 +59,10 @@ impl<A: Api> Stream for GpuStream<A> {
         lock(&self.engine).wait()
     }
 
+    fn scratch_bytes(&self) -> usize {
+        lock(&self.engine).scratch.len()
+    }
+
     fn start_timing(&mut self) {
         lock(&self.engine).start_timing();
     }

@@ -35,6 +35,8 @@ pub enum ErrorKind {
     Input,
     /// A fault in precast itself.
     Internal,
+    /// The run was [cancelled](crate::Cancellation).
+    Cancelled,
 }
 
 impl Error {
@@ -80,7 +82,11 @@ impl Error {
     }
 
     pub(crate) fn run(error: RunError) -> Self {
-        let kind = if matches!(error, RunError::Device(_)) { ErrorKind::Device } else { ErrorKind::Input };
+        let kind = match error {
+            RunError::Device(_) => ErrorKind::Device,
+            RunError::Cancelled => ErrorKind::Cancelled,
+            _ => ErrorKind::Input,
+        };
         Self { unsettled: matches!(error, RunError::Size(_)).then(Vec::new), ..Self::new(kind, error) }
     }
 

@@ -18,7 +18,8 @@
 //! ```
 //!
 //! A [`Model`] can be run from many threads at once. A [`Session`] is for one caller that wants
-//! more: outputs in its own memory or in a [`DeviceBuffer`], or a key/value cache kept from run to run.
+//! more: outputs in its own memory or in a [`DeviceBuffer`], a key/value cache kept from run to run, or a
+//! [`PendingRun`] that goes on in the background.
 //!
 //! Without the default feature `compiler`, the crate only loads and runs artifacts. Without the
 //! default feature `remote`, it has no devices on other machines, and without `accelerators`, no GPU or DSP.
@@ -33,6 +34,7 @@ mod error;
 mod export;
 mod io;
 mod model;
+mod run;
 mod session;
 mod target;
 mod tensor;
@@ -50,6 +52,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use export::{ExportOptions, Footprint, export_c};
 pub use io::{Dim, Input, Output, Port};
 pub use model::{LoadOptions, Model};
+pub use run::{Cancellation, PendingRun, RunOptions, WritableTensor};
 pub use session::{ProfileEntry, Session};
 pub use target::Target;
 pub use tensor::{DType, Element, Tensor};

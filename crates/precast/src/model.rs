@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use precast_artifact::ArtifactFile;
 use precast_device::{Device, OpenOptions};
-use precast_runtime::{LoadError, RandomSequence, WritableTensor};
+use precast_runtime::{LoadError, RandomSequence};
 use precast_tensor::file::Contents;
 
 #[cfg(feature = "compiler")]
 use crate::CompileOptions;
 use crate::artifact::open_artifact;
-use crate::{DeviceBuffer, Error, Input, Port, Result, Session, Target, Tensor};
+use crate::{DeviceBuffer, Error, Input, Port, Result, RunOptions, Session, Target, Tensor, WritableTensor};
 
 /// How to load a model. By default it runs on the CPU, with every core that the process may use.
 #[derive(Clone, Debug, Default)]
@@ -224,6 +224,12 @@ impl Model {
         Ok(self.loaded.run(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
     }
 
+    /// [`run`](Self::run) with options, and with outputs that can be changed.
+    pub fn run_with(&self, inputs: &[Input<'_>], options: &RunOptions) -> Result<Vec<WritableTensor>> {
+        let outputs = self.loaded.run_as(Input::inner(inputs), options.cancellation.as_ref());
+        outputs.map(WritableTensor::all).map_err(Error::run)
+    }
+
     /// Starts the sequence of random numbers that `seed` gives. Each run from now on, in any session,
     /// draws the next of them. Without a seed, every run takes one from the operating system.
     pub fn set_seed(&self, seed: u64) {
@@ -237,7 +243,7 @@ impl Model {
 
     /// A new session, which may outlive the model.
     pub fn session(&self) -> Result<Session> {
-        self.loaded.session().map(Session).map_err(Error::run)
+        self.loaded.session().map(|session| Session(session.into())).map_err(Error::run)
     }
 }
 
@@ -255,10 +261,6 @@ impl Model {
             precast_driver::Error::Load(error) => Error::load(error).about_file(source.path()),
             error => Error::driver(error),
         })
-    }
-
-    pub fn run_writable(&self, inputs: &[Input<'_>]) -> Result<Vec<WritableTensor>> {
-        self.loaded.run_as(Input::inner(inputs)).map_err(Error::run)
     }
 }
 

@@ -2,22 +2,62 @@
 
 use std::time::Duration;
 
-use precast_runtime::WritableTensor;
+use precast_runtime::AsyncSession;
 
-use crate::{Error, Input, Output, Result, Tensor};
+use crate::{Error, Input, Output, PendingRun, Result, RunOptions, Tensor, WritableTensor};
 
 /// The memory and state for one run at a time. It can be used again after a run has failed.
 #[derive(Debug)]
-pub struct Session(pub(crate) precast_runtime::Session);
+pub struct Session(pub(crate) AsyncSession);
 
 impl Session {
-    /// Runs the model, and returns its outputs in order, but for those that are
-    /// [fed back](Self::feed_back).
-    pub fn run(&mut self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
-        Ok(self.0.run(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
+    fn inner(&mut self) -> Result<&mut precast_runtime::Session> {
+        self.0.get_mut().map_err(Error::run)
     }
 
-    /// Runs the model into the caller's memory. Outputs that are given no room are dropped. With
+    /// Runs the model, and returns its outputs in order, but for those that are
+    /// [fed back](Self::feed_back). This is [`submit`](Self::submit) and then a wait, done on the
+    /// caller's thread and with no copy of the inputs.
+    pub fn run(&mut self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
+        Ok(self.inner()?.run(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
+    }
+
+    /// [`run`](Self::run) with options, and with outputs that can be changed.
+    pub fn run_with(&mut self, inputs: &[Input<'_>], options: &RunOptions) -> Result<Vec<WritableTensor>> {
+        let outputs = self.inner()?.run_as(Input::inner(inputs), options.cancellation.as_ref());
+        outputs.map(WritableTensor::all).map_err(Error::run)
+    }
+
+    /// Starts a run on another thread, and returns. The run shares the data of an input that is a
+    /// [`Tensor`], and copies any other. An input's wrong name, type or rank is an error here, and
+    /// any other failure is the pending run's.
+    ///
+    /// Until the run has ended, any other use of the session waits for it.
+    ///
+    /// ```
+    /// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
+    /// use std::time::Duration;
+    ///
+    /// use precast::{Input, Model, Tensor};
+    ///
+    /// let mut session = Model::load("model.onnx")?.session()?;
+    /// let pending = session.submit(&[Input::new("image", &Tensor::read("seven.npy")?)])?;
+    /// if !pending.wait_timeout(Duration::from_secs(60)) {
+    ///     pending.cancel();
+    /// }
+    /// assert_eq!(*pending.wait()?[0].values::<i64>()?, [7]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn submit(&mut self, inputs: &[Input<'_>]) -> Result<PendingRun> {
+        self.0.submit(Input::inner(inputs)).map(PendingRun).map_err(Error::run)
+    }
+
+    /// Whether a run that was submitted has yet to end.
+    pub fn is_running(&self) -> bool {
+        self.0.is_running()
+    }
+
+    /// Runs the model into the caller's memory. Outputs that are given no buffer are dropped. With
     /// the same sizes as the run before, this allocates nothing.
     ///
     /// ```
@@ -32,13 +72,24 @@ impl Session {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn run_into(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
-        self.0.run_into(Input::inner(inputs), Output::inner(outputs)).map_err(Error::run)
+        self.run_into_with(inputs, outputs, &RunOptions::new())
+    }
+
+    /// [`run_into`](Self::run_into) with options. A run that is cancelled may have written some outputs.
+    pub fn run_into_with(
+        &mut self,
+        inputs: &[Input<'_>],
+        outputs: &mut [Output<'_>],
+        options: &RunOptions,
+    ) -> Result<()> {
+        let (inputs, outputs) = (Input::inner(inputs), Output::inner(outputs));
+        self.inner()?.run_into_with(inputs, outputs, options.cancellation.as_ref()).map_err(Error::run)
     }
 
     /// The shape that an output had in the last run. There is none before the first, or after one that
     /// failed before the shape was known.
     pub fn output_shape(&self, output: &str) -> Option<&[usize]> {
-        self.0.output_shape(output)
+        self.0.get().ok()?.output_shape(output)
     }
 
     /// From now on keeps the output of each `(output, input)` pair in the session, with no copy, as
@@ -63,22 +114,35 @@ impl Session {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn feed_back(&mut self, pairs: &[(&str, &str)], capacity: Option<usize>) -> Result<()> {
-        self.0.feed_back(pairs, capacity).map_err(Error::run)
+        self.inner()?.feed_back(pairs, capacity).map_err(Error::run)
     }
 
     /// A copy of the value that the session holds of an output that is fed back.
     pub fn held(&mut self, output: &str) -> Result<Tensor> {
-        self.0.held(output).map(Tensor).map_err(Error::run)
+        self.held_writable(output).map(Tensor::from)
+    }
+
+    /// [`held`](Self::held), as a tensor that can be changed.
+    pub fn held_writable(&mut self, output: &str) -> Result<WritableTensor> {
+        self.inner()?.held_writable(output).map(WritableTensor).map_err(Error::run)
     }
 
     /// Restores the model's initial state, and forgets the values that were fed back.
     pub fn reset(&mut self) {
-        self.0.reset();
+        if let Ok(session) = self.inner() {
+            session.reset();
+        }
     }
 
     /// How many bytes the last run planned for its intermediate tensors.
     pub fn arena_bytes(&self) -> usize {
-        self.0.arena_bytes()
+        self.0.get().map_or(0, precast_runtime::Session::arena_bytes)
+    }
+
+    /// The name of each dynamic size, and the value that it had in the last run, in the artifact's
+    /// order. The model's own, such as `batch`, are among them, and so are those that the compiler added.
+    pub fn symbols(&self) -> Vec<(&str, i64)> {
+        self.0.get().map_or(Vec::new(), |session| session.symbols().collect())
     }
 
     /// Runs the model once, drops its outputs, and returns what ran, in order.
@@ -88,7 +152,7 @@ impl Session {
                 entry;
             ProfileEntry { kernel: entry.entry_point, nodes, start, duration, flops, bytes, workgroups }
         };
-        Ok(self.0.profile(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(entry).collect())
+        Ok(self.inner()?.profile(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(entry).collect())
     }
 }
 
@@ -110,22 +174,4 @@ pub struct ProfileEntry {
     pub bytes: u64,
     /// How many workgroups shared its work. No more threads than that can help with it.
     pub workgroups: u64,
-}
-
-#[doc(hidden)]
-impl Session {
-    pub fn run_writable(&mut self, inputs: &[Input<'_>]) -> Result<Vec<WritableTensor>> {
-        self.0.run_as(Input::inner(inputs)).map_err(Error::run)
-    }
-
-    pub fn held_writable(&mut self, output: &str) -> Result<WritableTensor> {
-        self.0.held_writable(output).map_err(Error::run)
-    }
-}
-
-#[doc(hidden)]
-impl AsRef<precast_runtime::Session> for Session {
-    fn as_ref(&self) -> &precast_runtime::Session {
-        &self.0
-    }
 }

@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use precast_runtime::WritableTensor;
+use precast::WritableTensor;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 

@@ -44,12 +44,6 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    #[pymodule_init]
-    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-        precast_runtime::watch_for_interrupts(crate::waiting::has_signal_raised);
-        Ok(())
-    }
-
     #[pyfunction]
     fn devices(py: Python<'_>) -> Vec<(String, bool, String, Option<String>, usize)> {
         let fields = |device: precast::DeviceInfo| {

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use precast::{DType, Dim, ErrorKind, Input, LoadOptions, Output};
-use precast_runtime::WritableTensor;
+use precast::{DType, Dim, ErrorKind, Input, LoadOptions, Output, WritableTensor};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString};
@@ -186,12 +185,12 @@ impl Model {
 
     fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let given = self.ports.borrow(inputs)?;
-        let tensors = waiting::run(py, || self.model.run_writable(&as_inputs(&given)))?;
+        let tensors = waiting::run(py, |options| self.model.run_with(&as_inputs(&given), options))?;
         by_name(py, self.ports.outputs.iter(), tensors)
     }
 
     fn session(&self, py: Python<'_>) -> PyResult<Session> {
-        let session = waiting::run(py, || self.model.session())?;
+        let session = waiting::detach(py, || self.model.session())?;
         let state = State { session, returned: (0..self.ports.outputs.len()).collect() };
         Ok(Session { state: Mutex::new(state), ports: self.ports.clone() })
     }
@@ -222,7 +221,7 @@ impl Session {
     fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let (given, mut state) = (self.ports.borrow(inputs)?, self.state(py)?);
         let State { session, returned } = &mut *state;
-        let tensors = waiting::run(py, || session.run_writable(&as_inputs(&given)))?;
+        let tensors = waiting::run(py, |options| session.run_with(&as_inputs(&given), options))?;
         by_name(py, returned.iter().map(|&position| &self.ports.outputs[position]), tensors)
     }
 
@@ -252,7 +251,7 @@ impl Session {
             outputs.push(Output::from_bytes(name, room));
         }
         let session = &mut state.session;
-        waiting::run(py, || session.run_into(&as_inputs(&given), &mut outputs))?;
+        waiting::run(py, |options| session.run_into_with(&as_inputs(&given), &mut outputs, options))?;
         drop(outputs);
         Ok(rooms.iter().map(|(name, _)| session.output_shape(name).unwrap_or_default().into()).collect())
     }
@@ -275,7 +274,7 @@ impl Session {
 
     fn held<'py>(&self, py: Python<'py>, output: &str) -> PyResult<Bound<'py, PyAny>> {
         let session = &mut self.state(py)?.session;
-        let tensor = waiting::run(py, || session.held_writable(output))?;
+        let tensor = waiting::detach(py, || session.held_writable(output))?;
         let port = self.ports.outputs.iter().find(|port| port.declared.name == output);
         arrays::from_output(tensor, port.expect("only an output can be held").dtype.bind(py))
     }

@@ -1,17 +1,16 @@
 //! Doing work with the GIL released, so that other threads run and Ctrl-C is heard.
 //!
-//! Python's signal handlers run only when its main thread asks for them. A run asks between the
-//! rounds of a loop. A compile has no such points on the caller's thread, so it gets another.
+//! Python's signal handlers run only when its main thread asks for them. A run's cancellation asks
+//! between kernels. A compile has no such points on the caller's thread, so it gets another.
 
-use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use precast::{CompileOptions, ErrorKind};
+use precast::{Cancellation, CompileOptions, ErrorKind, RunOptions};
 use pyo3::prelude::*;
 
 use crate::errors::{failure, from_precast};
@@ -24,31 +23,55 @@ const TIME_TO_TIDY: Duration = Duration::from_secs(1);
 
 const PANICKED: &str = "this is a fault in precast; please report it, with the model if you can";
 
-thread_local! {
-    /// When this thread's run last asked, or first came to a loop.
-    static CHECKED: Cell<Option<Instant>> = const { Cell::new(None) };
-    /// What a signal's handler raised during this thread's run.
-    static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+/// Runs the handlers of pending signals now and then during one run.
+#[derive(Default)]
+struct Signals {
+    /// When that is next due. The run's first kernel sets it.
+    due: Option<Instant>,
+    /// Handlers run only on the main thread, so any other has no need to take the GIL again.
+    is_other_thread: bool,
+    raised: Option<PyErr>,
 }
 
-/// Runs the handlers of pending signals if it is time to, and tells whether one raised.
-pub fn has_signal_raised() -> bool {
-    let now = Instant::now();
-    match CHECKED.get() {
-        Some(checked) if now - checked < BETWEEN_CHECKS => return false,
-        Some(_) => RAISED.set(Python::try_attach(|py| py.check_signals().err()).flatten()),
-        None => {}
+impl Signals {
+    /// Whether a handler has raised an exception.
+    fn check(&mut self) -> bool {
+        let now = Instant::now();
+        if !self.is_other_thread && now >= *self.due.get_or_insert(now + BETWEEN_CHECKS) {
+            // Any Python code may run a handler, so an error of either call is a handler's.
+            match Python::try_attach(|py| py.check_signals().and_then(|()| is_main_thread(py))) {
+                Some(Ok(is_main)) => self.is_other_thread = !is_main,
+                Some(Err(raised)) => self.raised = Some(raised),
+                None => {}
+            }
+            self.due = Some(Instant::now() + BETWEEN_CHECKS);
+        }
+        self.raised.is_some()
     }
-    CHECKED.set(Some(Instant::now()));
-    RAISED.with_borrow(Option::is_some)
+}
+
+fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
+    let threading = py.import("threading")?;
+    threading.call_method0("main_thread")?.getattr("ident")?.eq(threading.call_method0("get_ident")?)
 }
 
 /// Does `work` on this thread.
-pub fn run<T: Send>(py: Python<'_>, work: impl FnOnce() -> precast::Result<T> + Send) -> PyResult<T> {
-    CHECKED.set(None);
+pub fn detach<T: Send>(py: Python<'_>, work: impl FnOnce() -> precast::Result<T> + Send) -> PyResult<T> {
     let outcome = py.detach(|| panic::catch_unwind(AssertUnwindSafe(work)));
-    let outcome = outcome.map_err(|_| failure(py, ErrorKind::Internal, PANICKED))?;
-    outcome.map_err(|error| RAISED.take().unwrap_or_else(|| from_precast(py, error)))
+    outcome.map_err(|_| failure(py, ErrorKind::Internal, PANICKED))?.map_err(|error| from_precast(py, error))
+}
+
+/// Does a run on this thread, with options that cancel it when a signal's handler raises an exception.
+pub fn run<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce(&RunOptions) -> precast::Result<T> + Send,
+) -> PyResult<T> {
+    let signals = Arc::new(Mutex::new(Signals::default()));
+    let shared = signals.clone();
+    let has_raised = move || shared.lock().is_ok_and(|mut signals| signals.check());
+    let options = RunOptions::new().cancellation(Cancellation::when(has_raised));
+    let outcome = detach(py, || work(&options));
+    signals.lock().ok().and_then(|mut signals| signals.raised.take()).map_or(outcome, Err)
 }
 
 /// Does `work`, which may compile with the options that it is given, on a thread of its own.

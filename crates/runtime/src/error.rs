@@ -34,9 +34,9 @@ pub enum RunError {
         /// The source nodes that the kernel computes.
         nodes: Vec<String>,
     },
-    /// The program [asked](crate::watch_for_interrupts) for the run to end.
-    #[error("the run was interrupted")]
-    Interrupted,
+    /// Its [`Cancellation`](precast_device::Cancellation) stopped it.
+    #[error("the run was cancelled")]
+    Cancelled,
     /// The device failed, or has too little memory.
     #[error(transparent)]
     Device(#[from] DeviceError),

@@ -26,6 +26,8 @@ pub(crate) struct Executable {
     /// The slot in which command lists find each buffer.
     pub slot_of: Vec<usize>,
     pub slot_count: usize,
+    /// The slots whose memory is a session's own, and so neither a constant nor a port.
+    pub session_slots: Vec<usize>,
     /// Whether each buffer is late, and the numbers of those that are.
     pub is_late: Vec<bool>,
     pub late: Vec<usize>,
@@ -54,6 +56,12 @@ impl Executable {
 
         let lifetimes = Lifetimes::of(&program);
         let (slot_of, slot_count) = assign_slots(&program, &lifetimes);
+        let mut is_own = vec![true; slot_count];
+        for (buffer, &slot) in program.buffers.iter().zip(&slot_of) {
+            is_own[slot] =
+                matches!(buffer.kind, BufferKind::Temporary | BufferKind::State(_) | BufferKind::Seed);
+        }
+        let session_slots = (0..slot_count).filter(|&slot| is_own[slot]).collect();
         let is_late: Vec<_> = program.buffers.iter().map(|buffer| program.is_late(&buffer.bytes)).collect();
         let late = (0..is_late.len()).filter(|&n| is_late[n]).collect();
         let state = |(buffer, &slot): (&precast_artifact::Buffer, &usize)| match buffer.kind {
@@ -75,6 +83,7 @@ impl Executable {
             constants,
             slot_of,
             slot_count,
+            session_slots,
             is_late,
             late,
             is_extent,

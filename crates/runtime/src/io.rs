@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use bytes::Bytes;
 use precast_device::{Buffer, Device};
 use precast_tensor::{DType, Element, Tensor};
 
@@ -13,14 +14,25 @@ pub struct Input<'a> {
     pub(crate) shape: &'a [usize],
     /// If borrowed, then for `'a`.
     pub(crate) data: Buffer,
-    /// The name of the device that `data` is on, unless that is the host.
-    pub(crate) device: Option<&'a str>,
+    pub(crate) owner: Owner<'a>,
+}
+
+/// What keeps an input's memory, and so what a run that outlasts the borrow must do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Owner<'a> {
+    /// A tensor, whose data can be shared.
+    Tensor(&'a Bytes),
+    /// The caller, on the host.
+    Host(&'a [u8]),
+    /// The caller, on the device of this name.
+    Device(&'a str),
 }
 
 impl<'a> Input<'a> {
     /// A tensor as the input called `name`.
     pub fn new(name: &'a str, tensor: &'a Tensor) -> Self {
-        Self::from_bytes(name, tensor.dtype(), tensor.shape(), tensor.bytes())
+        let owner = Owner::Tensor(tensor.bytes());
+        Self { owner, ..Self::from_bytes(name, tensor.dtype(), tensor.shape(), tensor.bytes()) }
     }
 
     /// An input made of `values`.
@@ -30,7 +42,7 @@ impl<'a> Input<'a> {
 
     /// An input made of little-endian elements.
     pub fn from_bytes(name: &'a str, dtype: DType, shape: &'a [usize], data: &'a [u8]) -> Self {
-        Self { name, dtype, shape, data: Buffer::borrowed(data), device: None }
+        Self { name, dtype, shape, data: Buffer::borrowed(data), owner: Owner::Host(data) }
     }
 
     /// An input that is already on a device. A run on any other refuses it.
@@ -45,7 +57,12 @@ impl<'a> Input<'a> {
         device: &'a dyn Device,
         data: Buffer,
     ) -> Self {
-        Self { name, dtype, shape, data, device: Some(&device.attributes().name) }
+        Self { name, dtype, shape, data, owner: Owner::Device(&device.attributes().name) }
+    }
+
+    /// The name of the device that it is on, unless that is the host.
+    pub(crate) fn device(&self) -> Option<&'a str> {
+        if let Owner::Device(name) = self.owner { Some(name) } else { None }
     }
 }
 

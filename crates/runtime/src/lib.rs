@@ -1,15 +1,16 @@
 //! Loads an artifact, binds its sizes, and runs its steps on any device.
 //!
 //! A [`Model`] is immutable and shared. A [`Session`] has the memory and the command lists for one
-//! run at a time, and keeps them for the next.
+//! run at a time, and keeps them for the next. An [`AsyncSession`] can also run on a thread of its own.
 
 mod bandwidth;
 mod choice;
 mod error;
 mod executable;
-mod interrupt;
+mod idle;
 mod io;
 mod model;
+mod pending;
 mod schedule;
 mod sequence;
 mod session;
@@ -19,9 +20,9 @@ use std::sync::{Arc, LazyLock};
 pub use bandwidth::copy_rate;
 pub use choice::choose_variant;
 pub use error::{LoadError, RunError};
-pub use interrupt::watch_for_interrupts;
 pub use io::{Input, Output};
 pub use model::{LoadOptions, Model};
+pub use pending::{AsyncSession, PendingRun};
 use precast_device::Registry;
 pub use sequence::RandomSequence;
 pub use session::{ProfileEntry, Session, WritableTensor};

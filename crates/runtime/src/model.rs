@@ -1,18 +1,16 @@
 //! A loaded model, which any number of threads can run at once.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use precast_artifact::{ArtifactFile, Interface, Target, VariantSummary};
-use precast_device::Device;
+use precast_device::{Cancellation, Device};
 use precast_tensor::Tensor;
 
 use crate::executable::Executable;
+use crate::idle::IdleSessions;
 use crate::{Input, LoadError, RandomSequence, RunError, Session, WritableTensor, choice};
-
-/// How many sessions [`Model::run`] keeps. Callers beyond these get one that lasts for the call.
-const POOLED_SESSIONS: usize = 256;
 
 /// How to load a model.
 #[derive(Clone, Debug, Default)]
@@ -30,8 +28,7 @@ pub struct Model {
     executable: Arc<Executable>,
     variant: VariantSummary,
     sequence: Arc<RandomSequence>,
-    /// A caller takes the first that it can lock, so none ever waits for another.
-    sessions: Box<[Mutex<Option<Box<Session>>>]>,
+    idle: IdleSessions,
 }
 
 impl Model {
@@ -53,11 +50,12 @@ impl Model {
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
         let variant = file.variant(chosen, threads.map_or(1, NonZeroUsize::get))?;
         let plan = file.plan(chosen, &variant.program)?;
+        let idle = IdleSessions::new(device.attributes().memory_bytes);
         Ok(Self {
             executable: Arc::new(Executable::new(device, file.interface().clone(), variant, plan)?),
             variant: variants.swap_remove(chosen),
             sequence: options.sequence.clone().unwrap_or_default(),
-            sessions: (0..POOLED_SESSIONS).map(|_| Mutex::new(None)).collect(),
+            idle,
         })
     }
 
@@ -88,20 +86,20 @@ impl Model {
 
     /// Runs the model from its initial state, and returns its outputs in order.
     pub fn run(&self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>, RunError> {
-        self.run_as(inputs)
+        self.run_as(inputs, None)
     }
 
     /// [`run`](Self::run), with the outputs as any type that a [`WritableTensor`] can become.
-    pub fn run_as<T: From<WritableTensor>>(&self, inputs: &[Input<'_>]) -> Result<Vec<T>, RunError> {
-        let Some(mut pooled) = self.sessions.iter().find_map(|session| session.try_lock().ok()) else {
-            return self.session()?.run_as(inputs);
-        };
-        let session = match &mut *pooled {
-            Some(session) => session,
-            empty => empty.insert(Box::new(self.session()?)),
-        };
+    pub fn run_as<T: From<WritableTensor>>(
+        &self,
+        inputs: &[Input<'_>],
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<T>, RunError> {
+        let mut session = self.idle.take().map_or_else(|| self.session().map(Box::new), Ok)?;
         session.reset();
-        session.run_as(inputs)
+        let outputs = session.run_as(inputs, cancellation);
+        self.idle.put(session);
+        outputs
     }
 }
 

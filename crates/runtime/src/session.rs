@@ -13,8 +13,9 @@ mod writable;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use precast_artifact::{ALIGNMENT, Arch, BufferKind, GPU_BINDING_ALIGNMENT, SEED_BYTES};
-use precast_device::{Buffer, Device, DeviceError, Scope, Workspace};
+use precast_device::{Buffer, Cancellation, Device, DeviceError, Scope, Workspace};
 use precast_tensor::Tensor;
 
 use crate::executable::Executable;
@@ -30,6 +31,10 @@ pub use writable::WritableTensor;
 
 type Result<T = (), E = RunError> = std::result::Result<T, E>;
 
+/// How many tensors' memory is kept for each output. A caller often holds one run's outputs until the
+/// next run has returned.
+const KEPT_OUTPUTS: usize = 2;
+
 /// What one thread needs to run a model. Its memory is allocated by the first run that needs it and
 /// kept, and its command lists are replayed for as long as the sizes stay the same.
 pub struct Session {
@@ -39,9 +44,11 @@ pub struct Session {
     /// The memory that command lists name. A port's slot is filled only during a run.
     slots: Vec<Buffer>,
     inputs: Vec<InputPort>,
+    /// The data of the inputs of a run that does not borrow them.
+    retained: Vec<Bytes>,
     outputs: Vec<OutputPort>,
     feeds: Vec<Feed>,
-    /// The list of each segment.
+    /// The lists of each segment.
     recordings: Vec<Recording>,
     operands: Operands,
     /// Host memory for the tensors that [`Session::run`] returns.
@@ -70,18 +77,17 @@ impl Session {
         if let Some(slot) = executable.seed {
             reserve(&**device, &mut slots[slot], SEED_BYTES)?;
         }
-        let recordings = executable.schedule.segments.iter().map(|_| Recording::new(&**device));
         Ok(Self {
             queue: Queue::new(&**device)?,
             sizes: Sizes::new(&executable),
             slots,
             inputs: program.inputs.iter().map(|_| InputPort::default()).collect(),
+            retained: Vec::new(),
             outputs: program.outputs.iter().map(|_| OutputPort::default()).collect(),
             feeds: Vec::new(),
-            recordings: recordings.collect::<Result<_>>()?,
+            recordings: executable.schedule.segments.iter().map(|_| Recording::default()).collect(),
             operands: Operands::default(),
-            // A caller often holds one run's outputs until the next run has returned.
-            tensors: Workspace::new(device.clone(), Scope::Pinned, 2 * program.outputs.len()),
+            tensors: Workspace::new(device.clone(), Scope::Pinned, KEPT_OUTPUTS * program.outputs.len()),
             is_reset: true,
             sequence,
             seed: [0; 2],
@@ -93,21 +99,47 @@ impl Session {
     /// Runs the model and returns its outputs in order, leaving out those that are
     /// [fed back](Self::feed_back). When a tensor is dropped, its memory serves a later run.
     pub fn run(&mut self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
-        self.run_as(inputs)
+        self.run_as(inputs, None)
     }
 
     /// [`run`](Self::run), with the outputs as any type that a [`WritableTensor`] can become.
-    pub fn run_as<T: From<WritableTensor>>(&mut self, inputs: &[Input<'_>]) -> Result<Vec<T>> {
+    ///
+    /// A run that is cancelled leaves the values that were fed back as they were. It may have written
+    /// some of the model's own state, so if there is any, it [resets](Self::reset) the session.
+    pub fn run_as<T: From<WritableTensor>>(
+        &mut self,
+        inputs: &[Input<'_>],
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<T>> {
         self.want_tensors();
-        self.run_once(inputs)?;
+        self.accept_inputs(inputs)?;
+        self.run_accepted(cancellation)?;
+        Ok(self.take_tensors())
+    }
+
+    /// [`run_as`](Self::run_as) on the inputs that were [retained](Self::retain_inputs).
+    pub(crate) fn run_retained(&mut self, cancellation: &Cancellation) -> Result<Vec<WritableTensor>> {
+        self.want_tensors();
+        self.run_accepted(Some(cancellation))?;
         Ok(self.take_tensors())
     }
 
     /// Runs the model into the caller's memory. Outputs that are given no room are dropped. With
     /// the same sizes as the run before, this allocates nothing.
     pub fn run_into(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result {
+        self.run_into_with(inputs, outputs, None)
+    }
+
+    /// [`run_into`](Self::run_into), which may be cancelled as [`run_as`](Self::run_as) may.
+    pub fn run_into_with(
+        &mut self,
+        inputs: &[Input<'_>],
+        outputs: &mut [Output<'_>],
+        cancellation: Option<&Cancellation>,
+    ) -> Result {
         self.want_outputs(outputs)?;
-        self.run_once(inputs)
+        self.accept_inputs(inputs)?;
+        self.run_accepted(cancellation)
     }
 
     /// Restores the model's initial state, and forgets the outputs that were fed back. Random numbers
@@ -122,28 +154,46 @@ impl Session {
         self.sizes.plan.arena_bytes
     }
 
-    /// The value that each of the program's symbols had in the last run.
-    pub fn symbols(&self) -> &[i64] {
-        &self.sizes.symbols
+    /// The name of each of the program's symbols, and the value that it had in the last run.
+    pub fn symbols(&self) -> impl Iterator<Item = (&str, i64)> {
+        let names = self.executable.program.symbols.iter().map(|symbol| &*symbol.name);
+        names.zip(self.sizes.symbols.iter().copied())
     }
 
-    fn run_once(&mut self, inputs: &[Input<'_>]) -> Result {
+    /// About how much memory it keeps for later runs.
+    pub(crate) fn memory_bytes(&self) -> usize {
+        let slots = self.executable.session_slots.iter().map(|&slot| self.slots[slot].len());
+        let inputs = self.inputs.iter().map(|input| input.staging.len());
+        let outputs =
+            self.outputs.iter().map(|output| output.staging.len() + KEPT_OUTPUTS * output.most_bytes);
+        slots.chain(inputs).chain(outputs).sum::<usize>() + self.queue.scratch_bytes()
+    }
+
+    fn run_accepted(&mut self, cancellation: Option<&Cancellation>) -> Result {
         // The caller's memory is borrowed only for this call, so even a run that fails or panics must
         // wait for the device, and then forget that memory.
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            let submitted = self.submit(inputs);
+            self.queue.set_cancellation(cancellation);
+            self.queue.check_cancellation()?;
+            let submitted = self.enqueue();
             // A failure on the device came first, and may be the cause of the other.
-            self.queue.wait(&self.executable).and(submitted).map(|()| self.advance_feeds())
+            let outcome = self.queue.wait(&self.executable).and(submitted);
+            match outcome {
+                Ok(()) => self.advance_feeds(),
+                Err(RunError::Cancelled) if !self.executable.state.is_empty() => self.reset(),
+                Err(_) => {}
+            }
+            outcome
         }));
         if outcome.is_err() {
             self.queue.wait(&self.executable).ok();
         }
+        self.queue.set_cancellation(None);
         self.release_ports();
         outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
 
-    fn submit(&mut self, inputs: &[Input<'_>]) -> Result {
-        self.accept_inputs(inputs)?;
+    fn enqueue(&mut self) -> Result {
         self.bind_symbols()?;
         self.sizes.update(&self.executable, &self.feeds, &mut self.slots)?;
         self.place_feeds()?;
@@ -164,13 +214,14 @@ impl Session {
     }
 
     /// Lets go of the caller's memory.
-    fn release_ports(&mut self) {
+    pub(crate) fn release_ports(&mut self) {
         let Executable { program, .. } = &*self.executable;
         for port in program.inputs.iter().chain(&program.outputs) {
             self.slots[self.executable.slot(port)] = Buffer::default();
         }
         self.inputs.iter_mut().for_each(InputPort::release);
         self.outputs.iter_mut().for_each(OutputPort::release);
+        self.retained.clear();
     }
 }
 

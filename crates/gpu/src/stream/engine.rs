@@ -43,7 +43,7 @@ pub struct Engine<A: Api> {
     /// Whether work that has not been waited for may write to borrowed memory.
     pub(super) writes_host: bool,
     pub(super) staging: Workspace,
-    scratch: Buffer,
+    pub(super) scratch: Buffer,
     /// The word that kernels record a bad index in. A failure drops it, so it is 0 while it is here.
     fault: Buffer,
     /// The lists that have been timed, while that is on.

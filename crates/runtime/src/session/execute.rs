@@ -57,7 +57,7 @@ impl Machine<'_> {
                 Block::Loop { condition, body } => {
                     while self.sizes.value(executable, condition)? != 0 {
                         self.run(body)?;
-                        crate::interrupt::check()?;
+                        self.queue.check_cancellation()?;
                     }
                 }
             }
@@ -67,15 +67,16 @@ impl Machine<'_> {
 
     fn submit(&mut self, n: usize) -> Result {
         let (segment, recording) = (&self.executable.schedule.segments[n], &mut self.recordings[n]);
-        if self.profile.is_some() || !recording.is_current(segment, self.sizes) {
+        let work_limit = self.queue.work_limit();
+        if self.profile.is_some() || !recording.is_current(segment, self.sizes, work_limit) {
             let (executable, profile) = (self.executable, self.profile.as_deref_mut());
             recording.record(
                 segment,
+                work_limit,
                 Recorder { executable, sizes: self.sizes, operands: self.operands, profile },
             )?;
         }
-        self.queue.submit(recording.list(), self.slots);
-        Ok(())
+        recording.lists().iter().try_for_each(|list| self.queue.submit(list, self.slots, self.executable))
     }
 
     fn reserve(&mut self, buffer: BufferId) -> Result {

@@ -1,11 +1,13 @@
 //! Checks the caller's inputs, binds the symbols that they give, and puts them where kernels can read.
 
-use precast_artifact::{Port, SymbolSource};
-use precast_device::Buffer;
+use bytes::Bytes;
+use precast_artifact::{ALIGNMENT, Port, SymbolSource};
+use precast_device::{Buffer, Scope};
 use precast_tensor::{DType, MAX_EXTENT};
 
 use super::{Result, Session, is_bindable, reserve};
 use crate::executable::Executable;
+use crate::io::Owner;
 use crate::{Input, RunError};
 
 #[derive(Default)]
@@ -14,7 +16,7 @@ pub(super) struct InputPort {
     pub data: Option<Buffer>,
     pub shape: Vec<usize>,
     /// Memory for a value that kernels cannot read where it is.
-    staging: Buffer,
+    pub staging: Buffer,
 }
 
 impl InputPort {
@@ -51,13 +53,41 @@ fn misshapen(executable: &Executable, port: &Port, dtype: DType, shape: &[usize]
 }
 
 impl Session {
-    /// Finds a value of the right type and rank for every input.
+    /// Takes the inputs of the next run, which must follow while they are still borrowed.
     pub(super) fn accept_inputs(&mut self, inputs: &[Input<'_>]) -> Result {
+        self.match_inputs(inputs).inspect_err(|_| self.release_ports())
+    }
+
+    /// Takes the inputs of the next run, which may follow at any time: a tensor's data is shared, and
+    /// any other is copied.
+    pub(crate) fn retain_inputs(&mut self, inputs: &[Input<'_>]) -> Result {
+        let (executable, mut inputs, mut retained) = (&*self.executable, inputs.to_vec(), Vec::new());
+        for input in &mut inputs {
+            let bytes = match input.owner {
+                Owner::Tensor(bytes) => bytes.clone(),
+                Owner::Host(bytes) => Bytes::copy_from_slice(bytes),
+                Owner::Device(_) => {
+                    executable.check_device("input", input.name, input.device())?;
+                    let copy = executable.device.allocate(input.data.len(), ALIGNMENT, Scope::Device)?;
+                    self.queue.copy_and_wait(&input.data, &copy, executable)?;
+                    input.data = copy;
+                    continue;
+                }
+            };
+            retained.push(bytes);
+            input.data = Buffer::borrowed(&retained[retained.len() - 1]);
+        }
+        self.retained = retained;
+        self.accept_inputs(&inputs)
+    }
+
+    /// Finds a value of the right type and rank for every input.
+    fn match_inputs(&mut self, inputs: &[Input<'_>]) -> Result {
         let executable = &*self.executable;
         let ports = &executable.program.inputs;
-        for (guess, Input { name, dtype, shape, data, device }) in inputs.iter().enumerate() {
+        for (guess, input @ Input { name, dtype, shape, data, .. }) in inputs.iter().enumerate() {
             let n = executable.find_input(name, guess)?;
-            executable.check_device("input", name, *device)?;
+            executable.check_device("input", name, input.device())?;
             if self.inputs[n].data.is_some() {
                 return Err(RunError::Argument(format!("input {name:?} is given twice")));
             } else if *dtype != ports[n].dtype || shape.len() != ports[n].shape.len() {

@@ -30,6 +30,8 @@ pub(super) struct OutputPort {
     is_measured: bool,
     pub shape: Vec<usize>,
     pub bytes: usize,
+    /// The greatest length that it has had.
+    pub most_bytes: usize,
     /// Memory for a value that kernels cannot write where it is wanted.
     pub staging: Buffer,
 }
@@ -156,6 +158,7 @@ impl Session {
                     format!("output {:?} has shape {:?}, more than was computed", port.name, output.shape);
                 return Err(self.sizes.error(executable, message));
             }
+            output.most_bytes = output.most_bytes.max(bytes);
             let to = match &mut output.destination {
                 Destination::Room(room) if !output.is_direct => &*room,
                 Destination::Tensor(loan @ None) => loan.insert(self.tensors.take(bytes)?),

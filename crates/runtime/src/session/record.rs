@@ -1,4 +1,4 @@
-//! Records a segment as a command list, with every size worked out and every range checked.
+//! Records a segment as command lists, with every size worked out and every range checked.
 
 use precast_artifact::{Dispatch, Place};
 use precast_device::{Command, CommandList, Device, Launch, Location};
@@ -9,10 +9,26 @@ use crate::error::name_nodes;
 use crate::executable::Executable;
 use crate::schedule::{Action, Segment};
 
-/// A segment's list, and the values that it was recorded for.
+/// What a command counts for however little it does, and what a byte of traffic counts for.
+const COMMAND_WORK: u64 = 1 << 20;
+const BYTE_WORK: u64 = 16;
+
+/// A command list, and how much it does.
+pub(super) struct List {
+    pub commands: Box<dyn CommandList>,
+    /// A rough measure of its time, in arithmetic operations. It is counted only under a limit.
+    pub work: u64,
+}
+
+/// A segment's lists, and the values that they were recorded for. There is one list, unless it would
+/// have more work than the limit.
+#[derive(Default)]
 pub(super) struct Recording {
-    list: Box<dyn CommandList>,
-    /// Empty while the list is good for nothing.
+    /// Those beyond `count` are kept for their memory.
+    lists: Vec<List>,
+    count: usize,
+    work_limit: Option<u64>,
+    /// Empty while the lists are good for nothing.
     key: Vec<i64>,
 }
 
@@ -30,7 +46,7 @@ pub(super) struct Recorder<'a> {
     pub profile: Option<&'a mut Vec<ProfileEntry>>,
 }
 
-/// All the values that a segment's list depends on.
+/// All the values that a segment's lists depend on.
 fn key(segment: &Segment, sizes: &Sizes) -> impl Iterator<Item = i64> {
     let symbols = segment.late_symbols.iter().map(|&n| sizes.symbols[n]);
     let lengths = segment.late_buffers.iter().map(|&n| sizes.lengths[n].map_or(-1, |length| length as i64));
@@ -38,29 +54,52 @@ fn key(segment: &Segment, sizes: &Sizes) -> impl Iterator<Item = i64> {
 }
 
 impl Recording {
-    pub fn new(device: &dyn Device) -> Result<Self> {
-        Ok(Self { list: device.command_list()?, key: Vec::new() })
+    pub fn lists(&self) -> &[List] {
+        &self.lists[..self.count]
     }
 
-    pub fn list(&self) -> &dyn CommandList {
-        &*self.list
+    pub fn is_current(&self, segment: &Segment, sizes: &Sizes, work_limit: Option<u64>) -> bool {
+        self.work_limit == work_limit && key(segment, sizes).eq(self.key.iter().copied())
     }
 
-    pub fn is_current(&self, segment: &Segment, sizes: &Sizes) -> bool {
-        key(segment, sizes).eq(self.key.iter().copied())
-    }
-
-    pub fn record(&mut self, segment: &Segment, mut recorder: Recorder<'_>) -> Result {
+    pub fn record(
+        &mut self,
+        segment: &Segment,
+        work_limit: Option<u64>,
+        mut recorder: Recorder<'_>,
+    ) -> Result {
         self.key.clear();
-        self.list.clear();
-        recorder.record(&segment.actions, &mut *self.list)?;
+        (self.count, self.work_limit) = (0, work_limit);
+        recorder.record(&segment.actions, self)?;
         self.key.extend(key(segment, recorder.sizes));
         Ok(())
     }
+
+    /// The list for a command of so much `work`, which is a new one if the last is full.
+    fn list_for(&mut self, device: &dyn Device, work: impl FnOnce() -> u64) -> Result<&mut dyn CommandList> {
+        let is_full = |list: &List| self.work_limit.is_some_and(|limit| list.work >= limit);
+        if self.lists().last().is_none_or(is_full) {
+            if self.count == self.lists.len() {
+                self.lists.push(List { commands: device.command_list()?, work: 0 });
+            }
+            self.lists[self.count].commands.clear();
+            self.lists[self.count].work = 0;
+            self.count += 1;
+        }
+        let list = &mut self.lists[self.count - 1];
+        if self.work_limit.is_some() {
+            list.work = list.work.saturating_add(work().max(COMMAND_WORK));
+        }
+        Ok(&mut *list.commands)
+    }
+}
+
+fn work(flops: usize, bytes: usize) -> u64 {
+    (bytes as u64).saturating_mul(BYTE_WORK).saturating_add(flops as u64)
 }
 
 impl Recorder<'_> {
-    fn record(&mut self, actions: &[Action], list: &mut dyn CommandList) -> Result {
+    fn record(&mut self, actions: &[Action], recording: &mut Recording) -> Result {
         let (executable, sizes) = (self.executable, self.sizes);
         let length = |size: &Size| sizes.length(executable, size, || "a copy or fill".to_owned());
         let locate = |place: &Place, bytes| {
@@ -69,27 +108,31 @@ impl Recorder<'_> {
         for action in actions {
             match action {
                 Action::Dispatch(n) => {
-                    self.dispatch(&executable.schedule.dispatches[*n], *n as u32 + 1, list)?
+                    self.dispatch(&executable.schedule.dispatches[*n], *n as u32 + 1, recording)?
                 }
                 Action::Copy { from, to, bytes } => {
                     let bytes @ 1.. = length(bytes)? else { continue };
+                    let list = recording.list_for(&*executable.device, || work(0, bytes))?;
                     list.push(Command::Copy { from: locate(from, bytes)?, to: locate(to, bytes)?, bytes })?;
                     self.note(|| ProfileEntry::transfer("copy", 2 * bytes as u64));
                 }
                 Action::Fill { to, bytes, value } => {
                     let bytes @ 1.. = length(bytes)? else { continue };
+                    let list = recording.list_for(&*executable.device, || work(0, bytes))?;
                     list.push(Command::Fill { to: locate(to, bytes)?, bytes, value: *value })?;
                     self.note(|| ProfileEntry::transfer("fill", bytes as u64));
                 }
                 Action::Check(check) => sizes.check(executable, check)?,
-                Action::Choose { condition, then, otherwise } => self
-                    .record(if sizes.value(executable, condition)? != 0 { then } else { otherwise }, list)?,
+                Action::Choose { condition, then, otherwise } => self.record(
+                    if sizes.value(executable, condition)? != 0 { then } else { otherwise },
+                    recording,
+                )?,
             }
         }
         Ok(())
     }
 
-    fn dispatch(&mut self, dispatch: &Dispatch, site: u32, list: &mut dyn CommandList) -> Result {
+    fn dispatch(&mut self, dispatch: &Dispatch, site: u32, recording: &mut Recording) -> Result {
         let (executable, sizes) = (self.executable, self.sizes);
         let owner = || name_nodes(&dispatch.nodes);
         let value = |size: &Size| {
@@ -113,6 +156,9 @@ impl Recorder<'_> {
         for scalar in &dispatch.scalars {
             scalars.push(value(scalar)?);
         }
+        let cost = |size| sizes.try_length(size).unwrap_or(0);
+        let list = recording
+            .list_for(&*executable.device, || work(cost(&dispatch.flops), cost(&dispatch.traffic_bytes)))?;
         list.push(Command::Launch(Launch {
             kernel: &executable.kernels[dispatch.entry_point],
             bindings,

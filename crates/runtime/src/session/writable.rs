@@ -41,6 +41,17 @@ impl WritableTensor {
         &self.shape
     }
 
+    /// The elements' bytes.
+    pub fn bytes(&self) -> &[u8] {
+        self.elements.as_ref()
+    }
+
+    /// The elements' bytes, to be changed.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the loan is at least as long, and is reached only through this tensor.
+        unsafe { std::slice::from_raw_parts_mut(self.elements.start(), self.elements.1) }
+    }
+
     /// The address of the elements, which stays good when this is moved, until it is dropped or
     /// made a [`Tensor`].
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
