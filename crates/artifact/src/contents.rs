@@ -6,7 +6,7 @@ use bytes::Bytes;
 use precast_tensor::{DType, Quantisation, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::{Port, Program, Target};
+use crate::{CodeFormat, KERNEL_ABI_VERSION, Port, Program, Target};
 
 /// A compiled model, ready to be written.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -128,8 +128,12 @@ pub struct Variant {
     pub target: Target,
     /// The operating system that its code needs, as [`std::env::consts::OS`] spells it.
     pub os: String,
-    /// Its kernels: for a CPU, a shared library.
+    /// Its kernels.
     pub code: Bytes,
+    /// The form of the code.
+    pub format: CodeFormat,
+    /// The version of the kernel ABI that the code keeps to.
+    pub abi: u32,
     /// The files that the code's debug information refers to, and none where it has none.
     pub sources: Vec<Source>,
     /// Its buffers and steps.
@@ -141,7 +145,8 @@ pub struct Variant {
 impl Variant {
     /// A variant for this operating system, with no debug information.
     pub fn new(target: Target, code: Bytes, program: Program, constants: Vec<Bytes>) -> Self {
-        Self { os: target.os().to_owned(), target, code, sources: Vec::new(), program, constants }
+        let (os, format) = (target.os().to_owned(), target.code_format());
+        Self { os, format, abi: KERNEL_ABI_VERSION, target, code, sources: Vec::new(), program, constants }
     }
 }
 

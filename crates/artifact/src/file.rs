@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Interface, InvalidProgram};
 pub use read::{ArtifactFile, VariantSummary};
 
-/// The newest version of the format. A file has the oldest version that can hold it.
+/// The version of the format that is written. [Version 1](crate::version1) is read too.
 pub const FORMAT_VERSION: u32 = 2;
 
 /// The first byte is not ASCII, so that no text file begins this way.
@@ -95,6 +95,11 @@ struct VariantEntry {
     target: String,
     os: String,
     code: usize,
+    /// Version 1 has neither of these.
+    #[serde(default)]
+    format: String,
+    #[serde(default)]
+    abi: u32,
     program: usize,
     plan: Option<usize>,
     sources: Vec<(String, usize)>,

@@ -1,13 +1,16 @@
 //! The compiled program as data: target descriptions, steps, buffers, memory plan and file format.
 
+mod code;
 mod contents;
 mod file;
 mod plan;
 mod program;
 mod target;
 mod validate;
+pub mod version1;
 mod walk;
 
+pub use code::{CodeFormat, KERNEL_ABI_VERSION, check_kernel_abi};
 pub use contents::{Artifact, Declaration, Extent, FixedInput, Interface, Source, Variant};
 pub use file::{ArtifactFile, FORMAT_VERSION, FormatError, VariantSummary, is_artifact, is_artifact_name};
 pub use plan::{ALIGNMENT, Lifetimes, Plan};

@@ -3,8 +3,8 @@
  * The code is one OpenCL C 1.2 source, or one SPIR-V 1.2 module (Kernel, Physical64) whose entry points
  * have the same parameters. Division and square root are built correctly rounded where the device can.
  *
- * A kernel states the size of its workgroups (reqd_work_group_size, or LocalSize), and a dispatch's grid
- * counts workgroups. Its parameters are, in this order:
+ * A dispatch gives the size of its workgroups and their shared memory, and its grid counts workgroups. A
+ * kernel that states a size (reqd_work_group_size, or LocalSize) states the same. Its parameters are, in order:
  *
  *     PRECAST_BINDING(name)   for each of its first 32 bindings
  *     long name               for each of its first 32 scalars

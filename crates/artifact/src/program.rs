@@ -210,6 +210,27 @@ pub struct Check {
     pub nodes: Vec<String>,
 }
 
+/// What a GPU gives each workgroup of a dispatch. On a CPU or a DSP, a workgroup is one call of its kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Workgroup {
+    /// How many work-items it has in x, y and z. None is 0.
+    pub size: [u32; 3],
+    /// The on-chip memory that they share.
+    pub shared_bytes: usize,
+}
+
+impl Default for Workgroup {
+    fn default() -> Self {
+        Self { size: [1; 3], shared_bytes: 0 }
+    }
+}
+
+impl Workgroup {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 /// One run of a kernel over a grid of workgroups.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dispatch {
@@ -222,6 +243,9 @@ pub struct Dispatch {
     /// The number of workgroups in x, y and z. Where one is 0 or less, nothing runs. Workgroups
     /// that are neighbours in x, then in y, share data, so a core should take a run of them.
     pub grid: [Size; 3],
+    /// What each workgroup is made of.
+    #[serde(default, skip_serializing_if = "Workgroup::is_default")]
+    pub workgroup: Workgroup,
     /// The scratch memory that each workgroup needs.
     pub scratch_bytes: Size,
     /// The source nodes that it computes, for profiles and for a fault.

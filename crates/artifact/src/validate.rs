@@ -145,6 +145,7 @@ impl Program {
             Step::Dispatch(dispatch) => {
                 let entry = dispatch.entry_point;
                 require!(entry < self.entry_points.len(), "entry point {entry} is not declared");
+                require!(!dispatch.workgroup.size.contains(&0), "a workgroup has no work-items");
             }
             Step::Copy { to, .. } | Step::Fill { to, .. } => {
                 let fixed =

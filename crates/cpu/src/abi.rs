@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-pub const VERSION: u32 = 1;
+pub use precast_artifact::KERNEL_ABI_VERSION as VERSION;
 
 /// `struct precast_runtime`.
 #[repr(C)]

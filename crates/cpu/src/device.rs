@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use precast_artifact::Target;
 use precast_device::{
-    Attributes, Background, Buffer, Code, CommandList, Device, DeviceError, Driver, Listing, Module,
-    OpenOptions, RecordedList, Result, Scope, Stream, StreamMode,
+    Attributes, Background, Buffer, Code, CodeFormat, CommandList, Device, DeviceError, Driver, Listing,
+    Module, OpenOptions, RecordedList, Result, Scope, Stream, StreamMode,
 };
 
 use crate::pool::Pool;
@@ -39,6 +39,7 @@ impl CpuDevice {
             name: NAME.to_owned(),
             description: os::processor_name().unwrap_or_else(|| format!("{} processor", target.arch)),
             target,
+            code_formats: vec![CodeFormat::Elf],
             os: std::env::consts::OS.to_owned(),
             compute_units: threads,
             memory_bytes: os::memory_bytes(),
@@ -67,6 +68,7 @@ impl Device for CpuDevice {
     }
 
     unsafe fn load(&self, code: Code<'_>) -> Result<Module> {
+        code.check(&self.attributes)?;
         // SAFETY: the caller's promise.
         unsafe { library::load(code) }
     }

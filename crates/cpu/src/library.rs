@@ -24,41 +24,44 @@ pub struct EntryPoint {
     _library: Arc<Library>,
 }
 
-/// Where a library's bytes can be put for the system's loader, which takes only a path.
-#[derive(Clone, Debug)]
-enum Shelf {
-    /// A folder that outlasts the process, because `perf report` reads the library afterwards.
-    Debug,
-    Memory,
-    /// A file in this folder, removed as soon as it is loaded.
-    Temporary(PathBuf),
-}
-
-impl Shelf {
-    /// # Safety
-    /// The library's initialisers run.
-    unsafe fn open(&self, code: Code<'_>) -> io::Result<Library> {
+/// The system's loader takes only a path, so each of these first gives the bytes one.
+///
+/// # Safety
+/// The library's initialisers run.
+impl Library {
+    unsafe fn open(path: &Path, file: Option<File>) -> io::Result<Self> {
         // SAFETY: the caller's promise.
-        let open = |path: &Path| unsafe { os::open_library(path) }.map_err(io::Error::other);
-        match self {
-            Self::Debug => Ok(Library { handle: open(&write_for_debuggers(code)?)?, _file: None }),
-            Self::Memory => {
-                let (file, path) = os::anonymous_file(code.image)?;
-                Ok(Library { handle: open(&path)?, _file: Some(file) })
-            }
-            Self::Temporary(folder) => {
-                Ok(Library { handle: open(temporary(folder, code.image)?.path())?, _file: None })
-            }
-        }
+        Ok(Self { handle: unsafe { os::open_library(path) }.map_err(io::Error::other)?, _file: file })
     }
-}
 
-impl std::fmt::Display for Shelf {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Debug => f.write_str("the folder for debuggers"),
-            Self::Memory => f.write_str("memory"),
-            Self::Temporary(folder) => folder.display().fmt(f),
+    unsafe fn from_memory(image: &[u8]) -> io::Result<Self> {
+        let (file, path) = os::anonymous_file(image)?;
+        // SAFETY: the caller's promise.
+        unsafe { Self::open(&path, Some(file)) }
+    }
+
+    /// The file is removed as soon as it is loaded.
+    unsafe fn from_file_in(folder: &Path, image: &[u8]) -> io::Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::open(temporary(folder, image)?.path(), None) }
+    }
+
+    unsafe fn new(code: Code<'_>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            // `perf report` reads the library after the process has ended.
+            if !code.sources.is_empty()
+                && let Ok(library) = write_for_debuggers(code).and_then(|path| Self::open(&path, None))
+            {
+                return Ok(library);
+            }
+            // Some sandboxes have no `/proc`, or forbid code in a file in memory.
+            Self::from_memory(code.image).or_else(|why| {
+                let folder = temporary_folders().next().ok_or(io::ErrorKind::PermissionDenied.into());
+                folder.and_then(|folder| Self::from_file_in(&folder, code.image)).map_err(|second| {
+                    DeviceError::Load(format!("from memory: {why}; from a file in $TMPDIR: {second}"))
+                })
+            })
         }
     }
 }
@@ -92,22 +95,8 @@ fn write_for_debuggers(code: Code<'_>) -> io::Result<PathBuf> {
 /// # Safety
 /// The code must keep to the kernel ABI.
 pub unsafe fn load(code: Code<'_>) -> Result<Module> {
-    let debug = (!code.sources.is_empty()).then_some(Shelf::Debug);
-    let shelves = debug.into_iter().chain([Shelf::Memory]).chain(temporary_folders().map(Shelf::Temporary));
     // SAFETY: the caller's promise.
-    unsafe { load_from(shelves, code) }
-}
-
-/// # Safety
-/// The code must keep to the kernel ABI.
-unsafe fn load_from(shelves: impl Iterator<Item = Shelf>, code: Code<'_>) -> Result<Module> {
-    let mut failures = Vec::new();
-    let attempt = |shelf: Shelf| {
-        // SAFETY: the caller's promise.
-        unsafe { shelf.open(code) }.map_err(|why| failures.push(format!("from {shelf}: {why}")))
-    };
-    let library = shelves.map(attempt).find_map(Result::ok);
-    let library = Arc::new(library.ok_or_else(|| DeviceError::Load(failures.join("; ")))?);
+    let library = Arc::new(unsafe { Library::new(code) }?);
     let resolve = |name: &String| {
         // SAFETY: the caller's promise gives the type, and the entry point keeps the library loaded.
         let function = unsafe { library.handle.get::<abi::Function>(name.as_bytes()) };
@@ -129,14 +118,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_folder_that_works_is_used_and_left_empty() {
+    fn a_library_is_loaded_from_a_folder_that_is_then_left_empty() {
         let (folder, image) = (tempfile::tempdir().unwrap(), cc::build("KERNEL(idle) {}"));
-        let code = Code { image: &image, entry_points: &["idle".to_owned()], sources: &[] };
-        let shelves = [folder.path().join("absent"), folder.path().to_owned()].map(Shelf::Temporary);
-        // SAFETY: the kernel keeps to the ABI.
-        let load = |count| unsafe { load_from(shelves.iter().take(count).cloned(), code) };
-        assert!(matches!(load(1), Err(DeviceError::Load(log)) if log.contains("absent")));
-        assert_eq!(load(2).unwrap().kernels.len(), 1);
+        // SAFETY: the library has no initialiser, and the kernel is not called.
+        unsafe {
+            let library = Library::from_file_in(folder.path(), &image).unwrap();
+            assert!(library.handle.get::<abi::Function>(b"idle").is_ok());
+        }
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
     }
 }

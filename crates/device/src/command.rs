@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use crate::{Kernel, Result};
+use crate::{Kernel, Result, Workgroup};
 
 /// A position in whichever buffer fills a slot when the list is submitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub struct Launch<'a> {
     pub scalars: &'a [i64],
     /// The number of workgroups in x, y and z. None is 0, and their product fits in 32 bits.
     pub grid: [u32; 3],
+    /// The work-items and the shared memory of each, which must be those that the kernel was written for.
+    pub workgroup: Workgroup,
     /// The scratch memory that each workgroup needs.
     pub scratch_bytes: usize,
     /// What [`DeviceError::Fault`](crate::DeviceError::Fault) will call this launch. Never 0.

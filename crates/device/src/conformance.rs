@@ -1,7 +1,7 @@
 //! The one suite that every device must pass.
 //!
 //! The caller builds four kernels for its device. Their tensors are all of `i32`, and `x`, `y` and
-//! `z` are the workgroup's position.
+//! `z` are the workgroup's position. On a GPU, a workgroup of `visit` has four work-items, and any other one.
 //!
 //! | kernel | bindings | scalars | each workgroup |
 //! |---|---|---|---|
@@ -17,7 +17,8 @@ mod streams;
 use std::sync::Arc;
 
 use crate::{
-    Buffer, Code, Command, CommandList, Device, Kernel, Launch, Location, Scope, Stream, StreamMode,
+    Buffer, Code, CodeFormat, Command, CommandList, Device, Kernel, Launch, Location, Scope, Stream,
+    StreamMode,
 };
 
 /// The names of the kernels that the suite needs.
@@ -39,6 +40,7 @@ const CASES: &[Case] = cases![
     memory::constants_hold_their_data,
     memory::a_workspace_reuses_what_comes_back,
     kernels::bad_code_is_an_error,
+    kernels::code_of_another_format_or_abi_is_refused,
     kernels::every_workgroup_runs_once_with_scratch_of_its_own,
     kernels::commands_see_what_earlier_ones_wrote,
     kernels::a_list_is_replayed_with_other_buffers,
@@ -49,6 +51,7 @@ const CASES: &[Case] = cases![
     streams::an_asynchronous_stream_does_not_block,
     streams::an_event_orders_one_stream_after_another,
     streams::an_event_carries_failure,
+    streams::a_stream_that_takes_a_cancellation_stops_between_commands,
     streams::queued_work_keeps_what_it_names,
     streams::synchronizing_waits_for_every_stream,
     streams::threads_share_a_device,
@@ -61,14 +64,15 @@ const CASES: &[Case] = cases![
 ///
 /// # Safety
 /// `image` must be code for this device that has the kernels above.
-pub unsafe fn run(device: &Arc<dyn Device>, image: &[u8]) {
-    let code = Code { image, entry_points: &KERNELS.map(String::from), sources: &[] };
+pub unsafe fn run(device: &Arc<dyn Device>, format: CodeFormat, image: &[u8]) {
+    let names = KERNELS.map(String::from);
+    let code = Code::new(format, image, &names);
     // SAFETY: the caller's promise.
     let kernels = unsafe { device.load(code) }.expect("the suite's kernels load").kernels;
     for mode in [StreamMode::Eager, StreamMode::Asynchronous] {
         for (name, case) in CASES {
             println!("{name} ({mode:?})");
-            case(&mut Bench::new(device, image, &kernels, mode));
+            case(&mut Bench::new(device, code, &kernels, mode));
         }
     }
 }
@@ -77,7 +81,7 @@ pub unsafe fn run(device: &Arc<dyn Device>, image: &[u8]) {
 /// buffers, and waiting before any borrow ends.
 struct Bench<'a> {
     device: &'a Arc<dyn Device>,
-    image: &'a [u8],
+    code: Code<'a>,
     kernels: &'a [Kernel],
     stream: Box<dyn Stream>,
 }
@@ -92,13 +96,13 @@ fn to_bytes(values: &[i32]) -> Vec<u8> {
 }
 
 impl<'a> Bench<'a> {
-    fn new(device: &'a Arc<dyn Device>, image: &'a [u8], kernels: &'a [Kernel], mode: StreamMode) -> Self {
-        Self { device, image, kernels, stream: device.stream(mode).unwrap() }
+    fn new(device: &'a Arc<dyn Device>, code: Code<'a>, kernels: &'a [Kernel], mode: StreamMode) -> Self {
+        Self { device, code, kernels, stream: device.stream(mode).unwrap() }
     }
 
     /// Another stream of the same device.
     fn another(&self, mode: StreamMode) -> Self {
-        Self::new(self.device, self.image, self.kernels, mode)
+        Self::new(self.device, self.code, self.kernels, mode)
     }
 
     fn copy(&mut self, from: &Buffer, to: &Buffer) {
@@ -135,7 +139,15 @@ impl<'a> Bench<'a> {
     /// A launch of `width` workgroups, at site 1.
     fn launch(&self, kernel: &str, bindings: &'a [Location], scalars: &'a [i64], width: u32) -> Launch<'a> {
         let kernel = &self.kernels[KERNELS.iter().position(|name| *name == kernel).unwrap()];
-        Launch { kernel, bindings, scalars, grid: [width, 1, 1], scratch_bytes: 0, site: 1 }
+        Launch {
+            kernel,
+            bindings,
+            scalars,
+            grid: [width, 1, 1],
+            workgroup: Default::default(),
+            scratch_bytes: 0,
+            site: 1,
+        }
     }
 
     fn list(&self, commands: &[Command<'_>]) -> Box<dyn CommandList> {

@@ -4,9 +4,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use precast_artifact::{Source, Target};
+use precast_artifact::{CodeFormat, KERNEL_ABI_VERSION, Source, Target, check_kernel_abi};
 
-use crate::{Buffer, CommandList, Result, Scope, Stream, StreamMode};
+use crate::{Buffer, CommandList, DeviceError, Result, Scope, Stream, StreamMode};
 
 /// What a device is and can do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct Attributes {
     pub description: String,
     /// The most demanding target whose code it runs.
     pub target: Target,
+    /// The forms of code that it loads.
+    pub code_formats: Vec<CodeFormat>,
     /// The operating system that its code runs under, as [`std::env::consts::OS`] spells it.
     pub os: String,
     /// How many workgroups it runs at once.
@@ -30,12 +32,34 @@ pub struct Attributes {
 /// Code to be loaded.
 #[derive(Clone, Copy, Debug)]
 pub struct Code<'a> {
-    /// The code, in the form that the device's target calls for.
+    /// The code.
     pub image: &'a [u8],
+    /// Its form.
+    pub format: CodeFormat,
+    /// The version of the kernel ABI that it keeps to.
+    pub abi: u32,
     /// The names of the kernels that are wanted from it.
     pub entry_points: &'a [String],
     /// Its source files. If there are any, the device does what it can to let debuggers see the code.
     pub sources: &'a [Source],
+}
+
+impl<'a> Code<'a> {
+    /// Code for the newest kernel ABI, with no source files.
+    pub fn new(format: CodeFormat, image: &'a [u8], entry_points: &'a [String]) -> Self {
+        Self { image, format, abi: KERNEL_ABI_VERSION, entry_points, sources: &[] }
+    }
+
+    /// Refuses code whose form or ABI is not the device's. Each device does this before it loads any.
+    pub fn check(&self, device: &Attributes) -> Result<()> {
+        if !device.code_formats.contains(&self.format) {
+            let (format, name) = (self.format, &device.name);
+            return Err(DeviceError::Load(format!("it is {format}, which {name} does not load")));
+        }
+        check_kernel_abi(self.abi).map_err(|why| {
+            DeviceError::Load(format!("it {why}; upgrade precast, or compile the model again with this one"))
+        })
+    }
 }
 
 /// An entry point, in a form known only to its device. It keeps its code loaded.
@@ -67,10 +91,10 @@ pub trait Device: Send + Sync {
         all.into_iter().map(|data| self.constant(data)).collect()
     }
 
-    /// Loads code. The error of a failed build holds its log.
+    /// Loads code that passes [`Code::check`]. The error of a failed build holds its log.
     ///
     /// # Safety
-    /// The code must keep to the kernel ABI, for a target that this device runs.
+    /// The code must be what it is declared to be, for a target that this device runs.
     unsafe fn load(&self, code: Code<'_>) -> Result<Module>;
 
     /// An empty command list.

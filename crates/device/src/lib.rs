@@ -25,7 +25,7 @@ pub use command::{Command, CommandList, Launch, Location};
 pub use device::{Attributes, Code, Device, Kernel, Module};
 pub use error::{DeviceError, Result};
 pub use event::{Event, Signal, Trigger};
-pub use precast_artifact::Target;
+pub use precast_artifact::{CodeFormat, Target, Workgroup};
 pub use recorded::RecordedList;
 pub use registry::{Driver, Listing, OpenOptions, Registry};
 pub use stream::{Stream, StreamMode, Timing};

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Command, CommandList, DeviceError, Kernel, Launch, Location, Result};
+use crate::{Command, CommandList, DeviceError, Kernel, Launch, Location, Result, Workgroup};
 
 #[derive(Clone)]
 struct Call {
@@ -14,6 +14,7 @@ struct Call {
     /// A range of [`Commands::scalars`].
     scalars: Range<usize>,
     grid: [u32; 3],
+    workgroup: Workgroup,
     scratch_bytes: usize,
     site: u32,
 }
@@ -53,6 +54,7 @@ impl RecordedList {
                 bindings: &bindings[call.bindings.clone()],
                 scalars: &scalars[call.scalars.clone()],
                 grid: call.grid,
+                workgroup: call.workgroup,
                 scratch_bytes: call.scratch_bytes,
                 site: call.site,
             }),
@@ -84,11 +86,19 @@ impl CommandList for RecordedList {
     fn push(&mut self, command: Command<'_>) -> Result<()> {
         let commands = Arc::make_mut(&mut self.0);
         let entry = match command {
-            Command::Launch(Launch { kernel, bindings, scalars, grid, scratch_bytes, site }) => {
+            Command::Launch(Launch { kernel, bindings, scalars, grid, workgroup, scratch_bytes, site }) => {
                 commands.scratch_bytes = commands.scratch_bytes.max(scratch_bytes);
                 let bindings = append(&mut commands.bindings, bindings);
                 let scalars = append(&mut commands.scalars, scalars);
-                Entry::Call(Call { kernel: kernel.clone(), bindings, scalars, grid, scratch_bytes, site })
+                Entry::Call(Call {
+                    kernel: kernel.clone(),
+                    bindings,
+                    scalars,
+                    grid,
+                    workgroup,
+                    scratch_bytes,
+                    site,
+                })
             }
             Command::Copy { from, to, bytes } => Entry::Copy { from, to, bytes },
             Command::Fill { to, bytes, value } => Entry::Fill { to, bytes, value },

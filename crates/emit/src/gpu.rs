@@ -8,7 +8,7 @@ mod legalise;
 mod opencl;
 mod spirv;
 
-use precast_artifact::{Feature, Target};
+use precast_artifact::{CodeFormat, Feature, Target};
 use precast_kernel::Kernel;
 use precast_tensor::DType;
 
@@ -31,7 +31,7 @@ impl Module {
         let mut target = target.clone();
         let has_f64 = kernels.iter().any(needs_f64);
         target.features.extend(has_f64.then_some(Feature::F64));
-        if target.has(Feature::Spirv) {
+        if target.code_format() == CodeFormat::Spirv {
             let kernels: Vec<_> =
                 kernels.iter().map(|kernel| legalise(kernel, |op, _| spirv::has(op))).collect();
             return Self { code: spirv::print(&kernels), extension: "spv", target };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use precast_artifact::Feature;
-use precast_device::{DeviceError, Scope};
+use precast_device::{DeviceError, Scope, Workgroup};
 
 use crate::{Handle, Refusal};
 
@@ -93,7 +93,7 @@ impl Argument {
 #[allow(missing_docs)]
 pub enum Op<K> {
     /// Runs a grid of workgroups.
-    Launch { kernel: Arc<K>, arguments: Vec<Argument>, grid: [u32; 3] },
+    Launch { kernel: Arc<K>, arguments: Vec<Argument>, grid: [u32; 3], workgroup: Workgroup },
     /// Copies between ranges that do not overlap, at most one of which has no handle.
     Copy { from: Address, to: Address, bytes: usize },
     /// Sets every byte of a range.

@@ -4,39 +4,32 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use precast_access::Readers;
-use precast_artifact::Feature;
 use precast_cache::{Cache, Key};
-use precast_device::{Code, DeviceError, Kernel, Module, Result};
+use precast_device::{Code, CodeFormat, DeviceError, Kernel, Module, Result, Workgroup};
 use twox_hash::XxHash3_128;
 
 use crate::hardware::Hardware;
 use crate::{Api, Built, Image, KernelInfo};
 
-const SPIRV_MAGIC: [u8; 4] = 0x0723_0203_u32.to_le_bytes();
-
 pub struct EntryPoint<A: Api> {
     pub name: String,
     pub kernel: Arc<A::Kernel>,
-    pub arguments: usize,
+    pub info: KernelInfo,
     pub home: Arc<Hardware<A>>,
 }
 
 impl<A: Api> Hardware<A> {
     pub fn load(self: &Arc<Self>, code: Code<'_>) -> Result<Module> {
+        code.check(&self.attributes)?;
         // A model that only copies has no kernel, and drivers refuse an empty module.
         if code.entry_points.is_empty() {
             return Ok(Module { kernels: Vec::new(), build_log: String::new() });
         }
-        let (image, needed) = match code.image.starts_with(&SPIRV_MAGIC) {
-            true => (Image::Spirv(code.image), Feature::Spirv),
-            false => (Image::Source(code.image), Feature::OpenClC),
+        let image = match code.format {
+            CodeFormat::Spirv => Image::Spirv(code.image),
+            CodeFormat::OpenClC => Image::Source(code.image),
+            CodeFormat::Elf => unreachable!("no GPU declares it"),
         };
-        if !self.attributes.target.has(needed) {
-            return Err(DeviceError::Load(format!(
-                "it needs {needed}, and {} has none",
-                self.attributes.name
-            )));
-        }
         let stored = Cache::from_environment().map(|cache| StoredBinary::new(cache, self, code.image));
         let restored = stored.as_ref().and_then(|stored| stored.read());
         // A driver that was updated and kept its version may refuse what it once gave.
@@ -64,20 +57,38 @@ impl<A: Api> Hardware<A> {
 
     fn entry_point(self: &Arc<Self>, program: &A::Program, name: &str) -> Result<Kernel, String> {
         let symbol = CString::new(name).map_err(|error| error.to_string())?;
-        let (kernel, KernelInfo { workgroup, local_bytes, arguments }) =
-            self.api.kernel(program, &symbol).map_err(|refusal| refusal.to_string())?;
-        let (items, device) = (workgroup.iter().product::<usize>(), &self.attributes.name);
+        let (kernel, info) = self.api.kernel(program, &symbol).map_err(|refusal| refusal.to_string())?;
+        self.check_limits(info.workgroup, info.local_bytes)?;
+        Ok(Arc::new(EntryPoint { name: name.to_owned(), kernel: Arc::new(kernel), info, home: self.clone() }))
+    }
+
+    /// Refuses a workgroup of this size and shared memory, if the device cannot run it.
+    fn check_limits(&self, size: [usize; 3], local_bytes: usize) -> Result<(), String> {
+        let (items, device) = (size.into_iter().fold(1, usize::saturating_mul), &self.attributes.name);
         let (most_items, most_bytes) = (self.properties.workgroup_items, self.properties.local_bytes);
-        if items == 0 {
-            Err("it states no workgroup size".to_owned())
-        } else if items > most_items {
+        if items > most_items {
             Err(format!("its workgroups have {items} work-items, and those of {device} at most {most_items}"))
         } else if local_bytes > most_bytes {
             Err(format!("it needs {local_bytes} bytes of local memory, and {device} has {most_bytes}"))
         } else {
-            let (name, kernel) = (name.to_owned(), Arc::new(kernel));
-            Ok(Arc::new(EntryPoint { name, kernel, arguments, home: self.clone() }))
+            Ok(())
         }
+    }
+}
+
+impl<A: Api> EntryPoint<A> {
+    /// Refuses a launch that does not suit the kernel or the device.
+    pub fn check_launch(&self, workgroup: Workgroup, arguments: usize) -> Result<()> {
+        let (size, KernelInfo { workgroup: required, arguments: taken, .. }) =
+            (workgroup.size.map(|count| count as usize), self.info);
+        let checked = if taken != arguments {
+            Err(format!("it takes {taken} arguments, not {arguments}"))
+        } else if required != [0; 3] && required != size {
+            Err(format!("it is written for workgroups of {required:?}, not {size:?}"))
+        } else {
+            self.home.check_limits(size, workgroup.shared_bytes)
+        };
+        checked.map_err(|why| DeviceError::Load(format!("kernel {:?}: {why}", self.name)))
     }
 }
 

@@ -62,10 +62,12 @@ impl<A: Api> Found<A> {
             return Err(format!("{name} ({driver}) {obstacle}"));
         }
         let units = u16::try_from(*compute_units).ok().and_then(NonZeroU16::new).filter(|_| *is_wide);
+        let target = Target { units, ..Target::new(Arch::Gpu, features) };
         Ok(Attributes {
             name: format!("{}:{index}", A::KIND),
             description: format!("{name} ({driver})"),
-            target: Target { units, ..Target::new(Arch::Gpu, features) },
+            code_formats: target.code_formats(),
+            target,
             os: std::env::consts::OS.to_owned(),
             compute_units: *compute_units,
             memory_bytes: *memory_bytes,

@@ -107,7 +107,7 @@ impl<A: Api> Recorder<'_, A> {
         let entry_point = entry_point.ok_or_else(|| DeviceError::foreign("kernel"))?;
         let (bindings, further_bindings) = direct_and_further(launch.bindings);
         let (scalars, further_scalars) = direct_and_further(launch.scalars);
-        let mut arguments = Vec::with_capacity(entry_point.arguments);
+        let mut arguments = Vec::with_capacity(entry_point.info.arguments);
         for location in bindings {
             let Binding { handle, offset, .. } = operands.locate(location)?;
             arguments.extend([Argument::Memory(handle), Argument::Long(offset as u64)]);
@@ -124,11 +124,13 @@ impl<A: Api> Recorder<'_, A> {
             table.extend(further_scalars);
             arguments.extend([spill, self.table(&table)?].map(|memory| Argument::Memory(memory.handle)));
         }
-        let (name, taken, given) = (&entry_point.name, entry_point.arguments, arguments.len());
-        if taken != given {
-            return Err(DeviceError::Load(format!("kernel {name:?} takes {taken} arguments, not {given}")));
-        }
-        Ok(Op::Launch { kernel: entry_point.kernel.clone(), arguments, grid: launch.grid })
+        entry_point.check_launch(launch.workgroup, arguments.len())?;
+        Ok(Op::Launch {
+            kernel: entry_point.kernel.clone(),
+            arguments,
+            grid: launch.grid,
+            workgroup: launch.workgroup,
+        })
     }
 
     /// One allocation that holds all of `bindings`, and the offset of each. Where they lie in

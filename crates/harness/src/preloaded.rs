@@ -20,7 +20,8 @@ impl Preloaded {
     pub fn new(device: Arc<dyn Device>, image: &[u8], kernels: &[precast_kernel::Kernel]) -> Result<Self> {
         let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.clone()).collect();
         // SAFETY: precast's code keeps to the ABI.
-        let module = unsafe { device.load(Code { image, entry_points: &names, sources: &[] }) }?;
+        let module =
+            unsafe { device.load(Code::new(device.attributes().target.code_format(), image, &names)) }?;
         Ok(Self { device, kernels: names.into_iter().zip(module.kernels).collect() })
     }
 }

@@ -43,6 +43,7 @@ impl Device for HexagonDevice {
     }
 
     unsafe fn load(&self, code: Code<'_>) -> Result<Module> {
+        code.check(&self.attributes)?;
         self.dsp.heap.check_process()?;
         let file = Library::parse(code.image)?;
         let offsets: Vec<_> =

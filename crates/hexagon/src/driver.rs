@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use precast_artifact::Target;
-use precast_device::{Attributes, Device, DeviceError, Driver, Listing, OpenOptions, Result};
+use precast_device::{Attributes, CodeFormat, Device, DeviceError, Driver, Listing, OpenOptions, Result};
 
 use crate::device::HexagonDevice;
 use crate::heap::MEMORY_BYTES;
@@ -39,6 +39,7 @@ impl<R: Route> HexagonDriver<R> {
             description: R::DESCRIPTION.to_owned(),
             os: target.os().to_owned(),
             target,
+            code_formats: vec![CodeFormat::Elf],
             compute_units: 1,
             memory_bytes: MEMORY_BYTES,
             shares_host_memory: false,

@@ -2,14 +2,21 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{self, Child, Command};
+use std::process::{Child, Command};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, getpid, getppid, kill_process_group, set_parent_process_death_signal,
+    setrlimit,
+};
 
 /// The word that the program sends while it is still at work.
 const ALIVE: u32 = u32::from_le_bytes(*b"ALVE");
@@ -19,13 +26,7 @@ const LOG_BYTES: u64 = 1000;
 
 /// A file that is only in memory, and has no name.
 pub fn memory_file() -> io::Result<File> {
-    // SAFETY: the name is a C string, and a descriptor that the call returns is new.
-    unsafe {
-        match libc::memfd_create(c"precast-hexagon".as_ptr(), libc::MFD_CLOEXEC) {
-            -1 => Err(io::Error::last_os_error()),
-            descriptor => Ok(File::from_raw_fd(descriptor)),
-        }
-    }
+    Ok(memfd_create(c"precast-hexagon", MemfdFlags::CLOEXEC)?.into())
 }
 
 pub struct Emulator {
@@ -35,7 +36,7 @@ pub struct Emulator {
     log: File,
     patience: Duration,
     /// The process that started it, which after a `fork` is not this one.
-    owner: u32,
+    owner: Pid,
     /// Linux kills it when the thread that started it ends, which that does when this is dropped.
     _lifeline: Sender<()>,
 }
@@ -55,18 +56,16 @@ impl Emulator {
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
             .stderr(log.try_clone()?);
-        let (inherited, owner) = ([executable.as_raw_fd(), shared.as_raw_fd()], process::id());
-        // SAFETY: these calls are all safe between a `fork` and an `exec`.
+        let (inherited, owner) = ([executable.as_raw_fd(), shared.as_raw_fd()], getpid());
+        // SAFETY: these calls are all safe between a `fork` and an `exec`, and the descriptors stay open until then.
         unsafe {
             command.process_group(0).pre_exec(move || {
-                libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                let is_ready = inherited.iter().all(|&file| libc::fcntl(file, libc::F_SETFD, 0) == 0);
-                if is_ready && libc::getppid() as u32 == owner {
-                    Ok(())
-                } else {
-                    Err(ErrorKind::Other.into())
+                setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).ok();
+                set_parent_process_death_signal(Some(Signal::KILL)).ok();
+                for file in inherited {
+                    fcntl_setfd(BorrowedFd::borrow_raw(file), FdFlags::empty())?;
                 }
+                if getppid() == Some(owner) { Ok(()) } else { Err(ErrorKind::Other.into()) }
             })
         };
         let ((started, outcome), (lifeline, cut)) = (mpsc::channel(), mpsc::channel());
@@ -110,9 +109,9 @@ impl Emulator {
 
     /// Ends the emulator and whatever it has started, and says how it ended.
     fn stop(&mut self) -> Option<String> {
-        let mut child = self.child.take().filter(|_| self.owner == process::id())?;
-        // SAFETY: the child has not been waited for, so the group is still its own.
-        unsafe { libc::kill(-(child.id() as i32), libc::SIGKILL) };
+        let mut child = self.child.take().filter(|_| self.owner == getpid())?;
+        // The child has not been waited for, so the group is still its own.
+        kill_process_group(Pid::from_child(&child), Signal::KILL).ok();
         child.wait().ok().map(|status| status.to_string())
     }
 }

@@ -75,6 +75,15 @@ impl Kernel {
     pub fn workgroup_size(&self) -> [usize; 3] {
         [0, 1, 2].map(|axis| self.items.get(axis).map_or(1, |item| Size::from(item).bounds().1 as usize + 1))
     }
+
+    /// The on-chip memory that the work-items of a workgroup share.
+    pub fn shared_bytes(&self) -> usize {
+        let bytes = |array: &ArrayDecl| match array.scope {
+            Scope::Shared(count) => count.max(1) * array.dtype.bytes(),
+            _ => 0,
+        };
+        self.arrays.iter().map(bytes).sum()
+    }
 }
 
 /// An array's element type and where it lives.

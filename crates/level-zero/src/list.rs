@@ -116,9 +116,10 @@ impl LevelZero {
             // SAFETY: the caller's promise.
             unsafe {
                 match op {
-                    Op::Launch { kernel, arguments, grid: [x, y, z] } => {
+                    Op::Launch { kernel, arguments, grid: [x, y, z], workgroup } => {
                         list.kernels.push(kernel.clone());
-                        let kernel = lock(&kernel.0);
+                        let (kernel, [width, height, depth]) = (lock(&kernel.0), workgroup.size);
+                        ze.zeKernelSetGroupSize(kernel.handle, width, height, depth)?;
                         for (index, (size, value)) in
                             (0..).zip(arguments.iter().map(|argument| argument.raw()))
                         {

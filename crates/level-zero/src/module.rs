@@ -15,7 +15,8 @@ use crate::sys::*;
 /// By default a division may be 2.5 units in the last place out, and a square root 3.
 const BUILD_FLAGS: &CStr = c"-cl-fp32-correctly-rounded-divide-sqrt";
 
-/// An entry point. Arguments belong to the object, so the lock is held from setting them to appending.
+/// An entry point. Its arguments and group size belong to the object, so the lock is held from setting
+/// them to appending.
 pub struct Kernel(pub(crate) Mutex<Object>);
 
 /// The answer to a query that first measures and then fills.
@@ -67,11 +68,7 @@ pub fn kernel(module: &Arc<Object>, name: &CStr) -> Result<(Kernel, KernelInfo),
         let kernel =
             module.child(|out| ze.zeKernelCreate(module.handle, &desc, out), Loader::zeKernelDestroy)?;
         let about = one(|out| ze.zeKernelGetProperties(kernel.handle, out))?;
-        let workgroup @ [x, y, z] =
-            [about.requiredGroupSizeX, about.requiredGroupSizeY, about.requiredGroupSizeZ];
-        if !workgroup.contains(&0) {
-            ze.zeKernelSetGroupSize(kernel.handle, x, y, z)?;
-        }
+        let workgroup = [about.requiredGroupSizeX, about.requiredGroupSizeY, about.requiredGroupSizeZ];
         let info = KernelInfo {
             workgroup: workgroup.map(|size| size as usize),
             local_bytes: about.localMemSize as usize,

@@ -10,12 +10,8 @@ use crate::OpenCl;
 use crate::object::{Object, text, value};
 use crate::sys::*;
 
-/// An entry point.
-pub struct Kernel {
-    /// Arguments belong to the object, so a launch holds the lock from setting them to enqueuing.
-    pub(crate) object: Mutex<Object>,
-    pub(crate) workgroup: [usize; 3],
-}
+/// An entry point. Arguments belong to the object, so the lock is held from setting them to enqueuing.
+pub struct Kernel(pub(crate) Mutex<Object>);
 
 impl OpenCl {
     pub(crate) fn program(&self, image: Image<'_>) -> Built<Object> {
@@ -86,10 +82,7 @@ impl OpenCl {
                 value(|room, to, size| cl.clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, room, to, size))?;
             let workgroup = value(info(CL_KERNEL_COMPILE_WORK_GROUP_SIZE))?;
             let local_bytes = value::<u64>(info(CL_KERNEL_LOCAL_MEM_SIZE))? as usize;
-            Ok((
-                Kernel { object, workgroup },
-                KernelInfo { workgroup, local_bytes, arguments: arguments as usize },
-            ))
+            Ok((Kernel(object), KernelInfo { workgroup, local_bytes, arguments: arguments as usize }))
         }
     }
 }

@@ -61,8 +61,8 @@ impl OpenCl {
         // SAFETY: the caller's promise.
         unsafe {
             match *op {
-                Op::Launch { ref kernel, ref arguments, grid } => {
-                    let (object, local) = (lock(&kernel.object), kernel.workgroup);
+                Op::Launch { ref kernel, ref arguments, grid, workgroup } => {
+                    let (object, local) = (lock(&kernel.0), workgroup.size.map(|count| count as usize));
                     for (index, (size, value)) in (0..).zip(arguments.iter().map(|argument| argument.raw())) {
                         cl.clSetKernelArg(object.handle, index, size, value)?;
                     }

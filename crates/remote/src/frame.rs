@@ -73,6 +73,16 @@ pub fn append(to: &mut Vec<u8>, message: &impl Serialize, payload: &[u8]) -> Res
     Ok(())
 }
 
+/// The payload that extends a request with `value`.
+pub fn extension(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, Vec::new()).expect("a vector has room for any message")
+}
+
+/// The extension in a request's payload. A client of release 0.1.0 sends none.
+pub fn read_extension<T: DeserializeOwned>(payload: &[u8]) -> Result<Option<T>, Broken> {
+    (!payload.is_empty()).then(|| postcard::from_bytes(payload).map_err(|_| Broken::Malformed)).transpose()
+}
+
 /// Reads a frame into `room`, and gives its message and its payload.
 pub fn read<'a, M: DeserializeOwned>(
     from: &mut impl Read,

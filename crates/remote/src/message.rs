@@ -1,10 +1,11 @@
 //! The messages of the protocol, which `docs/remote.md` describes.
 //!
 //! The order of variants and fields is their encoding, so to change it is to make a new
-//! [version](crate::frame::VERSION).
+//! [version](crate::frame::VERSION). A request can still gain an *extension* in its payload, which a
+//! server that does not know it ignores.
 #![allow(missing_docs)]
 
-use precast_device::{Attributes, DeviceError, Location};
+use precast_device::{Attributes, DeviceError, Location, Target};
 use serde::{Deserialize, Serialize};
 
 /// The client's name for something that the server holds for it. It means nothing on another connection.
@@ -53,13 +54,14 @@ pub enum Request {
     Constant {
         blob: Id,
     },
-    /// Turns a blob into a module. Answered by [`Reply::Loaded`].
+    /// Turns a blob into a module. Answered by [`Reply::Loaded`]. Its extension is a [`CodeKind`].
     Load {
         blob: Id,
         entry_points: Vec<String>,
         sources: Vec<(String, Id)>,
     },
-    /// Appends to a list, which its first command makes.
+    /// Appends to a list, which its first command makes. A launch's extension is its
+    /// [`Workgroup`](precast_device::Workgroup).
     Record {
         list: Id,
         command: Command,
@@ -77,6 +79,14 @@ pub enum Request {
     Release {
         id: Id,
     },
+}
+
+/// What the code of a module is declared to be.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CodeKind {
+    /// The [key](precast_device::CodeFormat::key) of its form.
+    pub format: String,
+    pub abi: u32,
 }
 
 /// What a stream can be asked.
@@ -226,10 +236,11 @@ impl Description {
     pub(crate) fn into_attributes(self, name: String) -> Result<Attributes, String> {
         let Self { description, target, os, compute_units, memory_bytes } = self;
         let unknown = |_| format!("its target, {target:?}, needs a later release of precast");
-        let target = target.parse().map_err(unknown)?;
+        let target: Target = target.parse().map_err(unknown)?;
         Ok(Attributes {
             name,
             description,
+            code_formats: target.code_formats(),
             target,
             os,
             compute_units,

@@ -1,6 +1,6 @@
 //! Chooses the variant of an artifact that a device will run.
 
-use precast_artifact::{Feature, Target, VariantSummary};
+use precast_artifact::{Feature, Target, VariantSummary, check_kernel_abi};
 use precast_device::Attributes;
 
 use crate::LoadError;
@@ -10,13 +10,20 @@ fn obstacle(variant: &VariantSummary, device: &Attributes) -> Option<String> {
     let Some(target) = &variant.target else {
         return Some("is for a target that this version of precast does not know".to_owned());
     };
+    let Some(format) = variant.format else {
+        return Some("has code of a form that this version of precast does not know".to_owned());
+    };
     let missing: Vec<_> = target.missing_on(&device.target).iter().map(ToString::to_string).collect();
     if target.arch != device.target.arch {
         Some(format!("is for the {} architecture, not {}", target.arch, device.target.arch))
     } else if variant.os != device.os {
         Some(format!("is for {}, not {}", variant.os.escape_debug(), device.os))
+    } else if !missing.is_empty() {
+        Some(format!("needs {}, which this processor lacks", missing.join(", ")))
+    } else if !device.code_formats.contains(&format) {
+        Some(format!("is {format}, which this device does not load"))
     } else {
-        (!missing.is_empty()).then(|| format!("needs {}, which this processor lacks", missing.join(", ")))
+        check_kernel_abi(variant.abi).err()
     }
 }
 
@@ -47,7 +54,11 @@ fn refusal(variants: &[&VariantSummary], device: &Attributes) -> String {
         Some(format!("\n  its variant {} {}", variant.name.escape_debug(), obstacle(variant, device)?))
     };
     let targets = || variants.iter().filter_map(|variant| variant.target.as_ref());
-    let advice = if targets().any(|target| target.missing_on(own) == [Feature::F64]) {
+    let is_newer =
+        |variant: &&VariantSummary| variant.format.is_none() || check_kernel_abi(variant.abi).is_err();
+    let advice = if variants.iter().any(is_newer) {
+        "upgrade precast, or compile the model again with this one".to_owned()
+    } else if targets().any(|target| target.missing_on(own) == [Feature::F64]) {
         "the model computes in f64: export it in f32, or use a device that has f64".to_owned()
     } else if own.is_cpu() && targets().any(|target| !target.is_cpu()) {
         format!("name one that can with `--device`, or compile the model with `--target {own}`")

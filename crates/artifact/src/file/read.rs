@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::checksum::{checksum, checksums};
 use super::{ENTRY_BYTES, FORMAT_VERSION, FormatError, HEADER_BYTES, MAGIC, Manifest, Section, VariantEntry};
-use crate::{ALIGNMENT, Interface, Lifetimes, Plan, Program, Source, Target, Variant};
+use crate::{ALIGNMENT, CodeFormat, Interface, Lifetimes, Plan, Program, Source, Target, Variant, version1};
 
 /// What the manifest says of a variant, none of whose own bytes need be read for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,10 @@ pub struct VariantSummary {
     pub target: Option<Target>,
     /// The operating system that it needs.
     pub os: String,
+    /// The form of its code, unless that is one that only a later precast knows.
+    pub format: Option<CodeFormat>,
+    /// The version of the kernel ABI that its code keeps to.
+    pub abi: u32,
     /// The length of its code.
     pub code_bytes: usize,
     /// The length of its constants, those that other variants share included.
@@ -139,9 +143,13 @@ impl ArtifactFile {
         let reader = Reader(Box::new(read));
         let (version, sections) = read_front(&reader, length)?;
         let last = sections.last().ok_or_else(|| damaged("it has no sections"))?;
-        let manifest: Manifest = last.json(&reader, "manifest")?;
+        let mut manifest: Manifest = last.json(&reader, "manifest")?;
         if manifest.variants.iter().flat_map(VariantEntry::sections).any(|n| n >= sections.len()) {
             return Err(damaged("its manifest names a section that it does not have"));
+        }
+        for entry in manifest.variants.iter_mut().filter(|_| version == 1) {
+            let format = entry.target.parse().map_or("", |target: Target| target.code_format().key());
+            (entry.format, entry.abi) = (format.to_owned(), version1::KERNEL_ABI);
         }
         Ok(Self { reader, version, sections, manifest })
     }
@@ -162,6 +170,8 @@ impl ArtifactFile {
             name: entry.target.clone(),
             target: entry.target.parse().ok(),
             os: entry.os.clone(),
+            format: CodeFormat::from_key(&entry.format),
+            abi: entry.abi,
             code_bytes: self.sections[entry.code].length,
             constant_bytes: self.constant_lengths(entry).fold(0, usize::saturating_add),
             debug: !entry.sources.is_empty(),
@@ -173,11 +183,20 @@ impl ArtifactFile {
         entry.constants.iter().map(|&n| self.sections[n].length)
     }
 
-    /// A variant's program, validated. Neither its code nor its constants are touched.
+    /// A variant's program, validated. Its constants are not touched, nor its code unless the file is of
+    /// version 1.
     pub fn program(&self, variant: usize) -> Result<Program, FormatError> {
         let entry = &self.manifest.variants[variant];
-        let program: Program = self.sections[entry.program].json(&self.reader, "program")?;
+        let mut program: Program = self.sections[entry.program].json(&self.reader, "program")?;
         program.validate(&self.constant_lengths(entry).collect::<Vec<_>>())?;
+        if let Some(format) = CodeFormat::from_key(&entry.format)
+            && self.version == 1
+            && format != CodeFormat::Elf
+        {
+            let code = self.sections[entry.code].checked(&self.reader, "code")?;
+            version1::declare_workgroups(&mut program, format, &code)
+                .ok_or_else(|| damaged("its code does not state the workgroup of every kernel"))?;
+        }
         Ok(program)
     }
 
@@ -195,12 +214,15 @@ impl ArtifactFile {
     /// variant's are read.
     pub fn variant(&self, variant: usize, threads: usize) -> Result<Variant, FormatError> {
         let entry = &self.manifest.variants[variant];
-        let unknown = |_| FormatError::Unknown(format!("target {:?} is unknown", entry.target));
+        let unknown = |what: &str, name: &str| FormatError::Unknown(format!("{what} {name:?} is unknown"));
         let source = |(name, n): &(String, usize)| {
             Ok(Source { name: name.clone(), text: self.sections[*n].checked(&self.reader, "sources")? })
         };
         Ok(Variant {
-            target: entry.target.parse().map_err(unknown)?,
+            target: entry.target.parse().map_err(|_| unknown("target", &entry.target))?,
+            format: CodeFormat::from_key(&entry.format)
+                .ok_or_else(|| unknown("code format", &entry.format))?,
+            abi: entry.abi,
             os: entry.os.clone(),
             code: self.sections[entry.code].checked(&self.reader, "code")?,
             sources: entry.sources.iter().map(source).collect::<Result<_, FormatError>>()?,

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use super::checksum::checksum;
-use super::{ENTRY_BYTES, HEADER_BYTES, MAGIC, Manifest, PAGE_BYTES, VariantEntry};
-use crate::{ALIGNMENT, Artifact, SymbolSource, Variant};
+use super::{ENTRY_BYTES, FORMAT_VERSION, HEADER_BYTES, MAGIC, Manifest, PAGE_BYTES, VariantEntry};
+use crate::{ALIGNMENT, Artifact, Variant};
 
 struct Pending {
     data: Bytes,
@@ -49,6 +49,8 @@ impl Sections {
             target: variant.target.to_string(),
             os: variant.os.clone(),
             code: self.add(&variant.code, false),
+            format: variant.format.key().to_owned(),
+            abi: variant.abi,
             program: self.add_json(&variant.program)?,
             plan: variant.program.plan(&[]).map(|plan| self.add_json(&plan)).transpose()?,
             sources: variant
@@ -76,28 +78,19 @@ impl Sections {
     }
 
     /// The header and the table of sections.
-    fn front(&self, version: u32, placed: &[(usize, usize)], length: usize) -> Vec<u8> {
+    fn front(&self, placed: &[(usize, usize)], length: usize) -> Vec<u8> {
         let mut table = vec![[0; 3]; self.all.len()];
         for &(n, offset) in placed {
             table[n] = [offset as u64, self.all[n].data.len() as u64, self.all[n].checksum];
         }
         let table: Vec<_> = table.into_iter().flatten().flat_map(u64::to_le_bytes).collect();
-        let (version, count) = (version.to_le_bytes(), (self.all.len() as u32).to_le_bytes());
+        let (version, count) = (FORMAT_VERSION.to_le_bytes(), (self.all.len() as u32).to_le_bytes());
         let (length, checksum) = ((length as u64).to_le_bytes(), checksum(&table).to_le_bytes());
         [&MAGIC[..], &version, &count, &length, &checksum, &table].concat()
     }
 }
 
 impl Artifact {
-    /// The oldest version of the format that can hold it. Version 2 added the seed and the threads.
-    fn version(&self) -> u32 {
-        let needs_second = |Variant { program, .. }: &Variant| {
-            program.seed().is_some()
-                || program.symbols.iter().any(|symbol| symbol.source == SymbolSource::Threads)
-        };
-        if self.variants.iter().any(needs_second) { 2 } else { 1 }
-    }
-
     /// Writes the file. Equal artifacts give equal bytes, and no constant is copied on the way.
     ///
     /// A program that is not valid gives [`io::ErrorKind::InvalidInput`] before anything is written.
@@ -111,7 +104,7 @@ impl Artifact {
         sections.add_json(&manifest)?;
 
         let (placed, length) = sections.lay_out();
-        let front = sections.front(self.version(), &placed, length);
+        let front = sections.front(&placed, length);
         to.write_all(&front)?;
         let mut end = front.len();
         for (n, offset) in placed {

@@ -119,7 +119,9 @@ fn nonsense_under_a_good_checksum_is_an_error() {
         ("\"reserve\"", "\"migrate\"", "upgrade precast"),
         ("\"offsets\":[0", "\"offsets\":[8", "memory plan"),
         ("\"arena_bytes\":192", "\"arena_bytes\":128", "memory plan"),
-        ("\"code\":0,\"program\":1,\"plan\":2,", "\"code\":999999999,\"program\":1, ", "names a section"),
+        ("\"program\":1,\"plan\":2,", "\"program\":999999999, ", "names a section"),
+        ("\"format\":\"elf\"", "\"format\":\"ptx\"", "code format \"ptx\" is unknown"),
+        ("\"size\":[8", "\"size\":[0", "no work-items"),
     ] {
         let error = read(&edited(from, to)).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");

@@ -5,3 +5,4 @@ mod plan;
 mod sample;
 mod target;
 mod validate;
+mod version1;

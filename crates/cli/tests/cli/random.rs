@@ -113,13 +113,10 @@ fn the_commands_take_a_seed() {
 }
 
 #[test]
-fn only_an_artifact_that_draws_needs_the_second_format() {
+fn the_seed_is_not_among_an_artifacts_inputs() {
     let sandbox = Sandbox::new();
-    for (model, version) in [("chain.onnx", 1u32), ("noise.onnx", 2)] {
-        sandbox.ok(&format!("precast compile {model} -o out.precast"));
-        assert_eq!(sandbox.read("out.precast")[8..12], version.to_le_bytes());
-        assert_eq!(sandbox.json("precast inspect out.precast --json")["inputs"].as_array().unwrap().len(), 1);
-    }
+    sandbox.ok("precast compile noise.onnx -o out.precast");
+    assert_eq!(sandbox.json("precast inspect out.precast --json")["inputs"].as_array().unwrap().len(), 1);
 }
 
 #[test]

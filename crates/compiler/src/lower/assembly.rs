@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
-use precast_artifact::{Buffer, BufferId, BufferKind, Dispatch, Program, Step, SymbolDecl, SymbolSource};
+use precast_artifact::{
+    Buffer, BufferId, BufferKind, Dispatch, Program, Step, SymbolDecl, SymbolSource, Workgroup,
+};
 use precast_graph::Type;
 use precast_kernel::Kernel;
 use precast_tensor::{Range, Size, Symbol};
@@ -105,14 +107,25 @@ impl Assembly {
     pub fn launch(&mut self, launch: Launch) {
         let Launch { kernel, bindings, grid, scratch_bytes, condition, nodes, flops, traffic_bytes, site } =
             launch;
+        let size = kernel.workgroup_size().map(|count| count as u32);
+        let workgroup = Workgroup { size, shared_bytes: kernel.shared_bytes() };
         let (entry_point, scalars) = self.written.add(kernel);
         if let Some(site) = site {
             self.shaped.insert((site.key.clone(), entry_point));
             self.sites.entry(site.key.clone()).or_insert(site);
         }
         let bindings = bindings.iter().map(|memory| self.buffer_of(memory)).collect();
-        let dispatch =
-            Dispatch { entry_point, bindings, scalars, grid, scratch_bytes, nodes, flops, traffic_bytes };
+        let dispatch = Dispatch {
+            entry_point,
+            bindings,
+            scalars,
+            grid,
+            workgroup,
+            scratch_bytes,
+            nodes,
+            flops,
+            traffic_bytes,
+        };
         self.push(match condition.fixed() {
             Some(_) => Step::Dispatch(dispatch),
             None => Step::If { condition, then: vec![Step::Dispatch(dispatch)], otherwise: Vec::new() },

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use precast_artifact::Source;
 use precast_cpu::{CpuDevice, CpuDriver};
 use precast_device::{
-    Buffer, Code, Command, Device, DeviceError, Driver, Kernel, Launch, Listing, Location, OpenOptions,
-    Registry, StreamMode, conformance,
+    Buffer, Code, CodeFormat, Command, Device, DeviceError, Driver, Kernel, Launch, Listing, Location,
+    OpenOptions, Registry, StreamMode, conformance,
 };
 
 fn cpu(threads: usize) -> Arc<dyn Device> {
@@ -19,7 +19,8 @@ fn cpu(threads: usize) -> Arc<dyn Device> {
 
 fn load(device: &dyn Device, body: &str, sources: &[Source]) -> Kernel {
     let image = cc::build(&format!("KERNEL(answer) {{ {body} }}"));
-    let code = Code { image: &image, entry_points: &["answer".to_owned()], sources };
+    let names = ["answer".to_owned()];
+    let code = Code { sources, ..Code::new(CodeFormat::Elf, &image, &names) };
     // SAFETY: the kernel keeps to the ABI.
     unsafe { device.load(code) }.unwrap().kernels.remove(0)
 }
@@ -28,7 +29,15 @@ fn load(device: &dyn Device, body: &str, sources: &[Source]) -> Kernel {
 fn answers<const N: usize>(device: &dyn Device, kernel: &Kernel) -> [i32; N] {
     let (mut list, mut stream) = (device.command_list().unwrap(), device.stream(StreamMode::Eager).unwrap());
     let bindings = &[Location { slot: 0, offset: 0 }];
-    let launch = Launch { kernel, bindings, scalars: &[], grid: [N as u32, 1, 1], scratch_bytes: 0, site: 1 };
+    let launch = Launch {
+        kernel,
+        bindings,
+        scalars: &[],
+        grid: [N as u32, 1, 1],
+        workgroup: Default::default(),
+        scratch_bytes: 0,
+        site: 1,
+    };
     list.push(Command::Launch(launch)).unwrap();
     let mut words = [0; N];
     // SAFETY: each workgroup writes its own word, and they outlast the wait.
@@ -42,7 +51,7 @@ fn the_cpu_conforms() {
     let image = cc::build(include_str!("conformance.c"));
     for threads in [1, 2, 5] {
         // SAFETY: these are the suite's kernels.
-        unsafe { conformance::run(&cpu(threads), &image) };
+        unsafe { conformance::run(&cpu(threads), CodeFormat::Elf, &image) };
     }
 }
 

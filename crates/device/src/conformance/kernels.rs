@@ -1,15 +1,28 @@
 //! The cases for code, dispatches and command lists.
 
 use super::{Bench, slot, to_bytes};
-use crate::{Buffer, Code, Command, DeviceError, Launch, Location};
+use crate::{Buffer, Code, CodeFormat, Command, DeviceError, Launch, Location, Workgroup};
 
 pub fn bad_code_is_an_error(bench: &mut Bench) {
     let load = |image, name: &str| {
         // SAFETY: the image is the suite's own, or one that no loader accepts.
-        unsafe { bench.device.load(Code { image, entry_points: &[name.to_owned()], sources: &[] }) }.err()
+        unsafe { bench.device.load(Code { image, entry_points: &[name.to_owned()], ..bench.code }) }.err()
     };
     assert!(matches!(load(b"this is not code", "add"), Some(DeviceError::Load(log)) if !log.is_empty()));
-    assert!(matches!(load(bench.image, "absent"), Some(DeviceError::Load(log)) if log.contains("absent")));
+    assert!(
+        matches!(load(bench.code.image, "absent"), Some(DeviceError::Load(log)) if log.contains("absent"))
+    );
+}
+
+pub fn code_of_another_format_or_abi_is_refused(bench: &mut Bench) {
+    let format = if bench.code.format == CodeFormat::Elf { CodeFormat::Spirv } else { CodeFormat::Elf };
+    for (code, words) in
+        [(Code { format, ..bench.code }, "does not load"), (Code { abi: 99, ..bench.code }, "version 99")]
+    {
+        // SAFETY: the image is the suite's own.
+        let refusal = unsafe { bench.device.load(code) }.err();
+        assert!(matches!(&refusal, Some(DeviceError::Load(why)) if why.contains(words)), "{refusal:?}");
+    }
 }
 
 pub fn every_workgroup_runs_once_with_scratch_of_its_own(bench: &mut Bench) {
@@ -17,7 +30,9 @@ pub fn every_workgroup_runs_once_with_scratch_of_its_own(bench: &mut Bench) {
         let count = grid.iter().product::<u32>() as i32;
         let cells = bench.upload(&vec![0; count as usize + 1]);
         let (bindings, scalars) = ([slot(0)], [grid[0].into(), grid[1].into()]);
-        let launch = Launch { grid, scratch_bytes: 1024, ..bench.launch("visit", &bindings, &scalars, 1) };
+        let workgroup = Workgroup { size: [4, 1, 1], shared_bytes: 0 };
+        let launch =
+            Launch { grid, workgroup, scratch_bytes: 1024, ..bench.launch("visit", &bindings, &scalars, 1) };
         bench.submit(&*bench.list(&[Command::Launch(launch)]), std::slice::from_ref(&cells));
         assert!(bench.download(&cells).into_iter().eq((1..=count).chain([0])), "{grid:?}");
     }

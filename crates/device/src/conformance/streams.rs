@@ -1,11 +1,12 @@
 //! The cases for streams and events. A stream is held at a gate, so that none depends on timing.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use super::Bench;
+use super::{Bench, slot};
 use crate::StreamMode::{Asynchronous, Eager};
-use crate::{DeviceError, Trigger};
+use crate::{Cancellation, Command, DeviceError, Trigger};
 
 /// An asynchronous stream that does nothing until the trigger is fired.
 fn gated<'a>(bench: &Bench<'a>) -> (Bench<'a>, Trigger) {
@@ -51,6 +52,21 @@ pub fn an_event_carries_failure(bench: &mut Bench) {
     let (mut abandoned, gate) = gated(bench);
     drop(gate);
     assert!(matches!(abandoned.stream.wait(), Err(DeviceError::Failed(_))));
+}
+
+pub fn a_stream_that_takes_a_cancellation_stops_between_commands(bench: &mut Bench) {
+    let (slots, asked) = ([[1], [2], [0], [0]].map(|values| bench.upload(&values)), AtomicUsize::new(0));
+    let steps = [[0, 1, 2], [0, 2, 3]].map(|bindings| bindings.map(slot));
+    let list =
+        bench.list(&steps.each_ref().map(|bindings| Command::Launch(bench.launch("add", bindings, &[], 1))));
+    if bench.stream.set_cancellation(Some(Cancellation::when(move || asked.fetch_add(1, Relaxed) == 1))) {
+        bench.submit(&*list, &slots);
+        assert_eq!(bench.stream.wait(), Err(DeviceError::Cancelled));
+        bench.stream.set_cancellation(None);
+        assert_eq!([bench.download(&slots[2]), bench.download(&slots[3])], [[3], [0]]);
+    }
+    bench.submit(&*list, &slots);
+    assert_eq!(bench.download(&slots[3]), [4]);
 }
 
 pub fn queued_work_keeps_what_it_names(bench: &mut Bench) {

@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use precast_device::{
-    Buffer, Code, Command, Device, DeviceError, Kernel, Launch, Location, Scope, StreamMode,
+    Buffer, Code, CodeFormat, Command, Device, DeviceError, Kernel, Launch, Location, Scope, StreamMode,
+    Workgroup,
 };
 use precast_tensor::Tensor;
 
@@ -38,8 +39,17 @@ fn run(device: &Arc<dyn Device>, kernel: &Kernel, case: &Case) -> Tensor {
     let bindings: Vec<_> = (0..slots.len()).map(|slot| Location { slot, offset: 0 }).collect();
     let scalars: Vec<i64> =
         case.kernel.scalars.iter().map(|symbol| case.scalars[symbol.id as usize]).collect();
-    let launch =
-        Launch { kernel, bindings: &bindings, scalars: &scalars, grid: [1; 3], scratch_bytes: 128, site: 7 };
+    let size = case.kernel.workgroup_size().map(|count| count as u32);
+    let workgroup = Workgroup { size, shared_bytes: case.kernel.shared_bytes() };
+    let launch = Launch {
+        kernel,
+        bindings: &bindings,
+        scalars: &scalars,
+        grid: [1; 3],
+        workgroup,
+        scratch_bytes: 128,
+        site: 7,
+    };
     let mut list = device.command_list().unwrap();
     list.push(Command::Launch(launch)).unwrap();
     // SAFETY: a case stays inside its buffers.
@@ -55,13 +65,18 @@ fn run(device: &Arc<dyn Device>, kernel: &Kernel, case: &Case) -> Tensor {
 }
 
 /// Runs the cases on `device`, in the code that `build` makes of their kernels.
-pub fn check(device: &str, cases: &[Case], build: impl FnOnce(&[precast_kernel::Kernel]) -> Vec<u8>) {
+pub fn check(
+    device: &str,
+    format: CodeFormat,
+    cases: &[Case],
+    build: impl FnOnce(&[precast_kernel::Kernel]) -> Vec<u8>,
+) {
     let kernels: Vec<_> = cases.iter().map(output_first).collect();
     let code = build(&kernels);
     let device = precast_runtime::devices().open(device, &Default::default()).unwrap();
     let entry_points: Vec<_> = kernels.into_iter().map(|kernel| kernel.name).collect();
     // SAFETY: the emitter keeps to the ABI.
-    let loaded = unsafe { device.load(Code { image: &code, entry_points: &entry_points, sources: &[] }) };
+    let loaded = unsafe { device.load(Code::new(format, &code, &entry_points)) };
     let kernels = loaded.unwrap_or_else(|error| panic!("{error}")).kernels;
     let problem =
         |(case, kernel)| Case::mismatch(case, &run(&device, kernel, case), &case.expected, case.tolerance);

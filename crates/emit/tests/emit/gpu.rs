@@ -67,7 +67,8 @@ fn wide_vectors() -> Case {
 }
 
 fn check(target: &str, device: &str, cases: &[Case]) {
-    device::check(device, cases, |kernels| build(kernels, &target.parse().unwrap()));
+    let target: precast_artifact::Target = target.parse().unwrap();
+    device::check(device, target.code_format(), cases, |kernels| build(kernels, &target));
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn hexagon_instructions_and_their_definitions() {
     cases.extend(target_ops::only(&[AddBytes, MulHigh], 1));
     let machine = Machine::new("hexagon-v66");
     check(&[portable(&machine)], &cases);
-    device::check("hexagon-sim", &cases, |kernels| {
+    device::check("hexagon-sim", precast_device::CodeFormat::Elf, &cases, |kernels| {
         let library =
             Toolchain::find(None).unwrap().build(kernels, &machine.target, &machine.options, |_, _| ());
         library.unwrap_or_else(|error| panic!("{error}")).code

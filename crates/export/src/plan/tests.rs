@@ -28,6 +28,7 @@ fn lead_of(count: usize, places: impl Fn(Size) -> [Size; 2]) -> i64 {
         bindings,
         scalars: vec![],
         grid,
+        workgroup: Default::default(),
         scratch_bytes,
         nodes: vec![],
         flops,

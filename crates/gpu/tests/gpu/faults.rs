@@ -3,8 +3,10 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use precast_device::CodeFormat::{self, OpenClC, Spirv};
 use precast_device::{
     Buffer, Code, Command, Device, DeviceError, Driver, Launch, Location, OpenOptions, Result, Scope,
+    Workgroup,
 };
 
 use crate::kernels::{Rig, SOURCE, SPIRV};
@@ -61,9 +63,9 @@ fn a_broken_driver_does_not_hide_the_other() {
     });
 }
 
-fn load(device: &dyn Device, image: &[u8]) -> Result<()> {
+fn load(device: &dyn Device, format: CodeFormat, image: &[u8]) -> Result<()> {
     // SAFETY: nothing is run.
-    unsafe { device.load(Code { image, entry_points: &["add".to_owned()], sources: &[] }) }.map(drop)
+    unsafe { device.load(Code::new(format, image, &["add".to_owned()])) }.map(drop)
 }
 
 #[test]
@@ -82,15 +84,20 @@ fn bad_indices_builds_and_sizes_are_named() {
         let (zero, pocl) = (open(0), opencl::devices(false).remove(0));
         let cut = &SPIRV[..24];
         assert_says(
-            load(&*zero, cut),
+            load(&*zero, Spirv, cut),
             &["zeModuleCreate gave ZE_RESULT_ERROR_MODULE_BUILD_FAILURE", "cannot be read"],
         );
-        assert_says(load(&*zero, SOURCE.as_bytes()), &["a driver that takes OpenCL C"]);
-        assert_says(load(&*pocl, &SPIRV), &["a driver that takes SPIR-V"]);
-        assert_says(load(&*pocl, b"kernel void add() { slip; }"), &["CL_BUILD_PROGRAM_FAILURE", "'slip'"]);
-        assert_says(load(&*pocl, b"kernel void add() {}"), &["states no workgroup size"]);
+        assert_says(
+            load(&*zero, OpenClC, SOURCE.as_bytes()),
+            &["OpenCL C, which level-zero:0 does not load"],
+        );
+        assert_says(load(&*pocl, Spirv, &SPIRV), &["SPIR-V, which opencl:"]);
+        assert_says(
+            load(&*pocl, OpenClC, b"kernel void add() { slip; }"),
+            &["CL_BUILD_PROGRAM_FAILURE", "'slip'"],
+        );
         let huge = b"kernel __attribute__((reqd_work_group_size(256, 256, 1))) void add() {}";
-        assert_says(load(&*pocl, huge), &["65536 work-items"]);
+        assert_says(load(&*pocl, OpenClC, huge), &["65536 work-items"]);
 
         for (device, result) in [(zero, "ZE_RESULT_ERROR_UNSUPPORTED_SIZE"), (pocl, "CL_INVALID_BUFFER_SIZE")]
         {
@@ -98,6 +105,29 @@ fn bad_indices_builds_and_sizes_are_named() {
             assert_says(refused, &["not enough memory", result, "one allocation"]);
         }
     });
+}
+
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn a_launch_gives_the_workgroup_which_must_suit_the_kernel_and_the_device() {
+    const COUNT: &str = "kernel void count(PRECAST_BINDING(n), PRECAST_DISPATCH) { atomic_inc(I32(n)); }\n";
+    let mut rig = Rig::new(opencl::devices(false).remove(0)).unwrap();
+    let (source, names) = (SOURCE.clone() + COUNT, ["count", "visit"].map(String::from));
+    // SAFETY: they keep to the ABI.
+    let kernels = unsafe { rig.device.load(Code::new(OpenClC, source.as_bytes(), &names)) }.unwrap().kernels;
+    let mut run = |kernel, scalars, size, shared_bytes| {
+        let (bindings, workgroup) = (&[Location { slot: 0, offset: 0 }], Workgroup { size, shared_bytes });
+        let launch =
+            Launch { kernel, bindings, scalars, grid: [2, 1, 1], workgroup, scratch_bytes: 1024, site: 1 };
+        let (mut list, slots) = (rig.device.command_list()?, [rig.upload(&[0, 0], Scope::Device)?]);
+        list.push(Command::Launch(launch))?;
+        rig.submit(&*list, &slots);
+        rig.download(&slots[0])
+    };
+    assert_eq!(run(&kernels[0], &[], [3, 5, 1], 0), Ok(vec![30, 0]));
+    assert_says(run(&kernels[0], &[], [256, 256, 1], 0), &["\"count\"", "65536 work-items"]);
+    assert_says(run(&kernels[0], &[], [1; 3], 1 << 40), &["bytes of local memory"]);
+    assert_says(run(&kernels[1], &[2, 1], [2, 1, 1], 0), &["workgroups of [4, 1, 1], not [2, 1, 1]"]);
 }
 
 /// Calls nearly every function that the device uses.
@@ -229,10 +259,19 @@ fn an_opencl_wait_times_out() {
         // SAFETY: the kernel only reads the word, which the host sets to end it.
         unsafe {
             word.write_volatile(0);
-            let code = Code { image: source.as_bytes(), entry_points: &["spin".to_owned()], sources: &[] };
+            let names = ["spin".to_owned()];
+            let code = Code::new(OpenClC, source.as_bytes(), &names);
             let (kernel, bindings) =
                 (&device.load(code).unwrap().kernels[0], &[Location { slot: 0, offset: 0 }]);
-            let launch = Launch { kernel, bindings, scalars: &[], grid: [1; 3], scratch_bytes: 0, site: 1 };
+            let launch = Launch {
+                kernel,
+                bindings,
+                scalars: &[],
+                grid: [1; 3],
+                workgroup: Default::default(),
+                scratch_bytes: 0,
+                site: 1,
+            };
             list.push(Command::Launch(launch)).unwrap();
             stream.submit(&*list, std::slice::from_ref(&flag));
             assert_says(stream.wait(), &["CL_COMPLETE", "PRECAST_GPU_TIMEOUT"]);

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
-use precast_artifact::{Feature, GPU_KERNEL_ABI_HEADER};
+use precast_artifact::{CodeFormat, GPU_KERNEL_ABI_HEADER};
 use precast_device::conformance::KERNELS;
 use precast_device::{
     Buffer, Code, CommandList, Device, Kernel, Launch, Location, Result, Scope, Stream, StreamMode,
@@ -32,8 +32,9 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(device: Arc<dyn Device>) -> Result<Self> {
-        let image = if device.attributes().target.has(Feature::Spirv) { &SPIRV } else { SOURCE.as_bytes() };
-        let code = Code { image, entry_points: &KERNELS.map(String::from), sources: &[] };
+        let (format, names) = (device.attributes().code_formats[0], KERNELS.map(String::from));
+        let code =
+            Code::new(format, if format == CodeFormat::Spirv { &SPIRV } else { SOURCE.as_bytes() }, &names);
         // SAFETY: they keep to the ABI.
         let kernels = unsafe { device.load(code) }?.kernels;
         Ok(Self { stream: device.stream(StreamMode::Eager)?, device, kernels })
@@ -43,7 +44,15 @@ impl Rig {
     pub fn list(&self, kernel: &str, slots: usize, scalars: &[i64], width: u32) -> Box<dyn CommandList> {
         let kernel = &self.kernels[KERNELS.iter().position(|name| *name == kernel).unwrap()];
         let bindings = &(0..slots).map(|slot| Location { slot, offset: 0 }).collect::<Vec<_>>();
-        let launch = Launch { kernel, bindings, scalars, grid: [width, 1, 1], scratch_bytes: 0, site: 1 };
+        let launch = Launch {
+            kernel,
+            bindings,
+            scalars,
+            grid: [width, 1, 1],
+            workgroup: Default::default(),
+            scratch_bytes: 0,
+            site: 1,
+        };
         let mut list = self.device.command_list().unwrap();
         list.push(precast_device::Command::Launch(launch)).unwrap();
         list

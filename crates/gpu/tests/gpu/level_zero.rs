@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
-use precast_device::{Driver, Registry, Scope, StreamMode, conformance};
+use precast_device::{CodeFormat, Driver, Registry, Scope, StreamMode, conformance};
 use precast_level_zero::LevelZeroDriver;
 
 use crate::kernels::{Rig, SPIRV};
@@ -12,7 +12,7 @@ use crate::probe::{DRIVER, Report, alone, child, open, printed};
 
 fn conform(n: usize) {
     // SAFETY: these are the suite's kernels.
-    unsafe { conformance::run(&open(n), &SPIRV) };
+    unsafe { conformance::run(&open(n), CodeFormat::Spirv, &SPIRV) };
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use precast_artifact::Feature;
-use precast_device::{Device, Driver, OpenOptions, conformance};
+use precast_device::{CodeFormat, Device, Driver, OpenOptions, conformance};
 use precast_opencl::OpenClDriver;
 
 use crate::kernels::{SOURCE, SPIRV};
@@ -24,9 +24,9 @@ pub fn devices(take_spirv: bool) -> Vec<Arc<dyn Device>> {
 #[ignore = "needs the drivers of `cargo xtask gpu-env`"]
 fn a_driver_that_takes_spirv_conforms_with_both_forms_of_code() {
     for device in devices(true) {
-        for image in [&SPIRV, SOURCE.as_bytes()] {
+        for (format, image) in [(CodeFormat::Spirv, &SPIRV[..]), (CodeFormat::OpenClC, SOURCE.as_bytes())] {
             // SAFETY: these are the suite's kernels.
-            unsafe { conformance::run(&device, image) };
+            unsafe { conformance::run(&device, format, image) };
         }
     }
 }
@@ -36,6 +36,6 @@ fn a_driver_that_takes_spirv_conforms_with_both_forms_of_code() {
 fn a_driver_that_takes_only_source_conforms() {
     for device in devices(false) {
         // SAFETY: these are the suite's kernels.
-        unsafe { conformance::run(&device, SOURCE.as_bytes()) };
+        unsafe { conformance::run(&device, CodeFormat::OpenClC, SOURCE.as_bytes()) };
     }
 }

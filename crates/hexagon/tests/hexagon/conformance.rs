@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::process::Command as Process;
 use std::sync::Arc;
 
-use precast_device::{Buffer, Command, Device, Driver, Launch, Location, Scope, StreamMode, conformance};
+use precast_device::{
+    Buffer, CodeFormat, Command, Device, Driver, Launch, Location, Scope, StreamMode, conformance,
+};
 use precast_hexagon::{FastRpc, HexagonDriver};
 use tempfile::TempDir;
 
@@ -29,7 +31,7 @@ fn stand_in() -> (Arc<dyn Device>, PathBuf, TempDir) {
 #[ignore = "needs cargo xtask test"]
 fn the_emulated_device_conforms() {
     // SAFETY: these are the suite's kernels.
-    unsafe { conformance::run(&Rig::emulated(Default::default()).0, &KERNELS) }
+    unsafe { conformance::run(&Rig::emulated(Default::default()).0, CodeFormat::Elf, &KERNELS) }
 }
 
 #[test]
@@ -38,7 +40,7 @@ fn the_device_behind_fastrpc_conforms() {
     let (device, _, _folder) = stand_in();
     assert_eq!(device.attributes().target.to_string(), "hexagon-v68");
     // SAFETY: these are the suite's kernels.
-    unsafe { conformance::run(&device, &KERNELS) }
+    unsafe { conformance::run(&device, CodeFormat::Elf, &KERNELS) }
 }
 
 #[test]
@@ -49,7 +51,15 @@ fn all_the_work_up_to_a_wait_is_one_remote_call() {
     // The second is too large to share a region with the first.
     let slots = [4, 32 << 20].map(|bytes| device.allocate(bytes, 64, Scope::Device).unwrap().slice(0, 4));
     let bindings = &[0, 0, 1].map(|slot| Location { slot, offset: 0 });
-    let double = Launch { kernel: &kernel, bindings, scalars: &[], grid: [1; 3], scratch_bytes: 0, site: 1 };
+    let double = Launch {
+        kernel: &kernel,
+        bindings,
+        scalars: &[],
+        grid: [1; 3],
+        workgroup: Default::default(),
+        scratch_bytes: 0,
+        site: 1,
+    };
     let (mut list, mut stream) = (device.command_list().unwrap(), device.stream(StreamMode::Eager).unwrap());
     list.push(Command::Launch(double)).unwrap();
     let mut result = [0; 4];

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use precast_device::{
-    Buffer, Code, Command, Device, DeviceError, Driver, Kernel, Launch, Location, Scope, StreamMode,
+    Buffer, Code, CodeFormat, Command, Device, DeviceError, Driver, Kernel, Launch, Location, Scope,
+    StreamMode,
 };
 use precast_hexagon::{HexagonDriver, Simulator};
 
@@ -18,7 +19,7 @@ impl Rig {
 
     pub fn load(&self, image: &[u8], name: &str) -> Result<Kernel, DeviceError> {
         // SAFETY: whatever the code does, it does in an emulator.
-        let module = unsafe { self.0.load(Code { image, entry_points: &[name.to_owned()], sources: &[] }) };
+        let module = unsafe { self.0.load(Code::new(CodeFormat::Elf, image, &[name.to_owned()])) };
         module.map(|module| module.kernels[0].clone())
     }
 
@@ -32,6 +33,7 @@ impl Rig {
             bindings,
             scalars: &[],
             grid: [1; 3],
+            workgroup: Default::default(),
             scratch_bytes: 0,
             site: 1,
         }))?;

@@ -1,5 +1,6 @@
 //! Command lists, which only take note of what is appended.
 
+use precast_device::Workgroup;
 use precast_gpu::{Argument, Handle};
 use precast_level_zero::sys::*;
 
@@ -16,6 +17,7 @@ pub enum Work {
         arguments: Vec<Argument>,
         memory: Vec<Span>,
         grid: [u32; 3],
+        workgroup: Workgroup,
     },
     Copy {
         from: Span,
@@ -111,7 +113,8 @@ impl State {
         require(user.computes_in(group)?, "the list's queues only copy")?;
         let launched = self.get::<Kernel>(kernel)?;
         require(launched.device == device, "the kernel was built for another device")?;
-        require(launched.is_sized, "the kernel's group size has not been set")?;
+        let unsized_kernel = || Failure::Violation("the kernel's group size has not been set".to_owned());
+        let workgroup = launched.workgroup.ok_or_else(unsized_kernel)?;
         let (mut arguments, mut memory) = (Vec::new(), Vec::new());
         for (parameter, bits) in launched.arguments.clone() {
             let bits = bits.ok_or_else(|| Failure::Violation("an argument has not been set".to_owned()))?;
@@ -129,7 +132,7 @@ impl State {
             });
         }
         let grid = [grid.groupCountX, grid.groupCountY, grid.groupCountZ];
-        self.append(list, Work::Launch { kernel, arguments, memory, grid }, signal, count, waits)
+        self.append(list, Work::Launch { kernel, arguments, memory, grid, workgroup }, signal, count, waits)
     }
 
     pub fn zeCommandListAppendMemoryCopy(

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 use std::sync::Arc;
 
+use precast_device::Workgroup;
 use precast_gpu::{Api, Built, Handle, Image, KernelInfo};
 use precast_level_zero::sys::*;
 use precast_opencl::OpenCl;
@@ -24,7 +25,7 @@ pub struct Kernel {
     pub real: Arc<<OpenCl as Api>::Kernel>,
     pub device: Handle,
     info: KernelInfo,
-    pub is_sized: bool,
+    pub workgroup: Option<Workgroup>,
     /// Each parameter, and its bits once they are set.
     pub arguments: Vec<(Parameter, Option<u64>)>,
 }
@@ -93,7 +94,7 @@ impl State {
         let found = cl.kernel(program, name).ok().zip(signatures.get(&*name.to_string_lossy()));
         let ((real, info), parameters) = found.ok_or(Failure::Result(ZE_RESULT_ERROR_INVALID_KERNEL_NAME))?;
         let arguments = parameters.iter().map(|&parameter| (parameter, None)).collect();
-        let kernel = Kernel { real: Arc::new(real), device: *device, info, is_sized: false, arguments };
+        let kernel = Kernel { real: Arc::new(real), device: *device, info, workgroup: None, arguments };
         *out = self.create(module, kernel);
         Ok(())
     }
@@ -108,8 +109,12 @@ impl State {
 
     pub fn zeKernelSetGroupSize(&mut self, kernel: Handle, x: u32, y: u32, z: u32) -> Outcome {
         let kernel = self.get::<Kernel>(kernel)?;
-        kernel.is_sized = kernel.info.workgroup == [x, y, z].map(|size| size as usize);
-        require(kernel.is_sized, "the kernel requires another size")
+        kernel.workgroup = Some(Workgroup { size: [x, y, z], shared_bytes: kernel.info.local_bytes });
+        let required = kernel.info.workgroup;
+        require(
+            required == [0; 3] || required == [x, y, z].map(|size| size as usize),
+            "the kernel requires another size",
+        )
     }
 
     pub fn zeKernelSetArgumentValue(

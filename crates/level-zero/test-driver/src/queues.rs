@@ -114,9 +114,14 @@ impl State {
         // SAFETY: each range was checked when it was appended, and its allocation is busy.
         unsafe {
             match &command.work {
-                Work::Launch { kernel, arguments, grid, .. } => {
+                Work::Launch { kernel, arguments, grid, workgroup, .. } => {
                     let kernel = self.get::<Kernel>(*kernel)?.real.clone();
-                    let launch = Op::Launch { kernel, arguments: arguments.clone(), grid: *grid };
+                    let launch = Op::Launch {
+                        kernel,
+                        arguments: arguments.clone(),
+                        grid: *grid,
+                        workgroup: *workgroup,
+                    };
                     let Engine { cl, queue, .. } = self.engine()?;
                     let list = cl.record(QueueKind::Compute, vec![launch]);
                     let ran = list.and_then(|list| cl.wait(&cl.submit(queue, &[], &[&list])?, None));

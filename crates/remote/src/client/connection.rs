@@ -144,7 +144,7 @@ impl Connection {
     }
 
     /// Queues a request that has a reply.
-    pub fn send_for(&self, request: &Request, awaited: Awaited) {
+    pub fn send_for(&self, request: &Request, payload: &[u8], awaited: Awaited) {
         if self.is_forked() {
             let reason =
                 "its connection belongs to the parent of this process; after a fork, load the model again";
@@ -156,13 +156,13 @@ impl Connection {
             Some(queue) => queue.push_back(awaited),
             None => return awaited.fail(self.shared.loss.wait().clone()),
         }
-        self.shared.note(sender.frame(request, &[]));
+        self.shared.note(sender.frame(request, payload));
     }
 
     /// Queues a request whose reply the caller will take.
-    pub fn promise(&self, request: &Request) -> Promised {
+    pub fn promise(&self, request: &Request, payload: &[u8]) -> Promised {
         let (answer, promised) = mpsc::sync_channel(1);
-        self.send_for(request, Awaited::Answer(answer));
+        self.send_for(request, payload, Awaited::Answer(answer));
         Promised(promised)
     }
 
@@ -180,7 +180,7 @@ impl Connection {
 
     /// Sends a request and waits for its reply.
     pub fn ask(&self, request: &Request) -> Result<Reply> {
-        let promised = self.promise(request);
+        let promised = self.promise(request, &[]);
         self.start_round_trip();
         promised.get()
     }

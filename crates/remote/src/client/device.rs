@@ -13,8 +13,8 @@ use precast_device::{
 use super::connection::{Connection, Handle, Promised, unexpected};
 use super::list::{EntryPoint, RemoteList};
 use super::stream::RemoteStream;
-use crate::frame::CHUNK_BYTES;
-use crate::message::{Reply, Request, digest};
+use crate::frame::{CHUNK_BYTES, extension};
+use crate::message::{CodeKind, Reply, Request, digest};
 
 /// An allocation on the server.
 pub struct Memory {
@@ -42,7 +42,7 @@ impl RemoteDevice {
         let connection = &self.connection;
         let offer = |data: &&[u8]| {
             let blob = connection.new_id();
-            (blob, connection.promise(&Request::Offer { blob, digest: digest(data), bytes: data.len() }))
+            (blob, connection.promise(&Request::Offer { blob, digest: digest(data), bytes: data.len() }, &[]))
         };
         let offers: Vec<_> = blobs.iter().map(offer).collect();
         connection.start_round_trip();
@@ -89,7 +89,7 @@ impl Device for RemoteDevice {
     fn constants(&self, all: Vec<Bytes>) -> Result<Vec<Buffer>> {
         let blobs = self.share(&all.iter().map(|data| &data[..]).collect::<Vec<_>>())?;
         let made: Vec<_> =
-            blobs.iter().map(|blob| self.connection.promise(&Request::Constant { blob: blob.id })).collect();
+            blobs.iter().map(|blob| self.connection.promise(&Request::Constant { blob: blob.id }, &[])).collect();
         self.connection.start_round_trip();
         made.into_iter().try_for_each(|promised| promised.get().map(drop))?;
         Ok(blobs
@@ -99,14 +99,18 @@ impl Device for RemoteDevice {
             .collect())
     }
 
-    unsafe fn load(&self, Code { image, entry_points, sources }: Code<'_>) -> Result<Module> {
+    unsafe fn load(&self, code: Code<'_>) -> Result<Module> {
+        code.check(&self.attributes)?;
+        let Code { image, format, abi, entry_points, sources } = code;
         let texts = sources.iter().map(|source| &source.text[..]);
         let mut blobs = self.share(&texts.chain([image]).collect::<Vec<_>>())?;
         let module = Arc::new(blobs.pop().expect("the image is the last"));
         let sources =
             sources.iter().zip(&blobs).map(|(source, text)| (source.name.clone(), text.id)).collect();
         let load = Request::Load { blob: module.id, entry_points: entry_points.to_vec(), sources };
-        let Reply::Loaded { build_log } = self.connection.ask(&load)? else { return Err(unexpected()) };
+        let loaded = self.connection.promise(&load, &extension(&CodeKind { format: format.key().to_owned(), abi }));
+        self.connection.start_round_trip();
+        let Reply::Loaded { build_log } = loaded.get()? else { return Err(unexpected()) };
         let kernel = |position| Arc::new(EntryPoint { module: module.clone(), position }) as Kernel;
         Ok(Module { kernels: (0..entry_points.len()).map(kernel).collect(), build_log })
     }

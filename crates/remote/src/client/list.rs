@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use precast_device::{Command, CommandList, DeviceError, Kernel, RecordedList, Result};
 
 use super::connection::{Connection, Handle};
+use crate::frame::extension;
 use crate::message::{self, Id, Request};
 
 /// The remote form of a [`Kernel`].
@@ -39,7 +40,11 @@ impl RemoteList {
     fn send(&self) -> Handle {
         let list = self.connection.new_id();
         for command in self.commands.iter() {
-            self.connection.send(&Request::Record { list, command: self.encode(command) }, &[]);
+            let payload = match command {
+                Command::Launch(launch) => extension(&launch.workgroup),
+                _ => Vec::new(),
+            };
+            self.connection.send(&Request::Record { list, command: self.encode(command) }, &payload);
         }
         self.connection.hold(list)
     }

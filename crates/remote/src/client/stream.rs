@@ -98,7 +98,7 @@ impl RemoteStream {
         self.is_busy = true;
         for (at, from) in chunks(from) {
             self.connection()
-                .send_for(&self.request(Work::Read { from }), Awaited::Download(to.slice(at, from.bytes)));
+                .send_for(&self.request(Work::Read { from }), &[], Awaited::Download(to.slice(at, from.bytes)));
         }
     }
 }
@@ -163,7 +163,7 @@ impl Stream for RemoteStream {
     fn signal(&mut self) -> Event {
         let (trigger, outcome) = (Trigger::default(), self.failure.clone().map_or(Ok(()), Err));
         let event = trigger.event();
-        self.connection().send_for(&self.request(Work::Signal), Awaited::Event(trigger, outcome));
+        self.connection().send_for(&self.request(Work::Signal), &[], Awaited::Event(trigger, outcome));
         self.connection().start_round_trip();
         event
     }

@@ -6,14 +6,21 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use precast_device::{Buffer, CommandList, DeviceError, Kernel, Launch, Location};
+use precast_device::{Buffer, CommandList, DeviceError, Kernel, Launch, Location, Workgroup};
 
 use super::queue::Queue;
 use super::uploads::Upload;
+use crate::frame::Broken;
 use crate::message::{Command, Id, Place, Span};
 
 /// A request that no working client makes, or that has no reply and cannot be done. It ends the connection.
 pub struct Violation(pub String);
+
+impl From<Broken> for Violation {
+    fn from(broken: Broken) -> Self {
+        Self(broken.to_string())
+    }
+}
 
 pub type Checked<T = ()> = Result<T, Violation>;
 
@@ -29,7 +36,8 @@ pub enum Object {
     Upload(Upload),
     Blob(Bytes),
     Buffer { buffer: Buffer, is_writable: bool },
-    Module(Vec<Kernel>),
+    /// Each kernel, with the workgroup for a launch that does not give one.
+    Module(Vec<(Kernel, Workgroup)>),
 }
 
 pub struct List {
@@ -123,6 +131,7 @@ impl Holdings {
         &mut self,
         id: Id,
         command: Command,
+        workgroup: Option<Workgroup>,
         new: impl FnOnce() -> Result<Box<dyn CommandList>, DeviceError>,
     ) -> Checked {
         if !self.lists.contains_key(&id) {
@@ -140,18 +149,21 @@ impl Holdings {
                 let Some((Object::Module(kernels), _)) = self.objects.get(&module) else {
                     return Err(absent("module", module));
                 };
-                let kernel =
+                let (kernel, stated) =
                     kernels.get(entry_point).ok_or_else(|| absent("entry point", entry_point as Id))?;
                 let workgroups = grid.into_iter().try_fold(1, u32::checked_mul);
                 require(workgroups > Some(0) && site > 0, || {
                     format!("there can be no grid {grid:?} at site {site}")
                 })?;
+                let workgroup = workgroup.unwrap_or(*stated);
+                require(!workgroup.size.contains(&0), || "a workgroup has no work-items".to_owned())?;
                 locations = bindings.iter().map(|&binding| reach(binding, 0)).collect();
                 precast_device::Command::Launch(Launch {
                     kernel,
                     bindings: &locations,
                     scalars,
                     grid,
+                    workgroup,
                     scratch_bytes,
                     site,
                 })

@@ -2,11 +2,14 @@
 
 use std::io;
 use std::net::TcpStream;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 static IS_ASKED_TO_STOP: AtomicBool = AtomicBool::new(false);
 
@@ -36,33 +39,29 @@ impl Ready {
 
 /// Waits until some of `files` can be read or have been closed, or for a signal or the time-out.
 pub fn readable<'a>(files: impl IntoIterator<Item = BorrowedFd<'a>>, timeout: Duration) -> Ready {
-    poll(files, libc::POLLIN, timeout)
+    poll(files, PollFlags::IN, timeout)
 }
 
 /// Waits as [`readable`] does, but only for their other ends to stop sending.
 pub fn hung_up<'a>(files: impl IntoIterator<Item = BorrowedFd<'a>>, timeout: Duration) -> Ready {
-    poll(files, libc::POLLRDHUP, timeout)
+    poll(files, PollFlags::RDHUP, timeout)
 }
 
-fn poll<'a>(files: impl IntoIterator<Item = BorrowedFd<'a>>, events: i16, timeout: Duration) -> Ready {
-    let watch = |file: BorrowedFd| libc::pollfd { fd: file.as_raw_fd(), events, revents: 0 };
-    let mut watched: Vec<_> = files.into_iter().map(watch).collect();
-    let milliseconds = timeout.as_millis().try_into().unwrap_or(libc::c_int::MAX);
-    // SAFETY: the array is as long as is said. A failure leaves nothing marked.
-    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, milliseconds) };
-    Ready(watched.iter().filter(|watch| watch.revents != 0).map(|watch| watch.fd).collect())
+fn poll<'a>(files: impl IntoIterator<Item = BorrowedFd<'a>>, events: PollFlags, timeout: Duration) -> Ready {
+    let mut watched: Vec<_> = files.into_iter().map(|file| PollFd::from_borrowed_fd(file, events)).collect();
+    // A failure leaves nothing marked.
+    rustix::event::poll(&mut watched, timeout.try_into().ok().as_ref()).ok();
+    let ready = watched.iter().filter(|watch| !watch.revents().is_empty());
+    Ready(ready.map(|watch| watch.as_fd().as_raw_fd()).collect())
 }
 
 /// How many bytes have arrived on a socket and not been read.
 pub fn unread_bytes(socket: &TcpStream) -> u64 {
-    let mut count: libc::c_int = 0;
-    // SAFETY: this request writes one `int`.
-    unsafe { libc::ioctl(socket.as_raw_fd(), libc::FIONREAD, &mut count) };
-    count as u64
+    rustix::io::ioctl_fionread(socket).unwrap_or(0)
 }
 
 /// A child of this process, whose number stays its own until it is [reaped](Self::reap).
-pub struct Child(libc::pid_t);
+pub struct Child(Pid);
 
 /// Gives the child in the parent, and none in the child.
 ///
@@ -77,26 +76,26 @@ pub unsafe fn fork() -> io::Result<Option<Child>> {
             std::fs::write("/proc/self/oom_score_adj", "1000").ok();
             Ok(None)
         }
-        child => Ok(Some(Child(child))),
+        child => Ok(Pid::from_raw(child).map(Child)),
     }
 }
 
 impl Child {
     pub fn id(&self) -> i32 {
-        self.0
+        self.0.as_raw_pid()
     }
 
     pub fn kill(&self) {
-        // SAFETY: this call has no conditions.
-        unsafe { libc::kill(self.0, libc::SIGKILL) };
+        kill_process(self.0, Signal::KILL).ok();
     }
 
     /// How it ended, if it has. That is for whoever asks first.
     pub fn reap(&self) -> Option<ExitStatus> {
-        let mut status = 0;
-        // SAFETY: the status is written to a local.
-        let reaped = unsafe { libc::waitpid(self.0, &mut status, libc::WNOHANG) };
-        (reaped != 0).then(|| ExitStatus::from_raw(status))
+        match waitpid(Some(self.0), WaitOptions::NOHANG) {
+            Ok(ended) => ended.map(|(_, status)| ExitStatus::from_raw(status.as_raw())),
+            // The system has reaped it, as it does where `SIGCHLD` is ignored.
+            Err(_) => Some(ExitStatus::default()),
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! Does one client's requests, in order, on the device that it has opened.
 
+use std::iter;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use precast_artifact::Source;
+use precast_artifact::{CodeFormat, Source, version1};
 use precast_device::{Code, Device, DeviceError, Listing, OpenOptions, Registry, Scope, StreamMode, Timing};
 
 use super::holdings::{Checked, Holdings, Object, Violation, absent, require};
@@ -12,8 +13,8 @@ use super::queue::Queue;
 use super::uploads::{Store, Upload};
 use super::worker::{Client, Ending};
 use crate::SERVER_TIME;
-use crate::frame::CHUNK_BYTES;
-use crate::message::{Description, Digest, Id, Reply, Request, Work};
+use crate::frame::{CHUNK_BYTES, read_extension};
+use crate::message::{CodeKind, Description, Digest, Id, Reply, Request, Work};
 
 /// The reply to a request that has one, or the device's failure.
 type Answer = Result<Reply, DeviceError>;
@@ -84,10 +85,10 @@ impl<'a> Service<'a> {
             Request::Offer { blob, digest, bytes } => self.offer(blob, digest, bytes)?,
             Request::Upload { blob } => return self.upload(blob, payload).map(|()| None),
             Request::Constant { blob } => self.constant(blob)?,
-            Request::Load { blob, entry_points, sources } => self.load(blob, &entry_points, sources)?,
+            Request::Load { blob, entry_points, sources } => self.load(blob, read_extension(payload)?, &entry_points, sources)?,
             Request::Record { list, command } => {
-                let device = self.device()?;
-                return self.holdings.record(list, command, || device.command_list()).map(|()| None);
+                let (device, workgroup) = (self.device()?, read_extension(payload)?);
+                return self.holdings.record(list, command, workgroup, || device.command_list()).map(|()| None);
             }
             Request::Stream { stream } => {
                 self.holdings.require_unused(stream)?;
@@ -184,15 +185,30 @@ impl<'a> Service<'a> {
         }))
     }
 
-    fn load(&mut self, id: Id, entry_points: &[String], sources: Vec<(String, Id)>) -> Checked<Answer> {
+    fn load(&mut self, id: Id, kind: Option<CodeKind>, entry_points: &[String], sources: Vec<(String, Id)>) -> Checked<Answer> {
         self.store.trim();
         let source = |(name, text)| Ok(Source { name, text: self.holdings.blob(text)? });
         let (image, sources) =
             (self.holdings.blob(id)?, sources.into_iter().map(source).collect::<Checked<Vec<_>>>()?);
+        let device = self.device()?;
+        let (format, abi, workgroups) = match kind {
+            Some(CodeKind { format, abi }) => match CodeFormat::from_key(&format) {
+                Some(format) => (format, abi, None),
+                None => {
+                    let unknown = format!("its form, {format:?}, needs a later release of precast on the server");
+                    return Ok(Err(DeviceError::Load(unknown)));
+                }
+            },
+            None => {
+                let format = version1::code_format(&device.attributes().target, &image);
+                (format, version1::KERNEL_ABI, version1::workgroups(format, &image, entry_points))
+            }
+        };
         // SAFETY: a client with a key is trusted to run code, and it has this process to itself.
-        let module = unsafe { self.device()?.load(Code { image: &image, entry_points, sources: &sources }) };
+        let module = unsafe { device.load(Code { image: &image, format, abi, entry_points, sources: &sources }) };
         Ok(module.map(|module| {
-            self.holdings.replace(id, Object::Module(module.kernels));
+            let workgroups = workgroups.into_iter().flatten().chain(iter::repeat_with(Default::default));
+            self.holdings.replace(id, Object::Module(module.kernels.into_iter().zip(workgroups).collect()));
             Reply::Loaded { build_log: module.build_log }
         }))
     }

@@ -164,6 +164,7 @@ impl Recorder<'_> {
             bindings,
             scalars,
             grid: grid.map(|extent| extent as u32),
+            workgroup: dispatch.workgroup,
             scratch_bytes: sizes.length(executable, &dispatch.scratch_bytes, owner)?,
             site,
         }))?;

@@ -9,6 +9,7 @@ use precast_device::*;
 #[derive(Default)]
 pub struct Counts {
     pub submissions: AtomicUsize,
+    pub streams: AtomicUsize,
     pub waits: AtomicUsize,
     /// Whether the next submission is to panic.
     pub is_faulty: AtomicBool,
@@ -51,6 +52,7 @@ impl Device for Discrete {
     }
 
     fn stream(&self, _: StreamMode) -> Result<Box<dyn Stream>> {
+        self.counts.streams.fetch_add(1, Relaxed);
         let inner = self.cpu.stream(StreamMode::Asynchronous)?;
         Ok(Box::new(Deferred { inner, gate: None, counts: self.counts.clone() }))
     }

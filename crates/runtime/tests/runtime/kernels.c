@@ -43,3 +43,10 @@ KERNEL(append) {
     I32(2)[x * stride + past] = I32(1)[x];
     I32(3)[x] = d->bindings[0] == d->bindings[2];
 }
+
+/* Sets the first of two words to 1, and waits until the second is set. Binding 0 holds their address. */
+KERNEL(pause) {
+    int32_t *words = *(int32_t **)d->bindings[0];
+    __atomic_store_n(&words[0], 1, __ATOMIC_SEQ_CST);
+    while (!__atomic_load_n(&words[1], __ATOMIC_SEQ_CST)) {}
+}

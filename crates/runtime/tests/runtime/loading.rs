@@ -58,3 +58,21 @@ fn code_that_does_not_load_is_an_error() {
         Err(LoadError::Device(_))
     ));
 }
+
+#[test]
+fn code_for_a_later_kernel_abi_is_passed_over_or_refused() {
+    let known = layers().variant("x86-64".parse().unwrap());
+    let later = Variant { abi: 7, ..layers().variant("x86-64-v3".parse().unwrap()) };
+    let load = |variants| {
+        let mut device = Discrete::default();
+        device.attributes.target = later.target.clone();
+        Model::load(file(variants), Arc::new(device), &LoadOptions::default())
+    };
+    assert_eq!(load(vec![later.clone(), known]).unwrap().variant().name, "x86-64");
+    assert_eq!(
+        load(vec![later.clone()]).unwrap_err().to_string(),
+        "the device \"cpu\" (x86-64-v3) cannot run this artifact:\n  \
+         its variant x86-64-v3 needs version 7 of the kernel ABI, and this precast has version 1\n\
+         upgrade precast, or compile the model again with this one"
+    );
+}

@@ -3,10 +3,13 @@
 
 mod allocations;
 mod arguments;
+mod cancelling;
 #[path = "../../../cpu/tests/cpu/cc.rs"]
 mod cc;
 mod discrete;
 mod feedback;
+mod idle;
 mod loading;
+mod pending;
 mod programs;
 mod steps;

@@ -1,6 +1,7 @@
 //! A few words for writing programs by hand, and for running them.
 
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -14,7 +15,8 @@ use crate::discrete::Discrete;
 
 static CODE: LazyLock<Bytes> = LazyLock::new(|| crate::cc::build(include_str!("kernels.c")).into());
 
-const KERNELS: [&str; 7] = ["add", "add_scalar", "accumulate", "gather", "positives", "addresses", "append"];
+const KERNELS: [&str; 8] =
+    ["add", "add_scalar", "accumulate", "gather", "positives", "addresses", "append", "pause"];
 
 pub fn size(text: &str) -> Size {
     text.parse().unwrap()
@@ -31,6 +33,7 @@ pub fn dispatch(kernel: &str, bindings: &[BufferId], scalars: &[&str], width: &s
         bindings: bindings.to_vec(),
         scalars: scalars.iter().copied().map(size).collect(),
         grid: [width, "1", "1"].map(size),
+        workgroup: Workgroup::default(),
         scratch_bytes: size("0"),
         nodes: vec![format!("/{kernel}")],
         flops: size(width),
@@ -192,4 +195,38 @@ pub fn cache() -> Draft {
     let (present, shared) = (draft.output("present", &["2", "s0+1"]), draft.output("shared", &["2"]));
     draft.program.growths.push(Growth { input: 0, output: 0, axis: 1, capacity: 1 });
     draft.steps([dispatch("append", &[past, new, present, shared], &["s0", "s1"], "2")])
+}
+
+/// Holds a run in the kernel `pause`, whose input is the gate's `address`.
+pub struct Gate {
+    words: &'static [AtomicI32; 2],
+    address: [i32; 2],
+}
+
+impl Gate {
+    pub fn closed() -> Self {
+        let words: &[AtomicI32; 2] = Box::leak(Box::default());
+        Self { words, address: bytemuck::cast(words.as_ptr().expose_provenance()) }
+    }
+
+    pub fn input(&self) -> Input<'_> {
+        Input::from_slice("gate", &[2], &self.address)
+    }
+
+    /// Waits until a run has reached the kernel.
+    pub fn await_run(&self) {
+        while self.words[0].load(SeqCst) == 0 {
+            std::thread::yield_now();
+        }
+    }
+
+    pub fn open(&self) {
+        self.words[1].store(1, SeqCst);
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.open();
+    }
 }

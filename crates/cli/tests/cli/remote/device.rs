@@ -4,7 +4,9 @@ use std::{fs, thread};
 
 use precast::{Input, LoadOptions, Model};
 use precast_artifact::GPU_KERNEL_ABI_HEADER;
-use precast_device::{Buffer, Command, Device, DeviceError, Location, Scope, StreamMode, conformance};
+use precast_device::{
+    Buffer, CodeFormat, Command, Device, DeviceError, Location, Scope, StreamMode, conformance,
+};
 
 use super::cc;
 use super::relay::Relay;
@@ -32,7 +34,7 @@ fn it_conforms_in_front_of_the_cpu() {
     let (server, image) =
         (Server::start(""), cc::build(include_str!("../../../../cpu/tests/cpu/conformance.c")));
     // SAFETY: these are the suite's kernels.
-    unsafe { conformance::run(&server.cpu(), &image) };
+    unsafe { conformance::run(&server.cpu(), CodeFormat::Elf, &image) };
 }
 
 #[test]
@@ -42,7 +44,11 @@ fn it_conforms_in_front_of_a_gpu() {
     let source = [GPU_KERNEL_ABI_HEADER, include_str!("../../../../gpu/tests/gpu/conformance.cl")].concat();
     // SAFETY: these are the suite's kernels.
     unsafe {
-        conformance::run(&server.open_at(&server.address, "opencl:0", "keys").unwrap(), source.as_bytes())
+        conformance::run(
+            &server.open_at(&server.address, "opencl:0", "keys").unwrap(),
+            CodeFormat::OpenClC,
+            source.as_bytes(),
+        )
     };
 }
 
@@ -52,7 +58,7 @@ fn it_conforms_in_front_of_the_hexagon_emulator() {
     let server = Server::start("");
     let device = server.open_at(&server.address, "hexagon-sim", "keys").unwrap();
     // SAFETY: these are the suite's kernels.
-    unsafe { conformance::run(&device, &super::hexagon::KERNELS) };
+    unsafe { conformance::run(&device, CodeFormat::Elf, &super::hexagon::KERNELS) };
 }
 
 #[test]

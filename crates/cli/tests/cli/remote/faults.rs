@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use precast::Input;
-use precast_device::{Code, Command, Device, Event, Launch, StreamMode, Trigger};
+use precast_device::{Code, CodeFormat, Command, Device, Event, Launch, StreamMode, Trigger};
 use precast_remote::message::{self, Request, Work};
 
 use super::cc;
@@ -21,11 +21,20 @@ fn kernel(body: &str) -> Vec<u8> {
 
 /// Sets a kernel going, and gives the event of its end.
 fn launch(device: &Arc<dyn Device>, body: &str) -> Event {
-    let code = Code { image: &kernel(body), entry_points: &["kernel".to_owned()], sources: &[] };
+    let (image, names) = (kernel(body), ["kernel".to_owned()]);
+    let code = Code::new(CodeFormat::Elf, &image, &names);
     // SAFETY: whatever it does, it does in a process of the server's.
     let kernel = &unsafe { device.load(code) }.unwrap().kernels[0];
     let (mut list, mut stream) = (device.command_list().unwrap(), device.stream(StreamMode::Eager).unwrap());
-    let launch = Launch { kernel, bindings: &[], scalars: &[], grid: [1; 3], scratch_bytes: 0, site: 1 };
+    let launch = Launch {
+        kernel,
+        bindings: &[],
+        scalars: &[],
+        grid: [1; 3],
+        workgroup: Default::default(),
+        scratch_bytes: 0,
+        site: 1,
+    };
     list.push(Command::Launch(launch)).unwrap();
     // SAFETY: the list names no memory.
     unsafe { stream.submit(&*list, &[]) };
