@@ -25,10 +25,10 @@ use crate::{
 pub const KERNELS: [&str; 4] = ["add", "visit", "gather", "total"];
 
 macro_rules! cases {
-    ($($module:ident::$case:ident),* $(,)?) => { &[$((stringify!($case), $module::$case as fn(&mut Bench))),*] };
+    ($($module:ident::$case:ident),* $(,)?) => { &[$((stringify!($case), $module::$case as fn(&mut Fixture))),*] };
 }
 
-type Case = (&'static str, fn(&mut Bench));
+type Case = (&'static str, fn(&mut Fixture));
 
 const CASES: &[Case] = cases![
     memory::attributes_make_sense,
@@ -72,14 +72,14 @@ pub unsafe fn run(device: &Arc<dyn Device>, format: CodeFormat, image: &[u8]) {
     for mode in [StreamMode::Eager, StreamMode::Asynchronous] {
         for (name, case) in CASES {
             println!("{name} ({mode:?})");
-            case(&mut Bench::new(device, code, &kernels, mode));
+            case(&mut Fixture::new(device, code, &kernels, mode));
         }
     }
 }
 
 /// A stream to try things on. Its methods are safe only as the cases use them: within their
 /// buffers, and waiting before any borrow ends.
-struct Bench<'a> {
+struct Fixture<'a> {
     device: &'a Arc<dyn Device>,
     code: Code<'a>,
     kernels: &'a [Kernel],
@@ -95,7 +95,7 @@ fn to_bytes(values: &[i32]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_le_bytes()).collect()
 }
 
-impl<'a> Bench<'a> {
+impl<'a> Fixture<'a> {
     fn new(device: &'a Arc<dyn Device>, code: Code<'a>, kernels: &'a [Kernel], mode: StreamMode) -> Self {
         Self { device, code, kernels, stream: device.stream(mode).unwrap() }
     }

@@ -51,10 +51,10 @@ impl Trigger {
 
     /// Makes the event happen.
     pub fn fire(self, outcome: Result<()>) {
-        self.settle(|| outcome);
+        self.complete(|| outcome);
     }
 
-    fn settle(&self, outcome: impl FnOnce() -> Result<()>) {
+    fn complete(&self, outcome: impl FnOnce() -> Result<()>) {
         self.0.outcome.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(outcome);
         self.0.happened.notify_all();
     }
@@ -62,6 +62,6 @@ impl Trigger {
 
 impl Drop for Trigger {
     fn drop(&mut self) {
-        self.settle(|| Err(DeviceError::Failed("an event was abandoned before it happened".to_owned())));
+        self.complete(|| Err(DeviceError::Failed("an event was abandoned before it happened".to_owned())));
     }
 }

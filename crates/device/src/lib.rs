@@ -29,4 +29,4 @@ pub use precast_artifact::{CodeFormat, Target, Workgroup};
 pub use recorded::RecordedList;
 pub use registry::{Driver, Listing, OpenOptions, Registry};
 pub use stream::{Stream, StreamMode, Timing};
-pub use workspace::{Loan, Workspace};
+pub use workspace::{PooledBuffer, Workspace};

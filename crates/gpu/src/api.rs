@@ -9,7 +9,7 @@ use std::time::Duration;
 use precast_artifact::Feature;
 use precast_device::{DeviceError, Scope, Workgroup};
 
-use crate::{Handle, Refusal};
+use crate::{ApiError, Handle};
 
 /// What a driver says of a device.
 #[derive(Clone, Debug)]
@@ -125,7 +125,7 @@ pub enum Image<'a> {
 /// The outcome of a build.
 pub struct Built<P> {
     /// The program, or why there is none.
-    pub program: Result<P, Refusal>,
+    pub program: Result<P, ApiError>,
     /// What the compiler said.
     pub log: String,
 }
@@ -170,7 +170,7 @@ pub trait Api: Sized + Send + Sync + 'static {
     fn discover() -> Result<Vec<(Properties, Self::Adapter)>, String>;
 
     /// Opens a device.
-    fn open(adapter: &Self::Adapter) -> Result<Self, Refusal>;
+    fn open(adapter: &Self::Adapter) -> Result<Self, ApiError>;
 
     /// Whether the driver says that it will do no more work.
     fn is_lost(&self) -> bool;
@@ -192,16 +192,16 @@ pub trait Api: Sized + Send + Sync + 'static {
         &self,
         program: &Self::Program,
         name: &std::ffi::CStr,
-    ) -> Result<(Self::Kernel, KernelInfo), Refusal>;
+    ) -> Result<(Self::Kernel, KernelInfo), ApiError>;
 
     /// A new queue.
-    fn queue(&self, kind: QueueKind) -> Result<Self::Queue, Refusal>;
+    fn queue(&self, kind: QueueKind) -> Result<Self::Queue, ApiError>;
 
     /// A list that queues of this kind can run, any number of times but not twice at once.
     ///
     /// # Safety
     /// The handles must be of live memory, and the arguments must be those that their kernels take.
-    unsafe fn record(&self, kind: QueueKind, ops: Vec<Op<Self::Kernel>>) -> Result<Self::List, Refusal>;
+    unsafe fn record(&self, kind: QueueKind, ops: Vec<Op<Self::Kernel>>) -> Result<Self::List, ApiError>;
 
     /// Runs lists one after another, once the fences in `after` have been reached. If it fails,
     /// none of their commands is still running.
@@ -213,11 +213,11 @@ pub trait Api: Sized + Send + Sync + 'static {
         queue: &mut Self::Queue,
         after: &[&Self::Fence],
         lists: &[&Self::List],
-    ) -> Result<Self::Fence, Refusal>;
+    ) -> Result<Self::Fence, ApiError>;
 
     /// Waits for a fence, for ever or for at most `timeout`, and says whether it was reached.
-    fn wait(&self, fence: &Self::Fence, timeout: Option<Duration>) -> Result<bool, Refusal>;
+    fn wait(&self, fence: &Self::Fence, timeout: Option<Duration>) -> Result<bool, ApiError>;
 
     /// The ticks in which each command of a timed list ran, once it has.
-    fn timestamps(&self, list: &Self::List) -> Result<Vec<Range<u64>>, Refusal>;
+    fn timestamps(&self, list: &Self::List) -> Result<Vec<Range<u64>>, ApiError>;
 }

@@ -29,14 +29,14 @@ impl Handle {
 
 /// A call that failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct ApiError {
     /// The function.
     pub call: &'static str,
     /// Its result, as the API's header spells it.
     pub result: String,
 }
 
-impl Refusal {
+impl ApiError {
     /// The failure of `call` with a result that may be among `names`.
     pub fn new(call: &'static str, code: i32, names: &[(&str, i32)]) -> Self {
         let name = names.iter().find(|(_, known)| *known == code);
@@ -44,15 +44,15 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} gave {}", self.call, self.result)
     }
 }
 
-impl From<Refusal> for DeviceError {
-    fn from(refusal: Refusal) -> Self {
-        Self::Failed(refusal.to_string())
+impl From<ApiError> for DeviceError {
+    fn from(error: ApiError) -> Self {
+        Self::Failed(error.to_string())
     }
 }
 
@@ -65,7 +65,7 @@ pub fn text(buffer: &[c_char]) -> String {
 /// Declares results, constants, structures and functions under their C names, and `claims`, with
 /// which a test holds them all against the library's own header.
 ///
-/// A function is a method of `Loader` that gives a [`Refusal`] for any result but 0. One marked
+/// A function is a method of `Loader` that gives a [`ApiError`] for any result but 0. One marked
 /// `creates` returns an object, and its result through a last parameter that is not written here.
 /// One marked `returns T` has no result. A structure starts as zeros, but for the field that is
 /// given a value.
@@ -138,31 +138,31 @@ macro_rules! bindings {
         }
     };
     (@method $function:ident($($name:ident: $type:ty),*)) => {
-        pub unsafe fn $function(&self, $($name: $type),*) -> Result<(), $crate::Refusal> {
+        pub unsafe fn $function(&self, $($name: $type),*) -> Result<(), $crate::ApiError> {
             match $crate::bindings!(@call self.$function($($name => $type),*) -> i32) {
                 0 => Ok(()),
-                code => Err($crate::Refusal::new(stringify!($function), code, RESULTS)),
+                code => Err($crate::ApiError::new(stringify!($function), code, RESULTS)),
             }
         }
     };
     (@method $function:ident($($name:ident: $type:ty),*) creates) => {
-        pub unsafe fn $function(&self, $($name: $type),*) -> Result<$crate::Handle, $crate::Refusal> {
+        pub unsafe fn $function(&self, $($name: $type),*) -> Result<$crate::Handle, $crate::ApiError> {
             let mut code = 0;
             let object =
                 $crate::bindings!(@call self.$function($($name => $type,)* &mut code => *mut i32) -> $crate::Handle);
             match code {
                 0 => Ok(object),
-                code => Err($crate::Refusal::new(stringify!($function), code, RESULTS)),
+                code => Err($crate::ApiError::new(stringify!($function), code, RESULTS)),
             }
         }
     };
     (@method $function:ident($($name:ident: $type:ty),*) returns $value_type:ty) => {
-        pub unsafe fn $function(&self, $($name: $type),*) -> Result<$value_type, $crate::Refusal> {
+        pub unsafe fn $function(&self, $($name: $type),*) -> Result<$value_type, $crate::ApiError> {
             Ok($crate::bindings!(@call self.$function($($name => $type),*) -> $value_type))
         }
     };
     (@call $loader:ident.$function:ident($($argument:expr => $type:ty),*) -> $value_type:ty) => {{
-        let absent = || $crate::Refusal {
+        let absent = || $crate::ApiError {
             call: stringify!($function),
             result: "nothing, because the loader is too old to have it".to_owned(),
         };

@@ -15,7 +15,7 @@ pub struct EntryPoint<A: Api> {
     pub name: String,
     pub kernel: Arc<A::Kernel>,
     pub info: KernelInfo,
-    pub home: Arc<Hardware<A>>,
+    pub hardware: Arc<Hardware<A>>,
 }
 
 impl<A: Api> Hardware<A> {
@@ -38,8 +38,8 @@ impl<A: Api> Hardware<A> {
             Some(program) => (program, String::new()),
             None => {
                 let Built { program, log } = self.api.build(image);
-                let program = program
-                    .map_err(|refusal| DeviceError::Load(format!("{refusal}\n{log}").trim().into()))?;
+                let program =
+                    program.map_err(|error| DeviceError::Load(format!("{error}\n{log}").trim().into()))?;
                 if let Some(stored) = stored
                     && let Some(binary) = self.api.native_binary(&program)
                 {
@@ -57,9 +57,14 @@ impl<A: Api> Hardware<A> {
 
     fn entry_point(self: &Arc<Self>, program: &A::Program, name: &str) -> Result<Kernel, String> {
         let symbol = CString::new(name).map_err(|error| error.to_string())?;
-        let (kernel, info) = self.api.kernel(program, &symbol).map_err(|refusal| refusal.to_string())?;
+        let (kernel, info) = self.api.kernel(program, &symbol).map_err(|error| error.to_string())?;
         self.check_limits(info.workgroup, info.local_bytes)?;
-        Ok(Arc::new(EntryPoint { name: name.to_owned(), kernel: Arc::new(kernel), info, home: self.clone() }))
+        Ok(Arc::new(EntryPoint {
+            name: name.to_owned(),
+            kernel: Arc::new(kernel),
+            info,
+            hardware: self.clone(),
+        }))
     }
 
     /// Refuses a workgroup of this size and shared memory, if the device cannot run it.
@@ -86,7 +91,7 @@ impl<A: Api> EntryPoint<A> {
         } else if required != [0; 3] && required != size {
             Err(format!("it is written for workgroups of {required:?}, not {size:?}"))
         } else {
-            self.home.check_limits(size, workgroup.shared_bytes)
+            self.hardware.check_limits(size, workgroup.shared_bytes)
         };
         checked.map_err(|why| DeviceError::Load(format!("kernel {:?}: {why}", self.name)))
     }

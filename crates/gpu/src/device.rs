@@ -73,7 +73,7 @@ impl<A: Api> Device for Gpu<A> {
     fn synchronize(&self) -> Result<()> {
         self.0.background.drain();
         let streams = lock(&self.0.streams).clone();
-        streams.iter().filter_map(Weak::upgrade).for_each(|stream| stream.settle());
+        streams.iter().filter_map(Weak::upgrade).for_each(|stream| stream.synchronize());
         Ok(())
     }
 

@@ -47,7 +47,7 @@ impl<A: Api> GpuDriver<A> {
             return Ok(hardware);
         }
         let (attributes, timeout) = (found.attributes(index)?, timeout()?);
-        let api = A::open(&found.adapter).map_err(|refusal| refusal.to_string())?;
+        let api = A::open(&found.adapter).map_err(|error| error.to_string())?;
         let hardware = Arc::new(Hardware::new(api, found.properties.clone(), attributes, timeout, as_device));
         *open = Arc::downgrade(&hardware);
         Ok(hardware)

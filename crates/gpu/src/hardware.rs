@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use precast_device::{Attributes, Background, Device, DeviceError};
 
-use crate::{Api, Properties, Refusal};
+use crate::{Api, ApiError, Properties};
 
 /// The variable that gives the seconds after which a wait for a GPU fails.
 pub const TIMEOUT_VARIABLE: &str = "PRECAST_GPU_TIMEOUT";
 
 /// A stream, as its device knows it.
-pub trait Settle: Send + Sync {
+pub trait Synchronize: Send + Sync {
     /// Waits for the work so far. The stream keeps any failure.
-    fn settle(&self);
+    fn synchronize(&self);
 }
 
 /// An open device. Everything that is made from it keeps it open.
@@ -27,7 +27,7 @@ pub struct Hardware<A: Api> {
     is_lost: AtomicBool,
     pub background: Background,
     /// The streams that `synchronize` waits for.
-    pub streams: Mutex<Vec<Weak<dyn Settle>>>,
+    pub streams: Mutex<Vec<Weak<dyn Synchronize>>>,
     /// Puts it behind the device interface, which is how workspaces and other GPUs use it.
     pub as_device: fn(Arc<Self>) -> Arc<dyn Device>,
 }
@@ -45,9 +45,9 @@ impl<A: Api> Hardware<A> {
     }
 
     /// Notes that a wait has failed. Neither API promises anything of a context after that.
-    pub fn lose(&self, refusal: Refusal) -> DeviceError {
+    pub fn lose(&self, error: ApiError) -> DeviceError {
         self.is_lost.store(true, Relaxed);
-        refusal.into()
+        error.into()
     }
 
     pub fn is_lost(&self) -> bool {

@@ -16,7 +16,7 @@ mod recording;
 mod stream;
 
 pub use api::{Address, Api, Argument, Built, Image, KernelInfo, Memory, Op, Properties, QueueKind};
-pub use bindings::{Handle, Refusal};
+pub use bindings::{ApiError, Handle};
 pub use driver::GpuDriver;
 
 /// A thread that panicked with one of these locks left nothing half done that the others rely on.

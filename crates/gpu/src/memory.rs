@@ -12,11 +12,11 @@ use crate::hardware::Hardware;
 use crate::{Address, Api, Handle, Memory};
 
 /// A GPU of any API.
-trait Home: Any + Send + Sync {
+trait AnyHardware: Any + Send + Sync {
     fn device(self: Arc<Self>) -> Arc<dyn Device>;
 }
 
-impl<A: Api> Home for Hardware<A> {
+impl<A: Api> AnyHardware for Hardware<A> {
     fn device(self: Arc<Self>) -> Arc<dyn Device> {
         (self.as_device)(self)
     }
@@ -26,7 +26,7 @@ struct Allocation {
     /// Drivers give a freed allocation's handle to the next, but this number is never used again.
     serial: u64,
     memory: Memory,
-    home: Arc<dyn Home>,
+    hardware: Arc<dyn AnyHardware>,
 }
 
 /// How a device copies to or from a buffer.
@@ -66,14 +66,14 @@ impl<A: Api> Hardware<A> {
         }
         let memory = self.api.allocate(padded.next_multiple_of(ALIGNMENT).min(limit), scope)?;
         let host = memory.host;
-        let allocation = Allocation { serial: SERIAL.fetch_add(1, Relaxed), memory, home: self.clone() };
+        let allocation = Allocation { serial: SERIAL.fetch_add(1, Relaxed), memory, hardware: self.clone() };
         // SAFETY: the memory is as long as that, and lives as long as `allocation`.
         let whole = unsafe { Buffer::new(Arc::new(allocation), padded, host) };
         Ok(whole.slice(host.map_or(0, |host| host.align_offset(alignment)), bytes))
     }
 
     fn owns(&self, allocation: &Allocation) -> bool {
-        std::ptr::addr_eq(Arc::as_ptr(&allocation.home), self)
+        std::ptr::addr_eq(Arc::as_ptr(&allocation.hardware), self)
     }
 
     /// A buffer that its kernels can use where it is.
@@ -91,7 +91,7 @@ impl<A: Api> Hardware<A> {
         let Some(allocation) = buffer.allocation::<Allocation>() else {
             return host.map(|_| Route::Staged).ok_or_else(|| DeviceError::foreign("buffer"));
         };
-        let peer = (&*allocation.home as &dyn Any).downcast_ref::<Self>();
+        let peer = (&*allocation.hardware as &dyn Any).downcast_ref::<Self>();
         Ok(match (allocation.memory.handle, host) {
             (None, Some(host)) if self.owns(allocation) => Route::Direct(Address::Host(Handle(host.cast()))),
             (Some(handle), _) if self.owns(allocation) => {
@@ -101,7 +101,7 @@ impl<A: Api> Hardware<A> {
             (Some(handle), None) if peer.is_some_and(|peer| self.api.reaches(&peer.api)) => {
                 Route::Direct(Address::Device(handle, buffer.offset()))
             }
-            (_, None) => Route::Relayed(allocation.home.clone().device()),
+            (_, None) => Route::Relayed(allocation.hardware.clone().device()),
         })
     }
 }

@@ -103,7 +103,8 @@ impl<A: Api> Recorder<'_, A> {
     fn launch(&mut self, launch: &Launch<'_>) -> Result<Op<A::Kernel>> {
         let operands = self.operands;
         let entry_point = launch.kernel.downcast_ref::<EntryPoint<A>>();
-        let entry_point = entry_point.filter(|entry_point| Arc::ptr_eq(&entry_point.home, operands.hardware));
+        let entry_point =
+            entry_point.filter(|entry_point| Arc::ptr_eq(&entry_point.hardware, operands.hardware));
         let entry_point = entry_point.ok_or_else(|| DeviceError::foreign("kernel"))?;
         let (bindings, further_bindings) = direct_and_further(launch.bindings);
         let (scalars, further_scalars) = direct_and_further(launch.scalars);

@@ -74,6 +74,6 @@ impl<A: Api> Stream for GpuStream<A> {
 
 impl<A: Api> Drop for GpuStream<A> {
     fn drop(&mut self) {
-        lock(&self.engine).settle();
+        lock(&self.engine).synchronize();
     }
 }

@@ -13,13 +13,13 @@ use crate::heap::Heap;
 use crate::library::Library;
 use crate::link::{Clock, Link};
 use crate::request::EntryPoint;
-use crate::stream::{Backlog, Dsp, LazyStream};
+use crate::stream::{Batch, Dsp, LazyStream};
 
 pub struct HexagonDevice {
     attributes: Attributes,
     dsp: Arc<Dsp>,
     background: Background,
-    streams: Mutex<Vec<Weak<Mutex<Backlog>>>>,
+    streams: Mutex<Vec<Weak<Mutex<Batch>>>>,
 }
 
 impl HexagonDevice {
@@ -65,7 +65,7 @@ impl Device for HexagonDevice {
     fn stream(&self, mode: StreamMode) -> Result<Box<dyn Stream>> {
         let stream = LazyStream::new(self.dsp.clone());
         let mut streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner);
-        streams.retain(|backlog| backlog.strong_count() > 0);
+        streams.retain(|batch| batch.strong_count() > 0);
         streams.push(Arc::downgrade(&stream.0));
         self.background.stream::<RecordedList>(mode, stream)
     }
@@ -73,8 +73,8 @@ impl Device for HexagonDevice {
     fn synchronize(&self) -> Result<()> {
         self.background.drain();
         let streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        for backlog in streams.iter().filter_map(Weak::upgrade) {
-            backlog.lock().unwrap_or_else(PoisonError::into_inner).flush();
+        for batch in streams.iter().filter_map(Weak::upgrade) {
+            batch.lock().unwrap_or_else(PoisonError::into_inner).flush();
         }
         Ok(())
     }

@@ -34,21 +34,21 @@ pub struct Emulator {
     child: Option<Child>,
     socket: UnixStream,
     log: File,
-    patience: Duration,
+    timeout: Duration,
     /// The process that started it, which after a `fork` is not this one.
     owner: Pid,
     /// Linux kills it when the thread that started it ends, which that does when this is dropped.
-    _lifeline: Sender<()>,
+    _parent_thread: Sender<()>,
 }
 
 impl Emulator {
     /// Starts `program` under `qemu`, with `shared` open in it. It is taken to hang once it has been
-    /// silent for `patience`.
-    pub fn start(qemu: &Path, program: &[u8], shared: &File, patience: Duration) -> io::Result<Self> {
+    /// silent for `timeout`.
+    pub fn start(qemu: &Path, program: &[u8], shared: &File, timeout: Duration) -> io::Result<Self> {
         let (mut executable, log, (socket, theirs)) = (memory_file()?, memory_file()?, UnixStream::pair()?);
         executable.write_all(program)?;
-        socket.set_read_timeout(Some(patience))?;
-        socket.set_write_timeout(Some(patience))?;
+        socket.set_read_timeout(Some(timeout))?;
+        socket.set_write_timeout(Some(timeout))?;
 
         let mut command = Command::new(qemu);
         command.args(["-cpu", "v67"]).arg(format!("/proc/self/fd/{}", executable.as_raw_fd()));
@@ -68,16 +68,16 @@ impl Emulator {
                 if getppid() == Some(owner) { Ok(()) } else { Err(ErrorKind::Other.into()) }
             })
         };
-        let ((started, outcome), (lifeline, cut)) = (mpsc::channel(), mpsc::channel());
+        let ((started, outcome), (parent_thread, dropped)) = (mpsc::channel(), mpsc::channel());
         thread::Builder::new().name("precast-emulator".to_owned()).spawn(move || {
             let child = command.spawn();
             // It holds the other end of the socket, which must close when the emulator ends.
             drop(command);
             started.send(child).ok();
-            cut.recv().ok()
+            dropped.recv().ok()
         })?;
         let child = outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { child: Some(child), socket, log, patience, owner, _lifeline: lifeline })
+        Ok(Self { child: Some(child), socket, log, timeout, owner, _parent_thread: parent_thread })
     }
 
     /// Sends `words`, and returns the word that answers them, or else what became of the emulator.
@@ -90,16 +90,16 @@ impl Emulator {
         while outcome.is_ok() && u32::from_le_bytes(answer) == ALIVE {
             outcome = self.socket.read_exact(&mut answer);
         }
-        outcome.map(|()| u32::from_le_bytes(answer)).map_err(|error| self.post_mortem(&error))
+        outcome.map(|()| u32::from_le_bytes(answer)).map_err(|error| self.diagnose(&error))
     }
 
-    fn post_mortem(&mut self, error: &io::Error) -> String {
+    fn diagnose(&mut self, error: &io::Error) -> String {
         let status = self.stop().unwrap_or_default();
         if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) {
             return format!(
                 "the emulator gave no sign of life for {:?}, and was stopped\n\
                  help: if it was only slow, set PRECAST_HEXAGON_TIMEOUT to more seconds",
-                self.patience
+                self.timeout
             );
         }
         let mut log = Vec::new();

@@ -84,17 +84,17 @@ impl Heap {
             let reason = format!("a Hexagon DSP has 32-bit addresses, and holds at most {MEMORY_BYTES}");
             return Err(DeviceError::OutOfMemory { bytes, reason });
         }
-        let (room, alignment) = (bytes.max(size_of::<u64>()), alignment.max(LEAST_ALIGNMENT));
+        let (length, alignment) = (bytes.max(size_of::<u64>()), alignment.max(LEAST_ALIGNMENT));
         let mut chunks = self.chunks.lock().unwrap_or_else(PoisonError::into_inner);
         chunks.retain(|chunk| chunk.strong_count() > 0);
-        let allocation = match chunks.iter().find_map(|chunk| chunk.upgrade()?.take(room, alignment)) {
+        let allocation = match chunks.iter().find_map(|chunk| chunk.upgrade()?.take(length, alignment)) {
             Some(allocation) => allocation,
             None => {
-                let region = self.link.region(room + alignment + SLACK_BYTES)?;
+                let region = self.link.region(length + alignment + SLACK_BYTES)?;
                 let chunk = Arc::new(Chunk { region, used: Mutex::default() });
                 chunks.push(Arc::downgrade(&chunk));
                 self.first.get_or_init(|| chunk.clone());
-                chunk.take(room, alignment).expect("a new region is as large as was asked")
+                chunk.take(length, alignment).expect("a new region is as large as was asked")
             }
         };
         // SAFETY: the allocation lies inside its region, which it keeps alive.

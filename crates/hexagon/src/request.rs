@@ -49,7 +49,7 @@ struct Reply {
 /// Commands that wait to be sent. It keeps its memory from one call to the next.
 #[derive(Default)]
 pub struct Request {
-    /// The commands, after room for the header.
+    /// The commands, after space for the header.
     words: Vec<u32>,
     /// For each command, its kernel if it has one.
     kernels: Vec<Option<Arc<EntryPoint>>>,

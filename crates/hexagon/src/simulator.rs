@@ -65,7 +65,7 @@ impl Route for Simulator {
         let seconds = number("PRECAST_HEXAGON_TIMEOUT")?.unwrap_or(30).max(1);
         let link = SimulatorLink {
             emulator: self.emulator()?,
-            patience: self.timeout.unwrap_or(Duration::from_secs(seconds.into())),
+            timeout: self.timeout.unwrap_or(Duration::from_secs(seconds.into())),
             vtcm_bytes: self.vtcm_bytes.or(number("PRECAST_HEXAGON_VTCM")?).unwrap_or(u32::MAX),
             memory: OnceLock::new(),
         };
@@ -94,7 +94,7 @@ impl Memory {
 
 struct SimulatorLink {
     emulator: PathBuf,
-    patience: Duration,
+    timeout: Duration,
     vtcm_bytes: u32,
     /// The one region, once it has been asked for.
     memory: OnceLock<Arc<Memory>>,
@@ -119,7 +119,7 @@ impl Link for SimulatorLink {
     fn open(&self, library: &Library<'_>, heap: &Heap) -> Result<Box<dyn Handle>> {
         let image = heap.holding(library.image)?;
         let memory = self.memory.get().expect("the image lies in the region").clone();
-        let started = Emulator::start(&self.emulator, library.simulator()?, &memory.file, self.patience);
+        let started = Emulator::start(&self.emulator, library.simulator()?, &memory.file, self.timeout);
         let mut emulator = started.map_err(|error| {
             DeviceError::Failed(format!(
                 "the emulator {} cannot be started: {error}",

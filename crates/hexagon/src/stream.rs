@@ -54,12 +54,12 @@ impl Transfer {
 }
 
 #[derive(Default)]
-struct Stopwatch {
+struct Timer {
     ticks: u64,
     timings: Vec<Timing>,
 }
 
-impl Stopwatch {
+impl Timer {
     /// Adds a call's commands, each with the tick of that call at which it ended, and whether it is timed.
     fn add_call(&mut self, clock: Clock, commands: impl Iterator<Item = (u64, bool)>) {
         let origin = self.ticks;
@@ -74,7 +74,7 @@ impl Stopwatch {
 }
 
 /// The work that a stream has not yet done. It keeps to the promises under which it was enqueued.
-pub struct Backlog {
+pub struct Batch {
     dsp: Arc<Dsp>,
     request: Request,
     /// For each of its commands, whether it is from a list, and so is timed.
@@ -82,10 +82,10 @@ pub struct Backlog {
     /// What has come since its last launch.
     transfers: Vec<Transfer>,
     failure: Option<DeviceError>,
-    stopwatch: Option<Stopwatch>,
+    timer: Option<Timer>,
 }
 
-impl Backlog {
+impl Batch {
     /// Does `work` unless the stream has failed, and keeps its failure.
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
         if self.failure.is_none() {
@@ -101,8 +101,8 @@ impl Backlog {
     fn launch(&mut self, launch: &Launch<'_>, slots: &[Buffer]) -> Result<()> {
         let kernel: Arc<EntryPoint> =
             launch.kernel.clone().downcast().map_err(|_| DeviceError::foreign("kernel"))?;
-        let has_room = self.request.len() < MOST_COMMANDS;
-        if !(has_room && self.request.admits(&kernel) && self.transfers.iter().all(Transfer::is_shared)) {
+        let has_space = self.request.len() < MOST_COMMANDS;
+        if !(has_space && self.request.admits(&kernel) && self.transfers.iter().all(Transfer::is_shared)) {
             self.send()?;
         }
         for Transfer { from, to, is_listed } in self.transfers.drain(..) {
@@ -119,16 +119,15 @@ impl Backlog {
     fn send(&mut self) -> Result<()> {
         let mut ends = Vec::new();
         // SAFETY: see the type.
-        let ticks =
-            unsafe { self.request.send(&self.dsp.heap, self.stopwatch.is_some().then_some(&mut ends)) }?;
+        let ticks = unsafe { self.request.send(&self.dsp.heap, self.timer.is_some().then_some(&mut ends)) }?;
         self.dsp.ticks.fetch_add(ticks, Relaxed);
         // SAFETY: see the type.
         self.transfers.iter().for_each(|transfer| unsafe { transfer.do_on_host() });
-        if let Some(stopwatch) = &mut self.stopwatch {
+        if let Some(timer) = &mut self.timer {
             let on_dsp = ends.into_iter().zip(self.listed.iter().copied());
             // What the host does takes no time by the DSP's clock.
             let on_host = self.transfers.iter().map(|transfer| (ticks, transfer.is_listed));
-            stopwatch.add_call(self.dsp.heap.link.clock(), on_dsp.chain(on_host));
+            timer.add_call(self.dsp.heap.link.clock(), on_dsp.chain(on_host));
         }
         self.forget();
         Ok(())
@@ -147,52 +146,45 @@ impl Backlog {
     }
 }
 
-/// The device can reach the backlog too, to synchronise.
-pub struct LazyStream(pub Arc<Mutex<Backlog>>);
+/// The device can reach the batch too, to synchronise.
+pub struct LazyStream(pub Arc<Mutex<Batch>>);
 
 impl LazyStream {
     pub fn new(dsp: Arc<Dsp>) -> Self {
         let (request, listed, transfers) = Default::default();
-        Self(Arc::new(Mutex::new(Backlog {
-            dsp,
-            request,
-            listed,
-            transfers,
-            failure: None,
-            stopwatch: None,
-        })))
+        Self(Arc::new(Mutex::new(Batch { dsp, request, listed, transfers, failure: None, timer: None })))
     }
 
-    fn backlog(&self) -> MutexGuard<'_, Backlog> {
+    fn batch(&self) -> MutexGuard<'_, Batch> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn flushed(&self) -> MutexGuard<'_, Backlog> {
-        let mut backlog = self.backlog();
-        backlog.flush();
-        backlog
+    fn flushed(&self) -> MutexGuard<'_, Batch> {
+        let mut batch = self.batch();
+        batch.flush();
+        batch
     }
 }
 
 impl Stream for LazyStream {
     unsafe fn copy(&mut self, from: &Buffer, to: &Buffer) {
-        self.backlog().attempt(|backlog| backlog.transfer(Source::Buffer(from.clone()), to.clone(), false));
+        self.batch().attempt(|batch| batch.transfer(Source::Buffer(from.clone()), to.clone(), false));
     }
 
     unsafe fn fill(&mut self, to: &Buffer, value: u8) {
-        self.backlog().attempt(|backlog| backlog.transfer(Source::Byte(value), to.clone(), false));
+        self.batch().attempt(|batch| batch.transfer(Source::Byte(value), to.clone(), false));
     }
 
     unsafe fn submit(&mut self, list: &dyn CommandList, slots: &[Buffer]) {
         let range = |at: Location, bytes| slots[at.slot].slice(at.offset, bytes);
-        self.backlog().attempt(|backlog| {
+        self.batch().attempt(|batch| {
             RecordedList::of(list)?.iter().try_for_each(|command| match command {
-                Command::Launch(launch) => backlog.launch(&launch, slots),
+                Command::Launch(launch) => batch.launch(&launch, slots),
                 Command::Copy { from, to, bytes } => {
-                    backlog.transfer(Source::Buffer(range(from, bytes)), range(to, bytes), true)
+                    batch.transfer(Source::Buffer(range(from, bytes)), range(to, bytes), true)
                 }
                 Command::Fill { to, bytes, value } => {
-                    backlog.transfer(Source::Byte(value), range(to, bytes), true)
+                    batch.transfer(Source::Byte(value), range(to, bytes), true)
                 }
             })
         });
@@ -212,16 +204,16 @@ impl Stream for LazyStream {
     }
 
     fn start_timing(&mut self) {
-        self.flushed().stopwatch = Some(Stopwatch::default());
+        self.flushed().timer = Some(Timer::default());
     }
 
     fn finish_timing(&mut self) -> Vec<Timing> {
-        self.flushed().stopwatch.take().unwrap_or_default().timings
+        self.flushed().timer.take().unwrap_or_default().timings
     }
 }
 
 impl Drop for LazyStream {
     fn drop(&mut self) {
-        self.backlog().flush();
+        self.batch().flush();
     }
 }

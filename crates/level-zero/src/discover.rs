@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use precast_artifact::Feature;
 use precast_gpu::bindings::text;
-use precast_gpu::{Handle, Properties, Refusal, lock};
+use precast_gpu::{ApiError, Handle, Properties, lock};
 
 use crate::object::{Object, made};
 use crate::sys::*;
@@ -35,7 +35,7 @@ pub struct Adapter {
 
 impl Driver {
     /// The context that is in use, unless it has been lost.
-    pub fn context(&self) -> Result<Arc<Object>, Refusal> {
+    pub fn context(&self) -> Result<Arc<Object>, ApiError> {
         let (ze, mut shared) = (self.ze, lock(&self.context));
         // SAFETY: the driver and the context are alive, and a new context is owned at once.
         unsafe {
@@ -65,11 +65,11 @@ pub fn discover() -> Result<Vec<(Properties, Adapter)>, String> {
     })?;
     let mut found = Vec::new();
     let mut why = "ZE_RESULT_ERROR_UNINITIALIZED, as no driver has a device".to_owned();
-    for handle in drivers(ze).map_err(|refusal| format!("{refusal}; {DRIVERS}"))? {
+    for handle in drivers(ze).map_err(|error| format!("{error}; {DRIVERS}"))? {
         // One broken driver must not hide the others' devices.
         match devices(&Arc::new(Driver { ze, handle, context: Mutex::default() })) {
             Ok(devices) => found.extend(devices),
-            Err(refusal) => why = refusal.to_string(),
+            Err(error) => why = error.to_string(),
         }
     }
     if found.is_empty() { Err(format!("{why}; {DRIVERS}")) } else { Ok(found) }
@@ -77,8 +77,8 @@ pub fn discover() -> Result<Vec<(Properties, Adapter)>, String> {
 
 /// The answer to a query that first counts and then fills.
 fn all<T: Clone + Default>(
-    list: impl Fn(*mut u32, *mut T) -> Result<(), Refusal>,
-) -> Result<Vec<T>, Refusal> {
+    list: impl Fn(*mut u32, *mut T) -> Result<(), ApiError>,
+) -> Result<Vec<T>, ApiError> {
     let mut count = 0;
     list(&mut count, null_mut())?;
     let mut all = vec![T::default(); count as usize];
@@ -90,15 +90,15 @@ fn all<T: Clone + Default>(
 }
 
 /// The answer to a query that fills a structure.
-pub fn one<T: Default>(query: impl FnOnce(*mut T) -> Result<(), Refusal>) -> Result<T, Refusal> {
+pub fn one<T: Default>(query: impl FnOnce(*mut T) -> Result<(), ApiError>) -> Result<T, ApiError> {
     let mut value = T::default();
     query(&mut value).map(|()| value)
 }
 
 /// Loaders and drivers before 1.10 know only `zeInit`. Handles from the two ways must not be mixed.
-fn drivers(ze: &Loader) -> Result<Vec<Handle>, Refusal> {
+fn drivers(ze: &Loader) -> Result<Vec<Handle>, ApiError> {
     let gpus = || ze_init_driver_type_desc_t { flags: ZE_INIT_DRIVER_TYPE_FLAG_GPU, ..Default::default() };
-    // SAFETY: `all` gives as much room as it says.
+    // SAFETY: `all` gives as much space as it says.
     unsafe {
         match all(|count, drivers| ze.zeInitDrivers(count, drivers, &mut gpus())) {
             Ok(drivers) if !drivers.is_empty() => Ok(drivers),
@@ -109,9 +109,9 @@ fn drivers(ze: &Loader) -> Result<Vec<Handle>, Refusal> {
     }
 }
 
-fn devices(driver: &Arc<Driver>) -> Result<Vec<(Properties, Adapter)>, Refusal> {
+fn devices(driver: &Arc<Driver>) -> Result<Vec<(Properties, Adapter)>, ApiError> {
     let Driver { ze, handle, .. } = **driver;
-    // SAFETY: `one` and `all` give the room that is needed.
+    // SAFETY: `one` and `all` give the space that is needed.
     let (about, devices) = unsafe {
         (
             one(|out| ze.zeDriverGetProperties(handle, out))?,
@@ -121,9 +121,9 @@ fn devices(driver: &Arc<Driver>) -> Result<Vec<(Properties, Adapter)>, Refusal> 
     devices.into_iter().map(|device| describe(driver, about.driverVersion, device)).collect()
 }
 
-fn describe(driver: &Arc<Driver>, version: u32, device: Handle) -> Result<(Properties, Adapter), Refusal> {
+fn describe(driver: &Arc<Driver>, version: u32, device: Handle) -> Result<(Properties, Adapter), ApiError> {
     let ze = driver.ze;
-    // SAFETY: `one` and `all` give the room that is needed.
+    // SAFETY: `one` and `all` give the space that is needed.
     let (core, compute, module, memories, groups) = unsafe {
         (
             one(|out| ze.zeDeviceGetProperties(device, out))?,

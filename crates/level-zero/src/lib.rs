@@ -20,7 +20,7 @@ use list::{List, Spares};
 use module::Kernel;
 use object::Object;
 use precast_device::{DeviceError, Scope};
-use precast_gpu::{Api, Built, GpuDriver, Image, KernelInfo, Memory, Op, Properties, QueueKind, Refusal};
+use precast_gpu::{Api, ApiError, Built, GpuDriver, Image, KernelInfo, Memory, Op, Properties, QueueKind};
 use queue::{Fence, Queue};
 
 /// The driver of the devices called `level-zero:N`.
@@ -51,7 +51,7 @@ impl Api for LevelZero {
         discover::discover()
     }
 
-    fn open(adapter: &Adapter) -> Result<Self, Refusal> {
+    fn open(adapter: &Adapter) -> Result<Self, ApiError> {
         let (spare_lists, spare_copy_lists) = Default::default();
         Ok(Self {
             adapter: adapter.clone(),
@@ -73,9 +73,9 @@ impl Api for LevelZero {
     }
 
     fn allocate(&self, bytes: usize, scope: Scope) -> Result<Memory, DeviceError> {
-        self.memory(bytes, scope).map_err(|refusal| match refusal.result.as_str() {
-            "ZE_RESULT_ERROR_DEVICE_LOST" => refusal.into(),
-            _ => DeviceError::OutOfMemory { bytes, reason: refusal.to_string() },
+        self.memory(bytes, scope).map_err(|error| match error.result.as_str() {
+            "ZE_RESULT_ERROR_DEVICE_LOST" => error.into(),
+            _ => DeviceError::OutOfMemory { bytes, reason: error.to_string() },
         })
     }
 
@@ -87,29 +87,29 @@ impl Api for LevelZero {
         module::native_binary(module).ok()
     }
 
-    fn kernel(&self, module: &Arc<Object>, name: &CStr) -> Result<(Kernel, KernelInfo), Refusal> {
+    fn kernel(&self, module: &Arc<Object>, name: &CStr) -> Result<(Kernel, KernelInfo), ApiError> {
         module::kernel(module, name)
     }
 
-    fn queue(&self, kind: QueueKind) -> Result<Queue, Refusal> {
+    fn queue(&self, kind: QueueKind) -> Result<Queue, ApiError> {
         self.new_queue(kind)
     }
 
-    unsafe fn record(&self, kind: QueueKind, ops: Vec<Op<Kernel>>) -> Result<List, Refusal> {
+    unsafe fn record(&self, kind: QueueKind, ops: Vec<Op<Kernel>>) -> Result<List, ApiError> {
         // SAFETY: the caller's promise.
         self.list(kind, |list| unsafe { self.append(list, kind, ops) })
     }
 
-    unsafe fn submit(&self, queue: &mut Queue, after: &[&Fence], lists: &[&List]) -> Result<Fence, Refusal> {
+    unsafe fn submit(&self, queue: &mut Queue, after: &[&Fence], lists: &[&List]) -> Result<Fence, ApiError> {
         // SAFETY: the caller's promise.
         unsafe { self.execute(queue, after, lists) }
     }
 
-    fn wait(&self, fence: &Fence, timeout: Option<Duration>) -> Result<bool, Refusal> {
+    fn wait(&self, fence: &Fence, timeout: Option<Duration>) -> Result<bool, ApiError> {
         fence.wait(timeout)
     }
 
-    fn timestamps(&self, list: &List) -> Result<Vec<Range<u64>>, Refusal> {
+    fn timestamps(&self, list: &List) -> Result<Vec<Range<u64>>, ApiError> {
         list.timestamps()
     }
 }

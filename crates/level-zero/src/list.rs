@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr::null;
 use std::sync::{Arc, Mutex};
 
-use precast_gpu::{Address, Handle, Op, QueueKind, Refusal, lock};
+use precast_gpu::{Address, ApiError, Handle, Op, QueueKind, lock};
 
 use crate::LevelZero;
 use crate::discover::one;
@@ -31,7 +31,7 @@ impl List {
         self.object.as_ref().map_or(Handle::NULL, |object| object.handle)
     }
 
-    pub(crate) fn timestamps(&self) -> Result<Vec<Range<u64>>, Refusal> {
+    pub(crate) fn timestamps(&self) -> Result<Vec<Range<u64>>, ApiError> {
         let read = |event: &Object| {
             // SAFETY: the event's pool keeps timestamps.
             let stamps = one(|out| unsafe { event.ze.zeEventQueryKernelTimestamp(event.handle, out) })?;
@@ -61,7 +61,7 @@ fn pointer(address: Address) -> Handle {
 
 impl LevelZero {
     /// Events of a new pool, whose work the host sees once they are signalled.
-    pub(crate) fn events(&self, count: usize, flags: u32) -> Result<Vec<Object>, Refusal> {
+    pub(crate) fn events(&self, count: usize, flags: u32) -> Result<Vec<Object>, ApiError> {
         let (ze, context, flags) = (self.context.ze, &self.context, flags | ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
         let desc = ze_event_pool_desc_t { flags, count: count as u32, ..Default::default() };
         // SAFETY: each event has its own place in the pool.
@@ -81,8 +81,8 @@ impl LevelZero {
     pub(crate) fn list(
         &self,
         kind: QueueKind,
-        append: impl FnOnce(&mut List) -> Result<(), Refusal>,
-    ) -> Result<List, Refusal> {
+        append: impl FnOnce(&mut List) -> Result<(), ApiError>,
+    ) -> Result<List, ApiError> {
         let (ze, context, device) = (self.context.ze, &self.context, self.adapter.device);
         let desc =
             ze_command_list_desc_t { commandQueueGroupOrdinal: self.group(kind), ..Default::default() };
@@ -106,7 +106,7 @@ impl LevelZero {
         list: &mut List,
         kind: QueueKind,
         ops: Vec<Op<Kernel>>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         if kind == QueueKind::Timed && !ops.is_empty() {
             list.stamps = self.events(ops.len(), ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP)?;
         }

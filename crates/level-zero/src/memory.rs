@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use precast_artifact::ALIGNMENT;
 use precast_device::Scope;
-use precast_gpu::{Handle, Memory, Refusal};
+use precast_gpu::{ApiError, Handle, Memory};
 
 use crate::LevelZero;
 use crate::object::{Object, made};
@@ -23,7 +23,7 @@ impl Drop for Allocation {
 }
 
 impl LevelZero {
-    pub(crate) fn memory(&self, bytes: usize, scope: Scope) -> Result<Memory, Refusal> {
+    pub(crate) fn memory(&self, bytes: usize, scope: Scope) -> Result<Memory, ApiError> {
         let (ze, context, device) = (self.context.ze, self.context.handle, self.adapter.device);
         let (near, far) = (&Default::default(), &Default::default());
         // SAFETY: the device is of the context's driver.

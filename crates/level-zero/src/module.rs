@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
 use precast_gpu::bindings::text;
-use precast_gpu::{Built, Handle, Image, KernelInfo, Refusal};
+use precast_gpu::{ApiError, Built, Handle, Image, KernelInfo};
 
 use crate::LevelZero;
 use crate::discover::one;
@@ -21,8 +21,8 @@ pub struct Kernel(pub(crate) Mutex<Object>);
 
 /// The answer to a query that first measures and then fills.
 fn sized<T: Clone + Default>(
-    query: impl Fn(*mut usize, *mut T) -> Result<(), Refusal>,
-) -> Result<Vec<T>, Refusal> {
+    query: impl Fn(*mut usize, *mut T) -> Result<(), ApiError>,
+) -> Result<Vec<T>, ApiError> {
     let mut size = 0;
     query(&mut size, null_mut())?;
     let mut buffer = vec![T::default(); size];
@@ -56,12 +56,12 @@ impl LevelZero {
     }
 }
 
-pub fn native_binary(module: &Object) -> Result<Vec<u8>, Refusal> {
-    // SAFETY: `sized` gives as much room as it says.
+pub fn native_binary(module: &Object) -> Result<Vec<u8>, ApiError> {
+    // SAFETY: `sized` gives as much space as it says.
     sized(|size, out| unsafe { module.ze.zeModuleGetNativeBinary(module.handle, size, out) })
 }
 
-pub fn kernel(module: &Arc<Object>, name: &CStr) -> Result<(Kernel, KernelInfo), Refusal> {
+pub fn kernel(module: &Arc<Object>, name: &CStr) -> Result<(Kernel, KernelInfo), ApiError> {
     let (ze, desc) = (module.ze, ze_kernel_desc_t { pKernelName: name.as_ptr(), ..Default::default() });
     // SAFETY: the module is built, and no other thread has the kernel yet.
     unsafe {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use precast_gpu::{Handle, Refusal};
+use precast_gpu::{ApiError, Handle};
 
 use crate::sys::Loader;
 
-type Destroy = unsafe fn(&Loader, Handle) -> Result<(), Refusal>;
+type Destroy = unsafe fn(&Loader, Handle) -> Result<(), ApiError>;
 
 /// An object that is destroyed when dropped, and before its parent.
 pub struct Object {
@@ -17,7 +17,7 @@ pub struct Object {
 }
 
 /// The handle that a call writes.
-pub fn made(create: impl FnOnce(*mut Handle) -> Result<(), Refusal>) -> Result<Handle, Refusal> {
+pub fn made(create: impl FnOnce(*mut Handle) -> Result<(), ApiError>) -> Result<Handle, ApiError> {
     let mut handle = Handle::NULL;
     create(&mut handle).map(|()| handle)
 }
@@ -35,9 +35,9 @@ impl Object {
     /// As for [`Self::root`].
     pub(crate) unsafe fn child(
         self: &Arc<Self>,
-        create: impl FnOnce(*mut Handle) -> Result<(), Refusal>,
+        create: impl FnOnce(*mut Handle) -> Result<(), ApiError>,
         destroy: Destroy,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, ApiError> {
         Ok(Self { handle: made(create)?, ze: self.ze, destroy, _parent: Some(self.clone()) })
     }
 }

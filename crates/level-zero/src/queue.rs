@@ -4,7 +4,7 @@ use std::ptr::null;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use precast_gpu::{QueueKind, Refusal, lock};
+use precast_gpu::{ApiError, QueueKind, lock};
 
 use crate::LevelZero;
 use crate::list::List;
@@ -39,13 +39,13 @@ impl Fence {
         self.mark.as_ref().expect("it is taken only when the fence is dropped")
     }
 
-    pub(crate) fn wait(&self, timeout: Option<Duration>) -> Result<bool, Refusal> {
+    pub(crate) fn wait(&self, timeout: Option<Duration>) -> Result<bool, ApiError> {
         // The greatest number, and only that, means for ever.
         let nanoseconds = timeout.map_or(u64::MAX, |timeout| timeout.as_nanos().min(i64::MAX as u128) as u64);
         let fence = &self.mark().fence;
         // SAFETY: the fence has been submitted.
         match unsafe { fence.ze.zeFenceHostSynchronize(fence.handle, nanoseconds) } {
-            Err(refusal) if refusal.result == "ZE_RESULT_NOT_READY" && timeout.is_some() => Ok(false),
+            Err(error) if error.result == "ZE_RESULT_NOT_READY" && timeout.is_some() => Ok(false),
             outcome => outcome.map(|()| true),
         }
     }
@@ -68,7 +68,7 @@ impl LevelZero {
         if kind == QueueKind::Copy { self.adapter.copy_group } else { self.adapter.compute_group }
     }
 
-    pub(crate) fn new_queue(&self, kind: QueueKind) -> Result<Queue, Refusal> {
+    pub(crate) fn new_queue(&self, kind: QueueKind) -> Result<Queue, ApiError> {
         let (ze, context, device) = (self.context.ze, &self.context, self.adapter.device);
         let (ordinal, mode) = (self.group(kind), ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
         let desc = ze_command_queue_desc_t { ordinal, mode, ..Default::default() };
@@ -82,7 +82,7 @@ impl LevelZero {
         Ok(Queue { kind, spares: Arc::default(), object: Arc::new(object) })
     }
 
-    fn new_mark(&self, queue: &Queue) -> Result<Mark, Refusal> {
+    fn new_mark(&self, queue: &Queue) -> Result<Mark, ApiError> {
         let (ze, event) = (self.context.ze, self.events(1, 0)?.remove(0));
         // SAFETY: the mark keeps the event for as long as the list.
         unsafe {
@@ -102,7 +102,7 @@ impl LevelZero {
         queue: &Queue,
         after: &[&Fence],
         lists: &[&List],
-    ) -> Result<Fence, Refusal> {
+    ) -> Result<Fence, ApiError> {
         let (ze, spare) = (self.context.ze, lock(&queue.spares).pop());
         let mark = spare.map_or_else(|| self.new_mark(queue), Ok)?;
         let events: Vec<_> = after.iter().map(|fence| fence.mark().event.handle).collect();

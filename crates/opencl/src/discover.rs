@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::LazyLock;
 
 use precast_artifact::Feature;
-use precast_gpu::{Handle, Properties, Refusal};
+use precast_gpu::{ApiError, Handle, Properties};
 
 use crate::object::{text, value};
 use crate::sys::*;
@@ -41,19 +41,19 @@ pub fn discover() -> Result<Vec<(Properties, Adapter)>, String> {
              install one (on Debian: ocl-icd-libopencl1), and {DRIVERS}"
         )
     })?;
-    // SAFETY: `all` gives it as much room as it says.
-    let platforms = all(|room, handles, count| unsafe { cl.clGetPlatformIDs(room, handles, count) });
-    let platforms = platforms.map_err(|refusal| format!("{refusal}; {DRIVERS}"))?;
+    // SAFETY: `all` gives it as much space as it says.
+    let platforms = all(|capacity, handles, count| unsafe { cl.clGetPlatformIDs(capacity, handles, count) });
+    let platforms = platforms.map_err(|error| format!("{error}; {DRIVERS}"))?;
     let (mut found, mut why) = (Vec::new(), "CL_DEVICE_NOT_FOUND".to_owned());
     for platform in platforms {
         // SAFETY: as above.
-        let devices = all(|room, handles, count| unsafe {
-            cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, room, handles, count)
+        let devices = all(|capacity, handles, count| unsafe {
+            cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, capacity, handles, count)
         });
         // One broken driver must not hide the others' devices.
         match devices.and_then(|devices| devices.iter().map(|&one| describe(cl, platform, one)).collect()) {
             Ok::<Vec<_>, _>(devices) => found.extend(devices),
-            Err(refusal) => why = refusal.to_string(),
+            Err(error) => why = error.to_string(),
         }
     }
     found.sort_by_key(|(properties, adapter)| {
@@ -66,7 +66,7 @@ pub fn discover() -> Result<Vec<(Properties, Adapter)>, String> {
     if found.is_empty() { Err(format!("{why}; {DRIVERS}")) } else { Ok(found) }
 }
 
-fn all(list: impl Fn(u32, *mut Handle, *mut u32) -> Result<(), Refusal>) -> Result<Vec<Handle>, Refusal> {
+fn all(list: impl Fn(u32, *mut Handle, *mut u32) -> Result<(), ApiError>) -> Result<Vec<Handle>, ApiError> {
     let mut count = 0;
     list(0, null_mut(), &mut count)?;
     let mut handles = vec![Handle::NULL; count as usize];
@@ -76,12 +76,18 @@ fn all(list: impl Fn(u32, *mut Handle, *mut u32) -> Result<(), Refusal>) -> Resu
     Ok(handles)
 }
 
-fn describe(cl: &'static Loader, platform: Handle, device: Handle) -> Result<(Properties, Adapter), Refusal> {
-    // SAFETY: `value` and `text` give it as much room as they say.
-    let info = |name| move |room, to, size| unsafe { cl.clGetDeviceInfo(device, name, room, to, size) };
+fn describe(
+    cl: &'static Loader,
+    platform: Handle,
+    device: Handle,
+) -> Result<(Properties, Adapter), ApiError> {
+    // SAFETY: `value` and `text` give it as much space as they say.
+    let info =
+        |name| move |capacity, to, size| unsafe { cl.clGetDeviceInfo(device, name, capacity, to, size) };
     // SAFETY: as above.
-    let maker =
-        text(|room, to, size| unsafe { cl.clGetPlatformInfo(platform, CL_PLATFORM_NAME, room, to, size) })?;
+    let maker = text(|capacity, to, size| unsafe {
+        cl.clGetPlatformInfo(platform, CL_PLATFORM_NAME, capacity, to, size)
+    })?;
     let (word, bits) = (|name| value::<u32>(info(name)), |name| value::<u64>(info(name)));
     let bytes = |name| bits(name).map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
 

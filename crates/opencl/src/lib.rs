@@ -18,7 +18,7 @@ use discover::Adapter;
 use object::Object;
 use precast_device::{DeviceError, Scope};
 use precast_gpu::{
-    Api, Built, GpuDriver, Handle, Image, KernelInfo, Memory, Op, Properties, QueueKind, Refusal, lock,
+    Api, ApiError, Built, GpuDriver, Handle, Image, KernelInfo, Memory, Op, Properties, QueueKind, lock,
 };
 use program::Kernel;
 use queue::List;
@@ -38,7 +38,7 @@ struct Context {
     object: Object,
 }
 
-fn new_queue(adapter: &Adapter, context: &Object, properties: u64) -> Result<Object, Refusal> {
+fn new_queue(adapter: &Adapter, context: &Object, properties: u64) -> Result<Object, ApiError> {
     // SAFETY: the device is the context's, and every device can profile.
     unsafe {
         let queue = adapter.cl.clCreateCommandQueue(context.handle, adapter.device, properties)?;
@@ -63,7 +63,7 @@ impl Api for OpenCl {
         discover::discover()
     }
 
-    fn open(adapter: &Adapter) -> Result<Self, Refusal> {
+    fn open(adapter: &Adapter) -> Result<Self, ApiError> {
         let (cl, properties) = (adapter.cl, [CL_CONTEXT_PLATFORM, adapter.platform.0 as usize, 0]);
         // SAFETY: the properties end with a zero, and name the device's platform.
         let object = unsafe {
@@ -85,7 +85,7 @@ impl Api for OpenCl {
 
     fn allocate(&self, bytes: usize, scope: Scope) -> Result<Memory, DeviceError> {
         self.memory(bytes, scope)
-            .map_err(|refusal| DeviceError::OutOfMemory { bytes, reason: refusal.to_string() })
+            .map_err(|error| DeviceError::OutOfMemory { bytes, reason: error.to_string() })
     }
 
     fn build(&self, image: Image<'_>) -> Built<Object> {
@@ -96,16 +96,16 @@ impl Api for OpenCl {
         if self.0.adapter.caches_binaries { None } else { self.binary(program).ok() }
     }
 
-    fn kernel(&self, program: &Object, name: &CStr) -> Result<(Kernel, KernelInfo), Refusal> {
+    fn kernel(&self, program: &Object, name: &CStr) -> Result<(Kernel, KernelInfo), ApiError> {
         self.entry_point(program, name)
     }
 
-    fn queue(&self, kind: QueueKind) -> Result<Object, Refusal> {
+    fn queue(&self, kind: QueueKind) -> Result<Object, ApiError> {
         let properties = if kind == QueueKind::Timed { CL_QUEUE_PROFILING_ENABLE } else { 0 };
         new_queue(&self.0.adapter, &self.0.object, properties)
     }
 
-    unsafe fn record(&self, kind: QueueKind, ops: Vec<Op<Kernel>>) -> Result<List, Refusal> {
+    unsafe fn record(&self, kind: QueueKind, ops: Vec<Op<Kernel>>) -> Result<List, ApiError> {
         Ok(List { ops, events: (kind == QueueKind::Timed).then(Mutex::default) })
     }
 
@@ -114,7 +114,7 @@ impl Api for OpenCl {
         queue: &mut Object,
         after: &[&Object],
         lists: &[&List],
-    ) -> Result<Object, Refusal> {
+    ) -> Result<Object, ApiError> {
         // SAFETY: the caller's promise. What was enqueued before a failure is waited for.
         unsafe {
             self.enqueue(queue.handle, after, lists)
@@ -122,11 +122,11 @@ impl Api for OpenCl {
         }
     }
 
-    fn wait(&self, fence: &Object, timeout: Option<Duration>) -> Result<bool, Refusal> {
+    fn wait(&self, fence: &Object, timeout: Option<Duration>) -> Result<bool, ApiError> {
         self.await_event(fence, timeout)
     }
 
-    fn timestamps(&self, list: &List) -> Result<Vec<Range<u64>>, Refusal> {
+    fn timestamps(&self, list: &List) -> Result<Vec<Range<u64>>, ApiError> {
         let profiles = |events| lock::<Vec<_>>(events).iter().map(|event| self.profile(event)).collect();
         list.events.as_ref().map_or(Ok(Vec::new()), profiles)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use precast_artifact::ALIGNMENT;
 use precast_device::Scope;
-use precast_gpu::{Handle, Memory, Refusal};
+use precast_gpu::{ApiError, Handle, Memory};
 
 use crate::object::Object;
 use crate::sys::*;
@@ -43,7 +43,7 @@ impl Drop for Shared {
 }
 
 impl OpenCl {
-    pub(crate) fn memory(&self, bytes: usize, scope: Scope) -> Result<Memory, Refusal> {
+    pub(crate) fn memory(&self, bytes: usize, scope: Scope) -> Result<Memory, ApiError> {
         let (cl, context) = (self.0.adapter.cl, self.0.object.handle);
         let buffer = |flags, host| {
             // SAFETY: `host` is null, or as long as the buffer and outlives it.
@@ -61,7 +61,7 @@ impl OpenCl {
                 let flags = CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER;
                 // SAFETY: the device has this kind of memory.
                 let host = unsafe { cl.clSVMAlloc(context, flags, bytes, ALIGNMENT as u32) }?;
-                let refused = || Refusal::new("clSVMAlloc", CL_MEM_OBJECT_ALLOCATION_FAILURE, RESULTS);
+                let refused = || ApiError::new("clSVMAlloc", CL_MEM_OBJECT_ALLOCATION_FAILURE, RESULTS);
                 let address = NonNull::new(host.0.cast()).ok_or_else(refused)?;
                 let shared = Shared { host, context: self.0.clone() };
                 let buffer = buffer(CL_MEM_USE_HOST_PTR, host)?;

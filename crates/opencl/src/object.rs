@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use precast_gpu::{Handle, Refusal, bindings};
+use precast_gpu::{ApiError, Handle, bindings};
 
 use crate::sys::Loader;
 
@@ -14,7 +14,7 @@ pub struct Object {
     release: Release,
 }
 
-type Release = unsafe fn(&Loader, Handle) -> Result<(), Refusal>;
+type Release = unsafe fn(&Loader, Handle) -> Result<(), ApiError>;
 
 impl Object {
     /// # Safety
@@ -31,19 +31,19 @@ impl Drop for Object {
     }
 }
 
-/// The end of a `clGet...Info` call: the room, where the value goes, and where its size goes.
-pub trait Query: Fn(usize, *mut c_void, *mut usize) -> Result<(), Refusal> {}
+/// The end of a `clGet...Info` call: the capacity, where the value goes, and where its size goes.
+pub trait Query: Fn(usize, *mut c_void, *mut usize) -> Result<(), ApiError> {}
 
-impl<F: Fn(usize, *mut c_void, *mut usize) -> Result<(), Refusal>> Query for F {}
+impl<F: Fn(usize, *mut c_void, *mut usize) -> Result<(), ApiError>> Query for F {}
 
 /// The answer to a query for numbers.
-pub fn value<T: Default>(query: impl Query) -> Result<T, Refusal> {
+pub fn value<T: Default>(query: impl Query) -> Result<T, ApiError> {
     let mut value = T::default();
     query(size_of::<T>(), (&raw mut value).cast(), null_mut()).map(|()| value)
 }
 
 /// The answer to a query for text.
-pub fn text(query: impl Query) -> Result<String, Refusal> {
+pub fn text(query: impl Query) -> Result<String, ApiError> {
     let mut size = 0;
     query(0, null_mut(), &mut size)?;
     let mut buffer = vec![0; size + 1];

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
-use precast_gpu::{Built, Handle, Image, KernelInfo, Refusal};
+use precast_gpu::{ApiError, Built, Handle, Image, KernelInfo};
 
 use crate::OpenCl;
 use crate::object::{Object, text, value};
@@ -46,40 +46,48 @@ impl OpenCl {
         let options: Vec<_> =
             options.into_iter().filter_map(|(is_on, option)| is_on.then_some(option)).collect();
         let options = CString::new(options.join(" ")).expect("no option holds a zero");
-        // SAFETY: with no callback the build has ended on return, and `text` gives the room that it says.
+        // SAFETY: with no callback the build has ended on return, and `text` gives the capacity that it says.
         let (built, log) = unsafe {
             let built =
                 cl.clBuildProgram(program.handle, 1, &device, options.as_ptr(), Handle::NULL, Handle::NULL);
-            let log = text(|room, to, size| {
-                cl.clGetProgramBuildInfo(program.handle, device, CL_PROGRAM_BUILD_LOG, room, to, size)
+            let log = text(|capacity, to, size| {
+                cl.clGetProgramBuildInfo(program.handle, device, CL_PROGRAM_BUILD_LOG, capacity, to, size)
             });
             (built, log.unwrap_or_default())
         };
         Built { program: built.map(|()| program), log }
     }
 
-    pub(crate) fn binary(&self, program: &Object) -> Result<Vec<u8>, Refusal> {
+    pub(crate) fn binary(&self, program: &Object) -> Result<Vec<u8>, ApiError> {
         let cl = self.0.adapter.cl;
         // SAFETY: the program has one device, so one size and one address are asked for.
-        let info =
-            |name| move |room, to, size| unsafe { cl.clGetProgramInfo(program.handle, name, room, to, size) };
+        let info = |name| {
+            move |capacity, to, size| unsafe { cl.clGetProgramInfo(program.handle, name, capacity, to, size) }
+        };
         let mut binary = vec![0_u8; value(info(CL_PROGRAM_BINARY_SIZES))?];
         let mut address = binary.as_mut_ptr();
         info(CL_PROGRAM_BINARIES)(size_of_val(&address), (&raw mut address).cast(), null_mut())?;
         Ok(binary)
     }
 
-    pub(crate) fn entry_point(&self, program: &Object, name: &CStr) -> Result<(Kernel, KernelInfo), Refusal> {
+    pub(crate) fn entry_point(
+        &self,
+        program: &Object,
+        name: &CStr,
+    ) -> Result<(Kernel, KernelInfo), ApiError> {
         let (cl, device) = (self.0.adapter.cl, self.0.adapter.device);
-        // SAFETY: the program is built, and `value` gives the room that it says.
+        // SAFETY: the program is built, and `value` gives the capacity that it says.
         unsafe {
             let kernel = cl.clCreateKernel(program.handle, name.as_ptr())?;
             let object = Mutex::new(Object::new(cl, kernel, Loader::clReleaseKernel));
             let info = |name| {
-                move |room, to, size| cl.clGetKernelWorkGroupInfo(kernel, device, name, room, to, size)
+                move |capacity, to, size| {
+                    cl.clGetKernelWorkGroupInfo(kernel, device, name, capacity, to, size)
+                }
             };
-            let arguments: u32 =
-                value(|room, to, size| cl.clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, room, to, size))?;
+            let arguments: u32 = value(|capacity, to, size| {
+                cl.clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, capacity, to, size)
+            })?;
             let workgroup = value(info(CL_KERNEL_COMPILE_WORK_GROUP_SIZE))?;
             let local_bytes = value::<u64>(info(CL_KERNEL_LOCAL_MEM_SIZE))? as usize;
             Ok((Kernel(object), KernelInfo { workgroup, local_bytes, arguments: arguments as usize }))

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use precast_gpu::{Address, Handle, Op, Refusal, lock};
+use precast_gpu::{Address, ApiError, Handle, Op, lock};
 
 use crate::OpenCl;
 use crate::object::{Object, value};
@@ -31,7 +31,7 @@ impl OpenCl {
         queue: Handle,
         after: &[&Object],
         lists: &[&List],
-    ) -> Result<Object, Refusal> {
+    ) -> Result<Object, ApiError> {
         let (cl, mut event) = (self.0.adapter.cl, Handle::NULL);
         let after: Vec<_> = after.iter().map(|event| event.handle).collect();
         // SAFETY: the caller's promise, and each event is owned as soon as it is made.
@@ -55,7 +55,7 @@ impl OpenCl {
 
     /// # Safety
     /// The command's memory must live until it has run, and `event` must be null or writable.
-    unsafe fn command(&self, queue: Handle, op: &Op<Kernel>, event: *mut Handle) -> Result<(), Refusal> {
+    unsafe fn command(&self, queue: Handle, op: &Op<Kernel>, event: *mut Handle) -> Result<(), ApiError> {
         use Address::{Device, Host};
         let cl = self.0.adapter.cl;
         // SAFETY: the caller's promise.
@@ -109,20 +109,20 @@ impl OpenCl {
         }
     }
 
-    pub(crate) fn await_event(&self, event: &Object, timeout: Option<Duration>) -> Result<bool, Refusal> {
+    pub(crate) fn await_event(&self, event: &Object, timeout: Option<Duration>) -> Result<bool, ApiError> {
         let (cl, start) = (self.0.adapter.cl, Instant::now());
-        // SAFETY: the event is alive, and `value` gives the room that it says.
+        // SAFETY: the event is alive, and `value` gives the capacity that it says.
         let status = || unsafe {
-            value(|room, to, size| {
-                cl.clGetEventInfo(event.handle, CL_EVENT_COMMAND_EXECUTION_STATUS, room, to, size)
+            value(|capacity, to, size| {
+                cl.clGetEventInfo(event.handle, CL_EVENT_COMMAND_EXECUTION_STATUS, capacity, to, size)
             })
         };
-        let failure = |code| Refusal::new("a command", code, RESULTS);
+        let failure = |code| ApiError::new("a command", code, RESULTS);
         let Some(timeout) = timeout else {
             // SAFETY: the event is alive.
-            return unsafe { cl.clWaitForEvents(1, &event.handle) }.map(|()| true).map_err(|refusal| {
-                status().ok().filter(|&code| code < CL_COMPLETE).map_or(refusal, failure)
-            });
+            return unsafe { cl.clWaitForEvents(1, &event.handle) }
+                .map(|()| true)
+                .map_err(|error| status().ok().filter(|&code| code < CL_COMPLETE).map_or(error, failure));
         };
         loop {
             match status()? {
@@ -134,11 +134,11 @@ impl OpenCl {
         }
     }
 
-    pub(crate) fn profile(&self, event: &Object) -> Result<Range<u64>, Refusal> {
+    pub(crate) fn profile(&self, event: &Object) -> Result<Range<u64>, ApiError> {
         let cl = self.0.adapter.cl;
-        // SAFETY: the event is alive, and `value` gives the room that it says.
+        // SAFETY: the event is alive, and `value` gives the capacity that it says.
         let time = |name| unsafe {
-            value(|room, to, size| cl.clGetEventProfilingInfo(event.handle, name, room, to, size))
+            value(|capacity, to, size| cl.clGetEventProfilingInfo(event.handle, name, capacity, to, size))
         };
         Ok(time(CL_PROFILING_COMMAND_START)?..time(CL_PROFILING_COMMAND_END)?)
     }

@@ -97,10 +97,10 @@ precast_gpu::bindings! {
     }
     structures {}
     functions {
-        fn clGetPlatformIDs(room: u32, platforms: *mut Handle, count: *mut u32);
-        fn clGetPlatformInfo(platform: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize);
-        fn clGetDeviceIDs(platform: Handle, kinds: u64, room: u32, devices: *mut Handle, count: *mut u32);
-        fn clGetDeviceInfo(device: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize);
+        fn clGetPlatformIDs(capacity: u32, platforms: *mut Handle, count: *mut u32);
+        fn clGetPlatformInfo(platform: Handle, name: u32, capacity: usize, value: *mut c_void, size: *mut usize);
+        fn clGetDeviceIDs(platform: Handle, kinds: u64, capacity: u32, devices: *mut Handle, count: *mut u32);
+        fn clGetDeviceInfo(device: Handle, name: u32, capacity: usize, value: *mut c_void, size: *mut usize);
         fn clCreateContext(
             properties: *const usize, count: u32, devices: *const Handle, notify: Handle, data: Handle
         ) creates;
@@ -123,15 +123,15 @@ precast_gpu::bindings! {
             program: Handle, count: u32, devices: *const Handle, options: *const c_char, notify: Handle,
             data: Handle
         );
-        fn clGetProgramInfo(program: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize);
+        fn clGetProgramInfo(program: Handle, name: u32, capacity: usize, value: *mut c_void, size: *mut usize);
         fn clGetProgramBuildInfo(
-            program: Handle, device: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize
+            program: Handle, device: Handle, name: u32, capacity: usize, value: *mut c_void, size: *mut usize
         );
         fn clReleaseProgram(program: Handle);
         fn clCreateKernel(program: Handle, name: *const c_char) creates;
-        fn clGetKernelInfo(kernel: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize);
+        fn clGetKernelInfo(kernel: Handle, name: u32, capacity: usize, value: *mut c_void, size: *mut usize);
         fn clGetKernelWorkGroupInfo(
-            kernel: Handle, device: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize
+            kernel: Handle, device: Handle, name: u32, capacity: usize, value: *mut c_void, size: *mut usize
         );
         fn clSetKernelArg(kernel: Handle, index: u32, size: usize, value: *const c_void);
         fn clReleaseKernel(kernel: Handle);
@@ -170,8 +170,8 @@ precast_gpu::bindings! {
         fn clEnqueueBarrierWithWaitList(queue: Handle, waits: u32, after: *const Handle, event: *mut Handle);
 
         fn clWaitForEvents(count: u32, events: *const Handle);
-        fn clGetEventInfo(event: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize);
-        fn clGetEventProfilingInfo(event: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize);
+        fn clGetEventInfo(event: Handle, name: u32, capacity: usize, value: *mut c_void, size: *mut usize);
+        fn clGetEventProfilingInfo(event: Handle, name: u32, capacity: usize, value: *mut c_void, size: *mut usize);
         fn clReleaseEvent(event: Handle);
     }
 }

@@ -62,7 +62,7 @@ pub fn read_greeting(from: &mut impl Read) -> Result<(), Broken> {
 pub fn append(to: &mut Vec<u8>, message: &impl Serialize, payload: &[u8]) -> Result<(), Broken> {
     let start = to.len();
     to.extend([0; 4]);
-    *to = postcard::to_extend(message, std::mem::take(to)).expect("a vector has room for any message");
+    *to = postcard::to_extend(message, std::mem::take(to)).expect("a vector grows to hold any message");
     let length = to.len() - start - 4 + payload.len();
     if length > MAX_FRAME_BYTES {
         to.truncate(start);
@@ -75,7 +75,7 @@ pub fn append(to: &mut Vec<u8>, message: &impl Serialize, payload: &[u8]) -> Res
 
 /// The payload that extends a request with `value`.
 pub fn extension(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, Vec::new()).expect("a vector has room for any message")
+    postcard::to_extend(value, Vec::new()).expect("a vector grows to hold any message")
 }
 
 /// The extension in a request's payload. A client of release 0.1.0 sends none.
@@ -83,19 +83,19 @@ pub fn read_extension<T: DeserializeOwned>(payload: &[u8]) -> Result<Option<T>, 
     (!payload.is_empty()).then(|| postcard::from_bytes(payload).map_err(|_| Broken::Malformed)).transpose()
 }
 
-/// Reads a frame into `room`, and gives its message and its payload.
+/// Reads a frame into `buffer`, and gives its message and its payload.
 pub fn read<'a, M: DeserializeOwned>(
     from: &mut impl Read,
-    room: &'a mut Vec<u8>,
+    buffer: &'a mut Vec<u8>,
 ) -> Result<(M, &'a [u8]), Broken> {
     let length = u32::from_le_bytes(start(from)?) as usize;
     if length > MAX_FRAME_BYTES {
         return Err(Broken::Oversized(length));
-    } else if room.len() < length {
-        room.resize(length, 0);
+    } else if buffer.len() < length {
+        buffer.resize(length, 0);
     }
-    fill(from, &mut room[..length])?;
-    postcard::take_from_bytes(&room[..length]).map_err(|_| Broken::Malformed)
+    fill(from, &mut buffer[..length])?;
+    postcard::take_from_bytes(&buffer[..length]).map_err(|_| Broken::Malformed)
 }
 
 /// The first bytes of something, before which the stream may end.
@@ -107,8 +107,8 @@ fn start<const N: usize>(from: &mut impl Read) -> Result<[u8; N], Broken> {
     }
 }
 
-fn fill(from: &mut impl Read, room: &mut [u8]) -> Result<(), Broken> {
-    from.read_exact(room).map_err(|error| match error.kind() {
+fn fill(from: &mut impl Read, buffer: &mut [u8]) -> Result<(), Broken> {
+    from.read_exact(buffer).map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => Broken::CutOff,
         _ => error.into(),
     })

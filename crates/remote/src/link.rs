@@ -130,10 +130,10 @@ impl Write for Sender<'_> {
 }
 
 impl Read for Receiver {
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let mut tls = lock(&self.link.tls);
-            match tls.reader().read(room) {
+            match tls.reader().read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 outcome => return outcome,
             }

@@ -2,11 +2,11 @@
 //!
 //! The listener opens no device and reads nothing but handshakes, so no client can stall or crash it.
 
-mod holdings;
-mod lobby;
+mod handshakes;
 mod log;
 mod os;
 mod queue;
+mod resources;
 mod service;
 mod uploads;
 mod worker;
@@ -19,10 +19,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lobby::Lobby;
+use handshakes::Handshakes;
 use log::Log;
 use precast_device::Registry;
-use worker::Assignment;
+use worker::Accepted;
 use workers::Workers;
 
 use crate::keys::{Admitted, KeyError};
@@ -63,7 +63,7 @@ pub struct Server {
     options: Options,
     address: SocketAddr,
     listener: TcpListener,
-    lobby: Lobby,
+    handshakes: Handshakes,
     admitted: Arc<Admitted>,
 }
 
@@ -79,8 +79,8 @@ impl Server {
         let (address, listener) =
             listen().map_err(|cause| ServeError::Listen(options.listen.clone(), cause))?;
         os::catch_requests_to_stop();
-        let lobby = Lobby::new(config, options.timeout, Log(options.log));
-        Ok(Self { options, address, listener, lobby, admitted })
+        let handshakes = Handshakes::new(config, options.timeout, Log(options.log));
+        Ok(Self { options, address, listener, handshakes, admitted })
     }
 
     /// Where it listens.
@@ -96,8 +96,8 @@ impl Server {
         let options = self.options.clone();
         // By now a worker has dropped the listener and every other client's socket.
         // SAFETY: the caller's promise.
-        if let Some(assignment) = unsafe { self.listen() } {
-            worker::run(assignment, registry, &options);
+        if let Some(accepted) = unsafe { self.listen() } {
+            worker::run(accepted, registry, &options);
         }
     }
 
@@ -105,22 +105,22 @@ impl Server {
     ///
     /// # Safety
     /// As for [`run`](Self::run).
-    unsafe fn listen(mut self) -> Option<Assignment> {
+    unsafe fn listen(mut self) -> Option<Accepted> {
         let log = Log(self.options.log);
         let mut workers = Workers::new(self.options.connections, self.admitted, log);
         while !os::is_asked_to_stop() {
-            let watched = [self.listener.as_fd()].into_iter().chain(self.lobby.sockets());
-            let ready = os::readable(watched.chain(workers.lifelines()), TICK);
-            workers.tend(&ready);
-            for client in self.lobby.advance(&ready) {
+            let watched = [self.listener.as_fd()].into_iter().chain(self.handshakes.sockets());
+            let ready = os::readable(watched.chain(workers.control_sockets()), TICK);
+            workers.supervise(&ready);
+            for client in self.handshakes.advance(&ready) {
                 // SAFETY: the caller's promise.
-                if let Some(assignment) = unsafe { workers.start(client) } {
-                    return Some(assignment);
+                if let Some(accepted) = unsafe { workers.start(client) } {
+                    return Some(accepted);
                 }
             }
-            self.lobby.accept(&self.listener);
+            self.handshakes.accept(&self.listener);
         }
-        drop((self.listener, self.lobby));
+        drop((self.listener, self.handshakes));
         workers.stop();
         log.line("stopped");
         None

@@ -66,36 +66,36 @@ impl<'a> Input<'a> {
     }
 }
 
-/// Room for an output, which is written at its start. The CPU computes straight into it, unless it
+/// The caller's buffer for an output, which is written at its start. The CPU computes straight into it, unless it
 /// is misaligned for its type or the output's size is known only during the run.
 #[derive(Debug)]
 pub struct Output<'a> {
     pub(crate) name: &'a str,
     /// The type that the caller expects, if it has said.
     pub(crate) dtype: Option<DType>,
-    pub(crate) room: Buffer,
-    /// The name of the device that `room` is on, unless that is the host.
+    pub(crate) buffer: Buffer,
+    /// The name of the device that `buffer` is on, unless that is the host.
     pub(crate) device: Option<&'a str>,
     borrow: PhantomData<&'a mut [u8]>,
 }
 
 impl<'a> Output<'a> {
-    /// Room for the output called `name`, whose elements must be of type `T`.
-    pub fn from_slice<T: Element>(name: &'a str, room: &'a mut [T]) -> Self {
-        Self { dtype: Some(T::DTYPE), ..Self::from_bytes(name, bytemuck::cast_slice_mut(room)) }
+    /// A buffer for the output called `name`, whose elements must be of type `T`.
+    pub fn from_slice<T: Element>(name: &'a str, buffer: &'a mut [T]) -> Self {
+        Self { dtype: Some(T::DTYPE), ..Self::from_bytes(name, bytemuck::cast_slice_mut(buffer)) }
     }
 
-    /// Room for an output of any type.
-    pub fn from_bytes(name: &'a str, room: &'a mut [u8]) -> Self {
-        Self { name, dtype: None, room: Buffer::borrowed_mut(room), device: None, borrow: PhantomData }
+    /// A buffer for an output of any type.
+    pub fn from_bytes(name: &'a str, buffer: &'a mut [u8]) -> Self {
+        Self { name, dtype: None, buffer: Buffer::borrowed_mut(buffer), device: None, borrow: PhantomData }
     }
 
-    /// Room for an output that is to stay on a device. A run on any other refuses it.
+    /// A buffer for an output that is to stay on a device. A run on any other refuses it.
     ///
     /// # Safety
-    /// `room` must be writable memory of `device` that nothing else touches during the run.
+    /// `buffer` must be writable memory of `device` that nothing else touches during the run.
     #[allow(unsafe_code)]
-    pub unsafe fn on_device(name: &'a str, device: &'a dyn Device, room: Buffer) -> Self {
-        Self { name, dtype: None, room, device: Some(&device.attributes().name), borrow: PhantomData }
+    pub unsafe fn on_device(name: &'a str, device: &'a dyn Device, buffer: Buffer) -> Self {
+        Self { name, dtype: None, buffer, device: Some(&device.attributes().name), borrow: PhantomData }
     }
 }

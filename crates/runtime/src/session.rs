@@ -124,7 +124,7 @@ impl Session {
         Ok(self.take_tensors())
     }
 
-    /// Runs the model into the caller's memory. Outputs that are given no room are dropped. With
+    /// Runs the model into the caller's memory. Outputs that are given no buffer are dropped. With
     /// the same sizes as the run before, this allocates nothing.
     pub fn run_into(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result {
         self.run_into_with(inputs, outputs, None)

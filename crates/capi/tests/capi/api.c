@@ -128,7 +128,7 @@ static void a_session_outlives_its_model_and_keeps_a_cache(void) {
     OK(precast_session_output_shape(session, 0, shape, 2));
     CHECK(shape[0] == 1 && shape[1] == 2);
     HOLDS(present, 1, 2);
-    REFUSED(precast_session_run_into(session, first, 2, TENSORS(&F32(present, 1), NULL), 2), "its room is 4 bytes");
+    REFUSED(precast_session_run_into(session, first, 2, TENSORS(&F32(present, 1), NULL), 2), "its buffer is 4 bytes");
     precast_tensor sparse = F32(present, 2);
     sparse.strides = SIZES(2);
     REFUSED(precast_session_run_into(session, first, 2, TENSORS(&sparse, NULL), 2), "must be dense");

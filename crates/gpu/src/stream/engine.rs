@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 use precast_artifact::ALIGNMENT;
 use precast_device::{Buffer, DeviceError, Event, Result, Scope, Signal, Trigger, Workspace};
 
-use super::submission::{Cargo, Submission};
-use crate::hardware::{Hardware, Settle, TIMEOUT_VARIABLE};
+use super::submission::{Batch, Submission};
+use crate::hardware::{Hardware, Synchronize, TIMEOUT_VARIABLE};
 use crate::list::GpuList;
 use crate::recording::{Operands, Recording};
 use crate::{Api, Op, QueueKind, lock};
@@ -25,14 +25,14 @@ const FAULT_BYTES: usize = size_of::<u32>();
 enum Part<A: Api> {
     /// Copies and fills, which are recorded once it is known which queue they go to.
     Loose(Vec<Op<A::Kernel>>),
-    /// The next of the cargo's recordings.
+    /// The next of the batch's recordings.
     Recorded,
 }
 
 pub struct Engine<A: Api> {
     /// The batch that is being gathered.
     parts: Vec<Part<A>>,
-    pub(super) cargo: Cargo<A>,
+    pub(super) batch: Batch<A>,
     /// The oldest is first, and each waits for the one before.
     in_flight: VecDeque<Arc<Submission<A>>>,
     /// The last that was given up. Later work would use the same memory, so it fails while this runs.
@@ -55,7 +55,7 @@ impl<A: Api> Engine<A> {
     pub fn new(hardware: Arc<Hardware<A>>) -> Self {
         Self {
             parts: Vec::new(),
-            cargo: Cargo::default(),
+            batch: Batch::default(),
             in_flight: VecDeque::new(),
             abandoned: None,
             queues: [None, None, None],
@@ -128,9 +128,9 @@ impl<A: Api> Engine<A> {
             fault: &self.fault,
         };
         let recording = list.recording(&operands, self.kind_for_lists())?;
-        self.cargo.buffers.extend(operands.buffers().cloned());
+        self.batch.buffers.extend(operands.buffers().cloned());
         self.timed.iter_mut().for_each(|timed| timed.push(recording.clone()));
-        self.cargo.recordings.push(recording);
+        self.batch.recordings.push(recording);
         self.parts.push(Part::Recorded);
         Ok(())
     }
@@ -140,16 +140,16 @@ impl<A: Api> Engine<A> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.cargo.recordings.len() >= MOST_LISTS
+        self.batch.recordings.len() >= MOST_LISTS
     }
 
     /// Hands the batch to the device, as one submission.
     pub fn flush(&mut self) -> Result<()> {
-        if self.parts.is_empty() && self.cargo.after.is_empty() {
+        if self.parts.is_empty() && self.batch.after.is_empty() {
             return Ok(());
         }
-        let read_fault = if self.cargo.recordings.is_empty() { Ok(()) } else { self.read_fault() };
-        let (parts, mut cargo) = (take(&mut self.parts), take(&mut self.cargo));
+        let read_fault = if self.batch.recordings.is_empty() { Ok(()) } else { self.read_fault() };
+        let (parts, mut batch) = (take(&mut self.parts), take(&mut self.batch));
         read_fault?;
         self.abandoned = self.abandoned.take().filter(|abandoned| abandoned.is_running());
         self.abandoned.as_ref().and_then(|abandoned| abandoned.outcome()).unwrap_or(Ok(()))?;
@@ -165,25 +165,25 @@ impl<A: Api> Engine<A> {
         for part in parts {
             is_loose.push(matches!(part, Part::Loose(_)));
             if let Part::Loose(ops) = part {
-                // SAFETY: the cargo holds the memory that they name.
-                cargo.lists.push(unsafe { api.record(kind, ops) }?);
+                // SAFETY: the batch holds the memory that they name.
+                batch.lists.push(unsafe { api.record(kind, ops) }?);
             }
         }
-        let (mut loose, mut recorded) = (cargo.lists.iter(), cargo.recordings.iter().map(|kept| &kept.list));
+        let (mut loose, mut recorded) = (batch.lists.iter(), batch.recordings.iter().map(|kept| &kept.list));
         let next = |&is_loose: &bool| if is_loose { loose.next() } else { recorded.next() };
         let lists: Vec<_> = is_loose.iter().filter_map(next).collect();
 
         // The stream's own past is first, so that its failure is.
-        cargo.after.splice(..0, self.in_flight.back().cloned());
-        let after = cargo.after.iter().filter(|earlier| earlier.is_running());
+        batch.after.splice(..0, self.in_flight.back().cloned());
+        let after = batch.after.iter().filter(|earlier| earlier.is_running());
         let after: Vec<_> = after.map(|earlier| &earlier.fence).collect();
         let queue = match &mut self.queues[kind as usize] {
             Some(queue) => queue,
             none => none.insert(api.queue(kind)?),
         };
-        // SAFETY: the submission holds the cargo until the fence has been reached.
+        // SAFETY: the submission holds the batch until the fence has been reached.
         let fence = unsafe { api.submit(queue, &after, &lists) }?;
-        self.in_flight.push_back(Arc::new(Submission::new(self.hardware.clone(), fence, cargo)));
+        self.in_flight.push_back(Arc::new(Submission::new(self.hardware.clone(), fence, batch)));
         Ok(())
     }
 
@@ -191,7 +191,7 @@ impl<A: Api> Engine<A> {
         let word = self.staging.take(FAULT_BYTES)?;
         // SAFETY: both words are this stream's alone.
         unsafe { self.copy(&self.fault.clone(), &word.slice(0, FAULT_BYTES)) }?;
-        self.cargo.fault = Some(word);
+        self.batch.fault = Some(word);
         Ok(())
     }
 
@@ -225,12 +225,12 @@ impl<A: Api> Engine<A> {
     }
 
     /// Waits for the work so far, and keeps its failure.
-    pub fn settle(&mut self) {
+    pub fn synchronize(&mut self) {
         self.attempt(Self::drain);
     }
 
     pub fn wait(&mut self) -> Result<()> {
-        self.settle();
+        self.synchronize();
         let Some(failure) = self.failure.take() else { return Ok(()) };
         self.fault = Buffer::default();
         self.timed.iter_mut().for_each(Vec::clear);
@@ -249,8 +249,8 @@ impl<A: Api> Engine<A> {
     pub fn wait_for(&mut self, event: &Event) -> Result<()> {
         self.flush()?;
         match (event.clone() as Arc<dyn Any + Send + Sync>).downcast::<Submission<A>>() {
-            Ok(own) if Arc::ptr_eq(&own.home, &self.hardware) && own.outcome().is_none() => {
-                self.cargo.after.push(own);
+            Ok(own) if Arc::ptr_eq(&own.hardware, &self.hardware) && own.outcome().is_none() => {
+                self.batch.after.push(own);
                 self.writes_host = true;
                 Ok(())
             }
@@ -259,8 +259,8 @@ impl<A: Api> Engine<A> {
     }
 }
 
-impl<A: Api> Settle for Mutex<Engine<A>> {
-    fn settle(&self) {
-        lock(self).settle();
+impl<A: Api> Synchronize for Mutex<Engine<A>> {
+    fn synchronize(&self) {
+        lock(self).synchronize();
     }
 }

@@ -4,27 +4,27 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use precast_device::{Buffer, DeviceError, Loan, Result, Signal};
+use precast_device::{Buffer, DeviceError, PooledBuffer, Result, Signal};
 
 use crate::hardware::Hardware;
 use crate::recording::Recording;
 use crate::{Api, lock};
 
 /// All that the device may use until some work has finished.
-pub struct Cargo<A: Api> {
+pub struct Batch<A: Api> {
     /// What the work waits for. Their failures are its own.
     pub after: Vec<Arc<Submission<A>>>,
     pub lists: Vec<A::List>,
     pub recordings: Vec<Arc<Recording<A>>>,
     pub buffers: Vec<Buffer>,
-    pub uploads: Vec<Loan>,
+    pub uploads: Vec<PooledBuffer>,
     /// Pinned memory, and the host memory that it is then copied to.
-    pub downloads: Vec<(Loan, Buffer)>,
+    pub downloads: Vec<(PooledBuffer, Buffer)>,
     /// Where the fault word is copied to, if any kernel runs.
-    pub fault: Option<Loan>,
+    pub fault: Option<PooledBuffer>,
 }
 
-impl<A: Api> Default for Cargo<A> {
+impl<A: Api> Default for Batch<A> {
     fn default() -> Self {
         let (after, lists, recordings, buffers, uploads, downloads, fault) = Default::default();
         Self { after, lists, recordings, buffers, uploads, downloads, fault }
@@ -36,9 +36,9 @@ pub fn host(buffer: &Buffer) -> *mut u8 {
     buffer.host_address().expect("it is host memory").as_ptr()
 }
 
-impl<A: Api> Cargo<A> {
+impl<A: Api> Batch<A> {
     /// The outcome of work that the device has finished, with its downloads delivered.
-    fn unload(&self) -> Result<()> {
+    fn complete(&self) -> Result<()> {
         self.after.iter().try_for_each(|earlier| earlier.wait(None))?;
         // SAFETY: it is an aligned word that the device has finished writing.
         if let Some(site @ 1..) = self.fault.as_ref().map(|word| unsafe { host(word).cast::<u32>().read() }) {
@@ -54,7 +54,7 @@ impl<A: Api> Cargo<A> {
 
 struct State<A: Api> {
     /// None once the device has finished.
-    cargo: Option<Cargo<A>>,
+    batch: Option<Batch<A>>,
     /// None until the device has finished, or the stream has given up on it.
     outcome: Option<Result<()>>,
 }
@@ -63,12 +63,12 @@ struct State<A: Api> {
 pub struct Submission<A: Api> {
     pub fence: A::Fence,
     state: Mutex<State<A>>,
-    pub home: Arc<Hardware<A>>,
+    pub hardware: Arc<Hardware<A>>,
 }
 
 impl<A: Api> Submission<A> {
-    pub fn new(home: Arc<Hardware<A>>, fence: A::Fence, cargo: Cargo<A>) -> Self {
-        Self { fence, state: Mutex::new(State { cargo: Some(cargo), outcome: None }), home }
+    pub fn new(hardware: Arc<Hardware<A>>, fence: A::Fence, batch: Batch<A>) -> Self {
+        Self { fence, state: Mutex::new(State { batch: Some(batch), outcome: None }), hardware }
     }
 
     pub fn outcome(&self) -> Option<Result<()>> {
@@ -76,19 +76,19 @@ impl<A: Api> Submission<A> {
     }
 
     pub fn is_running(&self) -> bool {
-        lock(&self.state).cargo.is_some()
+        lock(&self.state).batch.is_some()
     }
 
     /// Waits for the device, and says whether it has finished.
     fn finish(&self, timeout: Option<Duration>) -> bool {
-        let reached = match self.home.api.wait(&self.fence, timeout) {
+        let reached = match self.hardware.api.wait(&self.fence, timeout) {
             Ok(false) => return false,
             Ok(true) => Ok(()),
-            Err(refusal) => Err(self.home.lose(refusal)),
+            Err(error) => Err(self.hardware.lose(error)),
         };
         let mut state = lock(&self.state);
-        if let Some(cargo) = state.cargo.take() {
-            state.outcome.get_or_insert_with(|| reached.and_then(|()| cargo.unload()));
+        if let Some(batch) = state.batch.take() {
+            state.outcome.get_or_insert_with(|| reached.and_then(|()| batch.complete()));
         }
         true
     }
@@ -98,7 +98,7 @@ impl<A: Api> Submission<A> {
     pub fn abandon(self: Arc<Self>, failure: &DeviceError) {
         lock(&self.state).outcome.get_or_insert_with(|| Err(failure.clone()));
         let held = self.clone();
-        if thread::Builder::new().name("precast-reaper".to_owned()).spawn(move || self.finish(None)).is_err()
+        if thread::Builder::new().name("precast-cleanup".to_owned()).spawn(move || self.finish(None)).is_err()
         {
             std::mem::forget(held);
         }

@@ -15,7 +15,7 @@ impl<A: Api> Engine<A> {
     }
 
     pub fn finish_timing(&mut self) -> Vec<Timing> {
-        self.settle();
+        self.synchronize();
         let (timed, mut timings) = (self.timed.take().unwrap_or_default(), Vec::new());
         self.attempt(|engine| {
             let mut clock = Clock::new(&engine.hardware.properties);

@@ -35,7 +35,7 @@ impl<A: Api> Engine<A> {
         }
         match (self.hardware.route(from)?, self.hardware.route(to)?) {
             (Route::Direct(source), Route::Direct(destination)) => {
-                self.cargo.buffers.extend([from.clone(), to.clone()]);
+                self.batch.buffers.extend([from.clone(), to.clone()]);
                 self.push(Op::Copy { from: source, to: destination, bytes });
             }
             (Route::Staged, Route::Direct(_)) => {
@@ -48,13 +48,13 @@ impl<A: Api> Engine<A> {
                     host(from).copy_to_nonoverlapping(host(&pinned), bytes);
                     self.copy(&pinned.slice(0, bytes), to)?;
                 }
-                self.cargo.uploads.push(pinned);
+                self.batch.uploads.push(pinned);
             }
             (Route::Direct(_), Route::Staged) => {
                 let pinned = self.staging.take(bytes)?;
                 // SAFETY: the caller's promise.
                 unsafe { self.copy(from, &pinned.slice(0, bytes)) }?;
-                self.cargo.downloads.push((pinned, to.clone()));
+                self.batch.downloads.push((pinned, to.clone()));
                 self.writes_host = true;
             }
             // SAFETY: the caller's promise.
@@ -69,13 +69,13 @@ impl<A: Api> Engine<A> {
     /// As for [`Self::copy`].
     unsafe fn relay(&mut self, [(from, source), (to, destination)]: [(&Buffer, Route); 2]) -> Result<()> {
         self.drain()?;
-        let mut room = vec![0; from.len().min(PIECE_BYTES)];
+        let mut staging = vec![0; from.len().min(PIECE_BYTES)];
         for start in (0..from.len()).step_by(PIECE_BYTES) {
             let bytes = PIECE_BYTES.min(from.len() - start);
-            let piece = Buffer::borrowed_mut(&mut room[..bytes]);
+            let piece = Buffer::borrowed_mut(&mut staging[..bytes]);
             let (from, to) = (from.slice(start, bytes), to.slice(start, bytes));
             for (route, from, to) in [(&source, &from, &piece), (&destination, &piece, &to)] {
-                // SAFETY: the caller's promise, and each copy is waited for before `room` is used again.
+                // SAFETY: the caller's promise, and each copy is waited for before `staging` is used again.
                 unsafe {
                     match route {
                         Route::Relayed(device) => copy_on(&**device, from, to)?,
@@ -92,7 +92,7 @@ impl<A: Api> Engine<A> {
     pub unsafe fn fill(&mut self, to: &Buffer, value: u8) -> Result<()> {
         let bytes @ 1.. = to.len() else { return Ok(()) };
         if let Some(Binding { handle, offset, .. }) = self.hardware.binding(to) {
-            self.cargo.buffers.push(to.clone());
+            self.batch.buffers.push(to.clone());
             self.push(Op::Fill { to: handle, offset, bytes, value });
             return Ok(());
         }

@@ -226,15 +226,15 @@ fn until(mut is_done: impl FnMut() -> bool) {
 fn work_that_times_out_leaves_the_callers_memory_alone_and_is_released_when_it_ends() {
     alone(&[("PRECAST_GPU_TIMEOUT", "0.01")], || {
         let mut rig = Rig::new(open(0)).unwrap();
-        let (word, mut room) = (rig.upload(&[5], Scope::Device).unwrap(), [0; 4]);
+        let (word, mut buffer) = (rig.upload(&[5], Scope::Device).unwrap(), [0; 4]);
         stall(true);
-        rig.copy(&word, &Buffer::borrowed_mut(&mut room));
+        rig.copy(&word, &Buffer::borrowed_mut(&mut buffer));
         let words = ["ZE_RESULT_NOT_READY", "10ms", "PRECAST_GPU_TIMEOUT"];
         assert_says(rig.stream.wait(), &words);
         assert_says(rig.download(&word), &words);
         stall(false);
         until(|| rig.download(&word) == Ok(vec![5]));
-        assert_eq!(room, [0; 4]);
+        assert_eq!(buffer, [0; 4]);
 
         stall(true);
         assert_says(rig.download(&word), &words);

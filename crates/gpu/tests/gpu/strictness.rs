@@ -2,12 +2,12 @@
 
 use std::ptr::null;
 
-use precast_gpu::{Handle, Refusal};
+use precast_gpu::{ApiError, Handle};
 use precast_level_zero::sys::*;
 
 use crate::probe::{Report, child, printed};
 
-type Outcome = Result<(), Refusal>;
+type Outcome = Result<(), ApiError>;
 
 struct Raw {
     ze: Loader,

@@ -11,7 +11,7 @@ use crate::state::{Failure, Outcome, State, require};
 const DEVICE_ADDRESSES: usize = 1 << 63;
 
 /// What new memory holds, so that a program that counts on zeros is found out.
-const RUBBISH: u8 = 0xcd;
+const POISON: u8 = 0xcd;
 
 pub struct Allocation {
     pub backing: Memory,
@@ -55,7 +55,7 @@ impl State {
         let backing = backing.ok_or(Failure::Result(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY))?;
         let host = backing.host.expect("the host reaches shared memory").as_ptr();
         // SAFETY: it is new, and as long as that.
-        unsafe { host.write_bytes(RUBBISH, bytes) };
+        unsafe { host.write_bytes(POISON, bytes) };
         let allocation = self.create(context, Allocation { backing, bytes, home });
         let own = Handle::NULL.offset(DEVICE_ADDRESSES | allocation.0.addr() << 24);
         let address = if home.is_some() { own } else { Handle(host.cast()) };

@@ -125,7 +125,7 @@ impl State {
                     let Engine { cl, queue, .. } = self.engine()?;
                     let list = cl.record(QueueKind::Compute, vec![launch]);
                     let ran = list.and_then(|list| cl.wait(&cl.submit(queue, &[], &[&list])?, None));
-                    ran.map_err(|refusal| Failure::Violation(format!("a kernel did not run: {refusal}")))?;
+                    ran.map_err(|error| Failure::Violation(format!("a kernel did not run: {error}")))?;
                 }
                 Work::Copy { from, to } => {
                     self.bytes_of(from)?.copy_to_nonoverlapping(self.bytes_of(to)?, to.bytes)

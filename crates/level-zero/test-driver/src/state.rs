@@ -118,16 +118,16 @@ pub fn slice<'a, T>(start: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, count) } }
 }
 
-/// Answers a query that is made twice: with no room for the count, and then for the values.
-pub fn answer<T: Copy, N>(values: &[T], count: &mut N, room: *mut T) -> Outcome
+/// Answers a query that is made twice: with no buffer, for the count, and then for the values.
+pub fn answer<T: Copy, N>(values: &[T], count: &mut N, buffer: *mut T) -> Outcome
 where
     N: Copy + TryFrom<usize> + TryInto<usize>,
 {
-    let asked = (*count).try_into().ok().filter(|&asked| asked > 0 && !room.is_null());
+    let asked = (*count).try_into().ok().filter(|&asked| asked > 0 && !buffer.is_null());
     let given = asked.map_or(values.len(), |asked| asked.min(values.len()));
     if asked.is_some() {
-        // SAFETY: the API's caller promises room for as many as it asked for.
-        unsafe { room.copy_from_nonoverlapping(values.as_ptr(), given) };
+        // SAFETY: the API's caller promises space for as many as it asked for.
+        unsafe { buffer.copy_from_nonoverlapping(values.as_ptr(), given) };
     }
     *count = N::try_from(given).map_err(|_| Failure::Result(ZE_RESULT_ERROR_INVALID_SIZE))?;
     Ok(())

@@ -58,7 +58,7 @@ pub struct Connection {
     /// The server's counters, as of the last wait.
     pub counters: Mutex<Vec<(String, u64)>>,
     /// Dropping it ends the heartbeat.
-    _pulse: mpsc::Sender<()>,
+    _heartbeat: mpsc::Sender<()>,
 }
 
 /// Something that the server holds, until this is dropped.
@@ -99,14 +99,14 @@ impl Connection {
 
         let awaited = Mutex::new(Some(VecDeque::new()));
         let shared = Arc::new(Shared { server: server.to_owned(), link, awaited, loss: OnceLock::new() });
-        let (reader, link, (pulse, stopped)) = (shared.clone(), shared.link.clone(), mpsc::channel());
+        let (reader, link, (heartbeat, stopped)) = (shared.clone(), shared.link.clone(), mpsc::channel());
         let connection = Arc::new(Self {
             shared,
             process: process::id(),
             next_id: AtomicU64::new(1),
             round_trips: AtomicU64::new(0),
             counters: Mutex::default(),
-            _pulse: pulse,
+            _heartbeat: heartbeat,
         });
         spawn("precast-replies", move || reader.take_replies(receiver, timeout))?;
         // A beat also carries the releases that no request has followed.
@@ -231,9 +231,9 @@ impl Shared {
 
     /// Only this fails what is awaited, so no download can be written after its caller has gone on.
     fn take_replies(&self, mut receiver: Receiver, timeout: Duration) {
-        let mut room = Vec::new();
+        let mut buffer = Vec::new();
         let reason = loop {
-            match frame::read(&mut receiver, &mut room) {
+            match frame::read(&mut receiver, &mut buffer) {
                 Ok((Reply::Beat, _)) => {}
                 Ok((Reply::Goodbye { reason }, _)) => break reason,
                 Ok((reply, payload)) => {

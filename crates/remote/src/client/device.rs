@@ -88,8 +88,10 @@ impl Device for RemoteDevice {
 
     fn constants(&self, all: Vec<Bytes>) -> Result<Vec<Buffer>> {
         let blobs = self.share(&all.iter().map(|data| &data[..]).collect::<Vec<_>>())?;
-        let made: Vec<_> =
-            blobs.iter().map(|blob| self.connection.promise(&Request::Constant { blob: blob.id }, &[])).collect();
+        let made: Vec<_> = blobs
+            .iter()
+            .map(|blob| self.connection.promise(&Request::Constant { blob: blob.id }, &[]))
+            .collect();
         self.connection.start_round_trip();
         made.into_iter().try_for_each(|promised| promised.get().map(drop))?;
         Ok(blobs
@@ -108,7 +110,8 @@ impl Device for RemoteDevice {
         let sources =
             sources.iter().zip(&blobs).map(|(source, text)| (source.name.clone(), text.id)).collect();
         let load = Request::Load { blob: module.id, entry_points: entry_points.to_vec(), sources };
-        let loaded = self.connection.promise(&load, &extension(&CodeKind { format: format.key().to_owned(), abi }));
+        let loaded =
+            self.connection.promise(&load, &extension(&CodeKind { format: format.key().to_owned(), abi }));
         self.connection.start_round_trip();
         let Reply::Loaded { build_log } = loaded.get()? else { return Err(unexpected()) };
         let kernel = |position| Arc::new(EntryPoint { module: module.clone(), position }) as Kernel;

@@ -12,7 +12,7 @@ use crate::keys::SERVER_NAME;
 use crate::link::{Link, Receiver, is_timeout};
 
 /// How long a server may be silent before it has said how long it may be.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A link to `HOST:PORT` on which nothing has been said. The server's verdict on the client's
 /// certificate comes with the first read.
@@ -20,11 +20,12 @@ pub fn dial(server: &str, config: ClientConfig) -> io::Result<(Arc<Link>, Receiv
     let addresses: Vec<_> = server.to_socket_addrs()?.collect();
     let mut socket = Err(io::Error::other("the name has no address"));
     for address in &addresses {
-        socket = socket.or_else(|_| TcpStream::connect_timeout(address, PATIENCE / addresses.len() as u32));
+        socket =
+            socket.or_else(|_| TcpStream::connect_timeout(address, CONNECT_TIMEOUT / addresses.len() as u32));
     }
     let mut socket = socket?;
     socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(CONNECT_TIMEOUT))?;
     let name = SERVER_NAME.try_into().expect("it is a valid name");
     let mut tls = ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?;
     while tls.is_handshaking() {
@@ -38,11 +39,11 @@ pub(super) fn explain(broken: Broken) -> String {
     use AlertDescription::{CertificateExpired, UnknownCA};
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
 
-    const STRANGE: &str = "what answers there is not `precast serve`";
+    const NOT_A_SERVER: &str = "what answers there is not `precast serve`";
     let error = match broken {
         Broken::Io(error) => error,
         Broken::Closed | Broken::CutOff => io::ErrorKind::UnexpectedEof.into(),
-        Broken::Malformed => return STRANGE.to_owned(),
+        Broken::Malformed => return NOT_A_SERVER.to_owned(),
         other => return other.to_string(),
     };
     match (error.get_ref().and_then(|inner| inner.downcast_ref()), error.kind()) {
@@ -55,14 +56,14 @@ pub(super) fn explain(broken: Broken) -> String {
         (Some(AlertReceived(CertificateExpired)), _) => "this client's certificate has expired; \
              `precast keys DIR --add NAME` on the server makes another"
             .to_owned(),
-        (Some(InvalidMessage(_)), _) => STRANGE.to_owned(),
+        (Some(InvalidMessage(_)), _) => NOT_A_SERVER.to_owned(),
         (_, io::ErrorKind::ConnectionRefused) => {
             "nothing listens there; start `precast serve`, with --listen if it is another machine".to_owned()
         }
         (_, io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
             "the server closed the connection; its log says why".to_owned()
         }
-        _ if is_timeout(&error) => format!("the server did not answer within {PATIENCE:?}"),
+        _ if is_timeout(&error) => format!("the server did not answer within {CONNECT_TIMEOUT:?}"),
         _ => error.to_string(),
     }
 }

@@ -68,7 +68,7 @@ impl RemoteStream {
     }
 
     /// Waits for any download to the `bytes` bytes at `address`, which are about to be used.
-    fn settle(&mut self, address: NonNull<u8>, bytes: usize) -> Result<()> {
+    fn await_downloads(&mut self, address: NonNull<u8>, bytes: usize) -> Result<()> {
         let overlaps = |download: &Buffer| {
             let starts = download.host_address().map(|other| (address.addr().get(), other.addr().get()));
             starts.is_some_and(|(start, other)| start < other + download.len() && other < start + bytes)
@@ -83,7 +83,7 @@ impl RemoteStream {
     /// # Safety
     /// `from` must have as many bytes as `to`.
     unsafe fn upload(&mut self, from: NonNull<u8>, to: Span) -> Result<()> {
-        self.settle(from, to.bytes)?;
+        self.await_downloads(from, to.bytes)?;
         // SAFETY: the caller's promise.
         let from = unsafe { std::slice::from_raw_parts(from.as_ptr(), to.bytes) };
         chunks(to).for_each(|(at, to)| self.send(Work::Write { to }, &from[at..at + to.bytes]));
@@ -97,8 +97,11 @@ impl RemoteStream {
         self.downloads.push(to.slice(0, from.bytes));
         self.is_busy = true;
         for (at, from) in chunks(from) {
-            self.connection()
-                .send_for(&self.request(Work::Read { from }), &[], Awaited::Download(to.slice(at, from.bytes)));
+            self.connection().send_for(
+                &self.request(Work::Read { from }),
+                &[],
+                Awaited::Download(to.slice(at, from.bytes)),
+            );
         }
     }
 }
@@ -109,7 +112,7 @@ impl Stream for RemoteStream {
         self.attempt(|stream| {
             match (from.host_address(), to.host_address()) {
                 (Some(from), Some(to)) => {
-                    stream.settle(from, bytes).and_then(|()| stream.settle(to, bytes))?;
+                    stream.await_downloads(from, bytes).and_then(|()| stream.await_downloads(to, bytes))?;
                     // SAFETY: the caller's promise.
                     unsafe { to.copy_from_nonoverlapping(from, bytes) }
                 }
@@ -130,7 +133,7 @@ impl Stream for RemoteStream {
             match to.host_address() {
                 _ if to.is_empty() => {}
                 Some(address) => {
-                    stream.settle(address, to.len())?;
+                    stream.await_downloads(address, to.len())?;
                     // SAFETY: the caller's promise.
                     unsafe { address.write_bytes(value, to.len()) }
                 }

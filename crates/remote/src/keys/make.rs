@@ -43,23 +43,25 @@ pub fn add_client(folder: &Path, name: &str, expiry: Option<SystemTime>) -> Resu
             "a client's name is up to 64 letters, digits and -_.@, not {name:?}"
         )));
     }
-    let (server, home) = (folder.join(SERVER_CERTIFICATE), folder.join(format!("for-{name}")));
+    let (server, client_folder) = (folder.join(SERVER_CERTIFICATE), folder.join(format!("for-{name}")));
     super::read::<rustls::pki_types::CertificateDer>(server.clone())?;
-    let server = public(home.join(SERVER_CERTIFICATE), fs::read_to_string(&server).map_err(blame(server))?);
-    write_all(client(folder, name, &home, expiry)?.into_iter().chain([server]).collect()).map(|()| home)
+    let server =
+        public(client_folder.join(SERVER_CERTIFICATE), fs::read_to_string(&server).map_err(blame(server))?);
+    write_all(client(folder, name, &client_folder, expiry)?.into_iter().chain([server]).collect())
+        .map(|()| client_folder)
 }
 
-/// A client's own files, in `home`, and the one that admits it.
+/// A client's own files, in `client_folder`, and the one that admits it.
 fn client(
     folder: &Path,
     name: &str,
-    home: &Path,
+    client_folder: &Path,
     expiry: Option<SystemTime>,
 ) -> Result<[NewFile; 3], KeyError> {
     let (key, certificate) = identity(name, ClientAuth, expiry).map_err(blame(folder))?;
     Ok([
-        secret(home.join(CLIENT_KEY), key),
-        public(home.join(CLIENT_CERTIFICATE), certificate.clone()),
+        secret(client_folder.join(CLIENT_KEY), key),
+        public(client_folder.join(CLIENT_CERTIFICATE), certificate.clone()),
         public(folder.join(CLIENTS).join(format!("{name}.crt")), certificate),
     ])
 }

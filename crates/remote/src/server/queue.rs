@@ -1,11 +1,11 @@
 //! A client's stream on the server. All that the server must promise a device is promised here.
 //!
-//! The promises hold because [`Holdings`](super::holdings::Holdings) has checked each range, and
+//! The promises hold because [`Resources`](super::resources::Resources) has checked each range, and
 //! because every copy to or from a frame is waited for. What a kernel does is the client's promise.
 
 use precast_device::{Buffer, DeviceError, Result, Stream};
 
-use super::holdings::List;
+use super::resources::List;
 
 pub struct Queue {
     pub stream: Box<dyn Stream>,
@@ -31,9 +31,9 @@ impl Queue {
         self.outcome().ok();
     }
 
-    pub fn read(&mut self, from: &Buffer, room: &mut Vec<u8>) -> Result<()> {
-        room.resize(from.len(), 0);
-        self.copy(from, &Buffer::borrowed_mut(room));
+    pub fn read(&mut self, from: &Buffer, buffer: &mut Vec<u8>) -> Result<()> {
+        buffer.resize(from.len(), 0);
+        self.copy(from, &Buffer::borrowed_mut(buffer));
         self.outcome()
     }
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use precast_artifact::{CodeFormat, Source, version1};
 use precast_device::{Code, Device, DeviceError, Listing, OpenOptions, Registry, Scope, StreamMode, Timing};
 
-use super::holdings::{Checked, Holdings, Object, Violation, absent, require};
 use super::queue::Queue;
+use super::resources::{Checked, Object, Resources, Violation, absent, require};
 use super::uploads::{Store, Upload};
 use super::worker::{Client, Ending};
 use crate::SERVER_TIME;
@@ -22,7 +22,7 @@ type Answer = Result<Reply, DeviceError>;
 pub struct Service<'a> {
     client: &'a Client,
     registry: &'a Registry,
-    holdings: Holdings,
+    resources: Resources,
     device: Option<Arc<dyn Device>>,
     store: Store,
     memory_limit: usize,
@@ -37,7 +37,7 @@ impl<'a> Service<'a> {
         Self {
             client,
             registry,
-            holdings: Holdings::default(),
+            resources: Resources::default(),
             device: None,
             store: Store::new(),
             memory_limit: memory_limit.unwrap_or(usize::MAX),
@@ -85,27 +85,32 @@ impl<'a> Service<'a> {
             Request::Offer { blob, digest, bytes } => self.offer(blob, digest, bytes)?,
             Request::Upload { blob } => return self.upload(blob, payload).map(|()| None),
             Request::Constant { blob } => self.constant(blob)?,
-            Request::Load { blob, entry_points, sources } => self.load(blob, read_extension(payload)?, &entry_points, sources)?,
+            Request::Load { blob, entry_points, sources } => {
+                self.load(blob, read_extension(payload)?, &entry_points, sources)?
+            }
             Request::Record { list, command } => {
                 let (device, workgroup) = (self.device()?, read_extension(payload)?);
-                return self.holdings.record(list, command, workgroup, || device.command_list()).map(|()| None);
+                return self
+                    .resources
+                    .record(list, command, workgroup, || device.command_list())
+                    .map(|()| None);
             }
             Request::Stream { stream } => {
-                self.holdings.require_unused(stream)?;
+                self.resources.require_unused(stream)?;
                 self.device()?.stream(StreamMode::Eager).map(|made| {
-                    self.holdings.streams.insert(stream, Queue::new(made));
+                    self.resources.streams.insert(stream, Queue::new(made));
                     Reply::Done
                 })
             }
             Request::Work { stream, work } => {
                 let mut queue =
-                    self.holdings.streams.remove(&stream).ok_or_else(|| absent("stream", stream))?;
+                    self.resources.streams.remove(&stream).ok_or_else(|| absent("stream", stream))?;
                 let answer = self.work(&mut queue, work, payload);
-                self.holdings.streams.insert(stream, queue);
+                self.resources.streams.insert(stream, queue);
                 return answer;
             }
             Request::Synchronize => self.device()?.synchronize().map(|()| Reply::Done),
-            Request::Release { id } => return self.holdings.release(id).map(|()| None),
+            Request::Release { id } => return self.resources.release(id).map(|()| None),
         };
         Ok(Some(answer))
     }
@@ -136,8 +141,8 @@ impl<'a> Service<'a> {
     }
 
     /// Refuses what would take the client over its share of memory.
-    fn afford(&self, bytes: usize) -> Result<(), DeviceError> {
-        let (held, limit) = (self.holdings.bytes, self.memory_limit);
+    fn check_quota(&self, bytes: usize) -> Result<(), DeviceError> {
+        let (held, limit) = (self.resources.bytes, self.memory_limit);
         let reason = || format!("this connection holds {held} on the server, and may hold {limit}");
         if bytes <= limit - held { Ok(()) } else { Err(DeviceError::OutOfMemory { bytes, reason: reason() }) }
     }
@@ -146,7 +151,7 @@ impl<'a> Service<'a> {
     fn keep(&mut self, id: Id, made: Result<Object, DeviceError>, bytes: usize) -> Checked<Answer> {
         let reply = if matches!(made, Ok(Object::Upload(_))) { Reply::Wanted } else { Reply::Done };
         match made {
-            Ok(object) => self.holdings.insert(id, object, bytes).map(|()| Ok(reply)),
+            Ok(object) => self.resources.insert(id, object, bytes).map(|()| Ok(reply)),
             Err(error) => Ok(Err(error)),
         }
     }
@@ -154,7 +159,7 @@ impl<'a> Service<'a> {
     fn allocate(&mut self, id: Id, bytes: usize, alignment: usize) -> Checked<Answer> {
         require(alignment.is_power_of_two(), || format!("{alignment} is not an alignment"))?;
         let device = self.device()?;
-        let buffer = self.afford(bytes).and_then(|()| device.allocate(bytes, alignment, Scope::Device));
+        let buffer = self.check_quota(bytes).and_then(|()| device.allocate(bytes, alignment, Scope::Device));
         self.keep(id, buffer.map(|buffer| Object::Buffer { buffer, is_writable: true }), bytes)
     }
 
@@ -163,39 +168,46 @@ impl<'a> Service<'a> {
         let find = |()| {
             self.store.find(digest, bytes).map_or(Object::Upload(Upload::new(digest, bytes)), Object::Blob)
         };
-        let blob = self.afford(bytes).map(find);
+        let blob = self.check_quota(bytes).map(find);
         self.keep(id, blob, bytes)
     }
 
     fn upload(&mut self, id: Id, part: &[u8]) -> Checked {
-        let Some(Object::Upload(upload)) = self.holdings.get_mut(id) else {
+        let Some(Object::Upload(upload)) = self.resources.get_mut(id) else {
             return Err(absent("upload", id));
         };
         if let Some(data) = self.store.append(upload, part)? {
-            self.holdings.replace(id, Object::Blob(data));
+            self.resources.replace(id, Object::Blob(data));
         }
         Ok(())
     }
 
     fn constant(&mut self, id: Id) -> Checked<Answer> {
         self.store.trim();
-        Ok(self.device()?.constant(self.holdings.blob(id)?).map(|buffer| {
-            self.holdings.replace(id, Object::Buffer { buffer, is_writable: false });
+        Ok(self.device()?.constant(self.resources.blob(id)?).map(|buffer| {
+            self.resources.replace(id, Object::Buffer { buffer, is_writable: false });
             Reply::Done
         }))
     }
 
-    fn load(&mut self, id: Id, kind: Option<CodeKind>, entry_points: &[String], sources: Vec<(String, Id)>) -> Checked<Answer> {
+    fn load(
+        &mut self,
+        id: Id,
+        kind: Option<CodeKind>,
+        entry_points: &[String],
+        sources: Vec<(String, Id)>,
+    ) -> Checked<Answer> {
         self.store.trim();
-        let source = |(name, text)| Ok(Source { name, text: self.holdings.blob(text)? });
+        let source = |(name, text)| Ok(Source { name, text: self.resources.blob(text)? });
         let (image, sources) =
-            (self.holdings.blob(id)?, sources.into_iter().map(source).collect::<Checked<Vec<_>>>()?);
+            (self.resources.blob(id)?, sources.into_iter().map(source).collect::<Checked<Vec<_>>>()?);
         let device = self.device()?;
         let (format, abi, workgroups) = match kind {
             Some(CodeKind { format, abi }) => match CodeFormat::from_key(&format) {
                 Some(format) => (format, abi, None),
                 None => {
-                    let unknown = format!("its form, {format:?}, needs a later release of precast on the server");
+                    let unknown =
+                        format!("its form, {format:?}, needs a later release of precast on the server");
                     return Ok(Err(DeviceError::Load(unknown)));
                 }
             },
@@ -205,25 +217,26 @@ impl<'a> Service<'a> {
             }
         };
         // SAFETY: a client with a key is trusted to run code, and it has this process to itself.
-        let module = unsafe { device.load(Code { image: &image, format, abi, entry_points, sources: &sources }) };
+        let module =
+            unsafe { device.load(Code { image: &image, format, abi, entry_points, sources: &sources }) };
         Ok(module.map(|module| {
             let workgroups = workgroups.into_iter().flatten().chain(iter::repeat_with(Default::default));
-            self.holdings.replace(id, Object::Module(module.kernels.into_iter().zip(workgroups).collect()));
+            self.resources.replace(id, Object::Module(module.kernels.into_iter().zip(workgroups).collect()));
             Reply::Loaded { build_log: module.build_log }
         }))
     }
 
     fn work(&mut self, queue: &mut Queue, work: Work, payload: &[u8]) -> Checked<Option<Answer>> {
-        let holdings = &self.holdings;
+        let resources = &self.resources;
         match work {
             Work::Write { to } => {
                 require(payload.len() == to.bytes, || "a write is not as long as it says".to_owned())?;
-                queue.write(payload, &holdings.writable(to)?);
+                queue.write(payload, &resources.writable(to)?);
             }
             Work::Read { from } => {
                 require(from.bytes <= CHUNK_BYTES, || format!("a read is of at most {CHUNK_BYTES} bytes"))?;
                 return Ok(Some(
-                    queue.read(&holdings.buffer(from)?, &mut self.download).map(|()| Reply::Done),
+                    queue.read(&resources.buffer(from)?, &mut self.download).map(|()| Reply::Done),
                 ));
             }
             Work::Copy { from, to } => {
@@ -231,12 +244,12 @@ impl<'a> Service<'a> {
                 require(from.bytes == to.bytes && is_apart, || {
                     "a copy's ranges overlap, or differ in length".to_owned()
                 })?;
-                queue.copy(&holdings.buffer(from)?, &holdings.writable(to)?);
+                queue.copy(&resources.buffer(from)?, &resources.writable(to)?);
             }
-            Work::Fill { to, value } => queue.fill(&holdings.writable(to)?, value),
+            Work::Fill { to, value } => queue.fill(&resources.writable(to)?, value),
             Work::Submit { list, slots } => {
-                let slots = holdings.slots(list, &slots)?;
-                queue.submit(&holdings.lists[&list], &slots);
+                let slots = resources.slots(list, &slots)?;
+                queue.submit(&resources.lists[&list], &slots);
             }
             Work::Signal => return Ok(Some(queue.outcome().map(|()| Reply::Done))),
             Work::Wait => {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use memmap2::MmapMut;
 use precast_cache::{Cache, Draft, Key};
 
-use super::holdings::{Checked, Violation, require};
+use super::resources::{Checked, Violation, require};
 use crate::message::{Digest, digest, shorten};
 
 pub struct Store {
@@ -25,12 +25,12 @@ pub struct Upload {
     bytes: usize,
     filled: usize,
     /// Made for the first part, since a client offers many blobs and sends one at a time.
-    begun: Option<Box<Begun>>,
+    partial: Option<Box<Partial>>,
 }
 
-struct Begun {
+struct Partial {
     memory: MmapMut,
-    /// None where the cache cannot be written, or has no room.
+    /// None where the cache cannot be written, or is full.
     draft: Option<Draft>,
     hasher: blake3::Hasher,
 }
@@ -41,7 +41,7 @@ fn key(digest: Digest) -> Key {
 
 impl Upload {
     pub fn new(digest: Digest, bytes: usize) -> Self {
-        Self { digest, bytes, filled: 0, begun: None }
+        Self { digest, bytes, filled: 0, partial: None }
     }
 }
 
@@ -61,30 +61,30 @@ impl Store {
         require(part.len() <= upload.bytes - upload.filled, || {
             "an upload is longer than was offered".to_owned()
         })?;
-        let mut begun = match upload.begun.take() {
-            Some(begun) => begun,
-            None => Box::new(Begun {
+        let mut partial = match upload.partial.take() {
+            Some(partial) => partial,
+            None => Box::new(Partial {
                 memory: MmapMut::map_anon(upload.bytes).map_err(unkept)?,
                 draft: self.cache.as_ref().and_then(|cache| cache.draft(&key(upload.digest), upload.bytes)),
                 hasher: blake3::Hasher::new(),
             }),
         };
-        begun.hasher.update(part);
-        begun.memory[upload.filled..][..part.len()].copy_from_slice(part);
-        begun.draft.take_if(|draft| draft.write_all(part).is_err());
+        partial.hasher.update(part);
+        partial.memory[upload.filled..][..part.len()].copy_from_slice(part);
+        partial.draft.take_if(|draft| draft.write_all(part).is_err());
         upload.filled += part.len();
         if upload.filled < upload.bytes {
-            upload.begun = Some(begun);
+            upload.partial = Some(partial);
             return Ok(None);
         }
-        require(shorten(begun.hasher.finalize()) == upload.digest, || {
+        require(shorten(partial.hasher.finalize()) == upload.digest, || {
             "an upload is not what was offered".to_owned()
         })?;
         self.has_grown = true;
-        if let Some(draft) = begun.draft {
+        if let Some(draft) = partial.draft {
             draft.publish().ok();
         }
-        Ok(Some(Bytes::from_owner(begun.memory)))
+        Ok(Some(Bytes::from_owner(partial.memory)))
     }
 
     /// Brings the cache within its limit. That reads its whole folder, so it is done once for many uploads.

@@ -11,27 +11,27 @@ use std::{process, thread};
 
 use precast_device::Registry;
 
-use super::holdings::Violation;
-use super::lobby::Peer;
+use super::handshakes::Peer;
 use super::log::Log;
+use super::resources::Violation;
 use super::service::Service;
 use super::{Options, os};
 use crate::frame::{self, Broken};
 use crate::link::{BEATS, Link, Receiver};
 use crate::message::{Reply, Request};
 
-/// With less than this unread, a socket has room for a heartbeat.
-const UNCROWDED_BYTES: u64 = 16 << 10;
+/// With less than this unread, a socket has space for a heartbeat.
+const MOST_UNREAD_BYTES: u64 = 16 << 10;
 
 /// How long the first thread has to close the device when the client has gone.
-const TIDYING: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What a worker is started with.
-pub struct Assignment {
+/// An authenticated client, which a worker is started with.
+pub struct Accepted {
     pub peer: Peer,
     /// The client's address and name.
     pub who: String,
-    pub lifeline: UnixStream,
+    pub control: UnixStream,
 }
 
 /// The client, as both threads know it.
@@ -40,7 +40,7 @@ pub struct Client {
     who: String,
     log: Log,
     timeout: Duration,
-    parted: Once,
+    ended: Once,
 }
 
 /// Why a client is served no longer.
@@ -61,16 +61,16 @@ impl From<Violation> for Ending {
     }
 }
 
-pub fn run(Assignment { peer, who, lifeline }: Assignment, registry: &Registry, options: &Options) -> ! {
+pub fn run(Accepted { peer, who, control }: Accepted, registry: &Registry, options: &Options) -> ! {
     let (link, receiver) = Link::new(peer.socket, peer.tls);
     let client =
-        Arc::new(Client { link, who, log: Log(options.log), timeout: options.timeout, parted: Once::new() });
+        Arc::new(Client { link, who, log: Log(options.log), timeout: options.timeout, ended: Once::new() });
     client.log(format!("connected, to process {}", process::id()));
     // A panic must not unwind into the server's code.
     let served = panic::catch_unwind(AssertUnwindSafe(|| {
         let mut service = Service::new(&client, registry, options.memory_bytes);
-        let Err(ending) = serve(&client, receiver, lifeline, &mut service);
-        client.part(ending);
+        let Err(ending) = serve(&client, receiver, control, &mut service);
+        client.end(ending);
     }));
     os::exit(served.is_err().into())
 }
@@ -78,7 +78,7 @@ pub fn run(Assignment { peer, who, lifeline }: Assignment, registry: &Registry, 
 fn serve(
     client: &Arc<Client>,
     mut receiver: Receiver,
-    lifeline: UnixStream,
+    control: UnixStream,
     service: &mut Service,
 ) -> Result<std::convert::Infallible, Ending> {
     let link = &client.link;
@@ -87,12 +87,12 @@ fn serve(
     link.sender().write_all(&frame::greeting(frame::VERSION))?;
     link.say(&Reply::Welcome { timeout_ms: client.timeout.as_millis() as u64 })?;
     let watched = client.clone();
-    thread::Builder::new().name("precast-watch".to_owned()).spawn(move || watched.watch(&lifeline))?;
+    thread::Builder::new().name("precast-watch".to_owned()).spawn(move || watched.watch(&control))?;
 
     frame::read_greeting(&mut receiver)?;
-    let mut room = Vec::new();
+    let mut buffer = Vec::new();
     loop {
-        let (request, payload) = frame::read::<Request>(&mut receiver, &mut room)?;
+        let (request, payload) = frame::read::<Request>(&mut receiver, &mut buffer)?;
         service.serve(request, payload)?;
     }
 }
@@ -102,42 +102,42 @@ impl Client {
         self.log.about(&self.who, text);
     }
 
-    /// Logs the first reason to part that either thread finds, and tells the client.
-    fn dismiss(&self, reason: &str) {
-        self.parted.call_once(|| {
+    /// Logs the first reason to disconnect that either thread finds, and tells the client.
+    fn disconnect(&self, reason: &str) {
+        self.ended.call_once(|| {
             self.log(format!("dropped: {reason}"));
             self.link.say(&Reply::Goodbye { reason: reason.to_owned() }).ok();
             self.link.close();
         });
     }
 
-    fn part(&self, ending: Ending) {
+    fn end(&self, ending: Ending) {
         use io::ErrorKind::{BrokenPipe, ConnectionReset};
         let broken = match ending {
-            Ending::Violation(Violation(reason)) => return self.dismiss(&reason),
+            Ending::Violation(Violation(reason)) => return self.disconnect(&reason),
             Ending::Broken(broken) => broken,
         };
         match broken {
             _ if self.link.has_stalled() => {
-                self.dismiss(&format!("the client has read nothing for {:?}", self.timeout))
+                self.disconnect(&format!("the client has read nothing for {:?}", self.timeout))
             }
-            Broken::Closed => self.parted.call_once(|| self.log("left")),
+            Broken::Closed => self.ended.call_once(|| self.log("left")),
             Broken::Io(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
-                self.parted.call_once(|| self.log("left with work under way"));
+                self.ended.call_once(|| self.log("left with work under way"));
             }
-            broken => self.dismiss(&broken.to_string()),
+            broken => self.disconnect(&broken.to_string()),
         }
     }
 
     /// Sends heartbeats until there is a reason to end the process, and then does.
-    fn watch(&self, mut lifeline: &UnixStream) -> ! {
+    fn watch(&self, mut control: &UnixStream) -> ! {
         // Silence is counted in beats and not by the clock, so that a machine that slept blames nobody.
         let (socket, mut heard, mut silent_beats) = (self.link.socket(), 0, 0);
         let broken = loop {
-            let gone = os::hung_up([lifeline.as_fd(), socket.as_fd()], self.timeout / BEATS);
-            if gone.has(lifeline) {
+            let gone = os::hung_up([control.as_fd(), socket.as_fd()], self.timeout / BEATS);
+            if gone.has(control) {
                 let mut reason = String::new();
-                lifeline.read_to_string(&mut reason).ok();
+                control.read_to_string(&mut reason).ok();
                 self.quit(if reason.is_empty() { "the server was killed" } else { &reason });
             } else if os::is_asked_to_stop() {
                 self.quit("the server is stopping this connection's process");
@@ -146,20 +146,20 @@ impl Client {
             }
             let unread = os::unread_bytes(socket);
             let before = std::mem::replace(&mut heard, self.link.traffic().1 + unread);
-            silent_beats = if heard == before && unread < UNCROWDED_BYTES { silent_beats + 1 } else { 0 };
+            silent_beats = if heard == before && unread < MOST_UNREAD_BYTES { silent_beats + 1 } else { 0 };
             if silent_beats >= BEATS {
                 self.quit(&format!("the client has been silent for {:?}", self.timeout));
             } else if let Err(broken) = self.link.say(&Reply::Beat) {
                 break broken;
             }
         };
-        thread::sleep(TIDYING);
-        self.part(Ending::Broken(broken));
+        thread::sleep(CLOSE_TIMEOUT);
+        self.end(Ending::Broken(broken));
         os::exit(0)
     }
 
     fn quit(&self, reason: &str) -> ! {
-        self.dismiss(reason);
+        self.disconnect(reason);
         os::exit(0)
     }
 }

@@ -10,7 +10,7 @@ use super::{InputPort, Result, Session, Sizes, reserve};
 use crate::RunError;
 use crate::executable::Executable;
 
-/// How a value lies in memory that has room for it to grow.
+/// How a value lies in memory that has space for it to grow.
 #[derive(Clone, Copy)]
 struct InPlace {
     axis: usize,
@@ -83,16 +83,16 @@ impl Feed {
         for (axis, (before, after)) in input.shape.iter().zip(&output.shape).enumerate() {
             let length = |size| sizes.length(executable, size, || format!("output {:?}", output.name));
             let (before, after) = (length(before)?, length(after)?);
-            let room = if axis == in_place.axis { in_place.capacity } else { before };
-            if before.max(after) > room {
+            let limit = if axis == in_place.axis { in_place.capacity } else { before };
+            if before.max(after) > limit {
                 return Err(RunError::Size(format!(
-                    "output {:?} would reach a size of {} on axis {axis}, over its capacity of {room}; \
+                    "output {:?} would reach a size of {} on axis {axis}, over its capacity of {limit}; \
                      reset the session, or feed it back with a greater capacity",
                     output.name,
                     before.max(after),
                 )));
             }
-            bytes = bytes.saturating_mul(room);
+            bytes = bytes.saturating_mul(limit);
         }
         for port in [input, output] {
             sizes.lengths[port.buffer.0 as usize] = Some(bytes);
@@ -173,12 +173,12 @@ impl Session {
         let bytes = dense_bytes(port.dtype, &feed.shape).expect("the value is in memory");
         let (rows, row, stride) =
             feed.in_place.map_or((1, bytes, 0), |in_place| in_place.rows(port, &feed.shape));
-        let loan = self.tensors.take(bytes)?;
+        let pooled = self.tensors.take(bytes)?;
         for n in (0..rows).take_while(|_| bytes > 0) {
-            self.queue.copy(&feed.memory.slice(n * stride, row), &loan.slice(n * row, row));
+            self.queue.copy(&feed.memory.slice(n * stride, row), &pooled.slice(n * row, row));
         }
         self.queue.wait(&self.executable)?;
-        Ok(WritableTensor { dtype: port.dtype, shape: feed.shape.clone(), elements: Elements(loan, bytes) })
+        Ok(WritableTensor { dtype: port.dtype, shape: feed.shape.clone(), elements: Elements(pooled, bytes) })
     }
 
     /// Fills both slots of each pair that grows in place, with the caller's value if one was given.

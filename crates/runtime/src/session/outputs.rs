@@ -1,7 +1,7 @@
 //! Decides where each output is computed, and hands it to the caller.
 
 use precast_artifact::Port;
-use precast_device::{Buffer, Loan};
+use precast_device::{Buffer, PooledBuffer};
 
 use super::inputs::dense_bytes;
 use super::writable::{Elements, WritableTensor};
@@ -14,9 +14,9 @@ use crate::{Output, RunError};
 enum Destination {
     #[default]
     Nowhere,
-    Room(Buffer),
+    Caller(Buffer),
     /// In a new tensor, whose memory is taken once its size is known.
-    Tensor(Option<Loan>),
+    Tensor(Option<PooledBuffer>),
 }
 
 #[derive(Default)]
@@ -42,7 +42,7 @@ impl OutputPort {
     }
 
     pub fn release(&mut self) {
-        if let Destination::Room(_) = self.destination {
+        if let Destination::Caller(_) = self.destination {
             self.destination = Destination::Nowhere;
         }
     }
@@ -61,16 +61,16 @@ impl OutputPort {
         Ok(())
     }
 
-    /// Checks that the caller's room, if that is where it goes, holds it as last measured.
-    fn check_room(&self, port: &Port) -> Result {
+    /// Checks that the caller's buffer, if that is where it goes, holds it as last measured.
+    fn check_length(&self, port: &Port) -> Result {
         match &self.destination {
-            Destination::Room(room) if room.len() < self.bytes => Err(RunError::Argument(format!(
-                "output {:?} is {}{:?}, which needs {} bytes, and its room is {} bytes",
+            Destination::Caller(buffer) if buffer.len() < self.bytes => Err(RunError::Argument(format!(
+                "output {:?} is {}{:?}, which needs {} bytes, and its buffer is {} bytes",
                 port.name,
                 port.dtype,
                 self.shape,
                 self.bytes,
-                room.len()
+                buffer.len()
             ))),
             _ => Ok(()),
         }
@@ -92,18 +92,18 @@ impl Session {
 
     pub(super) fn want_outputs(&mut self, outputs: &[Output<'_>]) -> Result {
         self.outputs.iter_mut().for_each(|output| output.start(Destination::Nowhere));
-        for (guess, Output { name, dtype, room, device, .. }) in outputs.iter().enumerate() {
+        for (guess, Output { name, dtype, buffer, device, .. }) in outputs.iter().enumerate() {
             let n = self.executable.find_output(name, guess)?;
             self.executable.check_device("output", name, *device)?;
             let (port, output) = (&self.executable.program.outputs[n], &mut self.outputs[n]);
             let fault = match (&output.destination, dtype) {
-                (Destination::Room(_), _) => "is given room twice".to_owned(),
+                (Destination::Caller(_), _) => "is given two buffers".to_owned(),
                 _ if output.is_fed => "is fed back to an input, so it stays in the session".to_owned(),
                 (_, Some(dtype)) if *dtype != port.dtype => {
-                    format!("is given room for elements of type {dtype}")
+                    format!("is given a buffer for elements of type {dtype}")
                 }
                 _ => {
-                    output.destination = Destination::Room(room.clone());
+                    output.destination = Destination::Caller(buffer.clone());
                     continue;
                 }
             };
@@ -124,11 +124,11 @@ impl Session {
             }
             let bytes = self.sizes.buffer_length(executable, buffer, || format!("output {:?}", port.name))?;
             let direct = match &mut output.destination {
-                Destination::Room(room) if is_bindable(device, room, bytes, port.dtype.bytes()) => {
-                    Some(room.clone())
+                Destination::Caller(given) if is_bindable(device, given, bytes, port.dtype.bytes()) => {
+                    Some(given.clone())
                 }
-                Destination::Tensor(loan) if device.attributes().shares_host_memory => {
-                    Some(Buffer::clone(loan.insert(self.tensors.take(bytes)?)))
+                Destination::Tensor(pooled) if device.attributes().shares_host_memory => {
+                    Some(Buffer::clone(pooled.insert(self.tensors.take(bytes)?)))
                 }
                 _ => None,
             };
@@ -137,7 +137,7 @@ impl Session {
                 // Refusing now, where that is possible, leaves the session's state as it was.
                 if !port.shape.iter().any(|size| executable.program.is_late(size)) {
                     output.measure(executable, port, &self.sizes)?;
-                    output.check_room(port)?;
+                    output.check_length(port)?;
                 }
                 reserve(device, &mut output.staging, bytes)?;
             }
@@ -151,7 +151,7 @@ impl Session {
         let executable = &*self.executable;
         for (port, output) in executable.program.outputs.iter().zip(&mut self.outputs) {
             output.measure(executable, port, &self.sizes)?;
-            output.check_room(port)?;
+            output.check_length(port)?;
             let bytes = output.bytes;
             if bytes > self.sizes.lengths[port.buffer.0 as usize].unwrap_or(0) {
                 let message =
@@ -160,8 +160,8 @@ impl Session {
             }
             output.most_bytes = output.most_bytes.max(bytes);
             let to = match &mut output.destination {
-                Destination::Room(room) if !output.is_direct => &*room,
-                Destination::Tensor(loan @ None) => loan.insert(self.tensors.take(bytes)?),
+                Destination::Caller(buffer) if !output.is_direct => &*buffer,
+                Destination::Tensor(pooled @ None) => pooled.insert(self.tensors.take(bytes)?),
                 _ => continue,
             };
             self.queue.copy(&self.slots[executable.slot(port)].slice(0, bytes), to);
@@ -171,10 +171,10 @@ impl Session {
 
     pub(super) fn take_tensors<T: From<WritableTensor>>(&mut self) -> Vec<T> {
         let tensor = |(port, output): (&Port, &mut OutputPort)| {
-            let Destination::Tensor(Some(loan)) = std::mem::take(&mut output.destination) else {
+            let Destination::Tensor(Some(pooled)) = std::mem::take(&mut output.destination) else {
                 return None;
             };
-            let (shape, elements) = (output.shape.clone(), Elements(loan, output.bytes));
+            let (shape, elements) = (output.shape.clone(), Elements(pooled, output.bytes));
             Some(WritableTensor { dtype: port.dtype, shape, elements }.into())
         };
         self.executable.program.outputs.iter().zip(&mut self.outputs).filter_map(tensor).collect()

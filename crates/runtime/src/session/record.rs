@@ -32,7 +32,7 @@ pub(super) struct Recording {
     key: Vec<i64>,
 }
 
-/// Room for a dispatch's arguments, kept so that recording again allocates nothing.
+/// Space for a dispatch's arguments, kept so that recording again allocates nothing.
 #[derive(Default)]
 pub(super) struct Operands {
     bindings: Vec<Location>,

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use bytes::Bytes;
-use precast_device::Loan;
+use precast_device::PooledBuffer;
 use precast_tensor::{DType, Tensor};
 
 /// A dense row-major output that may still be written, for handing to C or NumPy. A [`Tensor`] may
@@ -13,8 +13,8 @@ pub struct WritableTensor {
     pub(super) elements: Elements,
 }
 
-/// The start of a loan of pinned memory, which no work names any more, and its length.
-pub(super) struct Elements(pub Loan, pub usize);
+/// The start of a pooled buffer of pinned memory, which no work names any more, and its length.
+pub(super) struct Elements(pub PooledBuffer, pub usize);
 
 impl Elements {
     fn start(&self) -> *mut u8 {
@@ -24,7 +24,7 @@ impl Elements {
 
 impl AsRef<[u8]> for Elements {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: the loan keeps the memory alive, and from anyone who would write it.
+        // SAFETY: the buffer keeps the memory alive, and from anyone who would write it.
         let whole = unsafe { std::slice::from_raw_parts(self.start(), self.0.len()) };
         &whole[..self.1]
     }
@@ -48,7 +48,7 @@ impl WritableTensor {
 
     /// The elements' bytes, to be changed.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the loan is at least as long, and is reached only through this tensor.
+        // SAFETY: the buffer is at least as long, and is reached only through this tensor.
         unsafe { std::slice::from_raw_parts_mut(self.elements.start(), self.elements.1) }
     }
 

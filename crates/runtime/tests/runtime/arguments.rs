@@ -107,15 +107,15 @@ fn the_cpu_uses_the_callers_memory_where_it_is_aligned() {
     let mut draft = Draft::new(&[]);
     let (x, y) = (draft.input("x", &["1"]), draft.output("y", &["4"]));
     let mut session = draft.steps([dispatch("addresses", &[x, y], &[], "1")]).load(cpu()).session().unwrap();
-    let (given, mut room) = ([0u64; 2], [0u64; 3]);
+    let (given, mut buffer) = ([0u64; 2], [0u64; 3]);
     for skipped in [0, 1] {
         let given = &bytemuck::cast_slice(&given)[skipped..][..4];
-        let room = &mut bytemuck::cast_slice_mut(&mut room)[skipped..];
+        let buffer = &mut bytemuck::cast_slice_mut(&mut buffer)[skipped..];
         let inputs = [Input::from_bytes("x", DType::I32, &[1], given)];
-        session.run_into(&inputs, &mut [Output::from_bytes("y", room)]).unwrap();
-        let seen: [usize; 2] = bytemuck::pod_read_unaligned(&room[..16]);
+        session.run_into(&inputs, &mut [Output::from_bytes("y", buffer)]).unwrap();
+        let seen: [usize; 2] = bytemuck::pod_read_unaligned(&buffer[..16]);
         assert!(seen.iter().all(|address| address.is_multiple_of(4)));
-        assert_eq!([seen[0] == given.as_ptr().addr(), seen[1] == room.as_ptr().addr()], [skipped == 0; 2]);
+        assert_eq!([seen[0] == given.as_ptr().addr(), seen[1] == buffer.as_ptr().addr()], [skipped == 0; 2]);
     }
 
     let inputs = [Input::from_slice("x", &[1], &[0])];
@@ -127,17 +127,17 @@ fn the_cpu_uses_the_callers_memory_where_it_is_aligned() {
 }
 
 #[test]
-fn an_output_of_unknown_size_goes_to_the_start_of_its_room() {
+fn an_output_of_unknown_size_goes_to_the_start_of_its_buffer() {
     for model in positives().models() {
-        let (mut session, mut room) = (model.session().unwrap(), [0; 3]);
+        let (mut session, mut buffer) = (model.session().unwrap(), [0; 3]);
         let inputs = [Input::from_slice("x", &[3], &[1, 0, 2])];
-        session.run_into(&inputs, &mut [Output::from_slice("kept", &mut room)]).unwrap();
-        assert_eq!((room, session.output_shape("kept")), ([101, 102, 0], Some(&[2][..])));
+        session.run_into(&inputs, &mut [Output::from_slice("kept", &mut buffer)]).unwrap();
+        assert_eq!((buffer, session.output_shape("kept")), ([101, 102, 0], Some(&[2][..])));
         let cramped =
-            session.run_into(&inputs, &mut [Output::from_slice("kept", &mut room[..1])]).unwrap_err();
+            session.run_into(&inputs, &mut [Output::from_slice("kept", &mut buffer[..1])]).unwrap_err();
         assert_eq!(
             cramped.to_string(),
-            r#"output "kept" is i32[2], which needs 8 bytes, and its room is 4 bytes"#
+            r#"output "kept" is i32[2], which needs 8 bytes, and its buffer is 4 bytes"#
         );
         session.run_into(&inputs, &mut []).unwrap();
     }
@@ -164,7 +164,7 @@ fn wrong_outputs_are_refused() {
         refusal(&mut [Output::from_slice("z", &mut [0; 2])]).ends_with(r#"its outputs are: "y" (i32[n])"#)
     );
     assert!(refusal(&mut [Output::from_slice("y", &mut [0f32; 2])]).ends_with("elements of type f32"));
-    assert!(refusal(&mut [Output::from_slice("y", &mut [0; 1])]).ends_with("its room is 4 bytes"));
+    assert!(refusal(&mut [Output::from_slice("y", &mut [0; 1])]).ends_with("its buffer is 4 bytes"));
     assert!(
         refusal(&mut [Output::from_slice("y", &mut [0; 2]), Output::from_slice("y", &mut [0; 2])])
             .ends_with("twice")

@@ -18,10 +18,10 @@ const MOST_HANDSHAKES: usize = 128;
 /// So that a flood of connections leaves time for the handshakes that have begun.
 const ACCEPTED_AT_ONCE: usize = 16;
 
-/// So that strangers cannot fill the disk.
+/// So that unauthenticated peers cannot fill the disk.
 const LOGGED_IN_A_MINUTE: usize = 100;
 
-/// A connection, which is authenticated once it has left the lobby.
+/// A connection, which is authenticated once its handshake has ended.
 pub struct Peer {
     pub socket: TcpStream,
     pub address: SocketAddr,
@@ -29,7 +29,7 @@ pub struct Peer {
     arrived: Instant,
 }
 
-pub struct Lobby {
+pub struct Handshakes {
     config: Arc<ServerConfig>,
     timeout: Duration,
     /// The oldest first.
@@ -39,7 +39,7 @@ pub struct Lobby {
     refused: (Instant, usize),
 }
 
-impl Lobby {
+impl Handshakes {
     pub fn new(config: ServerConfig, timeout: Duration, log: Log) -> Self {
         Self { config: Arc::new(config), timeout, waiting: Vec::new(), log, refused: (Instant::now(), 0) }
     }
@@ -48,7 +48,7 @@ impl Lobby {
         self.waiting.iter().map(|peer| peer.socket.as_fd())
     }
 
-    /// Lets in some of those who are connecting.
+    /// Accepts some of the waiting connections.
     pub fn accept(&mut self, listener: &TcpListener) {
         for _ in 0..ACCEPTED_AT_ONCE {
             let peer = listener.accept().and_then(|(socket, address)| {
@@ -63,18 +63,18 @@ impl Lobby {
                 // Most likely there are no descriptors left. The listener stays ready, so do not spin.
                 Err(error) => {
                     self.refuse("a peer", &error.to_string());
-                    self.make_room();
+                    self.evict();
                     return std::thread::sleep(Duration::from_millis(10));
                 }
             }
             if self.waiting.len() > MOST_HANDSHAKES {
-                self.make_room();
+                self.evict();
             }
         }
     }
 
     /// Drops the oldest handshake of the host that has most, so that one host cannot crowd out another.
-    fn make_room(&mut self) {
+    fn evict(&mut self) {
         let mut counts = HashMap::<_, usize>::new();
         self.waiting.iter().for_each(|peer| *counts.entry(peer.address.ip()).or_default() += 1);
         if let Some(n) = (0..self.waiting.len()).rev().max_by_key(|&n| counts[&self.waiting[n].address.ip()])

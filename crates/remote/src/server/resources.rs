@@ -35,7 +35,10 @@ pub fn absent(kind: &str, id: Id) -> Violation {
 pub enum Object {
     Upload(Upload),
     Blob(Bytes),
-    Buffer { buffer: Buffer, is_writable: bool },
+    Buffer {
+        buffer: Buffer,
+        is_writable: bool,
+    },
     /// Each kernel, with the workgroup for a launch that does not give one.
     Module(Vec<(Kernel, Workgroup)>),
 }
@@ -48,7 +51,7 @@ pub struct List {
 }
 
 #[derive(Default)]
-pub struct Holdings {
+pub struct Resources {
     /// Each with the bytes that it counts for.
     objects: HashMap<Id, (Object, usize)>,
     pub lists: HashMap<Id, List>,
@@ -56,7 +59,7 @@ pub struct Holdings {
     pub bytes: usize,
 }
 
-impl Holdings {
+impl Resources {
     pub fn require_unused(&self, id: Id) -> Checked {
         let is_used =
             self.objects.contains_key(&id) || self.lists.contains_key(&id) || self.streams.contains_key(&id);
