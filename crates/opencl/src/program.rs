@@ -60,8 +60,8 @@ impl OpenCl {
 
     pub(crate) fn binary(&self, program: &Object) -> Result<Vec<u8>, ApiError> {
         let cl = self.0.adapter.cl;
-        // SAFETY: the program has one device, so one size and one address are asked for.
         let info = |name| {
+            // SAFETY: the program has one device, so one size and one address are asked for.
             move |capacity, to, size| unsafe { cl.clGetProgramInfo(program.handle, name, capacity, to, size) }
         };
         let mut binary = vec![0_u8; value(info(CL_PROGRAM_BINARY_SIZES))?];

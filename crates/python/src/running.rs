@@ -185,12 +185,12 @@ impl Model {
 
     fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let given = self.ports.borrow(inputs)?;
-        let tensors = waiting::run(py, |options| self.model.run_with(&as_inputs(&given), options))?;
+        let tensors = waiting::run_model(py, |options| self.model.run_with(&as_inputs(&given), options))?;
         by_name(py, self.ports.outputs.iter(), tensors)
     }
 
     fn session(&self, py: Python<'_>) -> PyResult<Session> {
-        let session = waiting::detach(py, || self.model.session())?;
+        let session = waiting::run(py, || self.model.session())?;
         let state = State { session, returned: (0..self.ports.outputs.len()).collect() };
         Ok(Session { state: Mutex::new(state), ports: self.ports.clone() })
     }
@@ -221,7 +221,7 @@ impl Session {
     fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let (given, mut state) = (self.ports.borrow(inputs)?, self.state(py)?);
         let State { session, returned } = &mut *state;
-        let tensors = waiting::run(py, |options| session.run_with(&as_inputs(&given), options))?;
+        let tensors = waiting::run_model(py, |options| session.run_with(&as_inputs(&given), options))?;
         by_name(py, returned.iter().map(|&position| &self.ports.outputs[position]), tensors)
     }
 
@@ -251,7 +251,7 @@ impl Session {
             outputs.push(Output::from_bytes(name, room));
         }
         let session = &mut state.session;
-        waiting::run(py, |options| session.run_into_with(&as_inputs(&given), &mut outputs, options))?;
+        waiting::run_model(py, |options| session.run_into_with(&as_inputs(&given), &mut outputs, options))?;
         drop(outputs);
         Ok(rooms.iter().map(|(name, _)| session.output_shape(name).unwrap_or_default().into()).collect())
     }
@@ -274,7 +274,7 @@ impl Session {
 
     fn held<'py>(&self, py: Python<'py>, output: &str) -> PyResult<Bound<'py, PyAny>> {
         let session = &mut self.state(py)?.session;
-        let tensor = waiting::detach(py, || session.held_writable(output))?;
+        let tensor = waiting::run(py, || session.held_writable(output))?;
         let port = self.ports.outputs.iter().find(|port| port.declared.name == output);
         arrays::from_output(tensor, port.expect("only an output can be held").dtype.bind(py))
     }

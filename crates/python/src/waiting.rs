@@ -56,13 +56,13 @@ fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
 }
 
 /// Does `work` on this thread.
-pub fn detach<T: Send>(py: Python<'_>, work: impl FnOnce() -> precast::Result<T> + Send) -> PyResult<T> {
+pub fn run<T: Send>(py: Python<'_>, work: impl FnOnce() -> precast::Result<T> + Send) -> PyResult<T> {
     let outcome = py.detach(|| panic::catch_unwind(AssertUnwindSafe(work)));
     outcome.map_err(|_| failure(py, ErrorKind::Internal, PANICKED))?.map_err(|error| from_precast(py, error))
 }
 
 /// Does a run on this thread, with options that cancel it when a signal's handler raises an exception.
-pub fn run<T: Send>(
+pub fn run_model<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(&RunOptions) -> precast::Result<T> + Send,
 ) -> PyResult<T> {
@@ -70,7 +70,7 @@ pub fn run<T: Send>(
     let shared = signals.clone();
     let has_raised = move || shared.lock().is_ok_and(|mut signals| signals.check());
     let options = RunOptions::new().cancellation(Cancellation::when(has_raised));
-    let outcome = detach(py, || work(&options));
+    let outcome = run(py, || work(&options));
     signals.lock().ok().and_then(|mut signals| signals.raised.take()).map_or(outcome, Err)
 }
 

@@ -167,7 +167,7 @@ fn wrong_outputs_are_refused() {
     assert!(refusal(&mut [Output::from_slice("y", &mut [0; 1])]).ends_with("its buffer is 4 bytes"));
     assert!(
         refusal(&mut [Output::from_slice("y", &mut [0; 2]), Output::from_slice("y", &mut [0; 2])])
-            .ends_with("twice")
+            .ends_with("two buffers")
     );
 }
 

@@ -94,7 +94,7 @@ fn a_worker_in_an_endless_kernel_ends_when_its_client_goes_or_falls_silent() {
     let (server, image) = (Server::start("--timeout 2"), kernel(ENDLESS));
     let start = || {
         let (mut raw, (bindings, scalars)) = (Raw::ready(&server), Default::default());
-        raw.load(2, &image);
+        raw.load(2, "kernel", &image);
         let (module, entry_point, grid) = (2, 0, [1; 3]);
         let command = message::Command::Launch {
             module,

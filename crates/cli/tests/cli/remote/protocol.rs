@@ -6,7 +6,7 @@ use std::thread;
 
 use precast_remote::frame::{self, CHUNK_BYTES, MAX_FRAME_BYTES};
 use precast_remote::keys::Admitted;
-use precast_remote::message::{Command, Id, Place, Reply, Request, Span, Work};
+use precast_remote::message::{CodeKind, Command, Failure, Id, Place, Reply, Request, Span, Work};
 
 use super::cc;
 use super::raw::{Raw, STREAM, work};
@@ -30,6 +30,45 @@ fn the_encoding_is_that_of_version_1() {
         b"\x04\0\0\0\x0a\x01\x01\x02",
     ];
     assert_eq!(bytes, expected.concat());
+}
+
+/// That release sent no extensions, so the server must find the form of the code and the workgroup.
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn a_client_of_the_first_release_runs_a_kernel_on_a_gpu() {
+    let kernel = "
+__attribute__((reqd_work_group_size(3, 2, 1)))
+kernel void count(PRECAST_BINDING(n), PRECAST_DISPATCH) { atomic_inc((global int *)n); }";
+    let server = Server::start("--timeout 600");
+    let mut raw = Raw::on(&server, "opencl:0");
+    raw.load(2, "count", [precast_artifact::GPU_KERNEL_ABI_HEADER, kernel].concat().as_bytes());
+    raw.allocate(3, 4);
+    let (bindings, scalars, word) = (vec![Place(0, 0)], Vec::new(), span(3, 0, 4));
+    let command = Command::Launch {
+        module: 2,
+        entry_point: 0,
+        bindings,
+        scalars,
+        grid: [5, 1, 1],
+        scratch_bytes: 0,
+        site: 1,
+    };
+    raw.send(Request::Record { list: 4, command }, &[]);
+    raw.send(work(Work::Fill { to: word, value: 0 }), &[]);
+    raw.send(work(Work::Submit { list: 4, slots: vec![Some(word)] }), &[]);
+    assert_eq!(raw.read(word), [30, 0, 0, 0]);
+}
+
+#[test]
+fn code_that_only_a_later_client_knows_is_refused_by_name() {
+    let server = Server::start("");
+    let mut raw = Raw::ready(&server);
+    assert_eq!(raw.offer(2, b""), Reply::Done);
+    for (format, abi, words) in [("ptx", 1, "\"ptx\""), ("elf", 2, "version 2 of the kernel ABI")] {
+        let load = Request::Load { blob: 2, entry_points: Vec::new(), sources: Vec::new() };
+        raw.send(load, &frame::extension(&CodeKind { format: format.into(), abi }));
+        assert!(matches!(raw.reply(), Reply::Failed(Failure::Load(why)) if why.contains(words)), "{words}");
+    }
 }
 
 #[test]
@@ -125,7 +164,7 @@ fn handles_and_ranges_are_checked() {
             raw.send(Request::Upload { blob: 4 }, b"weights");
         }
         assert_eq!(raw.ask(Request::Constant { blob: 4 }), Reply::Done);
-        raw.load(5, &image);
+        raw.load(5, "kernel", &image);
         requests.into_iter().for_each(|request| raw.send(request, &[]));
         raw.assert_dismissed(complaint);
     }

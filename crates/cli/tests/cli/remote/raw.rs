@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use precast_remote::frame::{self, Broken};
 use precast_remote::link::{Link, Receiver};
-use precast_remote::message::{Id, Reply, Request, Work, digest};
+use precast_remote::message::{Id, Reply, Request, Span, Work, digest};
 use precast_remote::{dial, keys};
 
 use super::server::Server;
@@ -41,8 +41,12 @@ impl Raw {
 
     /// One that has the CPU open, and a stream.
     pub fn ready(server: &Server) -> Self {
+        Self::on(server, "cpu")
+    }
+
+    pub fn on(server: &Server, device: &str) -> Self {
         let mut raw = Self::greeted(server);
-        assert!(matches!(raw.ask(Request::Open { device: "cpu".into(), threads: 1 }), Reply::Opened(_)));
+        assert!(matches!(raw.ask(Request::Open { device: device.into(), threads: 1 }), Reply::Opened(_)));
         assert_eq!(raw.ask(Request::Stream { stream: STREAM }), Reply::Done);
         raw
     }
@@ -75,6 +79,22 @@ impl Raw {
         self.reply()
     }
 
+    pub fn read(&mut self, from: Span) -> Vec<u8> {
+        self.send(work(Work::Read { from }), &[]);
+        // A read's reply waits for a later one.
+        self.send(work(Work::Signal), &[]);
+        let mut buffer = Vec::new();
+        let bytes = loop {
+            match frame::read(&mut self.receiver, &mut buffer).unwrap() {
+                (Reply::Beat, _) => {}
+                (Reply::Done, bytes) => break bytes.to_vec(),
+                (other, _) => panic!("{other:?}"),
+            }
+        };
+        assert_eq!(self.reply(), Reply::Done);
+        bytes
+    }
+
     pub fn allocate(&mut self, buffer: Id, bytes: usize) {
         assert_eq!(self.ask(Request::Allocate { buffer, bytes, alignment: 64 }), Reply::Done);
     }
@@ -83,12 +103,12 @@ impl Raw {
         self.ask(Request::Offer { blob, digest: digest(data), bytes: data.len() })
     }
 
-    /// Makes a module of one kernel, which is called `kernel`.
-    pub fn load(&mut self, blob: Id, image: &[u8]) {
+    /// Makes a module of one kernel, and declares nothing of it.
+    pub fn load(&mut self, blob: Id, kernel: &str, image: &[u8]) {
         if self.offer(blob, image) == Reply::Wanted {
             self.send(Request::Upload { blob }, image);
         }
-        let load = Request::Load { blob, entry_points: vec!["kernel".into()], sources: Vec::new() };
+        let load = Request::Load { blob, entry_points: vec![kernel.into()], sources: Vec::new() };
         assert!(matches!(self.ask(load), Reply::Loaded { .. }));
     }
 
