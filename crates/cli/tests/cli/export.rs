@@ -105,12 +105,10 @@ fn its_own_square_roots_are_exact() {
 }
 
 #[test]
-fn layers_write_over_their_inputs() {
-    let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/tiny/kws_ref_model.tflite");
-    if !std::path::Path::new(model).exists() {
-        return eprintln!("skipped: there is no ../shared/tiny");
-    }
+#[ignore = "needs PRECAST_TEST_TFLITE_MODELS"]
+fn layers_of_public_models_write_over_their_inputs() {
     // Each of its layers reads 8,000 bytes and writes as many.
+    let model = r#""${PRECAST_TEST_TFLITE_MODELS:?}/kws_ref_model.tflite""#;
     Sandbox::new().ok(&format!("precast export-c {model} -o c --target cortex-m4 --pool sram=12000"));
 }
 

@@ -50,12 +50,11 @@ fn operators_agree_with_their_oracles() {
 }
 
 #[test]
-#[ignore = "needs cargo xtask test"]
+#[ignore = "needs PRECAST_TEST_TFLITE_MODELS"]
 fn public_models_boot_and_agree() {
-    let (cases, models) = (tempfile::tempdir().unwrap(), Path::new(ROOT).join("../shared/tiny"));
-    if !models.is_dir() {
-        return eprintln!("skipped: there is no ../shared/tiny");
-    }
+    let models =
+        env::var_os("PRECAST_TEST_TFLITE_MODELS").expect("PRECAST_TEST_TFLITE_MODELS names a folder");
+    let cases = tempfile::tempdir().unwrap();
     python(
         &["tools.tflite_cases".as_ref(), cases.path().as_ref(), models.as_ref()],
         "kws_ref_model-,micro_speech,lstm_int8",

@@ -82,7 +82,10 @@ fn survives_damage(original: &[u8], rounds: usize) {
 fn damage_gives_a_sound_graph_or_an_error() {
     survives_damage(&sample("small"), 400);
     survives_damage(&sample("counter"), 1000);
-    if let Some(folder) = public_models() {
-        survives_damage(&fs::read(folder.join("trained_lstm_int8.tflite")).unwrap(), 50);
-    }
+}
+
+#[test]
+#[ignore = "needs PRECAST_TEST_TFLITE_MODELS"]
+fn damaged_public_models_give_a_sound_graph_or_an_error() {
+    survives_damage(&fs::read(public_models().join("trained_lstm_int8.tflite")).unwrap(), 50);
 }

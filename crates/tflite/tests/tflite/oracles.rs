@@ -13,13 +13,9 @@ use precast_tensor::file::{Role, read_set};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
-/// The folder of public models beside the repository, if it is there.
-pub fn public_models() -> Option<PathBuf> {
-    let folder = Some(Path::new(ROOT).join("../shared/tiny")).filter(|folder| folder.is_dir());
-    if folder.is_none() {
-        eprintln!("skipped: there is no ../shared/tiny");
-    }
-    folder
+/// The folder of public models. `cargo xtask test` knows the tests that read it by `public_models` in their names.
+pub fn public_models() -> PathBuf {
+    env::var_os("PRECAST_TEST_TFLITE_MODELS").expect("PRECAST_TEST_TFLITE_MODELS names a folder").into()
 }
 
 #[test]
@@ -29,11 +25,9 @@ fn operators_agree_with_their_oracles() {
 }
 
 #[test]
-#[ignore = "needs cargo xtask test"]
+#[ignore = "needs PRECAST_TEST_TFLITE_MODELS"]
 fn public_models_and_their_intermediate_tensors_agree() {
-    if let Some(models) = public_models() {
-        check_recorded(Some(&models));
-    }
+    check_recorded(Some(&public_models()));
 }
 
 fn check_recorded(models: Option<&Path>) {
