@@ -1,11 +1,10 @@
 """Install the last commit in each way that users do, outside the checkout, and read a digit with each.
 
-    installs.py [--debug] [WAY ...]        (`cargo xtask installs` runs it)
-
 Each way is a release build, or with `--debug` a quicker one. They share one target folder:
 `CARGO_TARGET_DIR`, or a temporary one.
 """
 
+import argparse
 import json
 import os
 import shutil
@@ -89,18 +88,9 @@ def sdist() -> None:
 
 def crates() -> None:
     """`cargo package` of every published crate"""
-    metadata = run(
-        "cargo", "metadata", "--no-deps", "--format-version=1", "--manifest-path", clone() / "Cargo.toml"
-    )
-    published = [package["name"] for package in json.loads(metadata)["packages"] if package["publish"] != []]
-    run(
-        "cargo",
-        "package",
-        "--quiet",
-        "--manifest-path",
-        clone() / "Cargo.toml",
-        *(f"-p{name}" for name in published),
-    )
+    manifest = f"--manifest-path={clone()}/Cargo.toml"
+    packages = json.loads(run("cargo", "metadata", "--no-deps", "--format-version=1", manifest))["packages"]
+    run("cargo", "package", "--quiet", manifest, *(f"-p{p['name']}" for p in packages if p["publish"] != []))
 
 
 WAYS: dict[str, Callable[[], None]] = {
@@ -108,9 +98,12 @@ WAYS: dict[str, Callable[[], None]] = {
 }
 
 
-def main(names: list[str]) -> None:
-    if set(names) - set(WAYS):
-        sys.exit(f"the ways are {', '.join(WAYS)}")
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="cargo xtask installs", description=__doc__, allow_abbrev=False)
+    parser.add_argument("ways", nargs="*", metavar="WAY", help=f"some of {', '.join(WAYS)}, or else all")
+    parser.add_argument("--debug", action="store_true")
+    if set(names := parser.parse_args().ways) - set(WAYS):
+        parser.error(f"the ways are {', '.join(WAYS)}")
     with tempfile.TemporaryDirectory() as scratch:
         target = Path(os.environ.get("CARGO_TARGET_DIR", f"{scratch}/target")).absolute()
         os.environ.update(CARGO_TARGET_DIR=str(target), PRECAST_CACHE=f"{scratch}/cache")
@@ -125,4 +118,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main([word for word in sys.argv[1:] if word != "--debug"])
+    main()

@@ -1,30 +1,27 @@
-"""Write ONNX's own operator test cases as folders, and an index of them. Needs only `onnx`.
-
-    make_cases.py [DIR]        (default ~/.cache/onnx-cases)
+"""Write ONNX's own operator test cases as folders, and an index of them.
 
 Each case is DIR/NAME/{model.onnx, input_N.pb, output_N.pb}. DIR/index.json gives each case's
 tolerances and, where it is out of scope, why: strings, sequences and optionals, training, or
 a result that is random by definition.
 """
 
+import argparse
+import ctypes
 import json
-import sys
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
+from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-RANDOM = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+Tensors = list[onnx.TensorProto]
+
+RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
 
 
 def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -44,38 +41,85 @@ def out_of_scope(name: str, graph: onnx.GraphProto) -> str | None:
         return "sequence or optional inputs or outputs"
     if any("training" in node.domain for node in nodes(graph)) or name.startswith("test_training_"):
         return "training"
-    if operators & RANDOM:
+    if any(operator.startswith(RANDOM) for operator in operators):
         return "random"
     if "ImageDecoder" in operators:
         return "image files"
     return None
 
 
+def to_runtime(tensor: onnx.TensorProto) -> onnxruntime.OrtValue:
+    """Goes by raw bytes, so that a type that NumPy lacks does not count against the engine."""
+    raw = numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(tensor.dims), tensor.data_type)
+    ctypes.memmove(value.data_ptr(), raw, len(raw))
+    return value
+
+
+def from_runtime(value: onnxruntime.OrtValue) -> np.ndarray:
+    raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    tensor = onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=raw)
+    return numpy_helper.to_array(tensor)
+
+
+def agree(got: np.ndarray, want: np.ndarray, rtol: float, atol: float) -> bool:
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return False
+    if "float" not in want.dtype.name:
+        return np.array_equal(got, want)
+    if want.dtype.name == "bfloat16":
+        rtol = max(rtol, 2**-6)  # As in ONNX's own runner.
+    return np.allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol, equal_nan=True)
+
+
+def outcome(model: Path, inputs: Tensors, outputs: Tensors, rtol: float, atol: float) -> str:
+    """ONNX Runtime's, by the tolerances that precast must meet."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    try:
+        session = onnxruntime.InferenceSession(model, options)
+        results = session.run_with_ort_values(None, {tensor.name: to_runtime(tensor) for tensor in inputs})
+    except Exception:  # Its errors share no narrower base.
+        return "refused"
+    pairs = zip(map(from_runtime, results), map(numpy_helper.to_array, outputs), strict=True)
+    return "passed" if all(agree(got, want, rtol, atol) for got, want in pairs) else "outside the tolerance"
+
+
+def save(folder: Path, role: str, ports: Iterable[onnx.ValueInfoProto], values: Iterable[object]) -> Tensors:
+    tensors = []
+    for n, (port, value) in enumerate(zip(ports, values, strict=False)):
+        tensors.append(
+            value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(np.asarray(value))
+        )
+        tensors[n].name = port.name
+        onnx.save_tensor(tensors[n], folder / f"{role}_{n}.pb")
+    return tensors
+
+
 def main() -> None:
-    root = Path(sys.argv[1] if sys.argv[1:] else Path.home() / ".cache/onnx-cases")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path, metavar="DIR")
+    parser.add_argument("--score", action="store_true", help="also count the cases that ONNX Runtime passes")
+    args = parser.parse_args()
     warnings.simplefilter("ignore")
-    index = {}
+    onnxruntime.set_default_logger_severity(4)
+    index, outcomes = {}, Counter[str]()
     for case in collect_testcases(None):
         assert case.model is not None and case.data_sets is not None
-        why = out_of_scope(case.name, case.model.graph)
+        graph, folder, (given, results) = case.model.graph, args.root / case.name, case.data_sets[0]
+        why = out_of_scope(case.name, graph)
         index[case.name] = {"rtol": case.rtol, "atol": case.atol, "out_of_scope": why}
         if why:
             continue
-        folder = root / case.name
         folder.mkdir(parents=True, exist_ok=True)
         onnx.save(case.model, folder / "model.onnx")
-        graph = case.model.graph
-        for kind, infos, values in zip(
-            ("input", "output"), (graph.input, graph.output), case.data_sets[0], strict=True
-        ):
-            for n, (info, value) in enumerate(zip(infos, values, strict=False)):
-                if not isinstance(value, onnx.TensorProto):
-                    value = onnx.numpy_helper.from_array(np.asarray(value))
-                value.name = info.name
-                onnx.save_tensor(value, folder / f"{kind}_{n}.pb")
-    (root / "index.json").write_text(json.dumps(index, indent=1))
-    (root / "version").write_text(f"onnx=={onnx.__version__}")
-    print(f"{len(index)} cases, {sum(not c['out_of_scope'] for c in index.values())} in scope")
+        tensors = save(folder, "input", graph.input, given), save(folder, "output", graph.output, results)
+        outcomes[
+            outcome(folder / "model.onnx", *tensors, case.rtol, case.atol) if args.score else "in scope"
+        ] += 1
+    (args.root / "index.json").write_text(json.dumps(index, indent=1))
+    (args.root / "version").write_text(f"onnx=={onnx.__version__}")
+    print(f"{len(index)} cases:", ", ".join(f"{count} {name}" for name, count in outcomes.most_common()))
 
 
 if __name__ == "__main__":

@@ -47,8 +47,10 @@ def tokens(repo: str, length: int) -> np.ndarray:
     return np.array([encoded["input_ids"]], dtype=np.int64)
 
 
-def calling(module: Any, call: Callable[..., Any]) -> Any:
-    """A module that computes `call(module, *inputs)`."""
+def export(
+    module: Any, call: Callable[..., Any], feeds: Feeds, path: Path, outputs: list[str], **options: Any
+) -> Feeds:
+    """Export `call(module, *inputs)`, with these options for `torch.onnx.export`."""
     import torch
 
     class Wrapper(torch.nn.Module):
@@ -59,39 +61,22 @@ def calling(module: Any, call: Callable[..., Any]) -> Any:
         def forward(self, *inputs: Any) -> Any:
             return call(self.module, *inputs)
 
-    return Wrapper().eval()
-
-
-def export(
-    module: Any,
-    call: Callable[..., Any],
-    feeds: Feeds,
-    path: Path,
-    outputs: list[str],
-    dynamic: list[dict[int, Any]] | None = None,
-) -> Feeds:
-    """Export `call(module, *inputs)` with PyTorch's default exporter."""
-    import torch
-
-    torch.onnx.export(
-        calling(module, call),
-        tuple(torch.from_numpy(value) for value in feeds.values()),
-        path,
-        input_names=list(feeds),
-        output_names=outputs,
-        dynamic_shapes=dynamic and (tuple(dynamic),),
-        external_data=False,
-        verbose=False,
-    )
+    example = tuple(torch.from_numpy(value) for value in feeds.values())
+    names = {"input_names": list(feeds), "output_names": outputs}
+    torch.onnx.export(Wrapper().eval(), example, path, external_data=False, verbose=False, **names, **options)
     return feeds
+
+
+def symbolic(*axes: dict[int, Any]) -> Any:
+    """The default exporter's `dynamic_shapes`, from the symbolic axes of each input."""
+    return (axes,)
 
 
 def export_classifier(model: Any, path: Path, any_batch: bool) -> Feeds:
     # The exporter takes a size of 1 as fixed.
     example = np.concatenate([photo(224)] * (2 if any_batch else 1))
-    export(
-        model, lambda m, x: m(x), {"image": example}, path, ["logits"], [{0: "batch"}] if any_batch else None
-    )
+    shapes = symbolic({0: "batch"}) if any_batch else None
+    export(model, lambda m, x: m(x), {"image": example}, path, ["logits"], dynamic_shapes=shapes)
     return {"image": photo(224)}
 
 
@@ -206,7 +191,7 @@ def smollm2_decode(path: Path) -> Feeds:
         {"input_ids": ids[:, 128:], "position_ids": positions, **past},
         path,
         ["logits", *(name.replace("past_key_values", "present") for name in past)],
-        [{1: seq}, {1: seq}, *({2: cached} for _ in past)],
+        dynamic_shapes=symbolic({1: seq}, {1: seq}, *({2: cached} for _ in past)),
     )
     return {"input_ids": ids[:, 128:129], "position_ids": positions[:, :1], **past}
 
@@ -274,21 +259,25 @@ MODELS: dict[str, Builder] = {
 }
 
 
+def reference(model: Path | bytes, feeds: Feeds) -> Feeds:
+    """ONNX Runtime's outputs, with its graph optimisations off."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model, options)
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
+
+
 def make(name: str, build: Builder | None = None) -> Path:
     """The folder of a model, which is built unless it is there."""
-    import onnxruntime as ort
-
     folder = ZOO / name
     if (folder / "expected.npz").exists():
         return folder
     folder.mkdir(parents=True, exist_ok=True)
     feeds = (build or MODELS[name])(folder / "model.onnx")
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(folder / "model.onnx", options)
-    names = [output.name for output in session.get_outputs()]
     np.savez(folder / "inputs.npz", allow_pickle=False, **feeds)
-    np.savez(folder / "expected.npz", **dict(zip(names, session.run(None, feeds), strict=True)))
+    np.savez(folder / "expected.npz", allow_pickle=False, **reference(folder / "model.onnx", feeds))
     print(f"{name}: {(folder / 'model.onnx').stat().st_size / 1e6:.1f} MB", file=sys.stderr)
     return folder
 

@@ -1,9 +1,6 @@
-"""Check public models of many kinds and exporters against ONNX Runtime.
+"""Public models of many kinds and exporters, with their sizes left symbolic.
 
-    public_models.py PRECAST [NAME ...]        (`cargo xtask models` runs it, with requirements-zoo.txt)
-
-The models are built as those of `make_zoo.py` are, and lie beside them. Each is compiled with its
-sizes left symbolic. The table gives the greatest relative L2 error of any output.
+They are built as those of `make_zoo.py` are, and lie beside them.
 """
 
 import shutil
@@ -17,26 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from make_zoo import Builder, Feeds, calling, export, make, photo, tokens
-
-TOLERANCE = 1e-4
+from make_zoo import Builder, Feeds, export, make, photo, symbolic, tokens
 
 
 def trace(module: Any, call: Callable[..., Any], feeds: Feeds, path: Path, outputs: list[str]) -> Feeds:
     """As `export`, with the TorchScript exporter. The batch and the last axis of each input are symbolic."""
-    import torch
-
-    torch.onnx.export(
-        calling(module, call),
-        tuple(torch.from_numpy(value) for value in feeds.values()),
-        path,
-        input_names=list(feeds),
-        output_names=outputs,
-        dynamic_axes={name: {0: "batch", value.ndim - 1: f"{name}_length"} for name, value in feeds.items()},
-        opset_version=17,
-        dynamo=False,
-    )
-    return feeds
+    axes = {name: {0: "batch", value.ndim - 1: f"{name}_length"} for name, value in feeds.items()}
+    return export(module, call, feeds, path, outputs, dynamic_axes=axes, opset_version=17, dynamo=False)
 
 
 def pretrained(kind: str, repo: str) -> Any:
@@ -86,15 +70,16 @@ def whisper_decoder(path: Path) -> Feeds:
         feeds,
         path,
         ["logits"],
-        [{1: "length"}, {}],
+        dynamic_shapes=symbolic({1: "length"}, {}),
     )
 
 
 def distilgpt2(path: Path) -> Feeds:
     repo = "distilbert/distilgpt2"
     model, feeds = pretrained("AutoModelForCausalLM", repo), {"input_ids": tokens(repo, 20)}
+    shapes = symbolic({1: "length"})
     return export(
-        model, lambda m, ids: m(ids, use_cache=False).logits, feeds, path, ["logits"], [{1: "length"}]
+        model, lambda m, ids: m(ids, use_cache=False).logits, feeds, path, ["logits"], dynamic_shapes=shapes
     )
 
 
@@ -143,44 +128,15 @@ def file_bytes() -> Feeds:
     return {"bytes": np.array([list(text[:1024] + text[-1024:])], np.int32)}
 
 
-# Each model, and what wrote its file.
-MODELS: dict[str, tuple[str, Builder]] = {
-    "detr-resnet50": ("PyTorch, TorchScript", detr),
-    "wav2vec2-base": ("PyTorch, TorchScript", wav2vec2),
-    "distilgpt2": ("PyTorch, dynamo", distilgpt2),
-    "t5-small": ("PyTorch, TorchScript", t5),
-    "whisper-tiny-decoder": ("PyTorch, dynamo", whisper_decoder),
-    "piper-ljspeech": ("PyTorch, as published", piper),
-    "silero-vad": (
-        "PyTorch, as published",
-        from_wheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx", voice_frame),
-    ),
-    "ppocr-detection": ("Paddle2ONNX", rapidocr("det", 160)),
-    "ppocr-recognition": ("Paddle2ONNX", rapidocr("rec", 48)),
-    "magika": ("tf2onnx", from_wheel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx", file_bytes)),
+MODELS: dict[str, Builder] = {
+    "detr-resnet50": detr,
+    "wav2vec2-base": wav2vec2,
+    "distilgpt2": distilgpt2,
+    "t5-small": t5,
+    "whisper-tiny-decoder": whisper_decoder,
+    "piper-ljspeech": piper,
+    "silero-vad": from_wheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx", voice_frame),
+    "ppocr-detection": rapidocr("det", 160),
+    "ppocr-recognition": rapidocr("rec", 48),
+    "magika": from_wheel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx", file_bytes),
 }
-
-
-def error(precast: str, folder: Path, device: str = "cpu") -> float:
-    """The greatest error of any output. It is NaN where the run fails or a shape differs."""
-    with tempfile.TemporaryDirectory() as scratch:
-        outputs = Path(scratch) / "outputs.npz"
-        run: list[Any] = [precast, "run", folder / "model.onnx", "--inputs", folder / "inputs.npz"]
-        if subprocess.run([*run, "--device", device, "-o", outputs]).returncode != 0:
-            return np.nan
-        with np.load(outputs) as found, np.load(folder / "expected.npz") as expected:
-            pairs = [(found[name], expected[name].astype(np.float64)) for name in expected]
-    errors = [np.linalg.norm(a - b) / np.linalg.norm(b) if a.shape == b.shape else np.nan for a, b in pairs]
-    return float(np.array(errors).max())
-
-
-def main(precast: str, *names: str) -> int:
-    errors = {name: error(precast, make(name, MODELS[name][1])) for name in names or MODELS}
-    print("| model | exporter | error |\n|---|---|---|")
-    for name, found in errors.items():
-        print(f"| {name} | {MODELS[name][0]} | {found:.0e} |")
-    return int(not all(found <= TOLERANCE for found in errors.values()))
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

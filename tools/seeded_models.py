@@ -4,7 +4,7 @@ They keep the benchmark honest about shapes that nobody tuned for. Each is writt
 helpers, so that its graph does not change with an exporter's version.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ Feeds = dict[str, np.ndarray]
 
 
 class Network:
-    """A graph under construction, whose input is called `x`."""
+    """A graph under construction."""
 
     def __init__(self) -> None:
         self.random = np.random.default_rng(0)
@@ -69,6 +69,15 @@ class Network:
 
     def relu(self, x: str) -> str:
         return self.op("Relu", x)
+
+    def model(self, shapes: Mapping[str, Sequence[int]], outputs: Sequence[str]) -> onnx.ModelProto:
+        """The graph so far, with `f32` inputs of these shapes."""
+        inputs, results = (
+            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shapes.get(name)) for name in names]
+            for names in (shapes, outputs)
+        )
+        graph = helper.make_graph(self.nodes, "seeded", inputs, results, self.constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
 def odd_channels(net: Network) -> str:
@@ -160,11 +169,7 @@ def small(net: Network) -> str:
 def saved(define: Callable[[Network], str], *shape: int) -> Callable[[Path], Feeds]:
     def build(path: Path) -> Feeds:
         net = Network()
-        result = helper.make_tensor_value_info(define(net), onnx.TensorProto.FLOAT, None)
-        x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
-        graph = helper.make_graph(net.nodes, define.__name__, [x], [result], net.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-        onnx.save(onnx.shape_inference.infer_shapes(model), path)
+        onnx.save(onnx.shape_inference.infer_shapes(net.model({"x": shape}, [define(net)])), path)
         return {"x": net.random.normal(size=shape).astype(np.float32)}
 
     return build

@@ -1,19 +1,24 @@
 """Measure precast beside ONNX Runtime and OpenVINO, and write the tables and the chart."""
 
 import argparse
+import os
+import sys
 import tempfile
 from pathlib import Path
 
-from make_zoo import MODELS
+import make_zoo
+import public_models
 
 from .groups import GROUPS
 from .machine import Machine
 from .report import chart
 from .run import Bench
 
+MODELS = [*make_zoo.MODELS, *public_models.MODELS]
+
 
 def main() -> None:
-    groups = "".join(f"\n  {name:12}{group.__doc__}" for name, group in GROUPS.items())
+    groups = "".join(f"\n  {name:18}{group.__doc__}" for name, group in GROUPS.items())
     parser = argparse.ArgumentParser(
         prog="cargo xtask bench",
         description=__doc__,
@@ -38,10 +43,14 @@ def main() -> None:
     if unknown := set(args.models) - set(MODELS):
         parser.error(f"no model is called {', '.join(unknown)}; there are {', '.join(MODELS)}")
     chosen = args.group or (["core", "others"] if args.models else ["core"])
+    if "scaling" in chosen:
+        chosen += ["ceilings", "callers"]
 
     out = args.programs.parent / "bench"
     out.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out) as scratch:
+        # No tuning result of the user's may count.
+        os.environ["PRECAST_CACHE"] = f"{scratch}/cache"
         bench = Bench(
             args.programs, Path(scratch), Machine.measure(Path(scratch)), args.models, args.scale, args.device
         )
@@ -54,6 +63,7 @@ def main() -> None:
     (out / "tables.md").write_text("\n".join(sections))
     (out / "chart.svg").write_text(chart(bench.charted))
     print(f"The tables and the chart are in {out}.")
+    sys.exit("\n".join(bench.faults) or None)
 
 
 main()

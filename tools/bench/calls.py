@@ -9,7 +9,7 @@ import onnxruntime
 
 from make_zoo import Feeds, make
 
-from .report import figure, table
+from .report import table
 from .run import ONNX_RUNTIME, Bench
 from .workers import Rounds
 
@@ -54,7 +54,6 @@ def python(bench: Bench) -> str:
         engines, count = calls(model, feeds), max(1, int(CALLS * bench.scale))
         turns = [[timeit.timeit(call, number=count) for call in engines.values()] for _ in range(ROUNDS)]
         rounds = Rounds(dict(zip(engines, (np.transpose(turns) * 1e3 / count).tolist(), strict=True)))
-        times = {f"{engine}, µs": figure(rounds.median(engine) * 1e3) for engine in engines}
         speeds = (f"{rounds.ratio(ONNX_RUNTIME, engine):.2f} ×" for engine in list(engines)[:2])
-        lines.append({"model": name, **times, "speeds": ", ".join(speeds)})
+        lines.append({"model": name, **rounds.cells("µs"), "speeds": ", ".join(speeds)})
     return table(lines)

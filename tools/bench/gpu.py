@@ -1,23 +1,20 @@
 """The groups that run on OpenCL devices."""
 
-import json
-import statistics
-import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from make_zoo import make
+from seeded_models import Network
 
-from .report import Row, figure, table
-from .run import PRECAST, Bench, Contest, error
-from .workers import Rounds, Worker
+from .report import Row, mean_factor, table
+from .run import PRECAST, Bench, Contest
+from .workers import Command
+from .workloads import expected, folder
 
-Engines = dict[str, Sequence[object]]
+Engines = dict[str, Command]
 
 # The rows, depth and columns of products that take much of each model's time.
 PRODUCTS = {
@@ -39,7 +36,7 @@ PYTORCH = [sys.executable, "-m", "bench.pytorch"]
 
 def devices(bench: Bench) -> dict[str, str]:
     """The description of the OpenCL device that was asked for, or of each, by its name."""
-    listed = json.loads(subprocess.check_output([bench.programs / "precast", "devices", "--json"]))
+    listed = bench.precast.json("devices")
     found = (device for device in listed if device["available"] and device["name"].startswith("opencl"))
     descriptions = {device["name"]: device["description"] for device in found}
     if bench.device and bench.device not in descriptions:
@@ -53,46 +50,22 @@ def pytorch_runs_on(description: str) -> bool:
     return torch.cuda.is_available() and description.startswith(torch.cuda.get_device_name())
 
 
-def contest(
-    bench: Bench,
-    engines: Engines,
-    files: Sequence[Path],
-    expected: list[np.ndarray],
-    unchecked: Sequence[str] = (),
-) -> Contest:
+def contest(bench: Bench, engines: Engines, files: Sequence[Path], right: list[np.ndarray]) -> Contest:
     """`files` are the model and its inputs."""
-    with ExitStack() as stack:
-        workers = {
-            name: stack.enter_context(Worker([*start, *files, 0, 0])) for name, start in engines.items()
-        }
-        # A driver may compile a kernel only when it first runs.
-        for worker in workers.values():
-            worker.time()
-        rounds = Rounds.take(workers, bench.scale, at_least=3)
-        checked = (name for name in workers if name not in unchecked)
-        errors = {name: error(workers[name].outputs(bench.scratch), expected) for name in checked}
-    return Contest(rounds, errors)
+    return bench.race({name: [*start, *files, 0, 0] for name, start in engines.items()}, 1, right, at_least=3)
 
 
-def speeds(result: Contest) -> dict[str, float]:
-    peers = (peer for peer in result.rounds.times if peer != PRECAST)
-    return {f"speed against {peer}": result.rounds.ratio(peer, PRECAST) for peer in peers}
-
-
-def rows(device: str, results: dict[str, Contest], unit: str = "ms", scale: float = 1) -> list[Row]:
+def rows(device: str, results: dict[str, Contest], unit: str = "ms", runs: int = 1) -> list[Row]:
     """A line for each result, and one of the geometric means."""
-    lines, all_speeds = [], dict[str, list[float]]()
+    lines, speeds = [], dict[str, list[float]]()
     for name, result in results.items():
-        line = {"": name, "device": device}
-        line |= {
-            f"{engine}, {unit}": figure(result.rounds.median(engine) * scale)
-            for engine in result.rounds.times
-        }
-        for column, speed in speeds(result).items():
+        line = {"": name, "device": device, **result.rounds.cells(unit, runs)}
+        for peer in list(result.rounds.times)[1:]:
+            column, speed = f"speed against {peer}", result.rounds.ratio(peer, PRECAST)
             line[column] = f"{speed:.2f} ×"
-            all_speeds.setdefault(column, []).append(speed)
+            speeds.setdefault(column, []).append(speed)
         lines.append(line | {"error": f"{np.array(list(result.errors.values())).max():.1e}"})
-    means = {column: f"**{statistics.geometric_mean(each):.2f} ×**" for column, each in all_speeds.items()}
+    means = {column: mean_factor(each) for column, each in speeds.items()}
     return [*lines, {"": "**geometric mean**", "device": device, **means}] if lines else []
 
 
@@ -100,21 +73,11 @@ def write_products(
     files: Sequence[Path], count: int, rows: int, depth: int, columns: int
 ) -> list[np.ndarray]:
     """Writes a model of `count` products of one input, and that input, and gives the results."""
-    rng, helper = np.random.default_rng(0), onnx.helper
+    net = Network()
     x, weights = (
-        rng.standard_normal(shape, np.float32) for shape in ((rows, depth), (count, depth, columns))
+        net.random.standard_normal(shape, np.float32) for shape in ((rows, depth), (count, depth, columns))
     )
-    graph = helper.make_graph(
-        [helper.make_node("MatMul", ["x", f"w{n}"], [f"y{n}"]) for n in range(count)],
-        "products",
-        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, (rows, depth))],
-        [
-            helper.make_tensor_value_info(f"y{n}", onnx.TensorProto.FLOAT, (rows, columns))
-            for n in range(count)
-        ],
-        [onnx.numpy_helper.from_array(matrix, f"w{n}") for n, matrix in enumerate(weights)],
-    )
-    onnx.save(helper.make_model(graph), files[0])
+    onnx.save(net.model({"x": x.shape}, [net.op("MatMul", "x", net.constant(w)) for w in weights]), files[0])
     np.savez(files[1], x=x)
     return [x.astype(np.float64) @ matrix for matrix in weights]
 
@@ -150,7 +113,7 @@ def gpu_kernels(bench: Bench) -> str:
         }
         if pytorch_runs_on(description):
             engines["cuBLAS"] = [*PYTORCH, "resident"]
-        lines += rows(device, products(bench, engines, IN_A_ROW), "µs", 1e3 / IN_A_ROW)
+        lines += rows(device, products(bench, engines, IN_A_ROW), "µs", IN_A_ROW)
     return table(lines)
 
 
@@ -164,8 +127,9 @@ def gpu_models(bench: Bench) -> str:
         theirs: Engines = {"PyTorch": [*PYTORCH, "eager"], "CUDA graph": [*PYTORCH, "graph"]}
         compared, results = list(ARCHITECTURES) if pytorch_runs_on(description) else [], {}
         for model in bench.only or compared or MODELS:
-            folder, engines = make(model), ours | theirs if model in compared else ours
-            files, expected = [folder / "model.onnx", folder / "inputs.npz"], np.load(folder / "expected.npz")
-            results[model] = contest(bench, engines, files, list(expected.values()), unchecked=list(theirs))
+            files = [folder(model) / "model.onnx", folder(model) / "inputs.npz"]
+            result = contest(bench, ours | theirs if model in compared else ours, files, expected(model))
+            # PyTorch has other weights.
+            results[model] = Contest(result.rounds, {name: result.errors[name] for name in ours})
         lines += rows(device, results)
     return table(lines)

@@ -1,24 +1,26 @@
 """The groups of figures. Each gives a table, and its docstring is the table's heading."""
 
-import statistics
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 import public_models
-from make_zoo import make
+from command import execute
 
 from .calls import python
+from .compiling import compiling
 from .dsp import hexagon
 from .gpu import gpu_kernels, gpu_models, gpu_products
-from .layers import differences
-from .library import library
+from .layers import layers
 from .microcontrollers import microcontrollers
 from .remote import remote
-from .report import Row, figure, table
+from .report import Row, figure, mean_factor, table
 from .run import ONNX_RUNTIME, ONNX_RUNTIME_C, OPENVINO, OPENVINO_BF16, PRECAST, Bench, Contest
+from .scaling import callers, ceilings, scaling
+from .spills import ocloc, ptxas
 from .tflite import tflite
-from .workers import Rounds
+from .workers import Worker
 from .workloads import DECODING, F32, INT8, NARROW, OTHERS, SIZES, SYMBOLIC, Workload
 
 
@@ -28,11 +30,10 @@ def contests(bench: Bench, workloads: list[Workload], seconds: float) -> dict[Wo
 
 
 def row(workload: Workload, contest: Contest) -> Row:
-    times = {f"{name}, ms": figure(contest.rounds.median(name)) for name in contest.rounds.times}
-    error = f"{contest.errors[PRECAST]:.1e}"
+    line = {"model": str(workload), **contest.cells()}
     if workload.tokens:
-        error = "same tokens" if contest.errors[PRECAST] == 0 else "other tokens"
-    return {"model": str(workload), **times, "speed": f"{contest.speed():.2f} ×", "error": error}
+        line["error"] = "same tokens" if contest.errors[PRECAST] == 0 else "other tokens"
+    return line
 
 
 def rows(results: dict[Workload, Contest]) -> list[Row]:
@@ -41,9 +42,7 @@ def rows(results: dict[Workload, Contest]) -> list[Row]:
 
 def mean(results: dict[Workload, Contest], name: str = "geometric mean") -> list[Row]:
     speeds = [contest.speed() for contest in results.values()]
-    if len(speeds) < 2:
-        return []
-    return [{"model": f"**{name}**", "speed": f"**{statistics.geometric_mean(speeds):.2f} ×**"}]
+    return [{"model": f"**{name}**", "speed": mean_factor(speeds)}] if len(speeds) > 1 else []
 
 
 def charted(bench: Bench, models: list[str], seconds: float) -> dict[Workload, Contest]:
@@ -86,10 +85,7 @@ def others(bench: Bench) -> str:
 
 def public(bench: Bench) -> str:
     """Public models of many kinds"""
-    names = list(filter(bench.wants, public_models.MODELS))
-    for name in names:
-        make(name, public_models.MODELS[name][1])
-    results = contests(bench, [Workload(name) for name in names], 3)
+    results = contests(bench, [Workload(name) for name in public_models.MODELS], 3)
     return table(rows(results) + mean(results))
 
 
@@ -114,15 +110,11 @@ def symbolic(bench: Bench) -> str:
     lines = []
     for workload in map(Workload, filter(bench.wants, SYMBOLIC)):
         shapes = {name: "x".join(map(str, x.shape)) for name, x in np.load(bench.inputs(workload)).items()}
-        fixed = Workload(
-            workload.model, flags=tuple(f"--shape={name}={shape}" for name, shape in shapes.items())
-        )
-        with bench.worker(PRECAST, workload) as first, bench.worker(PRECAST, fixed) as second:
-            rounds = Rounds.take({"symbolic": first, "fixed": second}, 3 * bench.scale, at_least=5)
-        times = {f"{name}, ms": figure(rounds.median(name)) for name in rounds.times}
-        lines.append(
-            {"model": workload.model, **times, "cost": f"{rounds.ratio('symbolic', 'fixed') - 1:+.0%}"}
-        )
+        fixed = replace(workload, flags=tuple(f"--shape={name}={shape}" for name, shape in shapes.items()))
+        commands = {"symbolic": bench.command(PRECAST, workload), "fixed": bench.command(PRECAST, fixed)}
+        rounds = bench.race(commands, 3, "fixed").rounds
+        cost = f"{rounds.ratio('symbolic', 'fixed') - 1:+.0%}"
+        lines.append({"model": workload.model, **rounds.cells(), "cost": cost})
     return table(lines)
 
 
@@ -130,10 +122,7 @@ def small(bench: Bench) -> str:
     """A model of three small layers, called from Rust"""
     if not bench.wants("small"):
         return ""
-    contest = bench.contest(Workload("small"), [ONNX_RUNTIME_C], 2)
-    times = {f"{name}, µs": figure(contest.rounds.median(name) * 1e3) for name in contest.rounds.times}
-    result = {"speed": f"{contest.speed():.2f} ×", "error": f"{contest.errors[PRECAST]:.1e}"}
-    return table([{"model": "small", **times, **result}])
+    return table([{"model": "small", **bench.contest(Workload("small"), [ONNX_RUNTIME_C], 2).cells("µs")}])
 
 
 def bf16(bench: Bench) -> str:
@@ -146,27 +135,9 @@ def bf16(bench: Bench) -> str:
     return table(lines)
 
 
-def layers(bench: Bench) -> str:
-    """Quantised layers, one by one, against ONNX Runtime"""
-    lines = []
-    for model in filter(bench.wants, INT8):
-        steps = differences(bench.programs / "precast", make(model), bench.scratch)
-        differing = sum(np.count_nonzero(layer) for layer in steps) / sum(layer.size for layer in steps)
-        most = max(layer.max() for layer in steps)
-        lines.append(
-            {
-                "model": model,
-                "layers": str(len(steps)),
-                "most steps": str(most),
-                "codes that differ": f"{differing:.4%}",
-            }
-        )
-    return table(lines)
-
-
 def start_up_ms(bench: Bench, engine: str, workload: Workload) -> float:
     """Loading and the first run in a new process, less a steady run, with the file in the page cache."""
-    with bench.worker(engine, workload) as worker:
+    with Worker(bench.command(engine, workload)) as worker:
         return worker.load_ms + worker.time() - worker.time(0.05)
 
 
@@ -200,6 +171,15 @@ def footprint(bench: Bench) -> str:
     return table(lines)
 
 
+def library(bench: Bench) -> str:
+    """The C library for the CPU alone, stripped"""
+    if not bench.wants("small"):
+        return ""
+    execute("crates/capi/install.sh", "--cpu-only", bench.scratch / "library")
+    size = (bench.scratch / "library/lib/libprecast.so").stat().st_size
+    return table([{"file": "libprecast.so", "MB": figure(size / 1e6)}])
+
+
 GROUPS: dict[str, Callable[[Bench], str]] = {
     group.__name__.replace("_", "-"): group
     for group in (
@@ -208,6 +188,9 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         public,
         tflite,
         one_thread,
+        scaling,
+        ceilings,
+        callers,
         sizes,
         decoding,
         symbolic,
@@ -216,10 +199,13 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         bf16,
         layers,
         footprint,
+        compiling,
         remote,
         gpu_products,
         gpu_kernels,
         gpu_models,
+        ocloc,
+        ptxas,
         hexagon,
         library,
         microcontrollers,

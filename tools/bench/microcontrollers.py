@@ -1,8 +1,5 @@
 """The MLPerf Tiny models as firmware: instructions counted under QEMU, and memory."""
 
-import json
-import statistics
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +7,10 @@ import numpy as np
 
 from firmware.boards import BOARDS, Firmware
 
-from .report import Row, table
+from .report import Row, mean_factor, table
 from .run import Bench
+from .workloads import TFLITE_MODELS, WITHOUT_TFLITE_MODELS
 
-FOLDER = Path("../shared/tiny")
 CORES = {"m4": "Cortex-M4", "m55": "Cortex-M55"}
 
 
@@ -34,26 +31,20 @@ BASELINES = {
 }
 
 
-def measured(bench: Bench, name: str, core: str) -> tuple[Row, float]:
+def measured(bench: Bench, model: Path, core: str) -> tuple[Row, float]:
     """A model's row, and its share of CMSIS-NN's instructions. It must give what the CPU device does."""
-    model, folder, baseline = FOLDER / f"{name}.tflite", bench.scratch / f"{name}-{core}", BASELINES[name]
-
-    def precast(*arguments: str | Path) -> bytes:
-        return subprocess.run(
-            [bench.programs / "precast", *arguments], check=True, capture_output=True
-        ).stdout
-
-    precast("export-c", model, "-o", folder, "--target", BOARDS[core].target)
-    shape = json.loads(precast("inspect", model, "--json"))["inputs"][0]["shape"]
+    folder, baseline = bench.scratch / f"{model.stem}-{core}", BASELINES[model.stem]
+    bench.precast("export-c", model, "-o", folder, "--target", BOARDS[core].target)
+    shape = bench.precast.json("inspect", model)["inputs"][0]["shape"]
     codes = np.random.default_rng(0).integers(-128, 128, shape, np.int8)
     np.save(folder / "input.npy", codes)
-    precast("run", model, "-i", folder / "input.npy", "-o", folder / "expected.npy")
+    bench.precast("run", model, "-i", folder / "input.npy", "-o", folder / "expected.npy")
     expected, firmware = np.load(folder / "expected.npy"), Firmware(BOARDS[core], folder)
     (run,) = firmware.run([[codes]], [expected])
     ram = (folder / "model.h").read_text().split("#define MODEL_POOL0_BYTES ")[1].split()[0]
     share = run.instructions / baseline.instructions[core]
     return {
-        "model": name,
+        "model": model.stem,
         "core": CORES[core],
         "instructions": f"{run.instructions:,}",
         "CMSIS-NN's, not rerun": f"{baseline.instructions[core]:,}",
@@ -69,12 +60,11 @@ def measured(bench: Bench, name: str, core: str) -> tuple[Row, float]:
 
 def microcontrollers(bench: Bench) -> str:
     """Exported C: instructions under emulation, not cycles on a board; and bytes of memory"""
-    if not FOLDER.is_dir():
-        return f"Skipped: there is no {FOLDER}.\n"
+    if not TFLITE_MODELS:
+        return WITHOUT_TFLITE_MODELS
     rows: list[Row] = []
     for core, title in CORES.items():
-        results = [measured(bench, name, core) for name in BASELINES]
-        mean = statistics.geometric_mean(share for _, share in results)
-        rows += [row for row, _ in results]
-        rows.append({"model": "**geometric mean**", "core": title, "share": f"**{mean:.2f} ×**"})
+        results = [measured(bench, Path(TFLITE_MODELS, f"{name}.tflite"), core) for name in BASELINES]
+        mean = mean_factor(share for _, share in results)
+        rows += [*(row for row, _ in results), {"model": "**geometric mean**", "core": title, "share": mean}]
     return table(rows)

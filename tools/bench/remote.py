@@ -1,6 +1,5 @@
 """What a remote device costs, on loopback and between two network namespaces with a delay."""
 
-import json
 import os
 import shutil
 import statistics
@@ -17,8 +16,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
+from command import execute
+
 from .report import Row, figure, table
 from .run import Bench
+from .workers import Command
 from .workloads import Workload
 
 # Each way, in seconds.
@@ -34,8 +36,6 @@ MODELS = {
     "heavy input": f"(float[{BULK_FLOATS}] x, int64[1] at) => (float[1] y) {{ y = Gather(x, at) }}",
 }
 
-Command = list[str | Path]
-
 
 @dataclass
 class Link:
@@ -50,28 +50,15 @@ class Link:
     def device(self) -> str:
         return f"remote://{self.address}/cpu"
 
-    def report(self, artifact: Path, seconds: float) -> Any:
-        where: Command = ["--device", self.device(), "--keys", self.bench.scratch / "keys"]
-        return report(self.bench, artifact, seconds, self.prefix, where)
+    def report(self, artifact: Path, seconds: float, device: str | None = None) -> Any:
+        where = ["--device", device or self.device(), "--keys", self.bench.scratch / "keys"]
+        options = ["--threads", 1, "--seconds", seconds * self.bench.scale, *where]
+        return self.bench.precast.under(*self.prefix).json("bench", artifact, *options)
 
     def resident_kb(self) -> int:
         """That of the server and of any workers that it has."""
-        pid, total = str(self.server.pid), 0
-        for status in Path("/proc").glob("[0-9]*/status"):
-            try:
-                fields = dict(
-                    line.split(":\t", 1) for line in status.read_text().splitlines() if ":\t" in line
-                )
-            except OSError:
-                continue
-            total += int(fields.get("VmRSS", "0").split()[0]) if pid in (fields["Pid"], fields["PPid"]) else 0
-        return total
-
-
-def report(bench: Bench, artifact: Path, seconds: float, prefix: Command, where: Command) -> Any:
-    options = ["--threads", "1", "--seconds", str(seconds * bench.scale), "--json"]
-    command = [*prefix, bench.programs / "precast", "bench", artifact, *options, *where]
-    return json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
+        pid = self.server.pid
+        return sum(map(int, execute("ps", "-o", "rss=", "--pid", pid, "--ppid", pid).stdout.split()))
 
 
 def artifact(bench: Bench, name: str) -> Path:
@@ -81,16 +68,15 @@ def artifact(bench: Bench, name: str) -> Path:
         model.graph.initializer.append(numpy_helper.from_array(weights, "table"))
     path = bench.scratch / f"{name}.precast"
     onnx.save(model, path.with_suffix(".onnx"))
-    command: Command = [bench.programs / "precast", "compile", path.with_suffix(".onnx"), "-o", path]
-    subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
+    bench.precast("compile", path.with_suffix(".onnx"), "-o", path)
     return path
 
 
 def listening(stack: ExitStack, command: Command, cache: Path) -> tuple[subprocess.Popen[str], str]:
     """Starts a program that first says where it listens."""
-    environment = {**os.environ, "PRECAST_CACHE": str(cache)}
+    words, environment = [*map(str, command)], os.environ | {"PRECAST_CACHE": str(cache)}
     process = subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        words, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     )
     stack.enter_context(process)
     stack.callback(process.terminate)
@@ -114,8 +100,8 @@ def namespaces(bench: Bench) -> Iterator[Link]:
     near, far = (f"precast-{end}-{os.getpid()}" for end in ("near", "far"))
     with ExitStack() as stack:
         for name in (near, far):
-            subprocess.run(["ip", "netns", "add", name], check=True)
-            stack.callback(subprocess.run, ["ip", "netns", "delete", name])
+            execute("ip", "netns", "add", name)
+            stack.callback(execute, "ip", "netns", "delete", name)
         for line in (
             f"-n {near} link add name wire type veth peer name wire netns {far}",
             f"-n {near} address add 198.18.0.1/24 dev wire",
@@ -124,20 +110,18 @@ def namespaces(bench: Bench) -> Iterator[Link]:
             f"-n {far} link set dev wire up",
             f"-n {far} link set dev lo up",
         ):
-            subprocess.run(["ip", *line.split()], check=True)
-        there: Command = ["ip", "netns", "exec", far]
+            execute("ip", *line.split())
+        here, there = (["ip", "netns", "exec", name] for name in (near, far))
         server, address = listening(stack, [*there, *serve(bench, FAR_HOST)], bench.scratch / "server")
-        relay: Command = [sys.executable, Path(__file__).with_name("delay.py"), FAR_HOST, address, str(DELAY)]
-        yield Link(
-            bench, server, listening(stack, [*there, *relay], bench.scratch)[1], ["ip", "netns", "exec", near]
-        )
+        relay = [*there, sys.executable, Path(__file__).with_name("delay.py"), FAR_HOST, address, DELAY]
+        yield Link(bench, server, listening(stack, relay, bench.scratch)[1], here)
 
 
 def crowd(link: Link, small: Path) -> dict[str, str]:
     def run(runs: int) -> int:
-        client: Command = [*link.prefix, link.bench.programs / "remote-client", small, link.device()]
-        commands = ([*client, link.bench.scratch / "keys", str(n * runs), str(runs)] for n in range(CLIENTS))
-        clients = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
+        client = [*link.prefix, link.bench.programs / "remote-client", small, link.device()]
+        commands = ([*client, link.bench.scratch / "keys", n * runs, runs] for n in range(CLIENTS))
+        clients = [subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE) for command in commands]
         right = sum(int(client.communicate()[0] or 0) for client in clients)
         # Workers take a moment to end.
         time.sleep(1)
@@ -153,7 +137,7 @@ def crowd(link: Link, small: Path) -> dict[str, str]:
 
 def measure(link: Link, artifacts: dict[str, Path]) -> dict[str, str]:
     small, counted = link.report(artifacts["small"], 2), link.report(artifacts["counted"], 0.3)
-    local = report(link.bench, artifacts["small"], 0.5, [], [])
+    local = link.report(artifacts["small"], 0.5, "cpu")
     # The disk may still be busy with the artifacts, or with the load before.
     os.sync()
     heavy, cold = link.report(artifacts["heavy input"], 3), []
@@ -183,12 +167,9 @@ def remote(bench: Bench) -> str:
     """A remote device"""
     if not bench.wants("small"):
         return ""
-    subprocess.run(
-        [bench.programs / "precast", "keys", bench.scratch / "keys"], check=True, stderr=subprocess.DEVNULL
-    )
-    artifacts = {"small": bench.artifact(Workload("small"))[0]} | {
-        name: artifact(bench, name) for name in MODELS
-    }
+    bench.precast("keys", bench.scratch / "keys")
+    artifacts = {name: artifact(bench, name) for name in MODELS}
+    artifacts["small"], _ = bench.artifact(Workload("small"))
     links = {"loopback": loopback}
     if os.geteuid() == 0 and shutil.which("ip"):
         links[f"two namespaces, {2e3 * DELAY:.0f} ms round trip"] = namespaces

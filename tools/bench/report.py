@@ -1,6 +1,8 @@
 """Figures as Markdown tables and an SVG chart."""
 
 import math
+import statistics
+from collections.abc import Iterable
 from html import escape
 
 Row = dict[str, str]
@@ -9,6 +11,10 @@ Row = dict[str, str]
 def figure(value: float) -> str:
     """Three significant digits, with no exponent."""
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
+
+
+def mean_factor(factors: Iterable[float]) -> str:
+    return f"**{statistics.geometric_mean(factors):.2f} ×**"
 
 
 def table(rows: list[Row]) -> str:

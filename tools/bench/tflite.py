@@ -1,44 +1,36 @@
 """TFLite models on the CPU, against LiteRT."""
 
-import json
 import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
 
+from command import execute
+
 from .machine import THREADS
-from .microcontrollers import BASELINES, FOLDER
-from .report import Row, figure, table
-from .run import PRECAST, Bench, error
-from .workers import Rounds, Worker
+from .microcontrollers import BASELINES
+from .report import Row, table
+from .run import PRECAST, Bench
+from .workers import Command
+from .workloads import TFLITE_MODELS, WITHOUT_TFLITE_MODELS
 
 LITERT = "LiteRT"
 DTYPES = {"f32": "float32", "i8": "int8", "u8": "uint8"}
 
 
 def measured(bench: Bench, python: str, model: Path, threads: int) -> Row:
-    precast, inputs = bench.programs / "precast", bench.scratch / "inputs.npz"
-    (port,) = json.loads(subprocess.check_output([precast, "inspect", model, "--json"]))["inputs"]
+    (port,), inputs = bench.precast.json("inspect", model)["inputs"], bench.scratch / "inputs.npz"
     codes = np.random.default_rng(0).integers(0, 256, port["shape"])
     values = codes / 128 - 1 if port["type"] == "f32" else codes
     np.savez(inputs, allow_pickle=False, **{port["name"]: values.astype(DTYPES[port["type"]])})
-    job = [model, inputs, threads, 0]
-    with (
-        Worker([bench.programs / "bench-worker", "precast", *job]) as ours,
-        Worker([python, "-m", "bench.peer", "litert", *job]) as theirs,
-    ):
-        rounds = Rounds.take({PRECAST: ours, LITERT: theirs}, 3 * bench.scale, at_least=5)
-        distance = error(ours.outputs(bench.scratch), theirs.outputs(bench.scratch))
-    times = {f"{name}, µs": figure(rounds.median(name) * 1e3) for name in rounds.times}
-    speed = f"{rounds.ratio(LITERT, PRECAST):.2f} ×"
-    return {
-        "model": model.stem,
-        "threads": str(threads),
-        **times,
-        "speed": speed,
-        "distance": f"{distance:.1e}",
+    workers: dict[str, Command] = {
+        PRECAST: [bench.programs / "bench-worker", "precast"],
+        LITERT: [python, "-m", "bench.peer", "litert"],
     }
+    contest = bench.race(
+        {name: [*start, model, inputs, threads, 0] for name, start in workers.items()}, 3, LITERT
+    )
+    return {"model": model.stem, "threads": str(threads), **contest.cells("µs")}
 
 
 def tflite(bench: Bench) -> str:
@@ -47,9 +39,10 @@ def tflite(bench: Bench) -> str:
     python, lines = os.environ["PRECAST_TEST_PYTHON"], []
     for dtype in DTYPES.values():
         model = bench.scratch / f"mobilenetv2-{dtype}.tflite"
-        subprocess.run([python, "-m", "tflite_cases.mobilenet", dtype, model], check=True)
+        execute(python, "-m", "tflite_cases.mobilenet", dtype, model)
         lines.append(measured(bench, python, model, THREADS))
-    if not FOLDER.is_dir():
-        return f"{table(lines)}\nThe MLPerf Tiny models were skipped: there is no {FOLDER}.\n"
+    if not TFLITE_MODELS:
+        return f"{table(lines)}\n{WITHOUT_TFLITE_MODELS}"
     # A second thread slows LiteRT on models so small.
-    return table(lines + [measured(bench, python, FOLDER / f"{name}.tflite", 1) for name in BASELINES])
+    tiny = (measured(bench, python, Path(TFLITE_MODELS, f"{name}.tflite"), 1) for name in BASELINES)
+    return table([*lines, *tiny])

@@ -1,10 +1,12 @@
 """Engines in processes of their own, timed in turns.
 
 A worker is started as `PROGRAM ENGINE MODEL INPUTS THREADS TOKENS`, loads the model, and prints
-how many milliseconds that took. Then it answers each line of its input with one number:
+how many milliseconds that took. Then it answers each line of its input with a line of numbers:
 
     time SECONDS    runs at least once and until the time is up; gives the median milliseconds,
                     leaving out the first run if there were more
+    call N SECONDS  does so from N threads at once; gives the milliseconds until the last
+                    returned, and then those of every run. Only native workers take it.
     save PATH       writes the last run's outputs as an .npz, in the model's order
 
 Where TOKENS is not 0, a run is a prompt and then that many tokens of greedy decoding.
@@ -20,6 +22,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
+from .report import Row, figure
+
+Command = Sequence[object]
 
 # Short enough that a round sees one state of a shared machine, and long enough to warm its caches.
 TURN_SECONDS = 0.12
@@ -49,12 +55,12 @@ def serve(load_start: float, run: Callable[[], object], outputs: Callable[[], li
 class Worker:
     """It is stopped whenever it has no order, since idle thread pools spin and would slow the others."""
 
-    def __init__(self, command: Sequence[object]) -> None:
+    def __init__(self, command: Command) -> None:
         self.command = [str(word) for word in command]
         self.process = subprocess.Popen(
             self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
-        self.load_ms = self._answer()
+        (self.load_ms,) = self._answer()
 
     def __enter__(self) -> "Worker":
         return self
@@ -63,24 +69,24 @@ class Worker:
         self.process.kill()
         self.process.wait()
 
-    def _answer(self) -> float:
+    def _answer(self) -> list[float]:
         assert self.process.stdout
         line = self.process.stdout.readline()
         if not line:
             raise RuntimeError(f"`{' '.join(self.command)}` ended with status {self.process.wait()}")
         self.process.send_signal(signal.SIGSTOP)
-        return float(line)
+        return [float(word) for word in line.split()]
 
-    def _ask(self, order: str) -> float:
+    def ask(self, order: str) -> list[float]:
         self.process.send_signal(signal.SIGCONT)
         print(order, file=self.process.stdin, flush=True)
         return self._answer()
 
     def time(self, seconds: float = 0) -> float:
-        return self._ask(f"time {seconds}")
+        return self.ask(f"time {seconds}")[0]
 
     def outputs(self, scratch: Path) -> list[np.ndarray]:
-        self._ask(f"save {scratch / 'outputs.npz'}")
+        self.ask(f"save {scratch / 'outputs.npz'}")
         return list(np.load(scratch / "outputs.npz").values())
 
 
@@ -103,6 +109,11 @@ class Rounds:
 
     def median(self, name: str) -> float:
         return statistics.median(self.times[name])
+
+    def cells(self, unit: str = "ms", runs: int = 1) -> Row:
+        """Each median, where what was timed is that many runs."""
+        scale = {"ms": 1, "µs": 1e3}[unit] / runs
+        return {f"{name}, {unit}": figure(self.median(name) * scale) for name in self.times}
 
     def ratio(self, slower: str, faster: str) -> float:
         """The median over rounds, so that a slow spell of the machine cancels."""

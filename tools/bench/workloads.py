@@ -1,13 +1,16 @@
 """What is measured: a model of the zoo, with its own inputs or with others made from them."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from .machine import THREADS
+import public_models
+from make_zoo import Feeds, make
 
-Feeds = dict[str, np.ndarray]
+from .machine import THREADS
 
 F32 = [
     "resnet18",
@@ -23,6 +26,19 @@ F32 = [
 NARROW = ["whisper-tiny-encoder", "smollm2-decode"]
 INT8 = ["resnet50-int8", "mobilenetv2-int8", "minilm-int8"]
 OTHERS = ["efficientnet-b0", "odd-channels", "large-depthwise", "unet", "vocoder", "recurrent"]
+
+# The folder of public TFLite models, which the user provides.
+TFLITE_MODELS = os.environ.get("PRECAST_TEST_TFLITE_MODELS")
+WITHOUT_TFLITE_MODELS = "The MLPerf Tiny models were skipped: `PRECAST_TEST_TFLITE_MODELS` is not set.\n"
+
+
+def folder(model: str) -> Path:
+    """That of a model of the zoo or a public one, which is built unless it is there."""
+    return make(model, public_models.MODELS.get(model))
+
+
+def expected(model: str) -> list[np.ndarray]:
+    return list(np.load(folder(model) / "expected.npz").values())
 
 
 @dataclass(frozen=True)

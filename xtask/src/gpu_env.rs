@@ -1,16 +1,17 @@
 //! Drivers under which the GPU devices run on a machine that has no GPU.
 
+use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, fs, io};
 
 use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
 
-use crate::setup;
-use crate::shell::{Run, cargo, command, target_folder};
+use crate::build;
+use crate::setup::{self, Need};
 
-/// A file of each Debian package: PoCL, Intel's GPU compiler, the validator, and the real headers.
-const DEBIAN: &[(&str, &str)] = &[
+/// PoCL, Intel's GPU compiler, the validator, and the real headers.
+const DEBIAN: &[Need] = &[
     ("/etc/OpenCL/vendors/pocl.icd", "pocl-opencl-icd ocl-icd-libopencl1"),
     ("/usr/bin/ocloc", "intel-opencl-icd"),
     ("/usr/bin/spirv-val", "spirv-tools"),
@@ -30,55 +31,48 @@ const LIBRARIES: [&str; 4] =
 /// failed build. The test driver makes the same check.
 const VALIDATION: [&str; 2] = ["ZE_ENABLE_VALIDATION_LAYER", "ZE_ENABLE_PARAMETER_VALIDATION"];
 
-/// The installed drivers.
-pub struct GpuEnv {
-    libraries: PathBuf,
-    variables: Vec<(&'static str, PathBuf)>,
+/// The environment under which a command uses the drivers.
+pub type Variables = Vec<(&'static str, OsString)>;
+
+/// Installs what is missing, and builds the Level Zero test driver.
+pub fn install(sh: &Shell) -> Result<Variables> {
+    setup::debian(sh, DEBIAN)?;
+    let prefix = setup::cached("gpu-drivers")?;
+    let own_vendors = prefix.join("etc/OpenCL/vendors");
+    if !own_vendors.exists() || !prefix.join("lib/libze_loader.so.1").exists() {
+        setup::consent(&format!("install {CONDA} (about 600 MB) into {}", prefix.display()))?;
+        let create = cmd!(sh, "micromamba create --yes --quiet --channel conda-forge --prefix {prefix}");
+        let created = create.args(CONDA.split(' ')).ignore_stdout().run();
+        created.context("the GPU drivers come from conda-forge, through micromamba")?;
+    }
+
+    let (libraries, vendors) =
+        (sh.create_dir(prefix.join("precast/lib"))?, sh.create_dir(prefix.join("precast/vendors"))?);
+    link_all(&libraries, LIBRARIES.map(|name| prefix.join("lib").join(name)))?;
+    link_all(&vendors, [sh.read_dir("/etc/OpenCL/vendors")?, sh.read_dir(own_vendors)?].concat())?;
+    cmd!(sh, "cargo build --quiet --package ze-test-driver").run()?;
+    let earlier = sh.var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let mut variables = vec![
+        (
+            "LD_LIBRARY_PATH",
+            env::join_paths([libraries].into_iter().chain(earlier.iter().flat_map(env::split_paths)))?,
+        ),
+        ("OCL_ICD_VENDORS", vendors.into()),
+        ("ZE_ENABLE_ALT_DRIVERS", build::folder("debug")?.join("libze_test_driver.so").into()),
+    ];
+    variables.extend(VALIDATION.map(|name| (name, "1".into())));
+    Ok(variables)
 }
 
-impl GpuEnv {
-    /// Installs what is missing, and builds the Level Zero test driver.
-    pub fn install() -> Result<Self> {
-        let missing = DEBIAN.iter().filter(|(file, _)| !Path::new(file).exists());
-        setup::debian(&missing.map(|(_, packages)| *packages).collect::<Vec<_>>())?;
-        let prefix = setup::cached("gpu-drivers")?;
-        let own_vendors = prefix.join("etc/OpenCL/vendors");
-        if !own_vendors.exists() || !prefix.join("lib/libze_loader.so.1").exists() {
-            setup::consent(&format!("install {CONDA} (about 600 MB) into {}", prefix.display()))?;
-            let arguments = format!("create --yes --quiet --channel conda-forge {CONDA} --prefix");
-            let created = command("micromamba", &arguments).arg(&prefix).stdout(io::stderr()).run();
-            created.context("the GPU drivers come from conda-forge, through micromamba")?;
-        }
-
-        let (libraries, vendors) = (prefix.join("precast/lib"), prefix.join("precast/vendors"));
-        link_all(&libraries, LIBRARIES.map(|name| prefix.join("lib").join(name)))?;
-        for folder in [Path::new("/etc/OpenCL/vendors"), &own_vendors] {
-            link_all(&vendors, fs::read_dir(folder)?.flatten().map(|entry| entry.path()))?;
-        }
-        cargo("build --quiet --package ze-test-driver").run()?;
-        let test_driver = target_folder()?.join("debug/libze_test_driver.so");
-        let mut variables = vec![("OCL_ICD_VENDORS", vendors), ("ZE_ENABLE_ALT_DRIVERS", test_driver)];
-        variables.extend(VALIDATION.map(|name| (name, "1".into())));
-        Ok(Self { libraries, variables })
+/// Prints the lines that give a shell that environment.
+pub fn print(sh: &Shell) -> Result<()> {
+    for (name, value) in install(sh)? {
+        println!("export {name}='{}'", value.to_string_lossy().replace('\'', r"'\''"));
     }
-
-    /// Makes `command` run under them.
-    pub fn apply<'a>(&self, command: &'a mut Command) -> Result<&'a mut Command> {
-        let earlier = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
-        let folders = [self.libraries.clone()].into_iter().chain(earlier.iter().flat_map(env::split_paths));
-        Ok(command.env("LD_LIBRARY_PATH", env::join_paths(folders)?).envs(self.variables.iter().cloned()))
-    }
-
-    /// Prints the lines that do the same for a shell.
-    pub fn print(&self) {
-        let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
-        println!("export LD_LIBRARY_PATH={}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}", quoted(&self.libraries));
-        self.variables.iter().for_each(|(name, value)| println!("export {name}={}", quoted(value)));
-    }
+    Ok(())
 }
 
 fn link_all(folder: &Path, files: impl IntoIterator<Item = PathBuf>) -> Result<()> {
-    fs::create_dir_all(folder)?;
     for file in files {
         let link = folder.join(file.file_name().context("a driver's file has no name")?);
         if !link.is_symlink() {

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
 
-use crate::gpu_env::GpuEnv;
-use crate::setup;
-use crate::shell::{Run, cargo, command, root};
+use crate::{gpu_env, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,10 +19,6 @@ pub struct Args {
     #[arg(long)]
     binary: Option<PathBuf>,
 }
-
-/// A debug build, for its checks of overflow.
-const OPTIMISED_TESTS: &str =
-    "test --config profile.test.opt-level=2 --package precast-compiler --test compiler --";
 
 /// How each 10,000 seeds are divided: a target, its number of seeds, and whether its kernels are
 /// optimised as users' are. That takes seven times as long, and a GPU's driver always does it.
@@ -49,9 +44,9 @@ const SLICES: [(&str, u64, bool); 18] = [
 ];
 
 /// Runs each slice in a process of its own, and goes on after one has failed or crashed.
-pub fn check(Args { first, count, binary }: Args) -> Result<()> {
-    setup::toolchains()?;
-    let drivers = GpuEnv::install()?;
+pub fn check(sh: &Shell, Args { first, count, binary }: Args) -> Result<()> {
+    setup::debian(sh, setup::TOOLCHAINS)?;
+    let drivers = gpu_env::install(sh)?;
     let (mut next, end, mut failed) = (0, first.saturating_add(count), Vec::new());
     for &(target, length, is_optimised) in SLICES.iter().cycle() {
         let seeds = next.max(first)..end.min(next + length);
@@ -61,15 +56,19 @@ pub fn check(Args { first, count, binary }: Args) -> Result<()> {
         } else if seeds.is_empty() {
             continue;
         }
-        let mut tests = match &binary {
-            Some(binary) => command(binary, ""),
-            None => cargo(OPTIMISED_TESTS),
+        let tests = match &binary {
+            Some(binary) => sh.cmd(binary),
+            // A debug build, for its checks of overflow.
+            None => cmd!(
+                sh,
+                "cargo test --config profile.test.opt-level=2 -p precast-compiler --test compiler --"
+            ),
         };
-        tests.args(["graphs::on_a_chosen_machine", "--nocapture"]);
-        tests.env("PRECAST_TEST_TARGET", target).env("PRECAST_TEST_SEEDS", format!("{seeds:?}"));
-        tests.envs((!is_optimised).then(|| ("PRECAST_CC", root().join("tools/unoptimised-cc"))));
+        let tests = (tests.args(["graphs::on_a_chosen_machine", "--nocapture"]).envs(drivers.clone()))
+            .envs([("PRECAST_TEST_TARGET", target), ("PRECAST_TEST_SEEDS", &format!("{seeds:?}"))])
+            .envs((!is_optimised).then(|| ("PRECAST_CC", sh.current_dir().join("tools/unoptimised-cc"))));
         eprintln!("seeds {seeds:?} on {target}");
-        if drivers.apply(&mut tests)?.run().is_err() {
+        if tests.run().is_err() {
             failed.push(format!("PRECAST_TEST_TARGET={target} PRECAST_TEST_SEEDS={seeds:?}"));
         }
     }

@@ -3,18 +3,14 @@
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::shell::{Run, command};
+use etcetera::BaseStrategy;
+use xshell::{Shell, cmd};
 
 pub fn cached(name: &str) -> Result<PathBuf> {
-    let folder = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let folder = folder.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(folder.context("there is no cache folder; set XDG_CACHE_HOME")?.join(name))
+    Ok(etcetera::base_strategy::Xdg::new()?.cache_dir().join(name))
 }
 
 /// Whether `--yes` was given.
@@ -34,9 +30,12 @@ pub fn consent(action: &str) -> Result<()> {
     Ok(())
 }
 
-/// The programs with which generated code is built for other machines, run there and read, and
-/// with which the C library is used, each with its Debian package.
-const PROGRAMS: &[(&str, &str)] = &[
+/// A program or an absolute path, and the Debian packages that bring it.
+pub type Need = (&'static str, &'static str);
+
+/// What generated code is built with for other machines, run with there and read with, and what the C
+/// library is used with.
+pub const TOOLCHAINS: &[Need] = &[
     ("gcc", "gcc"),
     ("clang", "clang"),
     ("clang-22", "clang-22"),
@@ -51,102 +50,107 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("qemu-system-arm", "qemu-system-arm"),
     ("qemu-system-riscv32", "qemu-system-misc"),
     ("g++", "g++"),
+    ("/usr/include/dlpack/dlpack.h", "libdlpack-dev"),
 ];
 
-/// Installs the missing ones of those programs, and DLPack's header.
-pub fn toolchains() -> Result<()> {
-    let missing = PROGRAMS.iter().filter(|(program, _)| !exists(program));
-    let dlpack = (!Path::new("/usr/include/dlpack/dlpack.h").exists()).then_some("libdlpack-dev");
-    debian(&missing.map(|(_, packages)| *packages).chain(dlpack).collect::<Vec<_>>())
+fn exists(sh: &Shell, name: &str) -> bool {
+    match Path::new(name).is_absolute() {
+        true => sh.path_exists(name),
+        false => cmd!(sh, "{name} --version").ignore_status().output().is_ok(),
+    }
 }
 
-fn exists(program: &str) -> bool {
-    Command::new(program).arg("--version").output().is_ok()
-}
-
-/// Installs Debian packages. It uses `sudo` only for someone who has agreed to that.
-pub fn debian(packages: &[&str]) -> Result<()> {
+/// Installs what is missing of `needs`. It uses `sudo` only for someone who has agreed to that.
+pub fn debian(sh: &Shell, needs: &[Need]) -> Result<()> {
+    let missing = needs.iter().filter(|(name, _)| !exists(sh, name));
+    let packages: Vec<_> = missing.flat_map(|(_, packages)| packages.split(' ')).collect();
     if packages.is_empty() {
         return Ok(());
     }
-    let packages = packages.join(" ");
-    ensure!(exists("apt-get"), "please install what Debian calls {packages}");
-    let is_root = command("id", "-u").text()?.trim() == "0";
+    let names = packages.join(" ");
+    ensure!(exists(sh, "apt-get"), "please install what Debian calls {names}");
+    let is_root = cmd!(sh, "id -u").read()? == "0";
     ensure!(
         is_root || HAS_CONSENT.load(Ordering::Relaxed) || io::stdin().is_terminal(),
         "some packages are missing; install them as follows, or give --yes to have that done\n  \
-         sudo apt-get update && sudo apt-get install --no-install-recommends {packages}"
+         sudo apt-get update && sudo apt-get install --no-install-recommends {names}"
     );
-    consent(&format!("install {packages} with {}apt-get", if is_root { "" } else { "sudo " }))?;
-    let apt = |arguments: &str| {
-        let line = format!("DEBIAN_FRONTEND=noninteractive apt-get -qq {arguments}");
-        command(if is_root { "env" } else { "sudo" }, &line).stdout(io::stderr()).run()
-    };
-    apt("update")?;
-    apt(&format!("install --yes --no-install-recommends {packages}"))
+    consent(&format!("install {names} with {}apt-get", if is_root { "" } else { "sudo " }))?;
+    let as_root = if is_root { "env" } else { "sudo" };
+    // The standard output of `gpu-env` is for a shell to read.
+    let apt = || cmd!(sh, "{as_root} DEBIAN_FRONTEND=noninteractive apt-get -qq").ignore_stdout();
+    apt().arg("update").run()?;
+    Ok(apt().args(["install", "--yes", "--no-install-recommends"]).args(packages).run()?)
 }
 
 /// A Python virtual environment with pinned packages.
-pub struct Python {
-    folder: PathBuf,
-    pins: Vec<String>,
+pub struct Environment {
+    name: &'static str,
+    requirements: &'static str,
+    size: &'static str,
 }
 
-impl Python {
-    /// ONNX, ONNX Runtime, TFLite Micro, LiteRT and the linters.
-    pub fn for_tests() -> Result<Self> {
-        Self::with("onnx-venv", "tools/requirements.txt", "1 GB")
-    }
+/// ONNX, ONNX Runtime, TFLite Micro, LiteRT and the linters.
+pub const TESTS: Environment =
+    Environment { name: "onnx-venv", requirements: "tools/requirements.txt", size: "1 GB" };
 
-    /// The peers, and the libraries that export the benchmark's models.
-    pub fn for_zoo() -> Result<Self> {
-        Self::with("zoo-venv", "tools/requirements-zoo.txt", "7 GB, and 2 GB of models beside it")
-    }
+/// The peers, and the libraries that export the benchmark's models.
+pub const ZOO: Environment = Environment {
+    name: "zoo-venv",
+    requirements: "tools/requirements-zoo.txt",
+    size: "7 GB, and 2 GB of models beside it",
+};
 
-    /// Those, and Ray, and packages that are built on ONNX Runtime.
-    pub fn for_ecosystem() -> Result<Self> {
-        Self::with("zoo-venv", "tools/requirements-ecosystem.txt", "8 GB, and 2 GB of models beside it")
-    }
+/// Those, and Ray, and packages that are built on ONNX Runtime.
+pub const ECOSYSTEM: Environment = Environment {
+    requirements: "tools/requirements-ecosystem.txt",
+    size: "8 GB, and 2 GB of models beside it",
+    ..ZOO
+};
 
-    fn with(name: &str, requirements: &str, size: &str) -> Result<Self> {
-        let pins = fs::read_to_string(requirements)?;
-        let pins = pins.lines().filter(|line| line.contains("==")).map(str::to_owned).collect();
-        let python = Self { folder: cached(name)?, pins };
-        if !python.is_installed() {
-            consent(&format!("install {requirements} (about {size}) into {}", python.folder.display()))?;
-            let made = command("python3", "-m venv").arg(&python.folder).run();
+impl Environment {
+    /// Its interpreter, once every package is installed.
+    pub fn python(self, sh: &Shell) -> Result<PathBuf> {
+        let (Self { requirements, size, .. }, folder) = (&self, cached(self.name)?);
+        let python = folder.join("bin/python");
+        let installed = cmd!(sh, "{python} -m pip freeze").read().unwrap_or_default();
+        // A local version, as in `2.16.0+cpu`, meets a pin.
+        let is_met = |pin| installed.lines().any(|line| line.split('+').next() == Some(pin));
+        if !sh.read_file(requirements)?.lines().filter(|line| line.contains("==")).all(is_met) {
+            consent(&format!("install {requirements} (about {size}) into {}", folder.display()))?;
+            let made = cmd!(sh, "python3 -m venv {folder}").run();
             made.context("Python 3.11 or later is needed, with its venv module (Debian: python3-venv)")?;
-            python
-                .command("-m pip install --quiet --disable-pip-version-check -r")
-                .arg(requirements)
+            cmd!(sh, "{python} -m pip install --quiet --disable-pip-version-check -r {requirements}")
                 .run()?;
         }
         Ok(python)
     }
+}
 
-    fn is_installed(&self) -> bool {
-        let Ok(installed) = self.command("-m pip freeze").text() else { return false };
-        // A local version, as in `2.16.0+cpu`, meets a pin.
-        let installed: Vec<_> = installed.lines().filter_map(|line| line.split('+').next()).collect();
-        self.pins.iter().all(|pin| installed.contains(&pin.as_str()))
+/// Installs what the ignored tests need, and tells later commands where it is. Gives the tests' Python.
+pub fn tests(sh: &Shell) -> Result<PathBuf> {
+    let (python, cases, pins) = (TESTS.python(sh)?, cached("onnx-cases")?, sh.read_file(TESTS.requirements)?);
+    debian(sh, TOOLCHAINS)?;
+    if !sh.read_file(cases.join("version")).is_ok_and(|version| pins.lines().any(|pin| pin == version)) {
+        cmd!(sh, "{python} tools/make_cases.py {cases}").run()?;
     }
+    sh.set_var("PRECAST_TEST_PYTHON", &python);
+    sh.set_var("PRECAST_TEST_CASES", cases);
+    Ok(python)
+}
 
-    /// The interpreter.
-    pub fn path(&self) -> PathBuf {
-        self.folder.join("bin/python")
-    }
+/// The tests with this in their names read the public TFLite models, which the user provides.
+pub const PUBLIC_MODELS: &str = "public_models";
 
-    /// The interpreter with the words of `arguments`.
-    pub fn command(&self, arguments: &str) -> Command {
-        command(self.path(), arguments)
+/// The test runner's options for all the tests that can run.
+pub fn runnable_tests(sh: &Shell) -> &'static [&'static str] {
+    if has_public_models(sh) {
+        &["--include-ignored"]
+    } else {
+        &["--include-ignored", "--skip", PUBLIC_MODELS]
     }
+}
 
-    /// The folder of ONNX's own operator cases, as this environment's `onnx` defines them.
-    pub fn onnx_cases(&self) -> Result<PathBuf> {
-        let folder = cached("onnx-cases")?;
-        if !fs::read_to_string(folder.join("version")).is_ok_and(|version| self.pins.contains(&version)) {
-            self.command("tools/make_cases.py").arg(&folder).run()?;
-        }
-        Ok(folder)
-    }
+pub fn has_public_models(sh: &Shell) -> bool {
+    sh.var_os("PRECAST_TEST_TFLITE_MODELS").is_some()
 }

@@ -12,7 +12,8 @@ use precast_emit::gpu::Module;
 use precast_runtime::{Input, Model};
 use precast_tensor::Tensor;
 
-use crate::{Job, answer};
+use crate::Job;
+use crate::orders::answer;
 
 /// Compiles the job's model for `device`, and answers orders.
 pub fn serve(device: &str, is_tiled: bool, job: &Job) -> Result<()> {

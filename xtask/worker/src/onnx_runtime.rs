@@ -1,17 +1,20 @@
-//! ONNX Runtime through its C API, for a model so small that Python's overhead would decide the
-//! contest. It serves a model of one `f32` input and one `f32` output.
+//! ONNX Runtime through its C API, where Python's overhead or its lock would decide the contest. It
+//! serves models whose inputs are `f32` or `i64`, and whose outputs are `f32`.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char};
 use std::ptr::{null, null_mut};
 use std::time::Instant;
 
-use anyhow::{Result, bail};
-use ort_sys::ONNXTensorElementDataType::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT as FLOAT;
-use ort_sys::{ORT_API_VERSION, OrtAllocatorType, OrtApi, OrtApiBase, OrtLoggingLevel, OrtMemType, OrtValue};
-use precast::Tensor;
+use anyhow::{Result, bail, ensure};
+use ort_sys::ONNXTensorElementDataType::{
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT as FLOAT, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64 as INT64,
+};
+use ort_sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtLoggingLevel, OrtSession, OrtValue};
+use precast::{DType, Tensor};
 
-use crate::{Job, answer};
+use crate::Job;
+use crate::orders::answer_shared;
 
 /// Calls a function of the API, and returns its failure if it has one.
 macro_rules! call {
@@ -37,12 +40,17 @@ macro_rules! create {
 /// An output, which ONNX Runtime allocates as precast's `run` does.
 struct Value<'a>(&'a OrtApi, *mut OrtValue);
 
+// SAFETY: a value belongs to no thread.
+unsafe impl Send for Value<'_> {}
+
 impl Value<'_> {
     fn tensor(&self) -> Result<Tensor> {
         let Self(api, value) = *self;
         let (info, data) =
             (create!(api.GetTensorTypeAndShape(value)), create!(api.GetTensorMutableData(value)));
-        let mut rank = 0;
+        let (mut rank, mut dtype) = (0, FLOAT);
+        call!(api.GetTensorElementType(info, &mut dtype));
+        ensure!(dtype == FLOAT, "an output is {dtype:?}");
         call!(api.GetDimensionsCount(info, &mut rank));
         let mut shape = vec![0usize; rank];
         call!(api.GetDimensions(info, shape.as_mut_ptr().cast(), rank));
@@ -56,6 +64,36 @@ impl Drop for Value<'_> {
     fn drop(&mut self) {
         // SAFETY: nothing else holds the value.
         unsafe { (self.0.ReleaseValue)(self.1) }
+    }
+}
+
+/// A session, and the arguments of its runs.
+struct Session<'a> {
+    api: &'a OrtApi,
+    session: *mut OrtSession,
+    input_names: Vec<*const c_char>,
+    inputs: Vec<*const OrtValue>,
+    output_names: Vec<*const c_char>,
+}
+
+// SAFETY: any number of threads may run a session at once, and a run only reads its arguments.
+unsafe impl Sync for Session<'_> {}
+
+impl<'a> Session<'a> {
+    fn run(&self) -> Result<Vec<Value<'a>>> {
+        let (api, names, mut outputs) =
+            (self.api, &self.output_names, vec![null_mut(); self.output_names.len()]);
+        call!(api.Run(
+            self.session,
+            null(),
+            self.input_names.as_ptr(),
+            self.inputs.as_ptr(),
+            self.inputs.len(),
+            names.as_ptr(),
+            names.len(),
+            outputs.as_mut_ptr()
+        ));
+        Ok(outputs.into_iter().map(|value| Value(api, value)).collect())
     }
 }
 
@@ -75,14 +113,25 @@ pub fn serve(library: &str, job: &Job) -> Result<()> {
     let session = create!(api.CreateSession(environment, model.as_ptr(), options));
 
     let allocator = create!(api.GetAllocatorWithDefaultOptions());
-    let input_name = create!(api.SessionGetInputName(session, 0, allocator)).cast_const();
-    let output_name = create!(api.SessionGetOutputName(session, 0, allocator)).cast_const();
-    let memory =
-        create!(api.CreateCpuMemoryInfo(OrtAllocatorType::OrtArenaAllocator, OrtMemType::OrtMemTypeDefault));
-    let (shape, mut values) = (job.inputs[0].1.shape(), job.inputs[0].1.values::<f32>()?.to_vec());
-    let (data, bytes, sizes) = (values.as_mut_ptr().cast(), size_of_val(&values[..]), shape.as_ptr().cast());
-    let input = create!(api.CreateTensorWithDataAsOrtValue(memory, data, bytes, sizes, shape.len(), FLOAT))
-        .cast_const();
-    let run = || Ok(Value(api, create!(api.Run(session, null(), &input_name, &input, 1, &output_name, 1))));
-    answer(start, run, |output| Ok(vec![output.tensor()?]))
+    let mut session = Session { api, session, input_names: vec![], inputs: vec![], output_names: vec![] };
+    for (name, tensor) in &job.inputs {
+        let (shape, bytes) = (tensor.shape(), tensor.bytes());
+        let dtype = match tensor.dtype() {
+            DType::F32 => FLOAT,
+            DType::I64 => INT64,
+            other => bail!("{name} is {other}"),
+        };
+        let input = create!(api.CreateTensorAsOrtValue(allocator, shape.as_ptr().cast(), shape.len(), dtype));
+        let data = create!(api.GetTensorMutableData(input));
+        // SAFETY: the value has the tensor's type and shape.
+        unsafe { data.cast::<u8>().copy_from(bytes.as_ptr(), bytes.len()) };
+        session.input_names.push(CString::new(&**name)?.into_raw());
+        session.inputs.push(input);
+    }
+    let mut outputs = 0;
+    call!(api.SessionGetOutputCount(session.session, &mut outputs));
+    for index in 0..outputs {
+        session.output_names.push(create!(api.SessionGetOutputName(session.session, index, allocator)));
+    }
+    answer_shared(start, || Ok(|| session.run()), |outputs| outputs.iter().map(Value::tensor).collect())
 }

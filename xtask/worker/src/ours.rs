@@ -5,7 +5,18 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use precast::{Input, LoadOptions, Model, Session, Tensor};
 
-use crate::{Job, answer};
+use crate::Job;
+use crate::orders::{answer, answer_shared};
+
+pub fn serve_shared(job: &Job) -> Result<()> {
+    let start = Instant::now();
+    let model = &Model::load_with(&job.model, &LoadOptions::new().threads(job.threads))?;
+    let new_caller = || {
+        let inputs: Vec<_> = job.inputs.iter().map(|(name, tensor)| Input::new(name, tensor)).collect();
+        Ok(move || Ok(model.run(&inputs)?))
+    };
+    answer_shared(start, new_caller, |outputs| Ok(outputs.clone()))
+}
 
 pub fn serve(job: &Job) -> Result<()> {
     let inputs: Vec<_> = job.inputs.iter().map(|(name, tensor)| Input::new(name, tensor)).collect();
