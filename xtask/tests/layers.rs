@@ -1,8 +1,8 @@
-//! Keeps the layers inside the crates, by reading which modules each file names.
+//! Keeps the layers, by reading which crates each manifest names, and which modules each file names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use proc_macro2::{TokenStream, TokenTree};
 
@@ -14,6 +14,10 @@ type Files = BTreeMap<ModulePath, String>;
 
 /// Which of a module's children names which.
 type Imports = BTreeMap<String, BTreeSet<String>>;
+
+fn crates() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates")
+}
 
 fn files(name: &str) -> Files {
     fn visit(folder: &Path, module: &[String], files: &mut Files) {
@@ -28,7 +32,7 @@ fn files(name: &str) -> Files {
         }
     }
     let mut files = Files::new();
-    visit(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates").join(name).join("src"), &[], &mut files);
+    visit(&crates().join(name).join("src"), &[], &mut files);
     files
 }
 
@@ -106,14 +110,51 @@ fn circles(mut imports: Imports) -> Imports {
     }
 }
 
+/// The modules, from their crate on, whose children still import each other. So do some within the compiler's layers.
+const EXCEPTIONS: &str = "device graph graph/builder harness/bounds hexagon kernel/maths onnx remote/client \
+                          remote/server runtime/session tflite";
+
 #[test]
 fn modules_import_each_other_one_way() {
-    for (name, deepest) in [("compiler", 0), ("emit", usize::MAX), ("gpu", usize::MAX)] {
-        let files = files(name);
-        for parent in files.keys().filter(|module| module.len() <= deepest) {
-            let circles = circles(imports(&files, parent));
-            assert!(circles.is_empty(), "in {name}, children of {parent:?} import each other: {circles:#?}");
+    let mut found = BTreeMap::new();
+    for name in fs::read_dir(crates()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap())
+    {
+        let files = files(&name);
+        for parent in files.keys() {
+            let path = [std::slice::from_ref(&name), parent].concat().join("/");
+            if !path.starts_with("compiler/") && EXCEPTIONS.split(' ').all(|other| other != path) {
+                found.insert(path, circles(imports(&files, parent)));
+            }
         }
+    }
+    found.retain(|_, circles| !circles.is_empty());
+    assert!(found.is_empty(), "the children of these modules import each other: {found:?}");
+}
+
+/// The crates of precast that a crate's manifest names as dependencies, but for those of its tests.
+fn dependencies(name: &str) -> Vec<String> {
+    let manifest = fs::read_to_string(crates().join(name).join("Cargo.toml")).unwrap();
+    let is_wanted = |title: &str| title.contains("dependencies") && !title.contains("dev-dependencies");
+    let tables = manifest.split("\n[").filter(|table| table.lines().next().is_some_and(is_wanted));
+    let words = tables.flat_map(|table| table.split(|c: char| !c.is_alphanumeric() && c != '-'));
+    BTreeSet::from_iter(words.filter(|word| word.starts_with("precast")))
+        .into_iter()
+        .map(String::from)
+        .collect()
+}
+
+#[test]
+fn the_fronts_use_only_the_public_crate() {
+    assert_eq!(dependencies("cli"), ["precast"]);
+    assert_eq!(dependencies("capi"), ["precast"]);
+    // The package holds the command too.
+    assert_eq!(dependencies("python"), ["precast", "precast-cli"]);
+}
+
+#[test]
+fn the_public_crate_hides_nothing() {
+    for (module, text) in files("precast") {
+        assert!(!text.contains("doc(hidden)"), "{module:?} hides an item; make it private, or document it");
     }
 }
 

@@ -15,8 +15,7 @@ const ACL: &CStr = c"system.posix_acl_access";
 const RECORD_BYTES: usize = 4096;
 
 pub fn user() -> u32 {
-    // SAFETY: this call has no conditions.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 /// Whether this is the group that many systems make for each user alone: the user's main group,

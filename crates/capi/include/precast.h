@@ -165,6 +165,35 @@ precast_status precast_model_set_seed(precast_model *model, uint64_t seed);
 precast_status precast_model_run(const precast_model *model, const precast_tensor *const inputs[],
                                  size_t input_count, precast_result *outputs[], size_t output_count);
 
+/* ---- Options for compiling ----
+ *
+ * In a library that only runs artifacts, these fail with PRECAST_ERROR_TOOLCHAIN.
+ */
+
+typedef struct precast_options precast_options;
+
+/* The defaults. A call that fails to change options leaves them as they were. */
+precast_status precast_options_new(precast_options **options);
+void precast_options_free(precast_options *options);
+
+/* Sets an option as the command's flag of that name does: "target", which adds a variant each time,
+ * "precision", "tune", "cc", "linker", "vtcm" or "emit"; or "direct" or "debug", to "true" or "false". */
+precast_status precast_options_set(precast_options *options, const char *name, const char *value);
+
+/* These fix a size that the model names, an input's shape, and an input's value. The value is on the
+ * host and is copied, and the model then has no such input. */
+precast_status precast_options_dim(precast_options *options, const char *name, size_t size);
+precast_status precast_options_shape(precast_options *options, const char *input, const int64_t shape[],
+                                     size_t ndim);
+precast_status precast_options_constant(precast_options *options, const char *input, const precast_tensor *value);
+
+/* As the functions without `_with`, for a model and never an artifact. */
+precast_status precast_compile_with(const char *path, const char *out, const precast_options *options);
+precast_status precast_model_load_with(const char *path, const precast_device *device,
+                                       const precast_options *options, precast_model **model);
+precast_status precast_model_load_bytes_with(const void *bytes, size_t size, const precast_device *device,
+                                             const precast_options *options, precast_model **model);
+
 /* ---- Sessions: memory and state that are kept from run to run ---- */
 
 typedef struct precast_session precast_session;
@@ -176,11 +205,11 @@ void precast_session_free(precast_session *session);
 precast_status precast_session_run(precast_session *session, const precast_tensor *const inputs[],
                                    size_t input_count, precast_result *outputs[], size_t output_count);
 
-/* Runs into the caller's memory. Each of `rooms` is a dense tensor of the output's type and at least
- * its size, apart from the inputs and the other rooms; or null to drop that output. */
+/* Runs into the caller's memory. Each destination is a dense tensor of the output's type and at least
+ * its size, apart from the inputs and the other destinations; or null to drop that output. */
 precast_status precast_session_run_into(precast_session *session, const precast_tensor *const inputs[],
-                                        size_t input_count, const precast_tensor *const rooms[],
-                                        size_t room_count);
+                                        size_t input_count, const precast_tensor *const destinations[],
+                                        size_t destination_count);
 
 /* Fills `shape`, which has room for `ndim` sizes, with those of an output in the last run. */
 precast_status precast_session_output_shape(const precast_session *session, size_t index, int64_t shape[],
@@ -207,7 +236,7 @@ typedef struct precast_buffer precast_buffer;
 typedef struct precast_stream precast_stream;
 typedef struct precast_event precast_event;
 
-/* Memory on the device, with unspecified contents. */
+/* Memory on the device, filled with zeros. */
 precast_status precast_buffer_new(const precast_device *device, size_t size, precast_buffer **buffer);
 size_t precast_buffer_size(const precast_buffer *buffer);
 void precast_buffer_free(precast_buffer *buffer);

@@ -9,7 +9,6 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use precast::ErrorKind;
-use precast_device::DeviceError;
 
 #[derive(Clone, Copy)]
 #[repr(i32)]
@@ -49,13 +48,6 @@ impl From<precast::Error> for Failure {
             ErrorKind::Cancelled => Status::Cancelled,
             _ => Status::Internal,
         };
-        Self(status, error.to_string())
-    }
-}
-
-impl From<DeviceError> for Failure {
-    fn from(error: DeviceError) -> Self {
-        let status = if matches!(error, DeviceError::TimedOut(_)) { Status::Timeout } else { Status::Device };
         Self(status, error.to_string())
     }
 }
@@ -138,7 +130,7 @@ pub unsafe fn array<'a, T>(start: *const T, count: usize, name: &str) -> Result<
 
 /// # Safety
 /// `start` must be null, or address room for `count` values that nothing else uses for `'a`.
-pub unsafe fn room<'a, T>(start: *mut T, count: usize, name: &str) -> Result<&'a mut [T]> {
+pub unsafe fn array_mut<'a, T>(start: *mut T, count: usize, name: &str) -> Result<&'a mut [T]> {
     if count == 0 {
         return Ok(&mut []);
     }

@@ -2,9 +2,8 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::ptr;
-use std::sync::Arc;
 
-use precast::LoadOptions;
+use precast::{DeviceInfo, LoadOptions};
 
 use crate::boundary::{Out, Status, Text, c_string, free, guarded, make, needed};
 
@@ -19,8 +18,9 @@ pub struct Info {
 }
 
 impl Info {
-    fn new(name: &str, description: &str, target: Option<String>, compute_units: usize) -> Self {
-        let texts = [Some(name), Some(description), target.as_deref()].map(|text| text.map(c_string));
+    fn new(DeviceInfo { name, description, target, compute_units, .. }: DeviceInfo) -> Self {
+        let target = target.map(|target| target.to_string());
+        let texts = [Some(name), Some(description), target].map(|text| text.as_deref().map(c_string));
         let [name, description, target] =
             texts.each_ref().map(|text| text.as_ref().map_or(ptr::null(), |text| text.as_ptr()));
         Self { name, description, target, compute_units, texts }
@@ -28,7 +28,7 @@ impl Info {
 }
 
 pub struct Device {
-    pub opened: Arc<dyn precast_device::Device>,
+    pub opened: precast::Device,
     /// What finds the same device again, for as long as it is open.
     pub options: LoadOptions,
     info: Info,
@@ -41,10 +41,7 @@ extern "C" fn precast_devices(
 ) -> Status {
     guarded(|| {
         let visit = needed(visit, "visit")?;
-        for found in precast::devices() {
-            let target = found.target.map(|target| target.to_string());
-            visit(&Info::new(&found.name, &found.description, target, found.compute_units), context);
-        }
+        precast::devices().into_iter().for_each(|found| visit(&Info::new(found), context));
         Ok(())
     })
 }
@@ -52,13 +49,12 @@ extern "C" fn precast_devices(
 #[unsafe(no_mangle)]
 extern "C" fn precast_device_open(name: Text, threads: usize, keys: Text, device: Out<Device>) -> Status {
     make(device, || {
-        let options = LoadOptions::new().device(name.needed("the device's name")?).threads(threads);
-        let options = keys.path().into_iter().fold(options, LoadOptions::keys);
+        let mut options = LoadOptions::new().device(name.needed("the device's name")?).threads(threads);
+        if let Some(keys) = keys.path() {
+            options = options.keys(keys);
+        }
         let opened = options.open_device()?;
-        let found = opened.attributes();
-        let info =
-            Info::new(&found.name, &found.description, Some(found.target.to_string()), found.compute_units);
-        Ok(Device { opened, options, info })
+        Ok(Device { info: Info::new(opened.info()), opened, options })
     })
 }
 

@@ -4,8 +4,12 @@
 #![allow(unsafe_code, clippy::missing_safety_doc)]
 
 mod boundary;
+#[cfg(feature = "compiler")]
+mod compiling;
 mod device;
 mod model;
+#[cfg(not(feature = "compiler"))]
+mod no_compiler;
 mod ports;
 mod session;
 mod stream;

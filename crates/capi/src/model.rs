@@ -1,10 +1,9 @@
-//! Compiling, loading, describing and running a model.
+//! Loading, describing and running a model.
 
 use std::ffi::{CString, c_char};
 use std::ptr;
 
 use precast::LoadOptions;
-use precast_artifact::Interface;
 
 use crate::boundary::{Out, Result, Status, Text, array, c_string, free, guarded, make, needed};
 use crate::device::Device;
@@ -18,37 +17,16 @@ pub struct Model {
 }
 
 impl Model {
-    fn new(
+    pub fn new(
         device: Option<&Device>,
         load: impl FnOnce(LoadOptions) -> precast::Result<precast::Model>,
     ) -> Result<Self> {
         let loaded = load(device.map_or_else(LoadOptions::new, |device| device.options.clone()))?;
-        let Interface { inputs, outputs, metadata, .. } = loaded.as_ref().interface();
-        let [inputs, outputs] = [inputs, outputs].map(|ports| ports.iter().map(Port::from).collect());
-        let metadata = metadata.iter().map(|(key, value)| (key.clone(), c_string(value))).collect();
+        let [inputs, outputs] =
+            [loaded.inputs(), loaded.outputs()].map(|ports| ports.iter().map(Port::from).collect());
+        let metadata = loaded.metadata().iter().map(|(key, value)| (key.clone(), c_string(value))).collect();
         Ok(Self { loaded, inputs, outputs, metadata })
     }
-
-    pub fn interface(&self) -> &Interface {
-        self.loaded.as_ref().interface()
-    }
-}
-
-#[cfg(feature = "compiler")]
-#[unsafe(no_mangle)]
-extern "C" fn precast_compile(path: Text, out: Text, target: Text) -> Status {
-    guarded(|| {
-        let target = if target.bytes().is_some() { target.needed("target")? } else { "host" };
-        let options = precast::CompileOptions::new().targets(precast::Target::named(target)?);
-        Ok(precast::compile(needed(path.path(), "path")?, needed(out.path(), "out")?, &options)?)
-    })
-}
-
-#[cfg(not(feature = "compiler"))]
-#[unsafe(no_mangle)]
-extern "C" fn precast_compile(_: Text, _: Text, _: Text) -> Status {
-    let reason = "this library only runs artifacts; make one with `precast compile`";
-    guarded(|| Err(crate::boundary::Failure(Status::Toolchain, reason.to_owned())))
 }
 
 fn load(path: Text, device: Option<&Device>, is_artifact: bool) -> Result<Model> {
@@ -150,8 +128,8 @@ unsafe extern "C" fn precast_model_run(
         // SAFETY: the caller's promise.
         let (slots, model) = (unsafe { cleared(outputs, output_count) }?, needed(model, "model")?);
         // SAFETY: the caller's promise.
-        let given = unsafe { Given::new(&model.interface().inputs, inputs, input_count, "input") }?;
-        deliver(&model.interface().outputs, &[], slots, || {
+        let given = unsafe { Given::new(model.loaded.inputs(), inputs, input_count, "input") }?;
+        deliver(model.loaded.outputs(), &[], slots, || {
             model.loaded.run_with(&given.inputs(), &Default::default())
         })
     })

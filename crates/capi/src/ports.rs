@@ -2,18 +2,17 @@
 
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::{ptr, slice};
 
-use precast::{Input, Output, WritableTensor};
-use precast_artifact::{Declaration, Extent};
+use precast::{Dim, Input, Output, Port as Declaration, WritableTensor};
 
-use crate::boundary::{Failure, Result, array, bad_argument, c_string, room};
+use crate::boundary::{Failure, Result, array, array_mut, bad_argument, c_string};
 use crate::tensor::{DataType, DlTensor, Elements, Lent, Owned};
 
 /// The caller's array of tensors, any of which may be null.
 pub type Tensors<'a> = *const Option<&'a DlTensor>;
 
-/// The caller's room for a pointer to a result.
+/// The caller's place for a pointer to a result.
 pub type Slot = MaybeUninit<Option<Box<Owned>>>;
 
 /// `precast_port`, and after it what its pointers point into.
@@ -29,9 +28,10 @@ pub struct Port {
 
 impl From<&Declaration> for Port {
     fn from(declared: &Declaration) -> Self {
-        let size = |extent: &Extent| match extent {
-            Extent::Fixed(size) => (*size as i64, None),
-            Extent::Named(name) => (-1, Some(c_string(name))),
+        let size = |dim: &Dim| match dim {
+            Dim::Fixed(size) => (*size as i64, None),
+            Dim::Symbolic(name) => (-1, Some(c_string(name))),
+            _ => (-1, None),
         };
         let (name, (sizes, names)) =
             (c_string(&declared.name), declared.shape.iter().map(size).unzip::<_, _, Vec<_>, Vec<_>>());
@@ -56,7 +56,7 @@ fn check_count(ports: &[Declaration], count: usize, role: &str) -> Result {
 }
 
 /// The tensors that the caller has given for some ports.
-pub struct Given<'a>(Vec<(&'a Declaration, Lent<'a>)>);
+pub struct Given<'a>(Vec<(&'a Declaration, Lent)>);
 
 impl<'a> Given<'a> {
     /// # Safety
@@ -80,48 +80,41 @@ impl<'a> Given<'a> {
     }
 
     pub fn inputs(&self) -> Vec<Input<'_>> {
-        use precast_runtime::Input;
         let inputs =
             self.0.iter().map(|(Declaration { name, dtype, .. }, Lent { shape, elements })| match elements {
                 Elements::Host(start, bytes) => {
                     // SAFETY: what `new` was promised.
-                    Input::from_bytes(name, *dtype, shape, unsafe {
-                        std::slice::from_raw_parts(*start, *bytes)
-                    })
+                    Input::from_bytes(name, *dtype, shape, unsafe { slice::from_raw_parts(*start, *bytes) })
                 }
                 Elements::Gathered(bytes) => Input::from_bytes(name, *dtype, shape, bytes),
-                // SAFETY: what `new` was promised.
-                Elements::Device(memory, range) => unsafe {
-                    Input::on_device(name, *dtype, shape, &*memory.device, range.clone())
-                },
+                Elements::Device(view) => Input::on_device(name, *dtype, shape, view),
             });
-        inputs.map(Into::into).collect()
+        inputs.collect()
     }
 
-    pub fn rooms(&mut self) -> Result<Vec<Output<'_>>> {
-        use precast_runtime::Output;
-        let rooms = self.0.iter().map(|(Declaration { name, .. }, Lent { elements, .. })| match elements {
-            Elements::Host(start, bytes) => {
-                // SAFETY: what `new` was promised.
-                Ok(Output::from_bytes(name, unsafe { std::slice::from_raw_parts_mut(*start, *bytes) }))
-            }
-            Elements::Gathered(_) => Err(bad_argument(format!("output {name:?}: its room must be dense"))),
-            Elements::Device(memory, range) => {
-                // SAFETY: what `new` was promised.
-                Ok(unsafe { Output::on_device(name, &*memory.device, range.clone()) })
-            }
-        });
-        rooms.map(|room| room.map(Into::into)).collect()
+    pub fn outputs(&mut self) -> Result<Vec<Output<'_>>> {
+        let outputs =
+            self.0.iter_mut().map(|(Declaration { name, .. }, Lent { elements, .. })| match elements {
+                Elements::Host(start, bytes) => {
+                    // SAFETY: what `new` was promised.
+                    Ok(Output::from_bytes(name, unsafe { slice::from_raw_parts_mut(*start, *bytes) }))
+                }
+                Elements::Gathered(_) => {
+                    Err(bad_argument(format!("output {name:?}: its destination must be dense")))
+                }
+                Elements::Device(view) => Ok(Output::on_device(name, view)),
+            });
+        outputs.collect()
     }
 }
 
-/// The caller's room for results, set to null.
+/// The caller's array for results, set to null.
 ///
 /// # Safety
 /// `slots` must be null or have room for `count`.
 pub unsafe fn cleared<'a>(slots: *mut Slot, count: usize) -> Result<&'a mut [Slot]> {
     // SAFETY: the caller's promise.
-    let slots = unsafe { room(slots, count, "the array of outputs") }?;
+    let slots = unsafe { array_mut(slots, count, "the array of outputs") }?;
     slots.fill_with(|| MaybeUninit::new(None));
     Ok(slots)
 }

@@ -2,17 +2,19 @@
 
 use std::mem::MaybeUninit;
 
-use precast_artifact::Declaration;
+use precast::Port;
 
-use crate::boundary::{Out, Result, Status, Text, array, bad_argument, free, guarded, make, needed, room};
+use crate::boundary::{
+    Out, Result, Status, Text, array, array_mut, bad_argument, free, guarded, make, needed,
+};
 use crate::model::Model;
 use crate::ports::{Given, Slot, Tensors, cleared, deliver};
 use crate::tensor::Owned;
 
 pub struct Session {
     inner: precast::Session,
-    inputs: Vec<Declaration>,
-    outputs: Vec<Declaration>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
     /// The names of the outputs that are fed back.
     fed: Vec<String>,
 }
@@ -21,7 +23,7 @@ pub struct Session {
 extern "C" fn precast_session_new(model: Option<&Model>, session: Out<Session>) -> Status {
     make(session, || {
         let model = needed(model, "model")?;
-        let (inputs, outputs) = (model.interface().inputs.clone(), model.interface().outputs.clone());
+        let (inputs, outputs) = (model.loaded.inputs().into(), model.loaded.outputs().into());
         Ok(Session { inner: model.loaded.session()?, inputs, outputs, fed: Vec::new() })
     })
 }
@@ -55,16 +57,16 @@ unsafe extern "C" fn precast_session_run_into(
     session: Option<&mut Session>,
     inputs: Tensors,
     input_count: usize,
-    rooms: Tensors,
-    room_count: usize,
+    destinations: Tensors,
+    destination_count: usize,
 ) -> Status {
     guarded(|| {
         let session = needed(session, "session")?;
         // SAFETY: the caller's promise.
         let given = unsafe { Given::new(&session.inputs, inputs, input_count, "input") }?;
         // SAFETY: the caller's promise.
-        let mut wanted = unsafe { Given::new(&session.outputs, rooms, room_count, "output") }?;
-        Ok(session.inner.run_into(&given.inputs(), &mut wanted.rooms()?)?)
+        let mut wanted = unsafe { Given::new(&session.outputs, destinations, destination_count, "output") }?;
+        Ok(session.inner.run_into(&given.inputs(), &mut wanted.outputs()?)?)
     })
 }
 
@@ -91,7 +93,7 @@ unsafe extern "C" fn precast_session_output_shape(
         let sizes = session.inner.output_shape(&port.name).filter(|sizes| sizes.len() == rank);
         let sizes = sizes.ok_or_else(|| bad_argument("the session has not been run"))?;
         // SAFETY: the caller's promise.
-        for (slot, &size) in unsafe { room(shape, rank, "shape") }?.iter_mut().zip(sizes) {
+        for (slot, &size) in unsafe { array_mut(shape, rank, "shape") }?.iter_mut().zip(sizes) {
             slot.write(size as i64);
         }
         Ok(())

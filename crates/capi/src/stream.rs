@@ -1,83 +1,40 @@
-//! Buffers, streams and events. Ranges and owners are checked here, as the device interface asks.
+//! Buffers, streams and events.
 
 use std::ptr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use precast_artifact::ALIGNMENT;
-use precast_device::{Buffer, Event, Scope, StreamMode};
+use precast::{DeviceBuffer, Event, Stream};
 
-use crate::boundary::{Out, Result, Status, array, bad_argument, free, guarded, make, needed, room};
+use crate::boundary::{
+    Failure, Out, Result, Status, array, array_mut, bad_argument, free, guarded, make, needed,
+};
 use crate::device::Device;
 
-/// `precast_buffer`.
-pub struct Memory {
-    pub device: Arc<dyn precast_device::Device>,
-    whole: Buffer,
-}
-
-impl Memory {
-    pub fn range(&self, offset: usize, bytes: usize) -> Result<Buffer> {
-        let length = self.whole.len();
-        match offset <= length && bytes <= length - offset {
-            true => Ok(self.whole.slice(offset, bytes)),
-            false => {
-                Err(bad_argument(format!("{bytes} bytes at offset {offset} do not fit a buffer of {length}")))
-            }
-        }
-    }
-}
-
-pub struct Stream {
-    device: Arc<dyn precast_device::Device>,
-    inner: Box<dyn precast_device::Stream>,
-}
-
-impl Stream {
-    /// A range of one of its device's buffers.
-    fn range(&self, memory: Option<&Memory>, offset: usize, bytes: usize) -> Result<Buffer> {
-        let memory = needed(memory, "a buffer")?;
-        if !Arc::ptr_eq(&memory.device, &self.device) {
-            return Err(bad_argument("the buffer and the stream are not of one device"));
-        }
-        memory.range(offset, bytes)
-    }
-
-    /// # Safety
-    /// As for the device's own, but that the two are known to be its own or the host's, and equally long.
-    unsafe fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result {
-        if !from.is_empty() {
-            // SAFETY: the caller's promise.
-            unsafe { self.inner.copy(from, to) };
-        }
-        Ok(())
-    }
+/// # Safety
+/// The caller must order the work on those bytes, as the header asks.
+unsafe fn view(buffer: Option<&DeviceBuffer>, offset: usize, bytes: usize) -> Result<DeviceBuffer> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { needed(buffer, "a buffer")?.view(offset, bytes) }?)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn precast_buffer_new(device: Option<&Device>, size: usize, buffer: Out<Memory>) -> Status {
-    make(buffer, || {
-        let device = needed(device, "device")?.opened.clone();
-        Ok(Memory { whole: device.allocate(size, ALIGNMENT, Scope::Device)?, device })
-    })
+extern "C" fn precast_buffer_new(device: Option<&Device>, size: usize, buffer: Out<DeviceBuffer>) -> Status {
+    make(buffer, || Ok(needed(device, "device")?.opened.buffer(size)?))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn precast_buffer_size(buffer: Option<&Memory>) -> usize {
-    buffer.map_or(0, |buffer| buffer.whole.len())
+extern "C" fn precast_buffer_size(buffer: Option<&DeviceBuffer>) -> usize {
+    buffer.map_or(0, DeviceBuffer::len)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn precast_buffer_free(buffer: Option<Box<Memory>>) {
+extern "C" fn precast_buffer_free(buffer: Option<Box<DeviceBuffer>>) {
     free(buffer);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn precast_stream_new(device: Option<&Device>, stream: Out<Stream>) -> Status {
-    make(stream, || {
-        let device = needed(device, "device")?.opened.clone();
-        Ok(Stream { inner: device.stream(StreamMode::Asynchronous)?, device })
-    })
+    make(stream, || Ok(needed(device, "device")?.opened.stream()?))
 }
 
 #[unsafe(no_mangle)]
@@ -89,92 +46,88 @@ extern "C" fn precast_stream_free(stream: Option<Box<Stream>>) {
 unsafe extern "C" fn precast_stream_write(
     stream: Option<&mut Stream>,
     from: *const u8,
-    to: Option<&Memory>,
+    to: Option<&DeviceBuffer>,
     offset: usize,
     size: usize,
 ) -> Status {
-    guarded(|| {
-        let stream = needed(stream, "stream")?;
-        let to = stream.range(to, offset, size)?;
-        // SAFETY: the caller's promise.
-        unsafe { stream.copy(&Buffer::borrowed(array(from, size, "from")?), &to) }
+    // SAFETY: the caller's promise.
+    guarded(|| unsafe {
+        let to = view(to, offset, size)?;
+        Ok(needed(stream, "stream")?.write(array(from, size, "from")?, &to)?)
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn precast_stream_read(
     stream: Option<&mut Stream>,
-    from: Option<&Memory>,
+    from: Option<&DeviceBuffer>,
     offset: usize,
     to: *mut u8,
     size: usize,
 ) -> Status {
-    guarded(|| {
-        let stream = needed(stream, "stream")?;
-        let from = stream.range(from, offset, size)?;
-        // SAFETY: the caller's promise.
-        unsafe { stream.copy(&from, &Buffer::borrowed_mut(room(to, size, "to")?)) }
+    // SAFETY: the caller's promise.
+    guarded(|| unsafe {
+        Ok(needed(stream, "stream")?.read(&view(from, offset, size)?, array_mut(to, size, "to")?)?)
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn precast_stream_copy(
     stream: Option<&mut Stream>,
-    from: Option<&Memory>,
+    from: Option<&DeviceBuffer>,
     from_offset: usize,
-    to: Option<&Memory>,
+    to: Option<&DeviceBuffer>,
     to_offset: usize,
     size: usize,
 ) -> Status {
     guarded(|| {
-        let stream = needed(stream, "stream")?;
-        let ranges = (stream.range(from, from_offset, size)?, stream.range(to, to_offset, size)?);
+        // SAFETY: the caller's promise.
+        let views = unsafe { (view(from, from_offset, size)?, view(to, to_offset, size)?) };
         if from.map(ptr::from_ref) == to.map(ptr::from_ref) && from_offset.abs_diff(to_offset) < size {
             return Err(bad_argument("the ranges of a copy overlap"));
         }
         // SAFETY: the caller's promise.
-        unsafe { stream.copy(&ranges.0, &ranges.1) }
+        Ok(unsafe { needed(stream, "stream")?.copy(&views.0, &views.1) }?)
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn precast_stream_fill(
     stream: Option<&mut Stream>,
-    to: Option<&Memory>,
+    to: Option<&DeviceBuffer>,
     offset: usize,
     size: usize,
     value: u8,
 ) -> Status {
-    guarded(|| {
-        let stream = needed(stream, "stream")?;
-        let to = stream.range(to, offset, size)?;
-        // SAFETY: the caller's promise.
-        unsafe { stream.inner.fill(&to, value) };
-        Ok(())
-    })
+    // SAFETY: the caller's promise.
+    guarded(|| unsafe { Ok(needed(stream, "stream")?.fill(&view(to, offset, size)?, value)?) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn precast_stream_wait(stream: Option<&mut Stream>) -> Status {
-    guarded(|| Ok(needed(stream, "stream")?.inner.wait()?))
+    guarded(|| Ok(needed(stream, "stream")?.wait()?))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn precast_stream_signal(stream: Option<&mut Stream>, event: Out<Event>) -> Status {
-    make(event, || Ok(needed(stream, "stream")?.inner.signal()))
+    make(event, || Ok(needed(stream, "stream")?.signal()))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn precast_stream_wait_for(stream: Option<&mut Stream>, event: Option<&Event>) -> Status {
     guarded(|| {
-        needed(stream, "stream")?.inner.wait_for(needed(event, "event")?);
+        needed(stream, "stream")?.wait_for(needed(event, "event")?);
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn precast_event_wait(event: Option<&Event>, timeout_ns: i64) -> Status {
-    guarded(|| Ok(needed(event, "event")?.wait(timeout_ns.try_into().ok().map(Duration::from_nanos))?))
+    let timeout = timeout_ns.try_into().ok().map(Duration::from_nanos);
+    guarded(|| match needed(event, "event")?.wait(timeout)? {
+        true => Ok(()),
+        false => Err(Failure(Status::Timeout, format!("the device did not finish within {timeout_ns} ns"))),
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -3,12 +3,9 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use precast::WritableTensor;
-use precast_device::Buffer;
-use precast_tensor::DType;
+use precast::{DType, DeviceBuffer, WritableTensor};
 
 use crate::boundary::{Result, array, bad_argument, free, needed};
-use crate::stream::Memory;
 
 const ON_HOST: i32 = 1;
 const IN_BUFFER: i32 = 12;
@@ -25,29 +22,35 @@ pub struct DataType {
 impl From<DType> for DataType {
     /// DLPack would pack the types that are narrower than a byte, so they go as the bytes that hold them.
     fn from(dtype: DType) -> Self {
-        let code = match dtype {
-            DType::F16 | DType::F32 | DType::F64 => 2,
-            DType::BF16 => 4,
-            DType::Bool => 6,
-            DType::F8E4M3Fn => 10,
-            DType::F8E4M3Fnuz => 11,
-            DType::F8E5M2 => 12,
-            DType::F8E5M2Fnuz => 13,
-            DType::F8E8M0 => 14,
-            _ if dtype.is_signed() => 0,
+        let code = match dtype.name() {
+            "f16" | "f32" | "f64" => 2,
+            "bf16" => 4,
+            "bool" => 6,
+            "f8e4m3fn" => 10,
+            "f8e4m3fnuz" => 11,
+            "f8e5m2" => 12,
+            "f8e5m2fnuz" => 13,
+            "f8e8m0" => 14,
+            name if name.starts_with('i') => 0,
             _ => 1,
         };
         Self { code, bits: 8 * dtype.bytes() as u8, lanes: 1 }
     }
 }
 
+impl DataType {
+    /// precast's type, of those that DLPack has too.
+    fn dtype(self) -> Option<DType> {
+        const NAMES: &str = "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 \
+                             f8e4m3fn f8e4m3fnuz f8e5m2 f8e5m2fnuz f8e8m0";
+        NAMES.split(' ').flat_map(str::parse).find(|&dtype: &DType| Self::from(dtype) == self)
+    }
+}
+
 impl std::fmt::Display for DataType {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { code, bits, lanes } = *self;
-        match DType::ALL
-            .iter()
-            .find(|dtype| dtype.bits() == usize::from(bits) && Self::from(**dtype) == *self)
-        {
+        match self.dtype() {
             Some(dtype) => dtype.fmt(f),
             None => write!(f, "DLPack's {{{code}, {bits}, {lanes}}}"),
         }
@@ -67,25 +70,44 @@ pub struct DlTensor {
 }
 
 /// A tensor of the caller's that has been checked.
-pub struct Lent<'a> {
+pub struct Lent {
     pub shape: Vec<usize>,
-    pub elements: Elements<'a>,
+    pub elements: Elements,
 }
 
-pub enum Elements<'a> {
+pub enum Elements {
     /// Dense, at this address and this long.
     Host(*mut u8, usize),
     /// A dense copy of those that were not.
     Gathered(Vec<u8>),
-    Device(&'a Memory, Buffer),
+    Device(DeviceBuffer),
 }
 
 impl DlTensor {
+    /// A copy of a tensor on the host.
+    ///
+    /// # Safety
+    /// As for [`lend`](Self::lend).
+    #[cfg(feature = "compiler")]
+    pub unsafe fn copy(&self) -> Result<precast::Tensor> {
+        let dtype =
+            self.dtype.dtype().ok_or_else(|| bad_argument(format!("precast lacks {}", self.dtype)))?;
+        // SAFETY: the caller's promise.
+        let Lent { shape, elements } = unsafe { self.lend(dtype) }?;
+        let bytes = match elements {
+            // SAFETY: the caller's promise.
+            Elements::Host(start, bytes) => unsafe { std::slice::from_raw_parts(start, bytes) }.to_vec(),
+            Elements::Gathered(bytes) => bytes,
+            Elements::Device(_) => return Err(bad_argument("a constant must be on the host")),
+        };
+        Ok(precast::Tensor::from_bytes(dtype, shape, bytes)?)
+    }
+
     /// Checks it as a tensor of `dtype`.
     ///
     /// # Safety
     /// Its pointers must be as DLPack and the header say.
-    pub unsafe fn lend(&self, dtype: DType) -> Result<Lent<'_>> {
+    pub unsafe fn lend(&self, dtype: DType) -> Result<Lent> {
         if self.dtype != dtype.into() {
             return Err(bad_argument(format!("its type is {}, and the model's is {dtype}", self.dtype)));
         }
@@ -123,8 +145,9 @@ impl DlTensor {
             }
             (IN_BUFFER, None) => {
                 // SAFETY: the caller's promise.
-                let memory = needed(unsafe { self.data.cast::<Memory>().as_ref() }, "its buffer")?;
-                Elements::Device(memory, memory.range(offset, bytes)?)
+                let buffer = needed(unsafe { self.data.cast::<DeviceBuffer>().as_ref() }, "its buffer")?;
+                // SAFETY: the caller's promise.
+                Elements::Device(unsafe { buffer.view(offset, bytes) }?)
             }
             (IN_BUFFER, Some(_)) => return Err(bad_argument("a tensor in a buffer must be dense")),
             (other, _) => {

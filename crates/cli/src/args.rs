@@ -5,4 +5,4 @@ mod running;
 pub mod values;
 
 pub use compiling::Compiling;
-pub use running::{DeviceChoice, Running, lend};
+pub use running::{DeviceChoice, Job, Running, lend};

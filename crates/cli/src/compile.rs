@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use precast_driver::Files;
+use indicatif::DecimalBytes;
+use precast::{Files, Target};
 
 use crate::args::{Compiling, DeviceChoice};
 use crate::terminal;
@@ -23,32 +24,27 @@ pub struct Args {
     compiling: Compiling,
 }
 
-impl Args {
-    pub fn files(&self) -> Result<Files> {
-        Ok(self.device.add_files(self.compiling.files(&self.model)?).writing([&self.output]))
-    }
-}
-
 pub fn compile(Args { model, output, device, compiling }: Args) -> Result<()> {
-    let (mut options, start) = (compiling.options()?, Instant::now());
-    let (how, opened) = (options.as_mut(), device.options().open_device()?);
-    if how.targets.is_empty() {
-        how.targets.push(opened.attributes().target.clone());
-    }
-    how.device = Some(opened);
-    precast::compile(&model, &output, &options)?;
+    let (options, start) = (compiling.options(None)?, Instant::now());
+    let load = device.options().compile(options.clone());
+    Files::new(&model, &load).writing(&output).check()?;
+    let opened = load.open_device()?;
+    precast::compile(&model, &output, &options.device(&opened))?;
 
-    let targets = options.as_ref().distinct_targets();
+    let mut targets = compiling.targets();
+    if targets.is_empty() {
+        targets.extend(opened.info().target);
+    }
     let names: Vec<_> = targets.iter().map(ToString::to_string).collect();
-    let size = terminal::bytes(output.metadata().map_or(0, |file| file.len()));
+    let size = DecimalBytes(output.metadata().map_or(0, |file| file.len()));
     let elapsed = terminal::time(start.elapsed());
     terminal::status(&format!("wrote {} ({size}) for {} in {elapsed}", output.display(), names.join(", ")));
-    if compiling.is_for_host() && !device.is_given() && !targets[0].features.is_empty() {
+    let is_baseline = matches!(&*names[0], "x86-64" | "aarch64");
+    if targets == [Target::host()] && !device.is_given() && !is_baseline {
         terminal::note("it needs a CPU with this one's instructions; `--target portable` serves any");
     }
-    if output.is_file() && !precast_artifact::is_artifact_name(&output) {
+    if output.is_file() && !load.is_artifact(&output) {
         terminal::note("its name does not end in .precast, so running it will need --artifact");
     }
-    compiling.note_unmet_precision(&targets);
     Ok(())
 }

@@ -36,15 +36,15 @@ pub fn devices(Args { device, keys, json }: Args) -> Result<()> {
         };
         return terminal::print_json(&devices.map(entry).collect());
     }
-    let row = |DeviceInfo { name, description, target, compute_units, .. }| match target {
-        Some(target) => {
-            vec![
-                name,
-                target.to_string(),
-                format!("{description}, {}", terminal::count(compute_units, "compute unit")),
-            ]
-        }
-        None => vec![name, "not available".into(), description],
+    let cells = |DeviceInfo { name, description, target, compute_units, .. }| match (target, compute_units) {
+        (Some(target), 1) => [name, target.to_string(), format!("{description}, 1 compute unit")],
+        (Some(target), units) => [name, target.to_string(), format!("{description}, {units} compute units")],
+        (None, _) => [name, "not available".into(), description],
     };
-    terminal::print(&terminal::table("<<<", devices.map(row)))
+    let rows: Vec<_> = devices.map(cells).collect();
+    let [first, second] = [0, 1].map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |[name, target, text]: &[String; 3]| {
+        format!("{name:first$}  {target:second$}  {}\n", text.replace('\n', "\\n"))
+    };
+    terminal::print(&rows.iter().map(line).collect::<String>())
 }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use precast::ExportOptions;
-use precast_driver::Files;
 
 use crate::args::Compiling;
 use crate::args::values::{field, once_each, pool};
@@ -38,15 +37,11 @@ pub struct Args {
     compiling: Compiling,
 }
 
-impl Args {
-    pub fn files(&self) -> Result<Files> {
-        Ok(self.compiling.files(&self.model)?.exporting(&self.output))
-    }
-}
-
 pub fn export(args: Args) -> Result<()> {
-    let mut options = ExportOptions::new().compile(args.compiling.options()?).microtvm(args.microtvm);
-    options = args.name.iter().fold(options, ExportOptions::name);
+    let mut options = ExportOptions::new().compile(args.compiling.options(None)?).microtvm(args.microtvm);
+    if let Some(name) = args.name {
+        options = options.name(name);
+    }
     for (name, bytes) in args.pools {
         options = options.pool(name, bytes);
     }

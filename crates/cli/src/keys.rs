@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use precast_remote::keys::{add_client, make};
+use precast::{add_client, make_keys};
 
 use crate::terminal;
 
@@ -33,7 +33,7 @@ pub fn keys(Args { folder, add, days }: Args) -> Result<()> {
             add_client(&folder, &name, expiry)?.display()
         ),
         None => {
-            make(&folder, expiry)?;
+            make_keys(&folder, expiry)?;
             format!(
                 "wrote the keys to {}\n  \
                  the server needs  server.key, server.crt and clients/\n  \

@@ -18,14 +18,8 @@ mod keys;
 mod on_models;
 mod os;
 #[cfg(feature = "compiler")]
-mod page;
-#[cfg(feature = "compiler")]
-mod profile;
-#[cfg(feature = "compiler")]
 mod run;
 mod serve;
-#[cfg(feature = "compiler")]
-mod summary;
 mod terminal;
 #[cfg(feature = "compiler")]
 mod verify;

@@ -1,7 +1,6 @@
 //! The commands that are given a model or an artifact, which a build without the compiler lacks.
 
 use anyhow::Result;
-use precast_driver::Files;
 
 use crate::{bench, compile, export, inspect, run, verify};
 
@@ -22,19 +21,7 @@ pub enum Command {
 }
 
 impl Command {
-    fn files(&self) -> Result<Files> {
-        match self {
-            Self::Compile(args) => args.files(),
-            Self::Run(args) => args.files(),
-            Self::Bench(args) => args.files(),
-            Self::Verify(args) => args.files(),
-            Self::Inspect(args) => args.files(),
-            Self::ExportC(args) => args.files(),
-        }
-    }
-
     pub fn run(self) -> Result<()> {
-        self.files()?.check()?;
         match self {
             Self::Compile(args) => compile::compile(args),
             Self::Run(args) => run::run(args),

@@ -3,12 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use precast_driver::Files;
-use precast_tensor::Tensor;
-use precast_tensor::file::{Role, check_set, check_set_name, names_folder, write_set};
+use precast::{Model, TensorSet};
 
-use crate::args::{Compiling, Running, lend};
-use crate::summary::summary;
+use crate::args::{Compiling, Job, Running, lend};
 use crate::terminal;
 
 /// Run a model once, and show or save its outputs
@@ -26,32 +23,21 @@ pub struct Args {
     compiling: Compiling,
 }
 
-impl Args {
-    pub fn files(&self) -> Result<Files> {
-        let files = self.running.add_files(self.compiling.files(&self.file)?);
-        Ok(match &self.output {
-            Some(folder) if names_folder(folder) => {
-                files.writing_in(folder, |name| Role::Output.position(name).is_some())
-            }
-            output => files.writing(output),
-        })
-    }
-}
-
 pub fn run(Args { file, output, running, compiling }: Args) -> Result<()> {
-    compiling.check_use_on(&file, running.is_artifact(&file), false)?;
-    output.iter().try_for_each(|path| check_set_name(path))?;
-    let given = running.read_inputs()?;
-    let model = running.load(&file, &given, &compiling)?;
-    output.iter().try_for_each(|path| check_set(path, Role::Output, model.outputs().len()))?;
-    let inputs = given.matched(model.as_ref().interface())?;
-    let tensors: Vec<Tensor> = model.run(&lend(&model, &inputs))?.into_iter().map(Into::into).collect();
+    let Job { inputs, compile, load, mut files } = running.job(&file, &compiling)?;
+    if let Some(path) = &output {
+        files = files.outputs(path);
+    }
+    files.check()?;
+    compiling.check_use_on(&file, load.is_artifact(&file), false)?;
+    let model = Model::load_with(&file, &load)?;
+    terminal::end_progress();
+    let inputs = model.match_inputs(&inputs.unwrap_or_default(), &compile)?;
 
-    let outputs: Vec<_> = model.outputs().iter().map(|port| port.name.as_str()).zip(&tensors).collect();
+    let outputs = model.outputs().iter().zip(model.run(&lend(&model, &inputs))?);
+    let outputs = outputs.fold(TensorSet::new(), |set, (port, tensor)| set.with(Some(&port.name), tensor));
     match output {
-        Some(path) => Ok(write_set(&path, Role::Output, &outputs)?),
-        None => {
-            terminal::print(&outputs.iter().map(|(name, tensor)| summary(name, tensor)).collect::<String>())
-        }
+        Some(path) => Ok(outputs.write_outputs(path)?),
+        None => terminal::print(&outputs.to_string()),
     }
 }

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use precast_remote::DEFAULT_PORT;
-use precast_remote::server::{Options, Server};
+use precast::{Server, ServerOptions};
 
 use crate::terminal;
 
@@ -20,7 +19,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     keys: PathBuf,
     /// Where to listen. 0.0.0.0:7878 lets other machines connect, and port 0 is any that is free
-    #[arg(long, value_name = "HOST:PORT", default_value_t = format!("127.0.0.1:{DEFAULT_PORT}"))]
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7878")]
     listen: String,
     /// How many clients may be connected at once
     #[arg(long, value_name = "N", default_value = "32")]
@@ -37,16 +36,17 @@ pub struct Args {
 /// This forks, so no other thread may be at work, and no device may have been opened.
 #[allow(unsafe_code)]
 pub unsafe fn serve(Args { keys, listen, connections, memory, timeout }: Args) -> Result<()> {
-    let server = Server::bind(Options {
-        keys,
-        listen,
-        connections: connections.get().into(),
-        memory_bytes: memory.map(|millions| millions.get().saturating_mul(1_000_000)),
-        timeout: Duration::from_secs(timeout.get().into()),
-        log: terminal::status,
-    })?;
+    let mut options = ServerOptions::new(keys)
+        .listen(listen)
+        .connections(connections.get().into())
+        .timeout(Duration::from_secs(timeout.get().into()))
+        .log(terminal::status);
+    if let Some(millions) = memory {
+        options = options.memory(millions.get().saturating_mul(1_000_000));
+    }
+    let server = Server::bind(options)?;
     terminal::print(&format!("listening on {}", server.address()))?;
     // SAFETY: the caller's promise, and binding starts no thread and opens no device.
-    unsafe { server.run(precast_runtime::devices()) };
+    unsafe { server.run() };
     Ok(())
 }

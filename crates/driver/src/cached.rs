@@ -15,9 +15,10 @@ use precast_emit::Toolchain;
 use precast_runtime::LoadError;
 use precast_tensor::file::Contents;
 
-use crate::build::{build_with, find_toolchain, to_bytes};
+use crate::build::build_with;
 use crate::external::Weights;
 use crate::isolate::isolated;
+use crate::stages::{find_toolchain, to_bytes};
 use crate::tune::Winners;
 use crate::{Error, Options, Source};
 
@@ -119,7 +120,7 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
         shapes,
         declared,
         constants,
-        readers_of_constants: _,
+        constant_files: _,
         precision,
         direct,
         debug,

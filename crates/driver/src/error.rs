@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use precast_graph::Error::NotKnown;
-use precast_graph::import;
+use precast_graph::{Need, import};
 
 /// What messages call a model that came from no file.
 pub(crate) const NAMELESS: &str = "the model";
@@ -54,14 +54,11 @@ impl From<precast_emit::Error> for Error {
 }
 
 impl Error {
-    /// The inputs whose values must be fixed, where the importer needs to know more of some inputs.
-    /// With none, it needs to know more of their shapes.
-    pub fn unsettled(&self) -> Option<&[String]> {
+    /// What the importer must know of the inputs, if that is why it failed.
+    pub fn needs(&self) -> &[Need] {
         match self {
-            Self::Import { cause: import::Error::Graph(NotKnown { constants, shapes, .. }), .. } => {
-                (constants.len() + shapes.len() > 0).then_some(constants)
-            }
-            _ => None,
+            Self::Import { cause: import::Error::Graph(NotKnown { needs, .. }), .. } => needs,
+            _ => &[],
         }
     }
 

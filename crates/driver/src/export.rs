@@ -7,8 +7,8 @@ use precast_export::{Answer, Export};
 use precast_graph::{Graph, Model, Op, interpret_briefly, tensor_of};
 use precast_tensor::Tensor;
 
-use crate::build::{interface, lower};
 use crate::isolate::isolated;
+use crate::stages::{interface, lower};
 use crate::{Error, Files, Options, Source, seeded_inputs};
 
 /// The most rounds of a loop that working out the self-test's answer waits for.

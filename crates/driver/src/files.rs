@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Component, Path, PathBuf};
+
+use precast_tensor::file::Replacement;
 
 use crate::{Error, Options, Source, dump};
 
@@ -39,6 +42,7 @@ impl Files {
         Self { model: model.map(Path::to_owned), folders, dumps, ..Self::default() }
             .reading(model, "the model itself")
             .reading(programs, "a program that compiling runs")
+            .reading(options.constant_files.iter().map(|(path, _)| path), "the value of a --const")
     }
 
     /// The same, for a model that has been read.
@@ -70,7 +74,7 @@ impl Files {
     }
 
     /// Adds the folder of an export. It replaces only the files of the export before.
-    pub fn exporting(self, folder: &Path) -> Self {
+    pub(crate) fn exporting(self, folder: &Path) -> Self {
         self.writing_in(folder, |_| false).writing(precast_export::exported_files(folder))
     }
 
@@ -116,6 +120,13 @@ impl Files {
             .iter()
             .try_for_each(|folder| dump::check_is_free(folder, entries(&resolve(folder), dump::is_dump)))
     }
+}
+
+/// Writes a copy of `source` that appears whole, and that only those can read who can read the original.
+pub fn write_copy(source: &Source, out: &Path) -> Result<(), Error> {
+    Files::of(source, &Options::default()).writing([out]).check()?;
+    let mut copy = Replacement::for_readers(out, source.readers()).map_err(Error::writing(out))?;
+    copy.write_all(source.bytes()).and_then(|()| copy.commit()).map_err(Error::writing(out))
 }
 
 fn twice(path: &Path, other: &Path) -> Error {

@@ -1,5 +1,6 @@
 //! What needs both the compiler and the runtime, or the disk: taking a model from its file to an
-//! artifact, the compile cache, tuning, matching users' tensors to inputs, and `verify`.
+//! artifact, the compile cache, tuning, specialising, matching users' tensors to inputs, `verify`
+//! and the reports.
 
 mod build;
 mod cached;
@@ -9,13 +10,18 @@ mod error;
 mod export;
 mod external;
 mod files;
+mod import;
 mod inputs;
 mod isolate;
 mod limits;
+mod onnx;
 mod options;
 mod recognise;
+pub mod report;
 mod seeded;
 mod source;
+mod specialise;
+mod stages;
 mod tune;
 mod verify;
 
@@ -24,14 +30,16 @@ pub use cached::{compile_cached, load_cached};
 pub use compare::{Difference, WrongElements};
 pub use error::Error;
 pub use export::{Footprint, export_c};
-pub use files::Files;
+pub use files::{Files, write_copy};
+pub use import::Imported;
 pub use inputs::{match_inputs, type_of};
-pub use limits::Limits;
-pub use options::{Options, Progress};
+pub use onnx::onnx_header;
+pub use options::{Options, Progress, Tuning};
 pub use precast_compiler::Precision;
-pub use precast_emit::register_linker;
+pub use precast_emit::{Listener, Toolchain, register_linker};
 pub use precast_export::{Error as ExportError, Options as ExportOptions, Pool};
-pub use seeded::{seeded_inputs, seeded_shapes};
-pub use source::{Imported, Source};
-pub use tune::Tuning;
+pub use precast_graph::Need;
+pub use seeded::{note_idle_sizes, seeded_inputs};
+pub use source::Source;
+pub use specialise::{Signature, Specialisation};
 pub use verify::{Comparison, Verification, verify, verify_outputs};

@@ -9,8 +9,9 @@ use precast_graph::{Builder, Type};
 use precast_runtime::{Input, LoadOptions, Model, RunError, copy_rate};
 use precast_tensor::{DType, Tensor};
 
-use crate::build::{build, to_bytes};
+use crate::build::build;
 use crate::isolate::isolated;
+use crate::stages::to_bytes;
 use crate::{Error, Imported, Options};
 
 /// The rows, columns and depth of the product: enough for every core, and small enough for the caches.

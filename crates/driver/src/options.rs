@@ -5,21 +5,22 @@ use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use precast_access::Readers;
-use precast_artifact::{Arch, Target};
+use precast_artifact::{Arch, Feature, Target};
 use precast_compiler::Precision;
 use precast_device::Device;
+use precast_emit::Listener;
 use precast_graph::import::Dimension;
 use precast_runtime::LoadError;
 use precast_tensor::Tensor;
-
-use crate::Tuning;
+use precast_tensor::file::Stored;
 
 /// How to compile a model.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// One variant is made for each. With none, one is made for this machine.
+    /// One variant is made for each. With none, one is made for the device, or else for this machine.
     pub targets: Vec<Target>,
     /// Values for named sizes.
     pub dims: BTreeMap<String, usize>,
@@ -29,8 +30,8 @@ pub struct Options {
     pub declared: BTreeMap<String, Vec<Dimension>>,
     /// Values for inputs, which stop being inputs.
     pub constants: BTreeMap<String, Tensor>,
-    /// Who can read the files that those values came from, if they did.
-    pub readers_of_constants: Option<Readers>,
+    /// The files that those values came from, if they did, and who can read each.
+    pub constant_files: Vec<(PathBuf, Readers)>,
     /// The least precision that the operands of products may have.
     pub precision: Precision,
     /// Whether to do without Winograd's method.
@@ -56,7 +57,16 @@ pub struct Options {
     /// Who hears how far compiling has got.
     pub progress: Progress,
     /// Who hears what is worth a line of its own.
-    pub notes: Option<fn(&str)>,
+    pub notes: Option<Listener>,
+}
+
+/// A request to tune.
+#[derive(Clone, Debug, Default)]
+pub struct Tuning {
+    /// No trial starts that is expected to end after this.
+    pub budget: Duration,
+    /// The inputs to measure on, as `match_inputs` takes them. Otherwise they are seeded.
+    pub inputs: Option<(Vec<Stored>, Vec<Stored>)>,
 }
 
 impl Options {
@@ -65,12 +75,27 @@ impl Options {
         // Opening a pipe again would wait for a writer.
         let file = path.is_file().then(|| File::open(path).ok()).flatten();
         let readers = file.map(|file| Readers::of(&file, path)).unwrap_or_default();
-        self.readers_of_constants =
-            Some(readers.and(self.readers_of_constants.as_ref().unwrap_or(&Readers::EVERYONE)));
+        self.constant_files.push((path.into(), readers));
     }
 
-    pub(crate) fn note(&self, text: &str) {
-        self.notes.inspect(|listener| listener(text));
+    /// Tells the listener, if there is one.
+    pub fn note(&self, text: &str) {
+        if let Some(listener) = &self.notes {
+            listener.0(text);
+        }
+    }
+
+    /// Says so if a narrower type than `f32` was asked for, and none of `targets` has it.
+    pub fn note_unmet_precision(&self, targets: &[Target]) {
+        self.note(match self.precision {
+            Precision::Bf16 if !targets.iter().any(|target| target.has(Feature::Bf16)) => {
+                "--precision bf16 changes nothing: it needs a target with +bf16, such as x86-64-v4+vnni+bf16"
+            }
+            Precision::F16 if !targets.iter().any(|target| target.arch == Arch::Gpu) => {
+                "--precision f16 changes nothing: it needs a GPU's target, spirv or opencl"
+            }
+            _ => return,
+        });
     }
 
     /// The device that is tuned for.
@@ -87,17 +112,20 @@ impl Options {
             ..target.clone()
         };
         match self.targets.is_empty() {
-            true => vec![Target::host()],
+            true => {
+                let own = self.device.as_ref().map(|device| device.attributes().target.clone());
+                vec![described((0, &own.unwrap_or_else(Target::host)))]
+            }
             false => self.targets.iter().enumerate().filter(is_first).map(described).collect(),
         }
     }
 }
 
-type Listener = dyn Fn(&str, usize, usize) + Send + Sync;
+type Watcher = dyn Fn(&str, usize, usize) + Send + Sync;
 
 /// A listener to the stages of compiling. By default there is none.
 #[derive(Clone, Default)]
-pub struct Progress(Option<Arc<Listener>>);
+pub struct Progress(Option<Arc<Watcher>>);
 
 impl Progress {
     /// `listener` is given a stage's description, how many of its parts are done, and how many

@@ -61,3 +61,16 @@ fn value(dtype: DType, random: &mut fastrand::Rng) -> f64 {
         _ => f64::from(random.bool()),
     }
 }
+
+/// Says which of the sizes in `options` name nothing in an artifact, which no importer has seen to.
+pub fn note_idle_sizes(interface: &Interface, options: &Options) {
+    let extents: Vec<_> = interface.inputs.iter().flat_map(|input| &input.shape).collect();
+    for name in options.dims.keys().filter(|&name| !extents.contains(&&Extent::Named(name.clone()))) {
+        options
+            .note(&format!("--dim {name} changes nothing: the artifact has no symbolic size of that name"));
+    }
+    for name in options.shapes.keys().filter(|&name| interface.inputs.iter().all(|input| input.name != *name))
+    {
+        options.note(&format!("--shape {name} changes nothing: the artifact has no input of that name"));
+    }
+}

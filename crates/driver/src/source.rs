@@ -1,24 +1,18 @@
-//! The file that a user names, and its import.
+//! The file that a user names.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use precast_access::Readers;
-use precast_artifact::FixedInput;
-use precast_graph::Model;
-use precast_graph::import::{Declared, ImportOptions, Summary};
-use precast_tensor::Quantisation;
+use precast_graph::import::Summary;
 use precast_tensor::file::read_open;
 
 use crate::error::NAMELESS;
 use crate::external::{ExternalFiles, Weights};
-use crate::inputs::convert;
 use crate::recognise::not_a_model;
-use crate::{Error, Files, Options, type_of};
+use crate::{Error, Options};
 
 /// The bytes of a model or an artifact, and where they came from. No file is read twice, so all
 /// that is made of one source is made of the same bytes.
@@ -28,27 +22,14 @@ pub struct Source {
     bytes: Bytes,
     readers: Readers,
     external: Arc<ExternalFiles>,
-}
-
-/// A model in the graph IR.
-#[derive(Debug)]
-pub struct Imported {
-    /// What it computes.
-    pub model: Model,
-    /// The inputs that were made constants.
-    pub fixed: Vec<FixedInput>,
-    /// What the integers of its quantised inputs and outputs stand for, by name.
-    pub quantisation: BTreeMap<String, Quantisation>,
-    /// The other files that its weights lie in, by the model's names for them.
-    pub(crate) external: BTreeMap<String, Weights>,
-    /// Who can read all of its files, and so may read what is made of it.
-    pub(crate) readers: Readers,
+    /// Whether the bytes are the artifact that this process made of the model at `path`.
+    pub(crate) is_compiled: bool,
 }
 
 impl Source {
     /// Bytes from the caller's memory. What is made of them is for this user alone.
     pub fn from_bytes(bytes: Bytes) -> Self {
-        Self { path: None, bytes, readers: Readers::default(), external: Arc::default() }
+        Self { path: None, bytes, readers: Readers::default(), external: Arc::default(), is_compiled: false }
     }
 
     /// Reads a file.
@@ -59,8 +40,13 @@ impl Source {
     }
 
     /// An edited copy of the model.
-    pub fn with_bytes(self, bytes: Bytes) -> Self {
-        Self { bytes, ..self }
+    pub(crate) fn with_bytes(&self, bytes: Bytes) -> Self {
+        Self { bytes, ..self.clone() }
+    }
+
+    /// The model's artifact, under the model's name. A copy of it is for this user alone.
+    pub fn compiled_to(&self, artifact: Bytes) -> Self {
+        Self { path: self.path.clone(), is_compiled: true, ..Self::from_bytes(artifact) }
     }
 
     /// The file's contents.
@@ -69,7 +55,7 @@ impl Source {
     }
 
     /// Who can read the file.
-    pub fn readers(&self) -> &Readers {
+    pub(crate) fn readers(&self) -> &Readers {
         &self.readers
     }
 
@@ -78,7 +64,10 @@ impl Source {
         options: &Options,
         external: impl IntoIterator<Item = &'a Weights>,
     ) -> Readers {
-        let others = external.into_iter().map(|file| &file.readers).chain(&options.readers_of_constants);
+        let others = external
+            .into_iter()
+            .map(|file| &file.readers)
+            .chain(options.constant_files.iter().map(|(_, readers)| readers));
         others.fold(self.readers.clone(), Readers::and)
     }
 
@@ -135,49 +124,5 @@ impl Source {
         for location in precast_onnx::external_locations(self.bytes.clone()) {
             self.weights(&location).ok();
         }
-    }
-
-    /// Imports the model, with the tensors named in `extra_outputs` as outputs after its own.
-    pub fn import(&self, options: &Options, extra_outputs: &[String]) -> Result<Imported, Error> {
-        Files::of(self, options).check()?;
-        options.progress.report("importing", 0, 0);
-        let Summary { inputs, outputs, .. } = self.summary()?;
-        let (mut constants, mut fixed) = (options.constants.clone(), Vec::new());
-        for (position, input) in inputs.iter().enumerate() {
-            let (Some(value), Some(dtype)) = (constants.get_mut(&input.name), input.dtype) else { continue };
-            *value = convert(value, dtype).map_err(|why| {
-                Error::Input(format!(
-                    "the constant {:?} is {}, but must be {dtype}; {why}",
-                    input.name,
-                    type_of(value)
-                ))
-            })?;
-            fixed.push(FixedInput::new(input.name.clone(), position, value));
-        }
-        let settled = ImportOptions {
-            dims: options.dims.clone().into_iter().collect(),
-            shapes: options.shapes.clone().into_iter().collect(),
-            declared: options.declared.clone().into_iter().collect(),
-            constants: constants.into_iter().collect(),
-            extra_outputs: extra_outputs.into(),
-        };
-
-        let external = RefCell::new(BTreeMap::new());
-        let fetch = |location: &str| {
-            let weights = self.weights(location)?;
-            external.borrow_mut().insert(location.to_owned(), weights.clone());
-            Ok(weights.bytes)
-        };
-        let model = match self.is_tflite() {
-            true => precast_tflite::import(self.bytes.clone(), &settled),
-            false => precast_onnx::import(self.bytes.clone(), &settled, fetch),
-        };
-        let quantised = |port: Declared| Some((port.name, port.quantisation?));
-        let quantisation = inputs.into_iter().chain(outputs).filter_map(quantised).collect();
-        let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
-        let model = Model { seed: model.seed.and(Some(options.seed)), ..model };
-        let external = external.into_inner();
-        let readers = self.readers_with(options, external.values());
-        Ok(Imported { model, fixed, quantisation, external, readers })
     }
 }

@@ -14,40 +14,22 @@ use precast_artifact::{Interface, Target};
 use precast_compiler::{Choices, Precision};
 use precast_device::Attributes;
 use precast_emit::Toolchain;
-use precast_graph::Op;
 use precast_runtime::Input;
 use precast_tensor::Tensor;
-use precast_tensor::file::Stored;
 
-use crate::build::{assemble, lower, package, to_bytes};
-use crate::{Error, Imported, Options, Progress, match_inputs, seeded_inputs};
+use crate::stages::{WEIGHT_KNOB, assemble, lower, package, to_bytes, weight_limit};
+use crate::{Error, Imported, Options, Progress, Tuning, match_inputs, seeded_inputs};
 use search::Search;
 use trial::Trial;
 pub(crate) use winners::Winners;
 
-/// The knob that changes the weights, and so the artifact's size and what its variants share.
-pub(crate) const WEIGHT_KNOB: &str = "winograd";
-
 /// A site with less of the time than this is not worth its noise.
 const LEAST_SHARE: f64 = 0.002;
 
-/// A request to tune.
-#[derive(Clone, Debug, Default)]
-pub struct Tuning {
-    /// No trial starts that is expected to end after this.
-    pub budget: Duration,
-    /// The inputs to measure on, as [`match_inputs`] takes them. Otherwise they are seeded.
-    pub inputs: Option<(Vec<Stored>, Vec<Stored>)>,
-}
-
-impl Tuning {
-    fn tensors(&self, interface: &Interface, options: &Options) -> Result<Vec<Tensor>, Error> {
-        match self.inputs.clone() {
-            Some((set, named)) => match_inputs(interface, set, named, &mut drop),
-            None => {
-                seeded_inputs(interface, options, &mut |text| options.note(&format!("for tuning, {text}")))
-            }
-        }
+fn inputs_for(tuning: &Tuning, interface: &Interface, options: &Options) -> Result<Vec<Tensor>, Error> {
+    match tuning.inputs.clone() {
+        Some((set, named)) => match_inputs(interface, set, named, &mut drop),
+        None => seeded_inputs(interface, options, &mut |text| options.note(&format!("for tuning, {text}"))),
     }
 }
 
@@ -56,16 +38,6 @@ fn unsuitable_inputs(error: Error) -> Error {
         "the inputs for tuning do not suit the model: {error}\n\
          help: `precast bench MODEL --inputs SET --tune SECONDS` tunes on yours"
     ))
-}
-
-/// The most that tuning may make of a model's weights: an artifact stays within 1.25 times the
-/// model and 64 MB, with room for the code.
-pub(crate) fn weight_limit(imported: &Imported) -> usize {
-    let weights = imported.model.graph.nodes.iter().map(|node| match &node.op {
-        Op::Constant(tensor) => tensor.bytes().len(),
-        _ => 0,
-    });
-    weights.sum::<usize>() / 4 * 5 + 62_000_000
 }
 
 /// The target that the device would run, of those that are asked for.
@@ -106,7 +78,7 @@ pub(crate) fn tune(
     let mut choices = winners.load();
     let mut reference = build(&choices)?;
     let interface = reference.model.interface().clone();
-    let tensors = tuning.tensors(&interface, options)?;
+    let tensors = inputs_for(tuning, &interface, options)?;
     let inputs: Vec<_> =
         interface.inputs.iter().zip(&tensors).map(|(port, tensor)| Input::new(&port.name, tensor)).collect();
     let expected = reference.outputs(&inputs).map_err(unsuitable_inputs)?;

@@ -18,9 +18,9 @@ use precast_graph::{Graph, Model};
 use precast_runtime::{Input, LoadOptions};
 use precast_tensor::Tensor;
 
-use crate::build::{assemble, find_toolchain, lower_within_limits, package, to_bytes};
 use crate::compare::{Limits, WrongElements};
 use crate::isolate::isolated;
+use crate::stages::{assemble, find_toolchain, lower_within_limits, package, to_bytes};
 use crate::tune::Winners;
 use crate::{Difference, Error, Options, Source, compile_cached};
 pub use expected::verify_outputs;

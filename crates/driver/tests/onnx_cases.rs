@@ -73,7 +73,7 @@ impl Case {
     ///
     /// An input becomes a constant only when the importer says that it decides a rank or an axis.
     fn lower(&self, target: &Target, library: &mut HashMap<String, Kernel>) -> Result<Lowered, Failure> {
-        use precast_graph::Error::NotKnown;
+        use precast_graph::Need::{Rank, Shape, Values};
         let source = Source::open(&self.folder.join("model.onnx")).map_err(wrong)?;
         let mut options = Options::default();
         let imported = loop {
@@ -81,19 +81,12 @@ impl Case {
                 Ok(imported) => break imported,
                 Err(error) => (error, options.constants.len() + options.shapes.len()),
             };
-            if let Error::Import {
-                cause: precast_onnx::Error::Graph(NotKnown { constants, shapes, .. }),
-                ..
-            } = &error
-            {
-                for Stored { name, tensor, .. } in self.tensors(Role::Input) {
-                    match name.unwrap_or_default() {
-                        name if constants.contains(&name) => drop(options.constants.insert(name, tensor)),
-                        name if shapes.contains(&name) => {
-                            drop(options.shapes.insert(name, tensor.shape().into()))
-                        }
-                        _ => {}
-                    }
+            for Stored { name, tensor, .. } in self.tensors(Role::Input) {
+                let name = name.unwrap_or_default();
+                if error.needs().contains(&Values(name.clone())) {
+                    options.constants.insert(name, tensor);
+                } else if [Rank, Shape].iter().any(|need| error.needs().contains(&need(name.clone()))) {
+                    options.shapes.insert(name, tensor.shape().into());
                 }
             }
             if options.constants.len() + options.shapes.len() == settled {

@@ -20,4 +20,4 @@ pub use error::Error;
 pub use library::Library;
 pub use linker::{LinkFunction, ambient_linker, register_linker};
 pub use options::BuildOptions;
-pub use toolchain::Toolchain;
+pub use toolchain::{Listener, Toolchain};

@@ -48,7 +48,7 @@ impl Toolchain {
 
         let folder = Scratch::new().map_err(folder_error)?;
         let folder = &folder.path().canonicalize().map_err(folder_error)?;
-        let build = Build { compiler, dialect, folder, listener: self.listener };
+        let build = Build { compiler, dialect, folder, listener: self.listener.clone() };
         for source in &sources {
             fs::write(build.folder.join(&source.name), &source.text).map_err(folder_error)?;
         }

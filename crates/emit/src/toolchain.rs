@@ -28,7 +28,17 @@ pub struct Toolchain {
     /// The linker for Hexagon, in place of the usual one.
     pub linker: Option<PathBuf>,
     /// Who hears each command that links.
-    pub listener: Option<fn(&str)>,
+    pub listener: Option<Listener>,
+}
+
+/// Who is told lines of text.
+#[derive(Clone)]
+pub struct Listener(pub std::sync::Arc<dyn Fn(&str) + Send + Sync>);
+
+impl std::fmt::Debug for Listener {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Listener")
+    }
 }
 
 /// One compiler, ready to run.

@@ -7,23 +7,37 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// Something that decides a rank or an axis is not known until the model runs.
-    #[error("{what} must be known when compiling{}", flags(.constants, .shapes))]
+    #[error("{what} must be known when compiling{}", flags(.needs))]
     NotKnown {
         /// What is needed.
         what: String,
-        /// The inputs on whose values it depends.
-        constants: Vec<String>,
-        /// The inputs on whose shapes it depends.
-        shapes: Vec<String>,
+        /// What it depends on, of the inputs.
+        needs: Vec<Need>,
     },
+}
+
+/// Something about the inputs that must be known when compiling.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// The rank of the input of this name.
+    Rank(String),
+    /// Its shape.
+    Shape(String),
+    /// Its elements.
+    Values(String),
+    /// The shapes of some inputs, and it is not clear which.
+    Shapes,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-fn flags(constants: &[String], shapes: &[String]) -> String {
-    let constants = constants.iter().map(|name| format!(" --const {name}=FILE"));
-    let shapes = shapes.iter().map(|name| format!(" --shape {name}=..."));
-    let flags: String = constants.chain(shapes).collect();
+fn flags(needs: &[Need]) -> String {
+    let flag = |need: &Need| match need {
+        Need::Rank(input) | Need::Shape(input) => format!(" --shape {input}=..."),
+        Need::Values(input) => format!(" --const {input}=FILE"),
+        Need::Shapes => " --shape INPUT=...".into(),
+    };
+    let flags: String = needs.iter().map(flag).collect();
     if flags.is_empty() { ", but the model computes it as it runs".into() } else { format!(": pass{flags}") }
 }
 

@@ -11,7 +11,7 @@ mod text;
 mod verify;
 
 pub use builder::{Builder, Operand, RandomKey};
-pub use error::Error;
+pub use error::{Error, Need};
 pub use interpret::{
     Evaluation, evaluate, integer_tensor, integers, interpret, interpret_briefly, interpret_observed,
     tensor_of, to_f64,

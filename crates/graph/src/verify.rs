@@ -115,7 +115,7 @@ pub fn check_limits(shape: &[Size]) -> Result<()> {
         && shape.iter().all(|size| size.complexity(MAX_ATOMS) < MAX_ATOMS);
     if !simple {
         let what = "a symbolic shape has grown too complicated, so the inputs' sizes".into();
-        return Err(Error::NotKnown { what, constants: Vec::new(), shapes: vec!["INPUT".into()] });
+        return Err(Error::NotKnown { what, needs: vec![crate::Need::Shapes] });
     }
     Ok(())
 }

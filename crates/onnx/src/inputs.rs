@@ -54,8 +54,7 @@ pub(crate) fn declare<'a>(
             }
             _ => Err(Error::NotKnown {
                 what: "its rank".into(),
-                constants: Vec::new(),
-                shapes: vec![name.clone()],
+                needs: vec![precast_graph::Need::Rank(name.clone())],
             }),
         };
         let value = value.map_err(|error| within(format_args!("input {name:?}"), error))?;

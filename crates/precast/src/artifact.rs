@@ -16,7 +16,7 @@ const START_BYTES: usize = 256;
 const HOW_TO_SAY: &str = "`--artifact` for the command, `artifact=True` in Python, `LoadOptions::artifact` \
                           in Rust, or `precast_model_load_artifact` and its `_bytes` in C";
 
-fn unreadable(path: &Path, error: io::Error) -> Error {
+pub(crate) fn unreadable(path: &Path, error: io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot read {}: {error}", path.display()))
 }
 
@@ -26,8 +26,7 @@ fn start(contents: &Contents) -> io::Result<Bytes> {
 
 /// Opens the file at `path` if it is to be run: if the caller has said that it is an artifact, or
 /// else if it is named as one and no other user could have written it.
-#[doc(hidden)]
-pub fn open_artifact(path: &Path, is_declared: bool) -> Result<Option<Contents>> {
+pub(crate) fn open_artifact(path: &Path, is_declared: bool) -> Result<Option<Contents>> {
     if !is_declared && !is_artifact_name(path) {
         return Ok(None);
     }
@@ -51,8 +50,7 @@ pub fn open_artifact(path: &Path, is_declared: bool) -> Result<Option<Contents>>
 }
 
 /// Fails if what was given as a model is an artifact.
-#[doc(hidden)]
-pub fn check_is_no_artifact(bytes: &[u8], path: Option<&Path>) -> Result<()> {
+pub(crate) fn check_is_no_artifact(bytes: &[u8], path: Option<&Path>) -> Result<()> {
     if !is_artifact(bytes) {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Memory on a model's device, for inputs and outputs that stay there between runs.
+//! Memory on a device, for inputs and outputs that stay there between runs.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,7 +8,7 @@ use precast_device::{Buffer, Device, Scope, Stream, StreamMode};
 
 use crate::{Error, ErrorKind, Result};
 
-/// Bytes on a device, which [`Model::buffer`](crate::Model::buffer) allocates. Any model on that
+/// Bytes on a device, which [`Device::buffer`](crate::Device::buffer) allocates. Any model on that
 /// device can take them as an input or write an output to them, with no copy to or from the host.
 ///
 /// ```
@@ -29,7 +29,7 @@ use crate::{Error, ErrorKind, Result};
 pub struct DeviceBuffer {
     pub(crate) memory: Buffer,
     pub(crate) device: Arc<dyn Device>,
-    stream: Mutex<Box<dyn Stream>>,
+    stream: Arc<Mutex<Box<dyn Stream>>>,
 }
 
 #[allow(unsafe_code)]
@@ -40,7 +40,7 @@ impl DeviceBuffer {
         // SAFETY: the memory is new.
         unsafe { stream.fill(&memory, 0) };
         stream.wait().map_err(Error::device)?;
-        Ok(Self { memory, device, stream: Mutex::new(stream) })
+        Ok(Self { memory, device, stream: Arc::new(Mutex::new(stream)) })
     }
 
     /// The length in bytes.
@@ -56,20 +56,34 @@ impl DeviceBuffer {
     /// Copies `bytes` to its start.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         // SAFETY: `self` is borrowed alone.
-        unsafe { self.copy(&Buffer::borrowed(bytes), &self.start(bytes.len())?) }
+        unsafe { self.copy(&Buffer::borrowed(bytes), &self.range(0, bytes.len())?) }
     }
 
     /// Fills `bytes` from its start.
     pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: `bytes` is borrowed alone.
-        unsafe { self.copy(&self.start(bytes.len())?, &Buffer::borrowed_mut(bytes)) }
+        unsafe { self.copy(&self.range(0, bytes.len())?, &Buffer::borrowed_mut(bytes)) }
     }
 
-    fn start(&self, bytes: usize) -> Result<Buffer> {
-        let message = || format!("a buffer of {} bytes is too short for {bytes}", self.len());
-        (bytes <= self.len())
-            .then(|| self.memory.slice(0, bytes))
-            .ok_or_else(|| Error::new(ErrorKind::Input, message()))
+    /// A buffer that shares `bytes` of this one's memory, from `offset` on.
+    ///
+    /// # Safety
+    /// Those bytes must not be written through one of the two while the other is being used on them.
+    pub unsafe fn view(&self, offset: usize, bytes: usize) -> Result<Self> {
+        Ok(Self {
+            memory: self.range(offset, bytes)?,
+            device: self.device.clone(),
+            stream: self.stream.clone(),
+        })
+    }
+
+    pub(crate) fn range(&self, offset: usize, bytes: usize) -> Result<Buffer> {
+        let length = self.len();
+        if offset > length || bytes > length - offset {
+            let message = format!("{bytes} bytes at offset {offset} do not fit a buffer of {length}");
+            return Err(Error::new(ErrorKind::Input, message));
+        }
+        Ok(self.memory.slice(offset, bytes))
     }
 
     /// # Safety

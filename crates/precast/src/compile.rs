@@ -1,32 +1,19 @@
-//! Compiling a model to a file.
+//! How to compile a model.
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use precast_driver::{Options, Progress, Source, Tuning};
+use precast_driver::{Listener, Options, Progress, Tuning};
 
-use crate::{Error, Result, Target, Tensor};
+use crate::{Device, Error, ErrorKind, Result, Target, Tensor, TensorSet};
 
-/// Compiles the ONNX or TFLite model at `model` into an artifact at `out`. This needs a C compiler; running
-/// the artifact does not. A failure leaves the file at `out` as it was.
-///
-/// ```
-/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
-/// # let folder = tempfile::tempdir()?;
-/// # let out = folder.path().join("digits.precast");
-/// use precast::{CompileOptions, Dim, Model, Target};
-///
-/// let options = CompileOptions::new().targets(Target::portable()).dim("batch", 1);
-/// precast::compile("model.onnx", &out, &options)?;
-/// assert_eq!(Model::load(&out)?.inputs()[0].shape[0], Dim::Fixed(1));
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-pub fn compile(model: impl AsRef<Path>, out: impl AsRef<Path>, options: &CompileOptions) -> Result<()> {
-    Source::open(model.as_ref())
-        .and_then(|source| precast_driver::compile_to_file(&source, &options.0, out.as_ref()))
-        .map_err(Error::driver)
+/// Names a C compiler that came with the program, for the builds that none on the PATH can do. Only the first
+/// call has an effect.
+pub fn register_compiler(program: impl Into<PathBuf>) {
+    precast_driver::Toolchain::keep_in_reserve(program.into());
 }
 
 /// Links all later code for Hexagon with `link`, unless [`CompileOptions::linker`] names a program.
@@ -63,6 +50,22 @@ pub enum Precision {
     F16,
 }
 
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "f32" => Ok(Self::F32),
+            "bf16" => Ok(Self::Bf16),
+            "f16" => Ok(Self::F16),
+            _ => Err(Error::new(
+                ErrorKind::Input,
+                format!(r#"precision must be "f32", "bf16" or "f16", not {name:?}"#),
+            )),
+        }
+    }
+}
+
 /// How to compile a model. By default it is for this machine, with its sizes left symbolic.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -77,6 +80,12 @@ impl CompileOptions {
     /// Adds a variant for each target. Loading takes the best one that the device can run.
     pub fn targets(mut self, targets: impl IntoIterator<Item = Target>) -> Self {
         self.0.targets.extend(targets.into_iter().map(|target| target.0));
+        self
+    }
+
+    /// Compiles for this device, unless targets are named, and tunes on it.
+    pub fn device(mut self, device: &Device) -> Self {
+        self.0.device = Some(device.0.clone());
         self
     }
 
@@ -99,6 +108,12 @@ impl CompileOptions {
         self
     }
 
+    /// The same with the tensor in a file. What is compiled is then no more readable than that file.
+    pub fn constant_file(mut self, input: impl Into<String>, path: impl AsRef<Path>) -> Result<Self> {
+        self.0.keep_as_private_as(path.as_ref());
+        Ok(self.constant(input, Tensor::read(path)?))
+    }
+
     /// Trades accuracy for speed.
     pub fn precision(mut self, precision: Precision) -> Self {
         self.0.precision = match precision {
@@ -119,6 +134,12 @@ impl CompileOptions {
     /// winners are kept in the compile cache, where every later compile finds them.
     pub fn tune(mut self, budget: Duration) -> Self {
         self.0.tuning = Some(Tuning { budget, inputs: None });
+        self
+    }
+
+    /// The same, measuring on these inputs.
+    pub fn tune_on(mut self, budget: Duration, inputs: TensorSet) -> Self {
+        self.0.tuning = Some(Tuning { budget, inputs: Some((inputs.read, inputs.added)) });
         self
     }
 
@@ -152,24 +173,34 @@ impl CompileOptions {
         self
     }
 
+    /// Tells `listener` what is worth a line of its own: that the cache cannot be used, what tuning found, that an
+    /// option changes nothing, and the like.
+    ///
+    /// ```
+    /// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let out = folder.path().join("digits.precast");
+    /// let (sender, notes) = std::sync::mpsc::channel();
+    /// let options = precast::CompileOptions::new().precision(precast::Precision::F16);
+    /// precast::compile("model.onnx", out, &options.notes(move |note| sender.send(note.to_owned()).unwrap()))?;
+    /// assert!(notes.recv()?.contains("f16 changes nothing"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn notes(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.0.notes = Some(Listener(Arc::new(listener)));
+        self
+    }
+
+    /// Makes a note of each command that links, and so takes nothing from the cache.
+    pub fn verbose(mut self, verbose: bool) -> Self {
+        self.0.verbose = verbose;
+        self
+    }
+
     /// Tells `listener` what is being done, how many of its parts are finished, and how many there
     /// are, or 0 if it has none.
     pub fn progress(mut self, listener: impl Fn(&str, usize, usize) + Send + Sync + 'static) -> Self {
         self.0.progress = Progress::new(listener);
         self
-    }
-}
-
-#[doc(hidden)]
-impl AsRef<Options> for CompileOptions {
-    fn as_ref(&self) -> &Options {
-        &self.0
-    }
-}
-
-#[doc(hidden)]
-impl AsMut<Options> for CompileOptions {
-    fn as_mut(&mut self) -> &mut Options {
-        &mut self.0
     }
 }

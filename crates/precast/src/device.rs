@@ -1,8 +1,34 @@
 //! The devices that this process can run models on.
 
+use std::sync::Arc;
+
 use precast_device::{Listing, Registry};
 
-use crate::Target;
+use crate::{DeviceBuffer, Result, Target};
+
+/// A device that is open. Clones share it, and so do the models that are loaded with the
+/// [options that opened it](crate::LoadOptions::open_device).
+#[derive(Clone, Debug)]
+pub struct Device(pub(crate) Arc<dyn precast_device::Device>);
+
+impl Device {
+    /// What it is.
+    pub fn info(&self) -> DeviceInfo {
+        let attributes = self.0.attributes().clone();
+        DeviceInfo::new(Listing { name: attributes.name.clone(), status: Ok(attributes) })
+    }
+
+    /// Allocates this many bytes of zeros on it.
+    pub fn buffer(&self, bytes: usize) -> Result<DeviceBuffer> {
+        DeviceBuffer::new(self.0.clone(), bytes)
+    }
+
+    /// Running totals of what it counts, as of the last wait. The emulator of a DSP has `packets`, and a remote
+    /// device has `round_trips`, `sent_bytes`, `received_bytes` and `server_ns`. Later releases may add others.
+    pub fn counters(&self) -> Vec<(String, u64)> {
+        self.0.counters()
+    }
+}
 
 /// A device, or a kind of device of which this machine has none.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::Path;
 
 use precast_device::DeviceError;
+#[cfg(feature = "compiler")]
+use precast_driver::Need;
 use precast_runtime::{LoadError, RunError};
 
 /// The result of anything that can fail.
@@ -14,7 +16,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    unsettled: Option<Vec<String>>,
+    #[cfg(feature = "compiler")]
+    needs: Vec<Need>,
 }
 
 /// What kind of thing went wrong.
@@ -41,7 +44,12 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string(), unsettled: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            #[cfg(feature = "compiler")]
+            needs: Vec::new(),
+        }
     }
 
     /// Puts the name of a file or a setting ahead of the message.
@@ -61,11 +69,10 @@ impl Error {
         self.kind
     }
 
-    /// Where a compile that knew more of the inputs might succeed: those whose values it must know,
-    /// or none if it is their shapes. This is for precast's own front ends.
-    #[doc(hidden)]
-    pub fn unsettled(&self) -> Option<&[String]> {
-        self.unsettled.as_deref()
+    /// What a compile would have to know of the inputs, if that might help.
+    #[cfg(feature = "compiler")]
+    pub(crate) fn needs(&self) -> &[Need] {
+        &self.needs
     }
 
     // These are not `From`, which would make the inner crates' errors part of the API.
@@ -87,12 +94,15 @@ impl Error {
             RunError::Cancelled => ErrorKind::Cancelled,
             _ => ErrorKind::Input,
         };
-        Self { unsettled: matches!(error, RunError::Size(_)).then(Vec::new), ..Self::new(kind, error) }
+        Self {
+            #[cfg(feature = "compiler")]
+            needs: matches!(error, RunError::Size(_)).then_some(Need::Shapes).into_iter().collect(),
+            ..Self::new(kind, error)
+        }
     }
 
     #[cfg(feature = "compiler")]
-    #[doc(hidden)]
-    pub fn driver(error: precast_driver::Error) -> Self {
+    pub(crate) fn driver(error: precast_driver::Error) -> Self {
         use precast_driver::{Error as Driver, ExportError as Export};
         let kind = match error {
             Driver::Load(error) => return Self::load(error),
@@ -105,7 +115,14 @@ impl Error {
             Driver::Input(_) | Driver::Export(_) => ErrorKind::Input,
             Driver::Internal(_) => ErrorKind::Internal,
         };
-        Self { unsettled: error.unsettled().map(Vec::from), ..Self::new(kind, error) }
+        Self { needs: error.needs().into(), ..Self::new(kind, error) }
+    }
+}
+
+/// An error that says no more than its kind, for a callback that must stop its caller.
+impl From<ErrorKind> for Error {
+    fn from(kind: ErrorKind) -> Self {
+        Self::new(kind, format!("an error of the kind {kind:?}"))
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use precast_driver::{Pool, Source};
+use precast_driver::Pool;
 
-use crate::{CompileOptions, Error, Result};
+use crate::{CompileOptions, Error, Result, Source};
 
 /// Writes the ONNX or TFLite model at `model` into `folder` as C99 that needs no heap. Its sizes must
 /// be fixed. An earlier export there is replaced, other files stay, and a failure changes nothing.
@@ -25,12 +25,16 @@ pub fn export_c(
     folder: impl AsRef<Path>,
     options: &ExportOptions,
 ) -> Result<Footprint> {
-    let found = Source::open(model.as_ref())
-        .and_then(|source| {
-            precast_driver::export_c(&source, &options.compile.0, &options.export, folder.as_ref())
-        })
-        .map_err(Error::driver)?;
-    Ok(Footprint { ram_bytes: found.ram_bytes, constant_bytes: found.constant_bytes })
+    Source::open(model)?.export_c(folder, options)
+}
+
+impl Source {
+    /// Does what [`export_c`] does.
+    pub fn export_c(&self, folder: impl AsRef<Path>, options: &ExportOptions) -> Result<Footprint> {
+        let found = precast_driver::export_c(&self.0, &options.compile.0, &options.export, folder.as_ref());
+        let precast_driver::Footprint { ram_bytes, constant_bytes } = found.map_err(Error::driver)?;
+        Ok(Footprint { ram_bytes, constant_bytes })
+    }
 }
 
 /// The memory that an exported model needs, besides its code and its stack.

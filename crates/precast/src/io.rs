@@ -72,6 +72,11 @@ impl<'a> Input<'a> {
         Self(unsafe { precast_runtime::Input::on_device(name, dtype.0, shape, &*buffer.device, data) })
     }
 
+    #[cfg(feature = "compiler")]
+    pub(crate) fn name(&self) -> &str {
+        self.0.name()
+    }
+
     #[allow(unsafe_code)]
     pub(crate) fn inner(all: &[Self]) -> &[precast_runtime::Input<'a>] {
         // SAFETY: this type is transparent.
@@ -79,47 +84,35 @@ impl<'a> Input<'a> {
     }
 }
 
-/// The caller's room for an output, which [`Session::run_into`](crate::Session::run_into) writes
+/// The caller's memory for an output, which [`Session::run_into`](crate::Session::run_into) writes
 /// at its start.
 #[derive(Debug)]
 #[repr(transparent)]
 pub struct Output<'a>(precast_runtime::Output<'a>);
 
 impl<'a> Output<'a> {
-    /// Room for the output called `name`, whose elements must be of type `T`.
-    pub fn from_slice<T: Element>(name: &'a str, room: &'a mut [T]) -> Self {
-        Self(precast_runtime::Output::from_slice(name, room))
+    /// Memory for the output called `name`, whose elements must be of type `T`.
+    pub fn from_slice<T: Element>(name: &'a str, destination: &'a mut [T]) -> Self {
+        Self(precast_runtime::Output::from_slice(name, destination))
     }
 
-    /// Room for an output of any type.
-    pub fn from_bytes(name: &'a str, room: &'a mut [u8]) -> Self {
-        Self(precast_runtime::Output::from_bytes(name, room))
+    /// Memory for an output of any type.
+    pub fn from_bytes(name: &'a str, destination: &'a mut [u8]) -> Self {
+        Self(precast_runtime::Output::from_bytes(name, destination))
     }
 
-    /// Room on the model's device for an output of any type.
+    /// Memory on the model's device for an output of any type.
     #[allow(unsafe_code)]
-    pub fn on_device(name: &'a str, room: &'a mut DeviceBuffer) -> Self {
+    pub fn on_device(name: &'a str, destination: &'a mut DeviceBuffer) -> Self {
         // SAFETY: the borrow keeps anything else from touching it.
-        Self(unsafe { precast_runtime::Output::on_device(name, &*room.device, room.memory.clone()) })
+        Self(unsafe {
+            precast_runtime::Output::on_device(name, &*destination.device, destination.memory.clone())
+        })
     }
 
     #[allow(unsafe_code)]
     pub(crate) fn inner(all: &mut [Self]) -> &mut [precast_runtime::Output<'a>] {
         // SAFETY: this type is transparent.
         unsafe { slice::from_raw_parts_mut(all.as_mut_ptr().cast(), all.len()) }
-    }
-}
-
-#[doc(hidden)]
-impl<'a> From<precast_runtime::Input<'a>> for Input<'a> {
-    fn from(input: precast_runtime::Input<'a>) -> Self {
-        Self(input)
-    }
-}
-
-#[doc(hidden)]
-impl<'a> From<precast_runtime::Output<'a>> for Output<'a> {
-    fn from(output: precast_runtime::Output<'a>) -> Self {
-        Self(output)
     }
 }

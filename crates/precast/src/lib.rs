@@ -21,8 +21,12 @@
 //! more: outputs in its own memory or in a [`DeviceBuffer`], a key/value cache kept from run to run, or a
 //! [`PendingRun`] that goes on in the background.
 //!
+//! A [`Source`] is a model that has been read. It can be inspected, verified, compiled and exported as C. A
+//! [`Specialiser`] runs the models that must be compiled for the inputs that they are given.
+//!
 //! Without the default feature `compiler`, the crate only loads and runs artifacts. Without the
 //! default feature `remote`, it has no devices on other machines, and without `accelerators`, no GPU or DSP.
+//! The feature `server` adds the other end of a remote device.
 
 mod artifact;
 mod buffer;
@@ -32,27 +36,63 @@ mod device;
 mod error;
 #[cfg(feature = "compiler")]
 mod export;
+#[cfg(feature = "compiler")]
+mod files;
+#[cfg(feature = "compiler")]
+mod inputs;
+#[cfg(feature = "compiler")]
+mod inspect;
 mod io;
+mod load;
 mod model;
+#[cfg(feature = "compiler")]
+mod profile;
 mod run;
+#[cfg(feature = "server")]
+mod server;
 mod session;
+#[cfg(feature = "compiler")]
+mod set;
+#[cfg(feature = "compiler")]
+mod source;
+#[cfg(feature = "compiler")]
+mod specialiser;
+mod stream;
 mod target;
 mod tensor;
+#[cfg(feature = "compiler")]
+mod verify;
 
-#[doc(hidden)]
-pub use artifact::{check_is_no_artifact, open_artifact};
 pub use buffer::DeviceBuffer;
 #[cfg(feature = "compiler")]
-pub use compile::{CompileOptions, Precision, compile, register_linker};
+pub use compile::{CompileOptions, Precision, register_compiler, register_linker};
 #[cfg(feature = "remote")]
 pub use device::remote_devices;
-pub use device::{DeviceInfo, devices};
+pub use device::{Device, DeviceInfo, devices};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "compiler")]
 pub use export::{ExportOptions, Footprint, export_c};
+#[cfg(feature = "compiler")]
+pub use files::Files;
+#[cfg(feature = "compiler")]
+pub use inspect::Inspection;
 pub use io::{Dim, Input, Output, Port};
-pub use model::{LoadOptions, Model};
+pub use load::LoadOptions;
+pub use model::Model;
+#[cfg(feature = "compiler")]
+pub use profile::Profile;
 pub use run::{Cancellation, PendingRun, RunOptions, WritableTensor};
+#[cfg(feature = "server")]
+pub use server::{Server, ServerOptions, add_client, make_keys};
 pub use session::{ProfileEntry, Session};
+#[cfg(feature = "compiler")]
+pub use set::TensorSet;
+#[cfg(feature = "compiler")]
+pub use source::{Source, compile};
+#[cfg(feature = "compiler")]
+pub use specialiser::Specialiser;
+pub use stream::{Event, Stream};
 pub use target::Target;
 pub use tensor::{DType, Element, Tensor};
+#[cfg(feature = "compiler")]
+pub use verify::{Verification, VerifyOptions};

@@ -1,108 +1,20 @@
 //! Loading a model, and running it from any thread.
 
-use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use precast_artifact::ArtifactFile;
-use precast_device::{Device, OpenOptions};
-use precast_runtime::{LoadError, RandomSequence};
+use precast_runtime::LoadError;
 use precast_tensor::file::Contents;
 
 #[cfg(feature = "compiler")]
-use crate::CompileOptions;
+use crate::Source;
 use crate::artifact::open_artifact;
-use crate::{DeviceBuffer, Error, Input, Port, Result, RunOptions, Session, Target, Tensor, WritableTensor};
-
-/// How to load a model. By default it runs on the CPU, with every core that the process may use.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct LoadOptions {
-    is_artifact: bool,
-    device: Option<String>,
-    keys: Option<PathBuf>,
-    threads: Option<NonZeroUsize>,
-    variant: Option<Target>,
-    seed: Option<u64>,
-    sequence: Option<Arc<RandomSequence>>,
-    #[cfg(feature = "compiler")]
-    compile: CompileOptions,
-}
-
-impl LoadOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Says that what is loaded is an artifact, whatever it is called and whoever could have written
-    /// it. An artifact holds native code: say so only of those that you would run as a program.
-    pub fn artifact(self, is_artifact: bool) -> Self {
-        Self { is_artifact, ..self }
-    }
-
-    /// Runs on the device of this name: see [`devices`](crate::devices).
-    pub fn device(self, name: impl Into<String>) -> Self {
-        Self { device: Some(name.into()), ..self }
-    }
-
-    /// Reaches a device on another machine with the keys in this folder, which `precast keys` made.
-    pub fn keys(self, folder: impl Into<PathBuf>) -> Self {
-        Self { keys: Some(folder.into()), ..self }
-    }
-
-    /// Uses this many threads, or with 0 the default. The number changes no bit of a result.
-    pub fn threads(self, threads: usize) -> Self {
-        Self { threads: NonZeroUsize::new(threads), ..self }
-    }
-
-    /// Uses the variant for this target, and not the best one that the device can run.
-    pub fn variant(self, target: Target) -> Self {
-        Self { variant: Some(target), ..self }
-    }
-
-    /// Makes the model's random numbers repeatable, as [`Model::set_seed`] does.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
-    }
-
-    /// Counts the model's runs together with those of other compiles of it.
-    #[doc(hidden)]
-    pub fn sequence(self, sequence: Arc<RandomSequence>) -> Self {
-        Self { sequence: Some(sequence), ..self }
-    }
-
-    /// How to compile what is loaded, if it is not yet an artifact.
-    #[cfg(feature = "compiler")]
-    pub fn compile(self, compile: CompileOptions) -> Self {
-        Self { compile, ..self }
-    }
-
-    #[doc(hidden)]
-    pub fn open_device(&self) -> Result<Arc<dyn Device>> {
-        let name = self.device.as_deref().unwrap_or("cpu");
-        let options = OpenOptions { threads: self.threads, keys: self.keys.clone() };
-        crate::device::registry().open(name, &options).map_err(Error::device)
-    }
-
-    /// The options of the compiler, with the target that `device` calls for unless some were named.
-    #[cfg(feature = "compiler")]
-    fn compile_for(&self, device: &Arc<dyn Device>) -> Result<precast_driver::Options> {
-        let mut options = precast_driver::Options { device: Some(device.clone()), ..self.compile.0.clone() };
-        if options.targets.is_empty() {
-            let standing = std::env::var("PRECAST_TARGET").ok().filter(|name| !name.is_empty());
-            let targets = match (&self.variant, standing.filter(|_| device.attributes().name == "cpu")) {
-                (Some(variant), _) => vec![variant.clone()],
-                (_, Some(name)) => Target::named(&name).map_err(|error| error.about("PRECAST_TARGET"))?,
-                _ => vec![Target(device.attributes().target.clone())],
-            };
-            options.targets.extend(targets.into_iter().map(|target| target.0));
-        }
-        Ok(options)
-    }
-}
+use crate::{
+    Device, DeviceBuffer, Error, Input, LoadOptions, Port, Result, RunOptions, Session, Tensor,
+    WritableTensor,
+};
 
 /// A model, ready to run. Share it between threads, and run it from all at once.
 ///
@@ -125,7 +37,9 @@ impl LoadOptions {
 /// ```
 #[derive(Debug)]
 pub struct Model {
-    loaded: precast_runtime::Model,
+    pub(crate) loaded: precast_runtime::Model,
+    #[cfg(feature = "compiler")]
+    pub(crate) is_from_artifact: bool,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     load_time: Duration,
@@ -148,7 +62,7 @@ impl Model {
             return Self::from_artifact(artifact, Some(path), options);
         }
         #[cfg(feature = "compiler")]
-        return Self::from_source(&precast_driver::Source::open(path).map_err(Error::driver)?, options);
+        return Self::from_source(&Source::open(path)?, options);
         #[cfg(not(feature = "compiler"))]
         Err(crate::artifact::refuse_model_file(path))
     }
@@ -162,9 +76,22 @@ impl Model {
             return Self::from_artifact(Contents::Memory(bytes), None, options);
         }
         #[cfg(feature = "compiler")]
-        return Self::from_source(&precast_driver::Source::from_bytes(bytes), options);
+        return Self::from_source(&Source::from_bytes(bytes), options);
         #[cfg(not(feature = "compiler"))]
         Err(crate::artifact::refuse_model(&bytes, None))
+    }
+
+    /// Loads an ONNX or TFLite model that has been read already, through the compile cache. It refuses an artifact.
+    #[cfg(feature = "compiler")]
+    pub fn from_source(source: &Source, options: &LoadOptions) -> Result<Self> {
+        crate::artifact::check_is_no_artifact(source.bytes(), source.0.path())?;
+        let (start, device) = (Instant::now(), options.open_device()?);
+        let (opening, compile) = (start.elapsed(), options.compile_for(&device)?);
+        let load = |artifact| Self::new(artifact, &device, options, opening);
+        let model =
+            precast_driver::load_cached(&source.0, &compile, load).map_err(|error| source.error(error))?;
+        compile.note_unmet_precision(model.loaded.variant().target.as_slice());
+        Ok(Self { is_from_artifact: false, ..model })
     }
 
     fn from_artifact(artifact: Contents, path: Option<&Path>, options: &LoadOptions) -> Result<Self> {
@@ -176,7 +103,7 @@ impl Model {
     /// `opening` is the time that the device took to open.
     fn new(
         artifact: Contents,
-        device: &Arc<dyn Device>,
+        Device(device): &Device,
         options: &LoadOptions,
         opening: Duration,
     ) -> Result<Self, LoadError> {
@@ -191,7 +118,14 @@ impl Model {
         let interface = loaded.interface();
         let [inputs, outputs] =
             [&interface.inputs, &interface.outputs].map(|ports| ports.iter().map(Port::new).collect());
-        Ok(Self { loaded, inputs, outputs, load_time: opening + start.elapsed() })
+        Ok(Self {
+            loaded,
+            #[cfg(feature = "compiler")]
+            is_from_artifact: true,
+            inputs,
+            outputs,
+            load_time: opening + start.elapsed(),
+        })
     }
 
     /// Its inputs, in the model's order.
@@ -236,37 +170,18 @@ impl Model {
         self.loaded.set_seed(seed);
     }
 
+    /// The device that it runs on.
+    pub fn device(&self) -> Device {
+        Device(self.loaded.device().clone())
+    }
+
     /// Allocates this many bytes of zeros on its device.
     pub fn buffer(&self, bytes: usize) -> Result<DeviceBuffer> {
-        DeviceBuffer::new(self.loaded.device().clone(), bytes)
+        self.device().buffer(bytes)
     }
 
     /// A new session, which may outlive the model.
     pub fn session(&self) -> Result<Session> {
         self.loaded.session().map(|session| Session(session.into())).map_err(Error::run)
-    }
-}
-
-#[doc(hidden)]
-impl Model {
-    /// Loads a model that has been read already, through the compile cache.
-    #[cfg(feature = "compiler")]
-    pub fn from_source(source: &precast_driver::Source, options: &LoadOptions) -> Result<Self> {
-        crate::check_is_no_artifact(source.bytes(), source.path())?;
-        let (start, device) = (Instant::now(), options.open_device()?);
-        let opening = start.elapsed();
-        let load = |artifact| Self::new(artifact, &device, options, opening);
-        precast_driver::load_cached(source, &options.compile_for(&device)?, load).map_err(|error| match error
-        {
-            precast_driver::Error::Load(error) => Error::load(error).about_file(source.path()),
-            error => Error::driver(error),
-        })
-    }
-}
-
-#[doc(hidden)]
-impl AsRef<precast_runtime::Model> for Model {
-    fn as_ref(&self) -> &precast_runtime::Model {
-        &self.loaded
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
+use std::str::FromStr;
 
 use bytes::Bytes;
 use precast_tensor as inner;
@@ -11,8 +12,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// An element type. It displays as `f32`, `i64`, `bool`, `f8e4m3fn` and so on.
 ///
-/// The 8-bit floats and the types narrower than a byte have no constant here: take them from a
-/// model's [`Port`](crate::Port). Each element of those takes one byte.
+/// The 8-bit floats and the types narrower than a byte have no constant here: parse their names, or take them
+/// from a model's [`Port`](crate::Port). Each element of those takes one byte.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct DType(pub(crate) inner::DType);
 
@@ -44,6 +45,23 @@ impl DType {
     /// How many bytes an element takes.
     pub const fn bytes(self) -> usize {
         self.0.bytes()
+    }
+
+    /// The name that it displays as.
+    pub const fn name(self) -> &'static str {
+        self.0.name()
+    }
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let dtype = inner::DType::ALL.iter().find(|dtype| dtype.name() == name);
+        dtype
+            .copied()
+            .map(Self)
+            .ok_or_else(|| Error::new(ErrorKind::Input, format!("there is no type {name:?}")))
     }
 }
 
@@ -127,21 +145,5 @@ impl Tensor {
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(&self.0, f)
-    }
-}
-
-// The hidden items are for precast's own front ends, and may change with the inner crates.
-
-#[doc(hidden)]
-impl From<inner::Tensor> for Tensor {
-    fn from(tensor: inner::Tensor) -> Self {
-        Self(tensor)
-    }
-}
-
-#[doc(hidden)]
-impl From<Tensor> for inner::Tensor {
-    fn from(tensor: Tensor) -> Self {
-        tensor.0
     }
 }

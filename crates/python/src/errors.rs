@@ -3,18 +3,13 @@
 use precast::ErrorKind;
 use pyo3::prelude::*;
 
-/// The exception for a kind of error. `unsettled` is as [`precast::Error::unsettled`] gives it.
-fn exception(py: Python<'_>, kind: ErrorKind, message: String, unsettled: Option<&[String]>) -> PyErr {
-    let made = py.import("precast._errors").and_then(|errors| {
-        errors.call_method1("make", (format!("{kind:?}"), message, unsettled.map(Vec::from)))
-    });
+/// The exception for a kind of error.
+pub fn failure(py: Python<'_>, kind: ErrorKind, message: impl ToString) -> PyErr {
+    let arguments = (format!("{kind:?}"), message.to_string());
+    let made = py.import("precast._errors").and_then(|errors| errors.call_method1("make", arguments));
     made.map_or_else(|failure| failure, PyErr::from_value)
 }
 
-pub fn failure(py: Python<'_>, kind: ErrorKind, message: impl ToString) -> PyErr {
-    exception(py, kind, message.to_string(), None)
-}
-
 pub fn from_precast(py: Python<'_>, error: precast::Error) -> PyErr {
-    exception(py, error.kind(), error.to_string(), error.unsettled())
+    failure(py, error.kind(), error)
 }

@@ -1,13 +1,8 @@
 //! Models and artifacts, as `_compiling.py` hands them over.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use bytes::Bytes;
-use precast::LoadOptions;
-use precast_artifact::is_artifact_name;
-use precast_driver::{Files, Source};
-use precast_tensor::file::Replacement;
+use precast::{LoadOptions, Source};
 use pyo3::prelude::*;
 
 use crate::arrays::Lent;
@@ -33,7 +28,7 @@ impl File {
     pub fn is_artifact(&self) -> bool {
         match self {
             Self::Snapshot(_) | Self::Contents(_) => false,
-            Self::Path(path) => is_artifact_name(path),
+            Self::Path(path) => LoadOptions::new().is_artifact(path),
             Self::ArtifactContents { .. } | Self::ArtifactPath { .. } => true,
         }
     }
@@ -43,11 +38,9 @@ impl File {
         match self {
             Self::Snapshot(snapshot) => Ok(snapshot.get().0.clone()),
             Self::Contents(bytes) | Self::ArtifactContents { artifact: bytes } => {
-                Ok(Source::from_bytes(Bytes::from_owner(bytes)))
+                Ok(Source::from_bytes(bytes))
             }
-            Self::Path(path) | Self::ArtifactPath { artifact: path } => {
-                Source::open(&path).map_err(precast::Error::driver)
-            }
+            Self::Path(path) | Self::ArtifactPath { artifact: path } => Source::open(path),
         }
     }
 
@@ -62,36 +55,17 @@ impl File {
             Self::ArtifactPath { artifact } => precast::Model::load_with(artifact, &options.artifact(true)),
         }
     }
-
-    /// The bytes that [`load`](Self::load) would run, for another process to run.
-    pub fn into_artifact(self, options: &precast_driver::Options) -> precast::Result<Bytes> {
-        if let Self::Path(path) = &self
-            && let Some(artifact) = precast::open_artifact(path, false)?
-        {
-            return artifact.all().map_err(io_error("read", path));
-        }
-        let (is_artifact, source) = (self.is_artifact(), self.read()?);
-        if is_artifact {
-            return Ok(source.bytes().clone());
-        }
-        precast::check_is_no_artifact(source.bytes(), source.path())?;
-        precast_driver::compile_cached(&source, options).map_err(precast::Error::driver)
-    }
-}
-
-fn io_error(verb: &'static str, path: &Path) -> impl Fn(std::io::Error) -> precast::Error {
-    move |cause| precast::Error::driver(precast_driver::Error::Io { verb, path: path.into(), cause })
 }
 
 /// A model and its external weights as they were when this was made, for compiling at any later time.
 #[pyclass(frozen, module = "precast._native")]
-pub struct Snapshot(pub Source);
+pub struct Snapshot(Source);
 
 #[pymethods]
 impl Snapshot {
     #[new]
     fn new(py: Python<'_>, model: File) -> PyResult<Self> {
-        waiting::run(py, || model.read().inspect(Source::read_all_weights).map(Self))
+        waiting::run(py, || model.read().inspect(Source::read_weights).map(Self))
     }
 }
 
@@ -103,14 +77,11 @@ pub fn is_artifact(file: File) -> bool {
 /// Writes a copy that appears whole, and that only those can read who can read the original.
 #[pyfunction]
 pub fn write_copy(py: Python<'_>, file: File, out: PathBuf) -> PyResult<()> {
-    waiting::run(py, || {
-        let source = file.read()?;
-        Files::of(&source, &Default::default()).writing([&out]).check().map_err(precast::Error::driver)?;
-        let write = || {
-            let mut copy = Replacement::for_readers(&out, source.readers())?;
-            copy.write_all(source.bytes())?;
-            copy.commit()
-        };
-        write().map_err(io_error("write", &out))
-    })
+    waiting::run(py, || file.read()?.write_copy(out))
+}
+
+/// Nothing, for a file of any other kind: loading it will say what is wrong, if anything is.
+#[pyfunction]
+pub fn onnx_header(py: Python<'_>, file: File) -> PyResult<Option<String>> {
+    waiting::run(py, || if file.is_artifact() { Ok(None) } else { Ok(file.read()?.onnx_header()) })
 }

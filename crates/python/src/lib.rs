@@ -4,13 +4,15 @@
 //! every conversion that is not on a run's fast path; `_native.pyi` there has these types.
 
 mod arrays;
+mod buffers;
 mod compiling;
-mod description;
 mod dlpack;
 mod errors;
 mod files;
-mod initialisers;
+mod reports;
 mod running;
+mod settings;
+mod specialising;
 mod waiting;
 
 use std::sync::atomic::AtomicBool;
@@ -29,17 +31,19 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::compiling::{compile, compile_cached};
+    use crate::buffers::Memory;
     #[pymodule_export]
-    use crate::description::{describe, onnx_types};
+    use crate::compiling::{compile, compile_cached, export_c};
     #[pymodule_export]
     use crate::dlpack::relabel_as_unsigned;
     #[pymodule_export]
-    use crate::files::{Snapshot, is_artifact, write_copy};
+    use crate::files::{Snapshot, is_artifact, onnx_header, write_copy};
     #[pymodule_export]
-    use crate::initialisers::without_initialisers;
+    use crate::reports::{inspect, verify};
     #[pymodule_export]
-    use crate::running::{Model, RandomSequence, Session};
+    use crate::running::{Model, Session};
+    #[pymodule_export]
+    use crate::specialising::Specialiser;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -55,8 +59,8 @@ mod _native {
     }
 
     #[pyfunction]
-    fn keep_compiler_in_reserve(program: PathBuf) {
-        precast_emit::Toolchain::keep_in_reserve(program);
+    fn register_compiler(program: PathBuf) {
+        precast::register_compiler(program);
     }
 
     #[pyfunction]

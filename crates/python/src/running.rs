@@ -1,23 +1,24 @@
 //! Models and sessions, and the path of a run from a dict of arrays to another.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use precast::{DType, Dim, ErrorKind, Input, LoadOptions, Output, WritableTensor};
+use precast::{DType, Dim, ErrorKind, Input, WritableTensor};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString};
 
 use crate::arrays::{self, Lent};
-use crate::compiling::Settings;
+use crate::buffers::{Memory, Operand};
 use crate::errors::{failure, from_precast};
 use crate::files::File;
+use crate::settings::{Placement, Settings};
 use crate::waiting;
 
 /// An input or an output, with the Python objects that a run needs made ahead.
-struct Port {
-    declared: precast::Port,
+pub struct Port {
+    name: String,
+    own_dtype: DType,
     key: Py<PyString>,
     dtype: Py<PyArrayDescr>,
     /// Whether an array of that type has the bytes that kernels read.
@@ -25,70 +26,79 @@ struct Port {
 }
 
 impl Port {
-    fn new(py: Python<'_>, declared: &precast::Port) -> PyResult<Self> {
-        let (tensors, name) = (py.import("precast._tensors")?, declared.dtype.to_string());
+    pub fn new(py: Python<'_>, name: &str, own_dtype: DType) -> PyResult<Self> {
+        let tensors = py.import("precast._tensors")?;
         Ok(Self {
-            declared: declared.clone(),
-            key: PyString::intern(py, &declared.name).unbind(),
-            dtype: tensors.call_method1("numpy_type", (&name,))?.cast_into()?.unbind(),
-            is_laid_out_alike: !tensors.getattr("SIGN_EXTENDED")?.contains(&name)?,
+            name: name.into(),
+            own_dtype,
+            key: PyString::intern(py, name).unbind(),
+            dtype: tensors.call_method1("numpy_type", (own_dtype.name(),))?.cast_into()?.unbind(),
+            is_laid_out_alike: !tensors.getattr("SIGN_EXTENDED")?.contains(own_dtype.name())?,
         })
     }
 
     /// The memory of a value for this input, which is the value's own if that will do.
-    fn borrow(&self, value: &Bound<'_, PyAny>) -> PyResult<Lent> {
+    fn borrow(&self, value: &Bound<'_, PyAny>) -> PyResult<Operand> {
         let (py, array) = (value.py(), value.cast::<PyUntypedArray>().ok());
         let dtype = self.dtype.bind(py);
         let fitting = array.filter(|array| self.is_laid_out_alike && array.dtype().is_equiv_to(dtype));
         match fitting.and_then(Lent::of) {
-            Some(lent) => Ok(lent),
-            None => {
-                py.import("precast._tensors")?.call_method1("as_input", (&self.key, value, dtype))?.extract()
-            }
+            Some(lent) => Ok(Operand::Host(lent)),
+            None => py
+                .import("precast._buffers")?
+                .call_method1("as_operand", (&self.key, value, dtype))?
+                .extract(),
         }
     }
 
-    fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let shape = PyList::empty(py);
-        for size in &self.declared.shape {
-            match size {
-                Dim::Fixed(size) => shape.append(size)?,
-                Dim::Symbolic(name) => shape.append(name)?,
-                _ => shape.append(py.None())?,
+    pub fn all(py: Python<'_>, declared: &[precast::Port]) -> PyResult<Vec<Self>> {
+        declared.iter().map(|port| Self::new(py, &port.name, port.dtype)).collect()
+    }
+
+    /// The fields of each as a `Port` of `_running.py`.
+    pub fn describe<'py>(py: Python<'py>, declared: &[precast::Port]) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let describe = |declared: &precast::Port| {
+            let (port, shape) = (Self::new(py, &declared.name, declared.dtype)?, PyList::empty(py));
+            for size in &declared.shape {
+                match size {
+                    Dim::Fixed(size) => shape.append(size)?,
+                    Dim::Symbolic(name) => shape.append(name)?,
+                    _ => shape.append(py.None())?,
+                }
             }
-        }
-        Ok((&self.key, &self.dtype, shape.to_tuple()).into_pyobject(py)?.into_any())
+            Ok((port.key, port.dtype, shape.to_tuple()).into_pyobject(py)?.into_any())
+        };
+        declared.iter().map(describe).collect()
     }
 }
 
-struct Ports {
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
+pub struct Ports {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
 }
 
 /// A name from the caller, and if the model has such an input, its type and value.
-struct Given(PyBackedStr, Option<(DType, Lent)>);
+pub struct Given(PyBackedStr, Option<(DType, Operand)>);
 
 impl Given {
     /// An unknown name goes to the runtime too, which says what names there are.
     fn as_input(&self) -> Input<'_> {
         match &self.1 {
-            Some((dtype, lent)) => Input::from_bytes(&self.0, *dtype, &lent.shape, lent.as_ref()),
+            Some((dtype, operand)) => operand.as_input(&self.0, *dtype),
             None => Input::from_bytes(&self.0, DType::U8, &[0], &[]),
         }
     }
 }
 
-fn as_inputs(given: &[Given]) -> Vec<Input<'_>> {
+pub fn as_inputs(given: &[Given]) -> Vec<Input<'_>> {
     given.iter().map(Given::as_input).collect()
 }
 
 impl Ports {
-    fn borrow(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Vec<Given>> {
+    pub fn borrow(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Vec<Given>> {
         let py = inputs.py();
         let misuse = || {
-            let names: Vec<_> =
-                self.inputs.iter().map(|port| format!("{:?}: ...", port.declared.name)).collect();
+            let names: Vec<_> = self.inputs.iter().map(|port| format!("{:?}: ...", port.name)).collect();
             failure(py, ErrorKind::Input, format!("give the inputs by name, as in {{{}}}", names.join(", ")))
         };
         // Converting a value runs Python code, which could change the caller's dict.
@@ -100,15 +110,15 @@ impl Ports {
         let borrow = |(position, (key, value)): (usize, &(Bound<'_, PyAny>, Bound<'_, PyAny>))| {
             let name: PyBackedStr = key.extract().map_err(|_| misuse())?;
             let (earlier, later) = self.inputs.split_at(position.min(self.inputs.len()));
-            let port = later.iter().chain(earlier).find(|port| port.declared.name == *name);
-            let value = port.map(|port| PyResult::Ok((port.declared.dtype, port.borrow(value)?)));
+            let port = later.iter().chain(earlier).find(|port| port.name == *name);
+            let value = port.map(|port| PyResult::Ok((port.own_dtype, port.borrow(value)?)));
             Ok(Given(name, value.transpose()?))
         };
         pairs.iter().enumerate().map(borrow).collect()
     }
 }
 
-fn by_name<'a, 'py>(
+pub fn by_name<'a, 'py>(
     py: Python<'py>,
     ports: impl Iterator<Item = &'a Port>,
     tensors: Vec<WritableTensor>,
@@ -120,23 +130,7 @@ fn by_name<'a, 'py>(
     Ok(arrays)
 }
 
-/// The random numbers of one model, which all the compiles of it share.
 #[pyclass(frozen, weakref, module = "precast._native")]
-pub struct RandomSequence(Arc<precast_runtime::RandomSequence>);
-
-#[pymethods]
-impl RandomSequence {
-    #[new]
-    fn new() -> Self {
-        Self(Arc::default())
-    }
-
-    fn set_seed(&self, seed: u64) {
-        self.0.set_seed(seed);
-    }
-}
-
-#[pyclass(frozen, module = "precast._native")]
 pub struct Model {
     model: precast::Model,
     ports: Arc<Ports>,
@@ -145,34 +139,35 @@ pub struct Model {
 #[pymethods]
 impl Model {
     #[new]
-    fn new(
-        sequence: &Bound<'_, RandomSequence>,
-        file: File,
-        device: String,
-        threads: usize,
-        variant: Option<String>,
-        keys: Option<PathBuf>,
-        settings: Settings,
-    ) -> PyResult<Self> {
-        let (py, sequence) = (sequence.py(), sequence.get().0.clone());
-        let model = waiting::compile(py, settings.into_options(py)?, move |compiling| {
-            let mut options = LoadOptions::new().device(device).threads(threads).compile(compiling);
-            options = keys.into_iter().fold(options, LoadOptions::keys);
-            options =
-                variant.map(|name| name.parse()).transpose()?.into_iter().fold(options, LoadOptions::variant);
-            file.load(options.sequence(sequence))
-        })?;
-        let ports = |ports: &[_]| ports.iter().map(|port| Port::new(py, port)).collect::<PyResult<_>>();
-        let ports = Ports { inputs: ports(model.inputs())?, outputs: ports(model.outputs())? };
+    fn new(py: Python<'_>, file: File, placement: Placement, settings: Settings) -> PyResult<Self> {
+        let load = |options| file.load(placement.into_options(options)?);
+        let model = waiting::compile(py, settings.into_options(py)?, load)?;
+        let ports =
+            Ports { inputs: Port::all(py, model.inputs())?, outputs: Port::all(py, model.outputs())? };
         Ok(Self { model, ports: Arc::new(ports) })
     }
 
     fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        self.ports.inputs.iter().map(|port| port.describe(py)).collect()
+        Port::describe(py, self.model.inputs())
     }
 
     fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        self.ports.outputs.iter().map(|port| port.describe(py)).collect()
+        Port::describe(py, self.model.outputs())
+    }
+
+    fn set_seed(&self, seed: u64) {
+        self.model.set_seed(seed);
+    }
+
+    fn buffer(&self, py: Python<'_>, bytes: usize) -> PyResult<Memory> {
+        waiting::run(py, || self.model.buffer(bytes)).map(Memory)
+    }
+
+    /// Gives the report as JSON and as text.
+    fn profile(&self, py: Python<'_>, inputs: &Bound<'_, PyAny>, runs: usize) -> PyResult<(String, String)> {
+        let given = self.ports.borrow(inputs)?;
+        let profile = waiting::run(py, || self.model.profile(&as_inputs(&given), runs))?;
+        Ok((profile.to_json(), profile.to_string()))
     }
 
     fn metadata(&self) -> Vec<(String, String)> {
@@ -225,35 +220,40 @@ impl Session {
         by_name(py, returned.iter().map(|&position| &self.ports.outputs[position]), tensors)
     }
 
-    /// Gives the shape of what was written to each room.
+    /// Gives the shape of what was written to each destination.
     fn run_into(
         &self,
         py: Python<'_>,
         inputs: &Bound<'_, PyAny>,
-        mut rooms: Vec<(String, Lent)>,
+        mut destinations: Vec<(String, Operand)>,
     ) -> PyResult<Vec<Vec<usize>>> {
-        let refusal = |name: &str, why| failure(py, ErrorKind::Input, format!("the room for {name:?} {why}"));
+        let refusal =
+            |name: &str, why| failure(py, ErrorKind::Input, format!("the destination for {name:?} {why}"));
         let (given, mut state) = (self.ports.borrow(inputs)?, self.state(py)?);
-        for (position, (name, room)) in rooms.iter().enumerate() {
+        for (position, (name, destination)) in destinations.iter().enumerate() {
             let inputs = given.iter().filter_map(|given| given.1.as_ref()).map(|(_, input)| input);
             if inputs
-                .chain(rooms[..position].iter().map(|(_, other)| other))
-                .any(|other| room.overlaps(other))
+                .chain(destinations[..position].iter().map(|(_, other)| other))
+                .any(|other| destination.overlaps(other))
             {
                 return Err(refusal(name, "shares memory with an input or another output"));
             }
         }
-        let mut outputs = Vec::new();
-        for (name, room) in &mut rooms {
+        let (mut views, mut outputs) = (Vec::from_iter(destinations.iter().map(|_| None)), Vec::new());
+        for ((name, destination), view) in destinations.iter_mut().zip(&mut views) {
             #[allow(unsafe_code)]
             // SAFETY: it was just seen to overlap nothing else in this run.
-            let room = unsafe { room.as_mut() }.ok_or_else(|| refusal(name, "is read-only"))?;
-            outputs.push(Output::from_bytes(name, room));
+            outputs.push(
+                unsafe { destination.as_output(name, view) }.ok_or_else(|| refusal(name, "is read-only"))?,
+            );
         }
         let session = &mut state.session;
         waiting::run_model(py, |options| session.run_into_with(&as_inputs(&given), &mut outputs, options))?;
         drop(outputs);
-        Ok(rooms.iter().map(|(name, _)| session.output_shape(name).unwrap_or_default().into()).collect())
+        Ok(destinations
+            .iter()
+            .map(|(name, _)| session.output_shape(name).unwrap_or_default().into())
+            .collect())
     }
 
     fn feed_back(
@@ -266,8 +266,7 @@ impl Session {
         let pairs: Vec<_> = pairs.iter().map(|(output, input)| (&**output, &**input)).collect();
         state.session.feed_back(&pairs, capacity).map_err(|error| from_precast(py, error))?;
         let outputs = &self.ports.outputs;
-        let is_returned =
-            |&position: &usize| pairs.iter().all(|pair| pair.0 != outputs[position].declared.name);
+        let is_returned = |&position: &usize| pairs.iter().all(|pair| pair.0 != outputs[position].name);
         state.returned = (0..outputs.len()).filter(is_returned).collect();
         Ok(())
     }
@@ -275,7 +274,7 @@ impl Session {
     fn held<'py>(&self, py: Python<'py>, output: &str) -> PyResult<Bound<'py, PyAny>> {
         let session = &mut self.state(py)?.session;
         let tensor = waiting::run(py, || session.held_writable(output))?;
-        let port = self.ports.outputs.iter().find(|port| port.declared.name == output);
+        let port = self.ports.outputs.iter().find(|port| port.name == output);
         arrays::from_output(tensor, port.expect("only an output can be held").dtype.bind(py))
     }
 

@@ -64,7 +64,7 @@ def test_the_stub_has_the_extension_modules_functions_and_parameters() -> None:
     def check(statements: list[ast.stmt], owner: Any) -> None:
         stubs = {node.name: node for node in statements if isinstance(node, ast.FunctionDef | ast.ClassDef)}
         real = {name: x for name, x in vars(owner).items() if name[0] != "_" and callable(x)}
-        assert real.keys() == stubs.keys() - {"Description", "__new__"}
+        assert real.keys() == stubs.keys() - {"__new__"}
         for name, thing in real.items():
             if isinstance(stub := stubs[name], ast.ClassDef):
                 check(stub.body, thing)

@@ -64,6 +64,25 @@ impl<'a> Input<'a> {
     pub(crate) fn device(&self) -> Option<&'a str> {
         if let Owner::Device(name) = self.owner { Some(name) } else { None }
     }
+
+    /// The name that it is given for.
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
+    /// Its element type and its shape.
+    pub fn ty(&self) -> (DType, &'a [usize]) {
+        (self.dtype, self.shape)
+    }
+
+    /// Its elements, unless they are on a device.
+    pub fn bytes(&self) -> Option<&'a [u8]> {
+        match self.owner {
+            Owner::Tensor(bytes) => Some(bytes),
+            Owner::Host(bytes) => Some(bytes),
+            Owner::Device(_) => None,
+        }
+    }
 }
 
 /// The caller's buffer for an output, which is written at its start. The CPU computes straight into it, unless it

@@ -174,15 +174,6 @@ pub fn names_folder(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
-/// Fails if [`write_set`] would refuse `count` tensors here, so that a caller can say so before it computes them.
-pub fn check_set(path: &Path, role: Role, count: usize) -> Result<(), FileError> {
-    let checked = Format::of(path, count).and_then(|format| match format {
-        Format::Folder => folder::check_no_surplus(path, role, count),
-        _ => Ok(()),
-    });
-    checked.map_err(|problem| FileError::writing(path, problem))
-}
-
 /// Fails if [`write_set`] has no format for this name, so that a caller can say so before the work.
 pub fn check_set_name(path: &Path) -> Result<(), FileError> {
     Format::of(path, 1).map(drop).map_err(|problem| FileError::writing(path, problem))

@@ -14,6 +14,7 @@ use precast_tensor::Tensor;
 
 use crate::Job;
 use crate::orders::answer;
+use crate::tensors::{inner, outer};
 
 /// Compiles the job's model for `device`, and answers orders.
 pub fn serve(device: &str, is_tiled: bool, job: &Job) -> Result<()> {
@@ -33,16 +34,12 @@ pub fn serve(device: &str, is_tiled: bool, job: &Job) -> Result<()> {
     let mut file = Vec::new();
     Artifact { interface, variants }.write(&mut file)?;
 
-    let tensors: Vec<Tensor> = job.inputs.iter().map(|(_, tensor)| tensor.clone().into()).collect();
+    let tensors: Vec<Tensor> = job.inputs.iter().map(|(_, tensor)| inner(tensor)).collect();
     let inputs: Vec<_> =
         job.inputs.iter().zip(&tensors).map(|((name, _), tensor)| Input::new(name, tensor)).collect();
     let start = Instant::now();
     let mut session = Model::load(file.into(), device, &Default::default())?.session()?;
-    answer(
-        start,
-        || Ok(session.run(&inputs)?),
-        |outputs| Ok(outputs.iter().cloned().map(Into::into).collect()),
-    )
+    answer(start, || Ok(session.run(&inputs)?), |outputs| Ok(outputs.iter().map(outer).collect()))
 }
 
 /// As [`serve`] with tiles, but the inputs and the outputs stay on the device.
@@ -50,9 +47,8 @@ pub fn serve_resident(device: &str, job: &Job) -> Result<()> {
     let start = Instant::now();
     let model = precast::Model::load_with(&job.model, &LoadOptions::new().device(device))?;
     let given: Vec<_> = job.inputs.iter().map(|(name, tensor)| precast::Input::new(name, tensor)).collect();
-    let results: Vec<Tensor> = model.run(&given)?.into_iter().map(Into::into).collect();
+    let results = model.run(&given)?;
     let upload = |(_, tensor): &(String, precast::Tensor)| {
-        let tensor = Tensor::from(tensor.clone());
         let mut buffer = model.buffer(tensor.bytes().len())?;
         buffer.write(tensor.bytes()).map(|()| buffer)
     };
@@ -70,10 +66,10 @@ pub fn serve_resident(device: &str, job: &Job) -> Result<()> {
         let mut outputs: Vec<_> = ports.map(|(port, buffer)| Output::on_device(&port.name, buffer)).collect();
         Ok(session.run_into(&inputs, &mut outputs)?)
     };
-    let download = |(buffer, like): (&DeviceBuffer, &Tensor)| {
+    let download = |(buffer, like): (&DeviceBuffer, &precast::Tensor)| {
         let mut bytes = vec![0; buffer.len()];
         buffer.read(&mut bytes)?;
-        Ok(Tensor::from_bytes(like.dtype(), like.shape().to_vec(), bytes.into())?.into())
+        Ok(precast::Tensor::from_bytes(like.dtype(), like.shape(), bytes)?)
     };
     answer(start, run, |()| buffers.borrow().iter().zip(&results).map(download).collect())
 }

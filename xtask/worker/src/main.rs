@@ -10,6 +10,7 @@ mod onnx_runtime;
 mod openvino;
 mod orders;
 mod ours;
+mod tensors;
 
 use std::env;
 use std::path::Path;
@@ -32,7 +33,8 @@ fn main() -> Result<()> {
         bail!("usage: bench-worker ENGINE MODEL INPUTS THREADS TOKENS");
     };
     let inputs = read_set(Path::new(&inputs), Role::Input)?.into_iter();
-    let inputs = inputs.map(|stored| (stored.name.unwrap_or_default(), stored.tensor.into())).collect();
+    let inputs =
+        inputs.map(|stored| (stored.name.unwrap_or_default(), tensors::outer(&stored.tensor))).collect();
     let job = Job { model, inputs, threads: threads.parse()?, tokens: tokens.parse()? };
     match engine.split_once('@') {
         Some((lowering @ ("tiled" | "untiled"), device)) => gpu::serve(device, lowering == "tiled", &job),

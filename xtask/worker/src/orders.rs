@@ -114,7 +114,8 @@ fn call<T: Send, Caller: FnMut() -> Result<T>>(
 }
 
 fn save(path: &Path, tensors: Vec<Tensor>) -> Result<()> {
-    let tensors: Vec<_> = tensors.into_iter().enumerate().map(|(n, x)| (n.to_string(), x.into())).collect();
+    let tensors: Vec<_> =
+        tensors.into_iter().enumerate().map(|(n, x)| (n.to_string(), crate::tensors::inner(&x))).collect();
     let named: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
     Ok(write_set(path, Role::Output, &named)?)
 }

@@ -69,6 +69,45 @@ static void models_are_compiled_loaded_and_described(const char *folder) {
     CHECK(!model && !precast_model_input_count(NULL) && !precast_model_output(NULL, 0));
 }
 
+static void options_fix_sizes_and_values(const char *folder) {
+    static char bytes[4096];
+    char path[4096];
+    precast_options *options;
+    precast_model *model;
+    precast_result *sums;
+    snprintf(path, sizeof path, "%s/fixed.precast", folder);
+    OK(precast_options_new(&options));
+    OK(precast_options_set(options, "target", "host") | precast_options_set(options, "direct", "true"));
+    OK(precast_options_shape(options, "image", SIZES(3, 1, 8, 8), 4) | precast_options_dim(options, "batch", 3));
+    REFUSED(precast_options_set(options, "speed", "high"), "no option \"speed\"");
+    REFUSED(precast_options_set(options, "precision", "f4"), "bf16");
+    REFUSED(precast_options_set(options, "debug", "yes"), "\"true\" or \"false\"");
+    REFUSED(precast_options_set(options, "tune", "-1"), "seconds");
+    REFUSED(precast_options_shape(options, "image", SIZES(-1), 1), "a size must be");
+    REFUSED(precast_options_dim(NULL, "batch", 1), "options is null");
+    OK(precast_compile_with(DIGITS, path, options));
+    OK(precast_model_load(path, NULL, &model));
+    CHECK(precast_model_input(model, 0)->shape[0] == 3);
+    precast_model_free(model);
+    FAILS(precast_model_load_with(path, NULL, options, &model), PRECAST_ERROR_MODEL, "an artifact");
+    precast_options_free(options);
+
+    precast_tensor axes = F32(SIZES(1), 1);
+    axes.dtype.code = PRECAST_INT, axes.dtype.bits = 64;
+    OK(precast_options_new(&options));
+    FAILS(precast_model_load_with("reduce.onnx", NULL, options, &model), PRECAST_ERROR_MODEL, "axes");
+    OK(precast_options_constant(options, "axes", &axes));
+    FILE *file = fopen("reduce.onnx", "rb");
+    size_t size = fread(bytes, 1, sizeof bytes, file);
+    fclose(file);
+    OK(precast_model_load_bytes_with(bytes, size, NULL, options, &model));
+    precast_options_free(options);
+    OK(precast_model_run(model, TENSORS(&F32(FLOATS(1, 2, 3, 4, 5, 6), 2, 3)), 1, &sums, 1));
+    HOLDS(sums->dl_tensor.data, 6, 15);
+    precast_result_free(sums);
+    precast_model_free(model);
+}
+
 static void inputs_may_have_any_strides_and_are_checked(void) {
     precast_model *model = load("add.onnx");
     precast_result *sum, *none;
@@ -225,11 +264,12 @@ int main(int argc, char **argv) {
     CHECK(argc == 2 && !*precast_last_error() && strchr(precast_version(), '.'));
     devices_are_listed_and_opened();
     models_are_compiled_loaded_and_described(argv[1]);
+    options_fix_sizes_and_values(argv[1]);
     inputs_may_have_any_strides_and_are_checked();
     a_session_outlives_its_model_and_keeps_a_cache();
     tensors_stay_in_buffers_that_streams_fill();
     a_seed_repeats_a_sequence_of_runs();
     precast_result_free(NULL), precast_device_free(NULL), precast_model_free(NULL), precast_session_free(NULL);
-    precast_buffer_free(NULL), precast_stream_free(NULL), precast_event_free(NULL);
+    precast_buffer_free(NULL), precast_stream_free(NULL), precast_event_free(NULL), precast_options_free(NULL);
     return 0;
 }

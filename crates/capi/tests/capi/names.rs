@@ -48,17 +48,17 @@ fn rust_names(source: &str) -> Names {
             text = format!("{text} {}", lines.next().unwrap());
         }
         let attributes = std::mem::take(&mut attributes);
-        let is_hidden = attributes.iter().any(|attribute| attribute == "#[doc(hidden)]");
         let text = one_line(text.trim_end_matches(['{', '}', ';', ','])).replace("(mut self", "(self");
         let name = match &owner {
             _ if depth == 0 => {
                 let is_public = text.starts_with("pub ") || text.ends_with('!');
-                let is_kept = !is_hidden && (is_public || text.starts_with("impl"));
-                owner = is_kept
-                    .then(|| text.split("(pub").next().unwrap().split("(precast").next().unwrap().to_owned());
+                let is_kept = is_public || text.starts_with("impl");
+                // The fields of a tuple structure are private.
+                let end = text.find('(').filter(|_| text.starts_with("pub struct")).unwrap_or(text.len());
+                owner = is_kept.then(|| text[..end].to_owned());
                 owner.clone().filter(|owner| owner.starts_with("pub ") || owner.contains(" for "))
             }
-            Some(owner) if is_hidden || text.is_empty() || owner.contains(" for ") => None,
+            Some(owner) if text.is_empty() || owner.contains(" for ") => None,
             Some(owner) if owner.ends_with('!') => {
                 text.split(' ').next().map(|first| format!("{owner} {first}"))
             }

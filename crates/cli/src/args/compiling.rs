@@ -1,12 +1,12 @@
 //! The options for compiling, which every command that is given a model takes.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use precast::{CompileOptions, Precision, Target, Tensor};
-use precast_artifact::{Arch, Extent, Feature, Interface};
-use precast_driver::Files;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use precast::{CompileOptions, Precision, Target, TensorSet};
 
 use super::values::{constant, dim, once_each, seconds, shape};
 use crate::terminal;
@@ -29,8 +29,9 @@ pub struct Compiling {
     #[arg(long = "const", value_name = "INPUT=TENSOR", value_parser = constant)]
     constants: Vec<(String, PathBuf)>,
     /// The least precision that products may have. bf16 is faster where the target has +bf16, and f16 on GPUs
-    #[arg(long, value_name = "P", value_enum, default_value_t)]
-    precision: Width,
+    #[arg(long, value_name = "P", default_value = "f32")]
+    #[arg(value_parser = PossibleValuesParser::new(["f32", "bf16", "f16"]).try_map(|name| name.parse::<Precision>()))]
+    precision: Precision,
     /// Do without Winograd's method, which makes 3×3 convolutions faster and their weights larger
     #[arg(long)]
     direct: bool,
@@ -57,14 +58,6 @@ pub struct Compiling {
     debug: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Width {
-    #[default]
-    F32,
-    Bf16,
-    F16,
-}
-
 /// What one `--target` stands for.
 #[derive(Clone, PartialEq)]
 struct Targets(Vec<Target>);
@@ -74,67 +67,55 @@ fn targets(text: &str) -> Result<Targets, precast::Error> {
 }
 
 impl Compiling {
-    pub fn options(&self) -> Result<CompileOptions> {
-        let mut options = self.options_without_constants()?;
-        for (input, path) in once_each("--const", &self.constants)? {
-            options = options.constant(input, Tensor::read(path)?);
-            options.as_mut().keep_as_private_as(path);
-        }
-        Ok(options)
-    }
-
-    /// The files that compiling or loading `model` reads and writes.
-    pub fn files(&self, model: &Path) -> Result<Files> {
-        let files = Files::new(Some(model), self.options_without_constants()?.as_ref());
-        Ok(files.reading(self.constants.iter().map(|(_, path)| path), "the value of a --const"))
-    }
-
-    fn options_without_constants(&self) -> Result<CompileOptions> {
-        let targets = self.targets.iter().flat_map(|targets| targets.0.clone());
-        let mut options = CompileOptions::new().targets(targets).direct(self.direct).debug(self.debug);
-        options = options.precision(match self.precision {
-            Width::F32 => Precision::F32,
-            Width::Bf16 => Precision::Bf16,
-            Width::F16 => Precision::F16,
-        });
+    /// The options, tuning on `inputs` if there are any.
+    pub fn options(&self, inputs: Option<&TensorSet>) -> Result<CompileOptions> {
+        let mut options = CompileOptions::new()
+            .targets(self.targets())
+            .precision(self.precision)
+            .direct(self.direct)
+            .debug(self.debug)
+            .verbose(self.verbose)
+            .notes(terminal::note)
+            .progress(terminal::progress);
         for (name, size) in once_each("--dim", &self.dims)? {
             options = options.dim(name, *size);
         }
         for (input, shape) in once_each("--shape", &self.shapes)? {
             options = options.shape(input, shape.clone());
         }
-        options = self.tune.into_iter().fold(options, CompileOptions::tune);
-        options = self.cc.iter().fold(options, CompileOptions::cc);
-        options = self.linker.iter().fold(options, CompileOptions::linker);
-        options = self.vtcm.into_iter().fold(options, CompileOptions::vtcm);
-        options = self.emit.iter().fold(options, CompileOptions::emit);
-        options.as_mut().notes = Some(terminal::note);
-        options.as_mut().verbose = self.verbose;
-        Ok(options.progress(terminal::progress))
+        for (input, path) in once_each("--const", &self.constants)? {
+            options = options.constant_file(input, path)?;
+        }
+        if let Some(budget) = self.tune {
+            options = match inputs {
+                Some(inputs) => options.tune_on(budget, inputs.clone()),
+                None => options.tune(budget),
+            };
+        }
+        if let Some(program) = &self.cc {
+            options = options.cc(program);
+        }
+        if let Some(program) = &self.linker {
+            options = options.linker(program);
+        }
+        if let Some(bytes) = self.vtcm {
+            options = options.vtcm(bytes);
+        }
+        if let Some(folder) = &self.emit {
+            options = options.emit(folder);
+        }
+        Ok(options)
     }
 
-    /// Whether products are asked for in a narrower type than f32.
-    pub fn wants_narrow_products(&self) -> bool {
-        self.precision != Width::F32
-    }
-
-    /// Says so if such a type was asked for and none of `targets` has it.
-    pub fn note_unmet_precision<'a>(&self, targets: impl IntoIterator<Item = &'a precast_artifact::Target>) {
-        let mut targets = targets.into_iter();
-        terminal::note(match self.precision {
-            Width::Bf16 if !targets.any(|target| target.has(Feature::Bf16)) => {
-                "--precision bf16 changes nothing: it needs a target with +bf16, such as x86-64-v4+vnni+bf16"
-            }
-            Width::F16 if !targets.any(|target| target.arch == Arch::Gpu) => {
-                "--precision f16 changes nothing: it needs a GPU's target, spirv or opencl"
-            }
-            _ => return,
-        });
-    }
-
-    /// Whether the targets are left to this machine's CPU.
-    pub fn is_for_host(&self) -> bool {
-        self.targets.iter().all(|targets| targets.0 == [Target::host()])
+    /// The targets that are named, each once.
+    pub fn targets(&self) -> Vec<Target> {
+        let mut seen = HashSet::new();
+        self.targets
+            .iter()
+            .flat_map(|targets| &targets.0)
+            .filter(|&target| seen.insert(target))
+            .cloned()
+            .collect()
     }
 
     /// Refuses the options that can no longer change anything, if `file` is already compiled.
@@ -149,24 +130,5 @@ impl Compiling {
             file.display()
         );
         Ok(())
-    }
-
-    /// Says which of the sizes for seeded inputs name nothing in an artifact, which no importer has seen to.
-    pub fn note_idle_sizes(&self, interface: &Interface) {
-        let extents: Vec<_> = interface.inputs.iter().flat_map(|input| &input.shape).collect();
-        for (name, _) in &self.dims {
-            if !extents.contains(&&Extent::Named(name.clone())) {
-                terminal::note(&format!(
-                    "--dim {name} changes nothing: the artifact has no symbolic size of that name"
-                ));
-            }
-        }
-        for (name, _) in &self.shapes {
-            if !interface.inputs.iter().any(|input| input.name == *name) {
-                terminal::note(&format!(
-                    "--shape {name} changes nothing: the artifact has no input of that name"
-                ));
-            }
-        }
     }
 }

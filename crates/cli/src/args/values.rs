@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use precast_tensor::MAX_EXTENT;
+
+/// The largest size of an axis.
+const MAX_EXTENT: usize = i32::MAX as usize;
 
 /// The pairs by name, unless one name has two values.
 pub fn once_each<'a, T: PartialEq>(flag: &str, pairs: &'a [(String, T)]) -> Result<BTreeMap<&'a str, &'a T>> {
@@ -27,7 +29,7 @@ pub fn named_file(text: &str) -> (Option<&str>, &Path) {
 }
 
 fn size(text: &str) -> Result<usize, String> {
-    let size = text.trim().parse().ok().filter(|&size| size <= MAX_EXTENT as usize);
+    let size = text.trim().parse().ok().filter(|&size| size <= MAX_EXTENT);
     size.ok_or_else(|| format!("`{text}` is not a size from 0 to {MAX_EXTENT}"))
 }
 

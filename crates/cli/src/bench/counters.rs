@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use precast::Model;
-use precast_remote::SERVER_TIME;
+
+/// The nanoseconds that a server has worked.
+const SERVER_TIME: &str = "server_ns";
 
 /// A device's running totals at some moment.
 pub struct Counters(Vec<(String, u64)>);
 
 impl Counters {
     pub fn of(model: &Model) -> Self {
-        Self(model.as_ref().device().counters())
+        Self(model.device().counters())
     }
 
     pub fn get(&self, name: &str) -> Option<u64> {

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use precast::{Input, Model, Session};
+use indicatif::DecimalBytes;
+use precast::{Input, Model};
 use serde_json::{Value, json};
 
 use super::counters::Counters;
@@ -46,8 +47,8 @@ pub struct Figures {
 }
 
 impl Figures {
-    /// Runs a model that has just been loaded for `seconds`, and gives the warm session too.
-    pub fn measure(model: &Model, inputs: &[Input], seconds: f64) -> Result<(Self, Session)> {
+    /// Runs a model that has just been loaded for `seconds`.
+    pub fn measure(model: &Model, inputs: &[Input], seconds: f64) -> Result<Self> {
         let uploaded = Counters::of(model).get("sent_bytes");
         let start = Instant::now();
         let mut session = model.session()?;
@@ -69,14 +70,11 @@ impl Figures {
         times.sort_by_key(|time| time.device);
         let [least, median, ninetieth] = [0, 50, 90].map(|percent| times[times.len() * percent / 100].device);
         let (peak_bytes, arena_bytes) = (os::peak_memory_bytes(), session.arena_bytes());
-        Ok((
-            Self { first, runs, least, median, ninetieth, network, counts, peak_bytes, arena_bytes },
-            session,
-        ))
+        Ok(Self { first, runs, least, median, ninetieth, network, counts, peak_bytes, arena_bytes })
     }
 
     pub fn json(&self, model: &Model) -> Value {
-        let device = model.as_ref().device().attributes();
+        let device = model.device().info();
         let ms = |time: Duration| time.as_nanos() as f64 / 1e6;
         let mut report = json!({
             "device": device.name, "variant": model.variant(), "threads": device.compute_units,
@@ -94,21 +92,25 @@ impl Figures {
     }
 
     pub fn table(&self, model: &Model) -> String {
-        let (device, runs) = (model.as_ref().device().attributes(), terminal::count(self.runs, "run"));
+        let (device, runs) = (model.device().info(), self.runs);
+        let plural = if runs == 1 { "" } else { "s" };
         let [load, first, least, median, ninetieth] =
             [model.load_time(), self.first, self.least, self.median, self.ninetieth].map(terminal::time);
-        let peak = self.peak_bytes.map_or("unknown".into(), terminal::bytes);
-        let arena = terminal::bytes(self.arena_bytes as u64);
+        let peak = self.peak_bytes.map_or("unknown".into(), |bytes| DecimalBytes(bytes).to_string());
+        let arena = DecimalBytes(self.arena_bytes as u64);
         let (name, variant, threads) = (&device.name, model.variant(), device.compute_units);
         let mut rows = vec![
             ("device", format!("{name}, variant {variant}, threads: {threads}")),
             ("load", load),
             ("first run", first),
-            ("median", format!("{median} in {runs} (least {least}, 90th percentile {ninetieth})")),
+            (
+                "median",
+                format!("{median} in {runs} run{plural} (least {least}, 90th percentile {ninetieth})"),
+            ),
             ("peak memory", format!("{peak}, of which the arena is {arena}")),
         ];
         if let Some((network, uploaded)) = self.network {
-            let (network, uploaded) = (terminal::time(network), terminal::bytes(uploaded));
+            let (network, uploaded) = (terminal::time(network), DecimalBytes(uploaded));
             rows.push((
                 "network",
                 format!("{network} a run beyond the server's time; loading sent {uploaded}"),
@@ -118,6 +120,6 @@ impl Figures {
             let spell = |(name, count): &(String, u64)| format!("{}: {count}", name.replace('_', " "));
             rows.push(("each run", self.counts.iter().map(spell).collect::<Vec<_>>().join(", ")));
         }
-        terminal::table("<<", rows.into_iter().map(|(label, text)| vec![label.into(), text]))
+        rows.iter().map(|(label, text)| format!("{label:<11}  {text}\n")).collect()
     }
 }

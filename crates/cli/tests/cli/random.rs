@@ -2,7 +2,7 @@
 
 use precast::{LoadOptions, Model, Tensor};
 
-use crate::sandbox::{Sandbox, assert_mentions};
+use crate::sandbox::{Sandbox, assert_mentions, inner};
 
 /// The elements of each output of a run.
 type Drawn = Vec<Vec<f64>>;
@@ -13,7 +13,7 @@ const NORMAL: usize = 1;
 const FIXED: usize = 2;
 
 fn elements(outputs: precast::Result<Vec<Tensor>>) -> Drawn {
-    outputs.unwrap().into_iter().map(|tensor| precast_graph::to_f64(&tensor.into())).collect()
+    outputs.unwrap().into_iter().map(|tensor| precast_graph::to_f64(&inner(&tensor))).collect()
 }
 
 fn compiled(sandbox: &Sandbox, model: &str, device: &str) -> impl Fn(LoadOptions) -> Model + use<> {

@@ -114,3 +114,9 @@ pub fn eventually(mut is_so: impl FnMut() -> bool, account: impl FnOnce() -> Str
         thread::sleep(Duration::from_millis(10));
     }
 }
+
+/// A tensor of the API's as one of the inner crates'.
+pub fn inner(tensor: &precast::Tensor) -> Tensor {
+    let dtype = serde_json::from_value(tensor.dtype().name().into()).unwrap();
+    Tensor::from_bytes(dtype, tensor.shape().into(), tensor.bytes().to_vec().into()).unwrap()
+}

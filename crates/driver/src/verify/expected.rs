@@ -9,10 +9,11 @@ use precast_tensor::file::Stored;
 use super::allowance::{Against, Rounding};
 use super::reference::Reference;
 use super::{Comparison, run};
-use crate::build::{build, to_bytes};
+use crate::build::build;
 use crate::compare::Limits;
 use crate::inputs::convert;
 use crate::isolate::isolated;
+use crate::stages::to_bytes;
 use crate::{Error, Options, Source, compile_cached};
 
 /// The tolerance is for a tensor as a whole. One element of another engine's may be off by this many times as much.

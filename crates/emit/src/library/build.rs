@@ -27,7 +27,7 @@ pub struct Build<'a> {
     pub compiler: Compiler,
     pub dialect: Dialect<'a>,
     pub folder: &'a Path,
-    pub listener: Option<fn(&str)>,
+    pub listener: Option<crate::Listener>,
 }
 
 impl Build<'_> {
@@ -92,7 +92,9 @@ impl Build<'_> {
     pub fn log_link(&self, command: &Command) {
         let words = [command.get_program()].into_iter().chain(command.get_args());
         let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
-        self.listener.inspect(|listener| listener(&format!("linking: {}", words.join(" "))));
+        if let Some(listener) = &self.listener {
+            listener.0(&format!("linking: {}", words.join(" ")));
+        }
     }
 
     /// Runs the compiler, with all of its own files in the folder and its messages in English.

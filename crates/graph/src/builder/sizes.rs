@@ -233,11 +233,9 @@ impl Builder {
         let shaped =
             |n: &usize| !constants.contains(n) && self.ty(self.inputs[*n]).shape.iter().any(mentioned);
         let name = |n: usize| self.input_names.get(n).cloned();
-        Error::NotKnown {
-            what: what.into(),
-            shapes: (0..self.inputs.len()).filter(shaped).filter_map(name).collect(),
-            constants: constants.iter().copied().filter_map(name).collect(),
-        }
+        let values = constants.iter().copied().filter_map(name).map(crate::Need::Values);
+        let shapes = (0..self.inputs.len()).filter(shaped).filter_map(name).map(crate::Need::Shape);
+        Error::NotKnown { what: what.into(), needs: values.chain(shapes).collect() }
     }
 
     /// `x` under `shape`, whose sizes must equal its own. `message` is as for `require_equal`.

@@ -209,8 +209,10 @@ fn what_must_be_known_names_the_inputs_behind_it() -> Outcome {
         error,
         Error::NotKnown {
             what: "the axis".into(),
-            constants: vec!["axis".into()],
-            shapes: vec!["audio".into()]
+            needs: vec![
+                precast_graph::Need::Values("axis".into()),
+                precast_graph::Need::Shape("audio".into())
+            ]
         }
     );
     assert!(error.to_string().ends_with("pass --const axis=FILE --shape audio=..."), "{error}");

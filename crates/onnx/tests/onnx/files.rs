@@ -47,12 +47,12 @@ fn options_fix_sizes_and_inputs() {
 #[test]
 fn an_axis_that_is_an_input_asks_for_a_constant() {
     let file = model(graph("x:f32[2,3] axes:i64[1] -> y", [node("y = ReduceSum x axes", [])]));
-    let Err(Error::Graph(precast_graph::Error::NotKnown { constants, .. })) =
+    let Err(Error::Graph(precast_graph::Error::NotKnown { needs, .. })) =
         import_with(&file, &Default::default())
     else {
         panic!("the axes are not known");
     };
-    assert_eq!(constants, ["axes"]);
+    assert_eq!(needs, [precast_graph::Need::Values("axes".into())]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ import importlib
 import typing
 
 from . import _native
+from ._buffers import DeviceBuffer
 from ._compiling import CompileOptions, compile
 from ._devices import Device, devices
 from ._errors import (
@@ -25,6 +26,8 @@ from ._errors import (
     ModelError,
     ToolchainError,
 )
+from ._exporting import Footprint, export_c
+from ._reports import Report, inspect, verify
 from ._running import Model, Port, Session, load
 
 __version__ = _native.VERSION
@@ -33,20 +36,26 @@ __all__ = [
     "ArtifactError",
     "CompileOptions",
     "Device",
+    "DeviceBuffer",
     "DeviceError",
     "Error",
     "FileError",
+    "Footprint",
     "InputError",
     "InternalError",
     "MissingFileError",
     "Model",
     "ModelError",
     "Port",
+    "Report",
     "Session",
     "ToolchainError",
     "compile",
     "devices",
+    "export_c",
+    "inspect",
     "load",
+    "verify",
 ]
 
 # Tracebacks and pickles then hold no name of a private module.

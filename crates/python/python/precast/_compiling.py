@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal, TypedDict
 
@@ -13,7 +15,7 @@ import numpy as np
 
 from . import _native
 from ._errors import InputError, MissingFileError
-from ._tensors import Array, as_constant
+from ._tensors import Array, as_tensor
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -58,6 +60,8 @@ class CompileOptions(TypedDict, total=False):
     """The C compiler."""
     emit: Path
     """A folder for the IR after each pass, and the generated code."""
+    notes: Callable[[str], object]
+    """Is given each of the compiler's notes, on any thread. By default they are warnings."""
 
 
 @dataclass
@@ -74,8 +78,7 @@ class Settings:
     debug: bool
     cc: str | None
     emit: str | None
-    # Shapes that inputs are taken to declare, in which a string is a symbolic size.
-    declared: dict[str, list[int | str]] = field(default_factory=dict)
+    notes: Callable[[str], object]
 
     @staticmethod
     def of(options: CompileOptions) -> Settings:
@@ -90,14 +93,38 @@ class Settings:
                 name: [count(f"a size in shapes[{name!r}]", size) for size in shape]
                 for name, shape in (options.get("shapes") or {}).items()
             },
-            constants={name: as_constant(name, x) for name, x in (options.get("constants") or {}).items()},
+            constants={
+                name: as_tensor(f'the constant "{name}"', x)
+                for name, x in (options.get("constants") or {}).items()
+            },
             precision=options.get("precision") or "f32",
             direct=bool(options.get("direct")),
             tune=options.get("tune"),
             debug=bool(options.get("debug")),
             cc=path_or_none(options.get("cc")),
             emit=path_or_none(options.get("emit")),
+            notes=options.get("notes") or warn,
         )
+
+
+@dataclass
+class Placement:
+    """Where a model runs, as the extension module reads it."""
+
+    device: str = "cpu"
+    threads: int = 0
+    variant: str | None = None
+    keys: str | None = None
+
+    @staticmethod
+    def of(device: str, threads: int | None, variant: str | None, keys: Path | None) -> Placement:
+        return Placement(device, count("threads", threads or 0), variant, path_or_none(keys))
+
+
+def warn(note: str) -> None:
+    # The compiler's thread has no caller to raise to, where warnings are errors.
+    with suppress(UserWarning):
+        warnings.warn(note, stacklevel=1)
 
 
 def count(what: str, value: int) -> int:
@@ -105,6 +132,12 @@ def count(what: str, value: int) -> int:
     if not hasattr(value, "__index__") or not 0 <= value <= _MAX_SIZE:
         raise InputError(f"{what} must be a whole number from 0 to {_MAX_SIZE}, not {value!r}")
     return operator.index(value)
+
+
+def as_seed(seed: int) -> int:
+    if not hasattr(seed, "__index__") or not 0 <= seed < 2**64:
+        raise InputError(f"a seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
+    return operator.index(seed)
 
 
 def path_or_none(path: Path | None) -> str | None:
@@ -157,11 +190,11 @@ def compile(model: Source, output: Path, **options: Unpack[CompileOptions]) -> N
     given as bytes, only this user.
 
     The options are those of `CompileOptions`: `targets`, `dims`, `shapes`,
-    `constants`, `precision`, `direct`, `tune`, `debug`, `cc` and `emit`.
+    `constants`, `precision`, `direct`, `tune`, `debug`, `cc`, `emit` and `notes`.
     """
     _native.compile(as_file(model), os.fsdecode(output), Settings.of(options))
 
 
 # The extra `toolchain` installs this package, whose compiler is on nobody's PATH.
 if (_ziglang := find_spec("ziglang")) and _ziglang.origin:
-    _native.keep_compiler_in_reserve(os.path.join(os.path.dirname(_ziglang.origin), "zig"))
+    _native.register_compiler(os.path.join(os.path.dirname(_ziglang.origin), "zig"))

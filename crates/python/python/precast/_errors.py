@@ -4,10 +4,6 @@
 class Error(Exception):
     """Any failure of precast's. The message names the cause and what to do about it."""
 
-    # Where a compile that knew more of the inputs might succeed: those whose values it must know,
-    # or an empty list if it is their shapes.
-    _unsettled: list[str] | None = None
-
 
 class FileError(Error, OSError):
     """A file could not be read or written."""
@@ -52,8 +48,6 @@ _OF_KIND: dict[str, type[Error]] = {
 }
 
 
-def make(kind: str, message: str, unsettled: list[str] | None) -> Error:
+def make(kind: str, message: str) -> Error:
     """The exception that the extension module raises."""
-    error = _OF_KIND.get(kind, Error)(message)
-    error._unsettled = unsettled
-    return error
+    return _OF_KIND.get(kind, Error)(message)

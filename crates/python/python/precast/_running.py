@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+import json
 import math
-import operator
-from collections.abc import Mapping
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import _native
-from ._compiling import CompileOptions, Path, Settings, Source, as_file, check_use_on, count, path_or_none
+from ._buffers import DeviceBuffer, as_output, start_of
+from ._compiling import (
+    CompileOptions,
+    File,
+    Path,
+    Placement,
+    Settings,
+    Source,
+    as_file,
+    as_seed,
+    check_use_on,
+    count,
+    warn,
+)
 from ._errors import InputError
-from ._tensors import Array, as_room
+from ._reports import Report
+from ._tensors import OWN_NAMES, Array
 
 if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
     from typing_extensions import Unpack
 
 
@@ -61,16 +77,10 @@ def load(
     """
     file, settings = as_file(source, artifact), Settings.of(options)
     check_use_on(file, options)
-    model = Model(file, device, count("threads", threads or 0), variant, path_or_none(keys), settings)
+    model = Model(file, Placement.of(device, threads, variant, keys), settings)
     if seed is not None:
         model.set_seed(seed)
     return model
-
-
-def as_seed(seed: int) -> int:
-    if not hasattr(seed, "__index__") or not 0 <= seed < 2**64:
-        raise InputError(f"a seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
-    return operator.index(seed)
 
 
 class Model:
@@ -89,11 +99,11 @@ class Model:
     variant: str
     """The target of the variant that was chosen."""
 
-    def __init__(self, *arguments: Any, sequence: _native.RandomSequence | None = None) -> None:
-        self._arguments = arguments
-        self._sequence = sequence or _native.RandomSequence()
+    def __init__(self, file: File, placement: Placement, settings: Settings) -> None:
+        self._model = _native.Model(file, placement, settings)
+        # A listener need not be one that can be pickled.
+        self._arguments = file, placement, replace(settings, notes=warn)
         self._seed: int | None = None
-        self._model = _native.Model(self._sequence, *arguments)
         self.inputs = tuple(Port(*fields) for fields in self._model.inputs())
         self.outputs = tuple(Port(*fields) for fields in self._model.outputs())
         self.metadata = dict(self._model.metadata())
@@ -112,6 +122,22 @@ class Model:
         """A new session, which may outlive the model."""
         return Session(self)
 
+    def buffer(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceBuffer:
+        """Allocates a tensor of zeros on its device."""
+        sizes, dtype = tuple(count("a size", size) for size in shape), np.dtype(dtype)
+        length = math.prod(sizes) * dtype.itemsize
+        if dtype.name not in OWN_NAMES or not dtype.isnative or length > sys.maxsize:
+            raise InputError(f"a device has no tensors of {dtype} in the shape {sizes}")
+        return DeviceBuffer(sizes, dtype, self._model.buffer(length))
+
+    def profile(self, inputs: Mapping[str, object], runs: int = 15) -> Report:
+        """Each kernel's median time and speed over `runs` runs, as `precast bench --profile` gives them.
+
+        The report has them under `kernels`, the slowest first.
+        """
+        kernels, text = self._model.profile(inputs, count("runs", runs))
+        return Report({"kernels": json.loads(kernels)}, text)
+
     def set_seed(self, seed: int) -> None:
         """Starts the sequence of random numbers that `seed` gives.
 
@@ -119,7 +145,7 @@ class Model:
         one from the operating system.
         """
         self._seed = as_seed(seed)
-        self._sequence.set_seed(self._seed)
+        self._model.set_seed(self._seed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, self._arguments, self._seed
@@ -149,18 +175,15 @@ class Session:
         """As `Model.run`, but from the state that the last run left, and without the outputs fed back."""
         return self._session.run(inputs)
 
-    def run_into(self, inputs: Mapping[str, object], outputs: Mapping[str, object]) -> dict[str, Array]:
-        """Runs the model into the caller's arrays or tensors, and drops the outputs that have none.
+    def run_into(self, inputs: Mapping[str, object], outputs: Mapping[str, object]) -> dict[str, Any]:
+        """Runs the model into the caller's arrays, tensors or buffers, and drops the other outputs.
 
         Each must be row-major, of its output's type, and at least as large. The output is written
         at its start, and returned as a view of that part in the right shape.
         """
-        rooms = [(name, as_room(name, room, self._types.get(name))) for name, room in outputs.items()]
-        shapes = self._session.run_into(inputs, rooms)
-        return {
-            name: room.reshape(-1)[: math.prod(shape)].reshape(shape)
-            for (name, room), shape in zip(rooms, shapes, strict=True)
-        }
+        memory = [(name, as_output(name, x, self._types.get(name))) for name, x in outputs.items()]
+        shapes = self._session.run_into(inputs, memory)
+        return {name: start_of(x, shape) for (name, x), shape in zip(memory, shapes, strict=True)}
 
     def feed_back(self, pairs: Mapping[str, str], capacity: int | None = None) -> None:
         """From now on keeps each output in `pairs`, with no copy, as the next run's value of its input.

@@ -122,15 +122,15 @@ def as_input(name: str, value: object, dtype: np.dtype[Any]) -> Array:
     return _laid_out(array)
 
 
-def as_constant(name: str, value: object) -> tuple[str, Array]:
-    """precast's name for the type of a value that an input is fixed at, and its array."""
-    array = _laid_out(as_array(f'the constant "{name}"', value))
+def as_tensor(what: str, value: object) -> tuple[str, Array]:
+    """precast's name for the type of a value, and its array."""
+    array = _laid_out(as_array(what, value))
     return OWN_NAMES[array.dtype.name], array
 
 
-def as_room(name: str, value: object, dtype: np.dtype[Any] | None) -> Array:
+def as_destination(name: str, value: object, dtype: np.dtype[Any] | None) -> Array:
     """The caller's own memory for an output of type `dtype`, where the model has such an output."""
-    what = f'the room for "{name}"'
+    what = f'the destination for "{name}"'
     if not hasattr(value, "__dlpack__"):
         raise InputError(f"{what} must be an array or a tensor, not {type(value).__name__}")
     array = as_array(what, value)

@@ -16,7 +16,6 @@ from onnx.backend import base
 
 from ._compiling import Source, as_snapshot
 from ._errors import DeviceError, InputError, ModelError
-from ._native import RandomSequence
 from ._specialising import Specialiser
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -40,7 +39,7 @@ class BackendRep(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list, a dict or a lone array. The outputs are found by position or by name."""
-        outputs = self._model.run(_by_name([port.name for port in self._model.inputs], inputs))
+        outputs = self._model.model.run(_by_name([port.name for port in self._model.inputs], inputs))
         return self._outputs(*(outputs[port.name] for port in self._model.outputs))
 
 
@@ -67,7 +66,7 @@ class Backend(base.Backend):
             raise DeviceError(f'this backend runs on "CPU", not on "{device}"')
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
         file = as_snapshot(source, bool(kwargs.get("artifact")))
-        return BackendRep(Specialiser(file, kwargs.get("threads") or 0, {}, RandomSequence()))
+        return BackendRep(Specialiser(file, kwargs.get("threads") or 0, {}))
 
     @classmethod
     def run_model(

@@ -14,9 +14,9 @@ import ray
 import ray.data
 
 from . import _native
-from ._compiling import CompileOptions, Settings, Source, as_file, check_use_on
+from ._compiling import CompileOptions, Settings, Source, as_file, as_seed, check_use_on
 from ._errors import InputError
-from ._running import Port, as_seed, load
+from ._running import Port, load
 from ._tensors import Array, converted
 
 if TYPE_CHECKING:

@@ -49,7 +49,7 @@ pub fn read(folder: &Path, role: Role) -> Result<Vec<Stored>, FileError> {
 }
 
 /// Fails if the folder has a file that would be read back with a new set of `count` tensors, and is none of them.
-pub fn check_no_surplus(folder: &Path, role: Role, count: usize) -> Result<(), Problem> {
+fn check_no_surplus(folder: &Path, role: Role, count: usize) -> Result<(), Problem> {
     let is_surplus =
         |(number, path): &(usize, PathBuf)| *number >= count || !path.ends_with(role.file_name(*number));
     match numbered_files(folder, role).unwrap_or_default().into_iter().find(is_surplus) {

@@ -4,10 +4,13 @@ use precast::{Input, LoadOptions, Model, Session, Tensor};
 use precast_artifact::ArtifactFile;
 
 use super::{CASES, EVERYWHERE, Set, assert_agrees, runs, sandbox};
-use crate::sandbox::{Sandbox, assert_mentions};
+use crate::sandbox::{Sandbox, assert_mentions, inner};
 
 fn run(session: &mut Session, inputs: &Set) -> precast::Result<Vec<Tensor>> {
-    let tensors: Vec<Tensor> = inputs.iter().map(|(_, tensor)| tensor.clone().into()).collect();
+    let outer = |tensor: &precast_tensor::Tensor| {
+        Tensor::from_bytes(tensor.dtype().name().parse()?, tensor.shape(), tensor.bytes().clone())
+    };
+    let tensors = inputs.iter().map(|(_, tensor)| outer(tensor)).collect::<precast::Result<Vec<_>>>()?;
     session.run(
         &inputs.iter().zip(&tensors).map(|((name, _), tensor)| Input::new(name, tensor)).collect::<Vec<_>>(),
     )
@@ -18,7 +21,7 @@ fn assert_gives(session: &mut Session, (inputs, expected): &(Set, Set), what: &s
     let outputs = run(session, inputs).unwrap();
     assert_eq!(outputs.len(), expected.len(), "{what}");
     for (found, (name, expected)) in outputs.into_iter().zip(expected) {
-        assert_agrees(&found.into(), expected, &format!("{name} of {what}"));
+        assert_agrees(&inner(&found), expected, &format!("{name} of {what}"));
     }
 }
 
@@ -57,7 +60,7 @@ fn check_growing_in_place(session: &mut Session, runs: Vec<(Set, Set)>, what: &s
         inputs.retain(|(name, _)| number == 0 || name != "past");
         let (_, present) = expected.remove(0);
         assert_gives(session, &(inputs, expected), what);
-        assert_agrees(&session.held("present").unwrap().into(), &present, what);
+        assert_agrees(&inner(&session.held("present").unwrap()), &present, what);
     }
 }
 

@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import _native
 from .._tensors import OWN_NAMES, Array, as_array, numpy_type
 from ._errors import InvalidArgument
 
-_TYPES = _native.onnx_types()
+# precast's name for each of ONNX's numbered types, from 1 on, with a dash for those that it lacks.
+_NAMES = (
+    "f32 u8 i8 u16 i16 i32 i64 - bool f16 f64 u32 u64 - - bf16 "
+    "f8e4m3fn f8e4m3fnuz f8e5m2 f8e5m2fnuz u4 i4 f4e2m1 f8e8m0 u2 i2 f6e2m3 f6e3m2"
+)
+_TYPES = {number: name for number, name in enumerate(_NAMES.split(), 1) if name != "-"}
 _NUMBERS = {name: number for number, name in _TYPES.items()}
 
 
@@ -144,7 +148,7 @@ class IOBinding:
     def __init__(self, session: object) -> None:
         self._inputs: dict[str, object] = {}
         # With None, each run makes a new array.
-        self._rooms: dict[str, Array | None] = {}
+        self._destinations: dict[str, Array | None] = {}
         self._outputs: list[Array] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -180,15 +184,15 @@ class IOBinding:
         """Asks for an output in new memory, or in that at an address, which the caller keeps alive."""
         _check_is_cpu(device_type)
         if buffer_ptr is None:
-            self._rooms[name] = None
+            self._destinations[name] = None
         elif element_type is None or shape is None:
             raise InvalidArgument("an output with a buffer_ptr needs an element_type and a shape")
         else:
-            self._rooms[name] = _at_address(element_type, shape, buffer_ptr)
+            self._destinations[name] = _at_address(element_type, shape, buffer_ptr)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         """Asks for an output in a tensor of its type and shape."""
-        self._rooms[name] = ortvalue.numpy()
+        self._destinations[name] = ortvalue.numpy()
 
     def get_outputs(self) -> list[OrtValue]:
         """The last run's outputs, in the order in which they were bound."""
@@ -204,7 +208,7 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         """Forgets the outputs."""
-        self._rooms.clear()
+        self._destinations.clear()
         self._outputs = []
 
     def synchronize_inputs(self) -> None:
@@ -214,14 +218,14 @@ class IOBinding:
         """Does nothing: no copy is ever under way."""
 
     def _run(self, run: Callable[[list[str], Mapping[str, object]], list[Array]]) -> None:
-        if not self._rooms:
+        if not self._destinations:
             raise InvalidArgument("no output is bound")
-        outputs = run(list(self._rooms), self._inputs)
-        for position, (name, room) in enumerate(self._rooms.items()):
-            if room is not None:
-                found, bound = (f"{x.dtype}{list(x.shape)}" for x in (outputs[position], room))
+        outputs = run(list(self._destinations), self._inputs)
+        for position, (name, destination) in enumerate(self._destinations.items()):
+            if destination is not None:
+                found, bound = (f"{x.dtype}{list(x.shape)}" for x in (outputs[position], destination))
                 if found != bound:
                     raise InvalidArgument(f'output "{name}" is {found}, and is bound to {bound}')
-                np.copyto(room, outputs[position])
-                outputs[position] = room
+                np.copyto(destination, outputs[position])
+                outputs[position] = destination
         self._outputs = outputs

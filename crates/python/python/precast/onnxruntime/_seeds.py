@@ -3,10 +3,10 @@
 import operator
 from weakref import WeakValueDictionary
 
-from .._native import RandomSequence
+from .._native import Model, Specialiser
 
 _seed: int | None = None
-_sequences: WeakValueDictionary[int, RandomSequence] = WeakValueDictionary()
+_models: WeakValueDictionary[int, Model | Specialiser] = WeakValueDictionary()
 
 
 def set_seed(seed: int) -> None:
@@ -15,14 +15,12 @@ def set_seed(seed: int) -> None:
     # ONNX Runtime's seeds may be negative.
     _seed = operator.index(seed) % 2**64
     # This is a copy, so other threads may make sessions meanwhile.
-    for reference in _sequences.valuerefs():
-        if sequence := reference():
-            sequence.set_seed(_seed)
+    for reference in _models.valuerefs():
+        if model := reference():
+            model.set_seed(_seed)
 
 
-def new_sequence() -> RandomSequence:
-    sequence = RandomSequence()
-    _sequences[id(sequence)] = sequence
+def follow_seed(model: Model | Specialiser) -> None:
+    _models[id(model)] = model
     if _seed is not None:
-        sequence.set_seed(_seed)
-    return sequence
+        model.set_seed(_seed)

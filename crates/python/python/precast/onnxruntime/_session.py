@@ -7,17 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 import precast
 
 from .. import _native
 from .._compiling import Source, absolute, as_snapshot, count
 from .._specialising import Declared, Specialiser
-from .._tensors import NUMPY_NAMES
-from ._adapting import Adapter
+from .._tensors import NUMPY_NAMES, Array
 from ._binding import IOBinding, OrtValue, type_name
 from ._environment import PROVIDER
-from ._errors import Fail, InvalidArgument, InvalidProtobuf, translated
+from ._errors import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, translated
 from ._options import RunOptions, SessionOptions
+from ._seeds import follow_seed
 
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 
@@ -62,19 +64,27 @@ def _map_arg(name: str, labels: list[int] | list[str]) -> NodeArg:
     return NodeArg(name, f"seq(map({key},tensor(float)))", [])
 
 
+def _labelled(name: str, values: Array, labels: list[int] | list[str]) -> list[dict[int | str, float]]:
+    if values.ndim not in (1, 2) or values.shape[-1] != len(labels):
+        raise InvalidGraph(
+            f'output "{name}" has {len(labels)} labels for values of shape {list(values.shape)}'
+        )
+    return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(values).tolist()]
+
+
 def _metadata(model: Specialiser) -> ModelMetadata:
-    if not (file := model.description):
-        entries = dict(model.general.metadata) if model.general else {}
+    if not (file := model.header):
+        entries = dict(model.model.metadata())
         producer, description = entries.pop("producer", ""), entries.get("description", "")
         return ModelMetadata(producer, description=description, custom_metadata_map=entries)
     return ModelMetadata(
         file["producer_name"],
         file["graph_name"],
         file["domain"],
-        file["description"],
-        file["graph_description"],
-        _NO_VERSION if file["version"] is None else file["version"],
-        dict(file["properties"]),
+        file["doc_string"],
+        file["graph_doc_string"],
+        _NO_VERSION if file["model_version"] is None else file["model_version"],
+        dict(file["metadata_props"]),
     )
 
 
@@ -104,13 +114,15 @@ class InferenceSession:
         try:
             file = as_snapshot(path_or_bytes, artifact)
             threads = count("intra_op_num_threads", max(options.intra_op_num_threads, 0))
-            self._model = Adapter(file, threads, options._dims)
+            model = Specialiser(file, threads, options._dims)
             if options.optimized_model_filepath:
                 _native.write_copy(file, os.fsdecode(options.optimized_model_filepath))
         except precast.Error as error:
-            is_unreadable = isinstance(error, precast.ModelError) and not _native.describe(file)
+            is_unreadable = isinstance(error, precast.ModelError) and not _native.onnx_header(file)
             raise (InvalidProtobuf(*error.args) if is_unreadable else translated(error)) from None
-        model, maps = self._model.plain, self._model.maps
+        self._model, maps = model.model, model.header.get("labels", {})
+        self._labels = maps
+        follow_seed(self._model)
         self._output_names = [port.name for port in model.outputs]
         # ONNX Runtime's names, which some packages read.
         self._model_path = absolute(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
@@ -123,8 +135,7 @@ class InferenceSession:
             _map_arg(port.name, maps[port.name]) if port.name in maps else _node_arg(port)
             for port in model.outputs
         ]
-        defaulted = model.description["defaulted"] if model.description else []
-        self._overridable_initializers = [_node_arg(Declared(*port)) for port in defaulted]
+        self._overridable_initializers = [_node_arg(port) for port in model.optional_inputs]
         self._model_meta = _metadata(model)
 
     def run(
@@ -137,9 +148,11 @@ class InferenceSession:
         if run_options is not None and run_options.terminate:
             raise Fail("the run's options have `terminate` set")
         try:
-            outputs = self._model.run(input_feed)
+            outputs: dict[str, Any] = self._model.run(input_feed)
         except precast.Error as error:
-            raise translated(error) from error.__cause__
+            raise translated(error) from None
+        if self._labels:
+            outputs |= {name: _labelled(name, outputs[name], keys) for name, keys in self._labels.items()}
         try:
             return [outputs[name] for name in output_names or self._output_names]
         except KeyError as name:

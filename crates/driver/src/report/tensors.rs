@@ -1,16 +1,17 @@
 //! A tensor in a few lines that a person can judge.
 
-use precast_driver::type_of;
 use precast_graph::{integers, to_f64};
 use precast_tensor::Tensor;
 
-use crate::terminal::table;
+use super::text::table;
+use crate::type_of;
 
 /// A tensor of at most this many rows and columns is shown whole.
 const SIDE: usize = 12;
 /// How many of a larger one's first values, and of its greatest, are shown.
 const FEW: usize = 5;
 
+/// Its name and type, and its values or the most telling of them.
 pub fn summary(name: &str, tensor: &Tensor) -> String {
     let columns = tensor.shape().last().copied().unwrap_or(1);
     let body = match tensor.len() {

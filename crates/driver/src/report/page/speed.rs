@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use precast::ProfileEntry;
-use precast_driver::Limits;
+use precast_runtime::ProfileEntry;
 
 use super::html::{Html, element, table, text, words};
 use super::nodes;
-use crate::profile::{Profile, Row};
-use crate::terminal::time;
+use crate::limits::Limits;
+use crate::report::profile::{Profile, Row};
+use crate::report::text::time;
 
 pub fn section(profile: &Profile, limits: &Limits) -> Html {
     let rows = profile.rows();

@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result};
 use precast_artifact::{BufferKind, Program, Step};
 use precast_tensor::Size;
 
@@ -89,9 +88,9 @@ impl Walk<'_> {
 }
 
 impl Timeline {
-    pub fn of(program: &Program, symbols: &[i64]) -> Result<Self> {
-        let plan =
-            program.plan(symbols).context("the memory that the model needs overflows at these sizes")?;
+    /// Nothing, if the memory that it needs overflows.
+    pub fn of(program: &Program, symbols: &[i64]) -> Option<Self> {
+        let plan = program.plan(symbols)?;
         let mut walk = Walk {
             program,
             symbols,
@@ -118,7 +117,7 @@ impl Timeline {
             }
         }
         let steps = walk.steps.into_iter().map(|(_, work)| work).collect();
-        Ok(Self { steps, blocks, arena_bytes: plan.arena_bytes, late })
+        Some(Self { steps, blocks, arena_bytes: plan.arena_bytes, late })
     }
 
     /// The most bytes that are alive at one step, which no plan can go below.

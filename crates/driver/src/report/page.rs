@@ -5,18 +5,18 @@ mod memory;
 mod speed;
 mod timeline;
 
-use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
 use html::{Html, element, table, text, words};
 use precast_artifact::{ArtifactFile, Declaration, Program, SymbolDecl, SymbolSource};
-use precast_driver::Limits;
-use precast_tensor::file::Replacement;
+use precast_runtime::LoadError;
 use timeline::{Timeline, Work};
 
-use crate::profile::Profile;
-use crate::terminal::{bytes, names};
+use super::text::{bytes, count, names, shortened, time};
+use super::{Inspection, Profile};
+use crate::limits::Limits;
+use crate::seeded::{note_idle_sizes, seeded_shapes};
+use crate::{Error, Files, Options, Source};
 
 /// Should a name from a model ever get through as markup, it could still load and run nothing.
 const HEAD: &str = concat!(
@@ -27,27 +27,48 @@ const HEAD: &str = concat!(
     "</style>",
 );
 
-pub struct Page<'a> {
-    /// The model or artifact that the user named.
-    pub name: &'a Path,
-    pub file: &'a ArtifactFile,
-    /// The position of the variant that is shown, and its program.
-    pub variant: (usize, &'a Program),
-    /// The value of each of that program's symbols.
-    pub symbols: &'a [i64],
-    pub measured: Option<Measured<'a>>,
+/// Writes the page of an artifact, at the sizes that `options` give to made-up inputs.
+pub fn write_page(artifact: &Source, options: &Options, out: &Path) -> Result<(), Error> {
+    let file = ArtifactFile::parse(artifact.bytes().clone()).map_err(LoadError::from)?;
+    let unknown = || Error::Input("this release of precast knows none of the artifact's targets".into());
+    let shown = Inspection::of(artifact)?.shown().ok_or_else(unknown)?;
+    let program = &file.variant(shown, 1).map_err(LoadError::from)?.program;
+    if !artifact.is_compiled {
+        note_idle_sizes(file.interface(), options);
+    }
+    let symbols = &symbols_for(program, &seeded_shapes(file.interface(), options).0);
+    Page { source: artifact, file: &file, variant: (shown, program), symbols, measured: None }.write(out)
 }
 
-/// What `bench` adds.
-pub struct Measured<'a> {
-    pub profile: &'a Profile,
-    pub limits: Limits,
-    pub device: String,
-    pub median: String,
+/// Writes the page of the artifact that was profiled, with each kernel's time against the device's limits.
+pub fn write_measured_page(
+    artifact: &Source,
+    options: &Options,
+    profile: &Profile,
+    out: &Path,
+) -> Result<(), Error> {
+    let file = ArtifactFile::parse(artifact.bytes().clone()).map_err(LoadError::from)?;
+    let changed = || Error::Input(format!("{} has changed since it was loaded", artifact.name()));
+    let position =
+        file.variants().iter().position(|variant| *variant == profile.variant).ok_or_else(changed)?;
+    let variant = file.variant(position, 1).map_err(LoadError::from)?;
+    let measured = Some((profile, Limits::measure(&profile.device, &variant.target, options)?));
+    let variant = (position, &variant.program);
+    Page { source: artifact, file: &file, variant, symbols: &profile.symbols, measured }.write(out)
+}
+
+struct Page<'a> {
+    source: &'a Source,
+    file: &'a ArtifactFile,
+    /// The position of the variant that is shown, and its program.
+    variant: (usize, &'a Program),
+    /// The value of each of that program's symbols.
+    symbols: &'a [i64],
+    measured: Option<(&'a Profile, Limits)>,
 }
 
 /// The symbols of a run on inputs of these shapes. Any that an input's value would give is 1.
-pub fn symbols_for(program: &Program, shapes: &[Vec<usize>]) -> Vec<i64> {
+fn symbols_for(program: &Program, shapes: &[Vec<usize>]) -> Vec<i64> {
     let given = |symbol: &SymbolDecl| i64::from(matches!(symbol.source, SymbolSource::Element { .. }));
     let mut symbols: Vec<_> = program.symbols.iter().map(given).collect();
     for (size, &value) in
@@ -59,20 +80,17 @@ pub fn symbols_for(program: &Program, shapes: &[Vec<usize>]) -> Vec<i64> {
 }
 
 impl Page<'_> {
-    pub fn write(&self, path: &Path) -> Result<()> {
-        let page = self.render()?.into_string();
-        let write = || {
-            let mut file = Replacement::of(path)?;
-            file.write_all(page.as_bytes())?;
-            file.commit()
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))
+    fn write(&self, out: &Path) -> Result<(), Error> {
+        Files::new(self.source.path(), &Options::default()).writing([out]).check()?;
+        super::write(out, &self.render()?.into_string())
     }
 
-    fn render(&self) -> Result<Html> {
-        let timeline = Timeline::of(self.variant.1, self.symbols)?;
-        let name = self.name.file_name().unwrap_or_default().display();
-        let speed = self.measured.as_ref().map(|measured| speed::section(measured.profile, &measured.limits));
+    fn render(&self) -> Result<Html, Error> {
+        let overflow = || Error::Input("the memory that the model needs overflows at these sizes".into());
+        let timeline = Timeline::of(self.variant.1, self.symbols).ok_or_else(overflow)?;
+        let name = self.source.name();
+        let name = Path::new(&name).file_name().unwrap_or_default().display();
+        let speed = self.measured.as_ref().map(|(profile, limits)| speed::section(profile, limits));
         Ok(Html::from_iter([
             Html::literal(HEAD),
             words("title", &name),
@@ -89,7 +107,11 @@ impl Page<'_> {
     fn overview(&self, timeline: &Timeline) -> Html {
         let (variant, program) = (&self.file.variants()[self.variant.0], self.variant.1);
         let mut line = format!("The variant for {}", variant.name);
-        line.extend(self.measured.iter().map(|measured| format!(", on {}", measured.device)));
+        if let Some((profile, _)) = &self.measured {
+            let device = profile.device.attributes();
+            let units = count(device.compute_units, "compute unit");
+            line += &format!(", on {} ({}, {units})", device.name, device.description);
+        }
         let mut joint = ", with";
         for (SymbolDecl { name, source }, value) in program.symbols.iter().zip(self.symbols) {
             if matches!(source, SymbolSource::Shape | SymbolSource::Element { .. }) {
@@ -97,13 +119,14 @@ impl Page<'_> {
                 joint = ",";
             }
         }
-        let figures = self.measured.iter().map(|measured| ("median run", measured.median.clone())).chain([
-            ("weights", bytes(variant.constant_bytes as u64)),
-            ("arena", bytes(timeline.arena_bytes as u64)),
-            ("code", bytes(variant.code_bytes as u64)),
-            ("kernels", program.entry_points.len().to_string()),
-            ("steps", timeline.steps.len().to_string()),
-        ]);
+        let figures =
+            self.measured.iter().map(|(profile, _)| ("median run", time(profile.median()))).chain([
+                ("weights", bytes(variant.constant_bytes as u64)),
+                ("arena", bytes(timeline.arena_bytes as u64)),
+                ("code", bytes(variant.code_bytes as u64)),
+                ("kernels", program.entry_points.len().to_string()),
+                ("steps", timeline.steps.len().to_string()),
+            ]);
         let figures =
             figures.map(|(name, value)| element("div", &[], [words("dt", name), words("dd", value)]));
         Html::from_iter([words("p", line + "."), element("dl", &[], figures)])
@@ -133,9 +156,7 @@ impl Page<'_> {
             (None, vec![text(variant.name), code, weights, text(variant.os)])
         });
         let metadata = &self.file.interface().metadata;
-        let entries = metadata
-            .iter()
-            .map(|(key, value)| (None, vec![text(key), text(crate::inspect::shortened(value))]));
+        let entries = metadata.iter().map(|(key, value)| (None, vec![text(key), text(shortened(value))]));
         let metadata =
             (!metadata.is_empty()).then(|| [words("h2", "Metadata"), table(&["key", "value"], entries)]);
         let variants = [words("h2", "Variants"), table(&["target", ">code", ">weights", "system"], variants)];

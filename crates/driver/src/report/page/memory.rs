@@ -2,7 +2,7 @@
 
 use super::html::{Html, element, text, words};
 use super::timeline::{Block, Timeline};
-use crate::terminal::{bytes, names};
+use crate::report::text::{bytes, names};
 
 const LEFT: f64 = 70.0;
 const TOP: f64 = 10.0;

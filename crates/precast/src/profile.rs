@@ -1,0 +1,56 @@
+//! Where a run's time goes.
+
+use std::fmt;
+use std::path::Path;
+
+use precast_driver::{Options, report};
+
+use crate::{Error, Input, LoadOptions, Model, Result, Source};
+
+/// Each kernel's median time and speed, the slowest first. It displays as the table of `precast bench --profile`.
+///
+/// ```
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
+/// use precast::{Input, Model, Tensor};
+///
+/// let (model, image) = (Model::load("model.onnx")?, Tensor::read("seven.npy")?);
+/// let profile = model.profile(&[Input::new("image", &image)], 15)?;
+/// assert!(profile.to_string().contains("GFLOP/s") && profile.to_json().contains("\"nodes\""));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Profile(report::Profile);
+
+impl Model {
+    /// Warms a new session with one run, and then times the steps of `runs` more, or of one if that is 0.
+    pub fn profile(&self, inputs: &[Input<'_>], runs: usize) -> Result<Profile> {
+        report::Profile::take(&self.loaded, Input::inner(inputs), runs).map(Profile).map_err(Error::driver)
+    }
+}
+
+impl Profile {
+    /// The list that `precast bench --profile --json` prints as `kernels`.
+    pub fn to_json(&self) -> String {
+        format!("{:#}", self.0.json())
+    }
+
+    /// Writes the steps of the median run as a trace that Perfetto opens.
+    pub fn write_trace(&self, out: impl AsRef<Path>) -> Result<()> {
+        self.0.write_trace(out.as_ref()).map_err(Error::driver)
+    }
+
+    /// Measures the device's limits, and writes the web page of `precast bench --html`. A loaded model keeps no
+    /// steps, so this needs the source and the options that it was loaded with.
+    pub fn write_page(&self, out: impl AsRef<Path>, source: &Source, options: &LoadOptions) -> Result<()> {
+        let options = Options { emit: None, tuning: None, ..options.compile_for(&options.open_device()?)? };
+        let artifact = if source.is_artifact() { source.clone() } else { source.compiled_with(&options)? };
+        report::write_measured_page(&artifact.0, &options, &self.0, out.as_ref())
+            .map_err(|error| source.error(error))
+    }
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.text())
+    }
+}

@@ -1,0 +1,119 @@
+//! A model or an artifact that has been read, and what can be made of it.
+
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::artifact::{check_is_no_artifact, open_artifact, unreadable};
+use crate::{CompileOptions, Error, LoadOptions, Result};
+
+/// Compiles the ONNX or TFLite model at `model` into an artifact at `out`. This needs a C compiler; running
+/// the artifact does not. A failure leaves the file at `out` as it was.
+///
+/// ```
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
+/// # let folder = tempfile::tempdir()?;
+/// # let out = folder.path().join("digits.precast");
+/// use precast::{CompileOptions, Dim, Model, Target};
+///
+/// let options = CompileOptions::new().targets(Target::portable()).dim("batch", 1);
+/// precast::compile("model.onnx", &out, &options)?;
+/// assert_eq!(Model::load(&out)?.inputs()[0].shape[0], Dim::Fixed(1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn compile(model: impl AsRef<Path>, out: impl AsRef<Path>, options: &CompileOptions) -> Result<()> {
+    Source::open(model)?.compile(out, options)
+}
+
+/// The bytes of a model or an artifact, and where they came from. No file is read twice, so all that is
+/// made of one source is made of the same bytes. Clones share them.
+///
+/// ```
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
+/// use precast::{LoadOptions, Model, Source};
+///
+/// let artifact = Source::open("model.onnx")?.compiled(&LoadOptions::new())?;
+/// let model = Model::from_bytes(artifact.bytes().to_vec(), &LoadOptions::new().artifact(true))?;
+/// assert!(artifact.is_artifact() && model.inputs()[0].name == "image");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Source(pub(crate) precast_driver::Source);
+
+impl Source {
+    /// Reads a file. Weights in other files are read when they are first needed.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        precast_driver::Source::open(path.as_ref()).map(Self).map_err(Error::driver)
+    }
+
+    /// Bytes that are not copied. Only this user can read the files that are made of them.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Self {
+        Self(precast_driver::Source::from_bytes(Bytes::from_owner(bytes)))
+    }
+
+    /// Reads the weights in other files now, so that later changes to those files do not affect it.
+    pub fn read_weights(&self) {
+        self.0.read_all_weights();
+    }
+
+    /// The contents of the file.
+    pub fn bytes(&self) -> &[u8] {
+        self.0.bytes()
+    }
+
+    /// Whether it holds an artifact. That is enough to inspect it, and [no reason to run it](LoadOptions::is_artifact).
+    pub fn is_artifact(&self) -> bool {
+        self.0.is_artifact()
+    }
+
+    /// Does what [`compile`] does.
+    pub fn compile(&self, out: impl AsRef<Path>, options: &CompileOptions) -> Result<()> {
+        precast_driver::compile_to_file(&self.0, &options.0, out.as_ref()).map_err(Error::driver)
+    }
+
+    /// The artifact that loading with `options` would run. A model is compiled through the cache, and an
+    /// artifact must be one that loading would trust.
+    pub fn compiled(&self, options: &LoadOptions) -> Result<Self> {
+        if options.is_artifact {
+            return Ok(self.clone());
+        }
+        if let Some(path) = self.0.path()
+            && let Some(checked) = open_artifact(path, false)?
+        {
+            return Ok(Self(self.0.compiled_to(checked.all().map_err(|error| unreadable(path, error))?)));
+        }
+        check_is_no_artifact(self.bytes(), self.0.path())?;
+        self.compiled_with(&options.compile_for(&options.open_device()?)?)
+    }
+
+    pub(crate) fn compiled_with(&self, options: &precast_driver::Options) -> Result<Self> {
+        let artifact = precast_driver::compile_cached(&self.0, options).map_err(Error::driver)?;
+        Ok(Self(self.0.compiled_to(artifact)))
+    }
+
+    /// Writes its bytes to `out`, which appears whole, and which only those can read who can read the original.
+    pub fn write_copy(&self, out: impl AsRef<Path>) -> Result<()> {
+        precast_driver::write_copy(&self.0, out.as_ref()).map_err(Error::driver)
+    }
+
+    /// For an ONNX model, what it says of itself, word for word, as a JSON object:
+    ///
+    /// | field | holds |
+    /// |---|---|
+    /// | `inputs`, `outputs` | `name`, `type` and `shape`, with null for what is not declared |
+    /// | `optional_inputs` | the same for the inputs that have an initialiser |
+    /// | `labels` | for each output that a `ZipMap` gives, its keys |
+    /// | `metadata_props` | pairs of a key and a value |
+    /// | `producer_name`, `domain`, `doc_string`, `model_version`, `graph_name`, `graph_doc_string` | ONNX's own fields |
+    pub fn onnx_header(&self) -> Option<String> {
+        precast_driver::onnx_header(&self.0).map(|header| header.to_string())
+    }
+
+    /// The error of the driver's, with this file's name where it is about an artifact.
+    pub(crate) fn error(&self, error: precast_driver::Error) -> Error {
+        match error {
+            precast_driver::Error::Load(error) => Error::load(error).about_file(self.0.path()),
+            error => Error::driver(error),
+        }
+    }
+}

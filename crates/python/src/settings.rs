@@ -1,0 +1,98 @@
+//! Options, as `_compiling.py` hands them over.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use precast::{CompileOptions, ErrorKind, LoadOptions, Target, Tensor};
+use pyo3::prelude::*;
+
+use crate::arrays::Lent;
+use crate::errors::{failure, from_precast};
+
+/// Arrays by name, each with precast's name for its type.
+pub type Arrays = BTreeMap<String, (String, Lent)>;
+
+/// A copy of one of those.
+pub fn tensor((dtype, array): &(String, Lent)) -> precast::Result<Tensor> {
+    Tensor::from_bytes(dtype.parse()?, &*array.shape, array.as_ref().to_vec())
+}
+
+/// The class of this name.
+#[derive(FromPyObject)]
+pub struct Settings {
+    targets: Vec<String>,
+    dims: BTreeMap<String, usize>,
+    shapes: BTreeMap<String, Vec<usize>>,
+    constants: Arrays,
+    precision: String,
+    direct: bool,
+    tune: Option<f64>,
+    debug: bool,
+    cc: Option<PathBuf>,
+    emit: Option<PathBuf>,
+    notes: Py<PyAny>,
+}
+
+impl Settings {
+    pub fn into_options(self, py: Python<'_>) -> PyResult<CompileOptions> {
+        let mut options = CompileOptions::new();
+        if let Some(seconds) = self.tune {
+            let not_a_time =
+                |_| failure(py, ErrorKind::Input, format!("tune must be a number of seconds, not {seconds}"));
+            options = options.tune(Duration::try_from_secs_f64(seconds).map_err(not_a_time)?);
+        }
+        self.add_to(options).map_err(|error| from_precast(py, error))
+    }
+
+    fn add_to(self, options: CompileOptions) -> precast::Result<CompileOptions> {
+        let mut options = options.direct(self.direct).debug(self.debug).precision(self.precision.parse()?);
+        for name in &self.targets {
+            options = options.targets(Target::named(name)?);
+        }
+        for (name, size) in self.dims {
+            options = options.dim(name, size);
+        }
+        for (input, shape) in self.shapes {
+            options = options.shape(input, shape);
+        }
+        for (input, value) in self.constants {
+            options = options.constant(input, tensor(&value)?);
+        }
+        if let Some(program) = self.cc {
+            options = options.cc(program);
+        }
+        if let Some(folder) = self.emit {
+            options = options.emit(folder);
+        }
+        let listener = self.notes;
+        Ok(options.notes(move |note| {
+            // The compiler's thread has no caller to raise to.
+            Python::try_attach(|py| {
+                listener.call1(py, (note,)).map_err(|error| error.write_unraisable(py, None))
+            });
+        }))
+    }
+}
+
+/// The class of this name.
+#[derive(FromPyObject)]
+pub struct Placement {
+    device: String,
+    threads: usize,
+    variant: Option<String>,
+    keys: Option<PathBuf>,
+}
+
+impl Placement {
+    pub fn into_options(self, compile: CompileOptions) -> precast::Result<LoadOptions> {
+        let mut options = LoadOptions::new().device(self.device).threads(self.threads).compile(compile);
+        if let Some(keys) = self.keys {
+            options = options.keys(keys);
+        }
+        if let Some(variant) = self.variant {
+            options = options.variant(variant.parse()?);
+        }
+        Ok(options)
+    }
+}
