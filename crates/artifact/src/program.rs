@@ -238,6 +238,13 @@ pub struct Dispatch {
     pub entry_point: usize,
     /// The buffers that the kernel sees, in its order.
     pub bindings: Vec<BufferId>,
+    /// The positions of the bindings that it writes. With `None`, it may write any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub writes: Option<Vec<usize>>,
+    /// Dispatches with different numbers here never write the same byte of a buffer that both write:
+    /// the parts of a concatenation, or a border and its interior.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<u32>,
     /// The integers that it is given, in its order.
     pub scalars: Vec<Size>,
     /// The number of workgroups in x, y and z. Where one is 0 or less, nothing runs. Workgroups

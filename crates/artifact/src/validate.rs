@@ -145,6 +145,8 @@ impl Program {
             Step::Dispatch(dispatch) => {
                 let entry = dispatch.entry_point;
                 require!(entry < self.entry_points.len(), "entry point {entry} is not declared");
+                let is_bound = dispatch.writes.iter().flatten().all(|&n| n < dispatch.bindings.len());
+                require!(is_bound, "a dispatch writes a binding that it lacks");
                 require!(!dispatch.workgroup.size.contains(&0), "a workgroup has no work-items");
             }
             Step::Copy { to, .. } | Step::Fill { to, .. } => {

@@ -7,10 +7,11 @@ use bytes::Bytes;
 use precast_artifact::Target;
 use precast_device::{
     Attributes, Background, Buffer, Code, CodeFormat, CommandList, Device, DeviceError, Driver, Listing,
-    Module, OpenOptions, RecordedList, Result, Scope, Stream, StreamMode,
+    Module, OpenOptions, Result, Scope, Stream, StreamMode,
 };
 
-use crate::pool::Pool;
+use crate::list::List;
+use crate::pool::{Client, Pool};
 use crate::stream::EagerStream;
 use crate::{library, memory, os};
 
@@ -25,15 +26,28 @@ const MAX_THREADS: usize = 1024;
 pub struct CpuDevice {
     attributes: Attributes,
     pool: Arc<Pool>,
+    /// The most threads that one of its runs has.
+    width: usize,
     background: Background,
 }
 
 impl CpuDevice {
-    /// A device with its own pool of `threads` threads, counting the caller's. By default there are
-    /// as many as the process's affinity mask and its control group's quota allow.
+    /// A device whose grids are made for `threads` threads. By default that is the number of physical
+    /// cores within this thread's affinity and its control group's quota.
+    ///
+    /// A run has no more threads than the affinity has CPUs. They come from a pool that all devices share.
     pub fn new(threads: Option<NonZeroUsize>) -> Self {
-        let threads = threads.or_else(|| std::thread::available_parallelism().ok());
-        let threads = threads.map_or(1, NonZeroUsize::get).min(MAX_THREADS);
+        let pool = Pool::shared();
+        Self::on(threads.map_or(pool.cores(), NonZeroUsize::get).min(MAX_THREADS), pool)
+    }
+
+    /// A device for tests, with a pool of its own that really runs so many threads, however few CPUs there are.
+    pub fn with_own_threads(threads: NonZeroUsize) -> Self {
+        let threads = threads.get().min(MAX_THREADS);
+        Self::on(threads, Pool::with_cores(threads))
+    }
+
+    fn on(threads: usize, pool: Arc<Pool>) -> Self {
         let target = Target::host();
         let attributes = Attributes {
             name: NAME.to_owned(),
@@ -45,7 +59,7 @@ impl CpuDevice {
             memory_bytes: os::memory_bytes(),
             shares_host_memory: true,
         };
-        Self { attributes, pool: Arc::new(Pool::new(threads)), background: Background::default() }
+        Self { attributes, width: threads.min(pool.max_width()), pool, background: Background::default() }
     }
 }
 
@@ -74,11 +88,11 @@ impl Device for CpuDevice {
     }
 
     fn command_list(&self) -> Result<Box<dyn CommandList>> {
-        Ok(Box::new(RecordedList::default()))
+        Ok(Box::new(List::default()))
     }
 
     fn stream(&self, mode: StreamMode) -> Result<Box<dyn Stream>> {
-        self.background.stream::<RecordedList>(mode, EagerStream::new(self.pool.clone()))
+        self.background.stream::<List>(mode, EagerStream::new(Client::new(self.pool.clone(), self.width)))
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -4,9 +4,12 @@
 mod abi;
 mod device;
 mod library;
+mod list;
 mod memory;
 mod os;
 mod pool;
+mod replay;
 mod stream;
+mod transfer;
 
 pub use device::{CpuDevice, CpuDriver};

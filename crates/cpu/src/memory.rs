@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use memmap2::MmapMut;
 use precast_artifact::ALIGNMENT;
-use precast_device::{Buffer, DeviceError, Result};
+use precast_device::{Buffer, DeviceError, Location, Result};
 
 use crate::os::{self, HUGE_PAGE_BYTES};
 
@@ -78,4 +78,10 @@ pub fn constant(data: Bytes) -> Result<Buffer> {
 #[inline]
 pub fn address(buffer: &Buffer) -> *mut u8 {
     buffer.host_address().unwrap_or(NonNull::dangling()).as_ptr()
+}
+
+/// The address of a location among the slots of a list.
+#[inline]
+pub fn resolve(slots: &[Buffer], location: &Location) -> *mut u8 {
+    address(&slots[location.slot]).wrapping_add(location.offset)
 }

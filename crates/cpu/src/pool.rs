@@ -1,78 +1,94 @@
-//! The thread pool, which shares the items of a job among the caller and its workers.
+//! The thread pool, which shares the cores among all the runs of a process.
 //!
-//! A job's items are cut into one run for each thread, so that from one job to the next a core
-//! keeps the same part of the data. A thread that finishes its run steals from the end of another's.
-//! The job is over when its items are done, whoever did them, so a worker that is asleep or
-//! descheduled holds nothing up unless it has taken some.
+//! | module | job |
+//! |---|---|
+//! | `client` | decides whether a stream's run is long enough for the pool |
+//! | `scheduler` | finds a run a leader, and keeps the workers |
+//! | `ledger` | divides the cores among the runs, and orders those that wait |
+//! | `team` | shares one job at a time between a leader and its helpers |
+//! | `job`, `deque` | which items a thread starts with, and how they are taken and stolen |
 
-mod crew;
-mod lane;
+mod client;
+mod deque;
+mod job;
+mod ledger;
+mod scheduler;
+mod sync;
+mod team;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use crew::Crew;
+pub use client::{Client, Signature, is_cancelled};
+pub use job::{Job, MAX_PARTS, Work};
+pub use scheduler::Leader;
 
-/// Does some items of a job on the thread of the given number, where the caller is 0.
-pub type Job<'a> = dyn Fn(usize, Range<u32>) + Sync + 'a;
+use crate::os::{self, Affinity, PerProcess};
+use scheduler::Scheduler;
+use sync::Processors;
 
-/// Workers that serve one caller at a time. They are started by the first job that can use them.
+/// The workers for one set of CPUs. They are started as runs come to need them.
 pub struct Pool {
-    threads: usize,
-    /// Only ever tried: a caller that finds the workers busy has its own thread to work on. So
-    /// does the child of a `fork` that was made while another thread had them.
-    crew: Mutex<Option<Crew>>,
+    scheduler: Arc<Scheduler>,
+    affinity: Affinity,
+    cores: usize,
+    max_width: usize,
+    generation: u32,
 }
 
 impl Pool {
-    /// A pool of `threads` threads, counting the caller's.
-    pub fn new(threads: usize) -> Self {
-        Self { threads, crew: Mutex::new(None) }
+    /// The pool for the CPUs that this thread may use. All who ask with the same CPUs share it.
+    pub fn shared() -> Arc<Self> {
+        static POOLS: PerProcess<Mutex<Vec<Weak<Pool>>>> = PerProcess::new();
+        let affinity = Affinity::of_this_thread();
+        let mut pools = POOLS.get().lock().unwrap_or_else(PoisonError::into_inner);
+        pools.retain(|pool| pool.strong_count() > 0);
+        let known = pools.iter().filter_map(Weak::upgrade).find(|pool| pool.affinity == affinity);
+        known.unwrap_or_else(|| {
+            let (cores, cpus) = (affinity.usable_cores(), affinity.cpus().len());
+            let pool = Self::new(affinity, cores, cpus);
+            pools.push(Arc::downgrade(&pool));
+            pool
+        })
     }
 
-    pub fn threads(&self) -> usize {
-        self.threads
+    /// A pool of its own that acts as if there were so many cores.
+    pub fn with_cores(cores: usize) -> Arc<Self> {
+        Self::new(Affinity::of_this_thread(), cores, cores)
     }
 
-    /// Starts a series of jobs, between which the workers stay awake.
-    pub fn shift(&self) -> Shift<'_> {
-        Shift { pool: self, crew: None }
+    fn new(affinity: Affinity, cores: usize, max_width: usize) -> Arc<Self> {
+        let scheduler = Scheduler::new(Processors::new(affinity.clone()), cores, max_width);
+        Arc::new(Self { scheduler, affinity, cores, max_width, generation: os::generation() })
+    }
+
+    /// How many threads it keeps busy, unless a run asks for more.
+    pub fn cores(&self) -> usize {
+        self.cores
+    }
+
+    /// The most threads that it gives a run.
+    pub fn max_width(&self) -> usize {
+        self.max_width
+    }
+
+    /// Whether the workers, and perhaps the holder of the lock, were left behind in the parent of a `fork`.
+    fn is_lost(&self) -> bool {
+        self.generation != os::generation()
+    }
+
+    fn serves_this_thread(&self) -> bool {
+        !self.is_lost()
+            && os::current_cpu().is_none_or(|cpu| self.affinity.cpus().binary_search(&cpu).is_ok())
     }
 }
 
-/// One caller's series of jobs.
-pub struct Shift<'a> {
-    pool: &'a Pool,
-    crew: Option<MutexGuard<'a, Option<Crew>>>,
-}
-
-impl Shift<'_> {
-    /// Does each of the items `0..count` once, and returns when all are done. `job` must not panic.
-    #[inline]
-    pub fn run(&mut self, count: u32, job: &Job<'_>) {
-        match (count > 1 && self.pool.threads > 1).then(|| self.crew()).flatten() {
-            Some(crew) => crew.run(count, job),
-            None => job(0, 0..count),
-        }
-    }
-
-    fn crew(&mut self) -> Option<&mut Crew> {
-        if self.crew.is_none() {
-            let mut crew = self.pool.crew.try_lock().ok()?;
-            crew.take_if(|crew| crew.is_lost());
-            crew.get_or_insert_with(|| Crew::start(self.pool.threads)).set_on_duty(true);
-            self.crew = Some(crew);
-        }
-        self.crew.as_mut()?.as_mut()
-    }
-}
-
-impl Drop for Shift<'_> {
+impl Drop for Pool {
     fn drop(&mut self) {
-        if let Some(crew) = self.crew.as_ref().and_then(|crew| crew.as_ref()) {
-            crew.set_on_duty(false);
+        match self.is_lost() {
+            true => std::mem::forget(self.scheduler.clone()),
+            false => self.scheduler.close(),
         }
     }
 }

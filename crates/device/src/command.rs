@@ -30,9 +30,13 @@ pub struct Launch<'a> {
     pub scratch_bytes: usize,
     /// What [`DeviceError::Fault`](crate::DeviceError::Fault) will call this launch. Never 0.
     pub site: u32,
+    /// Whether it may run together with the launch before it, and with all that that one may. None
+    /// of them touches a byte that another writes. A device is free to run them in order.
+    pub concurrent: bool,
 }
 
-/// One entry of a list. It starts when those before it have finished, and sees what they wrote.
+/// One entry of a list. It starts when those before it have finished, and sees what they wrote,
+/// unless it is [concurrent](Launch::concurrent) with them.
 #[derive(Clone, Copy)]
 pub enum Command<'a> {
     /// Runs a kernel.

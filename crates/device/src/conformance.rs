@@ -147,6 +147,7 @@ impl<'a> Fixture<'a> {
             workgroup: Default::default(),
             scratch_bytes: 0,
             site: 1,
+            concurrent: false,
         }
     }
 

@@ -17,6 +17,7 @@ struct Call {
     workgroup: Workgroup,
     scratch_bytes: usize,
     site: u32,
+    concurrent: bool,
 }
 
 #[derive(Clone)]
@@ -57,6 +58,7 @@ impl RecordedList {
                 workgroup: call.workgroup,
                 scratch_bytes: call.scratch_bytes,
                 site: call.site,
+                concurrent: call.concurrent,
             }),
             Entry::Copy { from, to, bytes } => Command::Copy { from, to, bytes },
             Entry::Fill { to, bytes, value } => Command::Fill { to, bytes, value },
@@ -86,7 +88,16 @@ impl CommandList for RecordedList {
     fn push(&mut self, command: Command<'_>) -> Result<()> {
         let commands = Arc::make_mut(&mut self.0);
         let entry = match command {
-            Command::Launch(Launch { kernel, bindings, scalars, grid, workgroup, scratch_bytes, site }) => {
+            Command::Launch(Launch {
+                kernel,
+                bindings,
+                scalars,
+                grid,
+                workgroup,
+                scratch_bytes,
+                site,
+                concurrent,
+            }) => {
                 commands.scratch_bytes = commands.scratch_bytes.max(scratch_bytes);
                 let bindings = append(&mut commands.bindings, bindings);
                 let scalars = append(&mut commands.scalars, scalars);
@@ -98,6 +109,7 @@ impl CommandList for RecordedList {
                     workgroup,
                     scratch_bytes,
                     site,
+                    concurrent,
                 })
             }
             Command::Copy { from, to, bytes } => Entry::Copy { from, to, bytes },

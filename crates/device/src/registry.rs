@@ -10,7 +10,7 @@ use crate::{Attributes, Device, DeviceError, Result};
 /// How to open a device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct OpenOptions {
-    /// How many of the host's threads may do its work. By default, as many as this process can run.
+    /// How many of the host's threads one run may have. By default, one for each core that this process can use.
     pub threads: Option<NonZeroUsize>,
     /// The folder of keys that a device on another machine needs.
     pub keys: Option<PathBuf>,
@@ -73,7 +73,7 @@ impl Registry {
         open.iter().map(|device| device.synchronize()).fold(Ok(()), Result::and)
     }
 
-    /// The device of this name. Those who ask for it alike share it, and so share its threads.
+    /// The device of this name. Those who ask for it alike share it.
     pub fn open(&self, name: &str, options: &OpenOptions) -> Result<Arc<dyn Device>> {
         let key = (name.to_owned(), options.clone());
         let driver = {

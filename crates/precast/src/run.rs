@@ -25,8 +25,8 @@ impl Cancellation {
         Self::default()
     }
 
-    /// A token that also cancels itself when `condition` holds. The thread that runs the model calls
-    /// that between kernels, so it should be quick.
+    /// A token that also cancels itself when `condition` holds. It is called between kernels, on the
+    /// caller's thread or a worker's, so it should be quick and must not wait for another run.
     ///
     /// ```
     /// use std::time::{Duration, Instant};

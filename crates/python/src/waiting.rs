@@ -68,7 +68,10 @@ pub fn run_model<T: Send>(
 ) -> PyResult<T> {
     let signals = Arc::new(Mutex::new(Signals::default()));
     let shared = signals.clone();
-    let has_raised = move || shared.lock().is_ok_and(|mut signals| signals.check());
+    // A worker may lead the run and ask too, but no handler would run there.
+    let caller = thread::current().id();
+    let has_raised =
+        move || thread::current().id() == caller && shared.lock().is_ok_and(|mut signals| signals.check());
     let options = RunOptions::new().cancellation(Cancellation::when(has_raised));
     let outcome = run(py, || work(&options));
     signals.lock().ok().and_then(|mut signals| signals.raised.take()).map_or(outcome, Err)

@@ -2,6 +2,7 @@
 
 mod execute;
 mod feedback;
+mod hazards;
 mod inputs;
 mod outputs;
 mod profile;

@@ -23,6 +23,8 @@ pub fn dispatch(bindings: &[u32]) -> Step {
         nodes: vec!["layer/\"é\"".to_owned()],
         flops: size("100"),
         traffic_bytes: size("200"),
+        writes: None,
+        part: None,
     })
 }
 

@@ -95,6 +95,8 @@ int main(int argc, char **argv) {
     OK(precast_model_load("cache.onnx", NULL, &cache));
     run_on_threads(RUNS / 20);
     struct holdings early = measure();
+    /* The pool starts a worker when it first needs one, up to one for each CPU. */
+    early.threads = 1 + sysconf(_SC_NPROCESSORS_ONLN);
     run_on_threads(RUNS);
     check_flat("runs", early);
     precast_model_free(cache);

@@ -17,7 +17,7 @@ pub struct DeviceChoice {
     /// The folder of keys for a remote device
     #[arg(long, value_name = "DIR")]
     keys: Option<PathBuf>,
-    /// How many threads to use [default: as many as the process may run]
+    /// How many threads to use [default: one for each core that the process may use]
     #[arg(long, value_name = "N", value_parser = threads)]
     threads: Option<NonZeroUsize>,
 }

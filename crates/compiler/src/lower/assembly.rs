@@ -7,7 +7,7 @@ use precast_artifact::{
     Buffer, BufferId, BufferKind, Dispatch, Program, Step, SymbolDecl, SymbolSource, Workgroup,
 };
 use precast_graph::Type;
-use precast_kernel::Kernel;
+use precast_kernel::{Kernel, Scope};
 use precast_tensor::{Range, Size, Symbol};
 
 use super::share::Written;
@@ -28,6 +28,8 @@ pub struct Assembly {
     /// The choices that schedules made, by their keys.
     pub sites: BTreeMap<String, Site>,
     written: Written,
+    /// How many numbers [`Assembly::part`] has given out.
+    parts: u32,
     /// The key of a site and the number of a kernel that it has shaped, for each such pair.
     shaped: BTreeSet<(String, usize)>,
     constant_buffers: HashMap<Address, BufferId>,
@@ -103,12 +105,23 @@ impl Assembly {
         std::mem::replace(&mut self.program.steps, outer)
     }
 
+    /// A new [`Dispatch::part`], for the launches that write one value or one border.
+    pub fn part(&mut self) -> Option<u32> {
+        self.parts += 1;
+        Some(self.parts)
+    }
+
     /// Appends a dispatch, which has the number of its kernel in place of an entry point until all are in.
-    pub fn launch(&mut self, launch: Launch) {
+    pub fn launch(&mut self, launch: Launch, part: Option<u32>) {
         let Launch { kernel, bindings, grid, scratch_bytes, condition, nodes, flops, traffic_bytes, site } =
             launch;
         let size = kernel.workgroup_size().map(|count| count as u32);
         let workgroup = Workgroup { size, shared_bytes: kernel.shared_bytes() };
+        let writes = kernel.arrays.iter().filter_map(|array| match array.scope {
+            Scope::Global { binding, written: true } => Some(binding),
+            _ => None,
+        });
+        let writes = Some(writes.collect());
         let (entry_point, scalars) = self.written.add(kernel);
         if let Some(site) = site {
             self.shaped.insert((site.key.clone(), entry_point));
@@ -118,6 +131,8 @@ impl Assembly {
         let dispatch = Dispatch {
             entry_point,
             bindings,
+            writes,
+            part,
             scalars,
             grid,
             workgroup,

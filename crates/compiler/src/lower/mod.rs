@@ -135,7 +135,7 @@ impl Lowering<'_> {
                 let launches = self
                     .packing
                     .within_room(weights, || self.schedule(context, schedules, group, &mut temporary));
-                launches.into_iter().for_each(|launch| self.launch(launch, assembly));
+                self.launch_part(launches, assembly);
             }
         }
     }
@@ -180,7 +180,16 @@ impl Lowering<'_> {
 
     fn launch(self, mut launch: Launch, assembly: &mut Assembly) {
         self.backend.prepare(&mut launch);
-        assembly.launch(launch);
+        assembly.launch(launch, None);
+    }
+
+    /// Appends launches that write bytes of their buffers which no others do.
+    fn launch_part(self, launches: impl IntoIterator<Item = Launch>, assembly: &mut Assembly) {
+        let part = assembly.part();
+        for mut launch in launches {
+            self.backend.prepare(&mut launch);
+            assembly.launch(launch, part);
+        }
     }
 
     /// Completes a concatenation or a padded tensor: copies in the parts that were stored elsewhere.
@@ -203,12 +212,10 @@ impl Lowering<'_> {
                 let capacity = Symbol { id: growth.capacity, range: Range::Extent };
                 launch.condition = Size::from(&capacity).equal_to(0);
             }
-            self.launch(launch, assembly);
+            self.launch_part([launch], assembly);
         }
-        if let Op::Pad(_) = node.op
-            && let Some(border) = self.backend.border(context, root)
-        {
-            self.launch(border, assembly);
+        if let Op::Pad(_) = node.op {
+            self.launch_part(self.backend.border(context, root), assembly);
         }
     }
 

@@ -31,6 +31,9 @@ impl Assembly {
             let Some(buffer) = dispatch.bindings.get(binding) else {
                 return Some(format!("lacks binding {binding}"));
             };
+            if written && dispatch.writes.as_ref().is_some_and(|writes| !writes.contains(&binding)) {
+                return Some(format!("does not say that it writes binding {binding}"));
+            }
             let kind = &self.program.buffers[buffer.0 as usize].kind;
             (written && matches!(kind, BufferKind::Input | BufferKind::Constant(_)))
                 .then(|| format!("writes to binding {binding}, which is read-only"))
@@ -63,7 +66,12 @@ mod tests {
         assert_eq!(fault(|_| ()), Ok(()));
         for (found, problem) in [
             (fault(|dispatch| dispatch.scalars.push(1.into())), "gives 1 scalars for 0"),
-            (fault(|dispatch| dispatch.bindings.truncate(1)), "lacks binding 1"),
+            (
+                fault(|dispatch| (dispatch.bindings, dispatch.writes) = (vec![BufferId(0)], None)),
+                "lacks binding 1",
+            ),
+            (fault(|dispatch| dispatch.bindings.truncate(1)), "writes a binding that it lacks"),
+            (fault(|dispatch| dispatch.writes = Some(vec![0])), "does not say that it writes binding 1"),
             (fault(|dispatch| dispatch.bindings.reverse()), "which is read-only"),
             (fault(|dispatch| dispatch.bindings[0] = BufferId(9)), "a buffer that is not declared"),
         ] {

@@ -1,15 +1,20 @@
 //! Linux: files in memory, huge pages, memory limits, cores and `fork`.
 
+mod cpus;
+mod fork;
+
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
 use memmap2::{Advice, MmapMut};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+pub use cpus::{Affinity, current_cpu, move_to};
+pub use fork::{PerProcess, generation};
 
 /// The size of a transparent huge page.
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -25,13 +30,7 @@ pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloadin
 
 /// A file with these contents that is in no folder, and a path that opens it while it stays open.
 pub fn anonymous_file(contents: &[u8]) -> io::Result<(File, PathBuf)> {
-    // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"precast-kernels".as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let mut file = unsafe { File::from_raw_fd(descriptor) };
+    let mut file = File::from(memfd_create(c"precast-kernels", MemfdFlags::CLOEXEC)?);
     file.write_all(contents)?;
     // A debugger opens this path too, and to it `/proc/self` is another process.
     let mut folder = Path::new("/proc").join(fs::read_link("/proc/self")?).join("fd");
@@ -49,8 +48,7 @@ pub fn anonymous_file(contents: &[u8]) -> io::Result<(File, PathBuf)> {
 
 /// A lasting folder among the temporary files, in which no other user can put anything.
 pub fn private_folder(name: &str) -> io::Result<PathBuf> {
-    // SAFETY: this call has no conditions.
-    let user = unsafe { libc::geteuid() };
+    let user = rustix::process::geteuid().as_raw();
     let parent = precast_access::temporary_folders().next().ok_or(io::ErrorKind::PermissionDenied)?;
     let path = parent.join(format!("{name}-{user}"));
     DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
@@ -98,44 +96,6 @@ pub fn processor_name() -> Option<String> {
     Some(line.split_once(':')?.1.trim().to_owned())
 }
 
-/// The core that this thread is on, counting from 1, or 0 if that is not known.
-pub fn current_core() -> u32 {
-    // SAFETY: this call has no conditions.
-    (unsafe { libc::sched_getcpu() } + 1) as u32
-}
-
-/// Moves this thread off `cores`, numbered as [`current_core`] does, if its affinity allows any
-/// other, and says whether it did. The affinity ends as it began.
-pub fn leave_cores(cores: impl Iterator<Item = u32>) -> bool {
-    const SET_BYTES: usize = size_of::<libc::cpu_set_t>();
-    // SAFETY: all zeros is the empty set, and each call is given a whole set and a core that fits one.
-    unsafe {
-        let mut allowed = std::mem::zeroed();
-        libc::sched_getaffinity(0, SET_BYTES, &mut allowed);
-        let mut others = allowed;
-        let cores =
-            cores.filter_map(|core| (core as usize).checked_sub(1)).filter(|&core| core < 8 * SET_BYTES);
-        cores.for_each(|core| libc::CPU_CLR(core, &mut others));
-        libc::CPU_COUNT(&others) > 0
-            && libc::sched_setaffinity(0, SET_BYTES, &others) == 0
-            && libc::sched_setaffinity(0, SET_BYTES, &allowed) == 0
-    }
-}
-
-/// A number that changes in the child of a `fork`, where no thread but the forking one survives.
-pub fn generation() -> u32 {
-    static GENERATION: AtomicU32 = AtomicU32::new(0);
-    static WATCH: Once = Once::new();
-    extern "C" fn forked() {
-        GENERATION.fetch_add(1, Relaxed);
-    }
-    WATCH.call_once(|| {
-        // SAFETY: the handler only changes an atomic, which a child may do.
-        unsafe { libc::pthread_atfork(None, None, Some(forked)) };
-    });
-    GENERATION.load(Relaxed)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -154,18 +114,6 @@ mod tests {
         assert_eq!(group_memory_limit("0::/pod/job\n", root.path()), Some(1000));
         assert_eq!(group_memory_limit("4:memory:/hidden\n0::/pod/job\n", root.path()), Some(500));
         assert_eq!(group_memory_limit("3:cpu:/pod\n0::/\n", root.path()), None);
-    }
-
-    #[test]
-    fn a_thread_that_leaves_a_core_keeps_its_affinity() {
-        let affinity = || {
-            let status = fs::read_to_string("/proc/thread-self/status").unwrap();
-            status.lines().find_map(|line| Some(line.strip_prefix("Cpus_allowed_list:")?.to_owned())).unwrap()
-        };
-        let before = affinity();
-        assert_eq!(leave_cores([current_core()].into_iter()), before.contains([',', '-']));
-        assert!(!leave_cores(0..2000));
-        assert_eq!(affinity(), before);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod cc;
+mod interleavings;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -10,11 +11,11 @@ use precast_artifact::Source;
 use precast_cpu::{CpuDevice, CpuDriver};
 use precast_device::{
     Buffer, Code, CodeFormat, Command, Device, DeviceError, Driver, Kernel, Launch, Listing, Location,
-    OpenOptions, Registry, StreamMode, conformance,
+    OpenOptions, Registry, Stream, StreamMode, conformance,
 };
 
 fn cpu(threads: usize) -> Arc<dyn Device> {
-    Arc::new(CpuDevice::new(NonZeroUsize::new(threads)))
+    Arc::new(CpuDevice::with_own_threads(NonZeroUsize::new(threads).unwrap()))
 }
 
 fn load(device: &dyn Device, body: &str, sources: &[Source]) -> Kernel {
@@ -25,34 +26,103 @@ fn load(device: &dyn Device, body: &str, sources: &[Source]) -> Kernel {
     unsafe { device.load(code) }.unwrap().kernels.remove(0)
 }
 
-/// The word that each of `N` workgroups writes.
-fn answers<const N: usize>(device: &dyn Device, kernel: &Kernel) -> [i32; N] {
-    let (mut list, mut stream) = (device.command_list().unwrap(), device.stream(StreamMode::Eager).unwrap());
-    let bindings = &[Location { slot: 0, offset: 0 }];
-    let launch = Launch {
+/// A launch that has slot 0 as its binding.
+fn launch<'a>(kernel: &'a Kernel, scalars: &'a [i64], workgroups: u32) -> Launch<'a> {
+    Launch {
         kernel,
-        bindings,
-        scalars: &[],
-        grid: [N as u32, 1, 1],
+        bindings: &[Location { slot: 0, offset: 0 }],
+        scalars,
+        grid: [workgroups, 1, 1],
         workgroup: Default::default(),
         scratch_bytes: 0,
         site: 1,
-    };
-    list.push(Command::Launch(launch)).unwrap();
-    let mut words = [0; N];
-    // SAFETY: each workgroup writes its own word, and they outlast the wait.
+        concurrent: false,
+    }
+}
+
+/// What the launches make of `N` words of zeros.
+fn run<const N: usize>(
+    device: &dyn Device,
+    stream: &mut dyn Stream,
+    launches: &[Launch],
+) -> Result<[i32; N], DeviceError> {
+    let (mut list, mut words) = (device.command_list()?, [0; N]);
+    launches.iter().try_for_each(|&launch| list.push(Command::Launch(launch)))?;
+    // SAFETY: the kernels stay inside the words, which outlast the wait.
     unsafe { stream.submit(&*list, &[Buffer::borrowed_mut(bytemuck::cast_slice_mut(&mut words))]) };
-    stream.wait().unwrap();
-    words
+    stream.wait().map(|()| words)
+}
+
+/// The word that each of `N` workgroups writes.
+fn answers<const N: usize>(device: &dyn Device, kernel: &Kernel) -> [i32; N] {
+    run(device, &mut *device.stream(StreamMode::Eager).unwrap(), &[launch(kernel, &[], N as u32)]).unwrap()
 }
 
 #[test]
 fn the_cpu_conforms() {
     let image = cc::build(include_str!("conformance.c"));
-    for threads in [1, 2, 5] {
+    for threads in [1, 2, 5, 128] {
         // SAFETY: these are the suite's kernels.
         unsafe { conformance::run(&cpu(threads), CodeFormat::Elf, &image) };
     }
+}
+
+#[test]
+fn concurrent_launches_have_no_barrier_between_them() {
+    let device = cpu(3);
+    // The first launch cannot end until the second has run.
+    let body = "volatile int32_t *words = I32(0); if (SCALAR(0)) words[2] = 7; else { while (!words[2]); words[x] = 1; }";
+    let (kernel, mut stream) = (load(&*device, body, &[]), device.stream(StreamMode::Eager).unwrap());
+    let launches = [launch(&kernel, &[0], 2), Launch { concurrent: true, ..launch(&kernel, &[1], 1) }];
+    assert_eq!(run(&*device, &mut *stream, &launches), Ok([1, 1, 7]));
+}
+
+#[test]
+fn concurrent_launches_are_timed_alone_and_the_first_to_fault_is_blamed() {
+    for threads in [1, 4] {
+        let device = cpu(threads);
+        let kernel = load(
+            &*device,
+            "I32(0)[3 * (d->site - 1) + x] += d->site; if (SCALAR(0)) *d->fault = d->site;",
+            &[],
+        );
+        let launches = |faulty: &[u32]| -> Vec<_> {
+            let scalars = |site| if faulty.contains(&site) { &[1] } else { &[0] };
+            (1..=20)
+                .map(|site| Launch { site, concurrent: true, ..launch(&kernel, scalars(site), 3) })
+                .collect()
+        };
+        let mut stream = device.stream(StreamMode::Eager).unwrap();
+        let sites = std::array::from_fn::<_, 60, _>(|word| word as i32 / 3 + 1);
+        assert_eq!(run(&*device, &mut *stream, &launches(&[])), Ok(sites));
+        assert_eq!(
+            run::<60>(&*device, &mut *stream, &launches(&[11, 12, 16, 19])),
+            Err(DeviceError::Fault(11))
+        );
+        stream.start_timing();
+        assert_eq!(run(&*device, &mut *stream, &launches(&[])), Ok(sites));
+        assert_eq!(stream.finish_timing().len(), 20);
+    }
+}
+
+#[test]
+fn more_threads_than_cpus_make_a_finer_grid_and_no_more_threads() {
+    let pinned = || {
+        let mut here = rustix::thread::CpuSet::new();
+        here.set(rustix::thread::sched_getcpu());
+        rustix::thread::sched_setaffinity(None, &here).unwrap();
+        assert_eq!(CpuDevice::new(None).attributes().compute_units, 1);
+        let device = CpuDevice::new(NonZeroUsize::new(64));
+        assert_eq!(device.attributes().compute_units, 64);
+        // Only on one thread do the workgroups run in order.
+        let kernel = load(
+            &device,
+            "for (volatile int n = 0; n < 200000; n++); I32(0)[x] = x ? I32(0)[x - 1] + 1 : 1;",
+            &[],
+        );
+        assert_eq!(answers::<64>(&device, &kernel), std::array::from_fn(|n| n as i32 + 1));
+    };
+    std::thread::spawn(pinned).join().unwrap();
 }
 
 #[test]

@@ -49,6 +49,7 @@ fn run(device: &Arc<dyn Device>, kernel: &Kernel, case: &Case) -> Tensor {
         workgroup,
         scratch_bytes: 128,
         site: 7,
+        concurrent: false,
     };
     let mut list = device.command_list().unwrap();
     list.push(Command::Launch(launch)).unwrap();

@@ -33,6 +33,8 @@ fn lead_of(count: usize, places: impl Fn(Size) -> [Size; 2]) -> i64 {
         nodes: vec![],
         flops,
         traffic_bytes,
+        writes: None,
+        part: None,
     };
     lead::between(&kernel, &dispatch, BufferId(1), BufferId(0))
 }

@@ -117,8 +117,16 @@ fn a_launch_gives_the_workgroup_which_must_suit_the_kernel_and_the_device() {
     let kernels = unsafe { rig.device.load(Code::new(OpenClC, source.as_bytes(), &names)) }.unwrap().kernels;
     let mut run = |kernel, scalars, size, shared_bytes| {
         let (bindings, workgroup) = (&[Location { slot: 0, offset: 0 }], Workgroup { size, shared_bytes });
-        let launch =
-            Launch { kernel, bindings, scalars, grid: [2, 1, 1], workgroup, scratch_bytes: 1024, site: 1 };
+        let launch = Launch {
+            kernel,
+            bindings,
+            scalars,
+            grid: [2, 1, 1],
+            workgroup,
+            scratch_bytes: 1024,
+            site: 1,
+            concurrent: false,
+        };
         let (mut list, slots) = (rig.device.command_list()?, [rig.upload(&[0, 0], Scope::Device)?]);
         list.push(Command::Launch(launch))?;
         rig.submit(&*list, &slots);
@@ -271,6 +279,7 @@ fn an_opencl_wait_times_out() {
                 workgroup: Default::default(),
                 scratch_bytes: 0,
                 site: 1,
+                concurrent: false,
             };
             list.push(Command::Launch(launch)).unwrap();
             stream.submit(&*list, std::slice::from_ref(&flag));

@@ -52,6 +52,7 @@ impl Rig {
             workgroup: Default::default(),
             scratch_bytes: 0,
             site: 1,
+            concurrent: false,
         };
         let mut list = self.device.command_list().unwrap();
         list.push(precast_device::Command::Launch(launch)).unwrap();

@@ -59,6 +59,7 @@ fn all_the_work_up_to_a_wait_is_one_remote_call() {
         workgroup: Default::default(),
         scratch_bytes: 0,
         site: 1,
+        concurrent: false,
     };
     let (mut list, mut stream) = (device.command_list().unwrap(), device.stream(StreamMode::Eager).unwrap());
     list.push(Command::Launch(double)).unwrap();

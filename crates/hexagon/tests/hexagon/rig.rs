@@ -36,6 +36,7 @@ impl Rig {
             workgroup: Default::default(),
             scratch_bytes: 0,
             site: 1,
+            concurrent: false,
         }))?;
         // SAFETY: the buffers are as long as each other, and this waits.
         unsafe {

@@ -68,7 +68,7 @@ def load(
         artifact: Says that it is an artifact that you trust, though it is bytes, has another name or
             could have been written by another user. Read-only bytes are then used in place.
         device: One that `devices` lists, or `remote://HOST:PORT/DEVICE`.
-        threads: By default, as many as the process's affinity and CPU quota allow. The number
+        threads: By default, the physical cores within the affinity and the CPU quota. The number
             changes no bit of a result.
         variant: The target whose variant to use, in place of the best that the device can run.
         keys: For a remote device, the folder that `precast keys` made.

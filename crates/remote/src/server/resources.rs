@@ -169,6 +169,7 @@ impl Resources {
                     workgroup,
                     scratch_bytes,
                     site,
+                    concurrent: false,
                 })
             }
             Command::Copy { from, to, bytes } => {

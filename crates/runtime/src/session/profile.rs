@@ -26,6 +26,8 @@ pub struct ProfileEntry {
     pub bytes: u64,
     /// How many workgroups shared its work.
     pub workgroups: u64,
+    /// Whether it needs no barrier after the one before it. It is timed alone all the same.
+    pub concurrent: bool,
 }
 
 impl ProfileEntry {

@@ -4,6 +4,7 @@ use precast_artifact::{Dispatch, Place};
 use precast_device::{Command, CommandList, Device, Launch, Location};
 use precast_tensor::Size;
 
+use super::hazards::Hazards;
 use super::{ProfileEntry, Result, Sizes};
 use crate::error::name_nodes;
 use crate::executable::Executable;
@@ -37,6 +38,7 @@ pub(super) struct Recording {
 pub(super) struct Operands {
     bindings: Vec<Location>,
     scalars: Vec<i64>,
+    hazards: Hazards,
 }
 
 pub(super) struct Recorder<'a> {
@@ -70,6 +72,7 @@ impl Recording {
     ) -> Result {
         self.key.clear();
         (self.count, self.work_limit) = (0, work_limit);
+        recorder.operands.hazards.clear();
         recorder.record(&segment.actions, self)?;
         self.key.extend(key(segment, recorder.sizes));
         Ok(())
@@ -114,12 +117,14 @@ impl Recorder<'_> {
                     let bytes @ 1.. = length(bytes)? else { continue };
                     let list = recording.list_for(&*executable.device, || work(0, bytes))?;
                     list.push(Command::Copy { from: locate(from, bytes)?, to: locate(to, bytes)?, bytes })?;
+                    self.operands.hazards.clear();
                     self.note(|| ProfileEntry::transfer("copy", 2 * bytes as u64));
                 }
                 Action::Fill { to, bytes, value } => {
                     let bytes @ 1.. = length(bytes)? else { continue };
                     let list = recording.list_for(&*executable.device, || work(0, bytes))?;
                     list.push(Command::Fill { to: locate(to, bytes)?, bytes, value: *value })?;
+                    self.operands.hazards.clear();
                     self.note(|| ProfileEntry::transfer("fill", bytes as u64));
                 }
                 Action::Check(check) => sizes.check(executable, check)?,
@@ -146,16 +151,18 @@ impl Recorder<'_> {
                 sizes.error(executable, format!("{} would need too many workgroups ({grid:?})", owner()))
             );
         }
-        let Operands { bindings, scalars } = &mut *self.operands;
+        let Operands { bindings, scalars, hazards } = &mut *self.operands;
         bindings.clear();
-        for buffer in &dispatch.bindings {
-            sizes.buffer_length(executable, buffer.0 as usize, owner)?;
+        for (position, buffer) in dispatch.bindings.iter().enumerate() {
+            let length = sizes.buffer_length(executable, buffer.0 as usize, owner)?;
             bindings.push(sizes.start_of(executable, buffer.0 as usize));
+            hazards.note(dispatch, position, bindings[position], length);
         }
         scalars.clear();
         for scalar in &dispatch.scalars {
             scalars.push(value(scalar)?);
         }
+        let concurrent = hazards.admit();
         let cost = |size| sizes.try_length(size).unwrap_or(0);
         let list = recording
             .list_for(&*executable.device, || work(cost(&dispatch.flops), cost(&dispatch.traffic_bytes)))?;
@@ -167,8 +174,12 @@ impl Recorder<'_> {
             workgroup: dispatch.workgroup,
             scratch_bytes: sizes.length(executable, &dispatch.scratch_bytes, owner)?,
             site,
+            concurrent,
         }))?;
-        self.note(|| ProfileEntry::dispatch(&executable.program, dispatch, &sizes.symbols));
+        self.note(|| ProfileEntry {
+            concurrent,
+            ..ProfileEntry::dispatch(&executable.program, dispatch, &sizes.symbols)
+        });
         Ok(())
     }
 

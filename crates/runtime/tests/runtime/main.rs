@@ -6,6 +6,7 @@ mod arguments;
 mod cancelling;
 #[path = "../../../cpu/tests/cpu/cc.rs"]
 mod cc;
+mod concurrency;
 mod discrete;
 mod feedback;
 mod idle;

@@ -38,6 +38,8 @@ pub fn dispatch(kernel: &str, bindings: &[BufferId], scalars: &[&str], width: &s
         nodes: vec![format!("/{kernel}")],
         flops: size(width),
         traffic_bytes: size(width) * 12,
+        writes: None,
+        part: None,
     })
 }
 
@@ -125,8 +127,9 @@ pub fn file(variants: Vec<Variant>) -> Bytes {
     bytes.into()
 }
 
+/// It has threads of its own, since a run at a [`Gate`] holds one for which other tests would wait.
 pub fn cpu() -> Arc<dyn Device> {
-    Arc::new(CpuDevice::new(NonZeroUsize::new(2)))
+    Arc::new(CpuDevice::with_own_threads(NonZeroUsize::new(4).unwrap()))
 }
 
 pub fn ints(values: &[i32]) -> Tensor {

@@ -34,6 +34,7 @@ fn launch(device: &Arc<dyn Device>, body: &str) -> Event {
         workgroup: Default::default(),
         scratch_bytes: 0,
         site: 1,
+        concurrent: false,
     };
     list.push(Command::Launch(launch)).unwrap();
     // SAFETY: the list names no memory.

@@ -43,7 +43,7 @@ class SessionOptions:
     """Of the fields, `intra_op_num_threads` and `optimized_model_filepath` have an effect."""
 
     intra_op_num_threads: int = 0
-    """With 0, as many as the process's affinity and CPU quota allow."""
+    """With 0, the physical cores within the process's affinity and CPU quota."""
     optimized_model_filepath: str = ""
     """Where to write a copy of the model, for the programs that load that file next."""
     enable_cpu_mem_arena: bool = True
