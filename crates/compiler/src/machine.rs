@@ -21,8 +21,10 @@ pub struct Machine {
     pub register_file: Option<usize>,
     /// The second-level cache that each worker can be counted on to have, if any.
     pub l2_bytes: usize,
-    /// How many cores or compute units a grid is balanced for.
+    /// How many cores or compute units a grid is balanced for, unless it `counts_threads`.
     pub workers: usize,
+    /// Whether grids follow a number of threads that is known only when the model runs.
+    pub counts_threads: bool,
     /// How many work-items run in step.
     pub subgroup_width: usize,
     /// The most work-items in a workgroup.
@@ -45,6 +47,7 @@ impl Machine {
         register_file: None,
         l2_bytes: 0,
         workers: 1,
+        counts_threads: false,
         subgroup_width: 1,
         workgroup_items: 1,
         shared_bytes: 0,

@@ -10,9 +10,11 @@ use precast_device::{
 };
 
 /// A device that takes all code to be the one that it has loaded.
+#[derive(Clone)]
 pub struct Preloaded {
+    attributes: Attributes,
     device: Arc<dyn Device>,
-    kernels: HashMap<String, Kernel>,
+    kernels: Arc<HashMap<String, Kernel>>,
 }
 
 impl Preloaded {
@@ -22,7 +24,13 @@ impl Preloaded {
         // SAFETY: precast's code keeps to the ABI.
         let module =
             unsafe { device.load(Code::new(device.attributes().target.code_format(), image, &names)) }?;
-        Ok(Self { device, kernels: names.into_iter().zip(module.kernels).collect() })
+        let kernels = Arc::new(names.into_iter().zip(module.kernels).collect());
+        Ok(Self { attributes: device.attributes().clone(), device, kernels })
+    }
+
+    /// The same device, which claims to run so many workgroups at once and so gets their grids.
+    pub fn with_units(&self, compute_units: usize) -> Self {
+        Self { attributes: Attributes { compute_units, ..self.attributes.clone() }, ..self.clone() }
     }
 }
 
@@ -33,7 +41,7 @@ impl Device for Preloaded {
     }
 
     fn attributes(&self) -> &Attributes {
-        self.device.attributes()
+        &self.attributes
     }
 
     fn allocate(&self, bytes: usize, alignment: usize, scope: Scope) -> Result<Buffer> {

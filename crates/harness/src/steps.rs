@@ -6,6 +6,9 @@ use precast_tensor::{Size, Tensor};
 
 use crate::{Call, Harness};
 
+/// The threads that grids are cut for: enough to cut blocks, and no power of two.
+const THREADS: i64 = 11;
+
 struct Run<'a> {
     harness: &'a mut Harness,
     program: &'a Program,
@@ -38,10 +41,12 @@ impl Harness {
     }
 }
 
-/// The values that the inputs give to symbols. The others start as 0.
+/// The values that the inputs give to symbols. The others start as 0, but for the threads.
 fn symbols(program: &Program, inputs: &[Tensor]) -> Vec<i64> {
     let from_element = |source: &SymbolSource| {
-        let &SymbolSource::Element { input, element } = source else { return 0 };
+        let &SymbolSource::Element { input, element } = source else {
+            return if *source == SymbolSource::Threads { THREADS } else { 0 };
+        };
         let (dtype, bytes) = (inputs[input].dtype(), inputs[input].bytes());
         let bytes = &bytes[element * dtype.bytes()..][..dtype.bytes()];
         let sign = -i64::from(dtype.is_signed() && bytes[bytes.len() - 1] >= 0x80);

@@ -27,6 +27,8 @@ pub struct Context<'a> {
     pub options: &'a Options,
     /// The weights that have been packed so far.
     pub packing: &'a Packing,
+    /// How many workgroups run at once. Only a dispatch can work it out: see [`Frame::argument`](super::Frame::argument).
+    pub threads: &'a Size,
     /// The counter of the innermost loop that the graph is in.
     pub round: Option<&'a Symbol>,
 }

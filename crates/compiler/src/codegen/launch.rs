@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use precast_kernel::Kernel;
-use precast_tensor::Size;
+use precast_tensor::{Size, Symbol};
 
 use super::storage::Memory;
 use crate::choices::Site;
@@ -14,6 +14,8 @@ pub struct Launch {
     pub kernel: Kernel,
     /// What it reads and writes, in its order.
     pub bindings: Vec<Memory>,
+    /// The kernel's scalars that are no symbols of the program, each with the size that it stands for.
+    pub arguments: Vec<(Symbol, Size)>,
     /// How many workgroups run in x, y and z.
     pub grid: [Size; 3],
     /// The scratch memory of each.

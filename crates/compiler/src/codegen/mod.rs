@@ -3,6 +3,7 @@
 
 mod context;
 mod frame;
+pub mod grid;
 mod lanes;
 mod launch;
 pub mod maps;

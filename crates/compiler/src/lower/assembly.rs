@@ -113,8 +113,18 @@ impl Assembly {
 
     /// Appends a dispatch, which has the number of its kernel in place of an entry point until all are in.
     pub fn launch(&mut self, launch: Launch, part: Option<u32>) {
-        let Launch { kernel, bindings, grid, scratch_bytes, condition, nodes, flops, traffic_bytes, site } =
-            launch;
+        let Launch {
+            kernel,
+            bindings,
+            arguments,
+            grid,
+            scratch_bytes,
+            condition,
+            nodes,
+            flops,
+            traffic_bytes,
+            site,
+        } = launch;
         let size = kernel.workgroup_size().map(|count| count as u32);
         let workgroup = Workgroup { size, shared_bytes: kernel.shared_bytes() };
         let writes = kernel.arrays.iter().filter_map(|array| match array.scope {
@@ -122,7 +132,13 @@ impl Assembly {
             _ => None,
         });
         let writes = Some(writes.collect());
-        let (entry_point, scalars) = self.written.add(kernel);
+        let (entry_point, mut scalars) = self.written.add(kernel);
+        for (symbol, size) in &arguments {
+            scalars
+                .iter_mut()
+                .filter(|scalar| scalar.as_symbol() == Some(symbol))
+                .for_each(|scalar| scalar.clone_from(size));
+        }
         if let Some(site) = site {
             self.shaped.insert((site.key.clone(), entry_point));
             self.sites.entry(site.key.clone()).or_insert(site);

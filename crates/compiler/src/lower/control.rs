@@ -8,7 +8,7 @@ use precast_artifact::{Bound, Place, Step, SymbolSource};
 use precast_graph::{Graph, If, Loop, Op, Type, Value, integers};
 use precast_tensor::{DType, Size, Symbol};
 
-use super::{Assembly, Lowering};
+use super::{Assembly, Lowering, SideBySide};
 use crate::codegen::{Context, Storage};
 
 /// A dense tensor, and its type.
@@ -90,19 +90,28 @@ impl Lowering<'_> {
             }
         };
         test(assembly);
+        let together = SideBySide::of(repeat, self.threads, assembly).filter(|_| layers.is_empty());
+        let threads = together.as_ref().map_or(self.threads.clone(), |together| {
+            let symbol = assembly.symbol("threads of a round".into(), SymbolSource::Step);
+            bind(&symbol, together.threads.clone(), assembly);
+            Size::from(&symbol)
+        });
+        let inner =
+            Lowering { threads: &threads, round: Some(counter), side_by_side: together.as_ref(), ..self };
         let steps = assembly.block(|assembly| {
-            Lowering { round: Some(counter), ..self }.graph(
-                body,
-                &inputs,
-                &outputs,
-                assembly,
-                &mut |_, _, _| {},
-            );
+            inner.graph(body, &inputs, &outputs, assembly, &mut |_, _, _| {});
             layers.into_iter().for_each(|copy| assembly.push(copy));
             hand_over(&handed, assembly);
-            bind(counter, &round + 1, assembly);
+            bind(
+                counter,
+                &round + together.as_ref().map_or(1.into(), |together| together.count.clone()),
+                assembly,
+            );
             test(assembly);
         });
+        if let Some(together) = together {
+            together.enlarge_temporaries(assembly);
+        }
         let condition = round.less_than(trips) * goes_on.as_ref().map_or(1.into(), Size::from);
         assembly.push(Step::Loop { condition, body: steps });
     }

@@ -5,14 +5,16 @@ mod control;
 mod placement;
 mod ports;
 mod share;
+mod side_by_side;
 mod verify;
 
-use precast_artifact::{Check, Step};
+use precast_artifact::{Check, Step, SymbolSource};
 use precast_graph::{Graph, Model, Op, Type, Value};
 use precast_tensor::{Range, Size, Symbol};
 
 pub use assembly::Assembly;
 
+use self::side_by_side::SideBySide;
 use crate::backend::{Backend, Schedules};
 use crate::codegen::{Context, Launch, Memory, Packing, Storage, Temporaries};
 use crate::fuse::{Group, fuse};
@@ -37,7 +39,11 @@ pub fn lower(model: &Model, backend: &dyn Backend, options: &Options) -> (Assemb
     let (inputs, outputs) = ports::declare(model, &mut assembly);
     let mut observed = Vec::new();
     let packing = &Packing::new(&model.graph);
-    let lowering = Lowering { backend, options, packing, round: None };
+    let threads = &match backend.machine().counts_threads {
+        true => Size::from(&assembly.symbol("threads".into(), SymbolSource::Threads)),
+        false => backend.machine().workers.into(),
+    };
+    let lowering = Lowering { backend, options, packing, threads, round: None, side_by_side: None };
     lowering.graph(&model.graph, &inputs, &outputs, &mut assembly, &mut |context, root, assembly| {
         if options.observe {
             observed.extend(lowering.observe(context, root, assembly));
@@ -61,7 +67,9 @@ struct Lowering<'a> {
     backend: &'a dyn Backend,
     options: &'a Options,
     packing: &'a Packing,
+    threads: &'a Size,
     round: Option<&'a Symbol>,
+    side_by_side: Option<&'a SideBySide<'a>>,
 }
 
 impl Lowering<'_> {
@@ -77,9 +85,16 @@ impl Lowering<'_> {
     ) {
         let fusion = fuse(graph, self.backend.priorities());
         let placement = placement::place(graph, &fusion, inputs, outputs, assembly);
-        let Self { backend, options, packing, round } = self;
-        let context =
-            Context { graph, placement: &placement, machine: backend.machine(), options, packing, round };
+        let Self { backend, options, packing, threads, round, .. } = self;
+        let context = Context {
+            graph,
+            placement: &placement,
+            machine: backend.machine(),
+            options,
+            packing,
+            threads,
+            round,
+        };
         let schedules = backend.schedules(&context);
 
         // A part is written into its whole before that whole's own turn, so what the whole's sizes
@@ -178,18 +193,22 @@ impl Lowering<'_> {
         Launch { traffic_bytes: &launch.traffic_bytes * 2, ..launch }
     }
 
-    fn launch(self, mut launch: Launch, assembly: &mut Assembly) {
-        self.backend.prepare(&mut launch);
-        assembly.launch(launch, None);
+    fn launch(self, launch: Launch, assembly: &mut Assembly) {
+        self.append(launch, None, assembly);
     }
 
     /// Appends launches that write bytes of their buffers which no others do.
     fn launch_part(self, launches: impl IntoIterator<Item = Launch>, assembly: &mut Assembly) {
         let part = assembly.part();
-        for mut launch in launches {
-            self.backend.prepare(&mut launch);
-            assembly.launch(launch, part);
+        launches.into_iter().for_each(|launch| self.append(launch, part, assembly));
+    }
+
+    fn append(self, mut launch: Launch, part: Option<u32>, assembly: &mut Assembly) {
+        self.backend.prepare(&mut launch);
+        if let Some(rounds) = self.side_by_side {
+            rounds.widen(&mut launch, assembly);
         }
+        assembly.launch(launch, part);
     }
 
     /// Completes a concatenation or a padded tensor: copies in the parts that were stored elsewhere.

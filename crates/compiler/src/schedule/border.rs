@@ -4,7 +4,8 @@ use precast_graph::{Op, Value};
 use precast_kernel::Builder;
 use precast_tensor::Size;
 
-use crate::codegen::{Context, Frame, Lanes, Launch, Storage};
+use super::tasks::each_task;
+use crate::codegen::{Context, Lanes, Launch, Storage};
 use crate::index;
 
 /// The dispatch for the padded tensor `root`, which is dense, with stores of `width` elements.
@@ -18,16 +19,13 @@ pub fn schedule(context: &Context, root: Value, width: usize) -> Option<Launch> 
     let ends = [&before[axis] * &cell, (&before[axis] + &interior[axis]) * &cell];
     let flat = Storage { strides: vec![length.clone(), 1.into()], ..context.storage(root).clone() };
 
-    // Two bands at least, so that each core fills the border of the rows that it holds.
-    let band = rows.ceil_div(2).lesser(256).greater(1);
-    let grid = [rows.ceil_div(&band), 1.into(), 1.into()];
-    let (mut frame, mut b) = (Frame::new(context, None), Builder::new(&grid));
-    frame.credit(root);
-    frame.traffic_bytes = (node.ty.elements() - interior.iter().product::<Size>()) * node.ty.dtype.bytes();
-    let first_row = &b.workgroup()[0] * &band;
-    b.repeat((&rows - &first_row).lesser(&band), |b, row| {
-        let row = b.index(row + first_row, &rows);
-        let at = index::unflatten(&row, &shape[..axis]);
+    let filled = node.ty.elements() - interior.iter().product::<Size>();
+    let cost = filled.floor_div(rows.greater(1));
+    Some(each_task(context, (None, "border"), std::slice::from_ref(&rows), &cost, |frame, b, task| {
+        frame.credit(root);
+        frame.traffic_bytes = filled * node.ty.dtype.bytes();
+        let row = &task[0];
+        let at = index::unflatten(row, &shape[..axis]);
         let is_inside = |n: usize| at[n].less_than(&before[n] + &interior[n]) - at[n].less_than(&before[n]);
         let padded = (0..axis).filter(|&n| shape[n] != interior[n]);
         let is_crossing = padded.map(is_inside).fold(Size::from(1), |all, inside| all * b.index(inside, 2));
@@ -39,6 +37,5 @@ pub fn schedule(context: &Context, root: Value, width: usize) -> Option<Launch> 
             };
             Lanes::sweep(b, &span, (&0.into(), &span), width, fill);
         }
-    });
-    Some(frame.finish(b, "border", grid))
+    }))
 }

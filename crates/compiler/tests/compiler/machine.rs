@@ -7,6 +7,7 @@ use precast_artifact::{Arch, Artifact, Interface, Target, Variant};
 use precast_compiler::Compiled;
 use precast_device::{Device, OpenOptions};
 use precast_emit::{BuildOptions, Toolchain};
+use precast_graph::to_f64;
 use precast_harness::{Harness, Preloaded, gpu};
 use precast_runtime::{Input, LoadOptions, Model, devices};
 use precast_tensor::Tensor;
@@ -42,6 +43,7 @@ impl Machine {
     /// Builds one library with the kernels of all the models. A GPU's driver builds each model as it is loaded.
     pub fn build(&self, mut all: Vec<Compiled>) -> Built<'_> {
         let (mut library, mut device) = (Vec::new(), self.device.clone());
+        let mut cpu = None;
         if self.target.arch != Arch::Gpu {
             for (number, compiled) in all.iter_mut().enumerate() {
                 for (kernel, entry) in compiled.kernels.iter_mut().zip(&mut compiled.program.entry_points) {
@@ -53,12 +55,13 @@ impl Machine {
                 all.iter_mut().flat_map(|compiled| std::mem::take(&mut compiled.kernels)).collect();
             let toolchain = Toolchain::find(None).unwrap();
             library = toolchain.build(&kernels, &self.target, &self.options, |_, _| {}).unwrap().code;
-            if let Some(cpu) = device.take_if(|device| device.attributes().target.is_cpu()) {
-                device =
-                    Some(Arc::new(Preloaded::new(cpu, &std::mem::take(&mut library), &kernels).unwrap()));
+            if let Some(plain) = device.take_if(|device| device.attributes().target.is_cpu()) {
+                let preloaded = Preloaded::new(plain, &std::mem::take(&mut library), &kernels).unwrap();
+                device = Some(Arc::new(preloaded.clone()));
+                cpu = Some(preloaded);
             }
         }
-        Built { machine: self, all, library, device, harness: None, loaded: None }
+        Built { machine: self, all, library, device, cpu, harness: None, loaded: None }
     }
 }
 
@@ -68,6 +71,8 @@ pub struct Built<'a> {
     pub all: Vec<Compiled>,
     library: Vec<u8>,
     device: Option<Arc<dyn Device>>,
+    /// The device again, if it is the CPU.
+    cpu: Option<Preloaded>,
     harness: Option<Harness>,
     /// The model that ran last, and its number.
     loaded: Option<(usize, Model)>,
@@ -92,12 +97,28 @@ impl Built<'_> {
             },
             |(_, model)| model,
         );
-        let named: Vec<_> =
-            compiled.model.input_names.iter().zip(inputs).map(|(name, x)| Input::new(name, x)).collect();
-        let outputs = model.run(&named).unwrap();
+        let outputs = run(&model, compiled, inputs);
         self.loaded = Some((number, model));
         outputs
     }
+
+    /// Whether a CPU gives the very same `outputs` with the grids for so many threads. One NaN is as good as another.
+    pub fn agrees(&self, number: usize, inputs: &[Tensor], threads: usize, outputs: &[Tensor]) -> bool {
+        let Some(cpu) = &self.cpu else { return true };
+        let (compiled, device): (_, Arc<dyn Device>) = (&self.all[number], Arc::new(cpu.with_units(threads)));
+        let others = run(&load(compiled, Vec::new(), &device), compiled, inputs);
+        let is_same = |(x, y): (f64, f64)| x.to_bits() == y.to_bits() || x.is_nan() && y.is_nan();
+        others.iter().zip(outputs).all(|(x, y)| {
+            x.bytes() == y.bytes()
+                || x.dtype().is_float() && to_f64(x).into_iter().zip(to_f64(y)).all(is_same)
+        })
+    }
+}
+
+fn run(model: &Model, compiled: &Compiled, inputs: &[Tensor]) -> Vec<Tensor> {
+    let named: Vec<_> =
+        compiled.model.input_names.iter().zip(inputs).map(|(name, x)| Input::new(name, x)).collect();
+    model.run(&named).unwrap()
 }
 
 fn load(compiled: &Compiled, code: Vec<u8>, device: &Arc<dyn Device>) -> Model {

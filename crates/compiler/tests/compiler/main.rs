@@ -20,3 +20,4 @@ mod rewrites;
 mod sharing;
 mod suite;
 mod summation;
+mod threads;

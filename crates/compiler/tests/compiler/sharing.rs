@@ -216,7 +216,8 @@ fn a_few_hot_kernels_keep_their_shapes_and_their_sites() {
         (0..10).map(layer).collect()
     });
     assert_eq!((layers.kernels.len(), layers.sites.len()), (10, 10));
-    assert!(layers.kernels.iter().all(|kernel| kernel.scalars.is_empty()));
+    // The one scalar is the number of workgroups.
+    assert!(layers.kernels.iter().all(|kernel| kernel.scalars.len() == 1));
 
     let steps = compiled("x86-64-v3", |c| recurrent(c, 20, 1.into()));
     let sites = steps.sites.iter().map(|site| (&*site.key, site.entry_points.len()));
@@ -231,14 +232,18 @@ fn a_few_hot_kernels_keep_their_shapes_and_their_sites() {
 fn one_hot_kernel_among_very_many_keeps_its_shape() {
     let compiled = compiled("x86-64-v3", |c| {
         let centred = |n: usize| {
-            let x = c.input(F32, &shape![1, if n == 0 { 6_400_001 } else { 64_001 + 64 * n }]);
+            let x = c.input(F32, &shape![64, if n == 0 { 6_400_001 } else { 64_001 + 64 * n }]);
             let greatest = c.b.reduce(Combine::Max, x, &[1])?;
             c.b.minus(x, greatest)
         };
         (0..70).map(centred).collect()
     });
     let Step::Dispatch(first) = &compiled.program.steps[0] else { panic!("no dispatch comes first") };
-    assert!(first.scalars.is_empty() && compiled.kernels.len() == 2, "{:?}", compiled.program.entry_points);
+    assert!(
+        first.scalars == first.grid[..1] && compiled.kernels.len() == 2,
+        "{:?}",
+        compiled.program.entry_points
+    );
 }
 
 #[test]

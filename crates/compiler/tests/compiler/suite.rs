@@ -11,6 +11,9 @@ use crate::machine::Machine;
 
 pub const EVERY_LEVEL: &[&str] = &["x86-64-v4+vnni", "x86-64-v3", "x86-64", "c99"];
 
+/// Enough to cut every block of a small test.
+const MANY_THREADS: &[usize] = &[29];
+
 /// Draws an input of the shape that it has in one run.
 type Source = Box<dyn Fn(&mut fastrand::Rng, Vec<usize>) -> Tensor>;
 
@@ -138,6 +141,10 @@ impl Suite {
         self.cases.push((name.into(), model, feed));
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.cases.iter().map(|(name, ..)| &**name)
+    }
+
     pub fn compiled(&self, target: &Target) -> Vec<Compiled> {
         let one = |(name, model, _): &(String, Model, _)| {
             compile(model, target, &self.options, &mut |_, _| {})
@@ -162,6 +169,11 @@ impl Suite {
     /// `cargo xtask test` adds two runs in the harness: under the sanitisers, and on aarch64.
     /// With `PRECAST_TEST_DEVICE` they run on that device instead.
     pub fn check(&self, targets: &[&str]) {
+        self.check_with_threads(targets, MANY_THREADS);
+    }
+
+    /// The same, where a CPU must also give the same bits with the grids for each number of `threads`.
+    pub fn check_with_threads(&self, targets: &[&str], threads: &[usize]) {
         if device_name() != "cpu" {
             return self.check_on(&device_name());
         }
@@ -174,7 +186,7 @@ impl Suite {
             ));
             machines.push(Machine::harness("aarch64+dotprod".parse().unwrap(), BuildOptions::default()));
         }
-        self.check_each(&machines);
+        self.check_each(&machines, threads);
     }
 
     /// Runs every case for a Hexagon target in plain C, in the harness, which stands in for VTCM.
@@ -185,21 +197,24 @@ impl Suite {
         if sanitise {
             self.check_for(&target, "hexagon-sim");
         }
-        self.check_each(&[Machine::harness(target, BuildOptions { portable: true, sanitise, debug: false })]);
+        self.check_each(
+            &[Machine::harness(target, BuildOptions { portable: true, sanitise, debug: false })],
+            &[],
+        );
     }
 
     /// Runs every case on another device than the CPU, in the form of code that it likes best.
     pub fn check_on(&self, device: &str) {
-        self.check_each(&[Machine::device(device)]);
+        self.check_each(&[Machine::device(device)], &[]);
     }
 
     pub fn check_for(&self, target: &Target, device: &str) {
         let mut machine = Machine::device(device);
         machine.target = target.clone();
-        self.check_each(&[machine]);
+        self.check_each(&[machine], &[]);
     }
 
-    fn check_each(&self, machines: &[Machine]) {
+    fn check_each(&self, machines: &[Machine], threads: &[usize]) {
         let (mut failures, runs) = (Vec::new(), self.reference_runs());
         for machine in machines {
             let mut built = machine.build(self.compiled(&machine.target));
@@ -209,6 +224,10 @@ impl Suite {
                     difference(got, &expected.tensor, self.steps, self.rounding)
                         .or_else(|| expected.fault(got))
                 });
+                let changing =
+                    threads.iter().filter(|&&threads| !built.agrees(*number, inputs, threads, &outputs));
+                let faults =
+                    faults.chain(changing.map(|threads| format!("{threads} threads give other bits")));
                 let (case, target) = (&self.cases[*number].0, &machine.target);
                 failures.extend(faults.map(|fault| format!("{case} on {target} with {inputs:?}: {fault}")));
             }

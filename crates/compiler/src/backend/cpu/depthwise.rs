@@ -4,6 +4,7 @@ use precast_kernel::Builder;
 use precast_tensor::Size;
 
 use super::tile::Cover;
+use crate::codegen::grid::{self, Span};
 use crate::codegen::{Context, Frame, Lanes, Launch};
 use crate::fuse::Epilogue;
 use crate::index;
@@ -12,8 +13,9 @@ use crate::schedule::depthwise::Depthwise;
 /// The most positions in a tile: enough to hide the latency of a multiply-add.
 const POSITIONS: usize = 8;
 
-/// About how many vector multiply-adds a workgroup does.
-const GRAIN: usize = 8192;
+/// From this many channels, those of one tile may be shared among workgroups, a cache line at a time.
+const MANY_CHANNELS: usize = 128;
+const LINE_BYTES: usize = 64;
 
 /// The dispatch for a convolution with its epilogue, if each channel is a group of its own.
 pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
@@ -24,21 +26,22 @@ pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
     let cover = width.fixed().map(|_| Cover::new(width, POSITIONS, 1..=usize::MAX));
     let tiles_in_row = cover.as_ref().map_or(width.ceil_div(POSITIONS), |cover| cover.tiles.clone());
     let tiles = outer.iter().product::<Size>() * &tiles_in_row;
+    let line = LINE_BYTES / context.storage(epilogue.end()).dtype.bytes().min(4);
+    let is_wide = Size::from(MANY_CHANNELS).known_at_most(channels);
+    let lines = if is_wide { channels.ceil_div(line) } else { 1.into() };
     let work = channels.ceil_div(context.lanes()) * depthwise.taps.iter().product::<Size>() * POSITIONS;
-    let band = Size::from(GRAIN).floor_div(work.greater(1)).greater(1);
-    let grid = [tiles.ceil_div(&band), 1.into(), 1.into()];
 
-    let (mut frame, mut b) = (Frame::new(context, Some(epilogue.end())), Builder::new(&grid));
-    let first = &b.workgroup()[0] * &band;
-    b.repeat((&tiles - &first).lesser(&band), |b, tile| {
-        let tile = b.index(tile + first, &tiles);
+    let mut frame = Frame::new(context, Some(epilogue.end()));
+    let (mut b, workgroup) =
+        frame.start(grid::for_tasks(context.threads, &(&tiles * &lines), &work.floor_div(&lines)));
+    let mut compute = |b: &mut Builder, tile: Size, (start, span): (Size, Size)| {
         let at = index::unflatten(&tile, &[outer, std::slice::from_ref(&tiles_in_row)].concat());
         let sizes = outer.iter().chain([&tiles_in_row]);
         let mut at: Vec<Size> =
             at.into_iter().zip(sizes).map(|(coordinate, size)| b.index(coordinate, size)).collect();
         let tile = at.pop().expect("a row has tiles");
         let mut sweep = |b: &mut Builder, first: &Size, count: usize, is_whole: bool| {
-            Lanes::sweep(b, channels, (&0.into(), channels), context.lanes(), |b, lanes| {
+            Lanes::sweep(b, channels, (&start, &span), context.lanes(), |b, lanes| {
                 depthwise.tile(&mut frame, b, &at, (first, count), is_whole, lanes);
             });
         };
@@ -55,6 +58,20 @@ pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
                 b.branch(is_whole, |b, is_whole| sweep(b, &(&tile * POSITIONS), POSITIONS, is_whole));
             }
         }
-    });
-    Some(vec![frame.finish(b, "depthwise", grid)])
+    };
+    match is_wide {
+        true => workgroup.each_block(&mut b, &tiles, |b, tile, part| {
+            let Span { first, count } = part.of(b, &lines, &lines);
+            let (start, lanes) = (first * line, context.lanes());
+            let span = match channels.modulo(lanes).is(0) {
+                true => (channels - &start).floor_div(lanes).lesser(count * (line / lanes)) * lanes,
+                false => (channels - &start).lesser(count * line),
+            };
+            compute(b, tile, (start, span));
+        }),
+        false => {
+            workgroup.each_task(&mut b, &tiles, |b, tile| compute(b, tile, (0.into(), channels.clone())))
+        }
+    }
+    Some(vec![frame.finish(b, "depthwise", workgroup.grid)])
 }

@@ -3,6 +3,7 @@
 mod attention;
 mod contraction;
 mod depthwise;
+mod reduction;
 mod tile;
 mod winograd;
 
@@ -43,7 +44,7 @@ impl Cpu {
             lanes: target.vector_bytes() / 4,
             registers: target.vector_registers(),
             l2_bytes: if target.has(Feature::V4) { 1 << 20 } else { 512 << 10 },
-            workers: 2,
+            counts_threads: true,
             operations,
             matrix_instructions,
             ..Machine::SCALAR
@@ -80,11 +81,14 @@ impl Backend for Cpu {
         let patches = winograd::choose_patches(context.graph, context.machine);
         Box::new(move |group, temporaries| {
             with_choices(context, group, |epilogue, chooser| match &group.attention {
-                Some(attention) => Some(attention::schedule(context, attention, epilogue, chooser)),
+                Some(attention) => {
+                    Some(attention::schedule(context, attention, epilogue, temporaries, chooser))
+                }
                 None => depthwise::schedule(context, epilogue)
                     .or_else(|| winograd::schedule(context, epilogue, &patches, temporaries, chooser))
                     .or_else(|| contraction::schedule(context, epilogue, chooser)),
             })
+            .or_else(|| reduction::schedule(context, group, temporaries))
         })
     }
 }

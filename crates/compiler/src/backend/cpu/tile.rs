@@ -64,8 +64,8 @@ impl Tile {
                 taller * step_time(short + 1, width) + (tiles - taller) * step_time(short, width)
             };
             match vectors.div_ceil(tile.vectors) {
-                // Cores share so few rows, and divide the columns: the one with more decides.
-                across @ 2.. if rows <= SHARED_ROWS => across.next_multiple_of(2) * column(tile.vectors),
+                // Threads share so few rows and divide the tiles by their number, so a narrow one saves no time.
+                across @ 2.. if rows <= SHARED_ROWS => across * column(tile.vectors),
                 _ => vectors / tile.vectors * column(tile.vectors) + column(vectors % tile.vectors),
             }
         };

@@ -106,6 +106,8 @@ impl Backend for Gpu {
 impl Gpu {
     pub fn new(target: &Target) -> Self {
         let small = Machine {
+            // The subslices of the largest integrated GPUs.
+            workers: 32,
             // NVIDIA's warps, and the widest that Intel's compiler makes.
             subgroup_width: 32,
             // Some devices take no more.

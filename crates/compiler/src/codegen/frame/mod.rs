@@ -10,16 +10,20 @@ use std::collections::{BTreeSet, HashMap};
 
 use precast_graph::{self as graph, Map, Op};
 use precast_kernel::{Array, Builder, Type, Value, maths};
-use precast_tensor::{DType, Size};
+use precast_tensor::{DType, Range, Size, Symbol};
 
 use requantise::Requantise;
 pub use survey::{Survey, stores_whole};
 
+use super::grid::Workgroup;
 use super::{Context, Launch, Memory, Storage};
 use super::{Lanes, maps};
 use crate::fuse::Epilogue;
 use crate::index;
 use crate::pattern::Nodes;
+
+/// The number of a kernel's first argument. It is far above those of a program's symbols.
+const FIRST_ARGUMENT: u32 = 1 << 29;
 
 /// The state of one kernel that is being written.
 pub struct Frame<'a> {
@@ -27,6 +31,7 @@ pub struct Frame<'a> {
     /// The stored value that this kernel computes, and so must not load.
     root: Option<graph::Value>,
     bindings: Vec<(Memory, DType, bool, Array)>,
+    arguments: Vec<(Symbol, Size)>,
     known: HashMap<(graph::Value, Vec<Size>), Value>,
     /// The node whose element the schedule has in a register, whatever index it is asked for at.
     supplied: Option<(graph::Value, Value)>,
@@ -45,6 +50,7 @@ impl<'a> Frame<'a> {
             context,
             root,
             bindings: Vec::new(),
+            arguments: Vec::new(),
             known: HashMap::new(),
             supplied: None,
             computed: root.into_iter().collect(),
@@ -57,6 +63,26 @@ impl<'a> Frame<'a> {
     /// What the kernel is written for.
     pub fn context(&self) -> &'a Context<'a> {
         self.context
+    }
+
+    /// A scalar that stands for `count` in the kernel. The dispatch works it out, and not each workgroup.
+    pub fn argument(&mut self, count: Size) -> Size {
+        if count.fixed().is_some() {
+            return count;
+        }
+        let symbol = Symbol { id: FIRST_ARGUMENT + self.arguments.len() as u32, range: Range::Extent };
+        self.arguments.push((symbol.clone(), count));
+        Size::from(&symbol)
+    }
+
+    /// Starts the code of a kernel that has so many `workgroups`.
+    pub fn start(&mut self, workgroups: Size) -> (Builder, Workgroup) {
+        // A lone workgroup that may not run need not ask how many there are.
+        let most = workgroups.bounds().1.min(u32::MAX.into());
+        let count = if most <= 1 { 1.into() } else { self.argument(workgroups.clone()) };
+        let b = Builder::new(&[most.max(1).into(), 1.into(), 1.into()]);
+        let [number, ..] = b.workgroup();
+        (b, Workgroup { grid: [workgroups, 1.into(), 1.into()], number, count })
     }
 
     /// The dispatch of the finished kernel.
@@ -79,6 +105,7 @@ impl<'a> Frame<'a> {
         Launch {
             kernel,
             bindings: self.bindings.into_iter().map(|(memory, ..)| memory).collect(),
+            arguments: self.arguments,
             grid,
             scratch_bytes,
             condition: 1.into(),

@@ -28,9 +28,41 @@ impl Frame<'_> {
         index: &[Size],
         lanes: Option<&Lanes>,
     ) -> Option<Value> {
+        let shape = &self.context.graph[self.context.graph[value].inputs[0]].ty.shape;
+        let mut corner = index.to_vec();
+        axes.iter().for_each(|&axis| corner[axis] = 0.into());
+        self.reduce_block(b, value, (combine, axes), (&corner, shape), lanes)
+    }
+
+    /// The reduction `value` at `index`, of only `count` positions from `first` along one of its axes.
+    pub fn reduce_part(
+        &mut self,
+        b: &mut Builder,
+        value: graph::Value,
+        (axis, first, count): (usize, Size, Size),
+        index: &[Size],
+        lanes: &Lanes,
+    ) -> Value {
+        let node = &self.context.graph[value];
+        let Op::Reduce(combine, axes) = &node.op else { unreachable!("only a reduction has parts") };
+        let (mut corner, mut shape) = (index.to_vec(), self.context.graph[node.inputs[0]].ty.shape.clone());
+        (corner[axis], shape[axis]) = (first, count);
+        let lanes = Some(lanes).filter(|lanes| lanes.varies(index));
+        self.reduce_block(b, value, (*combine, axes), (&corner, &shape), lanes)
+            .expect("the lanes run along an axis in which the operand lies")
+    }
+
+    /// Reduces the block of the operand that starts at `index`, and has this `shape` along `axes`.
+    fn reduce_block(
+        &mut self,
+        b: &mut Builder,
+        value: graph::Value,
+        (combine, axes): (Combine, &[usize]),
+        (index, shape): (&[Size], &[Size]),
+        lanes: Option<&Lanes>,
+    ) -> Option<Value> {
         let graph = self.context.graph;
         let operand = graph[value].inputs[0];
-        let shape = &graph[operand].ty.shape;
         let Some((&last, outer)) = axes.split_last() else {
             return Some(self.element(b, operand, index, lanes));
         };
@@ -48,9 +80,9 @@ impl Frame<'_> {
             let partials: Vec<Variable> = (0..chains).map(|_| b.variable(identity)).collect();
             let mut row = |b: &mut Builder, blocks: &Blocks, counters: &[Size]| {
                 let mut at = index.to_vec();
-                outer.iter().zip(counters).for_each(|(&axis, counter)| at[axis] = counter.clone());
+                outer.iter().zip(counters).for_each(|(&axis, counter)| at[axis] = counter + &index[axis]);
                 let mut take = |b: &mut Builder, partial: Variable, along: &Lanes| {
-                    at[last] = along.position();
+                    at[last] = along.position() + &index[last];
                     let element = self.element(b, operand, &at, lanes.or(Some(along)));
                     let element = along.or_else(b, element, identity);
                     b.update(partial, |b, so_far| maps::combine(b, combine, so_far, element));
@@ -84,7 +116,7 @@ impl Frame<'_> {
                 maths::fold_lanes(b, total, |b, x, y| maps::combine(b, combine, x, y))
             }
         };
-        Some(if lanes.is_some() { write(b) } else { b.hoisted(index, write) })
+        Some(if lanes.is_some() { write(b) } else { b.hoisted(&[index, shape].concat(), write) })
     }
 
     /// How many lanes run along the `last` of the axes that are reduced in `operand`. `None` if that

@@ -1,12 +1,12 @@
 //! The loops of an element-wise kernel.
 
 use precast_graph::{Op, Value, View};
-use precast_kernel::Builder;
 use precast_tensor::Size;
 
+use crate::codegen::grid::{GRAIN, GRAIN_PARTS};
 use crate::codegen::{Context, Frame, Lanes, Launch, Storage, Survey};
 use crate::index;
-use crate::schedule::tasks::GRAIN;
+use crate::schedule::tasks::each_task;
 
 /// What the depth of a product is taken to be, in sharing it among workgroups.
 const USUAL_DEPTH: usize = 64;
@@ -107,39 +107,6 @@ impl<'a> Nest<'a> {
         let (rows, length): (Size, Size) = (outer.iter().product(), inner.iter().product());
         let width = if length.is(1) { 1 } else { width };
 
-        // Long rows are cut into pieces, unless each piece would reduce the whole row again.
-        let cost = self.reads.floor_div(ty.elements()).greater(1);
-        let piece = match cost.fixed() {
-            _ if self.has_statistics => None,
-            Some(cost) => Some((GRAIN / cost as usize).max(1).next_multiple_of(width)),
-            None => Some(width),
-        };
-        let piece = piece.filter(|&piece| !length.known_at_most(piece));
-        let row_reads = piece.map_or(length.clone(), |piece| length.lesser(piece)) * cost;
-        let band = Size::from(GRAIN).floor_div(row_reads.greater(1)).greater(1).lesser(&rows).greater(1);
-        let pieces = piece.map_or(length.lesser(1), |piece| length.ceil_div(piece));
-        let grid = [pieces, rows.ceil_div(&band), 1.into()];
-
-        let (mut frame, mut b) = (Frame::new(self.context, self.root), Builder::new(&grid));
-        let [x, y, _] = b.workgroup();
-        let start = piece.map_or(0.into(), |piece| x * piece);
-        let span = match piece {
-            Some(piece) if length.modulo(width).is(0) => {
-                (&length - &start).floor_div(width).lesser(piece / width) * width
-            }
-            Some(piece) => (&length - &start).lesser(piece),
-            None => length.clone(),
-        };
-        let first_row = y * &band;
-        b.repeat((&rows - &first_row).lesser(&band), |b, row| {
-            let row = b.index(row + first_row, &rows);
-            let outer = index::unflatten(&row, &outer);
-            Lanes::sweep(b, &length, (&start, &span), width, |b, lanes| {
-                let at = self.index(&outer, &inner, lanes);
-                let element = frame.element(b, self.value, &at, Some(lanes));
-                frame.store(b, self.destination, &at, lanes, element);
-            });
-        });
         let name = if self.root.is_none() {
             "copy"
         } else if self.reduces {
@@ -147,6 +114,36 @@ impl<'a> Nest<'a> {
         } else {
             "map"
         };
-        frame.finish(b, name, grid)
+
+        // Long rows are cut into pieces, unless each piece would reduce the whole row again.
+        let cost = self.reads.floor_div(ty.elements()).greater(1);
+        let piece = match cost.fixed() {
+            _ if self.has_statistics || self.context.threads.is(1) => None,
+            Some(cost) => Some((GRAIN / GRAIN_PARTS / cost as usize).max(1).next_multiple_of(width)),
+            None => Some(width),
+        };
+        let piece = piece.filter(|&piece| !length.known_at_most(piece));
+        let tasks = match piece {
+            Some(piece) => [rows, length.ceil_div(piece)],
+            None => [rows * length.lesser(1), 1.into()],
+        };
+        let reads = piece.map_or(length.clone(), |piece| length.lesser(piece)) * cost;
+        each_task(self.context, (self.root, name), &tasks, &reads, |frame, b, task| {
+            let row = b.index(task[0].clone(), &tasks[0]);
+            let start = piece.map_or(0.into(), |piece| b.index(task[1].clone(), &tasks[1]) * piece);
+            let span = match piece {
+                Some(piece) if length.modulo(width).is(0) => {
+                    (&length - &start).floor_div(width).lesser(piece / width) * width
+                }
+                Some(piece) => (&length - &start).lesser(piece),
+                None => length.clone(),
+            };
+            let outer = index::unflatten(&row, &outer);
+            Lanes::sweep(b, &length, (&start, &span), width, |b, lanes| {
+                let at = self.index(&outer, &inner, lanes);
+                let element = frame.element(b, self.value, &at, Some(lanes));
+                frame.store(b, self.destination, &at, lanes, element);
+            });
+        })
     }
 }

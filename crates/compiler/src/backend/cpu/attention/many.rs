@@ -9,8 +9,9 @@ use precast_tensor::{DType, Size};
 use super::pairs::{self, Pairs};
 use crate::backend::cpu::tile::{self, Cover, Sums, Tile};
 use crate::choices::Chooser;
+use crate::codegen::grid::{self, Span};
 use crate::codegen::summation::{Carry, Totals};
-use crate::codegen::{Frame, Lanes, Launch};
+use crate::codegen::{Frame, Lanes, Launch, UNBOUNDED};
 use crate::index::extended;
 use crate::machine::MatrixInstruction;
 use crate::schedule::attention::{Head, Heads, LEAST_PEAK, weight};
@@ -44,67 +45,42 @@ pub(super) fn write(heads: &Heads, chooser: &mut Chooser) -> Launch {
         None => (1..=tile.vectors).collect(),
     };
 
-    let grid = [all_panels.ceil_div(panels), heads.count(), 1.into()];
-    let mut builder = Builder::new(&grid);
-    let b = &mut builder;
-    let [x, head, _] = b.workgroup();
-    let block_keys = chooser.pick("key_tiles", BLOCK_TILES, [6, 22]) * tile.rows;
-    let mut group = Group {
-        heads,
-        frame: heads.frame(),
-        head: heads.head(b, &head),
-        ty,
-        tile,
-        widths,
-        product,
-        pairs: is_rounded.then(|| Pairs::new(b, heads, block_keys, width)),
-        queries: b.local(product.lane(), panels * heads.depth.next_multiple_of(ty.lanes) * width),
-        weights: b.local(ty.dtype, block_keys * width),
-        sums: b.local(ty.dtype, panels * heads.width.next_multiple_of(ty.lanes) * width),
-        statistics: b.local(ty.dtype, panels * STATISTICS * width),
-    };
-    let blocks = heads.keys.ceil_div(block_keys);
-    let totals = Totals::new(b, ty, panels * (heads.width + 1) * width, &blocks);
-    let count = if all_panels.modulo(panels).is(0) {
-        panels.into()
-    } else {
-        (&all_panels - &x * panels).lesser(panels)
-    };
-    let each_panel = |b: &mut Builder, body: &mut dyn FnMut(&mut Builder, &Panel)| {
-        b.repeat(&count, |b, local| {
-            let number = b.index(&x * panels + &local, &all_panels);
-            let used = if vectors.modulo(tile.vectors).is(0) {
-                tile.vectors.into()
-            } else {
-                (&vectors - &number * tile.vectors).lesser(tile.vectors)
-            };
-            body(b, &Panel { local, first: number * width, vectors: used });
-        });
-    };
-    each_panel(b, &mut |b, panel| group.begin(b, panel));
-    b.repeat(&blocks, |b, block| {
-        let first = &block * block_keys;
-        let keys = Keys { count: b.index((heads.keys - &first).lesser(block_keys), block_keys + 1), first };
-        if let Some(pairs) = group.pairs {
-            pairs.stage(&mut group.frame, b, &group.head, &keys.first, &keys.count);
-        }
-        each_panel(b, &mut |b, panel| {
-            group.scores(b, panel, &keys);
-            group.softmax(b, panel, &keys);
-            group.mix(b, panel, &keys);
-            if let Some(totals) = totals {
-                totals.when_due(b, (&block, &blocks), |b, carry| group.carry(b, panel, carry));
-            }
-        });
+    let (block_keys, groups) =
+        (chooser.pick("key_tiles", BLOCK_TILES, [6, 22]) * tile.rows, all_panels.ceil_div(panels));
+
+    let (mut frame, all_groups, tasks) =
+        (heads.frame(), heads.count() * &groups, heads.count() * &all_panels);
+    let grains = (heads.count() * &vectors * heads.keys * (heads.depth + heads.width)).floor_div(grid::GRAIN);
+    let workgroups = grid::for_blocks(heads.context.threads, &all_groups, &tasks, panels);
+    let (mut b, workgroup) = frame.start(workgroups.lesser(grid::most_workgroups(&tasks, &grains)));
+    workgroup.each_block(&mut b, &all_groups, |b, number, part| {
+        let groups = b.index(groups.clone(), UNBOUNDED);
+        let (head, x) =
+            (b.index(number.floor_div(&groups), heads.count()), b.index(number.modulo(&groups), &groups));
+        let own = Span::block(b, (&x, &groups), &all_panels, panels).cut(b, part, panels);
+        let group = Group {
+            heads,
+            frame: &mut frame,
+            head: heads.head(b, &head),
+            ty,
+            tile,
+            widths,
+            product,
+            pairs: is_rounded.then(|| Pairs::new(b, heads, block_keys, width)),
+            queries: b.local(product.lane(), panels * heads.depth.next_multiple_of(ty.lanes) * width),
+            weights: b.local(ty.dtype, block_keys * width),
+            sums: b.local(ty.dtype, panels * heads.width.next_multiple_of(ty.lanes) * width),
+            statistics: b.local(ty.dtype, panels * STATISTICS * width),
+        };
+        group.attend(b, (&own, panels), block_keys);
     });
-    each_panel(b, &mut |b, panel| group.end(b, panel));
-    group.frame.finish(builder, "attention", grid)
+    frame.finish(b, "attention", workgroup.grid)
 }
 
-/// The queries of one workgroup. Each array has rows as wide as a tile, with a query in each column.
-struct Group<'a> {
+/// Some queries of one head. Each array has rows as wide as a tile, with a query in each column.
+struct Group<'a, 'f> {
     heads: &'a Heads<'a>,
-    frame: Frame<'a>,
+    frame: &'f mut Frame<'a>,
     head: Head,
     ty: Type,
     tile: Tile,
@@ -150,7 +126,43 @@ struct Keys {
     count: Size,
 }
 
-impl Group<'_> {
+impl Group<'_, '_> {
+    /// Takes its `own` panels, of which there are at most `most`, through all the blocks of keys.
+    fn attend(mut self, b: &mut Builder, (own, most): (&Span, usize), block_keys: usize) {
+        let (heads, tile, width) = (self.heads, self.tile, self.width());
+        let (vectors, blocks) = (heads.queries.ceil_div(self.ty.lanes), heads.keys.ceil_div(block_keys));
+        let totals = Totals::new(b, self.ty, most * (heads.width + 1) * width, &blocks);
+        let each_panel = |b: &mut Builder, body: &mut dyn FnMut(&mut Builder, &Panel)| {
+            b.repeat(&own.count, |b, local| {
+                let number = b.index(&own.first + &local, vectors.ceil_div(tile.vectors));
+                let used = if vectors.modulo(tile.vectors).is(0) {
+                    tile.vectors.into()
+                } else {
+                    (&vectors - &number * tile.vectors).lesser(tile.vectors)
+                };
+                body(b, &Panel { local, first: number * width, vectors: used });
+            });
+        };
+        each_panel(b, &mut |b, panel| self.begin(b, panel));
+        b.repeat(&blocks, |b, block| {
+            let first = &block * block_keys;
+            let keys =
+                Keys { count: b.index((heads.keys - &first).lesser(block_keys), block_keys + 1), first };
+            if let Some(pairs) = self.pairs {
+                pairs.stage(self.frame, b, &self.head, &keys.first, &keys.count);
+            }
+            each_panel(b, &mut |b, panel| {
+                self.scores(b, panel, &keys);
+                self.softmax(b, panel, &keys);
+                self.mix(b, panel, &keys);
+                if let Some(totals) = totals {
+                    totals.when_due(b, (&block, &blocks), |b, carry| self.carry(b, panel, carry));
+                }
+            });
+        });
+        each_panel(b, &mut |b, panel| self.end(b, panel));
+    }
+
     fn width(&self) -> usize {
         self.tile.vectors * self.ty.lanes
     }

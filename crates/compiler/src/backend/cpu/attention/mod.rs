@@ -4,8 +4,10 @@ mod many;
 mod pairs;
 mod single;
 
+use precast_tensor::Size;
+
 use crate::choices::Chooser;
-use crate::codegen::{Context, Launch, by_count};
+use crate::codegen::{Context, Launch, Temporaries};
 use crate::fuse::{Attention, Epilogue};
 use crate::schedule::attention::Heads;
 
@@ -17,10 +19,17 @@ pub fn schedule(
     context: &Context,
     attention: &Attention,
     epilogue: &Epilogue,
+    temporaries: Temporaries,
     chooser: &mut Chooser,
 ) -> Vec<Launch> {
     let heads = Heads::new(context, attention, epilogue);
-    by_count(heads.queries, FEW_QUERIES, |few| {
-        if few { single::write(&heads) } else { many::write(&heads, chooser) }
-    })
+    let are_few = heads.queries.less_than(FEW_QUERIES + 1);
+    let mut launches = Vec::new();
+    if !are_few.is(0) {
+        launches.extend(single::write(&heads, temporaries).into_iter().map(|launch| launch.when(&are_few)));
+    }
+    if !are_few.is(1) {
+        launches.push(many::write(&heads, chooser).when(&(Size::from(1) - are_few)));
+    }
+    launches
 }

@@ -1,10 +1,11 @@
 //! Matrix products and dense or grouped convolutions, tiled for registers and caches.
 //!
 //! ```text
-//! workgroup:  for each slab of the depth
-//!                 for each tile across       weights come from the cache or are staged there
-//!                     for each tile down     the next weights are prefetched meanwhile
-//!                         sums += rows × weights, and after the last slab, the epilogue
+//! workgroup:  for each block of tiles, or part of one
+//!                 for each slab of the depth
+//!                     for each tile across       weights come from the cache or are staged there
+//!                         for each tile down     the next weights are prefetched meanwhile
+//!                             sums += rows × weights, and after the last slab, the epilogue
 //! ```
 
 mod blocking;
@@ -21,6 +22,7 @@ use precast_tensor::{DType, Size, Symbol};
 
 use super::tile::Cover;
 use crate::choices::Chooser;
+use crate::codegen::grid::{Part, Span, Workgroup};
 use crate::codegen::summation::Totals;
 use crate::codegen::{Context, Frame, Launch, Packed, UNBOUNDED, by_ranges};
 use crate::fuse::Epilogue;
@@ -93,11 +95,9 @@ struct Contraction<'a> {
     round: Option<&'a Symbol>,
 }
 
-/// Where the tiles of a workgroup find their weights and keep their sums.
+/// Where the tiles of a block find their weights and keep their sums.
 struct Workspace<'a> {
     matrix: Size,
-    /// How many tiles there are down the rows.
-    tiles_down: Size,
     panels: Option<Panels<'a>>,
     split_off: Option<Lists>,
     /// One slab of one tile across, where the weights cannot be used as they lie.
@@ -137,21 +137,51 @@ impl<'a> Contraction<'a> {
     }
 
     fn write(mut self, split_off: Option<&SplitOff>) -> Launch {
+        let (context, problem, blocking) = (self.frame.context(), self.problem, self.blocking);
+        let blocks_down = blocking.blocks_down(problem, &self.cover.tiles, context.threads);
+        let workgroups =
+            |vectors| blocking.workgroups(problem, context, vectors, (&self.cover.tiles, &blocks_down));
+        let narrow = blocking.narrowing(problem, context);
+        let usual = workgroups(blocking.tile.vectors);
+        let workgroups =
+            narrow.as_ref().map_or(usual.clone(), |(pays, vectors)| pays.choose(workgroups(*vectors), usual));
+
+        let (mut builder, workgroup) = self.frame.start(workgroups);
+        let b = &mut builder;
+        let blocks_down = self.frame.argument(blocks_down);
+        self.cover.name(b);
+        let panels = self.packed.map(|packed| Panels::bind(packed, b, &mut self.frame));
+        let lists = split_off.and_then(|split_off| split_off.bind(b, &mut self.frame));
+        let pays = narrow.as_ref().map_or(0.into(), |(pays, _)| self.frame.argument(pays.clone()));
+        let is_narrow = b.size_less(0, pays);
+        b.branch(is_narrow, |b, is_narrow| {
+            let vectors =
+                narrow.as_ref().filter(|_| is_narrow).map_or(blocking.tile.vectors, |&(_, vectors)| vectors);
+            (self.blocking, self.width) = (blocking.with_width(vectors), vectors * self.ty.lanes);
+            self.share(b, &workgroup, &blocks_down, (panels, lists));
+        });
+        self.frame.finish(builder, self.name, workgroup.grid)
+    }
+
+    /// How many tiles there are across the columns.
+    fn across(&self) -> Size {
+        self.problem.columns.ceil_div(self.width)
+    }
+
+    /// Computes the share of one workgroup.
+    fn share(
+        &mut self,
+        b: &mut Builder,
+        workgroup: &Workgroup,
+        blocks_down: &Size,
+        (panels, split_off): (Option<Panels<'a>>, Option<Lists>),
+    ) {
         let Blocking { tiles_down, tiles_across, shares_weights, interleaves, .. } = self.blocking;
         let problem = self.problem;
-        let across = problem.columns.ceil_div(self.width);
-        let blocks = [across.ceil_div(tiles_across), self.cover.tiles.ceil_div(tiles_down)];
-        let mut order = if shares_weights { [1, 0, 2] } else { [0, 1, 2] };
-        order.rotate_right(interleaves.into());
-        let grid = order.map(|axis| blocks.get(axis).unwrap_or(&problem.matrices).clone());
-
-        let mut builder = Builder::new(&grid);
-        let b = &mut builder;
-        let workgroup = index::permute(&b.workgroup(), &index::inverse(&order));
-        self.cover.name(b);
+        let blocks = [self.across().ceil_div(tiles_across), blocks_down.clone(), problem.matrices.clone()];
         let blocks = blocks.map(|count| b.index(count, UNBOUNDED));
-        let (first_across, count_across) = share(b, &workgroup[0], &blocks[0], &across, tiles_across);
-        let down = share(b, &workgroup[1], &blocks[1], &self.cover.tiles, tiles_down);
+        let mut order = if shares_weights { [2, 0, 1] } else { [2, 1, 0] };
+        order.rotate_left(interleaves.into());
 
         // Widening narrow weights, or gathering scattered ones, is worth doing once where several
         // tiles read them. Staging also fills up a last tile whose width is not known.
@@ -159,53 +189,76 @@ impl<'a> Contraction<'a> {
             Some(packed) => packed.is_narrow() && tiles_down > 2,
             None => tiles_down > 2 || !problem.step.is_plain() || problem.columns.fixed().is_none(),
         };
-        let tile_size = self.cover.tallest() * self.width;
-        let kept_tiles = if self.slabs.count.is(1) { 1 } else { tiles_across * tiles_down };
-        let workspace = Workspace {
-            matrix: workgroup[2].clone(),
-            tiles_down: down.1.clone(),
-            panels: self.packed.map(|packed| Panels::bind(packed, b, &mut self.frame)),
-            split_off: split_off.and_then(|split_off| split_off.bind(b, &mut self.frame)),
-            staged: is_staged
-                .then(|| b.local(self.ty.dtype, &self.slabs.steps * (self.slabs.runs * self.width))),
-            sums: b.local(self.ty.dtype, kept_tiles * tile_size),
-            totals: Totals::new(b, self.ty, kept_tiles * tile_size, &self.slabs.count),
-        };
+        let kept = self.kept_tiles() * self.tile_size();
+        workgroup.each_block(b, &blocks.iter().product(), |b, block, part| {
+            let at = index::permute(
+                &index::unflatten(&block, &index::permute(&blocks, &order)),
+                &index::inverse(&order),
+            );
+            let [x, y] = [0, 1].map(|axis| b.index(at[axis].clone(), &blocks[axis]));
+            let workspace = Workspace {
+                matrix: b.index(at[2].clone(), &problem.matrices),
+                panels,
+                split_off,
+                staged: is_staged
+                    .then(|| b.local(self.ty.dtype, &self.slabs.steps * (self.slabs.runs * self.width))),
+                sums: b.local(self.ty.dtype, kept),
+                totals: Totals::new(b, self.ty, kept, &self.slabs.count),
+            };
+            let across = Span::block(b, (&x, &blocks[0]), &self.across(), tiles_across);
+            let down = Span::block(b, (&y, &blocks[1]), &self.cover.tiles, tiles_down);
+            let piece = Piece::cut(b, part, (across, tiles_across), (down, tiles_down));
+            self.compute(b, &workspace, &piece);
+        });
+    }
 
+    /// How many tiles keep their sums from one slab to the next.
+    fn kept_tiles(&self) -> usize {
+        if self.slabs.count.is(1) { 1 } else { self.blocking.tiles_across * self.blocking.tiles_down }
+    }
+
+    fn tile_size(&self) -> usize {
+        self.cover.tallest() * self.width
+    }
+
+    /// Computes the tiles of a `piece`.
+    fn compute(&mut self, b: &mut Builder, workspace: &Workspace, piece: &Piece) {
+        let Span { first: first_across, count: count_across } = &piece.across;
         b.repeat(self.slabs.count.clone(), |b, slab| {
-            let slab = self.slabs.nth(problem, slab);
-            b.repeat(&count_across, |b, local_across| {
+            let slab = self.slabs.nth(self.problem, slab);
+            b.repeat(count_across, |b, local_across| {
                 let local_across = match self.round.filter(|_| self.blocking.alternates) {
                     Some(round) => {
-                        let reversed = &count_across - &local_across - 1;
-                        b.index(Size::from(round).modulo(2).choose(reversed, &local_across), &count_across)
+                        let reversed = count_across - &local_across - 1;
+                        b.index(Size::from(round).modulo(2).choose(reversed, &local_across), count_across)
                     }
                     None => local_across,
                 };
-                let column = b.index(&first_across + &local_across, &across) * self.width;
+                let column = b.index(first_across + &local_across, self.across()) * self.width;
                 let next =
-                    self.next_weights(b, &workspace, &slab, &local_across, (&first_across, &count_across));
+                    self.next_weights(b, workspace, &slab, &local_across, (first_across, count_across));
                 if let Some(staged) = workspace.staged {
-                    self.stage(b, &workspace, staged, &slab, &column);
+                    self.stage(b, workspace, staged, &slab, &column);
                 }
-                b.repeat(&down.1, |b, local_down| {
-                    let kept = if kept_tiles == 1 {
-                        0.into()
-                    } else {
-                        (&local_across * tiles_down + &local_down) * tile_size
+                let down = piece.down(b, &local_across, self.blocking.tiles_down);
+                b.repeat(&down.count, |b, local_down| {
+                    let kept = match self.kept_tiles() {
+                        1 => 0.into(),
+                        _ => (&local_across * self.blocking.tiles_down + &local_down) * self.tile_size(),
                     };
-                    let (row, height) = self.cover.place(b, &(&down.0 + &local_down));
-                    let place = Place { row, height, column: column.clone(), kept, local_down };
-                    self.accumulate(b, &workspace, &slab, &place, &next);
-                    self.carry(b, &workspace, &slab, &place);
+                    let tile = b.index(&down.first + &local_down, &self.cover.tiles);
+                    let (row, height) = self.cover.place(b, &tile);
+                    let (column, tiles_down) = (column.clone(), down.count.clone());
+                    let place = Place { row, height, column, kept, local_down, tiles_down };
+                    self.accumulate(b, workspace, &slab, &place, &next);
+                    self.carry(b, workspace, &slab, &place);
                     let is_last = b.size_less(&self.slabs.count - 2, &slab.number);
                     if !self.blocking.concludes_in_registers {
-                        b.when(is_last, |b| self.conclude(b, &workspace, &place));
+                        b.when(is_last, |b| self.conclude(b, workspace, &place));
                     }
                 });
             });
         });
-        self.frame.finish(builder, self.name, grid)
     }
 
     /// Where the weights start that are read after those of a slab of one of `count` tiles across from
@@ -246,15 +299,49 @@ struct Place {
     column: Size,
     /// Where its sums are kept.
     kept: Size,
-    /// Its number among the workgroup's tiles down.
+    /// Its number among the tiles that take these weights in turn, and how many those are.
     local_down: Size,
+    tiles_down: Size,
 }
 
-/// The first and the number of the `total` tiles that fall to one of `blocks` equal blocks.
-fn share(b: &mut Builder, block: &Size, blocks: &Size, total: &Size, most: usize) -> (Size, Size) {
-    if most == 1 || blocks * most == *total {
-        return (block * most, most.into());
+/// A run of a block's tiles, which are counted down each column of tiles in turn.
+struct Piece {
+    /// The columns that it reaches.
+    across: Span,
+    down: Span,
+    /// Where it starts and ends, counted from the top of its first column, if that differs between columns.
+    ends: Option<[Size; 2]>,
+}
+
+impl Piece {
+    /// A `part` of the block that has these tiles, and at most so many, across and down.
+    fn cut(
+        b: &mut Builder,
+        part: &Part,
+        (across, most_across): (Span, usize),
+        (down, most_down): (Span, usize),
+    ) -> Self {
+        match (most_across, most_down) {
+            (_, 1) => Self { across: across.cut(b, part, most_across), down, ends: None },
+            (1, _) => Self { across, down: down.cut(b, part, most_down), ends: None },
+            _ => {
+                let (height, most) = (&down.count, most_across * most_down);
+                let tiles = part.of(b, &(&across.count * height), most);
+                let skipped = b.index(tiles.first.floor_div(height), most_across);
+                let start = b.index(tiles.first - &skipped * height, most_down);
+                let end = &start + tiles.count;
+                let count = b.index(end.ceil_div(height), most_across + 1);
+                Self { across: Span { first: across.first + skipped, count }, down, ends: Some([start, end]) }
+            }
+        }
     }
-    let [first, end] = [0, 1].map(|next| ((block + next) * total).floor_div(blocks));
-    (b.index(first.clone(), total), b.index(end - first, most + 1))
+
+    /// Its tiles, of which there are at most `most`, in one of its columns.
+    fn down(&self, b: &mut Builder, column: &Size, most: usize) -> Span {
+        let Some([start, end]) = &self.ends else { return self.down.clone() };
+        let (height, above) = (&self.down.count, column * &self.down.count);
+        let first = b.index((start - &above).greater(0), most);
+        let count = b.index((end - above).lesser(height) - &first, most + 1);
+        Span { first: first + &self.down.first, count }
+    }
 }

@@ -11,6 +11,9 @@ use crate::codegen::{Lanes, UNBOUNDED};
 use crate::index;
 use crate::schedule::panels::Corner;
 
+/// The most tiles that share the prefetching of a slab. Any piece of a column that has so many does it all.
+const PREFETCHING_TILES: usize = 12;
+
 impl Contraction<'_> {
     /// How many steps share their scales, if slabs are made of such blocks.
     fn block_steps(&self, workspace: &Workspace) -> Option<usize> {
@@ -98,10 +101,11 @@ impl Contraction<'_> {
         let prefetch = workspace.panels.filter(|_| self.blocking.prefetches);
         let prefetch = prefetch.map(|panels| match problem.rows.fixed() {
             Some(_) => {
-                panels.share(b, next, (&block.0, block.1), &place.local_down, self.blocking.tiles_down)
+                let sharers = self.blocking.tiles_down.min(PREFETCHING_TILES);
+                panels.share(b, next, (&block.0, block.1), &place.local_down.lesser(sharers - 1), sharers)
             }
             None => {
-                panels.share_among_any(b, next, (&block.0, block.1), &place.local_down, &workspace.tiles_down)
+                panels.share_among_any(b, next, (&block.0, block.1), &place.local_down, &place.tiles_down)
             }
         });
         let widths = tile::widths(&problem.columns.ceil_div(ty.lanes), self.blocking.tile.vectors);

@@ -6,6 +6,7 @@ mod budget;
 mod guard;
 mod importance;
 mod patch;
+mod stages;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -16,6 +17,7 @@ use precast_tensor::{DType, Size};
 
 use super::tile::{self, Cover, Sums, Tile};
 use crate::choices::Chooser;
+use crate::codegen::grid::{self, Span};
 use crate::codegen::{Context, Frame, Lanes, Launch, Matrices, Memory, Packed, Temporaries};
 use crate::fuse::Epilogue;
 use crate::index;
@@ -27,6 +29,9 @@ use patch::{Patch, transform_square};
 
 /// About how many patches are multiplied together. Their transforms must stay in the cache.
 const BLOCK_PATCHES: usize = 28;
+
+/// Fewer blocks of patches than this leave too little to share among the threads.
+const FEWEST_FUSED_BLOCKS: i64 = 4;
 
 /// The dispatches for a convolution with its epilogue, if the method applies and pays.
 /// `patches` says where it does, unless tuning has found otherwise.
@@ -81,20 +86,16 @@ pub fn schedule(
         block_tiles,
     };
 
-    // Small weights are swept by each block of patches, straight after its transform. Large ones
-    // are divided among the cores, which then all read the transformed patches.
+    // Each block of patches sweeps all the weights, straight after its transform. Where patches are few or
+    // weights are large, the threads divide the weights instead.
     let swept_bytes = winograd.packed.bytes / patch.matrices(product) * winograd.points();
     let is_fused = match blocks.fixed() {
-        Some(blocks) => blocks >= 4 || blocks >= 2 && swept_bytes <= context.machine.l2_bytes,
+        Some(blocks) => blocks >= FEWEST_FUSED_BLOCKS,
         None => swept_bytes <= 4 * context.machine.l2_bytes,
     };
     Some(match chooser.flag("fused", is_fused) {
-        true => vec![winograd.fused(if blocks.fixed().is_some() {
-            blocks.round_up(2).lesser(&winograd.cover.tiles)
-        } else {
-            blocks
-        })],
-        false => winograd.split(blocks, &patches, temporaries).into(),
+        true => vec![winograd.fused()],
+        false => winograd.in_stages(temporaries).into(),
     })
 }
 
@@ -181,74 +182,55 @@ impl Winograd<'_> {
         }
     }
 
-    /// The tiles and the patches of one of `blocks`, each as its first and their number.
-    fn block(&self, b: &mut Builder, block: &Size, blocks: &Size) -> Block {
-        let patches: Size = self.layout.iter().product();
-        let [first_tile, end_tile] = [0, 1].map(|next| {
-            b.index(((block + next) * &self.cover.tiles).floor_div(blocks), &self.cover.tiles + 1)
-        });
-        let [first, end] = [&first_tile, &end_tile].map(|tile| b.index(self.cover.start(tile), &patches + 1));
-        Block { tiles: end_tile - &first_tile, first_tile, patches: end - &first, first }
+    fn patches(&self) -> Size {
+        self.layout.iter().product()
     }
 
-    fn fused(&self, blocks: Size) -> Launch {
-        let grid = [blocks.clone(), 1.into(), 1.into()];
-        let (mut frame, mut builder) =
-            (Frame::new(self.context, Some(self.epilogue.end())), Builder::new(&grid));
+    /// One kernel, each workgroup of which takes a block of patches through all three stages.
+    fn fused(&self) -> Launch {
+        let (mut frame, all) = (Frame::new(self.context, Some(self.epilogue.end())), &self.cover.tiles);
+        let blocks = all.ceil_div(self.block_tiles);
+        let (mut builder, workgroup) =
+            frame.start(grid::for_blocks(self.context.threads, &blocks, all, self.block_tiles));
         let b = &mut builder;
-        let [x, ..] = b.workgroup();
-        let block = self.block(b, &x, &blocks);
+        let tiles = workgroup.share(b, all, self.block_tiles);
+        let [first, end] = [tiles.first.clone(), &tiles.first + &tiles.count]
+            .map(|tile| b.index(self.cover.start(&tile), self.patches() + 1));
+        let most_patches = self.block_tiles * self.cover.tallest();
+        let patches = b.index(end - &first, most_patches + 1);
+
         let inputs = Points {
-            verdicts: self
-                .importance
-                .as_ref()
-                .map(|_| b.local(DType::Bool, self.block_tiles * self.cover.tallest())),
-            ..self.local_points(b, self.point_type(), &block.first, self.input_pitch())
+            verdicts: self.importance.as_ref().map(|_| b.local(DType::Bool, most_patches)),
+            ..self.local_points(b, self.point_type(), &first, self.input_pitch())
         };
-        let products = self.local_points(b, self.ty().dtype, &block.first, self.width());
-        b.repeat(&block.patches, |b, patch| {
-            self.transform_input(b, &mut frame, &inputs, &(patch + &block.first))
-        });
+        let products = self.local_points(b, self.ty().dtype, &first, self.width());
+        let panels = Panels::bind(&self.packed, b, &mut frame);
+        b.repeat(&patches, |b, patch| self.transform_input(b, &mut frame, &inputs, &(patch + &first)));
         b.repeat(self.outputs.div_ceil(self.width()), |b, across| {
-            self.multiply(b, &mut frame, &block, &inputs, &products, &(across * self.width()));
+            let column = across * self.width();
+            b.repeat(self.points(), |b, point| {
+                let wraps = (&point + 1).floor_div(self.points());
+                let next = self.corner(&(&point + 1).modulo(self.points()), &column + wraps * self.width());
+                self.multiply(b, panels, [&inputs, &products], &tiles, [&point, &column, &0.into()], &next);
+            });
+            b.repeat(&patches, |b, patch| {
+                let vectors = Span { first: 0.into(), count: self.vectors_at(&column) };
+                self.transform_output(
+                    b,
+                    &mut frame,
+                    panels,
+                    [&inputs, &products],
+                    (&(patch + &first), &column),
+                    &vectors,
+                );
+            });
         });
-        frame.finish(builder, "winograd", grid)
-    }
-
-    fn split(&self, blocks: Size, patches: &Size, temporaries: Temporaries) -> [Launch; 2] {
-        let dtype = self.point_type();
-        let point_pitch = Points::pitch(dtype, patches, self.input_pitch());
-        let storage = temporaries(&graph::Type { dtype, shape: vec![&point_pitch * self.points()] });
-        let verdicts = graph::Type { dtype: DType::Bool, shape: vec![patches.clone()] };
-        let verdicts = self.importance.as_ref().map(|_| temporaries(&verdicts).memory);
-        let shared = |b: &mut Builder, frame: &mut Frame, written| Points {
-            array: frame.bind(b, &storage.memory, dtype, written),
-            first: 0.into(),
-            row_pitch: self.input_pitch(),
-            point_pitch: point_pitch.clone(),
-            verdicts: verdicts.as_ref().map(|verdicts| frame.bind(b, verdicts, DType::Bool, written)),
-        };
-
-        let grid = [patches.clone(), 1.into(), 1.into()];
-        let (mut frame, mut b) = (Frame::new(self.context, None), Builder::new(&grid));
-        let (inputs, [patch, ..]) = (shared(&mut b, &mut frame, true), b.workgroup());
-        self.transform_input(&mut b, &mut frame, &inputs, &patch);
-        let nodes = vec![self.context.graph[self.epilogue.source].origin.to_string()];
-        let transform = Launch { nodes, ..frame.finish(b, "winograd_input", grid) };
-
-        let grid = [blocks.clone(), self.outputs.div_ceil(self.width()).into(), 1.into()];
-        let (mut frame, mut b) = (Frame::new(self.context, Some(self.epilogue.end())), Builder::new(&grid));
-        let (inputs, [x, y, _]) = (shared(&mut b, &mut frame, false), b.workgroup());
-        let block = self.block(&mut b, &x, &blocks);
-        let products = self.local_points(&mut b, self.ty().dtype, &block.first, self.width());
-        self.multiply(&mut b, &mut frame, &block, &inputs, &products, &(y * self.width()));
-        [transform, frame.finish(b, "winograd", grid)]
+        frame.finish(builder, "winograd", workgroup.grid)
     }
 
     /// The item of the batch, and the row and the column at which a patch starts.
     fn origin(&self, b: &mut Builder, patch: &Size) -> [Size; 3] {
-        let at =
-            index::unflatten(&b.index(patch.clone(), self.layout.iter().product::<Size>()), &self.layout);
+        let at = index::unflatten(&b.index(patch.clone(), self.patches()), &self.layout);
         let [item, down, across] = [0, 1, 2].map(|axis| b.index(at[axis].clone(), &self.layout[axis]));
         [item, down * self.patch.outputs(), across * self.patch.outputs()]
     }
@@ -302,77 +284,86 @@ impl Winograd<'_> {
         }
     }
 
-    /// Computes the outputs of one block of patches, for the tile of channels from `column`.
+    /// How many vectors of the tile that starts at `column` exist.
+    fn vectors_at(&self, column: &Size) -> Size {
+        let lanes = self.context.lanes();
+        (Size::from(self.outputs.div_ceil(lanes)) - column.floor_div(lanes)).lesser(self.tile.vectors)
+    }
+
+    /// Where the weights of one point start, for the tile of channels from `column`.
+    fn corner(&self, point: &Size, column: Size) -> Corner {
+        Corner { matrix: 0.into(), step: point * self.steps, column }
+    }
+
+    /// Multiplies one point of some `tiles` of patches, for the tile of channels from `column`. The products
+    /// go to `channel` of their rows, and the weights at `next` are prefetched.
     fn multiply(
         &self,
         b: &mut Builder,
-        frame: &mut Frame,
-        block: &Block,
-        inputs: &Points,
-        products: &Points,
-        column: &Size,
+        panels: Panels,
+        [inputs, products]: [&Points; 2],
+        tiles: &Span,
+        [point, column, channel]: [&Size; 3],
+        next: &Corner,
     ) {
-        let (ty, width, panels) = (self.ty(), self.width(), Panels::bind(&self.packed, b, frame));
-        let all_vectors = Size::from(self.outputs.div_ceil(ty.lanes));
-        let vectors = (&all_vectors - column.floor_div(ty.lanes)).lesser(self.tile.vectors);
-        let corner = |step: Size, column: Size| Corner { matrix: 0.into(), step, column };
-        let tiles =
+        let (ty, width, start) = (self.ty(), self.width(), self.corner(point, column.clone()));
+        let widths = tile::widths(&self.outputs.div_ceil(ty.lanes).into(), self.tile.vectors);
+        let sharers =
             self.cover.tiles.fixed().map_or(self.block_tiles, |tiles| (tiles as usize).min(self.block_tiles));
-        b.repeat(self.points(), |b, point| {
-            let wraps = (&point + 1).floor_div(self.points());
-            let next = corner((&point + 1).modulo(self.points()) * self.steps, column + wraps * width);
-            b.repeat(&block.tiles, |b, local| {
-                let (first, height) = self.cover.place(b, &(&block.first_tile + &local));
-                let prefetch = panels.share(b, &next, (&self.steps.into(), width), &local, tiles);
-                let product = |b: &mut Builder, height: usize, vectors: usize| {
-                    let sums = Sums::new(b, ty, height, vectors);
-                    tile::unrolled(b, &sums, &self.steps.into(), |b, step| {
-                        let left = |b: &mut Builder, row: usize| {
-                            b.load(
-                                Type::scalar(self.product.lane()),
-                                inputs.array,
-                                inputs.address(&point, &(&first + row), self.product.start(&step)),
-                            )
+        b.repeat(&tiles.count, |b, local| {
+            let (first, height) = self.cover.place(b, &(&tiles.first + &local));
+            let prefetch =
+                panels.share(b, next, (&self.steps.into(), width), &local.lesser(sharers - 1), sharers);
+            let product = |b: &mut Builder, height: usize, vectors: usize| {
+                let sums = Sums::new(b, ty, height, vectors);
+                tile::unrolled(b, &sums, &self.steps.into(), |b, step| {
+                    let left = |b: &mut Builder, row: usize| {
+                        let address = inputs.address(point, &(&first + row), self.product.start(&step));
+                        b.load(Type::scalar(self.product.lane()), inputs.array, address)
+                    };
+                    let right = |b: &mut Builder, vector: usize| {
+                        let at = Corner {
+                            step: &start.step + &step,
+                            column: column + vector * ty.lanes,
+                            ..start.clone()
                         };
-                        let right = |b: &mut Builder, vector: usize| {
-                            panels.load(
-                                b,
-                                &corner(&point * self.steps + &step, column + vector * ty.lanes),
-                                ty.lanes,
-                            )
-                        };
-                        sums.step(b, self.product, left, right);
-                        prefetch.step(b, &step);
-                    });
-                    sums.store(b, products.array, &products.address(&point, &first, 0), width);
-                };
-                tile::specialise(
-                    b,
-                    &vectors,
-                    &tile::widths(&all_vectors, self.tile.vectors),
-                    &mut |b, vectors| {
-                        self.cover
-                            .specialise(b, &height, |b, height| b.routine(|b| product(b, height, vectors)));
-                    },
-                );
+                        panels.load(b, &at, ty.lanes)
+                    };
+                    sums.step(b, self.product, left, right);
+                    prefetch.step(b, &step);
+                });
+                sums.store(b, products.array, &products.address(point, &first, channel), products.row_pitch);
+            };
+            tile::specialise(b, &self.vectors_at(column), &widths, &mut |b, vectors| {
+                self.cover.specialise(b, &height, |b, height| b.routine(|b| product(b, height, vectors)));
             });
         });
-        b.repeat(&block.patches, |b, patch| {
-            let patch = patch + &block.first;
-            let origin = self.origin(b, &patch);
-            let is_even = match inputs.verdicts {
-                Some(verdicts) => b.load(Type::scalar(DType::Bool), verdicts, &patch - &inputs.first),
-                None => b.constant(Type::scalar(DType::Bool), 1),
-            };
-            b.repeat(&vectors, |b, vector| {
-                let lanes = Lanes::clipped(b, &self.outputs.into(), &vector * ty.lanes + column, ty.lanes);
-                let outputs = b.private(ty.dtype, self.patch.outputs().pow(2) * ty.lanes);
-                b.branch(is_even, |b, is_even| match is_even {
-                    true => self.transform_products(b, products, (&patch, &(&vector * ty.lanes)), outputs),
-                    false => self.convolve(b, frame, panels, (&origin, &lanes.first), outputs),
-                });
-                self.conclude(b, frame, outputs, &origin, &lanes);
+    }
+
+    /// Computes some `vectors` of a patch's outputs from its products, whose rows start at `column`.
+    fn transform_output(
+        &self,
+        b: &mut Builder,
+        frame: &mut Frame,
+        panels: Panels,
+        [inputs, products]: [&Points; 2],
+        (patch, column): (&Size, &Size),
+        vectors: &Span,
+    ) {
+        let (ty, origin) = (self.ty(), self.origin(b, patch));
+        let is_even = match inputs.verdicts {
+            Some(verdicts) => b.load(Type::scalar(DType::Bool), verdicts, patch - &inputs.first),
+            None => b.constant(Type::scalar(DType::Bool), 1),
+        };
+        b.repeat(&vectors.count, |b, vector| {
+            let channel = b.index(vector + &vectors.first, self.outputs.div_ceil(ty.lanes)) * ty.lanes;
+            let lanes = Lanes::clipped(b, &self.outputs.into(), &channel + column, ty.lanes);
+            let outputs = b.private(ty.dtype, self.patch.outputs().pow(2) * ty.lanes);
+            b.branch(is_even, |b, is_even| match is_even {
+                true => self.transform_products(b, products, (patch, &channel), outputs),
+                false => self.convolve(b, frame, panels, (&origin, &lanes.first), outputs),
             });
+            self.conclude(b, frame, outputs, &origin, &lanes);
         });
     }
 
@@ -421,12 +412,4 @@ impl Winograd<'_> {
             }
         });
     }
-}
-
-/// Some consecutive patches, in whole tiles.
-struct Block {
-    first_tile: Size,
-    tiles: Size,
-    first: Size,
-    patches: Size,
 }

@@ -1,6 +1,6 @@
 //! The blocking of a product whose time goes into reading its weights.
 
-use super::{Blocking, LEAST_WORK, Work, typical};
+use super::{Blocking, Sharing, Work, typical};
 use crate::backend::cpu::tile::Tile;
 use crate::choices::Chooser;
 use crate::codegen::Context;
@@ -16,6 +16,9 @@ const MOST_REVISITED_BYTES: usize = 256;
 
 /// What a step costs beside its loads of weights, counted in such loads.
 const STEP_OVERHEAD: usize = 2;
+
+/// The numbers of threads that the usual tile is chosen for. More of them may get a narrower one.
+const FEW_THREADS: [usize; 3] = [1, 2, 4];
 
 /// So many steps that the weights of a tile of few rows are nearly always read in one stream.
 const WHOLE_DEPTH: usize = 1 << 14;
@@ -50,13 +53,8 @@ impl Blocking {
         let knob = if rows == 1 && problem.rows.fixed().is_none() { "lone_vectors" } else { "few_vectors" };
         let tile = Tile { rows, vectors: chooser.pick(knob, fastest.unwrap_or(1), widths) };
 
-        let across = work.vectors.div_ceil(tile.vectors);
-        let workgroups = match alternates {
-            _ if loads < LEAST_WORK / 2 => 1,
-            // Each has a cacheful of weights to turn back over.
-            true => caches.next_multiple_of(machine.workers).div_ceil(work.matrices),
-            false => across,
-        };
+        // One block holds all the tiles, unless their sums would have to be kept from slab to slab.
+        let is_one_block = alternates || is_packed && work.depth <= WHOLE_DEPTH;
         Self {
             tile,
             steps: WHOLE_DEPTH,
@@ -64,7 +62,9 @@ impl Blocking {
             block: if is_packed { 3 * PRODUCT_BLOCK } else { PRODUCT_BLOCK },
             unroll: 1,
             tiles_down: 1,
-            tiles_across: across.div_ceil(workgroups),
+            tiles_across: if is_one_block { work.vectors.div_ceil(tile.vectors) } else { 1 },
+            // Each workgroup of a loop has a cacheful of weights to turn back over.
+            sharing: if alternates { Sharing::Caches(caches) } else { Sharing::Tiles },
             shares_weights: false,
             interleaves: false,
             alternates,
@@ -75,9 +75,11 @@ impl Blocking {
 }
 
 impl Work<'_> {
-    /// The time that the busiest core takes for a step of all its tiles of few rows, if they are `width` wide.
+    /// The time of the busiest thread for a step of all its tiles of few rows, if they are `width` wide,
+    /// relative to its fair share and summed over some numbers of threads.
     fn streaming_time(&self, width: usize) -> f64 {
-        let tiles = self.vectors.div_ceil(width).div_ceil(self.machine.workers);
+        let tiles: usize =
+            FEW_THREADS.map(|threads| self.vectors.div_ceil(width).next_multiple_of(threads)).iter().sum();
         (tiles * width.min(self.vectors) * (width + STEP_OVERHEAD)) as f64 / width as f64
     }
 }

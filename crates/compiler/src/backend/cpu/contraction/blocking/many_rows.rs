@@ -1,21 +1,18 @@
 //! The blocking of a product whose time goes into arithmetic.
 
-use super::{Blocking, LEAST_WORK, Work, typical};
+use super::{Blocking, Sharing, Work, typical};
 use crate::backend::cpu::tile::{LONGEST_SLAB, Tile};
 use crate::choices::Chooser;
 use crate::machine::Machine;
 use crate::schedule::problem::Problem;
 
-/// With fewer workgroups than this for each core, some stand idle while the last ones finish.
-const WORKGROUPS_PER_CORE: usize = 8;
+/// Small weights are swept by blocks of rows, where there are tiles for this many blocks.
+const FEWEST_SWEEPS: usize = 16;
 
 /// The most rows that one pass over a panel of weights serves.
 const MOST_ROWS: usize = 256;
 
-/// A block of fewer tiles than this spends too much of its time on fetching the weights.
-const FEWEST_TILES_DOWN: usize = 12;
-
-/// The most tiles in a workgroup along the side that it does not cover whole.
+/// The most tiles in a block along the side that it does not cover whole.
 const MOST_TILES_ASIDE: usize = 4;
 
 /// The steps of a slab, whose weights stay in the second-level cache while the tiles pass over them.
@@ -42,10 +39,11 @@ impl Blocking {
 
         // Weights that take a small part of the cache are swept whole, by a few rows at a time, so
         // that each core reads and writes one run of rows.
-        let sweeps = chooser.flag("sweeps", work.weight_bytes <= cache / 8 && down >= work.workgroups());
+        let fewest = FEWEST_SWEEPS.div_ceil(work.matrices);
+        let sweeps = chooser.flag("sweeps", work.weight_bytes <= cache / 8 && down >= fewest);
         let (blocks_down, tiles_across) = match sweeps {
             true => (
-                down.div_ceil((down / work.workgroups()).clamp(1, MOST_TILES_ASIDE)),
+                down.div_ceil((down / fewest).clamp(1, MOST_TILES_ASIDE)),
                 work.vectors.div_ceil(tile.vectors),
             ),
             false => work.blocks(tile, chooser),
@@ -69,6 +67,7 @@ impl Blocking {
                 [tiles_down.div_ceil(2), (tiles_down * 2).min(down)],
             ),
             tiles_across,
+            sharing: Sharing::Blocks { fewest_rows: work.weight_bytes / (2 * work.row_bytes) },
             shares_weights: chooser.flag("shares_weights", weights_are_larger),
             interleaves: problem.is_grouped()
                 && chooser.flag("interleaves", work.weight_bytes * work.matrices <= cache / 2),
@@ -81,12 +80,6 @@ impl Blocking {
 }
 
 impl Work<'_> {
-    /// How many workgroups each matrix should have.
-    fn workgroups(&self) -> usize {
-        let for_cores = (WORKGROUPS_PER_CORE * self.machine.workers).div_ceil(self.matrices);
-        for_cores.min((self.rows * self.vectors * self.depth).div_ceil(LEAST_WORK))
-    }
-
     /// How many rows stay in the cache, with a quarter of it left for the weights that pass through.
     fn cached_rows(&self) -> usize {
         self.machine.l2_bytes * 3 / 4 / self.row_bytes
@@ -95,21 +88,13 @@ impl Work<'_> {
     /// Into how many blocks the rows are cut, and how many tiles across each workgroup has, where the
     /// weights pass by rows that stay in the cache.
     fn blocks(&self, tile: Tile, chooser: &mut Chooser) -> (usize, usize) {
-        let (down, across) = (self.rows.div_ceil(tile.rows), self.vectors.div_ceil(tile.vectors));
+        let across = self.vectors.div_ceil(tile.vectors);
         let (usual_across, block_rows) = match self.cached_rows() >= self.rows.min(MOST_ROWS / 2) {
             true => (1, self.cached_rows().min(MOST_ROWS)),
             // Rows too long to stay in the cache are read once for several tiles across.
             false => ((across / MOST_TILES_ASIDE).clamp(1, MOST_TILES_ASIDE), MOST_ROWS),
         };
         let tiles_across = chooser.pick("tiles_across", usual_across, [1, 2, MOST_TILES_ASIDE]);
-        let blocks_across = across.div_ceil(tiles_across);
-        let for_cores = self.workgroups().div_ceil(blocks_across).min(down / FEWEST_TILES_DOWN);
-        let blocks_down = self.rows.div_ceil(block_rows).max(for_cores);
-
-        // A few blocks across that the cores cannot share evenly are shared by their rows instead.
-        let cores = self.machine.workers;
-        let is_uneven = !blocks_across.is_multiple_of(cores) || !self.vectors.is_multiple_of(tile.vectors);
-        let is_lopsided = is_uneven && blocks_across * blocks_down < self.workgroups();
-        (if is_lopsided { blocks_down.next_multiple_of(cores) } else { blocks_down }, tiles_across)
+        (self.rows.div_ceil(block_rows), tiles_across)
     }
 }
