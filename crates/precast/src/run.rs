@@ -10,7 +10,7 @@ use crate::{DType, Error, Result, Tensor};
 ///
 /// A cancelled run fails with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), unless it ends
 /// first. On the CPU it stops before its next kernel. Any other device first finishes the kernels that
-/// it has been given, which are about a fifth of a second's worth at most.
+/// it has been given, and is given them in batches of about a tenth of a second.
 ///
 /// The session can then be used again, and the values that it holds of outputs that are
 /// [fed back](crate::Session::feed_back) are those of the run before. A value that the cancelled run was
