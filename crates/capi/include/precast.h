@@ -28,7 +28,8 @@ enum {
     PRECAST_ERROR_DEVICE = 5,    /* The device is missing, has too little memory, or failed. */
     PRECAST_ERROR_INPUT = 6,     /* An argument does not suit the function or the model. */
     PRECAST_ERROR_INTERNAL = 7,  /* A fault in precast itself. */
-    PRECAST_ERROR_TIMEOUT = 8    /* An event has not happened yet. */
+    PRECAST_ERROR_TIMEOUT = 8,   /* An event has not happened yet, or a run has not ended. */
+    PRECAST_ERROR_CANCELLED = 9  /* The run was cancelled. */
 };
 
 /* What went wrong in this thread's last failure, and what to do. It lasts until the next one. */
@@ -225,6 +226,28 @@ precast_status precast_session_held(precast_session *session, const char *output
 
 /* Restores the model's initial state, and forgets the values that were fed back. */
 precast_status precast_session_reset(precast_session *session);
+
+/* ---- Runs that go on while the caller does something else ---- */
+
+typedef struct precast_run precast_run;
+
+/* Copies the inputs, starts what precast_session_run does on another thread, and returns. Until the run
+ * has ended, any other use of the session waits for it. */
+precast_status precast_session_submit(precast_session *session, const precast_tensor *const inputs[],
+                                      size_t input_count, precast_run **run);
+
+/* Waits for the run, for ever if `timeout_ns` is negative, and gives its outputs or its failure, once.
+ * After PRECAST_ERROR_TIMEOUT it goes on, so a time-out of 0 polls. One thread at a time may wait. */
+precast_status precast_run_wait(precast_run *run, int64_t timeout_ns, precast_result *outputs[],
+                                size_t output_count);
+
+/* Asks the run to stop between two kernels, from any thread. Unless it ends first, it fails with
+ * PRECAST_ERROR_CANCELLED. The session keeps the values that were fed back before, but is reset if the
+ * model has state. */
+precast_status precast_run_cancel(precast_run *run);
+
+/* Cancels the run, and waits for it to stop. */
+void precast_run_free(precast_run *run);
 
 /* ---- Buffers, streams and events ----
  *

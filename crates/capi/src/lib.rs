@@ -10,6 +10,7 @@ mod device;
 mod model;
 #[cfg(not(feature = "compiler"))]
 mod no_compiler;
+mod pending;
 mod ports;
 mod session;
 mod stream;

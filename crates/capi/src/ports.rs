@@ -48,7 +48,7 @@ impl From<&Declaration> for Port {
     }
 }
 
-fn check_count(ports: &[Declaration], count: usize, role: &str) -> Result {
+pub fn check_count(ports: &[Declaration], count: usize, role: &str) -> Result {
     match ports.len() {
         expected if expected == count => Ok(()),
         expected => Err(bad_argument(format!("the model has {expected} {role}s, and {count} were given"))),

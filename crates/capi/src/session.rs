@@ -1,6 +1,7 @@
 //! Sessions.
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use precast::Port;
 
@@ -8,13 +9,14 @@ use crate::boundary::{
     Out, Result, Status, Text, array, array_mut, bad_argument, free, guarded, make, needed,
 };
 use crate::model::Model;
+use crate::pending::Run;
 use crate::ports::{Given, Slot, Tensors, cleared, deliver};
 use crate::tensor::Owned;
 
 pub struct Session {
     inner: precast::Session,
     inputs: Vec<Port>,
-    outputs: Vec<Port>,
+    outputs: Arc<[Port]>,
     /// The names of the outputs that are fed back.
     fed: Vec<String>,
 }
@@ -49,6 +51,21 @@ unsafe extern "C" fn precast_session_run(
         deliver(&session.outputs, &session.fed, slots, || {
             session.inner.run_with(&given.inputs(), &Default::default())
         })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn precast_session_submit(
+    session: Option<&mut Session>,
+    inputs: Tensors,
+    input_count: usize,
+    run: Out<Run>,
+) -> Status {
+    make(run, || {
+        let session = needed(session, "session")?;
+        // SAFETY: the caller's promise.
+        let given = unsafe { Given::new(&session.inputs, inputs, input_count, "input") }?;
+        Ok(Run::new(session.inner.submit(&given.inputs())?, session.outputs.clone(), session.fed.clone()))
     })
 }
 

@@ -9,6 +9,7 @@ mod compiling;
 mod dlpack;
 mod errors;
 mod files;
+mod pending;
 mod reports;
 mod running;
 mod settings;
@@ -38,6 +39,8 @@ mod _native {
     use crate::dlpack::relabel_as_unsigned;
     #[pymodule_export]
     use crate::files::{Snapshot, is_artifact, onnx_header, write_copy};
+    #[pymodule_export]
+    use crate::pending::{Cancellation, PendingRun};
     #[pymodule_export]
     use crate::reports::{inspect, verify};
     #[pymodule_export]

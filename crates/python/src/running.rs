@@ -12,6 +12,7 @@ use crate::arrays::{self, Lent};
 use crate::buffers::{Memory, Operand};
 use crate::errors::{failure, from_precast};
 use crate::files::File;
+use crate::pending::{Cancellation, PendingRun};
 use crate::settings::{Placement, Settings};
 use crate::waiting;
 
@@ -178,9 +179,16 @@ impl Model {
         self.model.variant()
     }
 
-    fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+    #[pyo3(signature = (inputs, cancellation = None))]
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: &Bound<'py, PyAny>,
+        cancellation: Option<&Bound<'py, Cancellation>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
         let given = self.ports.borrow(inputs)?;
-        let tensors = waiting::run_model(py, |options| self.model.run_with(&as_inputs(&given), options))?;
+        let tensors =
+            waiting::run_model(py, cancellation, |options| self.model.run_with(&as_inputs(&given), options))?;
         by_name(py, self.ports.outputs.iter(), tensors)
     }
 
@@ -207,7 +215,13 @@ pub struct Session {
 impl Session {
     fn state(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, State>> {
         let busy = "the session is in use; give each thread its own, or call `Model.run`";
-        self.state.try_lock().map_err(|_| failure(py, ErrorKind::Input, busy))
+        let state = self.state.try_lock().map_err(|_| failure(py, ErrorKind::Input, busy))?;
+        match state.session.is_running() {
+            true => {
+                Err(failure(py, ErrorKind::Input, "the session is in use until its pending run has ended"))
+            }
+            false => Ok(state),
+        }
     }
 }
 
@@ -216,8 +230,15 @@ impl Session {
     fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let (given, mut state) = (self.ports.borrow(inputs)?, self.state(py)?);
         let State { session, returned } = &mut *state;
-        let tensors = waiting::run_model(py, |options| session.run_with(&as_inputs(&given), options))?;
+        let tensors = waiting::run_model(py, None, |options| session.run_with(&as_inputs(&given), options))?;
         by_name(py, returned.iter().map(|&position| &self.ports.outputs[position]), tensors)
+    }
+
+    fn submit(&self, py: Python<'_>, inputs: &Bound<'_, PyAny>) -> PyResult<PendingRun> {
+        let (given, mut state) = (self.ports.borrow(inputs)?, self.state(py)?);
+        let State { session, returned } = &mut *state;
+        let run = waiting::run(py, || session.submit(&as_inputs(&given)))?;
+        Ok(PendingRun::new(run, self.ports.clone(), returned.clone()))
     }
 
     /// Gives the shape of what was written to each destination.
@@ -248,7 +269,9 @@ impl Session {
             );
         }
         let session = &mut state.session;
-        waiting::run_model(py, |options| session.run_into_with(&as_inputs(&given), &mut outputs, options))?;
+        waiting::run_model(py, None, |options| {
+            session.run_into_with(&as_inputs(&given), &mut outputs, options)
+        })?;
         drop(outputs);
         Ok(destinations
             .iter()

@@ -9,6 +9,7 @@ use pyo3::types::PyDict;
 
 use crate::errors::from_precast;
 use crate::files::File;
+use crate::pending::Cancellation;
 use crate::running::{Port, Ports, as_inputs, by_name};
 use crate::settings::{Placement, Settings};
 use crate::waiting;
@@ -53,7 +54,13 @@ impl Specialiser {
     }
 
     /// The GIL is held but for compiling and running, so no fork finds the specialiser's lock held.
-    fn run<'py>(&self, py: Python<'py>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+    #[pyo3(signature = (inputs, cancellation = None))]
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: &Bound<'py, PyAny>,
+        cancellation: Option<&Bound<'py, Cancellation>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
         let (given, raised) = (self.ports.borrow(inputs)?, Cell::new(None));
         // An exception of Python's own ends the search, and is raised below.
         let stop = |exception| {
@@ -66,8 +73,8 @@ impl Specialiser {
             waiting::compile(py, compile, load).map_err(stop)?
         };
         let outputs = self.specialiser.run_by(&as_inputs(&given), load, |model, inputs| {
-            let tensors =
-                waiting::run_model(py, |options| Ok(model.run_with(inputs, options))).map_err(stop)??;
+            let tensors = waiting::run_model(py, cancellation, |options| Ok(model.run_with(inputs, options)))
+                .map_err(stop)??;
             let ports = match self.outputs.get() {
                 Some(ports) => ports,
                 None => Port::all(py, model.outputs())

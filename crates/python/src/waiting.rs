@@ -14,6 +14,7 @@ use precast::{Cancellation, CompileOptions, ErrorKind, RunOptions};
 use pyo3::prelude::*;
 
 use crate::errors::{failure, from_precast};
+use crate::pending;
 
 /// Asking takes the GIL, which a busy thread gives up only after 5 ms.
 const BETWEEN_CHECKS: Duration = Duration::from_millis(100);
@@ -61,18 +62,22 @@ pub fn run<T: Send>(py: Python<'_>, work: impl FnOnce() -> precast::Result<T> + 
     outcome.map_err(|_| failure(py, ErrorKind::Internal, PANICKED))?.map_err(|error| from_precast(py, error))
 }
 
-/// Does a run on this thread, with options that cancel it when a signal's handler raises an exception.
+/// Does a run on this thread, with options that cancel it when a signal's handler raises an exception,
+/// or when `given` is cancelled.
 pub fn run_model<T: Send>(
     py: Python<'_>,
+    given: Option<&Bound<'_, pending::Cancellation>>,
     work: impl FnOnce(&RunOptions) -> precast::Result<T> + Send,
 ) -> PyResult<T> {
     let signals = Arc::new(Mutex::new(Signals::default()));
-    let shared = signals.clone();
+    let (shared, given) = (signals.clone(), given.map(|given| given.get().0.clone()));
     // A worker may lead the run and ask too, but no handler would run there.
     let caller = thread::current().id();
-    let has_raised =
-        move || thread::current().id() == caller && shared.lock().is_ok_and(|mut signals| signals.check());
-    let options = RunOptions::new().cancellation(Cancellation::when(has_raised));
+    let should_stop = move || {
+        given.as_ref().is_some_and(Cancellation::is_cancelled)
+            || thread::current().id() == caller && shared.lock().is_ok_and(|mut signals| signals.check())
+    };
+    let options = RunOptions::new().cancellation(Cancellation::when(should_stop));
     let outcome = run(py, || work(&options));
     signals.lock().ok().and_then(|mut signals| signals.raised.take()).map_or(outcome, Err)
 }

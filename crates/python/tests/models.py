@@ -19,10 +19,4 @@ def written(text: str, opset: int = 21, **weights: np.ndarray) -> bytes:
 
 
 # Counts to `trips`.
-COUNTER = written("""(int64 trips) => (float count) <float zero = {0}, bool yes = {1}> {
-    count = Loop(trips, yes, zero) <body = round (int64 n, bool go, float before) => (bool on, float after) {
-        one = Constant<value = float {1}>()
-        after = Add(before, one)
-        on = Identity(go)
-    }>
-}""")
+COUNTER = COMMANDS / "rounds.onnx"

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from models import COUNTER, DIGITS, IMAGES
 from processes import SECONDS
 
 import precast
+import precast.onnxruntime as ort
 
 # Enough work for the pool's threads to share.
 MANY = np.tile(IMAGES, (50, 1, 1, 1))
@@ -48,6 +50,57 @@ def test_a_run_releases_the_gil_and_holds_its_session_until_a_signal_ends_it() -
     with pytest.raises(KeyboardInterrupt):
         session.run({"trips": 2**62})
     assert session.run({"trips": 3}) == {"count": 3}
+
+
+def test_a_submitted_run_is_polled_waited_for_and_cancelled() -> None:
+    session = precast.load(COUNTER).session()
+    endless = session.submit({"trips": 2**62})
+    with pytest.raises(TimeoutError):
+        endless.result(timeout=0.01)
+    with pytest.raises(precast.InputError, match="pending run"):
+        session.reset()
+    assert not endless.done()
+    threading.Thread(target=endless.cancel).start()
+    for _ in range(2):
+        with pytest.raises(precast.CancelledError):
+            endless.result(SECONDS)
+
+    session.submit({"trips": 2**62})  # It is dropped, and so cancelled.
+    trips = np.array(3)
+    short = session.submit({"trips": trips})
+    trips[...] = 2**62
+    assert short.result(SECONDS) == short.result() == {"count": 3} and short.done()
+
+
+def test_ctrl_c_cancels_the_run_that_is_waited_for() -> None:
+    endless = precast.load(COUNTER).session().submit({"trips": 2**62})
+
+    def interrupt(seconds: float) -> None:
+        signal.raise_signal(signal.SIGINT)
+
+    run = endless._run
+    endless._run = Mock(wait=interrupt, cancel=run.cancel)
+    with pytest.raises(KeyboardInterrupt):
+        endless.result()
+    endless._run = run
+    with pytest.raises(precast.CancelledError):
+        endless.result(SECONDS)
+
+
+def test_terminate_stops_only_the_runs_that_have_those_options() -> None:
+    session = ort.InferenceSession(COUNTER)
+    options = [ort.RunOptions(), ort.RunOptions()]
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(session.run, None, {"trips": np.array(2**62)}, own) for own in options]
+        try:
+            # Were it too soon, they would only fail to start.
+            time.sleep(0.2)
+            options[0].terminate = True
+            assert "terminate" in str(runs[0].exception(SECONDS)) and not runs[1].done()
+        finally:
+            options[0].terminate = options[1].terminate = True
+    options[0].terminate = False
+    assert session.run(None, {"trips": np.array(3)}, options[0]) == [3]
 
 
 def digits(model: precast.Model) -> list[int]:

@@ -260,6 +260,34 @@ static void a_seed_repeats_a_sequence_of_runs(void) {
     precast_model_free(model);
 }
 
+static void a_run_is_submitted_polled_and_cancelled(void) {
+    precast_model *model = load("rounds.onnx");
+    precast_session *session;
+    precast_run *run;
+    precast_result *count;
+    int64_t value = INT64_MAX / 2;
+    precast_tensor trips = {&value, {PRECAST_ON_HOST, 0}, 0, {PRECAST_INT, 64, 1}, NULL, NULL, 0};
+    OK(precast_session_new(model, &session));
+    precast_model_free(model);
+    OK(precast_session_submit(session, TENSORS(&trips), 1, &run));
+    FAILS(precast_run_wait(run, 0, &count, 1), PRECAST_ERROR_TIMEOUT, "not ended");
+    OK(precast_run_cancel(run));
+    FAILS(precast_run_wait(run, -1, &count, 1), PRECAST_ERROR_CANCELLED, "cancelled");
+    precast_run_free(run);
+
+    value = 3;
+    OK(precast_session_submit(session, TENSORS(&trips), 1, &run));
+    value = INT64_MAX / 2;
+    precast_session_free(session);
+    REFUSED(precast_run_wait(run, -1, &count, 0), "1 outputs");
+    OK(precast_run_wait(run, -1, &count, 1));
+    HOLDS(count->dl_tensor.data, 3);
+    precast_result_free(count);
+    REFUSED(precast_run_wait(run, -1, &count, 1), "already");
+    REFUSED(precast_run_cancel(NULL), "run");
+    precast_run_free(run), precast_run_free(NULL);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2 && !*precast_last_error() && strchr(precast_version(), '.'));
     devices_are_listed_and_opened();
@@ -269,6 +297,7 @@ int main(int argc, char **argv) {
     a_session_outlives_its_model_and_keeps_a_cache();
     tensors_stay_in_buffers_that_streams_fill();
     a_seed_repeats_a_sequence_of_runs();
+    a_run_is_submitted_polled_and_cancelled();
     precast_result_free(NULL), precast_device_free(NULL), precast_model_free(NULL), precast_session_free(NULL);
     precast_buffer_free(NULL), precast_stream_free(NULL), precast_event_free(NULL), precast_options_free(NULL);
     return 0;

@@ -47,6 +47,15 @@ MODELS = {
     }""",
     "nonzero": "(float[2] x) => (int64[1, ?] y) { y = NonZero(x) }",
     "reduce": "(int64[1] axes, float[2, 3] x) => (float[?] y) { y = ReduceSum<keepdims = 0>(x, axes) }",
+    "rounds": """(int64 trips) => (float count) <float zero = {0}, bool yes = {1}> {
+        count = Loop(trips, yes, zero) <body = round (int64 n, bool go, float before) => (
+            bool on, float after
+        ) {
+            one = Constant<value = float {1}>()
+            after = Add(before, one)
+            on = Identity(go)
+        }>
+    }""",
     "unsupported": """(float[2] x) => (float[2] y) {
         a = com.acme.Warp(x)
         b = com.acme.Warp(a)

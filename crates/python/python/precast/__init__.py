@@ -17,6 +17,7 @@ from ._compiling import CompileOptions, compile
 from ._devices import Device, devices
 from ._errors import (
     ArtifactError,
+    CancelledError,
     DeviceError,
     Error,
     FileError,
@@ -27,6 +28,7 @@ from ._errors import (
     ToolchainError,
 )
 from ._exporting import Footprint, export_c
+from ._pending import PendingRun
 from ._reports import Report, inspect, verify
 from ._running import Model, Port, Session, load
 
@@ -34,6 +36,7 @@ __version__ = _native.VERSION
 
 __all__ = [
     "ArtifactError",
+    "CancelledError",
     "CompileOptions",
     "Device",
     "DeviceBuffer",
@@ -46,6 +49,7 @@ __all__ = [
     "MissingFileError",
     "Model",
     "ModelError",
+    "PendingRun",
     "Port",
     "Report",
     "Session",

@@ -33,6 +33,10 @@ class InputError(Error, ValueError):
     """A tensor, a name or an option does not suit the model."""
 
 
+class CancelledError(Error):
+    """The run was cancelled."""
+
+
 class InternalError(Error):
     """A fault in precast itself."""
 
@@ -45,6 +49,7 @@ _OF_KIND: dict[str, type[Error]] = {
     "Device": DeviceError,
     "Input": InputError,
     "Internal": InternalError,
+    "Cancelled": CancelledError,
 }
 
 

@@ -27,6 +27,7 @@ from ._compiling import (
     warn,
 )
 from ._errors import InputError
+from ._pending import PendingRun
 from ._reports import Report
 from ._tensors import OWN_NAMES, Array
 
@@ -174,6 +175,10 @@ class Session:
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """As `Model.run`, but from the state that the last run left, and without the outputs fed back."""
         return self._session.run(inputs)
+
+    def submit(self, inputs: Mapping[str, object]) -> PendingRun:
+        """Copies the inputs and starts a run on another thread. The session is in use until that ends."""
+        return PendingRun(self._session.submit(inputs))
 
     def run_into(self, inputs: Mapping[str, object], outputs: Mapping[str, object]) -> dict[str, Any]:
         """Runs the model into the caller's arrays, tensors or buffers, and drops the other outputs.

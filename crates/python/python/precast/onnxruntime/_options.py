@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import NoReturn
 
 from .._compiling import count
+from .._native import Cancellation
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -93,12 +94,20 @@ class RunOptions:
     """Of the fields, `terminate` has an effect."""
 
     terminate: bool = False
-    """While it is set, runs fail instead of starting."""
+    """Setting it stops the runs that have these options. While it is set, runs fail instead of starting."""
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
     only_execute_path_to_fetches: bool = False
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    _cancellation: Cancellation = field(default_factory=Cancellation, init=False, repr=False)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name == "terminate" and value and hasattr(self, "_cancellation"):
+            # A token stays cancelled, so the runs after `terminate` is cleared need another.
+            self._cancellation.cancel()
+            self._cancellation = Cancellation()
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """Keeps an entry, which has no effect."""

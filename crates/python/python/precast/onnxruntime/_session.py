@@ -24,6 +24,7 @@ from ._seeds import follow_seed
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 
 _NO_VERSION = 2**63 - 1
+_TERMINATED = "the run's options have `terminate` set"
 
 
 @dataclass
@@ -145,10 +146,14 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The outputs of these names, or with none, all of them. Inputs are as for `precast.Model.run`."""
+        # The token is read first, so that no `terminate` can fall between the two.
+        cancellation = None if run_options is None else run_options._cancellation
         if run_options is not None and run_options.terminate:
-            raise Fail("the run's options have `terminate` set")
+            raise Fail(_TERMINATED)
         try:
-            outputs: dict[str, Any] = self._model.run(input_feed)
+            outputs: dict[str, Any] = self._model.run(input_feed, cancellation)
+        except precast.CancelledError:
+            raise Fail(_TERMINATED) from None
         except precast.Error as error:
             raise translated(error) from None
         if self._labels:
