@@ -127,6 +127,34 @@ fn winograd() {
     suite.expect_kernel("conv");
 }
 
+#[test]
+fn winograd_takes_planes_as_channels() {
+    let mut suite = Suite::default();
+    single(&mut suite, F32, &[3, 7, 6], &[1, 3, 3, 3, 21, 17], 1, 1);
+    suite.add("strided and dilated planes, with markers", |c| {
+        let planes = c.symbol(&[3, 6]);
+        let element = |rng: &mut fastrand::Rng, at| match at % 1777 {
+            0 => f64::NAN,
+            900 => 1e9,
+            _ => rng.f64(),
+        };
+        let (x, weights) = (
+            c.input_with(F32, &shape![1, planes, 18, 17, 17], element),
+            c.weights(F32, &[1, 2, 3, 3, 17, 16]),
+        );
+        let unit = Window { stride: 1, dilation: 1 };
+        let y = c.b.conv(x, weights, &[Window { stride: 3, dilation: 2 }, unit, unit], F32)?;
+        Ok(vec![c.b.clamp(y, -50.0, 50.0)?])
+    });
+    suite.expect_kernel("winograd");
+    suite.check(&EVERY_LEVEL[..1]);
+
+    let mut suite = Suite::default();
+    single(&mut suite, U8, &[2, 6, 7], &[1, 3, 3, 3, 17, 16], 1, 1);
+    suite.expect_kernel_on("x86-64", "winograd");
+    suite.check(&["x86-64"]);
+}
+
 /// Whole numbers, with each of these values in one pixel. They lie further apart than a patch is wide,
 /// and so meet the patches at many different places.
 fn with_markers(c: &mut Case, [height, width, channels]: [usize; 3], markers: &'static [f64]) -> Value {

@@ -5,11 +5,12 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use half::bf16;
-use precast_graph::{Graph, Op, Value, Window};
+use precast_graph::{Graph, Value};
 use precast_tensor::{DType, Size, Tensor};
 
 use super::importance::Importance;
 use super::patch::Patch;
+use super::planes::{Planes, image};
 use crate::machine::{Machine, MatrixInstruction};
 use crate::pattern::Nodes;
 
@@ -27,8 +28,10 @@ const FREE_BYTES: usize = 62_000_000;
 const GREATEST_SUM: i64 = (1 << 25) - 1;
 
 /// Weights to which the method applies.
-pub struct Weights<'a> {
-    pub tensor: &'a Tensor,
+pub struct Weights {
+    /// By row and column of the window, input and output.
+    pub tensor: Tensor,
+    pub planes: Planes,
     /// The step that multiplies their points.
     pub product: MatrixInstruction,
     /// What the guard knows of them, if they are floats.
@@ -37,12 +40,12 @@ pub struct Weights<'a> {
 
 /// The weights of `conv`, if the method applies to it.
 /// Points of bytes take two bytes each, which loses to an instruction that multiplies four at once.
-pub fn weights<'a>(graph: &'a Graph, conv: Value, machine: &Machine) -> Option<Weights<'a>> {
-    let (node, unit) = (&graph[conv], Window { stride: 1, dilation: 1 });
-    matches!(&node.op, Op::Conv(windows) if windows[..] == [unit, unit]).then_some(())?;
+pub fn weights(graph: &Graph, conv: Value, machine: &Machine) -> Option<Weights> {
+    let (node, planes) = (&graph[conv], Planes::of(graph, conv)?);
     let weights = graph.tensor(node.inputs[1])?;
-    let &[1, 3, 3, inputs, outputs] = weights.shape() else { return None };
-    (inputs.min(outputs) >= FEWEST_CHANNELS).then_some(())?;
+    let (inputs, &outputs) = (planes.taps * planes.channels, weights.shape().last()?);
+    (planes.channels.min(outputs) >= FEWEST_CHANNELS).then_some(())?;
+    let weights = planes.weights(weights);
     let types = [graph[node.inputs[0]].ty.dtype, weights.dtype(), node.ty.dtype];
     let step = machine.multiplying(types).find(|step| !step.saturates)?;
     let (product, importance) = match weights.dtype() {
@@ -53,7 +56,7 @@ pub fn weights<'a>(graph: &'a Graph, conv: Value, machine: &Machine) -> Option<W
         }
         _ => return None,
     };
-    Some(Weights { tensor: weights, product, importance })
+    Some(Weights { tensor: weights, planes, product, importance })
 }
 
 /// Whether no input can take the sum of any output channel past [`GREATEST_SUM`], either way.
@@ -69,8 +72,9 @@ fn sums_fit(weights: &[i8], outputs: usize) -> bool {
 
 /// How many patches cover the result of `conv` along its batch, down and across.
 pub fn layout(graph: &Graph, conv: Value, patch: Patch) -> [Size; 3] {
-    let shape = &graph[conv].ty.shape;
-    [shape[0].clone(), shape[1].ceil_div(patch.outputs()), shape[2].ceil_div(patch.outputs())]
+    let (shape, [height, width, _]) = (&graph[conv].ty.shape, image(graph, conv));
+    let images = shape[..shape.len() - 3].iter().product();
+    [images, height.ceil_div(patch.outputs()), width.ceil_div(patch.outputs())]
 }
 
 /// The patch of each convolution for which the method pays and has room.
@@ -81,8 +85,9 @@ pub fn choose_patches(graph: &Graph, machine: &Machine) -> HashMap<Value, Patch>
     // Where sizes are symbolic, fewer channels are the sign of more positions.
     let mut convs: Vec<_> =
         graph.values().filter_map(|conv| Some((conv, weights(graph, conv, machine)?))).collect();
-    convs.sort_by_key(|&(conv, Weights { tensor: weights, .. })| {
-        (Reverse(graph[conv].ty.shape[1..3].iter().product::<Size>().fixed()), weights.len())
+    convs.sort_by_key(|(conv, Weights { tensor: weights, .. })| {
+        let shape = &graph[*conv].ty.shape;
+        (Reverse(shape[1..shape.len() - 1].iter().product::<Size>().fixed()), weights.len())
     });
 
     let choose = |(conv, Weights { tensor: weights, product, .. })| {
@@ -90,9 +95,10 @@ pub fn choose_patches(graph: &Graph, machine: &Machine) -> HashMap<Value, Patch>
             weights.len() / 9 * patch.matrices(product) * 4 / product.terms() - weights.bytes().len()
         };
         let pays = |&patch: &Patch| {
-            let [batch, down, across] = layout(graph, conv, patch);
-            growth(patch) <= room
-                && !(down * across * batch.fixed().unwrap_or(1)).known_at_most(FEWEST_PATCHES - 1)
+            let [_, down, across] = layout(graph, conv, patch);
+            let shape = &graph[conv].ty.shape;
+            let images: i64 = shape[..shape.len() - 3].iter().map(|size| size.fixed().unwrap_or(1)).product();
+            growth(patch) <= room && !(down * across * images).known_at_most(FEWEST_PATCHES - 1)
         };
         let patch = Patch::all(product).iter().copied().find(pays)?;
         room -= growth(patch);

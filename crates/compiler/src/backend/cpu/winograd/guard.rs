@@ -8,6 +8,7 @@ use precast_kernel::{Array, Builder, Type, Value, Variable, maths};
 use precast_tensor::{DType, Size};
 
 use super::Winograd;
+use super::planes::image;
 use crate::backend::cpu::tile::Sums;
 use crate::codegen::summation::{Blocks, PRODUCT_BLOCK};
 use crate::codegen::{Frame, Lanes, Memory};
@@ -49,23 +50,23 @@ impl Energies {
         }
     }
 
-    /// Adds some channels of a row of the patch.
-    pub fn add_row(&self, b: &mut Builder, lanes: &Lanes, row: &[Value]) {
-        self.add(b, (self.whole, 0), lanes, row);
+    /// Adds some channels, given the number of the first, of a row of the patch.
+    pub fn add_row(&self, b: &mut Builder, (first, lanes): (&Size, &Lanes), row: &[Value]) {
+        self.add(b, (self.whole, first.clone()), lanes, row);
     }
 
     /// Adds some channels of the central pixels.
-    pub fn add_centres(&self, b: &mut Builder, lanes: &Lanes, pixels: [Value; 4]) {
+    pub fn add_centres(&self, b: &mut Builder, (first, lanes): (&Size, &Lanes), pixels: [Value; 4]) {
         self.centres
             .iter()
             .zip(pixels)
-            .for_each(|(&energy, pixel)| self.add(b, (energy, self.channels), lanes, &[pixel]));
+            .for_each(|(&energy, pixel)| self.add(b, (energy, first + self.channels), lanes, &[pixel]));
     }
 
-    fn add(&self, b: &mut Builder, (energy, list): (Variable, usize), lanes: &Lanes, pixels: &[Value]) {
+    fn add(&self, b: &mut Builder, (energy, start): (Variable, Size), lanes: &Lanes, pixels: &[Value]) {
         let first = b.mul(pixels[0], pixels[0]);
         let squares = pixels[1..].iter().fold(first, |sum, &pixel| b.mul_add(pixel, pixel, sum));
-        let importance = b.load_some(b.ty(squares), lanes.access(self.importance, &lanes.first + list));
+        let importance = b.load_some(b.ty(squares), lanes.access(self.importance, start));
         // The unused lanes of an input that is computed may hold anything.
         let zero = b.constant(b.ty(squares), 0);
         let squares = lanes.or_else(b, squares, zero);
@@ -98,18 +99,24 @@ impl Winograd<'_> {
         ([item, top, left], column): (&[Size; 3], &Size),
         outputs: Array,
     ) {
-        let (side, ty, shape) = (self.patch.outputs(), self.ty(), &self.context.graph[self.input].ty.shape);
+        let (side, ty) = (self.patch.outputs(), self.ty());
+        let [height, breadth, channels] = image(self.context.graph, self.input);
         let mut add_tap = |b: &mut Builder, sums: &Sums, blocks: &Blocks, first_row: &Size, tap: Size| {
             let held = |b: &mut Builder, at: Size, size: &Size| b.index(at.lesser(size - 1), size);
-            let rows = [0, 1].map(|y| held(b, first_row + tap.floor_div(3) + y, &shape[1]));
-            let columns: Vec<_> = (0..side).map(|x| held(b, left + tap.modulo(3) + x, &shape[2])).collect();
+            let rows = [0, 1].map(|y| held(b, first_row + tap.floor_div(3) + y, height));
+            let columns: Vec<_> = (0..side).map(|x| held(b, left + tap.modulo(3) + x, breadth)).collect();
             let matrices = (0..9).map(|n| tap.equal_to(n) * self.patch.matrix_of_tap(n));
             let matrix = b.index(matrices.sum(), self.patch.matrices(self.product));
             blocks.repeat(b, self.steps, 1, |b, step| {
                 let input = |b: &mut Builder, n: usize| {
-                    self.product.join(b, &step, &shape[3], |b, channel| {
-                        let at = [item.clone(), rows[n / side].clone(), columns[n % side].clone(), channel];
-                        frame.element(b, self.input, &at, None)
+                    self.product.join(b, &step, &self.inputs.into(), |b, input| {
+                        let at = [rows[n / side].clone(), columns[n % side].clone(), input.modulo(channels)];
+                        frame.element(
+                            b,
+                            self.input,
+                            &self.planes.input_index(item, &input.floor_div(channels), at),
+                            None,
+                        )
                     })
                 };
                 let at =

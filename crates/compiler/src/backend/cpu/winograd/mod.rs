@@ -6,6 +6,7 @@ mod budget;
 mod guard;
 mod importance;
 mod patch;
+mod planes;
 mod stages;
 
 use std::collections::HashMap;
@@ -26,6 +27,7 @@ use crate::schedule::panels::{Corner, Panels};
 pub use budget::choose_patches;
 use guard::Energies;
 use patch::{Patch, transform_square};
+use planes::{Planes, image};
 
 /// About how many patches are multiplied together. Their transforms must stay in the cache.
 const BLOCK_PATCHES: usize = 28;
@@ -43,17 +45,17 @@ pub fn schedule(
     chooser: &mut Chooser,
 ) -> Option<Vec<Launch>> {
     let node = &context.graph[epilogue.source];
-    let budget::Weights { tensor: weights, product, importance } =
+    let budget::Weights { tensor: weights, planes, product, importance } =
         budget::weights(context.graph, epilogue.source, context.machine)
             .filter(|_| !context.options.direct)?;
-    let &[.., inputs, outputs] = weights.shape() else { return None };
+    let (inputs, &outputs) = (planes.taps * planes.channels, weights.shape().last()?);
     let paying = patches.get(&epilogue.source).map_or(0, |patch| patch.outputs());
     let sides = Patch::all(product).iter().map(|patch| patch.outputs());
     let side = chooser.pick("winograd", paying, sides.chain([0]));
     let patch = *Patch::all(product).iter().find(|patch| patch.outputs() == side)?;
     let layout = budget::layout(context.graph, epilogue.source, patch);
 
-    let (transformed, steps) = (patch.weights(weights), inputs.div_ceil(product.terms()));
+    let (transformed, steps) = (patch.weights(&weights), inputs.div_ceil(product.terms()));
     let rows_of = |point| {
         (0..steps * product.terms())
             .map(move |row| (row < inputs).then_some((point * inputs + row) * outputs))
@@ -73,6 +75,7 @@ pub fn schedule(
         context,
         epilogue,
         input: node.inputs[0],
+        planes,
         patch,
         layout,
         product,
@@ -103,6 +106,7 @@ struct Winograd<'a> {
     context: &'a Context<'a>,
     epilogue: &'a Epilogue,
     input: graph::Value,
+    planes: Planes,
     patch: Patch,
     /// How many patches there are along the batch, down and across.
     layout: [Size; 3],
@@ -167,7 +171,9 @@ impl Winograd<'_> {
 
     fn input_pitch(&self) -> usize {
         let line = line(self.point_type());
-        self.inputs.next_multiple_of(line) + if self.inputs.is_multiple_of(16 * line) { line } else { 0 }
+        // The last vector of the last plane is stored whole.
+        let stored = self.inputs + self.planes.channels.next_multiple_of(line) - self.planes.channels;
+        stored.next_multiple_of(line) + if self.inputs.is_multiple_of(16 * line) { line } else { 0 }
     }
 
     /// Room in a workgroup's scratch memory for the points of one block.
@@ -236,16 +242,17 @@ impl Winograd<'_> {
     }
 
     fn transform_input(&self, b: &mut Builder, frame: &mut Frame, inputs: &Points, patch: &Size) {
-        let (side, shape) = (self.patch.inputs(), &self.context.graph[self.input].ty.shape);
+        let (side, [height, breadth, channels]) =
+            (self.patch.inputs(), image(self.context.graph, self.input));
         let [item, top, left] = self.origin(b, patch);
         let mut held = |first: &Size, offsets: Range<usize>, size: &Size, margin: usize| -> Vec<Size> {
             offsets.map(|n| b.index((first + n).lesser(size - margin), size)).collect()
         };
         // A patch that overhangs the edge repeats it. That changes only outputs that do not exist.
-        let (rows, columns) = (held(&top, 0..side, &shape[1], 1), held(&left, 0..side, &shape[2], 1));
+        let (rows, columns) = (held(&top, 0..side, height, 1), held(&left, 0..side, breadth, 1));
         // The edge itself is usually padding. What lies next to it is in the last windows too.
         let middle = side / 2 - 1..side / 2 + 1;
-        let centre = [held(&top, middle.clone(), &shape[1], 2), held(&left, middle, &shape[2], 2)];
+        let centre = [held(&top, middle.clone(), height, 2), held(&left, middle, breadth, 2)];
 
         let (source, stored) = (self.context.graph[self.input].ty.dtype, self.point_type());
         let arithmetic = stored.arithmetic();
@@ -254,29 +261,33 @@ impl Winograd<'_> {
             .as_ref()
             .map(|importance| Energies::new(b, frame, importance, self.ty(), [self.points(), self.inputs]));
         let width = self.context.lanes() * 4 / arithmetic.bytes();
-        Lanes::sweep(b, &shape[3], (&0.into(), &shape[3]), width, |b, lanes| {
+        let mut transform = |b: &mut Builder, tap: &Size, lanes: &Lanes| {
+            let first = tap * channels + &lanes.first;
             let mut load = |b: &mut Builder, row: &Size, column: &Size| {
-                let at = [item.clone(), row.clone(), column.clone(), lanes.position()];
+                let at = self.planes.input_index(&item, tap, [row.clone(), column.clone(), lanes.position()]);
                 let element = frame.element(b, self.input, &at, Some(lanes));
                 let point = maths::cast(b, element, source, arithmetic);
                 b.splat(point, lanes.width)
             };
             if let Some(energies) = &energies {
                 let pixels = [0, 1, 2, 3].map(|n| load(b, &centre[0][n / 2], &centre[1][n % 2]));
-                energies.add_centres(b, lanes, pixels);
+                energies.add_centres(b, (&first, lanes), pixels);
             }
             let load_row = |b: &mut Builder, y: usize| {
                 let row: Vec<Value> = columns.iter().map(|column| load(b, &rows[y], column)).collect();
                 if let Some(energies) = &energies {
-                    energies.add_row(b, lanes, &row);
+                    energies.add_row(b, (&first, lanes), &row);
                 }
                 row
             };
             let store = |b: &mut Builder, y, x, point| {
                 let point = maths::cast(b, point, arithmetic, stored);
-                b.store(inputs.array, inputs.address(y * side + x, patch, &lanes.first), point)
+                b.store(inputs.array, inputs.address(y * side + x, patch, &first), point)
             };
             transform_square(b, side, load_row, |b, line| self.patch.transform_inputs(b, line), store);
+        };
+        b.repeat(self.planes.taps, |b, tap| {
+            Lanes::sweep(b, channels, (&0.into(), channels), width, |b, lanes| transform(b, &tap, lanes))
         });
         if let Some((energies, verdicts)) = energies.zip(inputs.verdicts) {
             let is_even = energies.is_even(b);
@@ -396,17 +407,19 @@ impl Winograd<'_> {
         [item, top, left]: &[Size; 3],
         lanes: &Lanes,
     ) {
-        let (side, ty, shape) =
-            (self.patch.outputs(), self.ty(), &self.context.graph[self.epilogue.source].ty.shape);
-        b.repeat((&shape[1] - top).lesser(side), |b, y| {
-            let row = b.index(top + &y, &shape[1]);
+        let (side, ty, [height, breadth, _]) =
+            (self.patch.outputs(), self.ty(), image(self.context.graph, self.epilogue.source));
+        b.repeat((height - top).lesser(side), |b, y| {
+            let row = b.index(top + &y, height);
             for x in 0..side {
-                let exists = b.size_less(left + x, &shape[2]);
+                let exists = b.size_less(left + x, breadth);
                 b.when(exists, |b| {
                     let output = b.load(ty, outputs, (&y * side + x) * ty.lanes);
                     let output =
                         if ty.dtype == DType::F32 { output } else { self.patch.exact_sum(b, output) };
-                    let at = [item.clone(), row.clone(), b.index(left + x, &shape[2]), lanes.position()];
+                    let at = self
+                        .planes
+                        .result_index(item, [row.clone(), b.index(left + x, breadth), lanes.position()]);
                     frame.conclude(b, self.epilogue, output, &at, lanes);
                 });
             }
