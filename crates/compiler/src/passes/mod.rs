@@ -1,6 +1,7 @@
 //! Passes: functions from a graph to a graph that computes the same. `table.rs` lists them.
 
 mod budget;
+mod byte_sums;
 mod capture;
 mod fixed_point;
 mod fold_constants;

@@ -2,7 +2,9 @@
 
 use precast_graph::{Error, Graph, Model};
 
-use super::{fixed_point, items, layout, precision, prune, quantisation, requantisation, simplify, ungroup};
+use super::{
+    byte_sums, fixed_point, items, layout, precision, prune, quantisation, requantisation, simplify, ungroup,
+};
 
 /// A step from a model to one that computes the same.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +58,7 @@ table! {
     FOLD_FLOAT_QUANTISATION: Graph(quantisation::fold_float_quantisation) needs Codes,
     QUANTISE_PARTS: Graph(quantisation::quantise_parts) needs Nothing,
     MERGE_REQUANTISATION: Graph(requantisation::merge_requantisation) needs Constants,
+    FIT_BYTE_SUMS: Graph(byte_sums::fit_byte_sums) needs Constants,
     MULTIPLY_IN_BF16: Graph(precision::multiply_in_bf16) needs Constants,
     MULTIPLY_IN_F16: Graph(precision::multiply_in_f16) needs Constants,
     REQUANTISE_IN_FIXED_POINT: Graph(fixed_point::requantise_in_fixed_point) needs Constants,

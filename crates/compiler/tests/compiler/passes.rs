@@ -1,7 +1,8 @@
 //! What the passes do to families of graphs. A test of one graph is a file in `filetests`.
 
-use precast_graph::{Error, Graph, Op, Unary, Value, View};
-use precast_tensor::DType::F32;
+use precast_compiler::{Pass, run_passes};
+use precast_graph::{Binary, Error, Graph, Map, Op, Rounding, Unary, Value, View, interpret};
+use precast_tensor::DType::{F32, I8, I32, U8};
 
 use crate::convolution::conv;
 use crate::shape;
@@ -13,6 +14,46 @@ fn compiled(build: impl FnOnce(&mut Case) -> Result<Value, Error>) -> String {
     suite.add("graph", |c| Ok(vec![build(c)?]));
     let compiled = suite.compiled(&EVERY_LEVEL[0].parse().unwrap()).remove(0);
     format!("{}\nkernels: {}", compiled.model.graph, compiled.program.entry_points.join(" "))
+}
+
+#[test]
+fn a_fitted_sum_of_bytes_is_exact_for_every_pair() {
+    let pass = Pass::ALL.iter().find(|pass| pass.name == "fit_byte_sums").unwrap();
+    let mut forms = Vec::new();
+    for (dtype, function, multipliers) in [
+        (I8, Binary::Add, [1 << 30, 1_623_821_475, 1_098_017_566]),
+        (U8, Binary::Sub, [1_377_001_234, 1 << 30, 2_011_567_891]),
+    ] {
+        let (least, most) = dtype.integer_range().map(|(least, most)| (least as f64, most as f64)).unwrap();
+        let (model, feed) = Case::build(0, |c| {
+            let codes = [256, 1].map(|period| {
+                c.input_with(dtype, &shape![1 << 16], move |_, at| least + (at / period % 256) as f64)
+            });
+            let rescaled = |c: &mut Case, x: Value, multiplier: i32, shift: i32| {
+                let [multiplier, shift] = [multiplier, shift].map(|number| c.b.scalar(I32, number).unwrap());
+                c.b.map(Map::Requantise(Rounding::Twice), &[x, multiplier, shift], I32)
+            };
+            let mut terms = Vec::new();
+            for (codes, multiplier) in codes.into_iter().zip(multipliers) {
+                let centred = c.b.cast(codes, I32).and_then(|wide| c.b.minus(wide, least + 100.0))?;
+                let raised = c.b.times(centred, 1 << 20)?;
+                terms.push(rescaled(c, raised, multiplier, 0)?);
+            }
+            let sum = c.b.binary(function, terms[0], terms[1])?;
+            let steps = rescaled(c, sum, multipliers[2], -19)?;
+            let held = c.b.plus(steps, least + 120.0).and_then(|codes| c.b.clamp(codes, least, most))?;
+            Ok(vec![c.b.cast(held, dtype)?])
+        });
+        let fitted = run_passes(&model, &[*pass], &mut |_, _| {}).unwrap();
+        let inputs = feed.inputs(&model, 0, &mut fastrand::Rng::with_seed(0));
+        assert!(
+            interpret(&fitted, &inputs).unwrap() == interpret(&model, &inputs).unwrap(),
+            "{multipliers:?}"
+        );
+        forms.push(["requantise", "select"].map(|op| fitted.graph.to_string().contains(op)));
+    }
+    // Both are fitted, and the second needs exceptions.
+    assert_eq!(forms, [[false, false], [false, true]]);
 }
 
 #[test]

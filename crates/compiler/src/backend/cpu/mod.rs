@@ -67,6 +67,7 @@ impl Backend for Cpu {
             FOLD_QUANTISATION,
             QUANTISE_PARTS,
             MERGE_REQUANTISATION,
+            FIT_BYTE_SUMS,
             MULTIPLY_IN_BF16 if options.multiplies_bf16(&self.machine),
             // Inside a loop, the results of single kernels cannot be observed.
             LOOP_OVER_ITEMS if !options.observe,
