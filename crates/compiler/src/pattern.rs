@@ -1,7 +1,7 @@
 //! Questions about the shape of a graph, for passes and fusion to match patterns with.
 
 use bytes::Bytes;
-use precast_graph::{Binary, Combine, Graph, Map, Node, Op, Unary, Value, View};
+use precast_graph::{Binary, Combine, Coordinate, Graph, Map, Node, Op, Unary, Value, View};
 use precast_tensor::{Size, Tensor};
 
 /// A graph, finished or being built.
@@ -65,6 +65,13 @@ pub trait Nodes {
         let (Op::Conv(_), &[_, weights]) = (&node.op, &node.inputs[..]) else { return None };
         let [groups, taps @ .., inputs, outputs] = &self.at(weights).ty.shape[..] else { return None };
         (!groups.is(1) && inputs.is(1) && outputs.is(1)).then_some(taps)
+    }
+
+    /// Whether `value` is a gather that picks each element of a row from one row of its data.
+    fn gathers_within_rows(&self, value: Value) -> bool {
+        let (node, picked) = (self.at(value), Coordinate::Operand(0));
+        let kept = (0..node.ty.rank().saturating_sub(1)).map(Coordinate::Axis);
+        matches!(&node.op, Op::Gather(at) if at.iter().copied().eq(kept.chain([picked])))
     }
 
     /// The sizes that a product sums over: `k`, or a convolution's taps and channels.

@@ -6,6 +6,7 @@ use precast_graph::{Binary, Combine, Compare, Graph, Map, Op, Unary, Value, View
 use precast_tensor::{DType, Size};
 
 use super::epilogue::{self, Epilogue};
+use super::priorities::Priorities;
 use crate::index;
 use crate::pattern::Nodes;
 
@@ -44,9 +45,18 @@ impl Attention {
         }
     }
 
-    /// The values behind the logits' other operands.
-    pub(super) fn masks(&self, graph: &Graph) -> impl Iterator<Item = Value> {
-        self.logits.operands(graph).map(|operand| graph.viewed(operand))
+    /// The values behind the logits' other operands, which are best stored by column. Where lines are
+    /// written whole, one that serves these scores alone is not worth turning, so all stay in rows.
+    pub(super) fn masks(&self, graph: &Graph, users: &[Vec<Value>], priorities: Priorities) -> Vec<Value> {
+        let is_shared = |value: Value| {
+            users[value.index()].len() > 1
+                || matches!(graph[value].op, Op::Constant(_) | Op::View(View::Broadcast))
+        };
+        let is_own = |operand: Value| !graph.through_views(operand).any(is_shared);
+        match priorities.whole_lines && self.logits.operands(graph).any(is_own) {
+            true => Vec::new(),
+            false => self.logits.operands(graph).map(|operand| graph.viewed(operand)).collect(),
+        }
     }
 }
 

@@ -83,6 +83,10 @@ impl Rules<'_> {
     fn suits_one_reader(&self, value: Value, demand: &Demand, root: Value, via: Value) -> bool {
         let node = &self.graph[value];
         match node.op {
+            // By itself it can gather along rows and turn them. Down a column, each element is a cache miss.
+            Op::View(_) if self.priorities.whole_lines && index::moves_last_axis(&node.op) => {
+                !self.graph.gathers_within_rows(self.graph.viewed(value))
+            }
             Op::View(_) | Op::Map(_) | Op::Gather(_) | Op::Pad(_) => true,
             Op::Concat(axis) => node.inputs.len() <= MOST_BRANCHES && !self.cuts_vectors(value, axis),
             Op::Reduce(combine, _) => {

@@ -55,7 +55,8 @@ pub fn fuse(graph: &Graph, priorities: Priorities) -> Fusion {
     let roles = sweep::roles(Rules { graph, epilogues: &epilogues, priorities }, &attentions);
 
     let is_root = |value: &Value| matches!(roles[value.index()], Role::Stored | Role::Pinned);
-    let read_by_column = attentions.values().flat_map(|attention| attention.masks(graph)).collect();
+    let read_by_column =
+        attentions.values().flat_map(|attention| attention.masks(graph, &users, priorities)).collect();
     let group = |root| {
         let epilogue = epilogues.remove(&root);
         let attention = epilogue.as_ref().and_then(|epilogue| attentions.remove(&epilogue.source));

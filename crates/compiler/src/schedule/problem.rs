@@ -205,7 +205,9 @@ impl<'a> Problem<'a> {
         let (base, at) = self.context.unview(value, at);
         let tensor = self.context.graph.tensor(base).filter(|_| self.context.packing.is_allowed())?;
         let address = index::flatten(&at, &self.context.graph[base].ty.shape);
-        let (address, matrix_step) = address.linear_in(&symbols[0])?;
+        // The matrices need not be evenly spaced: a repeat comes back to the first.
+        let (all, address) = (address.clone(), address.with(&symbols[0], &0.into()));
+        let start = &all - &address;
         let (address, column_step) = address.linear_in(&symbols[2])?;
         let offset = |size: &Size| usize::try_from(size.fixed()?).ok();
         let mut rows = Vec::new();
@@ -214,8 +216,9 @@ impl<'a> Problem<'a> {
             let depth = Size::from(n / terms / steps * run + element);
             rows.push(if element < run { Some(offset(&address.with(&symbols[1], &depth))?) } else { None });
         }
-        let (matrix_step, column_step) = (offset(&matrix_step)?, offset(&column_step)?);
-        let starts = (0..count(&self.matrices)?).map(|matrix| matrix * matrix_step).collect();
+        let starts =
+            (0..count(&self.matrices)?).map(|matrix| offset(&start.with(&symbols[0], &matrix.into())));
+        let (starts, column_step) = (starts.collect::<Option<_>>()?, offset(&column_step)?);
         Some(Matrices { tensor, starts, rows, columns: count(&self.columns)?, column_step })
     }
 }

@@ -1,6 +1,6 @@
 use precast_compiler::Precision;
 use precast_graph::{Builder, Combine, Compare, Error, Map, Unary, Value};
-use precast_tensor::DType::{Bool, F32};
+use precast_tensor::DType::{Bool, F32, I64};
 use precast_tensor::Size;
 
 use crate::shape;
@@ -75,6 +75,37 @@ fn attention_is_one_kernel() {
     }
     suite.expect_kernel("attention");
     suite.check(EVERY_LEVEL);
+}
+
+#[test]
+fn relative_positions_are_read_along_the_keys() {
+    let mut suite = Suite::default();
+    suite.add("given whole, with a mask", |c| {
+        let sizes = shape![c.symbol(&[5, 21, 16]), c.symbol(&[1, 150, 16]), 8, 8];
+        let biased = |c: &mut Case, scores| {
+            let (bias, allowed) = (c.input(F32, &c.b.shape(scores)), c.input(Bool, &sizes[..2]));
+            let sum = c.b.plus(scores, bias)?;
+            c.b.select(allowed, sum, -1e9)
+        };
+        attend(c, &sizes, biased, false)
+    });
+    suite.add("gathered for the queries and for the keys", |c| {
+        let biased = |c: &mut Case, scores| {
+            let [mut own, mut other] = [[19, 27], [27, 19]].map(|[rows, columns]| {
+                let table = c.input(F32, &shape![1, 4, rows, 7]);
+                let places = c.input(I64, &shape![1, 4, rows, columns]);
+                c.b.take_along(table, 3, places).unwrap()
+            });
+            other = c.b.transpose(other, &[0, 1, 3, 2])?;
+            own = c.b.plus(own, other)?;
+            c.b.plus(scores, own)
+        };
+        attend(c, &shape![19, 27, 8, 8], biased, false)
+    });
+    suite.expect_kernel("attention");
+    let kernels = suite.compiled(&EVERY_LEVEL[1].parse().unwrap()).remove(1).program.entry_points;
+    assert!(kernels.iter().any(|name| name.starts_with("transpose")), "{kernels:?}");
+    suite.check(&EVERY_LEVEL[1..2]);
 }
 
 #[test]

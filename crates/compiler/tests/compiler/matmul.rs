@@ -80,6 +80,27 @@ fn views_on_both_sides() {
 }
 
 #[test]
+fn right_operands_that_are_repeated_and_lie_along_their_depth() {
+    let mut suite = Suite::default();
+    for (m, k, n, is_constant) in [(1, 64, 40, false), (20, 300, 17, false), (7, 70, 90, true)] {
+        suite.add(format!("{m}x{k}x{n}, constant: {is_constant}"), |c| {
+            let x = c.input(F32, &shape![6, m, k]);
+            let y = if is_constant { c.weights(F32, &[2, n, k]) } else { c.input(F32, &shape![2, n, k]) };
+            let repeated = c.b.tile(y, 0, 3)?;
+            let turned = c.b.transpose(repeated, &[0, 2, 1])?;
+            Ok(vec![c.b.matmul(x, turned)?])
+        });
+    }
+    suite.add("every size", |c| {
+        let (m, k, n) = (c.symbol(&[1, 4, 17, 3]), c.symbol(&[3, 0, 270, 16]), c.symbol(&[1, 5, 33, 0]));
+        let (x, y) = (c.input(F32, &shape![2, &m, &k]), c.input(F32, &shape![&n, &k]));
+        let turned = c.b.transpose(y, &[1, 0])?;
+        Ok(vec![c.b.matmul(x, turned)?])
+    });
+    suite.check(&EVERY_LEVEL[1..2]);
+}
+
+#[test]
 fn other_element_types() {
     let mut suite = Suite::default();
     for (left, right, result) in

@@ -272,6 +272,9 @@ impl<'a> Frame<'a> {
         let graph = self.context.graph;
         let node = &graph[value];
         self.credit(value);
+        if let Some(held) = self.held_before_narrowing(value) {
+            return self.element(b, held, index, lanes);
+        }
         let computed = match &node.op {
             Op::View(_) => Some(self.element(b, node.inputs[0], &index::pull(graph, value, index), lanes)),
             // A code that is used at once as a number need not be narrowed and widened again.
@@ -315,11 +318,17 @@ impl<'a> Frame<'a> {
     fn lane_by_lane(&mut self, b: &mut Builder, value: graph::Value, index: &[Size], lanes: &Lanes) -> Value {
         let ty = self.type_of(value, Some(lanes));
         let staging = b.private(ty.dtype, lanes.width);
-        b.repeat(lanes.used(), |b, lane| {
+        // Written out, a few loads join in a register, where a loop's stores would hold up the vector's load.
+        let is_unrolled = lanes.count.is_none() && self.is_plain_lookup(value);
+        let mut compute = |b: &mut Builder, lane: Size| {
             let index: Vec<_> = index.iter().map(|coordinate| lanes.at(coordinate, &lane)).collect();
             let one = self.element(b, value, &index, None);
             b.store(staging, lane, one);
-        });
+        };
+        match is_unrolled {
+            true => (0..lanes.width).for_each(|lane| compute(b, lane.into())),
+            false => b.repeat(lanes.used(), compute),
+        }
         b.load_some(ty, lanes.access(staging, 0.into()))
     }
 

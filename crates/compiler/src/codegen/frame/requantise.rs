@@ -96,6 +96,18 @@ impl<'a> Requantise<'a> {
 }
 
 impl Frame<'_> {
+    /// What `wide` equals, if it widens codes that this kernel has just held to their range and narrowed.
+    pub(super) fn held_before_narrowing(&self, wide: graph::Value) -> Option<graph::Value> {
+        let graph = self.context.graph;
+        let [codes] = graph.map_operands(wide, Map::Cast)?;
+        let [held] = graph.map_operands(codes, Map::Cast).filter(|_| self.stored(codes).is_none())?;
+        let (raised, most) = graph.with_uniform(held, Binary::Min)?;
+        let (_, least) = graph.with_uniform(raised, Binary::Max)?;
+        let (lowest, highest) = graph[codes].ty.dtype.integer_range()?;
+        let fits = [least, most].iter().all(|limit| (lowest as f64..=highest as f64).contains(limit));
+        (fits && [held, wide].map(|value| graph[value].ty.dtype) == [DType::I32; 2]).then_some(held)
+    }
+
     /// `max(steps + zero, least)` at `index`, if `value` is that, with requantised steps and a `least`
     /// that hides the negative ones. Both roundings may then go upwards, which makes them one addition.
     pub(super) fn rectified(

@@ -1,18 +1,36 @@
 //! Nodes that choose where to read: padding, concatenation and gathers. Each gives `None` where
 //! the lanes of a vector would choose differently.
 
-use precast_graph::{self as graph, Coordinate};
+use precast_graph::{self as graph, Binary, Coordinate, Graph};
 use precast_kernel::{Builder, Type, Value};
 use precast_tensor::{DType, Size};
 
 use crate::codegen::{Frame, Lanes};
 use crate::index;
+use crate::pattern::Nodes;
 
 /// A size that is below `edge` exactly when `coordinate` is in every lane, if there is one.
 pub(super) fn representative(coordinate: &Size, edge: &Size, lanes: Option<&Lanes>) -> Option<Size> {
     let Some(lanes) = lanes else { return Some(coordinate.clone()) };
     let (first, step) = lanes.linear(coordinate)?;
     (step.is(0) || step.is(1) && (&first - edge).modulo(lanes.width).is(0)).then_some(first)
+}
+
+/// Whether `indices` are sure to lie in `0..extent`: as constants, or because the model has held them there.
+fn is_within(graph: &Graph, indices: graph::Value, extent: &Size) -> bool {
+    let (source, fits) =
+        (graph.viewed(indices), |index: i64| index >= 0 && extent.fixed().is_some_and(|end| index < end));
+    if let Some(tensor) = graph.tensor(source) {
+        return match tensor.dtype() {
+            DType::I32 => tensor.words::<i32>().iter().all(|&index| fits(index.into())),
+            _ => tensor.words::<i64>().iter().all(|&index| fits(index)),
+        };
+    }
+    let held = || {
+        let (raised, most) = graph.with_uniform(source, Binary::Min)?;
+        Some([graph.with_uniform(raised, Binary::Max)?.1, most])
+    };
+    held().is_some_and(|limits| limits.iter().all(|&limit| fits(limit as i64)))
 }
 
 impl Frame<'_> {
@@ -103,6 +121,14 @@ impl Frame<'_> {
         }
     }
 
+    /// Whether `value` is a gather within rows that takes two loads for each element, and no check.
+    pub(super) fn is_plain_lookup(&self, value: graph::Value) -> bool {
+        let (graph, inputs) = (self.context.graph, &self.context.graph[value].inputs);
+        graph.gathers_within_rows(value)
+            && inputs.iter().all(|&input| self.stored(graph.viewed(input)).is_some())
+            && graph[inputs[0]].ty.shape.last().is_some_and(|row| is_within(graph, inputs[1], row))
+    }
+
     /// The coordinates on which it depends what the gather `value` picks at `index`.
     pub(super) fn picked_at(&self, value: graph::Value, index: &[Size]) -> Vec<Size> {
         let graph = self.context.graph;
@@ -158,6 +184,9 @@ impl Frame<'_> {
             Coordinate::Axis(axis) => index[axis].clone(),
             Coordinate::Operand(number) => {
                 let given = self.element(b, indices[number], index, None);
+                if is_within(self.context.graph, indices[number], extent) {
+                    return b.index_from(given, extent);
+                }
                 let (given, size) = (b.convert(given, DType::I64), b.size(extent));
                 let (is_negative, from_end) = (b.less(given, 0), b.add(given, size));
                 let position = b.select(is_negative, from_end, given);

@@ -73,6 +73,10 @@ impl<'a> Survey<'a> {
                         && (!is_padded || is_uncut(axis, &(&corner[axis] + &inner[axis])))
                 }) && self.reads_whole(part, &shifted, lanes)
             }),
+            // No loop could read it better than along its rows, which stay in the cache.
+            Op::Gather(_) if lanes.is_some_and(|lanes| self.follows_gathered_row(value, index, lanes)) => {
+                true
+            }
             Op::Gather(coordinates) => {
                 let coordinate = |(coordinate, extent): (&Coordinate, &Size)| match *coordinate {
                     Coordinate::Axis(axis) => index[axis].clone(),
@@ -103,6 +107,17 @@ impl<'a> Survey<'a> {
             }
             _ => true,
         }
+    }
+
+    /// Whether `lanes` run along a long row of the gather `value`, which picks them from one row in memory.
+    fn follows_gathered_row(&self, value: Value, index: &[Size], lanes: &Lanes) -> bool {
+        let (graph, last) = (self.frame.context.graph, index.len() - 1);
+        self.frame.context.lanes() > 1
+            && graph.gathers_within_rows(value)
+            && lanes.varies(&self.frame.picked_at(value, index))
+            && !lanes.varies(&index[..last])
+            && !graph[value].ty.shape[last].known_at_most(lanes.width - 1)
+            && self.frame.is_contiguous(graph[value].inputs[0], last)
     }
 }
 

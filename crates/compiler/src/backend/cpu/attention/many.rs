@@ -7,6 +7,7 @@ use precast_kernel::{Array, Builder, Cache, Type, Value, Variable, maths};
 use precast_tensor::{DType, Size};
 
 use super::pairs::{self, Pairs};
+use super::turned;
 use crate::backend::cpu::tile::{self, Cover, Sums, Tile};
 use crate::choices::Chooser;
 use crate::codegen::grid::{self, Span};
@@ -279,6 +280,13 @@ impl Group<'_, '_> {
         b.repeat(&panel.vectors, |b, vector| {
             let lanes = Lanes::clipped(b, queries, &panel.first + &vector * ty.lanes, ty.lanes);
             let address = |key: &Size| key * width + &vector * ty.lanes;
+            let is_turned = turned::is_needed(self.heads);
+            if is_turned {
+                let Keys { first, count } = keys;
+                let scores =
+                    turned::Scores { array: self.weights, address: &address, queries: &lanes, first, count };
+                scores.to_logits(b, self.frame, self.heads, &self.head);
+            }
             let old_peak = self.statistic(b, panel, Statistic::Peak, &vector);
             // Two maxima take turns, so that neither waits for its own last result.
             let peaks: [Variable; 2] = [b.variable(old_peak), b.variable(old_peak)];
@@ -289,7 +297,11 @@ impl Group<'_, '_> {
                     lanes.position(),
                     b.index(&keys.first + &key, self.heads.keys),
                 );
-                let (logits, _) = self.frame.apply(b, &attention.logits, scores, &at, &lanes);
+                let logits = if is_turned {
+                    scores
+                } else {
+                    self.frame.apply(b, &attention.logits, scores, &at, &lanes).0
+                };
                 let logits = b.splat(logits, ty.lanes);
                 if logits != scores {
                     b.store(self.weights, address(&key), logits);

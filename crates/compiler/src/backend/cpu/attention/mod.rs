@@ -3,6 +3,7 @@
 mod many;
 mod pairs;
 mod single;
+mod turned;
 
 use precast_tensor::Size;
 

@@ -12,6 +12,7 @@ mod blocking;
 mod narrow;
 mod saturation;
 mod slabs;
+mod staging;
 mod tiles;
 
 use std::ops::RangeInclusive;
@@ -187,7 +188,12 @@ impl<'a> Contraction<'a> {
         // tiles read them. Staging also fills up a last tile whose width is not known.
         let is_staged = match self.packed {
             Some(packed) => packed.is_narrow() && tiles_down > 2,
-            None => tiles_down > 2 || !problem.step.is_plain() || problem.columns.fixed().is_none(),
+            None => {
+                tiles_down > 2
+                    || self.is_turned()
+                    || !problem.step.is_plain()
+                    || problem.columns.fixed().is_none()
+            }
         };
         let kept = self.kept_tiles() * self.tile_size();
         workgroup.each_block(b, &blocks.iter().product(), |b, block, part| {

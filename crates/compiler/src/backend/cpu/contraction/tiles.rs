@@ -64,6 +64,9 @@ impl Contraction<'_> {
         column: &Size,
     ) {
         let (lanes, vectors) = (self.ty.lanes, self.vectors_at(column));
+        if self.is_turned() {
+            return self.stage_turned(b, workspace, staged, slab, (column, &vectors));
+        }
         let stride = self.block_steps(workspace);
         b.repeat(self.slabs.runs, |b, run| {
             each_step(b, &Blocks::NONE, &slab.steps, stride, 1, |b, step, _| {
