@@ -271,6 +271,7 @@ fn fingerprint(op: &Op, inputs: &[Value], ty: &Type) -> u64 {
         Op::Gather(coordinates) => coordinates.hash(state),
         Op::Scatter(coordinates, combine) => (coordinates, combine).hash(state),
         Op::Sort { descending } => descending.hash(state),
+        Op::Forest(forest) => (&forest.roots, forest.nodes.len()).hash(state),
         Op::Check(check) => (&check.left, &check.right).hash(state),
         _ => {}
     }

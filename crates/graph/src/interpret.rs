@@ -12,6 +12,7 @@ mod rows;
 use std::borrow::Cow;
 
 pub use elements::{integer_tensor, integers, tensor_of, to_f64};
+pub(crate) use maps::float_binary;
 use precast_tensor::{DType, MAX_EXTENT, Range, Size, Symbol, Tensor};
 
 use crate::error::Result;
@@ -39,7 +40,8 @@ pub fn evaluate(node: &Node, operands: &[&Tensor]) -> Result<Tensor> {
         Op::Scatter(coordinates, combine) => moves::scatter(coordinates, *combine, operands)?,
         Op::Reduce(combine, _) => rows::reduce(*combine, operands[0], shape),
         Op::Scan(combine, axis) => rows::scan(*combine, operands[0], *axis),
-        Op::Sort { descending } => rows::sort(operands[0], *descending),
+        Op::Sort { descending } => rows::sort(operands[0], *descending, shape),
+        Op::Forest(forest) => rows::forest(forest, operands[0], shape),
         Op::Compact => rows::compact(operands[0]),
         Op::MatMul => products::multiply(None, operands[0], operands[1], dtype, shape),
         Op::Conv(windows) => products::multiply(Some(windows), operands[0], operands[1], dtype, shape),

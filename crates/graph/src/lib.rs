@@ -2,6 +2,7 @@
 
 mod builder;
 mod error;
+mod forest;
 pub mod import;
 mod interpret;
 mod ir;
@@ -12,6 +13,7 @@ mod verify;
 
 pub use builder::{Builder, Operand, RandomKey};
 pub use error::{Error, Need};
+pub use forest::{Forest, Split, TreeNode, Vote};
 pub use interpret::{
     Evaluation, evaluate, integer_tensor, integers, interpret, interpret_briefly, interpret_observed,
     tensor_of, to_f64,

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use precast_tensor::{DType, Size, Symbol, Tensor};
 use serde::Deserialize;
 
-use crate::{Graph, tensor_of};
+use crate::interpret::float_binary;
+use crate::{Forest, Graph, tensor_of};
 
 /// What a node computes. The node's type gives the shape and element type of the result.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,8 +49,8 @@ pub enum Op {
     /// `[data, updates, indices..]`: `data`, with each element of `updates` in row-major order
     /// stored or combined at these coordinates. The index operands have the shape of `updates`.
     Scatter(Vec<Coordinate>, Option<Combine>),
-    /// The `i64` positions that put each row along the last axis in order. The sort is stable in
-    /// both directions, and NaN counts as greater than any number.
+    /// The `i64` positions that put each row along the last axis in order, or the first so many of
+    /// them. The sort is stable in both directions, and NaN counts as greater than any number.
     Sort {
         /// Whether the greatest comes first.
         descending: bool,
@@ -57,6 +58,9 @@ pub enum Op {
     /// The `i64` positions of the true elements of a `bool` vector, followed by zeros up to its
     /// length. A sum, a `Bind` and a slice cut them to size.
     Compact,
+    /// `[rows, targets]` from `[rows, features]`, both `f32` or both `f64`: the votes of the leaves
+    /// that each row reaches, combined. The number of targets is fixed.
+    Forest(Arc<Forest>),
     /// Gives a symbol the value of the `i64` scalar that is its operand. No result.
     Bind(Symbol),
     /// Fails the run unless two sizes are equal. No result.
@@ -219,6 +223,11 @@ impl Combine {
             Combine::Min => Binary::Min,
             Combine::Max => Binary::Max,
         }
+    }
+
+    /// Two floats combined.
+    pub fn apply(self, a: f64, b: f64) -> f64 {
+        float_binary(self.binary(), a, b)
     }
 
     /// The scalar that no elements combine into.

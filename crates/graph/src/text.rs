@@ -1,4 +1,4 @@
-//! The text form of a graph, for tests and `--emit`. Large constants show as `..`, except with `{:#}`.
+//! The text form of a graph, for tests and `--emit`. Large constants and forests show as `..`, except with `{:#}`.
 
 mod parser;
 
@@ -7,9 +7,11 @@ use std::fmt::{self, Display, Formatter};
 pub use parser::{ParseError, parse};
 use precast_tensor::{DType, Tensor};
 
-use crate::{Coordinate, Graph, Map, Node, Op, Type, Value, View, Window, integers, tensor_of, to_f64};
+use crate::{
+    Coordinate, Graph, Map, Node, Op, TreeNode, Type, Value, View, Window, integers, tensor_of, to_f64,
+};
 
-/// A constant with no more elements than this shows them.
+/// A constant with no more elements than this shows them, as a forest does its nodes.
 const SHOWN_ELEMENTS: usize = 8;
 
 pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
@@ -65,6 +67,24 @@ impl Display for Coordinate {
     }
 }
 
+impl Display for TreeNode {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            TreeNode::Leaf(votes) => {
+                write!(
+                    f,
+                    "leaf({})",
+                    list(votes.iter().map(|vote| format!("{}: {:?}", vote.target, vote.weight)))
+                )
+            }
+            TreeNode::Split(split) => {
+                let ([first, second], nan) = (split.next, if split.nan_is_greater { "" } else { " or nan" });
+                write!(f, "if {} <= {:?}{nan} then {first} else {second}", split.feature, split.threshold)
+            }
+        }
+    }
+}
+
 impl Display for Op {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
@@ -95,6 +115,13 @@ impl Display for Op {
             Op::Scatter(coordinates, None) => write!(f, "scatter({})", list(coordinates)),
             Op::Scatter(at, Some(combine)) => write!(f, "scatter.{}({})", lower_case(combine), list(at)),
             Op::Sort { descending } => write!(f, "sort.{}", if *descending { "down" } else { "up" }),
+            Op::Forest(forest) if forest.nodes.len() > SHOWN_ELEMENTS && !f.alternate() => {
+                write!(f, "forest.{}(..)", lower_case(forest.combine))
+            }
+            Op::Forest(forest) => {
+                let combine = lower_case(forest.combine);
+                write!(f, "forest.{combine}({}) roots({})", list(&forest.nodes), list(&forest.roots))
+            }
             Op::Bind(symbol) => write!(f, "bind({symbol})"),
             Op::Check(check) => write!(f, "check({} == {}, {:?})", check.left, check.right, check.message),
             Op::If(choice) => write!(f, "if({})", choice.condition),

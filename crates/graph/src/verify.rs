@@ -173,7 +173,15 @@ pub(crate) fn check_types(op: &Op, operands: &[&Type], ty: &Type) -> Result<()> 
                 && coordinates_fit(coordinates, data, updates, indices)
         }
         (Op::Sort { .. }, [x]) => {
-            computes(x.dtype) && x.rank() > 0 && x.shape == ty.shape && ty.dtype == DType::I64
+            let is_start =
+                |last: usize| agree_but(x, ty, &[last]) && may_hold(&(&x.shape[last] - &ty.shape[last]));
+            computes(x.dtype) && ty.dtype == DType::I64 && x.rank().checked_sub(1).is_some_and(is_start)
+        }
+        (Op::Forest(forest), [x]) => {
+            (x.dtype, x.rank()) == (ty.dtype, 2)
+                && agree_but(x, ty, &[1])
+                && ty.shape[1].fixed().is_some_and(|targets| forest.fits(ty.dtype, targets as usize))
+                && may_hold(&(&x.shape[1] - forest.features()))
         }
         (Op::Compact, [x]) => {
             (x.dtype, ty.dtype) == (DType::Bool, DType::I64) && x.rank() == 1 && x.shape == ty.shape

@@ -112,6 +112,7 @@ fn apply(node: &Node, operands: &[&Bounded], latitude: Latitude) -> Result<Bound
         Op::Reduce(combine, _) | Op::Scan(combine, _) | Op::Scatter(_, Some(combine)) => {
             !is_float || !sums::rounds(*combine)
         }
+        Op::Forest(forest) => !sums::rounds(forest.combine),
         Op::MatMul | Op::Conv(_) => !is_float,
         _ => true,
     };
@@ -127,7 +128,8 @@ fn apply(node: &Node, operands: &[&Bounded], latitude: Latitude) -> Result<Bound
         Op::Scatter(at, combine) => moves::scatter(at, *combine, operands, &tensor),
         Op::Gather(_) => moves::gather(node, operands),
         Op::View(_) | Op::Pad(_) | Op::Concat(_) => moves::moved(node, operands, operands.len()),
-        Op::Sort { .. } => moves::sort(operands[0], &tensor),
+        Op::Sort { .. } => moves::sort(node, operands[0], &tensor),
+        Op::Forest(forest) => sums::forest(forest, operands[0], &tensor),
         _ => vec![Interval::any(tensor.dtype()); tensor.len()],
     };
     // The interpreter is one right compiler, so this checks both it and the intervals.

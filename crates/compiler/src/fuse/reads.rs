@@ -43,7 +43,7 @@ pub fn of_node(graph: &Graph, value: Value, priorities: Priorities) -> Vec<(Valu
         Op::Input(_) | Op::Constant(_) | Op::Sizes(_) | Op::Iota => Vec::new(),
         Op::Map(_) => read(Read::InPlace, Read::InPlace),
         Op::View(View::Broadcast) => read(Read::Spread, Read::Spread),
-        Op::View(View::Windows(..)) => read(Read::Repeated, Read::Repeated),
+        Op::View(View::Windows(..)) | Op::Forest(_) => read(Read::Repeated, Read::Repeated),
         Op::View(_) | Op::Scan(..) | Op::Sort { .. } | Op::Compact | Op::Scatter(..) => {
             read(Read::Moved, Read::Moved)
         }

@@ -20,7 +20,7 @@ use crate::codegen::{Context, Launch, Memory, Packing, Storage, Temporaries};
 use crate::fuse::{Group, fuse};
 use crate::index;
 use crate::options::Options;
-use crate::schedule::{elementwise, scan, sort};
+use crate::schedule::{elementwise, forest, scan, sort};
 
 /// The result of one group, which [`Options::observe`] has made an output.
 #[derive(Clone, Debug)]
@@ -172,7 +172,8 @@ impl Lowering<'_> {
             Op::Sizes(sizes) => vec![elementwise::sizes(context, root, sizes)],
             Op::Scan(combine, axis) => vec![scan::scan(context, root, *combine, *axis)],
             Op::Compact => vec![scan::compact(context, root)],
-            Op::Sort { descending } => vec![sort::sort(context, root, *descending)],
+            Op::Sort { descending } => sort::schedule(context, root, *descending, temporaries),
+            Op::Forest(trees) => vec![forest::schedule(context, root, trees)],
             Op::Scatter(coordinates, combine) => {
                 let (data, storage) = (node.inputs[0], context.storage(root));
                 let mut copy = match context.placement[data.index()] {

@@ -114,7 +114,11 @@ fn fact(graph: &Graph, value: Value, facts: &[Option<Fact>]) -> Option<Fact> {
             let depth = graph.depth(value).fixed()? as usize;
             Some(elements.saturating_mul(depth)).filter(|&work| work <= MOST_WORK)? / MULTIPLY_ADDS
         }
-        Op::Reduce(..) => graph[node.inputs[0]].ty.elements().fixed()? as usize,
+        Op::Reduce(..) | Op::Sort { .. } => graph[node.inputs[0]].ty.elements().fixed()? as usize,
+        Op::Forest(ref forest) => {
+            let steps = forest.depths().into_iter().map(|depth| depth + 1).sum();
+            elements.saturating_mul(steps)
+        }
         _ => 0,
     };
     let mut is_fixed = true;

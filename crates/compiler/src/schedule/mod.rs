@@ -5,6 +5,7 @@ pub mod attention;
 pub mod border;
 pub mod depthwise;
 pub mod elementwise;
+pub mod forest;
 pub mod panels;
 pub mod problem;
 pub mod scan;

@@ -147,7 +147,9 @@ fn work_items_share_scans_sorts_and_scatters() {
     suite.add("sorts with ties", |c| {
         let length = c.symbol(&[1, 0, 256, 257, 900]);
         let (long, short) = (c.input(I8, &shape![2, length]), c.input(F32, &shape![11, 5]));
-        Ok(vec![c.b.sort(long, true)?, c.b.sort(short, false)?])
+        let half = c.b.axis_size(long, 1)?.floor_div(2);
+        let first = [c.b.sort_first(long, false, half)?, c.b.sort_first(short, true, 2)?];
+        Ok([[c.b.sort(long, true)?, c.b.sort(short, false)?], first].concat())
     });
     suite.add("rows that are scattered to one place", |c| {
         let (data, updates, rows) =

@@ -7,6 +7,7 @@ mod convolution;
 mod elementwise;
 mod filetests;
 mod folding;
+mod forest;
 mod gpu;
 mod graphs;
 mod hexagon;

@@ -53,6 +53,52 @@ fn sorts_are_stable_in_both_directions() {
 }
 
 #[test]
+fn the_first_of_a_sort_keep_the_order_of_ties_and_nan() {
+    type Draw = fn(&mut fastrand::Rng, usize) -> f64;
+    let ties: Draw = |rng, _| f64::from(rng.i8(-40..=40)) / f64::from(rng.i8(-9..=40));
+    let mostly_masked: Draw = |rng, _| if rng.u8(..) == 0 { rng.f64() } else { f64::NEG_INFINITY };
+    let mut suite = Suite::default();
+    for (name, dtype, descending, draw) in [
+        ("ties", F32, true, ties),
+        ("ties", F64, false, ties),
+        ("a mask", F32, true, mostly_masked),
+        ("a period", U64, false, |_, at| (at % 16) as f64),
+        ("bytes", I8, true, |rng, _| rng.i8(..).into()),
+    ] {
+        suite.add(format!("{name} of {dtype}"), |c| {
+            let rows = c.symbol(&[1, 9, 2, 3, 2, 2, 1]);
+            let wanted = c.symbol(&[1, 3, 0, 17, 600, 5, 40]);
+            let others = c.symbol(&[0, 62, 100, 1000, 2000, 17_000, 21_000]);
+            // The sizes of inputs must be lone symbols.
+            let parts = [&wanted, &others].map(|length| c.input_with(dtype, &shape![&rows, length], draw));
+            let x = c.b.concat(&parts, 1)?;
+            Ok(vec![c.b.sort_first(x, descending, wanted)?])
+        });
+    }
+    suite.expect_kernel("sort_pieces");
+    for (length, wanted) in [(8, 2), (333, 1), (20_001, 7)] {
+        suite.add(format!("{wanted} of {length}, down columns"), |c| {
+            let x = c.input(F32, &shape![length, 2]);
+            let x = c.b.transpose(x, &[1, 0])?;
+            Ok(vec![c.b.sort_first(x, true, wanted)?])
+        });
+    }
+    suite.check(&EVERY_LEVEL[1..2]);
+}
+
+#[test]
+fn the_first_of_a_sort_with_the_widest_vectors_and_with_none() {
+    let mut suite = Suite::default();
+    for (dtype, length) in [(F32, 16_500), (U8, 300), (I64, 70)] {
+        suite.add(format!("{dtype}"), |c| {
+            let x = c.input(dtype, &shape![2, length]);
+            Ok(vec![c.b.sort_first(x, true, 9)?])
+        });
+    }
+    suite.check(&[EVERY_LEVEL[0], "c99"]);
+}
+
+#[test]
 fn true_positions_size_what_follows() {
     let mut suite = Suite::default();
     suite.add("compress", |c| {

@@ -194,7 +194,7 @@ impl<'a> Allowances<'a> {
             Op::MatMul | Op::Conv(_) | Op::Reduce(..) | Op::Scan(..) | Op::Scatter(_, Some(_)) => {
                 result.dtype().is_float()
             }
-            op => matches!(op, Op::Result(_)),
+            op => matches!(op, Op::Result(_) | Op::Forest(_)),
         };
         if result.is_empty() || (is_exact && !rounds) {
             return Ok(None);
@@ -212,7 +212,8 @@ impl<'a> Allowances<'a> {
             Op::View(_) | Op::Pad(_) | Op::Concat(_) => {
                 self.of_elements(at, None, node.inputs.len(), operands(), result)?
             }
-            Op::Sort { .. } => of_order(&operands()[0], result),
+            Op::Sort { .. } => of_order(node, &operands()[0], result)?,
+            Op::Forest(_) => self.of_forest(at, &operands()[0], result)?,
             Op::Compact => vec![f64::INFINITY; result.len()],
             Op::Result(_) => self.of_body(&self.graph[node.inputs[0]], result),
             Op::Input(_) | Op::Constant(_) | Op::Sizes(_) | Op::Iota => return Ok(None),
@@ -376,6 +377,23 @@ impl<'a> Allowances<'a> {
         if inherits || quantises(control) {
             return vec![f64::INFINITY; result.len()];
         }
+        self.of_unknown_terms(result)
+    }
+
+    /// A feature that could cross a threshold may lead to any leaf.
+    fn of_forest(&self, at: &Evaluation, features: &Operand, result: &Tensor) -> Result<Vec<f64>, Error> {
+        let mut allowance = self.of_unknown_terms(result);
+        if !features.is_exact() {
+            let [low, high] =
+                [-1.0, 1.0].map(|sign| at.repeat_on(&[&features.moved(|_| sign)], result.dtype()));
+            let jumps = spread(result, [low?, high?]);
+            add(&mut allowance, jumps.into_iter().map(|jump| if jump == 0.0 { 0.0 } else { f64::INFINITY }));
+        }
+        Ok(allowance)
+    }
+
+    /// The rounding of sums whose terms are taken to be like their results.
+    fn of_unknown_terms(&self, result: &Tensor) -> Vec<f64> {
         let share =
             if result.dtype().is_float() { SHARE_OF_A_PRODUCT * self.rounding.tolerance } else { 0.0 };
         let usual = (magnitudes(result).map(|x| x * x).sum::<f64>() / result.len() as f64).sqrt();
@@ -391,18 +409,19 @@ fn apply_to(at: &Evaluation, data: &[Operand], change: impl Fn(&Operand) -> Tens
 }
 
 /// Neighbours in a sorted row that could meet may come in any order.
-fn of_order(operand: &Operand, result: &Tensor) -> Vec<f64> {
-    let (values, order, length) =
-        (to_f64(operand.tensor), to_f64(result), result.shape()[result.shape().len() - 1]);
-    let mut allowance = vec![0.0; result.len()];
-    for place in (0..result.len()).filter(|place| place % length > 0) {
+fn of_order(node: &Node, operand: &Operand, result: &Tensor) -> Result<Vec<f64>, Error> {
+    let whole = Node { ty: Type { dtype: result.dtype(), ..Type::from(operand.tensor) }, ..node.clone() };
+    let (values, order) = (to_f64(operand.tensor), to_f64(&evaluate(&whole, &[operand.tensor])?));
+    let [length, wanted] = [operand.tensor, result].map(|rows| rows.shape()[rows.shape().len() - 1]);
+    let mut allowance = vec![0.0; order.len()];
+    for place in (0..order.len()).filter(|place| place % length > 0) {
         let [a, b] = [place - 1, place].map(|place| place / length * length + order[place] as usize);
         let reach = operand.allowance[a] + operand.allowance[b];
         if reach > 0.0 && (values[a] - values[b]).abs() <= reach {
             allowance[place - 1..=place].fill(length as f64);
         }
     }
-    allowance
+    Ok(allowance.chunks(length).flat_map(|row| &row[..wanted]).copied().collect())
 }
 
 fn quantises(node: &Node) -> bool {

@@ -1,11 +1,13 @@
 //! The primitives in which one element of the result may depend on any of many: reductions,
-//! products, gathers, scatters and sorts.
+//! products, gathers, scatters, sorts and forests.
+
+use std::sync::Arc;
 
 use precast_tensor::{DType, Range, Size};
 
 use super::Builder;
 use crate::error::Result;
-use crate::{Combine, Coordinate, Op, Type, Value, Window, bail, ensure};
+use crate::{Combine, Coordinate, Forest, Op, Type, Value, Window, bail, ensure};
 
 impl Builder {
     /// Combines all elements along some axes, which stay with size 1.
@@ -171,6 +173,23 @@ impl Builder {
     /// The positions that put each row along the last axis in order, stably.
     pub fn sort(&mut self, x: Value, descending: bool) -> Result<Value> {
         self.try_add(Op::Sort { descending }, &[x], Type { dtype: DType::I64, shape: self.shape(x) })
+    }
+
+    /// The first `count` of the positions that [`sort`](Self::sort) gives, which is checked to be possible.
+    pub fn sort_first(&mut self, x: Value, descending: bool, count: impl Into<Size>) -> Result<Value> {
+        let (count, mut shape) = (count.into(), self.shape(x));
+        let Some(length) = shape.pop() else { bail!("a scalar cannot be sorted") };
+        self.require_at_most(&count, length, "{left} elements are needed along an axis that has {right}")?;
+        shape.push(count);
+        self.try_add(Op::Sort { descending }, &[x], Type { dtype: DType::I64, shape })
+    }
+
+    /// [`Op::Forest`]: the scores of so many targets for each row of `x`.
+    pub fn forest(&mut self, forest: Forest, x: Value, targets: usize) -> Result<Value> {
+        let message = "the trees need {left} features, and a row has {right}";
+        self.require_at_most(forest.features(), self.axis_size(x, 1)?, message)?;
+        let ty = Type { dtype: self.dtype(x), shape: vec![self.axis_size(x, 0)?, targets.into()] };
+        self.try_add(Op::Forest(Arc::new(forest)), &[x], ty)
     }
 
     /// The positions of the true elements of a `bool` vector. How many there are is read back.

@@ -145,7 +145,7 @@ fn integer_unary(function: Unary, dtype: DType, x: i128) -> i128 {
     }
 }
 
-pub(super) fn float_binary(function: Binary, a: f64, b: f64) -> f64 {
+pub(crate) fn float_binary(function: Binary, a: f64, b: f64) -> f64 {
     match function {
         Binary::Add => a + b,
         Binary::Sub => a - b,

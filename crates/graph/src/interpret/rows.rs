@@ -1,4 +1,4 @@
-//! The primitives that combine or order many elements: reductions, scans and sorts.
+//! The primitives that combine or order many elements: reductions, scans, sorts and forests.
 
 use std::cmp::Ordering;
 
@@ -7,7 +7,7 @@ use precast_tensor::{Tensor, dense_strides};
 use super::elements::{assemble, integer_tensor, integers, tensor_of, to_f64};
 use super::maps::{float_binary, integer_binary};
 use super::{for_each_index, offset};
-use crate::Combine;
+use crate::{Combine, Forest};
 
 /// `totals`, with each element of `x` combined into the one at its position.
 pub(super) fn combine_into(combine: Combine, totals: &Tensor, x: &Tensor, positions: &[usize]) -> Tensor {
@@ -54,7 +54,7 @@ pub(super) fn scan(combine: Combine, x: &Tensor, axis: usize) -> Tensor {
     }
 }
 
-pub(super) fn sort(x: &Tensor, descending: bool) -> Tensor {
+pub(super) fn sort(x: &Tensor, descending: bool, shape: Vec<usize>) -> Tensor {
     fn order<T>(values: &[T], size: usize, descending: bool, compare: fn(&T, &T) -> Ordering) -> Vec<i64> {
         let sorted = |row: &[T]| {
             let mut positions: Vec<_> = (0..size).collect();
@@ -67,11 +67,24 @@ pub(super) fn sort(x: &Tensor, descending: bool) -> Tensor {
     }
     let size = x.shape()[x.shape().len() - 1];
     let nan_last = |a: &f64, b: &f64| a.partial_cmp(b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
-    let positions = Tensor::vector(match x.dtype().is_float() {
+    let positions = match x.dtype().is_float() {
         true => order(&to_f64(x), size, descending, nan_last),
         false => order(&integers(x), size, descending, i128::cmp),
-    });
-    assemble(positions.dtype(), x.shape().to_vec(), positions.bytes().clone())
+    };
+    let first = positions.chunks(size).flat_map(|row| &row[..shape[shape.len() - 1]]);
+    let first = Tensor::vector(first.copied().collect());
+    assemble(first.dtype(), shape, first.bytes().clone())
+}
+
+pub(super) fn forest(forest: &Forest, x: &Tensor, shape: Vec<usize>) -> Tensor {
+    let (features, width) = (to_f64(x), x.shape()[1]);
+    let mut totals = to_f64(&forest.combine.identity(x.dtype())).repeat(shape[0] * shape[1]);
+    for (row, totals) in totals.chunks_mut(shape[1]).enumerate() {
+        for vote in forest.votes(&features[row * width..][..width]) {
+            totals[vote.target] = forest.combine.apply(totals[vote.target], vote.weight);
+        }
+    }
+    tensor_of(x.dtype(), shape, &totals)
 }
 
 pub(super) fn compact(x: &Tensor) -> Tensor {

@@ -12,8 +12,8 @@ use crate::builder::no_result;
 use crate::error::Result;
 use crate::verify::verify_node;
 use crate::{
-    Check, Coordinate, Error, Graph, If, Loop, Map, Node, Op, Type, Value, View, Window, bail, check_limits,
-    ensure, integer_tensor, tensor_of,
+    Check, Coordinate, Error, Forest, Graph, If, Loop, Map, Node, Op, Split, TreeNode, Type, Value, View,
+    Vote, Window, bail, check_limits, ensure, integer_tensor, tensor_of,
 };
 
 /// How deeply bodies may nest.
@@ -205,6 +205,21 @@ impl<'a> Parser<'a> {
         }
     }
 
+    fn real(&mut self) -> Result<f64> {
+        self.token("a real number", |c| " ,)".contains(c), |word| word.parse().ok())
+    }
+
+    fn tree_node(&mut self) -> Result<TreeNode> {
+        if self.eat("leaf") {
+            let vote = |p: &mut Self| Ok(Vote { target: p.number()?, weight: p.after(":", Self::real)? });
+            return self.list(vote).map(TreeNode::Leaf);
+        }
+        let (feature, threshold) = (self.after("if", Self::number)?, self.after("<=", Self::real)?);
+        let nan_is_greater = !self.eat("or nan");
+        let next = [self.after("then", Self::number)?, self.after("else", Self::number)?];
+        Ok(TreeNode::Split(Split { feature, threshold, next, nan_is_greater }))
+    }
+
     fn constant(&mut self, ty: &Type) -> Result<Tensor> {
         let Some(shape) = ty.fixed_shape() else { bail!("a constant cannot be {ty}") };
         if self.eat("(..)") {
@@ -247,6 +262,11 @@ impl<'a> Parser<'a> {
             "sort" if self.eat(".down") => Op::Sort { descending: true },
             "sort" => self.expect(".up").map(|()| Op::Sort { descending: false })?,
             "compact" => Op::Compact,
+            "forest" => {
+                let (combine, nodes) = (self.after(".", Self::variant)?, self.list(Self::tree_node)?);
+                let roots = self.after("roots", |p| p.list(Self::number))?;
+                Op::Forest(Arc::new(Forest { combine, roots, nodes }))
+            }
             "bind" => Op::Bind(self.parenthesised(Self::symbol)?),
             "check" => self.parenthesised(|p| {
                 let (left, right) = (p.size()?, p.after("==", Self::size)?);

@@ -57,6 +57,8 @@ bind(v1) %36
   %2: bool[] = result(0) %1
   return %2, %0
 %40: bool[s0] = result(1) %39
+%41: i64[s0, 2] = sort.up %0
+%42: f32[s0, 2] = forest.max(leaf(), leaf(0: 0.5, 1: -2.0), if 3 <= -inf or nan then 0 else 1, if 0 <= 0.1 then 2 else 1) roots(3, 1) %0
 return %40, %0
 "#;
 
@@ -101,6 +103,10 @@ fn bad_text_gets_an_error_with_its_line() {
         ("%y: f32[2] = neg %y", "line 4: %y is not defined"),
         ("%x: f32[2] = neg %x", "line 4: %x is defined twice"),
         ("%y: f32[3] = neg %x", "line 4: neg cannot make f32[3] from (f32[2])"),
+        (
+            "%y: f32[1, 2] = reshape %x\n%z: f32[1, 1] = forest.sum(if 0 <= 1.0 then 0 else 0) roots(0) %y",
+            "line 5: forest.sum(if 0 <= 1.0 then 0 else 0) roots(0) cannot make f32[1, 1] from (f32[1, 2])",
+        ),
         ("%y: u8[2] = constant(1, 256)", "line 4: expected a value of u8 at `256)`"),
         ("%y: u8[2] = constant(1)", "line 4: 1 elements cannot make u8[2]"),
         ("%y: u8[] = input(0)", "line 4: input 0 comes twice"),

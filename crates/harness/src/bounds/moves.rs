@@ -59,7 +59,9 @@ pub fn scatter(
 }
 
 /// A row's order is certain if each element lies wholly on one side of the next.
-pub fn sort(x: &Bounded, order: &Tensor) -> Vec<Interval> {
+pub fn sort(node: &Node, x: &Bounded, first: &Tensor) -> Vec<Interval> {
+    let whole = Node { ty: Type { dtype: DType::I64, ..Type::from(&x.tensor) }, ..node.clone() };
+    let (order, wanted) = (evaluate(&whole, &[&x.tensor]).unwrap(), first.shape()[first.shape().len() - 1]);
     let (keys, length) = (x.intervals(), order.shape()[order.shape().len() - 1]);
     let row = |(keys, order): (&[Interval], &[i64])| {
         let are_apart = |pair: &[i64]| {
@@ -68,7 +70,10 @@ pub fn sort(x: &Bounded, order: &Tensor) -> Vec<Interval> {
             a.is_point() && b.is_point() || !is_mixed(a) && !is_mixed(b) && (a.high < b.low || b.high < a.low)
         };
         let (is_certain, any) = (order.windows(2).all(are_apart), Interval::new(0.0, (length - 1) as f64));
-        order.iter().map(|&at| if is_certain { Interval::point(at as f64) } else { any }).collect::<Vec<_>>()
+        order[..wanted]
+            .iter()
+            .map(|&at| if is_certain { Interval::point(at as f64) } else { any })
+            .collect::<Vec<_>>()
     };
     keys.chunks(length).zip(order.words::<i64>().chunks(length)).flat_map(row).collect()
 }

@@ -5,7 +5,7 @@
 
 use std::iter::zip;
 
-use precast_graph::{Combine, Op, View, Window, to_f64};
+use precast_graph::{Combine, Forest, Op, View, Window, to_f64};
 use precast_tensor::{DType, Tensor, dense_strides};
 
 use super::interval::{Interval, WHOLE_LIMIT, limits};
@@ -135,6 +135,23 @@ pub fn scan(combine: Combine, x: &Bounded, axis: usize, result: &Tensor) -> Vec<
     zip(x.intervals().iter(), to_f64(result)).enumerate().map(next).collect()
 }
 
+/// A row whose features are not certain may reach any leaves.
+pub fn forest(forest: &Forest, x: &Bounded, result: &Tensor) -> Vec<Interval> {
+    let (features, intervals, width) = (to_f64(&x.tensor), x.intervals(), x.tensor.shape()[1]);
+    let (targets, mut totals) = (result.shape()[1], vec![Total::new(forest.combine); result.len()]);
+    for (row, totals) in totals.chunks_exact_mut(targets).enumerate() {
+        let votes = forest.votes(&features[row * width..][..width]);
+        votes.for_each(|vote| totals[vote.target].add(Interval::point(vote.weight)));
+    }
+    let mut scores = Total::all(&totals, result, chain_in_order);
+    for (row, scores) in scores.chunks_exact_mut(targets).enumerate() {
+        if !intervals[row * width..][..width].iter().all(|feature| feature.is_point()) {
+            scores.fill(Interval::any(result.dtype()));
+        }
+    }
+    scores
+}
+
 /// Adds the products of `factors` and as many rows of `rows` to `totals`.
 fn accumulate(totals: &mut [Total], factors: &[Interval], rows: &[Interval]) {
     for (&factor, row) in zip(factors, rows.chunks_exact(totals.len())) {
@@ -193,7 +210,7 @@ pub fn conv(
         }
     }
     let may_be_winograd = !latitude.is_direct
-        && filter.starts_with(&[1, 3, 3])
-        && windows == [Window { stride: 1, dilation: 1 }; 2];
+        && matches!(filter, [1, 3, 3, _, _] | [1, _, 3, 3, _, _])
+        && windows.ends_with(&[Window { stride: 1, dilation: 1 }; 2]);
     products(&totals, result, if may_be_winograd { WINOGRAD_ROUNDINGS } else { 0.0 }, latitude)
 }

@@ -1,11 +1,11 @@
-//! Walks decision trees. Every row goes down every tree at once, one level in each round.
+//! Puts ONNX's trees, which have seven kinds of test and nodes in any order, into the primitive's form.
 
-use precast_graph::{Builder, Combine, Coordinate, Value, bail, ensure, tensor_of};
-use precast_tensor::{DType, Tensor};
+use std::collections::BTreeMap;
+
+use precast_graph::{self as graph, Builder, Combine, Split, TreeNode, Value, bail, ensure};
+use precast_tensor::DType;
 
 use crate::error::Result;
-
-const MAX_DEPTH: usize = 1024;
 
 /// A node that tests a feature.
 pub(super) struct Decision {
@@ -33,111 +33,101 @@ pub(super) struct Forest {
     pub leaves: Vec<Vec<Vote>>,
 }
 
-/// The entries of a table of indices at `places`.
-fn indices_at(g: &mut Builder, table: impl Iterator<Item = usize>, places: Value) -> Result<Value> {
-    let table = g.constant(Tensor::vector(table.map(|index| index as i32).collect()));
-    g.take(table, 0, places)
+/// The numbers above the interval before, up to and including `end`, and the node that they lead to.
+#[derive(Clone, Copy)]
+struct Interval {
+    end: f64,
+    next: usize,
 }
 
-/// The entries of a table of numbers at `places`.
-fn numbers_at(g: &mut Builder, dtype: DType, table: &[f64], places: Value) -> Result<Value> {
-    let table = g.constant(tensor_of(dtype, [table.len()], table));
-    g.take(table, 0, places)
+/// The primitive's nodes, as they are written.
+struct Nodes {
+    dtype: DType,
+    combine: Combine,
+    written: Vec<TreeNode>,
 }
 
-/// Lays lists end to end, and gives the places there of those that `[rows, trees]` choose, along a
-/// new axis. That is as long as the longest list, and shorter ones go on with `filler`.
-fn ragged<T: Copy>(g: &mut Builder, lists: &[&[T]], filler: T, chosen: Value) -> Result<(Vec<T>, Value)> {
-    let width = lists.iter().map(|list| list.len()).max().unwrap_or(0);
-    let (chosen, steps) = (g.unsqueeze(chosen, 2)?, g.iota(width)?);
-    let steps = g.cast(steps, DType::I32)?;
-    if lists.iter().all(|list| list.len() == width) {
-        return Ok((lists.concat(), g.mul_add(chosen, width, steps)?));
+impl Nodes {
+    fn rounded(&self, number: f64) -> f64 {
+        if self.dtype == DType::F32 { f64::from(number as f32) } else { number }
     }
-    let (mut entries, mut starts, mut ends) = (Vec::new(), Vec::new(), Vec::new());
-    for list in lists {
-        starts.push(entries.len());
-        entries.extend_from_slice(list);
-        ends.push(entries.len());
-        entries.push(filler);
+
+    fn push(&mut self, node: TreeNode) -> usize {
+        self.written.push(node);
+        self.written.len() - 1
     }
-    let (start, end) = (indices_at(g, starts.into_iter(), chosen)?, indices_at(g, ends.into_iter(), chosen)?);
-    let places = g.plus(start, steps)?;
-    Ok((entries, g.min(places, end)?))
+
+    fn leaf(&mut self, votes: &[Vote]) -> usize {
+        let mut weights = BTreeMap::new();
+        for &Vote { target, weight } in votes {
+            let merged = weights.get(&target).map_or(weight, |&earlier| self.combine.apply(earlier, weight));
+            weights.insert(target, self.rounded(merged));
+        }
+        let vote = |(target, weight)| graph::Vote { target: target as usize, weight };
+        self.push(TreeNode::Leaf(weights.into_iter().map(vote).collect()))
+    }
+
+    /// The first of the splits that make a decision, whose next nodes have these numbers.
+    fn decision(&mut self, decision: &Decision, [less, equal, greater, nan]: [usize; 4]) -> usize {
+        let values = decision.members.iter().chain([&decision.split]).filter(|value| !value.is_nan());
+        let mut values: Vec<f64> = values.map(|&value| self.rounded(value)).collect();
+        values.sort_by(f64::total_cmp);
+        values.dedup();
+
+        let mut intervals = Vec::new();
+        for &value in &values {
+            intervals.extend(
+                (value > f64::NEG_INFINITY).then_some(Interval { end: value.next_down(), next: less }),
+            );
+            intervals.push(Interval { end: value, next: equal });
+        }
+        // NaN goes with some interval, so it gets an empty one in case no number goes where it does.
+        let above = if values.is_empty() { less } else { greater };
+        intervals.push(Interval { end: f64::INFINITY, next: above });
+        let of_nan = intervals.iter().all(|interval| interval.next != nan);
+        intervals.extend(of_nan.then_some(Interval { end: f64::INFINITY, next: nan }));
+        let joined: Vec<_> =
+            intervals.chunk_by(|a, b| a.next == b.next).map(|run| run[run.len() - 1]).collect();
+        self.search(decision.feature as usize, &joined, nan)
+    }
+
+    /// A binary search for the interval that holds a feature.
+    fn search(&mut self, feature: usize, intervals: &[Interval], nan: usize) -> usize {
+        let (lower, upper) = intervals.split_at(intervals.len() / 2);
+        let Some(last) = lower.last() else { return upper[0].next };
+        let next = [lower, upper].map(|half| self.search(feature, half, nan));
+        let nan_is_greater = upper.iter().any(|interval| interval.next == nan);
+        self.push(TreeNode::Split(Split { feature, threshold: last.end, next, nan_is_greater }))
+    }
 }
 
 impl Forest {
-    /// The most decisions on the way from a root to a leaf.
-    fn depth(&self) -> Result<usize> {
-        let mut level = self.roots.clone();
-        for depth in 0..=MAX_DEPTH {
-            level.retain(|&node| node < self.decisions.len());
-            if level.is_empty() {
-                return Ok(depth);
+    /// The same trees for features of `dtype`, with each node after those that it leads to.
+    fn ordered(&self, dtype: DType, combine: Combine) -> Result<graph::Forest> {
+        let mut nodes = Nodes { dtype, combine, written: Vec::new() };
+        let mut numbers = vec![None; self.decisions.len() + self.leaves.len()];
+        for &root in &self.roots {
+            let mut path = vec![root];
+            while let Some(&node) = path.last() {
+                ensure!(path.len() <= numbers.len(), "a tree has a cycle");
+                let decision = self.decisions.get(node);
+                if let Some(&next) =
+                    decision.and_then(|d| d.next.iter().find(|&&next| numbers[next].is_none()))
+                {
+                    path.push(next);
+                    continue;
+                }
+                numbers[node] = numbers[node].or_else(|| match decision {
+                    Some(decision) => Some(
+                        nodes.decision(decision, decision.next.map(|next| numbers[next].unwrap_or_default())),
+                    ),
+                    None => Some(nodes.leaf(&self.leaves[node - self.decisions.len()])),
+                });
+                path.pop();
             }
-            level = level.iter().flat_map(|&node| self.decisions[node].next).collect();
-            level.sort_unstable();
-            level.dedup();
         }
-        bail!("a tree has a cycle, or is more than {MAX_DEPTH} deep")
-    }
-
-    /// A table over all nodes, with `of` each decision and one value for every leaf.
-    fn column<'a, T: Clone>(&'a self, of: impl Fn(&'a Decision) -> T, leaf: T) -> Vec<T> {
-        self.decisions.iter().map(of).chain(vec![leaf; self.leaves.len()]).collect()
-    }
-
-    /// Whether each feature is one of the members of its node.
-    fn is_member(&self, g: &mut Builder, features: Value, nodes: Value) -> Result<Value> {
-        let sets: Vec<&[f64]> = self.column(|decision| &decision.members[..], &[][..]);
-        let (members, places) = ragged(g, &sets, f64::NAN, nodes)?;
-        let (members, features) =
-            (numbers_at(g, g.dtype(features), &members, places)?, g.unsqueeze(features, 2)?);
-        let matches = g.equal(members, features)?;
-        let is_member = g.reduce(Combine::Max, matches, &[2])?;
-        g.squeeze(is_member, 2)
-    }
-
-    /// The nodes that `[rows, trees]` go to next. A leaf leads to itself.
-    fn descend(&self, g: &mut Builder, x: Value, nodes: Value) -> Result<Value> {
-        let columns = indices_at(g, self.column(|decision| decision.feature as usize, 0).into_iter(), nodes)?;
-        let features = g.take_along(x, 1, columns)?;
-        let splits = numbers_at(g, g.dtype(x), &self.column(|decision| decision.split, 0.0), nodes)?;
-        let mut is_equal = g.equal(features, splits)?;
-        if self.decisions.iter().any(|decision| !decision.members.is_empty()) {
-            let is_member = self.is_member(g, features, nodes)?;
-            is_equal = g.or(is_equal, is_member)?;
-        }
-        let mut outcomes = g.scalar(DType::I32, 0)?;
-        for (outcome, holds) in (1..).zip([is_equal, g.less(splits, features)?, g.is_nan(features)?]) {
-            outcomes = g.select(holds, outcome, outcomes)?;
-        }
-        let leaves = (self.decisions.len()..).take(self.leaves.len()).map(|leaf| [leaf; 4]);
-        let next = self.decisions.iter().map(|decision| decision.next).chain(leaves);
-        let places = g.mul_add(nodes, 4, outcomes)?;
-        indices_at(g, next.flatten(), places)
-    }
-
-    /// `[rows, trees]`: the leaf that each row of `x` reaches in each tree.
-    fn reached(&self, g: &mut Builder, x: Value) -> Result<Value> {
-        let features = || self.decisions.iter().map(|decision| decision.feature);
-        ensure!(features().all(|feature| (0..i32::MAX.into()).contains(&feature)), "a node tests no feature");
-        let needed = features().max().map_or(0, |last| last + 1);
-        g.require_at_most(
-            needed,
-            g.axis_size(x, 1)?,
-            "the trees need {left} features, and a row has {right}",
-        )?;
-
-        let (trees, depth) = (g.iota(self.roots.len())?, self.depth()?);
-        let roots = indices_at(g, self.roots.iter().copied(), trees)?;
-        let mut nodes = g.broadcast(roots, &[g.axis_size(x, 0)?, self.roots.len().into()])?;
-        if depth > 0 {
-            let round =
-                |g: &mut Builder, _: &_, nodes: &[Value]| self.descend(g, x, nodes[0]).map(|next| vec![next]);
-            nodes = g.repeat(depth.into(), false, &[nodes], round)?[0];
-        }
-        g.minus(nodes, self.decisions.len())
+        let roots = self.roots.iter().filter_map(|&root| numbers[root]).collect();
+        Ok(graph::Forest { combine, roots, nodes: nodes.written })
     }
 
     /// `[rows, targets]`: the votes of the leaves that each row of `x` reaches, combined in the
@@ -146,19 +136,13 @@ impl Forest {
         if let Some(stray) = self.leaves.iter().flatten().find(|vote| vote.target as usize >= targets) {
             bail!("a leaf votes for target {}, and there are {targets}", stray.target);
         }
-        let (dtype, leaves) = (g.dtype(x), self.reached(g, x)?);
-        let identity = precast_graph::to_f64(&combine.identity(dtype))[0];
-        let lists: Vec<_> = self.leaves.iter().map(Vec::as_slice).collect();
-        let (votes, places) = ragged(g, &lists, Vote { target: 0, weight: identity }, leaves)?;
-        let weights =
-            numbers_at(g, dtype, &votes.iter().map(|vote| vote.weight).collect::<Vec<_>>(), places)?;
-        let columns = indices_at(g, votes.iter().map(|vote| vote.target as usize), places)?;
-        let start = g.full(dtype, &[g.axis_size(x, 0)?, targets.into()], identity)?;
-        let at = [Coordinate::Axis(0), Coordinate::Operand(0)];
-        let scores = g.scatter(start, weights, &at, &[columns], Some(combine))?;
+        let tests_feature = |decision: &Decision| (0..i32::MAX.into()).contains(&decision.feature);
+        ensure!(self.decisions.iter().all(tests_feature), "a node tests no feature");
+        let scores = g.forest(self.ordered(g.dtype(x), combine)?, x, targets)?;
         if combine == Combine::Sum {
             return Ok(scores);
         }
+        let identity = g.constant(combine.identity(g.dtype(x)));
         let is_unreached = g.equal(scores, identity)?;
         g.select(is_unreached, 0, scores)
     }

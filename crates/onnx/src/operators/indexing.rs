@@ -207,8 +207,7 @@ fn top_k(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
         g.size(node.input(1)?)?
     };
     let (count, rows) = (g.extent(count)?, g.move_axis(x, axis, rank - 1)?);
-    let order = g.sort(rows, node.flag("largest", true)?)?;
-    let best = g.slice_axis(order, rank - 1, 0, count)?;
+    let best = g.sort_first(rows, node.flag("largest", true)?, count)?;
     let best = g.move_axis(best, rank - 1, axis)?;
     Ok(vec![g.take_along(x, axis, best)?, best])
 }

@@ -51,6 +51,36 @@ fn a_zip_map_gives_a_column_for_each_class() {
 }
 
 #[test]
+fn every_mode_decides_as_its_comparison_does_at_the_ends_of_the_numbers() {
+    type Test = fn(&f32, &f32) -> bool;
+    let numbers = [f32::NEG_INFINITY, f32::MIN, -1e-45, -0.0, 0.0, 1e-45, 0.1, f32::MAX, f32::INFINITY];
+    let features: Vec<f32> = numbers.into_iter().chain([f32::NAN]).collect();
+    let x =
+        Tensor::from_vec(vec![features.len(), 2], features.iter().flat_map(|&x| [0.0, x]).collect()).unwrap();
+    let modes: [(&str, Test); 6] = [
+        ("LEQ", f32::le),
+        ("LT", f32::lt),
+        ("GTE", f32::ge),
+        ("GT", f32::gt),
+        ("EQ", f32::eq),
+        ("NEQ", f32::ne),
+    ];
+    for (mode, passes) in modes {
+        for (split, nan_passes) in numbers.into_iter().flat_map(|split| [(split, false), (split, true)]) {
+            let changes = vec![
+                words("nodes_modes", &format!("BRANCH_{mode} LEAF LEAF")),
+                reals("nodes_values", &[split; 3]),
+                list("nodes_missing_value_tracks_true", &[nan_passes.into(); 3]),
+            ];
+            let model = imported(&classifier("TreeEnsembleClassifier", [stump(), changes].concat()));
+            let label = |x: &f32| if passes(x, &split) || nan_passes && x.is_nan() { 4.0 } else { 9.0 };
+            let labels = run(&model, std::slice::from_ref(&x)).remove(0);
+            assert_eq!(labels, Vec::from_iter(features.iter().map(label)), "{mode} {split} {nan_passes}");
+        }
+    }
+}
+
+#[test]
 fn what_is_wrong_with_a_tree_is_named() {
     for (change, words) in [
         (list("classlabels_int64s", &[]), "train it on class numbers"),

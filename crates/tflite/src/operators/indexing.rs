@@ -130,8 +130,7 @@ fn range(node: &Node, g: &mut Builder) -> Result<Value> {
 
 fn top_k(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     let (input, count) = (node.input(0)?, node.count(1, g)?);
-    let (last, order) = (axis(-1, input.rank())?, g.sort(input.value, true)?);
-    let best = g.slice_axis(order, last, 0, count)?;
+    let (last, best) = (axis(-1, input.rank())?, g.sort_first(input.value, true, count)?);
     Ok(vec![g.take_along(input.value, last, best)?, g.cast(best, DType::I32)?])
 }
 

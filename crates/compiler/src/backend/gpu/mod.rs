@@ -4,6 +4,7 @@ mod attention;
 mod border;
 mod contraction;
 mod depthwise;
+mod forest;
 mod grid;
 mod map;
 mod rows;
@@ -55,6 +56,7 @@ impl Backend for Gpu {
         Box::new(move |group, temporaries| match context.graph[group.root].op {
             Op::Scan(combine, axis) => Some(vec![scan::scan(context, group.root, combine, axis)]),
             Op::Compact => Some(vec![scan::compact(context, group.root)]),
+            Op::Forest(ref trees) => Some(vec![forest::schedule(context, group.root, trees)]),
             Op::Sort { descending } => {
                 self.machine.is_wide().then(|| sort::schedule(context, group.root, descending, temporaries))
             }

@@ -8,7 +8,7 @@ use precast_tensor::{DType, Size};
 use super::grid::{Clamped, ITEMS, each_item, each_workgroup};
 use crate::codegen::{Context, Frame, Launch, Storage, Temporaries};
 use crate::index;
-use crate::schedule::sort::{key_type, ordinal};
+use crate::schedule::sort::{in_row, key_type, ordinal};
 
 /// How many keys one workgroup sorts, with a work-item for each.
 const BLOCK: usize = 256;
@@ -22,15 +22,15 @@ pub fn schedule(
     descending: bool,
     temporaries: Temporaries,
 ) -> Vec<Launch> {
-    let node = &context.graph[root];
-    let (length, rows) = node.ty.shape.split_last().expect("a sort has an axis");
-    let key = Type::scalar(key_type(context.graph[node.inputs[0]].ty.dtype));
-    let (sort, result) = (Sort { context, root, rows, length, key }, context.storage(root));
+    let operand = &context.graph[context.graph[root].inputs[0]].ty;
+    let (length, rows) = operand.shape.split_last().expect("a sort has an axis");
+    let (key, wanted) = (Type::scalar(key_type(operand.dtype)), &context.graph[root].ty.shape[rows.len()]);
+    let (sort, result) = (Sort { context, root, rows, length, wanted, key }, context.storage(root));
     if length.known_at_most(BLOCK) {
         return vec![sort.blocks(descending, None, result)];
     }
     let [keys, positions] =
-        [key, POSITION].map(|ty| temporaries(&graph::Type { dtype: ty.dtype, shape: node.ty.shape.clone() }));
+        [key, POSITION].map(|ty| temporaries(&graph::Type { dtype: ty.dtype, shape: operand.shape.clone() }));
     vec![sort.blocks(descending, Some(&keys), &positions), sort.merge(&keys, &positions)]
 }
 
@@ -39,6 +39,8 @@ struct Sort<'a> {
     root: graph::Value,
     rows: &'a [Size],
     length: &'a Size,
+    /// How many positions of each row the result has.
+    wanted: &'a Size,
     key: Type,
 }
 
@@ -74,13 +76,14 @@ impl Sort<'_> {
                     b.update(rank, |b, rank| b.add(rank, step));
                 });
                 let (rank, position) = (b.read(rank), b.size(&own.lanes.first));
-                let at = in_row(&outer, &(b.index_from(rank, block) + &start));
+                let place = b.index_from(rank, block) + &start;
+                let is_wanted = b.size_less(&place, if keys.is_some() { length } else { self.wanted });
                 let position = b.convert(position, positions.dtype);
                 for (storage, value) in
                     keys.map(|keys| (keys, key)).into_iter().chain([(positions, position)])
                 {
                     let array = frame.bind(b, &storage.memory, storage.dtype, true);
-                    b.store(array, storage.address(&at), value);
+                    b.when(is_wanted, |b| b.store(array, storage.address(&in_row(&outer, &place)), value));
                 }
             });
         });
@@ -109,7 +112,8 @@ impl Sort<'_> {
             let (rank, position) = (b.read(rank), b.load(POSITION, position_array, positions.address(&at)));
             let (rank, position) = (b.index_from(rank, length), b.convert(position, result.dtype));
             let array = frame.bind(b, &result.memory, result.dtype, true);
-            b.store(array, result.address(&in_row(outer, &rank)), position);
+            let is_wanted = b.size_less(&rank, self.wanted);
+            b.when(is_wanted, |b| b.store(array, result.address(&in_row(outer, &rank)), position));
         });
         written.finish(frame, "sort_merge")
     }
@@ -135,10 +139,6 @@ impl Sort<'_> {
         });
         b.convert(found, DType::I64)
     }
-}
-
-fn in_row(outer: &[Size], position: &Size) -> Vec<Size> {
-    [outer, std::slice::from_ref(position)].concat()
 }
 
 /// Whether `other` goes before `key`. Of equal keys the earlier does, which keeps the sort stable.
