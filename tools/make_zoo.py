@@ -5,8 +5,8 @@
 Each model lands in $ZOO (default ~/.cache/zoo)/NAME/ as model.onnx, inputs.npz and
 expected.npz. The expected values are ONNX Runtime's, with its graph optimisations off.
 A model that is already there is left alone. All weights are pretrained but those of MobileNetV2,
-EfficientNet and the models in `seeded_models.py`. The whole set takes about six minutes;
-name the models that you need.
+EfficientNet and the models in `seeded_models.py` and `hard_models.py`. The whole set takes
+about six minutes; name the models that you need.
 """
 
 import os
@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+import hard_models
 import seeded_models
 
 ZOO = Path(os.environ.get("ZOO", Path.home() / ".cache/zoo"))
@@ -256,6 +257,7 @@ MODELS: dict[str, Builder] = {
     "smollm2-decode-inexact": inexact("smollm2-decode"),
     "efficientnet-b0": seeded_timm_model("efficientnet_b0"),
     **seeded_models.MODELS,
+    **hard_models.MODELS,
 }
 
 

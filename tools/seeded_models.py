@@ -77,7 +77,9 @@ class Network:
             for names in (shapes, outputs)
         )
         graph = helper.make_graph(self.nodes, "seeded", inputs, results, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        versions = {"": 17} | {node.domain: 3 for node in self.nodes if node.domain == "ai.onnx.ml"}
+        opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=8)
 
 
 def odd_channels(net: Network) -> str:

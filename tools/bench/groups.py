@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+import hard_models
 import public_models
 from command import execute
 
@@ -87,6 +88,16 @@ def public(bench: Bench) -> str:
     """Public models of many kinds"""
     results = contests(bench, [Workload(name) for name in public_models.MODELS], 3)
     return table(rows(results) + mean(results))
+
+
+def hard(bench: Bench) -> str:
+    """Relative positions, trees, selection and volumes"""
+    results = {}
+    for name in filter(bench.wants, hard_models.MODELS):
+        # OpenVINO has no operator for trees.
+        peers = [ONNX_RUNTIME] if name in hard_models.ENSEMBLES else [ONNX_RUNTIME, OPENVINO]
+        results[Workload(name)] = bench.contest(Workload(name), peers, 3)
+    return table(rows(results))
 
 
 def one_thread(bench: Bench) -> str:
@@ -186,6 +197,7 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         core,
         others,
         public,
+        hard,
         tflite,
         one_thread,
         scaling,
