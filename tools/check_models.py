@@ -123,7 +123,7 @@ def check(precast: Precast, device: str, model: Path, judge: Judge, scratch: Pat
         limited = precast.under("timeout", SECONDS, "env", f"PRECAST_CACHE={scratch}/cache")
         found = limited.outputs(model, case / "inputs.npz", f"--device={device}")
     except subprocess.CalledProcessError as failure:
-        message = " ".join(failure.stderr.split())[:200]
+        message = " ".join(failure.stderr.rpartition(f"{model}: ")[2].split()).removeprefix("error: ")[:200]
         return (
             (REFUSED, message) if failure.returncode == 1 else (CRASHED, f"{failure.returncode}: {message}")
         )

@@ -32,7 +32,7 @@ fn random_models_agree_with_onnx_runtime_and_the_reference_evaluator() {
 #[ignore = "needs cargo xtask test"]
 fn a_folder_of_models_is_sorted_by_outcome() {
     let sandbox = Sandbox::new();
-    sandbox.ok("mkdir -p all/wrong all/refused && cp dense.onnx small.tflite unsupported.onnx all");
+    sandbox.ok("mkdir -p all/wrong all/refused && cp dense.onnx counter.tflite unsupported.onnx all");
     sandbox.ok("cp dense.onnx all/wrong/model.onnx && cp unsupported.onnx all/refused/model.onnx");
     for (file, value) in [("all/wrong/inputs.npz", 1f32), ("near.npz", 1.01)] {
         sandbox.save(file, &[("x", &Tensor::from_vec(vec![1, 64], vec![value; 64]).unwrap())]);
