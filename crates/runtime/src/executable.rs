@@ -37,6 +37,8 @@ pub(crate) struct Executable {
     pub state: Vec<(usize, Buffer)>,
     /// The slot of the seed, if the program draws random numbers.
     pub seed: Option<usize>,
+    /// The value of the program's symbol for the threads.
+    pub threads: i64,
 }
 
 impl Executable {
@@ -71,7 +73,9 @@ impl Executable {
         let state = program.buffers.iter().zip(&slot_of).filter_map(state).collect();
         let seed = program.seed().map(|buffer| slot_of[buffer.0 as usize]);
         let is_extent = find_extents(&program);
-        let schedule = Schedule::take_from(&mut program);
+        let threads = device.attributes().compute_units.max(1) as i64;
+        let mut schedule = Schedule::take_from(&mut program);
+        schedule.fix_threads(&program, threads);
         Ok(Self {
             device,
             interface,
@@ -89,6 +93,7 @@ impl Executable {
             is_extent,
             state,
             seed,
+            threads,
         })
     }
 

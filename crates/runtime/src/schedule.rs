@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use precast_artifact::{Bound, BufferId, Check, Dispatch, Place, Program, Step, SymbolSource};
-use precast_tensor::Size;
+use precast_tensor::{Size, Symbol};
 
 /// What the host does in a run.
 pub(crate) enum Block {
@@ -91,6 +91,21 @@ impl Schedule {
             Self { first_checks: steps.iter().filter_map(first_check).collect(), ..Self::default() };
         schedule.blocks = schedule.blocks(program, steps);
         schedule
+    }
+
+    /// Works out the grids and the scalars that depend on nothing but the number of `threads`, so that a
+    /// decoder, which records its list for every token, does not do so each time.
+    pub fn fix_threads(&mut self, program: &Program, threads: i64) {
+        let value = |symbol: &Symbol| {
+            (program.symbols[symbol.id as usize].source == SymbolSource::Threads).then_some(threads)
+        };
+        for Dispatch { grid, scalars, .. } in &mut self.dispatches {
+            for size in grid.iter_mut().chain(scalars).filter(|size| size.fixed().is_none()) {
+                if let Some(count) = size.evaluate_with(&value) {
+                    *size = count.into();
+                }
+            }
+        }
     }
 
     fn blocks(&mut self, program: &Program, steps: Vec<Step>) -> Vec<Block> {

@@ -140,7 +140,7 @@ impl Session {
         for n in 0..self.sizes.symbols.len() {
             let value = match self.executable.program.symbols[n].source {
                 SymbolSource::Element { input, element } => self.element(input, element)?,
-                SymbolSource::Threads => self.executable.device.attributes().compute_units.max(1) as i64,
+                SymbolSource::Threads => self.executable.threads,
                 _ => self.sizes.symbols[n].max(0),
             };
             self.sizes.bind(&self.executable, n, value)?;

@@ -169,7 +169,7 @@ impl Cover {
         let mut heights: Vec<usize> = totals.flat_map(heights_of).collect();
         heights.sort_unstable();
         heights.dedup();
-        let tiles = if *range.end() <= tallest { total.lesser(1) } else { total.ceil_div(tallest) };
+        let tiles = if *range.end() <= tallest { 1.into() } else { total.ceil_div(tallest) };
         Self { short: total.floor_div(tiles.greater(1)), total: total.clone(), tiles, heights }
     }
 

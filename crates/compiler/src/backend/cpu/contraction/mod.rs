@@ -61,6 +61,7 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
         };
         Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows)
             .write(split_off.as_ref())
+            .when(&problem.rows.lesser(1))
     }))
 }
 
