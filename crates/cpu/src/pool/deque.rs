@@ -22,42 +22,35 @@ fn pack(job: u64, units: Range<u32>) -> u64 {
     job << (2 * UNIT_BITS) | u64::from(units.start << UNIT_BITS | units.end)
 }
 
-/// What `word` has left of a job whose share has `units` units. Of a job that is over, that is nothing.
-fn left(word: u64, job: u64, units: u32) -> Option<Range<u32>> {
+/// What `word` has left of a job that began with `full`. Of a job that is over, that is nothing.
+fn left(word: u64, job: u64, full: &Range<u32>) -> Option<Range<u32>> {
     let left = match word >> (2 * UNIT_BITS) {
-        number if number < job => 0..units,
+        number if number < job => full.clone(),
         number if number == job => (word as u32 >> UNIT_BITS) & MAX_UNITS..word as u32 & MAX_UNITS,
         _ => return None,
     };
     (!left.is_empty()).then_some(left)
 }
 
-/// Taking a fraction makes few atomic operations of many small units, and leaves single ones at the
-/// end, so that the threads finish together.
-fn cut_front(Range { start, end }: Range<u32>) -> (Range<u32>, Range<u32>) {
+/// The part taken and the part kept. Taking a fraction makes few atomic operations of many small units,
+/// and leaves single ones at the end, so that the threads finish together.
+pub fn cut_front(Range { start, end }: Range<u32>) -> (Range<u32>, Range<u32>) {
     let middle = start + (end - start).div_ceil(8);
     (start..middle, middle..end)
 }
 
 impl Deque {
     pub fn is_empty(&self, job: u64) -> bool {
-        left(self.0.load(Relaxed), job, 1).is_none()
+        left(self.0.load(Relaxed), job, &(0..1)).is_none()
     }
 
-    pub fn take(&self, job: u64, units: u32) -> Option<Range<u32>> {
-        self.split(job, units, cut_front)
-    }
-
-    /// Takes from the front for a job that no other thread knows of yet.
-    pub fn take_first(&self, job: u64, units: u32) -> Range<u32> {
-        let (taken, kept) = cut_front(0..units);
-        self.0.store(pack(job, kept), Relaxed);
-        taken
+    pub fn take(&self, job: u64, full: &Range<u32>) -> Option<Range<u32>> {
+        self.split(job, full, cut_front)
     }
 
     /// Takes from the back, which is the data that the deque's own thread would reach last.
-    pub fn steal(&self, job: u64, units: u32) -> Option<Range<u32>> {
-        self.split(job, units, |Range { start, end }| {
+    pub fn steal(&self, job: u64, full: &Range<u32>) -> Option<Range<u32>> {
+        self.split(job, full, |Range { start, end }| {
             let middle = end - (end - start).div_ceil(4);
             (middle..end, start..middle)
         })
@@ -67,12 +60,12 @@ impl Deque {
     fn split(
         &self,
         job: u64,
-        units: u32,
+        full: &Range<u32>,
         cut: impl Fn(Range<u32>) -> (Range<u32>, Range<u32>),
     ) -> Option<Range<u32>> {
         let mut word = self.0.load(Relaxed);
         loop {
-            let (taken, kept) = cut(left(word, job, units)?);
+            let (taken, kept) = cut(left(word, job, full)?);
             match self.0.compare_exchange(word, pack(job, kept), Relaxed, Relaxed) {
                 Ok(_) => return Some(taken),
                 Err(newer) => word = newer,

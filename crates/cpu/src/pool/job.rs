@@ -57,11 +57,13 @@ pub struct Share {
 impl Share {
     /// Thread `t` gets the `t`-th run of each part. Parts with fewer items than there are threads
     /// are dealt out an item to a thread, each starting where the last one stopped.
+    #[inline]
     pub fn new(counts: &[u32], thread: u32, threads: u32, max_units: u32) -> Self {
         let (mut share, mut position) = (Self::default(), thread);
         for (run, &count) in share.runs.iter_mut().zip(counts) {
             if count >= threads {
-                let boundary = |n: u32| (u64::from(count) * u64::from(n)).div_ceil(threads.into()) as u32;
+                let (each, rest) = (count / threads, count % threads);
+                let boundary = |n: u32| each * n + if rest == 0 { 0 } else { (rest * n).div_ceil(threads) };
                 *run = boundary(thread)..boundary(thread + 1);
             } else {
                 *run = position.min(count)..(position + 1).min(count);
@@ -73,6 +75,7 @@ impl Share {
         share
     }
 
+    #[inline]
     pub fn units(&self) -> u32 {
         self.units
     }

@@ -203,10 +203,9 @@ impl<R: Demand> Ledger<R> {
     /// The long run first gets as much time as the short one needs, so that neither is starved.
     pub fn let_pass(&mut self, length: Duration, held: Duration) -> usize {
         let (limit, mut passing) = (held.min(length / OVERTAKING_RATIO), 0);
-        let queue = self.queue.make_contiguous();
-        for place in 0..queue.len() {
-            if queue[place].length() <= limit {
-                queue[passing..=place].rotate_right(1);
+        for place in 0..self.queue.len() {
+            if self.queue[place].length() <= limit {
+                (passing..place).rev().for_each(|ahead| self.queue.swap(ahead, ahead + 1));
                 passing += 1;
             }
         }

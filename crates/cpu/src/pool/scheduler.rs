@@ -13,7 +13,7 @@ use std::{mem, process};
 use super::job::Job;
 use super::ledger::{Demand, Ledger, Task};
 use super::sync::{AtomicBool, Condvar, JoinHandle, Mutex, MutexGuard, Processors, Spinner, now};
-use super::team::Team;
+use super::team::{Padded, Team};
 
 /// How often a leader looks at the ledger while other runs want the cores too.
 const REVIEW_PERIOD: Duration = Duration::from_micros(500);
@@ -150,14 +150,10 @@ struct State {
     is_closed: bool,
 }
 
-/// Keeps a flag that leaders read at every step off the cache lines of the lock.
-#[repr(align(128))]
-struct Padded<T>(T);
-
 pub struct Scheduler {
     state: Mutex<State>,
     has_wakeups: Condvar,
-    /// A copy of [`Ledger::is_contended`].
+    /// A copy of [`Ledger::is_contended`], which leaders read at every step.
     is_contended: Padded<AtomicBool>,
     processors: Processors,
 }

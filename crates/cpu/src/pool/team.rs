@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 use std::{array, iter, mem};
 
-use super::deque::{Deque, MAX_UNITS};
+use super::deque::{Deque, MAX_UNITS, cut_front};
 use super::job::{Job, MAX_PARTS, Share, Work};
 use super::sync::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Cell, Spinner, fence};
 
@@ -19,19 +19,25 @@ const SPIN_LIMIT_IN_RUN: Duration = Duration::from_millis(3);
 /// How long it waits for the next run: enough for a caller that runs a model in a loop.
 const SPIN_LIMIT_BETWEEN_RUNS: Duration = Duration::from_micros(200);
 
-const THREAD_BITS: u32 = 12;
+const THREAD_BITS: u32 = 11;
 
-/// A job's serial number, and how many threads share it. They are one word so as to be read together.
+/// A job's serial number, whether the leader's deque has anything in it, and how many threads share
+/// the job. They are one word so as to be read together.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Header(u64);
 
 impl Header {
-    fn next(self, threads: usize) -> Self {
-        Self((self.number() + 1) << THREAD_BITS | threads as u64)
+    fn next(self, leader_has_more: bool, threads: usize) -> Self {
+        Self(((self.number() + 1) << 1 | u64::from(leader_has_more)) << THREAD_BITS | threads as u64)
     }
 
     fn number(self) -> u64 {
-        self.0 >> THREAD_BITS
+        self.0 >> (THREAD_BITS + 1)
+    }
+
+    /// Without this, the job leaves the leader's deque untouched, which a late thief could take for full.
+    fn leader_has_more(self) -> bool {
+        self.0 >> THREAD_BITS & 1 == 1
     }
 
     fn threads(self) -> usize {
@@ -39,24 +45,30 @@ impl Header {
     }
 }
 
-/// The latest job, in one cache line. Cores fetch lines in pairs, so it has two to itself.
-#[repr(align(128))]
+/// The latest job, in one cache line unless it has many parts. Cores fetch lines in pairs, so it has two to itself.
+#[repr(C, align(128))]
 struct Posted {
     header: AtomicU64,
+    /// The work and its first part. Written only while no item is left or in hand, and read only
+    /// by a helper with items in hand.
+    work: Cell<(*const dyn Work, usize)>,
+    /// The seat of a job's only helper. With no others to disturb, one line does for both.
+    sole_helper: Seat,
     /// These may be the next job's to a thread that is late. It then finds nothing to take.
     counts: [AtomicU32; MAX_PARTS],
-    /// The work and its first part. Written only while no item is left or in hand, and read only
-    /// by a thread with items in hand.
-    work: Cell<(*const dyn Work, usize)>,
 }
 
 #[derive(Default)]
-#[repr(align(128))]
 struct Seat {
     deque: Deque,
     /// How many items the helpers in this seat have ever finished. It wraps.
     finished: AtomicU64,
 }
+
+/// A value with a pair of cache lines to itself.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Padded<T>(pub T);
 
 pub struct Team {
     pub id: usize,
@@ -66,7 +78,7 @@ pub struct Team {
     pub first_vacant: AtomicUsize,
     pub has_leader: AtomicBool,
     posted: Posted,
-    seats: Box<[Seat]>,
+    seats: Box<[Padded<Seat>]>,
 }
 
 // SAFETY: `Posted::work` is guarded as its comment says, and what it points to is `Sync`.
@@ -84,10 +96,11 @@ impl Team {
             has_leader: AtomicBool::new(false),
             posted: Posted {
                 header: AtomicU64::new(0),
+                sole_helper: Seat::default(),
                 counts: array::from_fn(|_| AtomicU32::new(0)),
                 work: Cell::new((&|_, _, _| (), 0)),
             },
-            seats: (0..seats).map(|_| Seat::default()).collect(),
+            seats: (0..seats).map(|_| Padded::default()).collect(),
         }
     }
 
@@ -105,14 +118,14 @@ impl Team {
         recruit: impl FnOnce(),
     ) {
         let finished = || {
-            let counts = self.seats[1..threads].iter().map(|seat| seat.finished.load(Acquire));
+            let counts = (1..threads).map(|seat| self.seat(seat, threads).finished.load(Acquire));
             counts.fold(0, u64::wrapping_add)
         };
         let (before, posted) = (finished(), &self.posted);
-        let header = Header(posted.header.load(Relaxed)).next(threads);
-        // Claimed before the job is posted, so that the two cache misses overlap.
-        let (share, deque) = (Share::new(job.counts, 0, threads as u32, MAX_UNITS), &self.seats[0].deque);
-        let first = deque.take_first(header.number(), share.units());
+        // The leader's first units are in no deque, so it touches one cache line before it starts.
+        let share = Share::new(job.counts, 0, threads as u32, MAX_UNITS);
+        let (first, more) = cut_front(0..share.units());
+        let header = Header(posted.header.load(Relaxed)).next(!more.is_empty(), threads);
         // SAFETY: the job will be over before its borrows are, so they may pass for static.
         let work = unsafe { mem::transmute::<*const (dyn Work + '_), *const dyn Work>(job.work) };
         posted.work.set((work, job.first));
@@ -125,10 +138,10 @@ impl Team {
             recruit();
         }
 
-        let claims = iter::once(first).chain(iter::from_fn(|| deque.take(header.number(), share.units())));
-        let own: u64 = claims.map(|units| self.work(0, &share, units)).sum();
-        let stolen: u64 = (1..threads).map(|owner| self.drain(0, owner, header, job.counts)).sum();
-        let target = before.wrapping_add(job.items() - own - stolen);
+        let work = |part, items| job.work.run(0, job.first + part, items);
+        let own = share.visit(first, work);
+        let claimed: u64 = (0..threads).map(|owner| self.drain(0, owner, header, job.counts, work)).sum();
+        let target = before.wrapping_add(job.items() - own - claimed);
         spinner.spin_until(|| finished() == target, || Duration::MAX);
     }
 
@@ -160,6 +173,10 @@ impl Team {
         self.job_for(seat, seen).is_some()
     }
 
+    fn seat(&self, seat: usize, threads: usize) -> &Seat {
+        if (seat, threads) == (1, 2) { &self.posted.sole_helper } else { &self.seats[seat].0 }
+    }
+
     fn admits(&self, seat: usize) -> bool {
         seat < self.size.load(Relaxed)
     }
@@ -177,11 +194,16 @@ impl Team {
         {
             (counts[parts], parts) = (count, parts + 1);
         }
-        let (threads, finished) = (header.threads(), &self.seats[seat].finished);
+        let (threads, finished) = (header.threads(), &self.seat(seat, header.threads()).finished);
+        let work = |part, items| {
+            let (work, first) = self.posted.work.get();
+            // SAFETY: the leader stays in `run`, with the job alive, until these items are reported.
+            unsafe { (*work).run(seat, first + part, items) }
+        };
         let distances = iter::successors(Some(0), |&distance| Some(usize::max(2 * distance, 1)));
         for distance in distances.take_while(|&distance| distance < threads) {
             let victim = (seat + distance).checked_sub(threads).unwrap_or(seat + distance);
-            match self.drain(seat, victim, header, &counts[..parts]) {
+            match self.drain(seat, victim, header, &counts[..parts], work) {
                 // Its own share has been stolen, so others are already out of work.
                 0 if victim == seat => return,
                 0 => {}
@@ -191,26 +213,27 @@ impl Team {
     }
 
     /// Does what is left of the share of `owner` on the thread in `seat`, and returns how many items that was.
-    fn drain(&self, seat: usize, owner: usize, header: Header, counts: &[u32]) -> u64 {
-        let (deque, job) = (&self.seats[owner].deque, header.number());
-        if deque.is_empty(job) {
+    fn drain(
+        &self,
+        seat: usize,
+        owner: usize,
+        header: Header,
+        counts: &[u32],
+        work: impl Fn(usize, Range<u32>),
+    ) -> u64 {
+        let (deque, job) = (&self.seat(owner, header.threads()).deque, header.number());
+        if (owner == 0 && !header.leader_has_more()) || deque.is_empty(job) {
             return 0;
         }
         let share = Share::new(counts, owner as u32, header.threads() as u32, MAX_UNITS);
+        let full = if owner == 0 { cut_front(0..share.units()).1 } else { 0..share.units() };
         let claim = if seat == owner { Deque::take } else { Deque::steal };
         let mut items = 0;
         while self.admits(seat)
-            && let Some(units) = claim(deque, job, share.units())
+            && let Some(units) = claim(deque, job, &full)
         {
-            items += self.work(seat, &share, units);
+            items += share.visit(units, &work);
         }
         items
-    }
-
-    /// Does units that the thread in `seat` has claimed, and returns how many items they were.
-    fn work(&self, seat: usize, share: &Share, units: Range<u32>) -> u64 {
-        let (work, first) = self.posted.work.get();
-        // SAFETY: the leader stays in `run`, with the job alive, until these items are reported.
-        share.visit(units, |part, items| unsafe { (*work).run(seat, first + part, items) })
     }
 }

@@ -86,17 +86,22 @@ fn callers(cores: usize, max_workers: usize, runs: [(Terms, u32); 2]) {
 
 #[test]
 fn a_late_helper_takes_nothing_from_the_next_job() {
-    check(1, Duration::ZERO, || {
+    // The second job has a new seat, or else the first item that is in the leader's deque.
+    [3, 2].into_iter().for_each(two_jobs);
+}
+
+fn two_jobs(second_threads: usize) {
+    check(1, Duration::ZERO, move || {
         let (team, processors) = (Arc::new(Team::new(0, 3)), &Processors { max_workers: 1 });
         team.size.store(3, Relaxed);
         let shared = team.clone();
         // SAFETY: the seat is this thread's alone.
         let helper = processors.spawn(1, move || _ = unsafe { shared.help(1, &mut Spinner::default()) });
         let words = Words::new();
-        for (count, expected) in [(2, [1, 1, 0]), (3, [2, 2, 1])] {
+        for (count, threads, expected) in [(2, 2, [1, 1, 0]), (3, second_threads, [2, 2, 1])] {
             let job = Job { work: &|_, _, items| words.add(items), first: 0, counts: &[count] };
             // SAFETY: this is the only leader, and the job has an item for each thread.
-            unsafe { team.run(job, count as usize, &mut Spinner::default(), || ()) };
+            unsafe { team.run(job, threads, &mut Spinner::default(), || ()) };
             assert_eq!(words.get(), expected);
         }
         helper.unwrap().join().unwrap();
