@@ -34,10 +34,14 @@ pub enum Feature {
     V4,
     /// AVX-512 VNNI. It needs `V4`.
     Vnni,
-    /// AVX-512 BF16. It needs `V4`.
-    Bf16,
-    /// Arm's 8-bit dot products.
+    /// The same dot products on AVX2's vectors, in an encoding that needs only `V3`.
+    AvxVnni,
+    /// Arm's dot products of bytes that are all signed or all unsigned.
     DotProd,
+    /// Arm's matrix products of bytes, and its dot products of unsigned by signed ones.
+    I8mm,
+    /// Products of `bf16`: Arm's, or AVX-512 BF16, which needs `V4`.
+    Bf16,
     /// A GPU driver that takes SPIR-V.
     Spirv,
     /// A GPU driver that takes OpenCL C.
@@ -84,10 +88,11 @@ impl Target {
             Arch::X86_64 => &[
                 &[],
                 &[Feature::V3],
+                &[Feature::V3, Feature::AvxVnni],
                 &[Feature::V3, Feature::V4],
                 &[Feature::V3, Feature::V4, Feature::Vnni],
             ],
-            Arch::Aarch64 => &[&[], &[Feature::DotProd]],
+            Arch::Aarch64 => &[&[], &[Feature::DotProd], &[Feature::DotProd, Feature::I8mm, Feature::Bf16]],
             Arch::Gpu => &[&[Feature::OpenClC], &[Feature::Spirv]],
             Arch::Hexagon | Arch::Microcontroller => &[&[]],
         };
@@ -105,9 +110,9 @@ impl Target {
     }
 
     /// Of the targets that `machine` can run, it takes the first with the least rank.
-    pub fn rank(&self, machine: &Target) -> (u16, Reverse<usize>) {
+    pub fn rank(&self, machine: &Target) -> (u16, Reverse<[usize; 2]>) {
         let [own, theirs] = [self, machine].map(|target| target.units.map_or(0, u16::from));
-        (own.abs_diff(theirs), Reverse(self.features.len()))
+        (own.abs_diff(theirs), Reverse([self.vector_bytes(), self.features.len()]))
     }
 
     /// Whether code may use `feature`.

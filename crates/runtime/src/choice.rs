@@ -13,7 +13,10 @@ fn obstacle(variant: &VariantSummary, device: &Attributes) -> Option<String> {
     let Some(format) = variant.format else {
         return Some("has code of a form that this version of precast does not know".to_owned());
     };
-    let missing: Vec<_> = target.missing_on(&device.target).iter().map(ToString::to_string).collect();
+    // This machine's CPU may run instructions that its own target has no use for.
+    let is_host = device.shares_host_memory && device.target == Target::host();
+    let machine = if is_host { &Target::detected() } else { &device.target };
+    let missing: Vec<_> = target.missing_on(machine).iter().map(ToString::to_string).collect();
     if target.arch != device.target.arch {
         Some(format!("is for the {} architecture, not {}", target.arch, device.target.arch))
     } else if variant.os != device.os {

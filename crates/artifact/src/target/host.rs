@@ -3,9 +3,19 @@
 use super::{Arch, Feature, Target};
 
 impl Target {
+    /// The target to compile for on this machine: what is [detected](Self::detected), without
+    /// the features that others supersede.
+    pub fn host() -> Self {
+        let mut host = Self::detected();
+        if host.has(Feature::V4) {
+            host.features.remove(&Feature::AvxVnni);
+        }
+        host
+    }
+
     /// This machine, with every feature that both its CPU and its operating system support.
     #[cfg(target_arch = "x86_64")]
-    pub fn host() -> Self {
+    pub fn detected() -> Self {
         macro_rules! all {
             ($($name:tt)*) => { $(std::arch::is_x86_feature_detected!($name))&&* };
         }
@@ -17,16 +27,26 @@ impl Target {
             (Feature::V3, v3),
             (Feature::V4, v4),
             (Feature::Vnni, v4 && all!("avx512vnni")),
+            (Feature::AvxVnni, v3 && all!("avxvnni")),
             (Feature::Bf16, v4 && all!("avx512bf16")),
         ];
-        let features = found.into_iter().filter_map(|(feature, has)| has.then_some(feature)).collect();
-        Self { features, ..Self::new(Arch::X86_64, &[]) }
+        Self::with_found(Arch::X86_64, &found)
     }
 
     /// This machine, with every feature that both its CPU and its operating system support.
     #[cfg(target_arch = "aarch64")]
-    pub fn host() -> Self {
-        let dot_product = std::arch::is_aarch64_feature_detected!("dotprod");
-        Self::new(Arch::Aarch64, if dot_product { &[Feature::DotProd] } else { &[] })
+    pub fn detected() -> Self {
+        use std::arch::is_aarch64_feature_detected;
+        let found = [
+            (Feature::DotProd, is_aarch64_feature_detected!("dotprod")),
+            (Feature::I8mm, is_aarch64_feature_detected!("i8mm")),
+            (Feature::Bf16, is_aarch64_feature_detected!("bf16")),
+        ];
+        Self::with_found(Arch::Aarch64, &found)
+    }
+
+    fn with_found(arch: Arch, found: &[(Feature, bool)]) -> Self {
+        let features = found.iter().filter_map(|&(feature, has)| has.then_some(feature)).collect();
+        Self { features, ..Self::new(arch, &[]) }
     }
 }

@@ -11,11 +11,14 @@ fn names_are_read_and_printed_alike() {
     for name in [
         "x86-64",
         "x86-64-v3",
+        "x86-64-v3+avxvnni",
         "x86-64-v4",
         "x86-64-v4+bf16",
         "x86-64-v4+vnni+bf16",
         "aarch64",
         "aarch64+dotprod",
+        "aarch64+i8mm",
+        "aarch64+dotprod+i8mm+bf16",
         "opencl",
         "opencl+f64+units=132",
         "spirv+f64",
@@ -47,6 +50,26 @@ fn a_gpu_prefers_the_code_that_was_shaped_for_its_like() {
 }
 
 #[test]
+fn each_processor_takes_the_best_of_the_portable_targets() {
+    let best = |machine: &Target, mut targets: Vec<Target>| {
+        targets.retain(|target| target.runs_on(machine));
+        targets.iter().min_by_key(|target| target.rank(machine)).unwrap().to_string()
+    };
+    for (machine, expected) in [
+        ("x86-64-v3", "x86-64-v3"),
+        ("x86-64-v3+avxvnni", "x86-64-v3+avxvnni"),
+        ("x86-64-v4+vnni+bf16", "x86-64-v4+vnni"),
+        ("aarch64+dotprod+bf16", "aarch64+dotprod"),
+        ("aarch64+dotprod+i8mm+bf16", "aarch64+dotprod+i8mm+bf16"),
+    ] {
+        assert_eq!(best(&target(machine), Target::portable(target(machine).arch)), expected);
+    }
+    let mut server = target("x86-64-v4+vnni");
+    server.features.insert(Feature::AvxVnni);
+    assert_eq!(best(&server, ["x86-64-v3+avxvnni", "x86-64-v4"].map(target).into()), "x86-64-v4");
+}
+
+#[test]
 fn code_runs_where_nothing_is_missing() {
     assert!(target("x86-64-v3").runs_on(&target("x86-64-v4+vnni")));
     assert!(
@@ -60,14 +83,16 @@ fn code_runs_where_nothing_is_missing() {
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn the_host_claims_nothing_that_the_system_does_not_list() {
     let listed = std::fs::read_to_string("/proc/cpuinfo").unwrap();
-    let host = Target::host();
+    let (host, detected) = (Target::host(), Target::detected());
     assert_eq!(target(&host.to_string()), host);
+    assert!(host.runs_on(&detected));
     for (feature, flag) in [
         (Feature::V3, "avx2"),
         (Feature::V4, "avx512vl"),
         (Feature::Vnni, "avx512_vnni"),
+        (Feature::AvxVnni, "avx_vnni"),
         (Feature::Bf16, "avx512_bf16"),
     ] {
-        assert!(!host.has(feature) || listed.split_whitespace().any(|word| word == flag), "{flag}");
+        assert!(!detected.has(feature) || listed.split_whitespace().any(|word| word == flag), "{flag}");
     }
 }
