@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use precast_artifact::{Feature, Target};
+
 /// Why a library could not be built. Each message says what to do about it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -47,6 +49,14 @@ pub enum Error {
         program.display()
     )]
     Unusable { program: PathBuf, reason: String },
+    /// The compiler or its assembler does not know one of the target's features.
+    #[error(
+        "{} or its assembler is too old for {feature}\n\
+         help: upgrade it and binutils, name another compiler with --cc or PRECAST_CC, \
+         or compile with --target {lesser}",
+        program.display()
+    )]
+    UnknownFeature { program: PathBuf, feature: Feature, lesser: Target },
     /// There is no room for the compiler's files.
     #[error(
         "the disk that holds {} is full\nhelp: free some space, or set TMPDIR to a folder on another disk",

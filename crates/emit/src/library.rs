@@ -2,6 +2,7 @@
 
 mod blame;
 mod build;
+mod extensions;
 mod hexagon;
 
 use std::fs;

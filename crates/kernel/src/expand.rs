@@ -43,6 +43,9 @@ fn define(b: &mut Builder, op: TargetOp, x: &[Value]) -> Value {
         TargetOp::DotU8I8 => dot(b, x, [U8, I8], &[0, 1, 2, 3]),
         TargetOp::DotU8I8Short => b.target_op(TargetOp::DotU8I8, x),
         TargetOp::DotU8U8 => dot(b, x, [U8, U8], &[0, 1, 2, 3]),
+        TargetOp::DotI8I8 => dot(b, x, [I8, I8], &[0, 1, 2, 3]),
+        TargetOp::MatMulU8I8 => matrix_product(b, x, TargetOp::DotU8I8),
+        TargetOp::MatMulBf16 => matrix_product(b, x, TargetOp::DotBf16),
         TargetOp::DotI16 => dot(b, x, [I16, I16], &[0, 1]),
         TargetOp::MulAddLow => dot(b, x, [I16, I16], &[0]),
         TargetOp::MulAddHigh => dot(b, x, [I16, I16], &[1]),
@@ -113,6 +116,15 @@ fn dot(b: &mut Builder, operands: &[Value], dtypes: [DType; 2], fields: &[i32]) 
     fields.iter().fold(operands[0], |sum, &n| {
         let [x, y] = [0, 1].map(|side| field(b, operands[1 + side], dtypes[side], n));
         b.mul_add(x, y, sum)
+    })
+}
+
+/// Adds to 2 × 2 sums the product of two rows and two columns, of two words each, which `dot` multiplies.
+fn matrix_product(b: &mut Builder, x: &[Value], dot: TargetOp) -> Value {
+    (0..2).fold(x[0], |sum, word| {
+        let rows = b.shuffle(x[1], x[1], [0, 0, 2, 2].map(|first| first + word).into());
+        let columns = b.shuffle(x[2], x[2], [0, 2, 0, 2].map(|first| first + word).into());
+        b.target_op(dot, &[sum, rows, columns])
     })
 }
 

@@ -278,6 +278,11 @@ pub enum TargetOp {
     DotU8I8Short,
     /// As `DotU8I8`, with unsigned bytes in both.
     DotU8U8,
+    /// As `DotU8I8`, with signed bytes in both.
+    DotI8I8,
+    /// `[sum, a, b]`, four `i32` each: `a` is two rows of eight unsigned bytes, and `b` two columns of
+    /// eight signed ones. Adds their product to the 2 × 2 sums, which lie row after row.
+    MatMulU8I8,
     /// `[sum, a, b]`, all `u64`: adds to each half of the sum the eight bytes in that half of the others.
     AddBytes,
     /// `[x, m]`, both `i32`: `x * m / 2^31` with ties upwards, unless both are the least.
@@ -296,8 +301,11 @@ pub enum TargetOp {
     /// `[sum, a, b]`, all `i32`: adds the two products of the signed halves of a lane.
     DotI16,
     /// `[sum, a, b]`: adds to the `f32` sum the two products of the `bf16` halves of an `i32` lane,
-    /// the upper first. Subnormal numbers may count as zero.
+    /// the upper first. Subnormal numbers may count as zero, and Arm rounds each addition to odd,
+    /// starting with that of the two products.
     DotBf16,
+    /// As `MatMulU8I8`, with four `bf16` in each row and column, and sums that round as `DotBf16`'s.
+    MatMulBf16,
     /// `[x]`, `i32`: the signed bytes 0 and 2 of a lane, as its halves.
     EvenBytes,
     /// `[x]`, `i32`: the signed bytes 1 and 3 of a lane, as its halves.

@@ -72,7 +72,9 @@ impl TargetOp {
         let (takes, gives): (&[DType], _) = match self {
             Self::DotAcross => return (vec![word, bytes, bytes], word),
             Self::Join => return (vec![word; 4], Type::vector(I32, 4)),
-            Self::DotU8U8 => (&[I32, I32, I32], I32),
+            Self::MatMulU8I8 => return Self::DotU8I8.signature(4),
+            Self::MatMulBf16 => return Self::DotBf16.signature(4),
+            Self::DotU8U8 | Self::DotI8I8 => (&[I32, I32, I32], I32),
             Self::AddBytes => (&[U64, U64, U64], U64),
             Self::MulHigh | Self::MulHalf | Self::PackI16 | Self::PackU8 | Self::PackI8 => (&[I32, I32], I32),
             Self::WidenHalf => (&[U16], F32),

@@ -323,7 +323,7 @@ impl<'a> Printer<'a> {
             Expression::Read(variable) => w.define(ty, &format!("r{}", variable.0)),
             Expression::Load(access) => memory::load(w, ty, access),
             Expression::Splat(_) => w.splat(operands[0], ty.lanes),
-            Expression::Extract(_, lane) => w.define(ty, &w.lane(operands[0], &lane.to_string())),
+            Expression::Extract(_, lane) => w.extract(operands[0], *lane),
             Expression::Shuffle(_, _, lanes) => operations::shuffle(w, operands[0], operands[1], lanes),
             Expression::Bitcast(_) => operations::bitcast(w, operands[0], ty.dtype),
             Expression::Unary(op, _) => w.apply(Operation::Unary(*op), ty, operands),

@@ -22,11 +22,13 @@ pub struct Local {
     pub spent: bool,
     /// The scalar that it has in every lane, if it is a splat.
     pub repeated: Option<String>,
+    /// The vector and the lane that it was taken from, if it is one lane or a splat of one.
+    pub taken_from: Option<(Box<Local>, usize)>,
 }
 
 impl Local {
     pub fn new(name: String, ty: Type) -> Self {
-        Self { name, ty, constant: None, in_memory: false, spent: false, repeated: None }
+        Self { name, ty, constant: None, in_memory: false, spent: false, repeated: None, taken_from: None }
     }
 }
 
@@ -215,8 +217,17 @@ impl<'a> Writer<'a> {
             _ if self.dialect.is_c99() => self.define(ty, &format!("vdup({x})")),
             DType::Bool if self.dialect.bit_masks() => self.define(ty, &format!("-(u64){x}")),
             DType::Bool => self.define(ty, &format!("{{X{lanes}(-{x})}}")),
-            _ => Local { repeated: Some(x.name.clone()), ..self.define(ty, &format!("{{X{lanes}({x})}}")) },
+            _ => Local {
+                repeated: Some(x.name.clone()),
+                taken_from: x.taken_from.clone(),
+                ..self.define(ty, &format!("{{X{lanes}({x})}}"))
+            },
         }
+    }
+
+    pub fn extract(&mut self, x: &Local, lane: usize) -> Local {
+        let scalar = self.define(Type::scalar(x.ty.dtype), &self.lane(x, &lane.to_string()));
+        Local { taken_from: Some((x.clone().into(), lane)), ..scalar }
     }
 
     /// A C expression for the lane whose number is the C expression `lane`.

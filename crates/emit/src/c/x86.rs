@@ -1,6 +1,6 @@
 //! The x86-64 instructions that stand for operations, in AT&T's order: the result comes last.
 
-use precast_artifact::Feature::{Bf16, V3, V4, Vnni};
+use precast_artifact::Feature::{AvxVnni, Bf16, V3, V4, Vnni};
 use precast_kernel::{Binary, Compare, TargetOp, Type, Unary};
 use precast_tensor::DType;
 
@@ -205,7 +205,7 @@ pub fn target_op(dialect: Dialect, op: TargetOp, ty: Type) -> Option<Instruction
             let upper = interleave(w, &even, 1, &odd);
             mend_signs(w, upper, x[0], x[1], 0)
         },
-        TargetOp::DotU8I8 if dialect.has(Vnni) => |w, _, x| accumulate(w, "vpdpbusd", x[0], x[1], x[2]),
+        TargetOp::DotU8I8 if has_vnni(dialect) => |w, _, x| vnni(w, "vpdpbusd", x[0], x[1], x[2]),
         TargetOp::DotU8I8Short if dialect.has(V3) => |w, ty, x| {
             let (pairs, ones) = (simple(w, "pmaddubsw", ty, &x[1..]), w.constant(ty, 0x0001_0001));
             dot_halves(w, x[0], &pairs, &ones)
@@ -217,9 +217,19 @@ pub fn target_op(dialect: Dialect, op: TargetOp, ty: Type) -> Option<Instruction
     Some(instruction)
 }
 
+fn has_vnni(dialect: Dialect) -> bool {
+    dialect.has(Vnni) || dialect.has(AvxVnni)
+}
+
+/// Unless it is told otherwise, an assembler gives these mnemonics the encoding of AVX-512.
+fn vnni(w: &mut Writer, mnemonic: &str, sum: &Local, a: &Local, b: &Local) -> Local {
+    let encoding = if w.dialect.has(Vnni) { "" } else { "%{vex%} " };
+    accumulate(w, &format!("{encoding}{mnemonic}"), sum, a, b)
+}
+
 fn dot_halves(w: &mut Writer, sum: &Local, a: &Local, b: &Local) -> Local {
-    if w.dialect.has(Vnni) {
-        return accumulate(w, "vpdpwssd", sum, a, b);
+    if has_vnni(w.dialect) {
+        return vnni(w, "vpdpwssd", sum, a, b);
     }
     // As plain C, the additions of a tile would be put off and their operands spilled.
     let products = simple(w, "pmaddwd", sum.ty, &[a, b]);

@@ -1,9 +1,12 @@
-//! Tells a toolchain that does not work from generated code that is invalid.
+//! Tells a toolchain that does not work, or is too old, from generated code that is invalid.
 
 use std::fs;
 
+use precast_artifact::{Feature, Target};
+
 use super::build::Build;
-use crate::c::Unit;
+use super::extensions::{EXTENSIONS, Extension};
+use crate::c::{Dialect, Unit};
 use crate::{Error, Source};
 
 /// A kernel that is known to be valid.
@@ -25,20 +28,43 @@ const OWN_TROUBLES: [&str; 8] = [
 ];
 
 impl Build<'_> {
-    /// `error`, or [`Error::InvalidCode`] if the compiler refused the code and can build other code
-    /// with the same flags. If it `links`, it must be able to do that too.
+    /// `error`, or a more exact one: [`Error::UnknownFeature`] if the compiler is too old for the
+    /// target, and [`Error::InvalidCode`] if it refused the code and can build other code with the
+    /// same flags. If it `links`, it must be able to do that too.
     pub(super) fn blame(&self, error: Error, links: bool) -> Error {
-        match error {
-            Error::Failed { program, log, .. } if is_refusal(&log) && self.works(links) => {
-                Error::InvalidCode { program, log }
+        let Error::Failed { program, log, .. } = &error else { return error };
+        let program = program.clone();
+        match self.unknown_feature() {
+            Some((feature, lesser)) => Error::UnknownFeature { program, feature, lesser },
+            None if is_refusal(log) && self.builds(PROBE, links) => {
+                Error::InvalidCode { program, log: log.clone() }
             }
-            _ => error,
+            None => error,
         }
     }
 
-    fn works(&self, links: bool) -> bool {
-        let unit = Unit { source: Source { name: "kernels_probe.c".into(), text: PROBE.into() }, kernels: 0 };
-        fs::write(self.folder.join(&unit.source.name), PROBE).is_ok()
+    /// The first of the target's features that the compiler or its assembler does not know, and the
+    /// target that has only the features before it, for which they work.
+    fn unknown_feature(&self) -> Option<(Feature, Target)> {
+        let mut target = self.dialect.target.clone();
+        let extensions: Vec<_> = EXTENSIONS.iter().filter(|extension| extension.is_in(&target)).collect();
+        target.features.retain(|&feature| extensions.iter().all(|extension| extension.feature != feature));
+        let builds = |target: &Target, text: &str| {
+            let (dialect, compiler) = (Dialect { target, ..self.dialect }, self.compiler.clone());
+            Build { dialect, compiler, folder: self.folder, listener: None }.builds(text, false)
+        };
+        (!extensions.is_empty() && !self.dialect.options.portable && builds(&target, PROBE)).then_some(())?;
+        extensions.into_iter().find_map(|&Extension { feature, instruction, .. }| {
+            let lesser = target.clone();
+            target.features.insert(feature);
+            let probe = format!("void probe(void) {{ __asm__(\"{instruction}\"); }}\n");
+            (!builds(&target, &probe)).then_some((feature, lesser))
+        })
+    }
+
+    fn builds(&self, text: &str, links: bool) -> bool {
+        let unit = Unit { source: Source { name: "kernels_probe.c".into(), text: text.into() }, kernels: 0 };
+        fs::write(self.folder.join(&unit.source.name), text).is_ok()
             && self.compile(&unit).is_ok()
             && (!links || self.link(&[unit]).is_ok())
     }

@@ -10,6 +10,7 @@ use std::{fs, io, thread};
 
 use precast_artifact::{Arch, Feature, Target};
 
+use super::extensions::EXTENSIONS;
 use crate::Error;
 use crate::c::{Dialect, Family, Unit};
 use crate::scratch::Scratch;
@@ -66,6 +67,10 @@ impl Build<'_> {
             // Schedules have already unrolled what should be.
             Family::Clang | Family::Any => "-fno-unroll-loops",
         });
+        // On Arm, gcc would move a tile's loads far ahead of their uses, and spill its sums to make room.
+        if matches!(family, Family::Gcc(_)) && self.dialect.arch() == Some(Arch::Aarch64) {
+            command.arg("-fno-schedule-insns");
+        }
         if options.debug {
             command.args(["-g1", &format!("-fdebug-prefix-map={}=.", self.folder.display())]);
             command.args(matches!(family, Family::Gcc(_)).then_some("-gno-record-gcc-switches"));
@@ -121,18 +126,18 @@ pub fn object_name(unit: &Unit) -> String {
 }
 
 fn machine_flags(target: &Target) -> Vec<String> {
+    let extensions = EXTENSIONS.iter().filter(|extension| extension.is_in(target));
+    let extensions: String = extensions.map(|extension| extension.flag).collect();
     let level = match target.arch {
         Arch::X86_64 if target.has(Feature::V4) => "-march=x86-64-v4 -mprefer-vector-width=512",
         Arch::X86_64 if target.has(Feature::V3) => "-march=x86-64-v3",
         Arch::X86_64 => "-march=x86-64",
-        Arch::Aarch64 if target.has(Feature::DotProd) => "-march=armv8.2-a+dotprod",
-        Arch::Aarch64 => "-march=armv8-a",
+        Arch::Aarch64 if extensions.is_empty() => "-march=armv8-a",
+        Arch::Aarch64 => "-march=armv8.2-a",
         Arch::Hexagon => return hexagon_flags(target),
         Arch::Gpu | Arch::Microcontroller => return Vec::new(),
     };
-    let extras = [(Feature::Vnni, "-mavx512vnni"), (Feature::Bf16, "-mavx512bf16")];
-    let extras = extras.into_iter().filter(|&(feature, _)| target.has(feature)).map(|(_, flag)| flag);
-    level.split(' ').chain(extras).map(String::from).collect()
+    format!("{level}{extensions}").split(' ').map(String::from).collect()
 }
 
 /// The architecture, as compilers and the SDK spell it.

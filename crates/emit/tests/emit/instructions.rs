@@ -72,8 +72,9 @@ fn inner_loop(kernel: Kernel, target: &str) -> BTreeMap<String, usize> {
     for (_, line) in &lines[(0..lines.len()).find_map(backward_jump).expect(&listing)] {
         assert!(!line.contains("(%rsp)") && !line.contains("(%rbp)"), "`{line}` in {listing}");
         let transfers = line.starts_with("vmov") && line.contains('(');
-        if line.starts_with(['v', 'k']) && !transfers {
-            *counts.entry(line.split(' ').next().unwrap().to_owned()).or_default() += 1;
+        if line.starts_with(['v', 'k', '{']) && !transfers {
+            let mnemonic = line.split(['%', '$', '(']).next().unwrap().rsplit_once(' ').unwrap().0;
+            *counts.entry(mnemonic.trim().to_owned()).or_default() += 1;
         }
     }
     counts
@@ -97,6 +98,9 @@ fn tiles_keep_their_sums_in_registers() {
         tile(Type::vector(DType::I32, lanes), vectors, |b, operands| b.target_op(op, &operands))
     };
     assert_loop(dots(TargetOp::DotU8I8, 16, 4), "x86-64-v4+vnni", &[("vpbroadcastd", 6), ("vpdpbusd", 24)]);
+    // Without the prefix it would be AVX-512's encoding.
+    let laptop = [("vpbroadcastd", 6), ("{vex} vpdpbusd", 12)];
+    assert_loop(dots(TargetOp::DotU8I8, 8, 2), "x86-64-v3+avxvnni", &laptop);
     assert_loop(
         dots(TargetOp::DotI16, 8, 2),
         "x86-64-v3",

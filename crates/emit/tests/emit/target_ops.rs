@@ -10,13 +10,82 @@ const LENGTH: usize = 1024;
 
 type Row = (TargetOp, Vec<Tensor>, Tensor);
 
-/// Every operation, `lanes` lanes at a time. Two of them have a fixed number of lanes.
+/// Every operation, `lanes` lanes at a time. Four of them have a fixed number of lanes.
 pub fn cases(lanes: usize) -> Vec<Case> {
     let case = |(op, inputs, expected): Row| {
         Case::lanewise(&format!("{op:?}"), lanes, &inputs, expected, |b, x| b.target_op(op, x))
     };
     let rows = [of_floats(), products(), fixed_point(), packs(lanes)].into_iter().flatten();
-    rows.map(case).chain([dot_across(lanes), join(lanes)]).collect()
+    rows.map(case).chain([dot_across(lanes), join(lanes)]).chain(matrix_products(lanes)).collect()
+}
+
+/// Dot products whose left operand is one number, from memory or from each lane of a vector.
+/// Arm's `bf16` rounds in its own way, so these take [`whole_pairs`].
+pub fn by_lane() -> Vec<Case> {
+    let of_bytes = |op, left: fn(u8) -> i32| {
+        let dot = move |a: i32, b: i32| {
+            (0..4).map(|n| left((a >> (8 * n)) as u8) * i32::from((b >> (8 * n)) as i8)).sum()
+        };
+        lane_case(op, I32, [2, 3].map(words), dot)
+    };
+    vec![
+        of_bytes(TargetOp::DotU8I8, i32::from),
+        of_bytes(TargetOp::DotI8I8, |byte| (byte as i8).into()),
+        lane_case(TargetOp::DotBf16, F32, [2, 3].map(whole_pairs), dot_of_pairs),
+    ]
+}
+
+fn lane_case(op: TargetOp, sums: DType, [a, b]: [Vec<i32>; 2], dot: impl Fn(i32, i32) -> i32) -> Case {
+    let total = |n: usize| {
+        dot(a[n], b[n]) + [0, 0, 1, 2, 3].map(|lane| dot(a[n / 4 * 4 + lane], b[n])).iter().sum::<i32>()
+    };
+    let expected = floats(sums, (0..LENGTH).map(|n| total(n).into()));
+    Case::new(&format!("{op:?}_by_lane"), &[a, b].map(Tensor::vector), expected, |b, inputs, output| {
+        b.repeat(LENGTH / 4, |b, n| {
+            let [x, y] = [0, 1].map(|side| b.load(Type::vector(I32, 4), inputs[side], &n * 4));
+            let mut numbers = vec![b.load(Type::scalar(I32), inputs[0], &n * 4)];
+            numbers.extend((0..4).map(|lane| b.extract(x, lane)));
+            let zero = b.constant(Type::vector(sums, 4), 0);
+            let sum = numbers.into_iter().fold(b.target_op(op, &[zero, x, y]), |sum, number| {
+                let spread = b.splat(number, 4);
+                b.target_op(op, &[sum, spread, y])
+            });
+            b.store(output, n * 4, sum);
+        });
+    })
+}
+
+/// Pairs of `bf16` that are small whole numbers, so that no sum of their products rounds.
+fn whole_pairs(seed: u64) -> Vec<i32> {
+    let half = |byte: i32| i32::from(half::bf16::from_f32((byte as i8).into()).to_bits());
+    words(seed).into_iter().map(|word| half(word) | half(word >> 8) << 16).collect()
+}
+
+fn dot_of_pairs(a: i32, b: i32) -> i32 {
+    let half = |word: i32| half::bf16::from_bits(word as u16).to_f32() as i32;
+    half(a) * half(b) + half(a >> 16) * half(b >> 16)
+}
+
+fn matrix_products(lanes: usize) -> [Case; 2] {
+    let case = |op, sums: DType, [a, b]: [Vec<i32>; 2], dot: fn(i32, i32) -> i32| {
+        let sum = |n: usize| {
+            let (row, column) = (n - n % 2, n / 4 * 4 + n % 2 * 2);
+            f64::from(n as i32 + dot(a[row], b[column]) + dot(a[row + 1], b[column + 1]))
+        };
+        let (first, expected) =
+            (floats(sums, (0..LENGTH).map(|n| n as f64)), floats(sums, (0..LENGTH).map(sum)));
+        let inputs = [first, Tensor::vector(a), Tensor::vector(b)];
+        let mut case = Case::lanewise("", 4, &inputs, expected, |b, x| b.target_op(op, x));
+        case.kernel.name = format!("test_{op:?}_x{lanes}");
+        case
+    };
+    let bytes = |a: i32, b: i32| {
+        [0, 8, 16, 24].map(|at| i32::from((a >> at) as u8) * i32::from((b >> at) as i8)).iter().sum()
+    };
+    [
+        case(TargetOp::MatMulU8I8, I32, [2, 3].map(words), bytes),
+        case(TargetOp::MatMulBf16, F32, [2, 3].map(whole_pairs), dot_of_pairs),
+    ]
 }
 
 /// The cases of these operations alone.
@@ -94,6 +163,7 @@ fn products() -> Vec<Row> {
         dot(TargetOp::DotU8I8, &a, &bytes, mixed),
         dot(TargetOp::DotU8I8Short, &seven_bits, &bytes, mixed),
         dot(TargetOp::DotU8U8, &a, &bytes, |a, b| i32::from(a as u8) * i32::from(b as u8)),
+        dot(TargetOp::DotI8I8, &a, &bytes, |a, b| i32::from(a as i8) * i32::from(b as i8)),
         dot(TargetOp::DotI16, &a, &[0, 16], halves),
         dot(TargetOp::MulAddLow, &a, &[0], halves),
         dot(TargetOp::MulAddHigh, &a, &[16], halves),

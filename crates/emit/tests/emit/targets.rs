@@ -39,7 +39,7 @@ fn portable(machine: &Machine) -> Machine {
 /// Checks a portable build, and a native one where this machine can run it.
 fn check_both(target: &str, cases: impl FnOnce(&Target) -> Vec<Case>) {
     let native = Machine::new(target);
-    let runs = native.target.runs_on(&Target::host());
+    let runs = native.target.runs_on(&Target::detected());
     let machines: Vec<_> = [portable(&native)].into_iter().chain(runs.then(|| native.clone())).collect();
     check(&machines, &cases(&native.target));
 }
@@ -72,6 +72,22 @@ fn avx512_with_dot_products() {
         [4, 8, 16].into_iter().flat_map(|n| target_ops::only(&ops, n)).collect()
     });
     check_both("x86-64-v4+bf16", |_| target_ops::only(&[TargetOp::DotBf16], 16));
+}
+
+#[test]
+fn avx2_with_dot_products() {
+    let ops = [TargetOp::DotU8I8, TargetOp::DotI16];
+    check_both("x86-64-v3+avxvnni", |_| [4, 8].into_iter().flat_map(|n| target_ops::only(&ops, n)).collect());
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn arm_matrix_instructions_and_their_definitions() {
+    use TargetOp::{DotI8I8, DotU8I8, MatMulBf16, MatMulU8I8};
+    let mut cases = target_ops::only(&[DotU8I8, DotI8I8, MatMulU8I8, MatMulBf16], 4);
+    cases.extend(target_ops::by_lane());
+    let machine = Machine::new("aarch64+dotprod+i8mm+bf16");
+    check(&[portable(&machine), Machine { cc: Some("clang"), ..machine.clone() }, machine], &cases);
 }
 
 #[test]
