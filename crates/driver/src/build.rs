@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use precast_artifact::{Arch, Artifact};
+use precast_artifact::{Arch, Artifact, Target};
 use precast_compiler::Choices;
+use precast_emit::Error::UnknownFeature;
 use precast_emit::Toolchain;
 use precast_tensor::file::Replacement;
 
@@ -59,7 +60,24 @@ pub(crate) fn build_with(
         };
         used.push(choices.clone());
         let compiled = lower_within_limits(imported, &target, options, choices, false)?;
-        variants.push(assemble_for(toolchain, compiled, target, options, &imported.readers)?);
+        match assemble_for(toolchain, compiled, target.clone(), options, &imported.readers) {
+            Err(Error::Toolchain(UnknownFeature { program, feature, .. }))
+                if is_of_portable(&target, options) =>
+            {
+                options.note(&format!(
+                    "{target} is left out, since {} or its assembler is too old for {feature}; \
+                     such processors will run a slower variant",
+                    program.display()
+                ));
+            }
+            variant => variants.push(variant?),
+        }
     }
     Ok((package(imported, variants), used))
+}
+
+/// Whether `target` is one of `portable`, and the others are there to serve its machines.
+fn is_of_portable(target: &Target, options: &Options) -> bool {
+    let portable = Target::portable(target.arch);
+    portable.contains(target) && portable.iter().all(|other| options.targets.contains(other))
 }

@@ -17,12 +17,29 @@ fn an_old_cpu_runs_a_portable_artifact_and_refuses_a_newer_one() {
         assert_mentions(&sandbox.ok(&run(cpu, "portable.precast")), &[DIGITS]);
         sandbox.refuses(&run(cpu, "x86-64-v4.precast"), &["x86-64-v4", "--target portable"]);
     }
+    let laptop = run("Haswell", "portable.precast --variant x86-64-v3+avxvnni");
+    sandbox.refuses(&laptop, &["needs AVX-VNNI"]);
     // Sandy Bridge has AVX, but neither AVX2 nor FMA.
     for cpu in ["Nehalem", "SandyBridge"] {
         sandbox.refuses(&run(cpu, "x86-64-v3.precast"), &["x86-64-v3", "--target portable"]);
     }
     assert_mentions(&sandbox.ok(&run("Haswell", "x86-64-v3.precast")), &[DIGITS]);
     assert_mentions(&sandbox.ok(&run("Nehalem", "model.onnx")), &[DIGITS]);
+}
+
+#[test]
+fn a_compiler_that_is_too_old_for_a_feature_says_so_and_portable_does_without() {
+    let sandbox = Sandbox::new();
+    let script =
+        "#!/bin/sh\ncase $* in *-mavxvnni*) echo unrecognized option >&2; exit 1; esac\nexec gcc \"$@\"\n";
+    sandbox.write("draft", script);
+    sandbox.ok("cp draft old-cc && chmod +x old-cc");
+    let compile = |target| format!("precast compile add.onnx --cc ./old-cc --target {target} -o a.precast");
+    sandbox.refuses(&compile("x86-64-v3+avxvnni"), &["too old for AVX-VNNI", "--target x86-64-v3\n"]);
+    let (_, said) = sandbox.ends_with(0, &compile("portable"));
+    assert_mentions(&said, &["x86-64-v3+avxvnni is left out"]);
+    let shown = sandbox.ok("precast inspect a.precast");
+    assert!(shown.contains("x86-64-v4+vnni") && !shown.contains("avxvnni"), "{shown}");
 }
 
 #[test]
