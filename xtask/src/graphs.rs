@@ -22,13 +22,15 @@ pub struct Args {
 
 /// How each 10,000 seeds are divided: a target, its number of seeds, and whether its kernels are
 /// optimised as users' are. That takes seven times as long, and a GPU's driver always does it.
-const SLICES: [(&str, u64, bool); 18] = [
+const SLICES: [(&str, u64, bool); 21] = [
     ("x86-64-v4+vnni", 1700, false),
     ("x86-64-v4", 500, false),
-    ("x86-64-v3", 1700, false),
+    ("x86-64-v3+avxvnni", 300, false),
+    ("x86-64-v3", 1400, false),
     ("x86-64", 1200, false),
-    ("aarch64", 300, false),
-    ("aarch64+dotprod", 400, false),
+    ("aarch64", 200, false),
+    ("aarch64+dotprod", 250, false),
+    ("aarch64+dotprod+i8mm+bf16", 250, false),
     ("c99", 1400, false),
     ("cortex-m4", 700, false),
     ("cortex-m55", 800, false),
@@ -36,7 +38,8 @@ const SLICES: [(&str, u64, bool); 18] = [
     ("x86-64-v4+vnni", 40, true),
     ("x86-64-v3", 40, true),
     ("x86-64", 20, true),
-    ("aarch64+dotprod", 20, true),
+    ("aarch64+dotprod", 10, true),
+    ("aarch64+dotprod+i8mm+bf16", 10, true),
     ("spirv", 60, true),
     ("opencl", 40, true),
     ("opencl+units=132", 40, true),

@@ -13,6 +13,9 @@ use crate::machine::MatrixInstruction;
 /// The columns of a panel: a cache line of `f32`.
 pub const PANEL: usize = 16;
 
+/// The bytes of a lane that holds several terms.
+const LANE_BYTES: usize = 4;
+
 /// Matrices inside a constant, as offsets of its elements.
 #[derive(Clone)]
 pub struct Matrices<'a> {
@@ -69,6 +72,9 @@ impl Packed {
 
     /// Packs matrices for `product`. `f32` weights are stored narrower where that loses nothing.
     pub fn new(matrices: &Matrices, product: MatrixInstruction) -> Self {
+        if product.centres {
+            return Self::centred(matrices, product);
+        }
         let tensor = matrices.tensor;
         let terms = product.terms();
         let (dtype, packed) = match tensor.dtype() {
@@ -90,7 +96,29 @@ impl Packed {
                 all => (DType::F32, panels(matrices, 1, all, |weight| weight)),
             },
         };
-        Self::of(matrices, dtype, terms, packed)
+        let mut packed = Self::of(matrices, dtype, terms, packed);
+        if product.span() > 1 {
+            packed.edit_panels(|panel| arrange_in_fragments(panel, product));
+        }
+        packed
+    }
+
+    /// Packs bytes for a `product` that centres its left operand. Each panel gets one more row, with
+    /// what that takes from the sum of each column.
+    fn centred(matrices: &Matrices, product: MatrixInstruction) -> Self {
+        let mut matrices = matrices.clone();
+        matrices.rows.extend(vec![None; product.terms()]);
+        let mut packed = Self::new(&matrices, MatrixInstruction { centres: false, ..product });
+        packed.edit_panels(|panel| {
+            let (weights, last_row) = panel.split_at_mut(panel.len() - PANEL * LANE_BYTES);
+            let mut lost = [0_i32; PANEL];
+            for (n, &weight) in weights.iter().enumerate() {
+                let column = n / LANE_BYTES % PANEL;
+                lost[column] = lost[column].wrapping_add(128 * i32::from(weight));
+            }
+            last_row.copy_from_slice(bytemuck::cast_slice(&lost));
+        });
+        packed
     }
 
     /// Packs codes of up to 8 bits that stand for `f32` weights, if rows share their scales and
@@ -133,6 +161,24 @@ impl Packed {
     /// Whether loading a vector takes more than the load.
     pub fn is_narrow(&self) -> bool {
         self.dtype.bytes() < 4
+    }
+}
+
+/// Moves the lanes of a panel for an instruction that spans several steps. Of each vector of columns,
+/// the row of its first step then has the first columns to their whole depth, and so on.
+fn arrange_in_fragments(panel: &mut [i8], product: MatrixInstruction) {
+    let ([_, columns, _], [_, fragment, _]) = (product.shape, product.fragments);
+    let lanes = columns * product.span();
+    let source = |n: usize| {
+        let (part, first, lane) = (n / PANEL, n % PANEL / lanes * lanes, n % lanes);
+        let [_, column, depth] = fragment.position(lane, 0);
+        depth / product.terms() * PANEL + first + part * columns + column
+    };
+    let sources: Vec<usize> = (0..product.span() * PANEL).map(source).collect();
+    let mut old = Vec::new();
+    for rows in panel.as_chunks_mut::<LANE_BYTES>().0.chunks_exact_mut(sources.len()) {
+        rows.clone_into(&mut old);
+        rows.iter_mut().zip(&sources).for_each(|(lane, &source)| *lane = old[source]);
     }
 }
 

@@ -1,11 +1,16 @@
 //! Instructions that add the product of two small matrices to a third, described as data.
 //!
 //! A multiply-add is the least of them, with a shape of 1 × 1 × 1. A dot product of four bytes is
-//! 1 × 1 × 4. Both work in each lane alone, where a tensor core spreads its matrices over a subgroup.
+//! 1 × 1 × 4. Both work in each lane alone. Arm's matrix instructions spread their matrices over the
+//! lanes of a vector, as a tensor core does over a subgroup.
+//!
+//! A *step* of a sum is always as deep as one lane, so an instruction may span several.
 
 use precast_kernel::{Builder, TargetOp, Value};
 use precast_tensor::DType::{self, BF16, F32, I8, I16, I32, U8};
 use precast_tensor::Size;
+
+use Axis::{Column, Depth, Row};
 
 /// An axis of a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +39,12 @@ impl Fragment {
         }
         position
     }
+
+    /// The lane whose first element is at `position`.
+    pub fn lane_of(&self, position: [usize; 3]) -> usize {
+        let bits = self.lane_bits.iter().enumerate();
+        bits.map(|(to, &(axis, from))| (position[axis as usize] >> from & 1) << to).sum()
+    }
 }
 
 /// What one step of a tile does.
@@ -51,7 +62,12 @@ pub struct MatrixInstruction {
     pub interleave: usize,
     /// Whether some weights can make it saturate.
     pub saturates: bool,
-    /// How many registers it needs beside its sums and its right operands.
+    /// Whether it takes 128 from each byte of the left operand. Packed weights say what that loses.
+    pub centres: bool,
+    /// How many steps of a row of the left operand one register serves. With more than one, a tile
+    /// holds all its rows and passes the right operand by them, rather than the other way round.
+    pub reach: usize,
+    /// How many registers it needs beside its sums and the operands that a tile holds.
     pub temporaries: usize,
 }
 
@@ -69,6 +85,36 @@ impl MatrixInstruction {
     pub const SHORT_BYTE_QUAD: Self =
         Self { op: Some(TargetOp::DotU8I8Short), saturates: true, temporaries: 3, ..Self::BYTE_QUAD };
 
+    /// The same, where bytes must be signed on both sides.
+    pub const CENTRED_BYTE_QUAD: Self =
+        Self { op: Some(TargetOp::DotI8I8), centres: true, ..Self::BYTE_QUAD };
+
+    /// Two rows by two columns of eight bytes.
+    pub const BYTE_SQUARE: Self = Self {
+        op: Some(TargetOp::MatMulU8I8),
+        shape: [2, 2, 8],
+        fragments: [
+            Fragment { lane_bits: &[(Depth, 2), (Row, 0)], element_bits: &[(Depth, 0), (Depth, 1)] },
+            Fragment { lane_bits: &[(Depth, 2), (Column, 0)], element_bits: &[(Depth, 0), (Depth, 1)] },
+            Fragment { lane_bits: &[(Column, 0), (Row, 0)], element_bits: &[] },
+        ],
+        reach: 2,
+        ..Self::BYTE_QUAD
+    };
+
+    /// Two rows by two columns of four `bf16`.
+    pub const BFLOAT_SQUARE: Self = Self {
+        op: Some(TargetOp::MatMulBf16),
+        shape: [2, 2, 4],
+        fragments: [
+            Fragment { lane_bits: &[(Depth, 1), (Row, 0)], element_bits: &[(Depth, 0)] },
+            Fragment { lane_bits: &[(Depth, 1), (Column, 0)], element_bits: &[(Depth, 0)] },
+            Fragment { lane_bits: &[(Column, 0), (Row, 0)], element_bits: &[] },
+        ],
+        reach: 2,
+        ..Self::BFLOAT_PAIR
+    };
+
     /// Two products of `i16`.
     pub const HALF_PAIR: Self =
         Self { temporaries: 2, ..Self::dot(Some(TargetOp::DotI16), 2, [I16, I16, I32]) };
@@ -80,16 +126,26 @@ impl MatrixInstruction {
 
     /// A sum of up to four `terms` in each lane.
     const fn dot(op: Option<TargetOp>, terms: usize, types: [DType; 3]) -> Self {
-        const DEPTH_BITS: &[(Axis, u32)] = &[(Axis::Depth, 0), (Axis::Depth, 1)];
+        const DEPTH_BITS: &[(Axis, u32)] = &[(Depth, 0), (Depth, 1)];
         let operand =
             Fragment { lane_bits: &[], element_bits: DEPTH_BITS.split_at(terms.ilog2() as usize).0 };
         let fragments = [operand, operand, Fragment { lane_bits: &[], element_bits: &[] }];
-        Self { op, shape: [1, 1, terms], types, fragments, interleave: 1, saturates: false, temporaries: 1 }
+        Self {
+            op,
+            shape: [1, 1, terms],
+            types,
+            fragments,
+            interleave: 1,
+            saturates: false,
+            centres: false,
+            reach: 1,
+            temporaries: 1,
+        }
     }
 
     /// Whether each fragment holds every element of its matrix exactly once, in the same lanes.
     pub fn is_consistent(&self) -> bool {
-        let axes = [[Axis::Row, Axis::Depth], [Axis::Column, Axis::Depth], [Axis::Row, Axis::Column]];
+        let axes = [[Row, Depth], [Column, Depth], [Row, Column]];
         self.fragments.iter().zip(axes).all(|(fragment, axes)| {
             let held = [fragment.lane_bits, fragment.element_bits].concat();
             let bits_of = |axis: Axis| (0..self.shape[axis as usize].ilog2()).map(move |bit| (axis, bit));
@@ -105,14 +161,25 @@ impl MatrixInstruction {
         self.op.is_none()
     }
 
+    /// Whether it works with any right operand, rather than only with weights that were packed for it.
+    pub fn is_general(self) -> bool {
+        !self.saturates && !self.centres && self.span() == 1
+    }
+
     /// How many products a sum takes in a step.
     pub fn terms(self) -> usize {
-        self.shape[Axis::Depth as usize]
+        1 << self.fragments[1].element_bits.len()
+    }
+
+    /// How many steps it takes at once. It takes as many rows, and a vector's worth of columns needs
+    /// as many of it, so a tile's sums and weights fill the same registers whatever this is.
+    pub fn span(self) -> usize {
+        self.shape[Depth as usize] / self.terms()
     }
 
     /// How many steps a run of elements takes.
     pub fn steps(self, run: &Size) -> Size {
-        run.ceil_div(self.terms() * self.interleave) * self.interleave
+        run.ceil_div(self.shape[Depth as usize] * self.interleave) * (self.span() * self.interleave)
     }
 
     /// The first element of a run that a step loads.
@@ -128,7 +195,7 @@ impl MatrixInstruction {
 
     /// Whether the last step of a run loads bytes beyond it, which meet weights of zero.
     pub fn reads_past(self, run: &Size) -> bool {
-        self.interleave > 1 || !run.modulo(self.terms()).is(0)
+        self.interleave > 1 || !run.modulo(self.shape[Depth as usize]).is(0)
     }
 
     /// The type in which a lane's worth of an operand is loaded.
@@ -162,8 +229,17 @@ impl MatrixInstruction {
         fields[1..].iter().fold(fields[0], |word, &field| b.or(word, field))
     }
 
-    /// A lane's worth of the left operand, ready to be multiplied across `lanes`.
-    pub fn spread(self, b: &mut Builder, left: Value, lanes: usize) -> Value {
+    /// The left operand for one `step`, across `lanes`. Each of the instruction's `rows` has a step in each lane.
+    pub fn spread(self, b: &mut Builder, rows: &[Value], step: usize, lanes: usize) -> Value {
+        if let &[upper, lower] = rows {
+            let source = |lane: usize| {
+                let [row, _, depth] = self.fragments[0].position(lane, 0);
+                row * b.ty(upper).lanes + step + depth / self.terms()
+            };
+            return b.shuffle(upper, lower, (0..lanes).map(source).collect());
+        }
+        let row = if self.centres { b.xor(rows[0], i32::from_ne_bytes([0x80; 4])) } else { rows[0] };
+        let left = b.extract(row, step);
         let spread = b.splat(left, lanes);
         if self.interleave == 1 {
             return spread;
@@ -185,7 +261,6 @@ impl MatrixInstruction {
 
 #[cfg(test)]
 mod tests {
-    use super::Axis::{Column, Depth, Row};
     use super::*;
 
     /// NVIDIA's `mma.m16n8k8` on `f16`. Its lanes go in groups of four, and each holds pairs of neighbours.

@@ -47,7 +47,7 @@ impl<'a> Problem<'a> {
         let step = context
             .machine
             .multiplying([left, right, product].map(|value| graph[value].ty.dtype))
-            .find(|step| !step.saturates)?;
+            .find(|step| step.is_general())?;
         let (shape, weights, last) = (&node.ty.shape, &graph[right].ty.shape, node.ty.rank() - 1);
         let windows = if let Op::Conv(windows) = &node.op { Some(&windows[..]) } else { None };
         // The right operand may be computed as it is packed, so it need have no strides.

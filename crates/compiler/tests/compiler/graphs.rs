@@ -171,6 +171,7 @@ fn check_share(first: u64, targets: &[&str]) {
 #[test]
 fn on_each_level_of_x86() {
     check_share(0, &["x86-64", "x86-64-v3", "x86-64-v4", "x86-64-v4+vnni"]);
+    check_share(13_000, &["x86-64-v3+avxvnni"]);
 }
 
 #[test]
@@ -182,6 +183,7 @@ fn on_microcontrollers() {
 #[ignore = "needs cargo xtask test"]
 fn on_aarch64() {
     check_share(7000, &["aarch64", "aarch64+dotprod"]);
+    check_share(14_000, &["aarch64+dotprod+i8mm+bf16"]);
 }
 
 #[test]

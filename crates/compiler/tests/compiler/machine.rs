@@ -23,7 +23,8 @@ pub struct Machine {
 impl Machine {
     /// The CPU device, with so many threads or its usual number. A target that it cannot run is built portably.
     pub fn cpu(target: Target, threads: Option<NonZero<usize>>) -> Self {
-        let options = BuildOptions { portable: !target.runs_on(&Target::host()), ..BuildOptions::default() };
+        let options =
+            BuildOptions { portable: !target.runs_on(&Target::detected()), ..BuildOptions::default() };
         let device = devices().open("cpu", &OpenOptions { threads, ..OpenOptions::default() }).unwrap();
         Self { target, options, device: Some(device) }
     }

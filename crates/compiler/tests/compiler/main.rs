@@ -11,6 +11,7 @@ mod forest;
 mod gpu;
 mod graphs;
 mod hexagon;
+mod instructions;
 mod machine;
 mod matmul;
 mod microcontroller;

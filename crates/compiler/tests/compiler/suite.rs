@@ -189,6 +189,15 @@ impl Suite {
         self.check_each(&machines, threads);
     }
 
+    /// Runs every case for these CPUs and no other. One of another architecture runs under QEMU.
+    pub fn check_only(&self, targets: &[&str]) {
+        let machine = |name: &&str| match name.parse::<Target>().unwrap() {
+            target if target.arch == Target::host().arch => Machine::cpu(target, None),
+            target => Machine::harness(target, BuildOptions::default()),
+        };
+        self.check_each(&targets.iter().map(machine).collect::<Vec<_>>(), &[2]);
+    }
+
     /// Runs every case for a Hexagon target in plain C, in the harness, which stands in for VTCM.
     /// `cargo xtask test` adds the sanitisers, and a run on the emulated device.
     pub fn check_on_hexagon(&self, target: &str) {

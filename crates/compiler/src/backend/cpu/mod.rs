@@ -7,7 +7,7 @@ mod reduction;
 mod tile;
 mod winograd;
 
-use precast_artifact::{Feature, Target};
+use precast_artifact::{Arch, Feature, Target};
 use precast_kernel::TargetOp;
 
 use super::interface::{Backend, Schedules};
@@ -25,19 +25,6 @@ pub struct Cpu {
 
 impl Cpu {
     pub fn new(target: &Target) -> Self {
-        let has_fma = target.has_fma();
-        let mut matrix_instructions = vec![
-            // Where the product and the sum are two instructions, the product needs a register.
-            MatrixInstruction { temporaries: if has_fma { 1 } else { 2 }, ..MatrixInstruction::MUL_ADD },
-            MatrixInstruction { temporaries: if has_fma { 1 } else { 2 }, ..MatrixInstruction::BFLOAT_PAIR },
-            MatrixInstruction::HALF_PAIR,
-        ];
-        if target.has(Feature::Vnni) || target.has(Feature::DotProd) {
-            matrix_instructions.push(MatrixInstruction::BYTE_QUAD);
-        } else {
-            matrix_instructions.extend(target.has(Feature::V3).then_some(MatrixInstruction::SHORT_BYTE_QUAD));
-            matrix_instructions.push(MatrixInstruction::BYTE_PAIR);
-        }
         let mut operations = vec![TargetOp::MulHigh, TargetOp::MulUpper];
         operations.extend(target.has(Feature::Bf16).then_some(TargetOp::DotBf16));
         let machine = Machine {
@@ -46,11 +33,35 @@ impl Cpu {
             l2_bytes: if target.has(Feature::V4) { 1 << 20 } else { 512 << 10 },
             counts_threads: true,
             operations,
-            matrix_instructions,
+            matrix_instructions: matrix_instructions(target),
             ..Machine::SCALAR
         };
         Self { machine }
     }
+}
+
+/// What the target's tiles multiply with. Of those for one type, the fastest comes first.
+fn matrix_instructions(target: &Target) -> Vec<MatrixInstruction> {
+    use Feature::{AvxVnni, Bf16, DotProd, I8mm, V3, Vnni};
+    use MatrixInstruction as I;
+    let is_arm = target.arch == Arch::Aarch64;
+    let has_dot = [Vnni, AvxVnni, DotProd, I8mm].into_iter().any(|feature| target.has(feature));
+    // NEON multiplies by any lane of a register, so one load serves four steps.
+    let reach = if is_arm { 4 } else { 1 };
+    // Where the product and the sum are two instructions, the product needs a register.
+    let temporaries = if target.has_fma() { 1 } else { 2 };
+    let all = [
+        (true, I { reach, temporaries, ..I::MUL_ADD }),
+        (is_arm && target.has(Bf16), I::BFLOAT_SQUARE),
+        (true, I { reach, temporaries, ..I::BFLOAT_PAIR }),
+        (true, I::HALF_PAIR),
+        (target.has(I8mm), I::BYTE_SQUARE),
+        (target.has(DotProd) && !target.has(I8mm), I { reach, temporaries: 2, ..I::CENTRED_BYTE_QUAD }),
+        (has_dot, I { reach: if target.has(I8mm) { reach } else { 1 }, ..I::BYTE_QUAD }),
+        (!has_dot && target.has(V3), I::SHORT_BYTE_QUAD),
+        (!has_dot, I::BYTE_PAIR),
+    ];
+    all.into_iter().filter_map(|(has, instruction)| has.then_some(instruction)).collect()
 }
 
 impl Backend for Cpu {

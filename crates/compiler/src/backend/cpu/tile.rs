@@ -32,8 +32,13 @@ impl Tile {
     /// For each width, the tallest tile that leaves registers for one step's operands.
     pub fn candidates(machine: &Machine, product: MatrixInstruction) -> impl Iterator<Item = Tile> {
         let registers = machine.registers - product.temporaries;
-        let tallest =
-            move |vectors: usize| Tile { rows: ((registers - vectors) / vectors).min(TALLEST), vectors };
+        let tallest = move |vectors: usize| {
+            let rows = match product.reach {
+                1 => (registers - vectors) / vectors,
+                _ => registers / (product.span() * vectors + 1) * product.span(),
+            };
+            Tile { rows: rows.min(TALLEST), vectors }
+        };
         (1..=5).map(tallest).filter(|tile| tile.rows >= 4)
     }
 
@@ -94,17 +99,64 @@ impl Sums {
         &self,
         b: &mut Builder,
         product: MatrixInstruction,
-        mut left: impl FnMut(&mut Builder, usize) -> Value,
+        left: impl FnMut(&mut Builder, usize) -> Value,
         mut right: impl FnMut(&mut Builder, usize) -> Value,
     ) {
-        let columns: Vec<Value> = (0..self.0[0].len()).map(|vector| right(b, vector)).collect();
-        for (row, sums) in self.0.iter().enumerate() {
-            let x = left(b, row);
-            let x = product.spread(b, x, b.ty(columns[0]).lanes);
-            for (&sum, &y) in sums.iter().zip(&columns) {
-                b.update(sum, |b, so_far| product.add(b, so_far, x, y));
+        self.steps(b, product, 1, left, |b, _, vector| right(b, vector));
+    }
+
+    /// Adds `count` steps, up to the instruction's reach. `left` gives a row's, one in each lane, and
+    /// `right` a vector of one step.
+    pub fn steps(
+        &self,
+        b: &mut Builder,
+        product: MatrixInstruction,
+        count: usize,
+        mut left: impl FnMut(&mut Builder, usize) -> Value,
+        mut right: impl FnMut(&mut Builder, usize, usize) -> Value,
+    ) {
+        let (span, vectors, lanes) = (product.span(), self.0[0].len(), b.variable_type(self.0[0][0]).lanes);
+        if product.reach == 1 {
+            let columns: Vec<Value> = (0..vectors).map(|vector| right(b, 0, vector)).collect();
+            for (row, sums) in self.0.iter().enumerate() {
+                let x = left(b, row);
+                let x = product.spread(b, &[x], 0, lanes);
+                for (&sum, &y) in sums.iter().zip(&columns) {
+                    b.update(sum, |b, so_far| product.add(b, so_far, x, y));
+                }
+            }
+            return;
+        }
+        let rows: Vec<Value> = (0..self.0.len()).map(|row| left(b, row)).collect();
+        for step in (0..count).step_by(span) {
+            let held: Vec<Value> =
+                rows.chunks(span).map(|rows| product.spread(b, rows, step, lanes)).collect();
+            for (part, vector) in (0..span).flat_map(|part| (0..vectors).map(move |vector| (part, vector))) {
+                let y = right(b, step + part, vector);
+                for (sums, &x) in self.0.chunks(span).zip(&held) {
+                    b.update(sums[part][vector], |b, so_far| product.add(b, so_far, x, y));
+                }
             }
         }
+    }
+
+    /// The first `height` rows. An instruction that spans several has left each register with some
+    /// columns of them all.
+    pub fn into_rows(self, b: &mut Builder, product: MatrixInstruction, height: usize) -> Self {
+        let ([rows, columns, _], [.., fragment]) = (product.shape, product.fragments);
+        if rows == 1 {
+            return self;
+        }
+        let lanes = rows * columns;
+        let mut gather = |row: usize, vector: usize| {
+            let [first, second] = [0, 1].map(|part| b.read(self.0[row - row % rows + part][vector]));
+            let source = |column: usize| column / columns * lanes + fragment.lane_of([row, column, 0]);
+            let sum = b.shuffle(first, second, (0..lanes).map(source).collect());
+            b.variable(sum)
+        };
+        Self(
+            (0..height).map(|row| (0..self.0[0].len()).map(|vector| gather(row, vector)).collect()).collect(),
+        )
     }
 
     /// The sums of one vector of columns.
@@ -256,11 +308,28 @@ pub fn specialise(b: &mut Builder, size: &Size, cases: &[usize], body: &mut dyn 
 
 /// A loop over the steps of a tile, two to a round, which halves the cost of the loop itself.
 pub fn unrolled(b: &mut Builder, sums: &Sums, steps: &Size, mut body: impl FnMut(&mut Builder, Size)) {
+    unrolled_in_groups(b, sums, steps, 1, |b, step, _| body(b, step));
+}
+
+/// As [`unrolled`], where `body` takes a first step and their number, which is `reach` but at the end.
+pub fn unrolled_in_groups(
+    b: &mut Builder,
+    sums: &Sums,
+    steps: &Size,
+    reach: usize,
+    mut body: impl FnMut(&mut Builder, Size, usize),
+) {
+    let each = reach.max(2);
     sums.in_blocks(b, (steps, LONGEST_SLAB), |b, blocks| {
-        blocks.repeat(b, steps.floor_div(2), 2, |b, round| (0..2).for_each(|n| body(b, &round * 2 + n)));
+        blocks.repeat(b, steps.floor_div(each), each, |b, round| {
+            (0..each).step_by(reach).for_each(|n| body(b, &round * each + n, reach))
+        });
     });
-    let is_odd = b.size_less(0, steps.modulo(2));
-    b.when(is_odd, |b| body(b, steps - 1));
+    for count in (0..each.ilog2()).rev().map(|bit| 1 << bit) {
+        let rest = steps.modulo(2 * count);
+        let is_due = b.size_less(count - 1, &rest);
+        b.when(is_due, |b| body(b, if count == 1 { steps - 1 } else { steps - rest }, count));
+    }
 }
 
 /// The widths that `vectors` are cut into by a tile of `widest`, ascending. Where their number is

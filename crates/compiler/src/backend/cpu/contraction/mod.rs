@@ -45,11 +45,8 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
     }
     let (packed, split_off) = pack(context, &mut problem);
     if !problem.step.is_plain() {
-        // Only a temporary has room to be read past its end, and only bytes there are sure to be harmless.
-        let (_, storage, _) = context.locate(problem.left, &problem.row_index(&0.into(), &0.into()));
-        let is_safe = !problem.step.reads_past(&problem.run) || storage.has_slack;
         let has_weights = packed.is_some() || problem.dtype() != DType::F32;
-        (has_weights && problem.stride.is(1) && is_safe).then_some(())?;
+        (has_weights && problem.stride.is(1) && reads_safely(context, &problem)).then_some(())?;
     }
     // With few registers, a tile that has room for three rows reads too few streams of weights for one.
     let is_cramped = context.machine.registers < 32 && problem.rows.fixed().is_none();
@@ -65,19 +62,27 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
     }))
 }
 
-/// Packs the weights if they are constant, moving to a faster step where their values allow it.
+/// Packs the weights if they are constant, moving to a faster step where they and the rows allow it.
 fn pack(context: &Context, problem: &mut Problem) -> (Option<Packed>, Option<SplitOff>) {
-    let exact = problem.step;
-    if let Some(faster) = context.machine.multiplying(exact.types).next().filter(|step| step.saturates) {
+    let general = problem.step;
+    if let Some(faster) = context.machine.multiplying(general.types).next().filter(|step| !step.is_general())
+    {
         problem.step = faster;
-        if let Some(mut packed) = problem.packed()
-            && let Some(split_off) = SplitOff::take(&mut packed, context.lanes())
-        {
-            return (Some(packed), Some(split_off));
+        if let Some(mut packed) = reads_safely(context, problem).then(|| problem.packed()).flatten() {
+            let split_off = faster.saturates.then(|| SplitOff::take(&mut packed, context.lanes())).flatten();
+            if split_off.is_some() || !faster.saturates {
+                return (Some(packed), split_off);
+            }
         }
-        problem.step = exact;
+        problem.step = general;
     }
     (problem.packed(), None)
+}
+
+/// Only a temporary has room to be read past its end, and only bytes there are sure to be harmless.
+fn reads_safely(context: &Context, problem: &Problem) -> bool {
+    let (_, storage, _) = context.locate(problem.left, &problem.row_index(&0.into(), &0.into()));
+    !problem.step.reads_past(&problem.run) || storage.has_slack
 }
 
 /// One kernel, as it is written.

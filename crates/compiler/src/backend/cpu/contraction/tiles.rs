@@ -21,6 +21,15 @@ impl Contraction<'_> {
         (block % 2 == 0 && self.slabs.are_multiples_of(self.problem, block)).then_some(block)
     }
 
+    /// How many steps of a row one load takes. Steps that come in `blocks` go in pairs.
+    fn steps_together(&self, blocks: Option<usize>) -> usize {
+        let most = if blocks.is_some() { self.problem.step.reach.min(2) } else { self.problem.step.reach };
+        let fits = |&count: &usize| {
+            count <= most && self.problem.stride.is(1) && self.slabs.are_multiples_of(self.problem, count)
+        };
+        [4, 2].into_iter().find(fits).unwrap_or(1)
+    }
+
     /// How many vectors of the tile that starts at `column` exist.
     fn vectors_at(&self, column: &Size) -> Size {
         match self.problem.columns.round_up(self.ty.lanes).modulo(self.width).is(0) {
@@ -69,7 +78,7 @@ impl Contraction<'_> {
         }
         let stride = self.block_steps(workspace);
         b.repeat(self.slabs.runs, |b, run| {
-            each_step(b, &Blocks::NONE, &slab.steps, stride, 1, |b, step, _| {
+            each_step(b, &Blocks::NONE, &slab.steps, stride, (1, 1), |b, step, _| {
                 for vector in 0..self.blocking.tile.vectors {
                     let at = self.corner(workspace, slab, &run, &step, column + vector * lanes);
                     let exists = b.size_less(vector, &vectors);
@@ -100,6 +109,7 @@ impl Contraction<'_> {
         let stride = self.block_steps(workspace).filter(|_| workspace.staged.is_none());
         let unroll =
             if self.slabs.are_multiples_of(problem, self.blocking.unroll) { self.blocking.unroll } else { 1 };
+        let together = self.steps_together(stride);
         let block = (&self.slabs.steps * self.slabs.runs, width);
         let prefetch = workspace.panels.filter(|_| self.blocking.prefetches);
         let prefetch = prefetch.map(|panels| match problem.rows.fixed() {
@@ -122,9 +132,11 @@ impl Contraction<'_> {
         let (cover, used) = (self.cover.clone(), self.vectors_at(&place.column));
         let mut multiply = |b: &mut Builder, starts: &[Size], vectors: usize| {
             let height = starts.len();
-            let sums = Sums::new(b, ty, height, vectors);
+            // An instruction that takes several rows is filled up with the last.
+            let sums = Sums::new(b, ty, height.next_multiple_of(problem.step.span()), vectors);
             let left = |b: &mut Builder, row: usize, depth: &Size| {
-                b.load(Type::scalar(problem.step.lane()), rows[row].0, &starts[row] + depth)
+                let row = row.min(height - 1);
+                b.load(Type::vector(problem.step.lane(), together), rows[row].0, &starts[row] + depth)
             };
             if let Some(lists) = workspace.split_off {
                 let is_first = b.size_less(&slab.number, 1);
@@ -149,27 +161,31 @@ impl Contraction<'_> {
                 let offset = problem.run_offset(&(&slab.first_run + run));
                 let depth = problem.step.start(&(&slab.first_step + &step)) * &problem.stride + offset;
                 let in_slab = run * &run_steps + &step;
-                let right = |b: &mut Builder, vector: usize| match workspace.staged {
-                    Some(staged) => b.load(ty, staged, &in_slab * width + vector * ty.lanes),
+                let right = |b: &mut Builder, n: usize, vector: usize| match workspace.staged {
+                    Some(staged) => b.load(ty, staged, (&in_slab + n) * width + vector * ty.lanes),
                     None => {
-                        let at = self.corner(workspace, slab, run, &step, &place.column + vector * ty.lanes);
+                        let column = &place.column + vector * ty.lanes;
+                        let at = self.corner(workspace, slab, run, &(&step + n), column);
                         self.weights(b, workspace, &at)
                     }
                 };
-                sums.step(b, problem.step, |b, row| left(b, row, &depth), right);
-                if let Some(prefetch) =
-                    prefetch.as_ref().filter(|prefetch| in_round.is_multiple_of(prefetch.period))
-                {
-                    prefetch.step(b, &in_slab);
+                sums.steps(b, problem.step, together, |b, row| left(b, row, &depth), right);
+                if let Some(prefetch) = &prefetch {
+                    let due = (0..together).filter(|n| (in_round + n).is_multiple_of(prefetch.period));
+                    due.for_each(|n| prefetch.step(b, &(&in_slab + n)));
                 }
             };
             sums.in_blocks(b, (&(&run_steps * runs), block), |b, blocks| {
                 blocks.repeat(b, runs, &run_steps, |b, run| {
-                    each_step(b, blocks, &slab.steps, stride, unroll, |b, step, in_round| {
+                    each_step(b, blocks, &slab.steps, stride, (unroll, together), |b, step, in_round| {
                         add(b, &run, step, in_round)
                     });
                 });
             });
+            let sums = sums.into_rows(b, problem.step, height);
+            if problem.step.centres {
+                self.undo_centring(b, workspace, slab, &place.column, &sums);
+            }
             // Each slab is summed from zero, so that it rounds as a short sum does.
             let resumes = b.size_less(0, &slab.number);
             b.when(resumes, |b| sums.add_stored(b, workspace.sums, &place.kept, width));
@@ -187,6 +203,21 @@ impl Contraction<'_> {
             cover.specialise(b, &place.height, |b, height| {
                 b.routine(|b| multiply(b, &starts[..height], vectors));
             });
+        });
+    }
+
+    /// Adds to the sums of the first slab what centring the left operand takes from the whole depth.
+    fn undo_centring(&self, b: &mut Builder, workspace: &Workspace, slab: &Slab, column: &Size, sums: &Sums) {
+        let panels = workspace.panels.expect("only packed weights are multiplied so");
+        let (matrix, step) = (&workspace.matrix, self.problem.run_steps() * self.problem.runs);
+        let is_first = b.size_less(&slab.number, 1);
+        b.when(is_first, |b| {
+            for (_, vector, sum) in sums.all() {
+                let column = column + vector * self.ty.lanes;
+                let at = Corner { matrix: matrix.clone(), step: step.clone(), column };
+                let lost = panels.load(b, &at, self.ty.lanes);
+                b.update(sum, |b, so_far| b.add(so_far, lost));
+            }
         });
     }
 
@@ -234,26 +265,26 @@ impl Contraction<'_> {
     }
 }
 
-/// A loop over `steps`, with `unroll` of them to a round. `body` is also told which of its round
-/// a step is. Where steps come in blocks it goes a block and a pair at a time, so that
+/// A loop over `steps`, with `unroll` of them to a round. `body` takes so many `together`, and is told
+/// the first and which of its round that is. Where steps come in blocks it goes a block and a pair at a time, so that
 /// scales are loaded once for a block and a byte of two codes once for a pair.
 fn each_step(
     b: &mut Builder,
     blocks: &Blocks,
     steps: &Size,
     block: Option<usize>,
-    unroll: usize,
+    (unroll, together): (usize, usize),
     mut body: impl FnMut(&mut Builder, Size, usize),
 ) {
     let mut rounds = |b: &mut Builder, first: Size, steps: &Size, unroll: usize| {
         blocks.repeat(b, steps.floor_div(unroll), unroll, |b, round| {
-            (0..unroll).for_each(|n| body(b, &round * unroll + &first + n, n))
+            (0..unroll).step_by(together).for_each(|n| body(b, &round * unroll + &first + n, n))
         });
     };
     match block {
         Some(block) => blocks
             .repeat(b, steps.floor_div(block), block, |b, outer| rounds(b, outer * block, &block.into(), 2)),
-        None => rounds(b, 0.into(), steps, unroll),
+        None => rounds(b, 0.into(), steps, unroll.max(together)),
     }
 }
 

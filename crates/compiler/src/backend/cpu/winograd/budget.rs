@@ -47,7 +47,7 @@ pub fn weights(graph: &Graph, conv: Value, machine: &Machine) -> Option<Weights>
     (planes.channels.min(outputs) >= FEWEST_CHANNELS).then_some(())?;
     let weights = planes.weights(weights);
     let types = [graph[node.inputs[0]].ty.dtype, weights.dtype(), node.ty.dtype];
-    let step = machine.multiplying(types).find(|step| !step.saturates)?;
+    let step = machine.multiplying(types).find(|step| step.is_general())?;
     let (product, importance) = match weights.dtype() {
         DType::F32 => (step, Some(Importance::of::<f32>(&weights.words(), inputs, outputs)?)),
         DType::BF16 => (step, Some(Importance::of::<bf16>(&weights.words(), inputs, outputs)?)),

@@ -327,22 +327,28 @@ impl Winograd<'_> {
                 panels.share(b, next, (&self.steps.into(), width), &local.lesser(sharers - 1), sharers);
             let product = |b: &mut Builder, height: usize, vectors: usize| {
                 let sums = Sums::new(b, ty, height, vectors);
-                tile::unrolled(b, &sums, &self.steps.into(), |b, step| {
-                    let left = |b: &mut Builder, row: usize| {
-                        let address = inputs.address(point, &(&first + row), self.product.start(&step));
-                        b.load(Type::scalar(self.product.lane()), inputs.array, address)
-                    };
-                    let right = |b: &mut Builder, vector: usize| {
-                        let at = Corner {
-                            step: &start.step + &step,
-                            column: column + vector * ty.lanes,
-                            ..start.clone()
+                tile::unrolled_in_groups(
+                    b,
+                    &sums,
+                    &self.steps.into(),
+                    self.product.reach,
+                    |b, step, count| {
+                        let left = |b: &mut Builder, row: usize| {
+                            let address = inputs.address(point, &(&first + row), self.product.start(&step));
+                            b.load(Type::vector(self.product.lane(), count), inputs.array, address)
                         };
-                        panels.load(b, &at, ty.lanes)
-                    };
-                    sums.step(b, self.product, left, right);
-                    prefetch.step(b, &step);
-                });
+                        let right = |b: &mut Builder, n: usize, vector: usize| {
+                            let at = Corner {
+                                step: &start.step + &step + n,
+                                column: column + vector * ty.lanes,
+                                ..start.clone()
+                            };
+                            panels.load(b, &at, ty.lanes)
+                        };
+                        sums.steps(b, self.product, count, left, right);
+                        (0..count).for_each(|n| prefetch.step(b, &(&step + n)));
+                    },
+                );
                 sums.store(b, products.array, &products.address(point, &first, channel), products.row_pitch);
             };
             tile::specialise(b, &self.vectors_at(column), &widths, &mut |b, vectors| {
