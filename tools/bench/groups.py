@@ -9,6 +9,7 @@ import hard_models
 import public_models
 from command import execute
 
+from .arm import arm
 from .calls import python
 from .compiling import compiling
 from .dsp import hexagon
@@ -209,6 +210,7 @@ GROUPS: dict[str, Callable[[Bench], str]] = {
         small,
         python,
         bf16,
+        arm,
         layers,
         footprint,
         compiling,

@@ -11,6 +11,8 @@ use crate::{build, gpu_env};
 
 /// What the benchmark's groups need, beyond Python's packages.
 const GROUP_NEEDS: &[(&str, &[Need])] = &[
+    ("arm", setup::TOOLCHAINS),
+    ("arm", &[("llvm-mca-22", "llvm-22")]),
     ("compiling", &[("time", "time")]),
     ("gpu-kernels", &[CLBLAST]),
     ("gpu-products", &[CLBLAST]),
