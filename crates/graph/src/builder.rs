@@ -3,9 +3,12 @@
 //! Every node goes through [`Builder::add`], which simplifies it and shares it with an equal one.
 //! The methods in the submodules work out result types, broadcast, and check what a model gives.
 
+mod boxes;
 mod control;
+mod fourier;
 mod fractions;
 mod guards;
+mod indices;
 mod limits;
 mod maps;
 mod random;
@@ -20,6 +23,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+pub use boxes::BoxExtents;
 pub use maps::Operand;
 use precast_tensor::{DType, Range, Size, Symbol, Tensor};
 pub use random::RandomKey;

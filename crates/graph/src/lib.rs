@@ -11,7 +11,7 @@ mod op;
 mod text;
 mod verify;
 
-pub use builder::{Builder, Operand, RandomKey};
+pub use builder::{BoxExtents, Builder, Operand, RandomKey};
 pub use error::{Error, Need};
 pub use forest::{Forest, Split, TreeNode, Vote};
 pub use interpret::{

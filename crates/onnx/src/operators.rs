@@ -54,7 +54,6 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-pub(crate) use indexing::scatter_tuples;
 pub use manual::operator_manual;
 use precast_graph::{Builder, Value};
 

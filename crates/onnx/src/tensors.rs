@@ -72,7 +72,7 @@ impl<'a> Tensors<'a> {
         let shape: Vec<Size> = proto.dims.iter().map(|&size| size.into()).collect();
         let zeros = g.full(g.dtype(values), &shape, 0)?;
         if g.rank(indices) == 2 {
-            return crate::operators::scatter_tuples(g, zeros, indices, values, None);
+            return g.scatter_tuples(zeros, indices, values, None);
         }
         let flat = g.along(zeros, 0, 1)?;
         let flat = g.scatter(flat, values, &[Coordinate::Operand(0)], &[indices], None)?;

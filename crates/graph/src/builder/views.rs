@@ -28,6 +28,12 @@ impl Builder {
         self.try_add(Op::Iota, &[], Type { dtype: DType::I64, shape: vec![count.into()] })
     }
 
+    /// The same numbers [along](Self::along) one axis of a tensor of this rank.
+    pub fn iota_along(&mut self, count: impl Into<Size>, axis: usize, rank: usize) -> Result<Value> {
+        let numbers = self.iota(count)?;
+        self.along(numbers, axis, rank)
+    }
+
     /// The elements of `x`, in the same order, under another shape.
     pub fn reshape(&mut self, x: Value, shape: &[Size]) -> Result<Value> {
         check_limits(shape)?;

@@ -170,7 +170,7 @@ fn stated_mask(node: &Node, g: &mut Builder, scores: Value) -> Result<Mask> {
         (Some(_), Some(_)) => bail!("it has both a past and `nonpad_kv_seqlen`"),
         (Some(past), None) => g.size_value(g.axis_size(past, 2)?),
         (None, Some(counts)) => {
-            let counts = super::indexing::checked_lengths(g, counts, shape[3].clone())?;
+            let counts = g.checked_lengths(counts, shape[3].clone())?;
             mask.keep_first(g, counts)?;
             g.minus(counts, &shape[2])?
         }

@@ -20,8 +20,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// The index along one axis of `x`, ready to broadcast against it.
 pub(super) fn positions(g: &mut Builder, x: Value, axis: usize) -> Result<Value> {
-    let positions = g.iota(g.axis_size(x, axis)?)?;
-    g.along(positions, axis, g.rank(x))
+    g.iota_along(g.axis_size(x, axis)?, axis, g.rank(x))
 }
 
 /// The elements of a value as the sizes of axes.

@@ -16,40 +16,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("RoiAlign", 10, roi_align),
 ];
 
-/// The least and the greatest coordinate of boxes along each of their two axes.
-type Extents = [[Value; 2]; 2];
-
-/// The extents of boxes whose four numbers lie along the last axis, which goes.
-fn extents(g: &mut Builder, boxes: Value, centred: bool) -> Result<Extents> {
-    let last = g.rank(boxes) - 1;
-    let [first, second] = [0, 1].map(|axis| -> Result<_> {
-        let [a, b] =
-            [axis, axis + 2].map(|n| g.slice_axis(boxes, last, n, 1).and_then(|x| g.squeeze(x, last)));
-        let (a, b) = (a?, b?);
-        if centred {
-            let half = g.times(b, 0.5)?;
-            return Ok([g.minus(a, half)?, g.plus(a, half)?]);
-        }
-        Ok([g.min(a, b)?, g.max(a, b)?])
-    });
-    Ok([first?, second?])
-}
-
-fn area(g: &mut Builder, extents: Extents) -> Result<Value> {
-    let [height, width] = extents.map(|[low, high]| g.minus(high, low).and_then(|side| g.max(side, 0)));
-    g.times(height?, width?)
-}
-
-/// Intersection over union. For two empty boxes it is NaN, which is over no threshold.
-fn overlap(g: &mut Builder, a: Extents, b: Extents) -> Result<Value> {
-    let [first, second] =
-        [0, 1].map(|n| -> Result<_> { Ok([g.max(a[n][0], b[n][0])?, g.min(a[n][1], b[n][1])?]) });
-    let (shared, a, b) = (area(g, [first?, second?])?, area(g, a)?, area(g, b)?);
-    let both = g.plus(a, b)?;
-    let union = g.minus(both, shared)?;
-    g.divide(shared, union)
-}
-
 /// Whether any element is true along these axes, which go.
 fn any(g: &mut Builder, flags: Value, axes: &[usize]) -> Result<Value> {
     let any = g.reduce(Combine::Max, flags, axes)?;
@@ -86,7 +52,7 @@ fn non_max_suppression(node: &Node, g: &mut Builder) -> Result<Value> {
         let (shape, numbers) = ([g.shape(numbers), vec![4.into()]].concat(), g.unsqueeze(numbers, 3)?);
         let at = [Coordinate::Axis(0), Coordinate::Operand(0), Coordinate::Axis(3)];
         let boxes = g.gather(boxes, &at, &[numbers], &shape)?;
-        extents(g, boxes, node.flag("center_point_box", false)?)
+        g.box_extents(boxes, node.flag("center_point_box", false)?)
     };
     let (ranked, remaining) = (boxes_at(g, numbers)?, g.take_along(passes, 2, numbers)?);
     let initial = [any(g, remaining, &[0, 1, 2])?, remaining, g.full(DType::Bool, &shape, 0)?];
@@ -96,7 +62,7 @@ fn non_max_suppression(node: &Node, g: &mut Builder) -> Result<Value> {
         let best = g.reduce(Combine::Min, open, &[2])?;
         let (is_best, chosen) = (g.equal(ranks, best)?, g.take_along(numbers, 2, best)?);
         let (is_taken, chosen) = (g.and(is_best, remaining)?, boxes_at(g, chosen)?);
-        let overlap = overlap(g, ranked, chosen)?;
+        let overlap = g.overlap(ranked, chosen)?;
         let is_covered = g.less(most_overlap, overlap)?;
         let goes = g.or(is_best, is_covered)?;
         let remaining = g.select(goes, 0, remaining)?;

@@ -1,7 +1,7 @@
 //! Operators that read or write at positions that a tensor gives, or that find such positions.
 
-use precast_graph::{Binary, Builder, Combine, Coordinate, Value, bail, ensure};
-use precast_tensor::{DType, Size};
+use precast_graph::{Builder, Combine, Value, ensure};
+use precast_tensor::DType;
 
 use super::constants::positions;
 use super::{Operator, many, one};
@@ -28,47 +28,8 @@ fn gather_elements(node: &Node, g: &mut Builder) -> Result<Value> {
     g.take_along(data, node.axis(0, g.rank(data))?, node.input(1)?)
 }
 
-/// The coordinates, the index operands and the shape with which the tuples along the last axis of
-/// `indices` pick slices of `data`, after `batch` axes that the two share.
-fn tuples(
-    g: &mut Builder,
-    data: Value,
-    indices: Value,
-    batch: usize,
-) -> Result<(Vec<Coordinate>, Vec<Value>, Vec<Size>)> {
-    let (shape, mut space) = (g.shape(data), g.shape(indices));
-    let Some(length) = space.pop() else { bail!("its indices are a scalar") };
-    let (length, outer) = (g.fixed_size(&length, "the length of an index tuple")? as usize, space.len());
-    let fits = batch <= outer && batch + length <= shape.len();
-    ensure!(fits, "{} cannot index {} after {batch} batch axes", g.ty(indices), g.ty(data));
-    let inner = &shape[batch + length..];
-    let mut operands = Vec::new();
-    for n in 0..length {
-        let column = g.slice_axis(indices, outer, n, 1)?;
-        operands.push(g.reshape_axes(column, outer..outer + 1, &vec![1.into(); inner.len()])?);
-    }
-    let coordinates = (0..batch).map(Coordinate::Axis).chain((0..length).map(Coordinate::Operand));
-    let coordinates = coordinates.chain((outer..outer + inner.len()).map(Coordinate::Axis));
-    Ok((coordinates.collect(), operands, [&space, inner].concat()))
-}
-
 fn gather_nd(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (data, batch) = (node.input(0)?, node.int("batch_dims", 0)?);
-    let (coordinates, indices, shape) = tuples(g, data, node.input(1)?, batch as usize)?;
-    g.gather(data, &coordinates, &indices, &shape)
-}
-
-/// `data` with `updates` in the slices that the tuples along the last axis of `indices` pick.
-pub(crate) fn scatter_tuples(
-    g: &mut Builder,
-    data: Value,
-    indices: Value,
-    updates: Value,
-    combine: Option<Combine>,
-) -> Result<Value> {
-    let (coordinates, indices, shape) = tuples(g, data, indices, 0)?;
-    let updates = g.respell(updates, &shape, "the updates have a size of {left} where {right} is needed")?;
-    g.scatter(data, updates, &coordinates, &indices, combine)
+    g.gather_tuples(node.input(0)?, node.input(1)?, node.int("batch_dims", 0)? as usize)
 }
 
 /// Applies a node's `reduction` with `scatter(data, updates, combine)`.
@@ -113,7 +74,7 @@ fn scatter_reducing(
 
 fn scatter_nd(node: &Node, g: &mut Builder) -> Result<Value> {
     scatter_reducing(node, g, |g, data, updates, combine| {
-        scatter_tuples(g, data, node.input(1)?, updates, combine)
+        g.scatter_tuples(data, node.input(1)?, updates, combine)
     })
 }
 
@@ -150,23 +111,9 @@ fn tensor_scatter(node: &Node, g: &mut Builder) -> Result<Value> {
 fn reverse_sequence(node: &Node, g: &mut Builder) -> Result<Value> {
     let x = node.input(0)?;
     let (batch, time) = (axis(node.int("batch_axis", 1)?, 2)?, axis(node.int("time_axis", 0)?, 2)?);
-    let lengths = checked_lengths(g, node.input(1)?, g.axis_size(x, time)?)?;
+    let lengths = g.checked_lengths(node.input(1)?, g.axis_size(x, time)?)?;
     let lengths = g.along(lengths, batch, g.rank(x))?;
-    reverse_prefixes(g, x, time, lengths)
-}
-
-/// The lengths of some sequences as `i64`, which fail the run unless they are from 0 to `longest`.
-pub(super) fn checked_lengths(g: &mut Builder, lengths: Value, longest: Size) -> Result<Value> {
-    let lengths = g.cast(lengths, DType::I64)?;
-    g.guard_range(lengths, 0, longest, "a sequence's length is negative, or more than there is room for")
-}
-
-/// `x` with the first elements along an axis reversed. `lengths` broadcasts against it.
-pub(super) fn reverse_prefixes(g: &mut Builder, x: Value, axis: usize, lengths: Value) -> Result<Value> {
-    let (steps, last) = (positions(g, x, axis)?, g.minus(lengths, 1)?);
-    let (inside, mirrored) = (g.less(steps, lengths)?, g.minus(last, steps)?);
-    let sources = g.select(inside, mirrored, steps)?;
-    g.gather(x, &g.indexed_along(x, axis), &[sources], &g.shape(x))
+    g.reverse_prefixes(x, time, lengths)
 }
 
 fn compress(node: &Node, g: &mut Builder) -> Result<Value> {
@@ -183,19 +130,7 @@ fn compress(node: &Node, g: &mut Builder) -> Result<Value> {
 
 fn non_zero(node: &Node, g: &mut Builder) -> Result<Value> {
     let flags = g.cast(node.input(0)?, DType::Bool)?;
-    let (shape, flat) = (g.shape(flags), g.along(flags, 0, 1)?);
-    let mut rest = g.true_positions(flat)?;
-    if shape.is_empty() {
-        return g.full(DType::I64, &[0.into(), g.axis_size(rest, 0)?], 0);
-    }
-    let mut rows = Vec::new();
-    for size in shape[1..].iter().rev() {
-        rows.push(g.binary(Binary::Rem, rest, size)?);
-        rest = g.divide(rest, size)?;
-    }
-    rows.push(rest);
-    rows.reverse();
-    g.stack(&rows, 0)
+    g.true_coordinates(flags, 0)
 }
 
 fn top_k(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {

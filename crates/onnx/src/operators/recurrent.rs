@@ -6,7 +6,6 @@
 use precast_graph::{Builder, Value, bail, ensure};
 use precast_tensor::{DType, Size};
 
-use super::indexing::{checked_lengths, reverse_prefixes};
 use super::named_activations::Activation;
 use super::quantisation::{Grid, quantise_dynamically};
 use super::quantised::rescaled_product;
@@ -80,7 +79,7 @@ fn layer(
     let hidden = g.axis_size(node.input(2)?, 1)?.lesser(g.axis_size(node.input(2)?, 2)?);
     let hidden = node.count("hidden_size")?.map_or(hidden, Size::from);
     let steps = g.axis_size(node.input(0)?, node.flag("layout", false)?.into())?;
-    let lengths = node.optional(4).map(|lengths| checked_lengths(g, lengths, steps)).transpose()?;
+    let lengths = node.optional(4).map(|lengths| g.checked_lengths(lengths, steps)).transpose()?;
     let lengths = lengths.map(|lengths| g.along(lengths, 0, 2)).transpose()?;
     let mut each = Vec::new();
     for (number, (&backwards, activations)) in
@@ -146,7 +145,7 @@ impl Direction<'_> {
     fn ordered(&self, g: &mut Builder, x: Value) -> Result<Value> {
         match self.lengths {
             _ if !self.backwards => Ok(x),
-            Some(lengths) => reverse_prefixes(g, x, 0, lengths),
+            Some(lengths) => g.reverse_prefixes(x, 0, lengths),
             None => g.reverse(x, 0),
         }
     }

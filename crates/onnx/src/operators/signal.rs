@@ -1,12 +1,11 @@
 //! Fourier transforms, and the windows and filters that go with them.
 
-use std::f64::consts::{FRAC_PI_2, TAU};
+use std::f64::consts::TAU;
 
-use precast_graph::{Builder, Combine, Unary, Value, Window, ensure};
+use precast_graph::{Builder, Unary, Value, Window, ensure};
 use precast_tensor::{DType, Size};
 
 use super::constants::positions;
-use super::padding::pad_or_crop;
 use super::{Operator, one};
 use crate::error::Result;
 use crate::node::{Node, axis};
@@ -22,9 +21,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("MelWeightMatrix", 17, mel_weight_matrix),
     one("STFT", 17, stft),
 ];
-
-/// Up to this length, one matrix product is faster than two smaller ones with twiddles between them.
-const LONGEST_DIRECT: i64 = 512;
 
 /// The numbers from 0 up to `count`, as `f64`.
 fn ramp(g: &mut Builder, count: impl Into<Size>) -> Result<Value> {
@@ -78,81 +74,6 @@ fn mel_weight_matrix(node: &Node, g: &mut Builder) -> Result<Value> {
     as_output(node, g, weights)
 }
 
-/// A Fourier transform without its factor, of `[.., samples, parts]`: one part if real, else two.
-struct Transform {
-    length: Size,
-    inverse: bool,
-}
-
-impl Transform {
-    /// The real matrix `[samples, parts, bins, parts]` that turns sample `j` by `j * k` steps for bin `k`.
-    fn rotations(&self, g: &mut Builder, dtype: DType, shape: [Size; 4]) -> Result<Value> {
-        // A table of cosines in quarter steps holds the sines too. As sines of a triangle wave, its
-        // zeros and symmetries are exact.
-        let quarters = ramp(g, &self.length * 4)?;
-        let from_half = g.minus(quarters, &self.length * 2)?;
-        let from_half = g.unary(Unary::Abs, from_half)?;
-        let triangle = g.minus(from_half, &self.length)?;
-        let triangle = g.divide(triangle, &self.length)?;
-        let angles = g.times(triangle, FRAC_PI_2)?;
-        let cosines = g.unary(Unary::Sin, angles)?;
-        let cosines = g.cast(cosines, dtype)?;
-
-        let space = g.full(DType::Bool, &shape, 0)?;
-        let [sample, from, bin, to] = [0, 1, 2, 3].map(|axis| positions(g, space, axis));
-        let (steps, right_angles) = (g.times(sample?, bin?)?, g.minus(from?, to?)?);
-        let shift = g.times(right_angles, &self.length)?;
-        let phases = g.mul_add(steps, if self.inverse { 4 } else { -4 }, shift)?;
-        let period = g.size_value(&self.length * 4);
-        let phases = g.floor_modulo(phases, period)?;
-        g.take(cosines, 0, phases)
-    }
-
-    /// The first `bins` of the transform, in so many `parts`. Samples beyond its length are dropped.
-    fn apply(&self, g: &mut Builder, x: Value, bins: Size, parts: usize) -> Result<Value> {
-        let axis = g.rank(x) - 2;
-        let samples = g.axis_size(x, axis)?.lesser(&self.length);
-        let x = g.stride_axis(x, axis, 0, 1, &samples)?;
-        let long = self.length.fixed().filter(|length| (LONGEST_DIRECT + 1..1 << 40).contains(length));
-        if let Some(factor) =
-            long.and_then(|length| (2..=length.isqrt()).rfind(|factor| length % factor == 0))
-        {
-            let y = self.in_two_stages(g, x, factor)?;
-            let y = g.slice_axis(y, axis, 0, bins)?;
-            return g.slice_axis(y, axis + 1, 0, parts);
-        }
-        let shape = [samples, g.axis_size(x, axis + 1)?, bins, parts.into()];
-        let matrix = self.rotations(g, g.dtype(x), shape.clone())?;
-        let matrix = g.reshape(matrix, &[&shape[0] * &shape[1], &shape[2] * parts])?;
-        let rows = g.merge_axes(x, axis..axis + 2)?;
-        let y = g.matmul(rows, matrix)?;
-        g.reshape_axes(y, axis..axis + 1, &shape[2..])
-    }
-
-    /// Cooley and Tukey's step: transforms of `factor` samples each, twiddles, and transforms across those.
-    fn in_two_stages(&self, g: &mut Builder, x: Value, factor: i64) -> Result<Value> {
-        let (axis, lengths) = (g.rank(x) - 2, [factor.into(), self.length.floor_div(factor)]);
-        let stage = |g: &mut Builder, x, length: &Size| {
-            let x = g.move_axis(x, axis, axis + 1)?;
-            Transform { length: length.clone(), inverse: self.inverse }.apply(g, x, length.clone(), 2)
-        };
-        let mut amounts = vec![Default::default(); axis + 2];
-        amounts[axis] = (0.into(), &self.length - g.axis_size(x, axis)?);
-        let x = pad_or_crop(g, x, &amounts, 0)?;
-        let x = g.reshape_axes(x, axis..axis + 1, &lengths)?;
-        let y = stage(g, x, &lengths[0])?;
-        let twiddles =
-            self.rotations(g, g.dtype(x), [lengths[1].clone(), 2.into(), factor.into(), 2.into()])?;
-        let (twiddles, y) = (g.move_axis(twiddles, 1, 3)?, g.unsqueeze(y, axis + 2)?);
-        let terms = g.times(y, twiddles)?;
-        let y = g.reduce(Combine::Sum, terms, &[axis + 3])?;
-        let y = g.squeeze(y, axis + 3)?;
-        let y = stage(g, y, &lengths[1])?;
-        let y = g.move_axis(y, axis, axis + 1)?;
-        g.merge_axes(y, axis..axis + 2)
-    }
-}
-
 fn check_parts(g: &mut Builder, x: Value) -> Result<()> {
     let parts = g.axis_size(x, axis(-1, g.rank(x))?)?;
     g.require_equal(
@@ -164,7 +85,7 @@ fn check_parts(g: &mut Builder, x: Value) -> Result<()> {
 
 fn forward(g: &mut Builder, x: Value, length: Size, onesided: bool) -> Result<Value> {
     let bins = if onesided { length.floor_div(2) + 1 } else { length.clone() };
-    Transform { length, inverse: false }.apply(g, x, bins, 2)
+    g.fourier(x, length, false, bins, 2)
 }
 
 /// The bins of a real signal up to the middle one, doubled where they stand for their mirror images too.
@@ -195,7 +116,7 @@ fn dft(node: &Node, g: &mut Builder) -> Result<Value> {
     let x = g.move_axis(x, axis, rank - 2)?;
     let y = if inverse {
         let (x, parts) = if onesided { (with_mirror_images(g, x, &length)?, 1) } else { (x, 2) };
-        let sums = Transform { length: length.clone(), inverse }.apply(g, x, length.clone(), parts)?;
+        let sums = g.fourier(x, length.clone(), true, length.clone(), parts)?;
         g.divide(sums, length)?
     } else {
         forward(g, x, length, onesided)?
