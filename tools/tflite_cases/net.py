@@ -1,6 +1,6 @@
 """Builds TFLite models out of seeded tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as sch
 
 Shape = Sequence[int]
 Array = np.typing.NDArray[Any]
+# What draws the values of an input.
+Source = Callable[[np.random.Generator], Array]
 QUANTISED = ("int8", "uint8", "int16")
 
 
@@ -46,6 +48,7 @@ class Net:
         self.dtype, self.rng = dtype, rng
         self.model = model or schema.ModelT(3, [], [], None, [schema.BufferT()])
         self.graph = schema.SubGraphT([], [], [], [])
+        self.sources: dict[int, Source] = {}
         self.number = len(self.model.subgraphs)
         self.model.subgraphs.append(self.graph)
 
@@ -86,6 +89,29 @@ class Net:
     def input(self, *shape: int) -> Tensor:
         return self.feed(self.tensor(shape))
 
+    def between(self, tensor: Tensor, least: float, most: float) -> Tensor:
+        """Makes a tensor an input whose numbers lie in a range."""
+
+        def source(rng: np.random.Generator) -> Array:
+            if tensor.dtype == "int32":
+                return rng.integers(int(least), int(most) + 1, tensor.shape)
+            numbers = rng.uniform(least, most, tensor.shape)
+            if tensor.dtype not in QUANTISED:
+                return numbers
+            return np.minimum(numbers / tensor.scale + tensor.zero, np.iinfo(tensor.dtype).max)
+
+        self.sources[tensor.index] = source
+        return self.feed(tensor)
+
+    def open(self, tensor: Tensor, *axes: int) -> Tensor:
+        """Has a tensor's signature leave some sizes open, or if none is named, all."""
+        sizes = enumerate(tensor.shape)
+        self.info(tensor).shapeSignature = [size if axes and axis not in axes else -1 for axis, size in sizes]
+        return tensor
+
+    def unshaped(self, rank: int, dtype: str = "") -> Tensor:
+        return self.open(self.tensor([1] * rank, dtype))
+
     def fill(self, tensor: Tensor, values: Any = None) -> Tensor:
         """Makes a tensor a constant, of seeded values unless it is given some."""
         values = draw(self.rng, tensor.dtype, tensor.shape) if values is None else values
@@ -116,9 +142,27 @@ class Net:
         operator.inputs = [-1 if tensor is None else tensor.index for tensor in inputs]
         operator.outputs = [tensor.index for tensor in outputs]
         if options:
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**fields)
+            table = getattr(schema, f"{options}OptionsT")(**fields)
+            if kind := getattr(schema.BuiltinOptions, f"{options}Options", ""):
+                operator.builtinOptionsType, operator.builtinOptions = kind, table
+            else:
+                operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, f"{options}Options")
+                operator.builtinOptions2 = table
         self.graph.operators.append(operator)
+
+    def compute(
+        self, kind: str, inputs: Sequence[Tensor | None], output: Tensor, options: str = "", **fields: Any
+    ) -> Tensor:
+        """Adds an operator, and gives its only result."""
+        self.apply(kind, inputs, [output], options, **fields)
+        return output
+
+    def custom(
+        self, name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], options: bytes, version: int = 1
+    ) -> None:
+        self.apply("CUSTOM", inputs, outputs)
+        self.model.operatorCodes[-1].customCode, self.model.operatorCodes[-1].version = name, version
+        self.graph.operators[-1].customOptions = list(options)
 
     def expose(self, *tensors: Tensor) -> None:
         """Makes tensors outputs."""

@@ -1,6 +1,6 @@
 """Runs a model several times in a row, and keeps its inputs and outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,16 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite_micro import runtime
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
-from .net import Array, draw, serialise
+from .net import Array, Source, draw, serialise
 
 Run = Callable[[list[Array]], list[Array]]
 DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+# LiteRT's reference kernels, its own fast ones, and those together with XNNPACK's.
+KERNELS = {
+    "litert": OpResolverType.BUILTIN_REF,
+    "optimised": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    "xnnpack": OpResolverType.AUTO,
+}
 
 
 def micro(model: Any) -> Run:
@@ -27,14 +33,16 @@ def micro(model: Any) -> Run:
     return run
 
 
-def litert(model: Any) -> Run:
-    reference = OpResolverType.BUILTIN_REF
-    interpreter = Interpreter(model_content=serialise(model), experimental_op_resolver_type=reference)
-    interpreter.allocate_tensors()
+def litert(model: Any, kernels: OpResolverType = OpResolverType.BUILTIN_REF) -> Run:
+    interpreter = Interpreter(model_content=serialise(model), experimental_op_resolver_type=kernels)
 
     def run(inputs: list[Array]) -> list[Array]:
-        for tensor, value in zip(model.subgraphs[0].inputs, inputs, strict=True):
-            interpreter.set_tensor(int(tensor), value)
+        given = list(zip(map(int, model.subgraphs[0].inputs), inputs, strict=True))
+        for tensor, value in given:
+            interpreter.resize_tensor_input(tensor, value.shape)
+        interpreter.allocate_tensors()
+        for tensor, value in given:
+            interpreter.set_tensor(tensor, value)
         interpreter.invoke()
         return [interpreter.get_tensor(int(tensor)) for tensor in model.subgraphs[0].outputs]
 
@@ -56,18 +64,31 @@ def dequantise_weights(model: Any) -> None:
             kernel.type, kernel.quantization = schema.TensorType.FLOAT32, None
 
 
-def record(file: bytes, folder: Path, runs: int, rng: np.random.Generator) -> None:
+def record(
+    file: bytes, folder: Path, runs: int, rng: np.random.Generator, sources: Mapping[int, Source] = {}
+) -> None:
     """Writes a model, and its inputs and outputs in each run.
 
-    The oracle is TFLite Micro, but for uint8, which it lacks, and for cases that are named after LiteRT.
+    The oracle is TFLite Micro, but for uint8, which it lacks, and for cases named after one of `KERNELS`.
+    In those, each size that an input leaves open grows from run to run.
     """
     folder.mkdir()
     (folder / "model.tflite").write_bytes(file)
     model = schema.ModelT.InitFromPackedBuf(file, 0)
     dequantise_weights(model)
     graph = model.subgraphs[0]
-    needs_litert = "litert" in folder.name or any(DTYPES[tensor.type] == "uint8" for tensor in graph.tensors)
-    run = (litert if needs_litert else micro)(model)
+    kernels = [kernels for word, kernels in KERNELS.items() if word in folder.name]
+    needs_litert = kernels or any(DTYPES[tensor.type] == "uint8" for tensor in graph.tensors)
+    run = litert(model, *kernels) if needs_litert else micro(model)
+
+    def value(index: int, number: int) -> Array:
+        tensor = graph.tensors[index]
+        if index in sources:
+            return np.array(sources[index](rng), DTYPES[tensor.type], order="C")
+        growth = (
+            number * (tensor.shapeSignature == -1) if kernels and tensor.shapeSignature is not None else 0
+        )
+        return draw(rng, DTYPES[tensor.type], tensor.shape + growth)
 
     def save(name: str, role: str, tensors: list[int], values: list[Array]) -> None:
         names = [(graph.tensors[t].name or b"").decode() or f"{role}_{n}" for n, t in enumerate(tensors)]
@@ -75,6 +96,6 @@ def record(file: bytes, folder: Path, runs: int, rng: np.random.Generator) -> No
         np.savez(folder / name, **arrays)
 
     for number in range(runs):
-        inputs = [draw(rng, DTYPES[graph.tensors[n].type], graph.tensors[n].shape) for n in graph.inputs]
+        inputs = [value(index, number) for index in graph.inputs]
         save(f"inputs-{number}.npz", "input", graph.inputs, inputs)
         save(f"expected-{number}.npz", "output", graph.outputs, run(inputs))

@@ -3,9 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+from flatbuffers import flexbuffers
+from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
 from .layers import bias, counter, weights
 from .net import Net, Tensor, serialise
+from .storage import sparse
 
 
 def small(net: Net) -> None:
@@ -81,10 +84,63 @@ def remembered(net: Net) -> None:
 
 def unsupported(net: Net) -> None:
     x = net.input(2)
-    for kind, name in [("CUSTOM", "warped"), ("CUSTOM", "again"), ("UNIQUE", "best")]:
+    for kind, name in [("CUSTOM", "warped"), ("CUSTOM", "again"), ("SKIP_GRAM", "best")]:
         y = net.tensor([2])
         net.check(kind, [x], y)
         net.info(y).name, net.model.operatorCodes[-1].customCode = name, "Warp"
+
+
+def signatures(net: Net) -> None:
+    """Two that can be compiled, and one that cannot."""
+    net.model.signatureDefs = []
+    for key, kind, graph in [
+        ("negate", "NEG", net),
+        ("square", "SQUARE", net.inner()),
+        ("split", "SKIP_GRAM", net.inner()),
+    ]:
+        x = graph.input(2)
+        y = graph.compute(kind, [x], graph.tensor([2]))
+        graph.expose(y)
+        ports = [[schema.TensorMapT(name, tensor.index)] for name, tensor in [("x", x), (f"{key}d", y)]]
+        net.model.signatureDefs.append(schema.SignatureDefT(*ports, key, graph.number))
+
+
+def switched(net: Net) -> None:
+    """Three branches. They are checked without an oracle."""
+    for kind in ["NEG", "SQUARE", "ABS"]:
+        branch = net.inner()
+        branch.check(kind, [branch.input(1)], branch.tensor([1]))
+    inputs = [net.feed(net.tensor([], "int32")), net.input(1)]
+    net.check("STABLEHLO_CASE", inputs, net.tensor([1]), "StablehloCase", branchSubgraphIndices=[1, 2, 3])
+
+
+def spread(net: Net) -> None:
+    """An open size that only broadcasts if it is the file's own."""
+    net.check(
+        "ADD",
+        [net.feed(net.open(net.tensor([1, 2]), 0)), net.fill(net.tensor([3, 2]))],
+        net.tensor([3, 2]),
+        "Add",
+    )
+
+
+def landmarks(net: Net) -> None:
+    """A crop of 2×2 pixels around two landmarks, and points in it."""
+    matrix, crop, points = net.tensor([1, 4, 4]), net.tensor([1, 2, 2, 1]), net.tensor([1, 2, 3])
+    size = {"output_height": 2, "output_width": 2}
+    turn = {"left_rotation_idx": 0, "right_rotation_idx": 1, "target_rotation_radians": 0.0}
+    options = flexbuffers.Dumps(size | turn | {"subset_idxs": [2, 3], "scale_x": 2.0, "scale_y": 1.0})
+    net.custom("Landmarks2TransformMatrix", [net.input(1, 4, 3)], [matrix], options, 2)
+    net.custom("TransformTensorBilinear", [net.input(1, 5, 6, 1), matrix], [crop], flexbuffers.Dumps(size), 2)
+    net.custom("TransformLandmarks", [net.input(1, 2, 3), matrix], [points], b"", 2)
+    net.expose(matrix, crop, points)
+
+
+def hollow(net: Net) -> None:
+    """A sparse tensor of 2^38 elements."""
+    matrix = sparse(net, 2, 2, (1, 1), 1)
+    net.info(matrix).shape = [1 << 19] * 2
+    net.check("DENSIFY", [matrix], net.unshaped(2))
 
 
 def endless(net: Net) -> None:
@@ -121,7 +177,8 @@ def swollen(net: Net) -> None:
 
 
 if __name__ == "__main__":
-    for sample in [small, noise, checked, remembered, unsupported, endless, spinning, swollen, counter]:
+    sound = [small, noise, checked, remembered, counter, signatures, switched, spread, landmarks]
+    for sample in [*sound, unsupported, endless, spinning, swollen, hollow]:
         net = Net("int8" if sample is small else "float32", np.random.default_rng(0))
         sample(net)
         Path(f"crates/tflite/tests/models/{sample.__name__}.tflite").write_bytes(serialise(net.model))

@@ -116,6 +116,7 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
     // No `..`: a new option must not be forgotten here.
     let Options {
         targets: _,
+        signature,
         dims,
         shapes,
         declared,
@@ -136,7 +137,7 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
         notes: _,
     } = options;
     let targets = options.distinct_targets();
-    let how = (targets, choices, dims, shapes, declared, constants, precision, direct, debug, cc);
+    let how = (targets, choices, signature, dims, shapes, declared, constants, precision, direct, debug, cc);
     let linking = (linker, precast_emit::ambient_linker());
     Key::of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, linking, model))
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use precast_access::Readers;
-use precast_artifact::FixedInput;
+use precast_artifact::{Arch, FixedInput};
 use precast_graph::Model;
 use precast_graph::import::{Declared, ImportOptions, Summary};
 use precast_tensor::Quantisation;
@@ -33,7 +33,7 @@ impl Source {
     pub fn import(&self, options: &Options, extra_outputs: &[String]) -> Result<Imported, Error> {
         Files::of(self, options).check()?;
         options.progress.report("importing", 0, 0);
-        let Summary { inputs, outputs, .. } = self.summary()?;
+        let Summary { inputs, outputs, .. } = self.summary(options.signature.as_deref())?;
         let (mut constants, mut fixed) = (options.constants.clone(), Vec::new());
         for (position, input) in inputs.iter().enumerate() {
             let (Some(value), Some(dtype)) = (constants.get_mut(&input.name), input.dtype) else { continue };
@@ -46,12 +46,16 @@ impl Source {
             })?;
             fixed.push(FixedInput::new(input.name.clone(), position, value));
         }
+        // Hexagon's fast schedules need fixed sizes.
+        let is_for_dsp = options.distinct_targets().iter().any(|target| target.arch == Arch::Hexagon);
+        let dims = if is_for_dsp { self.with_default_sizes(options)?.dims } else { options.dims.clone() };
         let settled = ImportOptions {
-            dims: options.dims.clone().into_iter().collect(),
+            dims: dims.into_iter().collect(),
             shapes: options.shapes.clone().into_iter().collect(),
             declared: options.declared.clone().into_iter().collect(),
             constants: constants.into_iter().collect(),
             extra_outputs: extra_outputs.into(),
+            signature: options.signature.clone(),
         };
 
         let external = RefCell::new(BTreeMap::new());

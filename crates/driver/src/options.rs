@@ -22,6 +22,8 @@ use precast_tensor::file::Stored;
 pub struct Options {
     /// One variant is made for each. With none, one is made for the device, or else for this machine.
     pub targets: Vec<Target>,
+    /// The signature of a TFLite model to compile, in place of its first subgraph.
+    pub signature: Option<String>,
     /// Values for named sizes.
     pub dims: BTreeMap<String, usize>,
     /// Whole shapes for inputs.

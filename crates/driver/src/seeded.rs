@@ -4,7 +4,7 @@ use precast_artifact::{Declaration, Extent, Interface};
 use precast_graph::tensor_of;
 use precast_tensor::{DType, Tensor, packed_bytes};
 
-use crate::{Error, Options};
+use crate::{Error, Options, Source};
 
 /// The size given to an unknown axis other than the first: enough to survive five halvings.
 const LENGTH: usize = 32;
@@ -14,10 +14,11 @@ const MAX_BYTES: usize = 1 << 32;
 /// A shape for each input, with the sizes that `options` fix, and the sizes chosen for the others.
 pub fn seeded_shapes(interface: &Interface, options: &Options) -> (Vec<Vec<usize>>, String) {
     let (mut sizes, mut chosen) = (options.dims.clone(), String::new());
+    let defaults = precast_tflite::default_sizes(&interface.metadata);
     let mut size = |(axis, extent): (usize, &Extent)| match extent {
         Extent::Fixed(size) => *size,
         Extent::Named(name) => *sizes.entry(name.clone()).or_insert_with(|| {
-            let size = if axis == 0 { 1 } else { LENGTH };
+            let size = defaults.get(name).copied().unwrap_or(if axis == 0 { 1 } else { LENGTH });
             chosen += &format!(", {} = {size}", name.escape_debug());
             size
         }),
@@ -51,6 +52,16 @@ pub fn seeded_inputs(
         note(format!("the inputs are random{chosen}"));
     }
     Ok(tensors)
+}
+
+impl Source {
+    /// `options`, with its default for each size that they and a TFLite model leave open.
+    pub(crate) fn with_default_sizes(&self, options: &Options) -> Result<Options, Error> {
+        let metadata =
+            if self.is_tflite() { self.summary(options.signature.as_deref())?.metadata } else { Vec::new() };
+        let dims = precast_tflite::default_sizes(&metadata).into_iter().chain(options.dims.clone()).collect();
+        Ok(Options { dims, ..options.clone() })
+    }
 }
 
 fn value(dtype: DType, random: &mut fastrand::Rng) -> f64 {

@@ -106,11 +106,15 @@ impl Source {
             .map_or(Ok(()), |what| Err(Error::NotAModel { name: self.name(), what }))
     }
 
-    /// What the model declares, whether or not it can be compiled.
-    pub fn summary(&self) -> Result<Summary, Error> {
+    /// What the model, or one of its signatures, declares, whether or not it can be compiled.
+    pub fn summary(&self, signature: Option<&str>) -> Result<Summary, Error> {
         self.check_is_model()?;
-        let summarise = if self.is_tflite() { precast_tflite::summarise } else { precast_onnx::summarise };
-        summarise(self.bytes.clone()).map_err(|cause| Error::Import { name: self.name(), cause })
+        let summary = match (self.is_tflite(), signature) {
+            (true, _) => precast_tflite::summarise(self.bytes.clone(), signature),
+            (false, None) => precast_onnx::summarise(self.bytes.clone()),
+            (false, Some(_)) => return Err(Error::Input("only a TFLite model has signatures".into())),
+        };
+        summary.map_err(|cause| Error::Import { name: self.name(), cause })
     }
 
     pub(crate) fn weights(&self, location: &str) -> Result<Weights, String> {

@@ -83,7 +83,10 @@ impl Signature {
             }
             inputs
         };
-        Ok(Self { required: settled(source.summary()?.inputs), optional: settled(optional_inputs(source)) })
+        Ok(Self {
+            required: settled(source.summary(options.signature.as_deref())?.inputs),
+            optional: settled(optional_inputs(source)),
+        })
     }
 
     /// Every input that a run may give, with its type unless it is no tensor of numbers.

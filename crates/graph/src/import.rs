@@ -18,6 +18,8 @@ pub struct ImportOptions {
     pub constants: Vec<(String, Tensor)>,
     /// Tensors of the outermost graph to give as outputs, after the model's own.
     pub extra_outputs: Vec<String>,
+    /// The signature of a TFLite model to import, in place of its first subgraph.
+    pub signature: Option<String>,
 }
 
 /// What a model's file says, whether or not it can be compiled.

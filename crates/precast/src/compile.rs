@@ -89,6 +89,12 @@ impl CompileOptions {
         self
     }
 
+    /// Compiles this signature of a TFLite model, whose inputs and outputs then have its names for them.
+    pub fn signature(mut self, key: impl Into<String>) -> Self {
+        self.0.signature = Some(key.into());
+        self
+    }
+
     /// Fixes the size that the model calls `name`.
     pub fn dim(mut self, name: impl Into<String>, size: usize) -> Self {
         self.0.dims.insert(name.into(), size);

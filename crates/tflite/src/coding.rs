@@ -22,6 +22,15 @@ pub struct Activation {
     high: Option<f32>,
 }
 
+/// The type in which elements of this one are worked on, as far as they are integers.
+pub fn widened(dtype: DType) -> DType {
+    match dtype {
+        DType::I2 | DType::I4 => DType::I8,
+        DType::U4 => DType::U8,
+        _ => dtype,
+    }
+}
+
 impl Activation {
     pub const RELU: Self = Self { low: Some(0.0), high: None };
     pub const RELU_0_TO_1: Self = Self { low: Some(0.0), high: Some(1.0) };
@@ -47,7 +56,7 @@ impl Coding {
     /// A tensor's coding, or that of its first channel.
     pub fn of(info: &TensorInfo) -> Result<Self> {
         let (name, dtype) = (&info.name, info.dtype()?);
-        let dtype = if dtype == DType::I4 { DType::I8 } else { dtype };
+        let dtype = widened(dtype);
         let is_code = matches!(dtype, DType::I8 | DType::U8 | DType::I16 | DType::I32);
         let Some(&scale) = info.scales.first().filter(|_| is_code) else {
             bail!("tensor {name:?} is {dtype} and not quantised, which is not supported here");

@@ -1,28 +1,53 @@
 //! The operators that run subgraphs or use resources. Branches and loops carry every state.
 
 use precast_graph::{Builder, Value, bail, ensure};
-use precast_tensor::{DType, MAX_EXTENT};
+use precast_tensor::{DType, Size};
 
-use crate::Result;
 use crate::operators::Rule;
-use crate::schema::Operator;
+use crate::schema::{File, Operator};
 use crate::scope::Scope;
 use crate::state::{Key, States};
+use crate::{Result, loops};
 
 pub const OPERATORS: &[(&str, Rule)] = &[
     ("ASSIGN_VARIABLE", Rule::Flow(assign_variable)),
     ("CALL_ONCE", Rule::Flow(call_once)),
     ("IF", Rule::Flow(branch)),
     ("READ_VARIABLE", Rule::Flow(read_variable)),
+    ("STABLEHLO_CASE", Rule::Flow(case)),
+    ("STABLEHLO_COMPOSITE", Rule::Flow(composite)),
     ("VAR_HANDLE", Rule::Flow(var_handle)),
-    ("WHILE", Rule::Flow(repeat)),
+    ("WHILE", Rule::Flow(loops::repeat)),
 ];
 
 type Results = Result<Vec<Value>>;
 
+/// The most branches of a `STABLEHLO_CASE`, as in LiteRT.
+const MOST_CASES: usize = 20;
+
+/// The subgraphs that an operator names.
+pub fn callees(file: &File, operator: &Operator) -> Result<Vec<usize>> {
+    let fields: &[usize] = match file.kind(operator) {
+        "CALL_ONCE" => &[0],
+        "IF" | "WHILE" => &[0, 1],
+        "STABLEHLO_COMPOSITE" => &[1],
+        "STABLEHLO_REDUCE_WINDOW" => &[5],
+        "STABLEHLO_SCATTER" => &[6],
+        "STABLEHLO_CASE" => {
+            ensure!(
+                operator.options.vector(0, 4)?.1.len() <= 4 * MOST_CASES,
+                "it has more than {MOST_CASES} branches"
+            );
+            return Ok(operator.options.list::<u32>(0)?.into_iter().map(|number| number as usize).collect());
+        }
+        _ => &[],
+    };
+    fields.iter().map(|&field| Ok(operator.options.number(field, 0u32)? as usize)).collect()
+}
+
 /// Its subgraph has given the states their first values already.
 fn call_once(scope: &mut Scope, _: &Operator, _: &mut States, _: &mut Builder) -> Results {
-    ensure!(std::ptr::eq(scope.subgraph, &scope.context.file.subgraphs[0]), "it is not in the main subgraph");
+    ensure!(scope.number == scope.context.main, "it is not in the main subgraph");
     Ok(Vec::new())
 }
 
@@ -49,12 +74,12 @@ fn assign_variable(scope: &mut Scope, operator: &Operator, states: &mut States, 
     Ok(Vec::new())
 }
 
-fn arguments(scope: &Scope, operator: &Operator, states: &States, g: &mut Builder) -> Results {
+pub fn arguments(scope: &Scope, operator: &Operator, states: &States, g: &mut Builder) -> Results {
     operator.inputs.iter().flatten().map(|&tensor| scope.value(tensor, states, g)).collect()
 }
 
-/// The results of the subgraph that an option names, of which there must be `count`.
-fn call(
+/// The results of a subgraph, of which there must be `count`.
+pub fn call(
     mut inner: Scope,
     arguments: &[Value],
     count: usize,
@@ -66,34 +91,50 @@ fn call(
     Ok(results)
 }
 
-fn condition(value: Value, g: &mut Builder) -> Result<Value> {
+pub fn condition(value: Value, g: &mut Builder) -> Result<Value> {
     ensure!(g.dtype(value) == DType::Bool, "its condition is {}, not a bool", g.ty(value));
     g.reshape(value, &[])
+}
+
+/// Its meaning is that of its decomposition.
+fn composite(scope: &mut Scope, operator: &Operator, states: &mut States, g: &mut Builder) -> Results {
+    let arguments = arguments(scope, operator, states, g)?;
+    call(scope.inner(operator, 0)?, &arguments, operator.outputs.len(), states, g)
 }
 
 fn branch(scope: &mut Scope, operator: &Operator, states: &mut States, g: &mut Builder) -> Results {
     let arguments = arguments(scope, operator, states, g)?;
     let Some((&flag, arguments)) = arguments.split_first() else { bail!("it has no condition") };
     let flag = condition(flag, g)?;
-    let flag = g.size(flag)?;
-    let results = g.branch(flag, |g, is_true| -> Results {
-        let (inner, mut states) = (scope.inner(operator, usize::from(!is_true))?, states.clone());
-        Ok([call(inner, arguments, operator.outputs.len(), &mut states, g)?, states.values()].concat())
-    })?;
+    let results = choose(scope, operator, 0, &[g.size(flag)?], arguments, states, g)?;
     Ok(states.take_from(&results).into())
 }
 
-fn repeat(scope: &mut Scope, operator: &Operator, states: &mut States, g: &mut Builder) -> Results {
-    // What the loop carries: whether to go on, the operator's own values, and the states.
-    let tested = |values: &[Value], states: &mut States, g: &mut Builder| -> Results {
-        let flag = call(scope.inner(operator, 0)?, values, 1, states, g)?[0];
-        Ok([&[condition(flag, g)?], values, &states.values()].concat())
-    };
-    let first = tested(&arguments(scope, operator, states, g)?, states, g)?;
-    let results = g.repeat(MAX_EXTENT.into(), true, &first, |g, _, carried| {
-        let mut states = states.clone();
-        let values = states.take_from(&carried[1..]);
-        tested(&call(scope.inner(operator, 1)?, values, values.len(), &mut states, g)?, &mut states, g)
-    })?;
-    Ok(states.take_from(&results[1..]).into())
+/// An index that is out of range chooses the last branch.
+fn case(scope: &mut Scope, operator: &Operator, states: &mut States, g: &mut Builder) -> Results {
+    let arguments = arguments(scope, operator, states, g)?;
+    let Some((&index, arguments)) = arguments.split_first() else { bail!("it has no index") };
+    let (index, count) = (g.size(index)?, callees(scope.context.file, operator)?.len());
+    let conditions: Vec<_> = (1..count).map(|n| index.equal_to(n - 1)).collect();
+    let results = choose(scope, operator, 0, &conditions, arguments, states, g)?;
+    Ok(states.take_from(&results).into())
+}
+
+/// The results and then the states of the first branch, from `first` on, whose condition holds. The last has none.
+fn choose(
+    scope: &Scope,
+    operator: &Operator,
+    first: usize,
+    conditions: &[Size],
+    arguments: &[Value],
+    states: &States,
+    g: &mut Builder,
+) -> Results {
+    g.branch(conditions.get(first).cloned().unwrap_or(1.into()), |g, is_true| {
+        if !is_true {
+            return choose(scope, operator, first + 1, conditions, arguments, states, g);
+        }
+        let (inner, mut states) = (scope.inner(operator, first)?, states.clone());
+        Ok([call(inner, arguments, operator.outputs.len(), &mut states, g)?, states.values()].concat())
+    })
 }

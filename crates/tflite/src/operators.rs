@@ -2,23 +2,32 @@
 
 mod activations;
 mod arithmetic;
+pub mod complex;
+mod conversions;
 mod convolution;
+mod detection;
 mod indexing;
 mod linear;
+mod lstm;
+mod mediapipe;
 mod noise;
 mod pooling;
 mod recurrent;
 mod reductions;
 mod resize;
+mod scattering;
+mod searching;
 mod shapes;
 mod sigmoid;
 mod softmax;
+mod stablehlo;
+mod tables;
 mod windows;
 
-use precast_graph::{Builder, Value};
+use precast_graph::{Builder, Value, bail};
 
 use crate::node::Node;
-use crate::schema::Operator;
+use crate::schema::{Operator, OperatorCode};
 use crate::scope::Scope;
 use crate::state::States;
 use crate::{Result, flow};
@@ -30,28 +39,58 @@ pub enum Rule {
     One(fn(&Node, &mut Builder) -> Result<Value>),
     /// It gives its outputs, and then, if it changes them, its variable inputs.
     Many(fn(&Node, &mut Builder) -> Result<Vec<Value>>),
+    /// It gives the real and the imaginary part of one output.
+    Complex(fn(&Node, &mut Builder) -> Result<[Value; 2]>),
     /// It runs subgraphs or uses resources.
     Flow(fn(&mut Scope, &Operator, &mut States, &mut Builder) -> Result<Vec<Value>>),
+}
+
+impl Rule {
+    /// What it gives for a node, where that is real.
+    fn apply(self, node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+        match self {
+            Self::One(rule) => Ok(vec![rule(node, g)?]),
+            Self::Many(rule) => rule(node, g),
+            Self::Complex(_) | Self::Flow(_) => bail!("its output must be of complex numbers"),
+        }
+    }
 }
 
 const FAMILIES: &[&[(&str, Rule)]] = &[
     activations::OPERATORS,
     arithmetic::OPERATORS,
+    complex::OPERATORS,
+    conversions::OPERATORS,
     convolution::OPERATORS,
+    detection::OPERATORS,
     flow::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
+    lstm::OPERATORS,
     noise::OPERATORS,
     pooling::OPERATORS,
     recurrent::OPERATORS,
     reductions::OPERATORS,
     resize::OPERATORS,
+    scattering::OPERATORS,
+    searching::OPERATORS,
     shapes::OPERATORS,
     sigmoid::OPERATORS,
     softmax::OPERATORS,
+    stablehlo::OPERATORS,
 ];
 
-/// The rule for the built-in operator of this name.
-pub fn find(name: &str) -> Option<Rule> {
-    FAMILIES.iter().copied().flatten().find(|(known, _)| *known == name).map(|&(_, rule)| rule)
+const CUSTOM_FAMILIES: &[&[(&str, Rule)]] = &[detection::CUSTOM_OPERATORS, mediapipe::CUSTOM_OPERATORS];
+
+fn find_in(families: &[&[(&str, Rule)]], name: &str) -> Option<Rule> {
+    families.iter().copied().flatten().find(|(known, _)| *known == name).map(|&(_, rule)| rule)
+}
+
+pub fn find(code: &OperatorCode) -> Option<Rule> {
+    find_in(if code.is_custom { CUSTOM_FAMILIES } else { FAMILIES }, &code.name)
+}
+
+/// Whether an operator does no arithmetic on its data, so that the type of that does not matter.
+pub fn only_moves(name: &str) -> bool {
+    find_in(&[indexing::OPERATORS, shapes::OPERATORS], name).is_some()
 }

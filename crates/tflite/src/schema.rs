@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use precast_graph::import::Error;
+use precast_graph::import::{Error, within};
 use precast_graph::{bail, ensure};
 use precast_tensor::{DType, Tensor};
 
 use crate::flatbuffer::{Reader, Table, span};
+use crate::sparsity::{Sparsity, densify};
 use crate::{Result, is_tflite};
 
 /// The names of the built-in operators, in the order of their codes.
@@ -18,11 +19,22 @@ pub struct File<'a> {
     pub subgraphs: Vec<Subgraph<'a>>,
     pub operator_codes: Vec<OperatorCode>,
     pub metadata: Vec<(String, String)>,
+    pub signatures: Vec<Signature>,
+    pub length: usize,
+}
+
+/// A subgraph that a caller may run, with other names for its inputs and outputs.
+pub struct Signature {
+    pub key: String,
+    pub subgraph: usize,
+    pub inputs: Vec<(String, usize)>,
+    pub outputs: Vec<(String, usize)>,
 }
 
 pub struct OperatorCode {
     pub name: String,
     pub is_custom: bool,
+    pub version: i32,
 }
 
 pub struct Subgraph<'a> {
@@ -37,23 +49,38 @@ pub struct Operator<'a> {
     pub code: usize,
     pub inputs: Vec<Option<usize>>,
     pub outputs: Vec<usize>,
+    /// Tensors that only say how values inside it are quantised.
+    pub intermediates: Vec<usize>,
     pub options: Table<'a>,
+    pub custom_options: &'a [u8],
 }
 
 pub struct TensorInfo {
     /// Its name, or one made up, which no other tensor of its subgraph has.
     pub name: String,
     pub shape: Vec<usize>,
-    /// Whether its signature leaves a size open, so that `shape` may be a mere placeholder.
-    pub is_open: bool,
+    /// Its shape with -1 for each open size, for which `shape` has a mere placeholder. It may be left out.
+    signature: Vec<i32>,
     pub is_variable: bool,
     pub scales: Vec<f32>,
     pub zero_points: Vec<i64>,
     /// The axis along which there are several scales.
     pub quantised_axis: usize,
+    pub blocks: Option<Blocks>,
+    pub sparsity: Option<Sparsity>,
+    /// Why its elements cannot be read, if the file keeps them in some way that is not supported.
+    refusal: Option<&'static str>,
     type_code: u8,
-    is_sparse: bool,
     data: Bytes,
+}
+
+/// Quantisation in which each run of `size` elements along the last axis has parameters of its own.
+#[derive(Clone, Copy)]
+pub struct Blocks {
+    /// The tensor that holds the scales.
+    pub scales: usize,
+    pub zero_points: Option<usize>,
+    pub size: usize,
 }
 
 impl<'a> File<'a> {
@@ -72,11 +99,12 @@ impl<'a> File<'a> {
         let operator_codes = reader.tables(model, 1, |code| {
             // Codes outgrew the first field, and a file may fill in either.
             let number = i32::from(code.number(0, 0i8)?).max(code.number(3, 0)?);
-            Ok(match builtins.get(number as usize) {
-                Some(&"CUSTOM") => OperatorCode { name: reader.text(code, 1)?, is_custom: true },
-                Some(&name) => OperatorCode { name: name.into(), is_custom: false },
-                None => OperatorCode { name: format!("built-in operator {number}"), is_custom: false },
-            })
+            let (name, is_custom) = match builtins.get(number as usize) {
+                Some(&"CUSTOM") => (reader.text(code, 1)?, true),
+                Some(&name) => (name.into(), false),
+                None => (format!("built-in operator {number}"), false),
+            };
+            Ok(OperatorCode { name, is_custom, version: code.number(2, 1)? })
         })?;
         let buffers = reader.tables(model, 4, |buffer| {
             // A model too large for 32-bit offsets has its data after the tables.
@@ -97,7 +125,14 @@ impl<'a> File<'a> {
             Ok((name, data.and_then(|data| printable(data)).unwrap_or_default().to_owned()))
         })?);
         metadata.retain(|(_, value)| !value.is_empty());
-        Ok(Self { subgraphs, operator_codes, metadata })
+        let signatures = reader.tables(model, 7, |signature| {
+            let (key, subgraph) = (reader.text(signature, 2)?, signature.number(4, 0u32)? as usize);
+            ensure!(subgraph < subgraphs.len(), "there is no subgraph {subgraph} for signature {key:?}");
+            let port = |port| Ok((reader.text(port, 0)?, port.number(1, 0u32)? as usize));
+            let (inputs, outputs) = (reader.tables(signature, 0, port)?, reader.tables(signature, 1, port)?);
+            Ok(Signature { key, subgraph, inputs, outputs })
+        })?;
+        Ok(Self { subgraphs, operator_codes, metadata, signatures, length: bytes.len() })
     }
 
     /// The name of an operator's kind.
@@ -115,6 +150,10 @@ fn printable(data: &[u8]) -> Option<&str> {
 impl<'a> Subgraph<'a> {
     fn decode(reader: &Reader<'a>, table: Table<'a>, buffers: &[Bytes], codes: usize) -> Result<Self> {
         let tensors = reader.tables(table, 0, |tensor| TensorInfo::decode(reader, tensor, buffers))?;
+        for Blocks { scales, zero_points, .. } in tensors.iter().filter_map(|tensor| tensor.blocks) {
+            let last = scales.max(zero_points.unwrap_or(0));
+            ensure!(last < tensors.len(), "there is no tensor {last}");
+        }
         let optional = |table: Table, field| -> Result<Vec<_>> {
             let index = |index: i32| {
                 ensure!(index == -1 || (index as usize) < tensors.len(), "there is no tensor {index}");
@@ -129,7 +168,10 @@ impl<'a> Subgraph<'a> {
             let code = operator.number(0, 0u32)? as usize;
             ensure!(code < codes, "there is no operator code {code}");
             let (inputs, outputs) = (optional(operator, 1)?, required(operator, 2)?);
-            Ok(Operator { code, inputs, outputs, options: operator.table(4)? })
+            // The kinds of options outgrew one union.
+            let options = operator.table(if operator.has(12) { 12 } else { 4 })?;
+            let (intermediates, custom_options) = (required(operator, 8)?, operator.vector(5, 1)?.1);
+            Ok(Operator { code, inputs, outputs, intermediates, options, custom_options })
         })?;
         let (inputs, outputs) = (required(table, 1)?, required(table, 2)?);
         let mut subgraph = Self { tensors, inputs, outputs, operators };
@@ -163,8 +205,17 @@ impl<'a> Subgraph<'a> {
     }
 }
 
+impl Blocks {
+    fn decode(table: Table) -> Result<Self> {
+        // Writers say that there are no zero points with -1, or by leaving the field out.
+        let zero_points = usize::try_from(table.number(1, -1i32)?).ok();
+        let [scales, size] = [table.number(0, 0u32)?, table.number(2, 0u32)?].map(|number| number as usize);
+        Ok(Self { scales, zero_points, size })
+    }
+}
+
 impl TensorInfo {
-    fn decode(reader: &Reader, table: Table, buffers: &[Bytes]) -> Result<Self> {
+    fn decode<'a>(reader: &Reader<'a>, table: Table<'a>, buffers: &[Bytes]) -> Result<Self> {
         let (name, quantisation) = (reader.text(table, 3)?, table.table(4)?);
         let shape: Result<_, _> = reader.list::<i32>(table, 0)?.into_iter().map(usize::try_from).collect();
         let Ok(shape) = shape else { bail!("tensor {name:?} has a negative size") };
@@ -173,18 +224,48 @@ impl TensorInfo {
             buffer if buffer < buffers.len() => buffers[buffer].clone(),
             buffer => bail!("there is no buffer {buffer}"),
         };
+        let (blocks, refusal) = match (quantisation.number(4, 0u8)?, table.number(10, 0u32)?) {
+            (_, 1..) => (None, Some("is in another file")),
+            (0 | 1, _) => (None, None),
+            (2, _) => (Some(Blocks::decode(quantisation.table(5)?)?), None),
+            _ => (None, Some("is quantised along several axes")),
+        };
         Ok(Self {
             name,
             shape,
-            is_open: reader.list::<i32>(table, 7)?.contains(&-1),
+            signature: reader.list(table, 7)?,
             is_variable: table.flag(5)?,
             scales: reader.list(quantisation, 2)?,
             zero_points: reader.list(quantisation, 3)?,
             quantised_axis: quantisation.number(6, 0u32)? as usize,
             type_code: table.number(1, 0)?,
-            is_sparse: table.has(6),
+            blocks,
+            sparsity: table.has(6).then(|| Sparsity::decode(reader, table.table(6)?)).transpose()?,
+            refusal,
             data,
         })
+    }
+
+    pub fn is_open_along(&self, axis: usize) -> bool {
+        self.signature.get(axis) == Some(&-1)
+    }
+
+    /// Whether its shape says anything: no size is open, and it is not left out, as a scalar's is too.
+    pub fn has_shape(&self) -> bool {
+        !self.shape.is_empty() && !self.signature.contains(&-1)
+    }
+
+    pub fn is_complex(&self) -> bool {
+        matches!(self.type_code, 8 | 11)
+    }
+
+    /// The type of its elements, or of their real and imaginary parts.
+    pub fn part_dtype(&self) -> Result<DType> {
+        match self.type_code {
+            8 => Ok(DType::F32),
+            11 => Ok(DType::F64),
+            _ => self.dtype(),
+        }
     }
 
     pub fn dtype(&self) -> Result<DType> {
@@ -203,6 +284,10 @@ impl TensorInfo {
             16 => DType::U16,
             17 => DType::I4,
             18 => DType::BF16,
+            19 => DType::I2,
+            20 => DType::U4,
+            21 => DType::F8E4M3Fn,
+            22 => DType::F8E5M2,
             code => {
                 let kind = match code {
                     5 => "strings".into(),
@@ -215,19 +300,32 @@ impl TensorInfo {
         })
     }
 
-    /// Its elements, if the file has them.
+    /// Its elements, if the file has them. The parts of complex ones lie along one more axis.
     pub fn constant(&self) -> Result<Option<Tensor>> {
-        if self.data.is_empty() && !self.shape.contains(&0) {
+        let name = &self.name;
+        if let Some(refusal) = self.refusal {
+            bail!("tensor {name:?} {refusal}, which is not supported");
+        }
+        if self.data.is_empty() && !self.shape.contains(&0) && self.sparsity.is_none() {
             return Ok(None);
         }
-        let (name, dtype) = (&self.name, self.dtype()?);
-        ensure!(!self.is_sparse, "tensor {name:?} is sparse, which is not supported");
-        precast_graph::check_limits(&crate::node::sizes(&self.shape))?;
-        let length = (self.shape.iter().product::<usize>() * dtype.bits()).div_ceil(8);
-        let data = self.data.slice(..length.min(self.data.len()));
-        let Some(tensor) = Tensor::from_packed(dtype, self.shape.clone(), data) else {
-            bail!("tensor {name:?} has {} bytes, and its shape needs {length}", self.data.len());
+        let (dtype, shape) =
+            (self.part_dtype()?, [&self.shape[..], if self.is_complex() { &[2] } else { &[] }].concat());
+        precast_graph::check_limits(&crate::node::sizes(&shape))?;
+        let stored = |shape: Vec<usize>| -> Result<_> {
+            let length = (shape.iter().product::<usize>() * dtype.bits()).div_ceil(8);
+            let data = self.data.slice(..length.min(self.data.len()));
+            let Some(tensor) = Tensor::from_packed(dtype, shape, data) else {
+                bail!("tensor {name:?} has {} bytes, and its shape needs {length}", self.data.len());
+            };
+            Ok(tensor)
         };
-        Ok(Some(tensor))
+        let Some(sparsity) = self.sparsity.as_ref().filter(|_| !shape.contains(&0)) else {
+            return stored(shape).map(Some);
+        };
+        let positions = sparsity
+            .positions(&shape)
+            .map_err(|error| within(format_args!("sparse tensor {name:?}"), error))?;
+        Ok(Some(densify(&stored(vec![positions.len()])?, &positions, &shape)))
     }
 }

@@ -64,7 +64,7 @@ impl States {
             let first = integer_tensor(dtype, info.shape.clone(), std::iter::repeat(zero));
             states.0.insert(key, State { name: info.name.clone(), now: g.constant(first.clone()), first });
         }
-        let main = Scope::new(context, 0, 0)?;
+        let main = Scope::new(context, context.main, 0)?;
         for operator in main.subgraph.operators.iter().filter(|operator| file.kind(operator) == "CALL_ONCE") {
             main.inner(operator, 0)?.run(&[], &mut states, &mut g)?;
         }
@@ -83,7 +83,8 @@ impl States {
 
     pub fn write(&mut self, key: &Key, value: Value, g: &mut Builder) -> Result<()> {
         let (ty, given) = (g.ty(self.read(key)?).clone(), g.ty(value));
-        let fits = ty.dtype == given.dtype && ty.elements() == given.elements();
+        let fits =
+            ty.dtype == given.dtype && given.elements().fixed().is_none_or(|count| ty.elements().is(count));
         ensure!(fits, "a variable of {ty} cannot hold {given}");
         let now = g.reshape(value, &ty.shape)?;
         self.0.entry(key.clone()).and_modify(|state| state.now = now);

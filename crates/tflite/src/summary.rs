@@ -1,31 +1,38 @@
 //! What a file declares and which operators it uses, found without importing it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use precast_graph::import::{Declared, Dimension, Error, OperatorUse, Refusal, Summary};
+use precast_graph::import::{Declared, Error, OperatorUse, Refusal, Summary};
 use precast_tensor::Quantisation;
 
 use crate::coding::Coding;
-use crate::operators;
-use crate::schema::{File, Subgraph, TensorInfo};
+use crate::ports::{Entry, Port};
+use crate::schema::{File, Subgraph};
+use crate::{flow, operators};
 
-/// What the TFLite file in `bytes` declares.
-pub fn summarise(bytes: Bytes) -> Result<Summary, Error> {
+/// What the TFLite file in `bytes` declares for one signature, or with none, for its first subgraph.
+pub fn summarise(bytes: Bytes, signature: Option<&str>) -> Result<Summary, Error> {
     let file = File::read(&bytes)?;
-    let main = &file.subgraphs[0];
-    let [inputs, outputs] = [&main.inputs, &main.outputs]
-        .map(|ports| ports.iter().map(|&n| declared(&main.tensors[n])).collect());
-    let (operators, intermediates) = (census(&file), intermediates(main).collect());
-    Ok(Summary { inputs, outputs, metadata: file.metadata, operators, intermediates })
+    let entry = Entry::choose(&file, signature)?;
+    let [inputs, outputs] = [&entry.inputs, &entry.outputs].map(|ports| ports.iter().map(declared).collect());
+    let intermediates = intermediates(&file.subgraphs[entry.subgraph]).collect();
+    Ok(Summary {
+        inputs,
+        outputs,
+        metadata: entry.metadata(&file),
+        operators: census(&file, &entry),
+        intermediates,
+    })
 }
 
-fn declared(tensor: &TensorInfo) -> Declared {
+fn declared(port: &Port) -> Declared {
+    let tensor = port.info;
     let coding = Coding::of(tensor).ok().filter(|_| tensor.scales.len() == 1);
     Declared {
-        name: tensor.name.clone(),
+        name: port.name.into(),
         dtype: tensor.dtype().ok(),
-        shape: Some(tensor.shape.iter().copied().map(Dimension::Fixed).collect()),
+        shape: Some(port.dimensions()),
         quantisation: coding.map(|Coding { scale, zero, .. }| Quantisation { scale, zero_point: zero }),
     }
 }
@@ -33,18 +40,32 @@ fn declared(tensor: &TensorInfo) -> Declared {
 /// The names of the tensors that a subgraph's operators give.
 pub(crate) fn intermediates<'a>(subgraph: &'a Subgraph) -> impl Iterator<Item = String> + 'a {
     let results = subgraph.operators.iter().flat_map(|operator| &operator.outputs);
-    results.map(|&tensor| subgraph.tensors[tensor].name.clone())
+    let results = results.map(|&tensor| &subgraph.tensors[tensor]);
+    results.filter(|tensor| !tensor.is_complex()).map(|tensor| tensor.name.clone())
 }
 
-fn census(file: &File) -> Vec<OperatorUse> {
+/// The subgraphs that a run can reach.
+fn reachable<'a>(file: &'a File, entry: &Entry) -> impl Iterator<Item = &'a Subgraph<'a>> + use<'a> {
+    let (mut found, mut waiting) = (BTreeSet::new(), vec![entry.subgraph]);
+    while let Some(number) = waiting.pop() {
+        if number < file.subgraphs.len() && found.insert(number) {
+            for operator in &file.subgraphs[number].operators {
+                waiting.extend(flow::callees(file, operator).unwrap_or_default());
+            }
+        }
+    }
+    found.into_iter().map(|number| &file.subgraphs[number])
+}
+
+fn census(file: &File, entry: &Entry) -> Vec<OperatorUse> {
     let mut uses = BTreeMap::new();
-    for subgraph in &file.subgraphs {
+    for subgraph in reachable(file, entry) {
         for operator in &subgraph.operators {
             let code = &file.operator_codes[operator.code];
-            let refusal = match (code.is_custom, operators::find(&code.name)) {
-                (true, _) => Some("custom operators are not supported"),
-                (_, None) => Some("this built-in operator is not supported"),
-                _ => None,
+            let refusal = match (operators::find(code), code.is_custom) {
+                (Some(_), _) => None,
+                (None, true) => Some("custom operators of this kind are not supported"),
+                (None, false) => Some("this built-in operator is not supported"),
             };
             let first = || OperatorUse {
                 name: code.name.clone(),
@@ -60,6 +81,6 @@ fn census(file: &File) -> Vec<OperatorUse> {
 }
 
 /// The operators that cannot be compiled.
-pub(crate) fn refusals(file: &File) -> Vec<Refusal> {
-    census(file).into_iter().filter_map(OperatorUse::into_refusal).collect()
+pub(crate) fn refusals(file: &File, entry: &Entry) -> Vec<Refusal> {
+    census(file, entry).into_iter().filter_map(OperatorUse::into_refusal).collect()
 }

@@ -19,6 +19,9 @@ pub struct Compiling {
     /// -v73 for a DSP. Repeat it for several variants [default: host]
     #[arg(long = "target", value_name = "T", value_parser = targets)]
     targets: Vec<Targets>,
+    /// Compile this signature of a TFLite model, and use its names for inputs and outputs
+    #[arg(long, value_name = "KEY")]
+    signature: Option<String>,
     /// Fix a named size, as in batch=1
     #[arg(long = "dim", value_name = "NAME=N", value_parser = dim)]
     dims: Vec<(String, usize)>,
@@ -77,6 +80,9 @@ impl Compiling {
             .verbose(self.verbose)
             .notes(terminal::note)
             .progress(terminal::progress);
+        if let Some(signature) = &self.signature {
+            options = options.signature(signature);
+        }
         for (name, size) in once_each("--dim", &self.dims)? {
             options = options.dim(name, *size);
         }

@@ -11,8 +11,7 @@ fn a_model_and_its_artifact_show_their_quantisation() {
     sandbox.ok("precast compile small.tflite -o small.precast");
     for file in ["small.tflite", "small.precast"] {
         let quantisation = json!({ "scale": 0.03125, "zero_point": -3 });
-        let input =
-            json!({ "name": "input_0", "type": "i8", "shape": [1, 4, 4, 2], "quantisation": quantisation });
+        let input = json!({ "name": "input_0", "type": "i8", "shape": ["input_0.0", 4, 4, 2], "quantisation": quantisation });
         assert_eq!(sandbox.json(&format!("precast inspect {file} --json"))["inputs"], json!([input]));
         assert_mentions(&sandbox.ok(&format!("precast inspect {file}")), &["scale 0.03125, zero point -3"]);
     }
@@ -22,12 +21,13 @@ fn a_model_and_its_artifact_show_their_quantisation() {
 fn another_batch_size_gives_the_same_rows() {
     let sandbox = Sandbox::new();
     let image: Vec<i8> = (0..32).map(|n| n * 4 - 60).collect();
-    for (batch, flag) in [(1, ""), (3, "--shape input_0=3x4x4x2")] {
+    for (batch, flag) in [(1, ""), (2, ""), (3, "--shape input_0=3x4x4x2")] {
         let images = Tensor::from_vec(vec![batch, 4, 4, 2], image.repeat(batch)).unwrap();
         sandbox.save("in.npz", &[("input_0", &images)]);
         sandbox.ok(&format!("precast run small.tflite --inputs in.npz -o {batch}.npz {flag}"));
     }
     let rows = |set: &str| sandbox.output::<i8>(set, "SOFTMAX_int8_8");
+    assert_eq!(rows("2.npz"), rows("1.npz").repeat(2));
     assert_eq!(rows("3.npz"), rows("1.npz").repeat(3));
 }
 
@@ -47,7 +47,7 @@ fn bad_models_are_refused_by_name() {
     let sandbox = Sandbox::new();
     sandbox.write("cut.tflite", &sandbox.read("small.tflite")[..200]);
     sandbox.refuses("precast compile cut.tflite -o out", &["cut.tflite", "TFLite", "cut off"]);
-    sandbox.refuses("precast compile unsupported.tflite -o out", &["Warp", "custom", "UNIQUE"]);
+    sandbox.refuses("precast compile unsupported.tflite -o out", &["Warp", "custom", "SKIP_GRAM"]);
     assert!(!sandbox.path("out").exists());
 }
 
@@ -58,4 +58,16 @@ fn a_variable_can_decide_a_branch() {
     let mut session = precast::Model::load(sandbox.path("remembered.precast")).unwrap().session().unwrap();
     let mut run = || session.run(&[precast::Input::from_slice("t0", &[1], &[2f32])]).unwrap().remove(0);
     assert_eq!([run(), run(), run()].map(|y| y.values::<f32>().unwrap()[0]), [2.0, -2.0, 2.0]);
+}
+
+#[test]
+fn a_signature_is_chosen_by_name() {
+    let sandbox = Sandbox::new();
+    sandbox.save("in.npy", &[("", &Tensor::vector(vec![2f32, -3.0]))]);
+    for (key, expected) in [("negate", [-2.0, 3.0]), ("square", [4.0, 9.0])] {
+        sandbox.ok(&format!("precast run signatures.tflite --signature {key} -i x=in.npy -o {key}.npz"));
+        assert_eq!(sandbox.output::<f32>(&format!("{key}.npz"), &format!("{key}d")), expected);
+    }
+    sandbox.refuses("precast compile signatures.tflite --signature cube -o out", &["cube", "square"]);
+    sandbox.refuses("precast compile model.onnx --signature cube -o out", &["TFLite", "signatures"]);
 }

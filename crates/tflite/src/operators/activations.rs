@@ -2,12 +2,13 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use precast_graph::{Binary, Builder, Unary, Value, ensure, integer_tensor};
+use precast_graph::{Binary, Builder, Unary, Value, ensure};
 use precast_tensor::DType;
 
 use super::Rule;
+use super::tables::{look_up, through_floats};
 use crate::Result;
-use crate::coding::{Activation, Coding};
+use crate::coding::Activation;
 use crate::fixed_point::{FixedPoint, Multiplier};
 use crate::node::Node;
 
@@ -70,19 +71,6 @@ fn prelu(node: &Node, g: &mut Builder) -> Result<Value> {
     to.encode(by_sign(x, below, above, g)?, Activation::default(), g)
 }
 
-/// A function of bytes, through a table that is worked out in floats.
-pub fn through_floats(node: &Node, function: impl Fn(f32) -> f32, g: &mut Builder) -> Result<Value> {
-    let (from, to) = (node.input(0)?.coding()?, node.coding()?);
-    ensure!(from.dtype.bytes() == 1, "it is not supported on {} tensors", from.dtype);
-    let (least, most) = from.range();
-    let entry = |code: i32| {
-        let steps = function(from.scale * (code - from.zero) as f32) * (1.0 / to.scale);
-        Coding { scale: 1.0, ..to }.code(steps).into()
-    };
-    let table = integer_tensor(to.dtype, vec![256], (least..=most).map(entry));
-    from.tabulate(node.value(0)?, g, |_, g| Ok(g.constant(table)))
-}
-
 fn elu(node: &Node, g: &mut Builder) -> Result<Value> {
     let input = node.input(0)?;
     if input.is_quantised() {
@@ -100,7 +88,7 @@ fn gelu(node: &Node, g: &mut Builder) -> Result<Value> {
         true => 1.0 + libm::tanhf(FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)),
         false => libm::erfcf(-x * FRAC_1_SQRT_2),
     };
-    through_floats(node, |x| 0.5 * x * gate(x), g)
+    look_up(node, |x| 0.5 * x * gate(x), g)
 }
 
 fn hard_swish(node: &Node, g: &mut Builder) -> Result<Value> {

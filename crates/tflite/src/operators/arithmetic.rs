@@ -1,9 +1,12 @@
-//! Element-wise arithmetic, comparisons and conversions.
+//! Element-wise arithmetic and comparisons.
+
+use std::f64::consts::{FRAC_PI_2, PI};
 
 use precast_graph::{Binary, Builder, Compare, Map, Unary, Value, ensure};
 use precast_tensor::DType;
 
 use super::Rule;
+use super::tables::look_up;
 use crate::Result;
 use crate::coding::{Activation, Coding};
 use crate::fixed_point::{FixedPoint, Multiplier, inverse_root, reciprocal};
@@ -13,13 +16,13 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("ABS", Rule::One(abs)),
     ("ADD", Rule::One(|node, g| add(node, Binary::Add, g))),
     ("ADD_N", Rule::One(add_n)),
-    ("CAST", Rule::One(|node, g| g.cast(node.value(0)?, node.output.dtype()?))),
+    ("ATAN2", Rule::One(|node, g| atan2(node.value(0)?, node.value(1)?, g))),
+    ("BITWISE_XOR", Rule::One(|node, g| g.binary(Binary::Xor, node.value(0)?, node.value(1)?))),
     ("CEIL", Rule::One(|node, g| of_floats(node, Unary::Ceil, g))),
     ("COS", Rule::One(|node, g| of_floats(node, Unary::Cos, g))),
-    ("DEQUANTIZE", Rule::One(|node, g| node.input(0)?.real(g))),
     ("DIV", Rule::One(div)),
     ("EQUAL", Rule::One(|node, g| compare(node, Compare::Equal, [0, 1], g))),
-    ("EXP", Rule::One(|node, g| of_floats(node, Unary::Exp, g))),
+    ("EXP", Rule::One(exp)),
     ("FLOOR", Rule::One(|node, g| of_floats(node, Unary::Floor, g))),
     ("FLOOR_DIV", Rule::One(floor_div)),
     ("FLOOR_MOD", Rule::One(floor_mod)),
@@ -27,24 +30,24 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("GREATER_EQUAL", Rule::One(|node, g| compare(node, Compare::LessOrEqual, [1, 0], g))),
     ("LESS", Rule::One(|node, g| compare(node, Compare::Less, [0, 1], g))),
     ("LESS_EQUAL", Rule::One(|node, g| compare(node, Compare::LessOrEqual, [0, 1], g))),
-    ("LOG", Rule::One(|node, g| of_floats(node, Unary::Log, g))),
+    ("LOG", Rule::One(log)),
     ("LOGICAL_AND", Rule::One(|node, g| g.and(node.value(0)?, node.value(1)?))),
     ("LOGICAL_NOT", Rule::One(|node, g| g.not(node.value(0)?))),
     ("LOGICAL_OR", Rule::One(|node, g| g.or(node.value(0)?, node.value(1)?))),
     ("MAXIMUM", Rule::One(|node, g| g.max(node.value(0)?, node.value(1)?))),
     ("MINIMUM", Rule::One(|node, g| g.min(node.value(0)?, node.value(1)?))),
     ("MUL", Rule::One(mul)),
-    ("NEG", Rule::One(|node, g| g.unary(Unary::Neg, node.input(0)?.plain()?))),
+    ("NEG", Rule::One(|node, g| g.unary(Unary::Neg, node.value(0)?))),
     ("NOT_EQUAL", Rule::One(|node, g| compare(node, Compare::Equal, [0, 1], g).and_then(|same| g.not(same)))),
     ("POW", Rule::One(pow)),
-    ("QUANTIZE", Rule::One(quantise)),
+    ("RIGHT_SHIFT", Rule::One(right_shift)),
     ("ROUND", Rule::One(|node, g| of_floats(node, Unary::Round, g))),
     ("RSQRT", Rule::One(rsqrt)),
     ("SELECT", Rule::One(select)),
     ("SELECT_V2", Rule::One(|node, g| g.select(node.value(0)?, node.value(1)?, node.value(2)?))),
     ("SIGN", Rule::One(sign)),
     ("SIN", Rule::One(|node, g| of_floats(node, Unary::Sin, g))),
-    ("SQRT", Rule::One(|node, g| of_floats(node, Unary::Sqrt, g))),
+    ("SQRT", Rule::One(sqrt)),
     ("SQUARE", Rule::One(|node, g| g.times(node.input(0)?.plain()?, node.value(0)?))),
     ("SQUARED_DIFFERENCE", Rule::One(squared_difference)),
     ("SUB", Rule::One(|node, g| add(node, Binary::Sub, g))),
@@ -52,6 +55,65 @@ pub const OPERATORS: &[(&str, Rule)] = &[
 
 fn of_floats(node: &Node, function: Unary, g: &mut Builder) -> Result<Value> {
     g.unary(function, node.input(0)?.floats()?)
+}
+
+fn exp(node: &Node, g: &mut Builder) -> Result<Value> {
+    if node.input(0)?.is_quantised() { look_up(node, libm::expf, g) } else { of_floats(node, Unary::Exp, g) }
+}
+
+/// What has no logarithm gets the least code.
+fn log(node: &Node, g: &mut Builder) -> Result<Value> {
+    if !node.input(0)?.is_quantised() {
+        return of_floats(node, Unary::Log, g);
+    }
+    let to = node.coding()?;
+    look_up(node, |x| if x > 0.0 { libm::logf(x) } else { (to.range().0 - to.zero) as f32 * to.scale }, g)
+}
+
+/// Codes, of which reading one that stands for a negative number fails the run.
+fn radicand(input: &Input, g: &mut Builder) -> Result<Value> {
+    let is_natural = g.at_most(input.coding()?.zero, input.value)?;
+    g.guard(input.value, is_natural, "it takes the root of a negative number")
+}
+
+/// LiteRT rounds a quantised root down.
+fn sqrt(node: &Node, g: &mut Builder) -> Result<Value> {
+    let input = node.input(0)?;
+    if !input.is_quantised() {
+        return of_floats(node, Unary::Sqrt, g);
+    }
+    let (from, to) = (input.coding()?, node.coding()?);
+    from.tabulate(radicand(input, g)?, g, |x, g| {
+        let real = g.cast(x, DType::F32).and_then(|x| g.times(x, from.scale))?;
+        let steps = g.unary(Unary::Sqrt, real).and_then(|root| g.divide(root, to.scale))?;
+        let steps = g.min(steps, 1 << 24).and_then(|steps| g.cast(steps, DType::I32))?;
+        to.encode(steps, Activation::default(), g)
+    })
+}
+
+/// The angle of the point `(x, y)`, as C's function gives it for zeros and infinities too.
+pub fn atan2(y: Value, x: Value, g: &mut Builder) -> Result<Value> {
+    let (rise, run) = (g.unary(Unary::Abs, y)?, g.unary(Unary::Abs, x)?);
+    let (less, more, are_equal) = (g.min(rise, run)?, g.max(rise, run)?, g.equal(rise, run)?);
+    let (slope, diagonal) =
+        (g.divide(less, more)?, g.cast(less, DType::Bool).and_then(|is_off| g.cast(is_off, g.dtype(x)))?);
+    let angle = g.select(are_equal, diagonal, slope).and_then(|slope| g.unary(Unary::Atan, slope))?;
+    let (is_steep, steep) = (g.less(run, rise)?, g.minus(FRAC_PI_2, angle)?);
+    let angle = g.select(is_steep, steep, angle)?;
+    let (is_left, left) = (has_sign_bit(x, g)?, g.minus(PI, angle)?);
+    let angle = g.select(is_left, left, angle)?;
+    let (is_below, below) = (has_sign_bit(y, g)?, g.unary(Unary::Neg, angle)?);
+    g.select(is_below, below, angle)
+}
+
+fn has_sign_bit(x: Value, g: &mut Builder) -> Result<Value> {
+    let bits = g.bitcast(x, if g.dtype(x) == DType::F64 { DType::I64 } else { DType::I32 })?;
+    g.less(bits, 0)
+}
+
+fn right_shift(node: &Node, g: &mut Builder) -> Result<Value> {
+    let bits = g.clamp(node.value(1)?, 0, node.input(0)?.dtype.bits() - 1)?;
+    g.binary(Binary::Shr, node.value(0)?, bits)
 }
 
 /// How many bits a byte is shifted up by, so that it can be rescaled and summed without loss.
@@ -235,33 +297,11 @@ fn rsqrt(node: &Node, g: &mut Builder) -> Result<Value> {
     }
     let (from, to) = (input.coding()?, node.coding()?);
     let ratio = 1.0 / (from.wide_scale().sqrt() * to.wide_scale()) / f64::from(1 << BITS);
-    let is_natural = g.at_most(from.zero, input.value)?;
-    let codes = g.guard(input.value, is_natural, "it takes the root of a negative number")?;
-    from.tabulate(codes, g, |x, g| {
+    from.tabulate(radicand(input, g)?, g, |x, g| {
         let (fraction, shift) = inverse_root(x, g)?;
         let (one, shift) = (g.scalar(DType::I32, 1)?, g.plus(shift, BITS)?);
         let root = g.scaled_product(one, fraction, shift)?;
         let (codes, is_positive) = (to.rescale(root, ratio, Activation::default(), g)?, g.less(0, x)?);
         g.select(is_positive, codes, to.range().1)
     })
-}
-
-/// The nearest whole number to a float, ties away from zero.
-pub fn round_away(x: Value, g: &mut Builder) -> Result<Value> {
-    // The float just below a half: adding a half itself would carry that float up to 1.
-    let magnitude = g.unary(Unary::Abs, x)?;
-    let nearly_half = if g.dtype(x) == DType::F64 { 0.5f64.next_down() } else { 0.5f32.next_down().into() };
-    let raised = g.plus(magnitude, nearly_half)?;
-    let whole = g.unary(Unary::Floor, raised)?;
-    g.with_sign_of(x, whole)
-}
-
-fn quantise(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (input, to) = (node.input(0)?, node.coding()?);
-    ensure!(node.output.scales.len() == 1, "an output with a scale for each channel is not supported");
-    if input.dtype.is_float() {
-        let steps = g.divide(input.floats()?, to.scale)?;
-        return to.encode(round_away(steps, g)?, Activation::default(), g);
-    }
-    to.rescale(input.centred(g)?, input.coding()?.wide_scale() / to.wide_scale(), Activation::default(), g)
 }

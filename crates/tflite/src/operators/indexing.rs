@@ -1,11 +1,11 @@
 //! Operators that pick elements by position, or that make positions.
 
-use precast_graph::{Builder, Coordinate, MAX_RANK, Value, bail, ensure, to_f64};
-use precast_tensor::DType;
+use precast_graph::{Builder, Coordinate, MAX_RANK, Unary, Value, ensure};
+use precast_tensor::{DType, MAX_EXTENT, Size};
 
 use super::Rule;
 use crate::Result;
-use crate::node::{Node, axis, sizes};
+use crate::node::{Node, axis};
 
 pub const OPERATORS: &[(&str, Rule)] = &[
     ("DYNAMIC_UPDATE_SLICE", Rule::One(dynamic_update_slice)),
@@ -14,14 +14,14 @@ pub const OPERATORS: &[(&str, Rule)] = &[
     ("GATHER_ND", Rule::One(gather_nd)),
     ("ONE_HOT", Rule::One(one_hot)),
     ("RANGE", Rule::One(range)),
+    ("REVERSE_SEQUENCE", Rule::One(reverse_sequence)),
     ("REVERSE_V2", Rule::One(reverse)),
     ("SLICE", Rule::One(slice)),
     ("STRIDED_SLICE", Rule::One(strided_slice)),
-    ("TOPK_V2", Rule::Many(top_k)),
 ];
 
 fn embedding_lookup(node: &Node, g: &mut Builder) -> Result<Value> {
-    let table = if node.output.dtype()?.is_float() { node.input(1)?.real(g)? } else { node.value(1)? };
+    let table = if node.output.part_dtype()?.is_float() { node.input(1)?.real(g)? } else { node.value(1)? };
     let indices = g.natural_indices(node.value(0)?)?;
     g.take(table, 0, indices)
 }
@@ -37,42 +37,33 @@ fn gather(node: &Node, g: &mut Builder) -> Result<Value> {
     ensure!(shared <= axis.min(indices.rank()), "its number of batch axes is out of range");
     let (outer, inner) = indices.shape.split_at(shared);
     let shape = [&data.shape[..axis], inner, &data.shape[axis + 1..]].concat();
-    let spread = [outer, &vec![1; axis - shared], inner, &vec![1; data.rank() - axis - 1]].concat();
-    let (mut at, indices) = (g.indexed_along(data.value, axis), g.reshape(natural, &sizes(&spread))?);
+    let spread =
+        [outer, &vec![1.into(); axis - shared], inner, &vec![1.into(); data.rank() - axis - 1]].concat();
+    let (mut at, indices) = (g.indexed_along(data.value, axis), g.reshape(natural, &spread)?);
     for (n, coordinate) in at.iter_mut().enumerate().skip(axis + 1) {
         *coordinate = Coordinate::Axis(n + inner.len() - 1);
     }
-    g.gather(data.value, &at, &[indices], &sizes(&shape))
+    g.gather(data.value, &at, &[indices], &shape)
 }
 
 fn gather_nd(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (data, indices) = (node.input(0)?, node.input(1)?);
-    let Some((&count, outer)) = indices.shape.split_last().filter(|(count, _)| **count <= data.rank()) else {
-        bail!("its indices do not suit its data");
-    };
-    let inner = &data.shape[count..];
-    let spread = sizes(&[outer, &vec![1; inner.len()]].concat());
-    let indices = g.natural_indices(indices.value)?;
-    let column = |n: usize| g.slice_axis(indices, outer.len(), n, 1).and_then(|x| g.reshape(x, &spread));
-    let columns = (0..count).map(column).collect::<Result<Vec<_>>>()?;
-    let kept = (0..inner.len()).map(|n| Coordinate::Axis(outer.len() + n));
-    let at: Vec<_> = (0..count).map(Coordinate::Operand).chain(kept).collect();
-    g.gather(data.value, &at, &columns, &sizes(&[outer, inner].concat()))
+    let indices = g.natural_indices(node.value(1)?)?;
+    g.gather_tuples(node.value(0)?, indices, 0)
 }
 
 /// For each axis, the last position at which a block of shape `counts` can start inside `shape`.
-fn last_starts(counts: &[usize], shape: &[usize], g: &mut Builder) -> Result<Value> {
+fn last_starts(counts: &[Size], shape: &[Size], g: &mut Builder) -> Result<Value> {
     ensure!(counts.len() == shape.len(), "it has {} sizes for {} axes", counts.len(), shape.len());
-    let last = |(&count, &size): (&usize, &usize)| {
-        ensure!(count <= size, "{count} elements are needed along an axis that has {size}");
+    let last = |(count, size): (&Size, &Size)| {
+        g.require_at_most(count, size, "{left} elements are needed along an axis that has {right}")?;
         Ok(size - count)
     };
     let lasts = counts.iter().zip(shape).map(last).collect::<Result<Vec<_>>>()?;
-    Ok(g.vector(&sizes(&lasts)))
+    Ok(g.vector(&lasts))
 }
 
 /// The positions along an axis of `count` elements, from that axis's element of `starts` on.
-fn run_from(starts: Value, axis: usize, count: usize, g: &mut Builder) -> Result<Value> {
+fn run_from(starts: Value, axis: usize, count: &Size, g: &mut Builder) -> Result<Value> {
     let (start, offsets) = (g.slice_axis(starts, 0, axis, 1)?, g.iota(count)?);
     g.plus(offsets, start)
 }
@@ -89,7 +80,7 @@ fn dynamic_update_slice(node: &Node, g: &mut Builder) -> Result<Value> {
     let (rank, lasts) = (data.rank(), last_starts(&update.shape, &data.shape, g)?);
     let starts = g.clamp(starts, 0, lasts)?;
     let positions = |axis: usize| {
-        let run = run_from(starts, axis, update.shape[axis], g)?;
+        let run = run_from(starts, axis, &update.shape[axis], g)?;
         g.along(run, axis, rank)
     };
     let positions = (0..rank).map(positions).collect::<Result<Vec<_>>>()?;
@@ -103,7 +94,7 @@ fn dynamic_update_slice(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn one_hot(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (indices, classes) = (node.input(0)?, g.iota(node.count(1, g)?)?);
+    let (indices, classes) = (node.input(0)?, node.extent(1, g).and_then(|count| g.iota(count))?);
     let (rank, classes) = (indices.rank() + 1, g.cast(classes, indices.dtype)?);
     let axis = node.axis_option(0, rank)?;
     let (indices, classes) = (g.unsqueeze(indices.value, axis)?, g.along(classes, axis, rank)?);
@@ -112,26 +103,33 @@ fn one_hot(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn range(node: &Node, g: &mut Builder) -> Result<Value> {
-    let bound = |position| -> Result<f64> {
-        let [only] = to_f64(&g.fixed(node.input(position)?.plain()?, "its range")?)[..] else {
-            bail!("its input {position} must be one number")
-        };
-        Ok(only)
+    const MESSAGE: &str = "its steps do not lead from its start to its limit";
+    let [start, limit, step] = [0, 1, 2].map(|position| g.reshape(node.input(position)?.plain()?, &[]));
+    let (start, limit, step, dtype) = (start?, limit?, step?, node.input(0)?.dtype);
+    let count = if dtype.is_float() {
+        // Floats are divided in their own precision, in which 0.3 is three times 0.1.
+        let steps = g.minus(limit, start).and_then(|distance| g.divide(distance, step))?;
+        let steps = g.guard_range(steps, 0, 1 << 30, MESSAGE)?;
+        let count = g.unary(Unary::Ceil, steps).and_then(|count| g.cast(count, DType::I64))?;
+        g.size(count)?
+    } else {
+        let (distance, step) = (g.size(limit)? - g.size(start)?, g.size(step)?);
+        let direction = Size::from(1) - step.less_than(0) * 2;
+        let (distance, step) = (distance * &direction, step * direction);
+        g.require_at_most(1, step.lesser(&distance + 1), MESSAGE)?;
+        distance.ceil_div(step.greater(1))
     };
-    let (start, limit, step, dtype) = (bound(0)?, bound(1)?, bound(2)?, node.input(0)?.dtype);
-    let steps = (limit - start) / step;
-    ensure!((0.0..i32::MAX.into()).contains(&steps), "steps of {step} do not lead from {start} to {limit}");
-    // Floats are divided in their own precision, in which 0.3 is three times 0.1.
-    let count = if dtype == DType::F32 { ((limit - start) as f32 / step as f32).into() } else { steps };
-    let numbers = g.iota(count.ceil() as i64)?;
+    let numbers = g.extent(count).and_then(|count| g.iota(count))?;
     let numbers = g.cast(numbers, dtype)?;
-    g.mul_add(numbers, node.value(2)?, node.value(0)?)
+    g.mul_add(numbers, step, start)
 }
 
-fn top_k(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
-    let (input, count) = (node.input(0)?, node.count(1, g)?);
-    let (last, best) = (axis(-1, input.rank())?, g.sort_first(input.value, true, count)?);
-    Ok(vec![g.take_along(input.value, last, best)?, g.cast(best, DType::I32)?])
+fn reverse_sequence(node: &Node, g: &mut Builder) -> Result<Value> {
+    let input = node.input(0)?;
+    let (time, batch) = (node.axis_option(0, input.rank())?, node.axis_option(1, input.rank())?);
+    let lengths = g.checked_lengths(node.value(1)?, input.shape[time].clone())?;
+    let lengths = g.along(lengths, batch, input.rank())?;
+    g.reverse_prefixes(input.value, time, lengths)
 }
 
 fn reverse(node: &Node, g: &mut Builder) -> Result<Value> {
@@ -142,34 +140,29 @@ fn reverse(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn slice(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (input, starts, counts) = (node.input(0)?, starts(node, 1, g)?, node.sizes_or_rest(2, g)?);
+    let (input, starts, counts) = (node.input(0)?, starts(node, 1, g)?, node.sizes(2, g)?);
     ensure!(counts.len() == input.rank(), "it has {} sizes for {} axes", counts.len(), input.rank());
     let mut x = input.value;
-    if g.known(starts).is_none() && counts.iter().all(|&count| count >= 0) {
-        // A loop's counter may say where the slice starts.
-        let counts = node.counts(2, g)?;
+    if g.depends_on_data(starts) && counts.iter().all(Size::known_natural) {
+        // No size depends on where it starts, so the host need not read that.
         let lasts = last_starts(&counts, &input.shape, g)?;
         let starts = g.guard_range(starts, 0, lasts, "it does not lie inside its input")?;
-        for (axis, count) in counts.into_iter().enumerate() {
+        for (axis, count) in counts.iter().enumerate() {
             let positions = run_from(starts, axis, count, g)?;
             x = g.take(x, axis, positions)?;
         }
         return Ok(x);
     }
-    let starts = node.counts(1, g)?;
-    for (axis, (start, count)) in starts.into_iter().zip(counts).enumerate() {
-        x = g.slice_axis(
-            x,
-            axis,
-            start,
-            usize::try_from(count).unwrap_or(input.shape[axis].saturating_sub(start)),
-        )?;
+    for (axis, (start, count)) in node.extents(1, g)?.into_iter().zip(counts).enumerate() {
+        g.require_at_most(-1, &count, "it has a size of {right}, which is below -1")?;
+        let count = g.extent(count.less_than(0).choose(&input.shape[axis] - &start, &count))?;
+        x = g.slice_axis(x, axis, start, count)?;
     }
     Ok(x)
 }
 
 fn strided_slice(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (begins, ends, steps) = (node.integers(1, g)?, node.integers(2, g)?, node.integers(3, g)?);
+    let (begins, ends, steps) = (node.sizes(1, g)?, node.sizes(2, g)?, node.sizes(3, g)?);
     let count = begins.len();
     ensure!(count <= MAX_RANK && (ends.len(), steps.len()) == (count, count), "its bounds differ in length");
     let masks = [0, 1, 2, 3, 4].into_iter().map(|field| node.options.number(field, 0u32));
@@ -187,19 +180,29 @@ fn strided_slice(node: &Node, g: &mut Builder) -> Result<Value> {
             (x, axis) = (g.unsqueeze(x, axis)?, axis + 1);
             continue;
         }
-        let (size, step) = (g.fixed_size(&g.axis_size(x, axis)?, "a size")?, steps[n]);
-        ensure!(step != 0, "a stride is 0");
-        let (first, last) = if step > 0 { (0, size) } else { (size - 1, -1) };
-        let place =
-            |index: i64| if index < 0 { index + size } else { index }.clamp(first.min(last), first.max(last));
-        let begin = if from_edge { first } else { place(begins[n]) };
+        let (size, step, is_backward) = (g.axis_size(x, axis)?, &steps[n], steps[n].less_than(0));
+        g.require_equal(step.equal_to(0), 0, "a stride is 0")?;
+        let (low, high) = (-&is_backward, &size - &is_backward);
+        let place = |index: &Size| match index.is(MAX_EXTENT) {
+            true => high.clone(),
+            false => (index + index.less_than(0) * &size).greater(&low).lesser(&high),
+        };
+        let begin = g.shorten(if from_edge { is_backward.choose(&high, &low) } else { place(&begins[n]) })?;
         if is_dropped {
+            g.require_equal(
+                &begin,
+                begin.greater(0).lesser(&size - 1),
+                "it picks an element that is not there",
+            )?;
             x = g.at(x, axis, begin)?;
             continue;
         }
-        let end = if to_edge { last } else { place(ends[n] + if node.options.flag(5)? { begin } else { 0 }) };
-        let length = ((end - begin) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs());
-        (x, axis) = (g.stride_axis(x, axis, begin, step, length as usize)?, axis + 1);
+        let end = if node.options.flag(5)? { &ends[n] + &begin } else { ends[n].clone() };
+        let end = g.shorten(if to_edge { is_backward.choose(&low, &high) } else { place(&end) })?;
+        let direction = Size::from(1) - is_backward * 2;
+        let length =
+            g.extent(((end - &begin) * &direction).greater(0).ceil_div((step * direction).greater(1)))?;
+        (x, axis) = (g.stride_axis(x, axis, begin, step, length)?, axis + 1);
     }
     Ok(x)
 }

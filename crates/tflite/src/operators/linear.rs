@@ -4,11 +4,11 @@ use precast_graph::{Builder, Value, ensure};
 use precast_tensor::{DType, Tensor};
 
 use super::Rule;
-use super::arithmetic::round_away;
+use super::conversions::round_away;
 use crate::Result;
 use crate::coding::{Activation, Coding};
 use crate::fixed_point::Multiplier;
-use crate::node::{Input, Node, sizes};
+use crate::node::{Input, Node};
 
 pub const OPERATORS: &[(&str, Rule)] =
     &[("BATCH_MATMUL", Rule::One(batch_matmul)), ("FULLY_CONNECTED", Rule::One(fully_connected))];
@@ -18,7 +18,7 @@ pub struct Layer<'a> {
     pub input: &'a Input<'a>,
     pub weights: &'a Input<'a>,
     pub bias: Option<&'a Input<'a>>,
-    /// How many products are in a sum.
+    /// How many products are in a sum, at most. It matters only for codes.
     pub depth: usize,
     /// Whether sums of 16-bit codes are held in 64 bits, which also decides how they are rounded.
     pub is_wide: bool,
@@ -104,19 +104,19 @@ pub fn by_rows(x: Value, weights: Value, g: &mut Builder) -> Result<Value> {
 
 fn fully_connected(node: &Node, g: &mut Builder) -> Result<Value> {
     let (input, weights) = (node.input(0)?, node.input(1)?);
-    let [units, depth] = weights.dims()?;
+    let [units, depth] = weights.fixed_dims(g)?;
     ensure!(!node.options.flag(1)?, "shuffled weights are not supported");
     ensure!(depth > 0, "its weights are empty");
-    let rows = input.shape.iter().product::<usize>() / depth;
+    let rows = g.ty(input.value).elements().floor_div(depth);
     // Only LiteRT runs unsigned codes, and this is the one layer that it scales otherwise.
     let is_scaled_in_floats = input.dtype == DType::U8;
     let layer = Layer { is_scaled_in_floats, ..Layer::new(input, weights, node.optional(2), depth) };
     let output = layer.output(node, node.activation(0)?, g, |x, weights, g| {
-        let x = g.reshape(x, &sizes(&[rows, depth]))?;
+        let x = g.reshape(x, &[rows, depth.into()])?;
         by_rows(x, weights, g)
     })?;
     match input.shape.split_last() {
-        Some((_, outer)) if node.options.flag(2)? => g.reshape(output, &sizes(&[outer, &[units]].concat())),
+        Some((_, outer)) if node.options.flag(2)? => g.reshape(output, &[outer, &[units.into()]].concat()),
         _ => Ok(output),
     }
 }
@@ -125,7 +125,7 @@ fn batch_matmul(node: &Node, g: &mut Builder) -> Result<Value> {
     let (left, right) = (node.input(0)?, node.input(1)?);
     ensure!(left.rank().min(right.rank()) >= 2, "its inputs must have at least 2 axes");
     let is_turned = [node.options.flag(0)?, node.options.flag(1)?];
-    let depth = left.shape[left.rank() - 1 - usize::from(is_turned[0])];
+    let depth = left.shape[left.rank() - 1 - usize::from(is_turned[0])].bounds().1 as usize;
     let layer = Layer::new(left, right, None, depth);
     layer.output(node, Activation::default(), g, |left, right, g| {
         let mut turned =

@@ -4,7 +4,7 @@ use precast_graph::{Builder, RandomKey, Type, Value};
 
 use super::Rule;
 use crate::Result;
-use crate::node::{Node, sizes};
+use crate::node::Node;
 
 pub const OPERATORS: &[(&str, Rule)] = &[
     ("MULTINOMIAL", Rule::One(multinomial)),
@@ -18,8 +18,8 @@ fn key(node: &Node, g: &mut Builder) -> Result<RandomKey> {
     g.random_key((seeds != [0, 0]).then(|| seeds[0].rotate_left(32).wrapping_add(seeds[1])))
 }
 
-fn result_type(node: &Node, g: &Builder) -> Result<Type> {
-    Ok(Type { dtype: node.output.dtype()?, shape: sizes(&node.counts(0, g)?) })
+fn result_type(node: &Node, g: &mut Builder) -> Result<Type> {
+    Ok(Type { dtype: node.output.dtype()?, shape: node.extents(0, g)? })
 }
 
 fn uniform(node: &Node, g: &mut Builder) -> Result<Value> {
@@ -33,7 +33,7 @@ fn normal(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn multinomial(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (key, count) = (key(node, g)?, node.count(1, g)?);
-    let classes = g.multinomial(key, node.input(0)?.floats()?, count.into())?;
+    let (key, count) = (key(node, g)?, node.extent(1, g)?);
+    let classes = g.multinomial(key, node.input(0)?.floats()?, count)?;
     g.cast(classes, node.output.dtype()?)
 }

@@ -4,10 +4,10 @@ use precast_graph::{Builder, Combine, Unary, Value};
 use precast_tensor::DType;
 
 use super::Rule;
-use super::windows::{Slide, pad};
+use super::windows::{Slide, windows};
 use crate::Result;
 use crate::fixed_point::FixedPoint;
-use crate::node::{Node, sizes};
+use crate::node::Node;
 
 pub const OPERATORS: &[(&str, Rule)] = &[
     ("AVERAGE_POOL_2D", Rule::One(average_pool)),
@@ -20,10 +20,7 @@ fn pool(node: &Node, combine: Combine, x: Value, g: &mut Builder) -> Result<Valu
     let taps = [node.positive(4, 0, "window")?, node.positive(3, 0, "window")?];
     let slides = Slide::both(node, [height, width], taps, [1, 1])?;
     let fill = g.constant(combine.identity(g.dtype(x)));
-    let mut x = pad(x, slides, fill, g)?;
-    for (axis, slide) in (1..).zip(slides) {
-        x = g.windows(x, axis, slide.taps, slide.window)?;
-    }
+    let x = windows(x, &slides, fill, g)?;
     let pooled = g.reduce(combine, x, &[4, 5])?;
     g.reshape_axes(pooled, 4..6, &[])
 }
@@ -31,7 +28,7 @@ fn pool(node: &Node, combine: Combine, x: Value, g: &mut Builder) -> Result<Valu
 /// Each window's sum, and how many elements of the image it covers.
 fn sums(node: &Node, x: Value, g: &mut Builder) -> Result<(Value, Value)> {
     let [_, height, width, _] = node.input(0)?.dims()?;
-    let ones = g.full(g.dtype(x), &sizes(&[1, height, width, 1]), 1)?;
+    let ones = g.full(g.dtype(x), &[1.into(), height, width, 1.into()], 1)?;
     Ok((pool(node, Combine::Sum, x, g)?, pool(node, Combine::Sum, ones, g)?))
 }
 

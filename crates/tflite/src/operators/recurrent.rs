@@ -1,26 +1,22 @@
 //! Layers that remember earlier runs in variable tensors.
 
-use precast_graph::{Builder, Combine, Value, bail, ensure};
-use precast_tensor::DType;
+use precast_graph::{Builder, Combine, Unary, Value, bail, ensure};
+use precast_tensor::Size;
 
 use super::Rule;
-use super::arithmetic::multiply_codes;
 use super::linear::{Layer, by_rows};
-use super::sigmoid::{Curve, of_shorts};
 use crate::Result;
-use crate::coding::{Activation, Coding};
-use crate::node::{Input, Node, sizes};
+use crate::coding::Activation;
+use crate::node::{Input, Node};
 
-pub const OPERATORS: &[(&str, Rule)] =
-    &[("SVDF", Rule::Many(svdf)), ("UNIDIRECTIONAL_SEQUENCE_LSTM", Rule::Many(lstm))];
+pub const OPERATORS: &[(&str, Rule)] = &[
+    ("BIDIRECTIONAL_SEQUENCE_RNN", Rule::Many(bidirectional_rnn)),
+    ("RNN", Rule::Many(|node, g| one_way_rnn(node, true, 0, g))),
+    ("SVDF", Rule::Many(svdf)),
+    ("UNIDIRECTIONAL_SEQUENCE_RNN", Rule::Many(|node, g| one_way_rnn(node, node.options.flag(0)?, 1, g))),
+];
 
-/// What an integer LSTM's gates are given.
-const GATE_INPUT: Coding = Coding { dtype: DType::I16, scale: 1.0 / 4096.0, zero: 0 };
-
-/// What they give.
-const GATE_OUTPUT: Coding = Coding { dtype: DType::I16, scale: 1.0 / 32768.0, zero: 0 };
-
-fn variable<'a>(node: &'a Node, position: usize) -> Result<&'a Input<'a>> {
+pub fn variable<'a>(node: &'a Node, position: usize) -> Result<&'a Input<'a>> {
     let input = node.input(position)?;
     ensure!(input.info.is_variable, "its state, {:?}, is not a variable", input.info.name);
     Ok(input)
@@ -29,7 +25,8 @@ fn variable<'a>(node: &'a Node, position: usize) -> Result<&'a Input<'a>> {
 fn svdf(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     let (input, features, times, state) =
         (node.input(0)?, node.input(1)?, node.input(2)?, variable(node, 4)?);
-    let ([batch, depth], [filters, memory]) = (input.dims()?, times.dims()?);
+    let ([batch, _], [_, depth], [filters, memory]) =
+        (input.dims()?, features.fixed_dims(g)?, times.fixed_dims(g)?);
     let rank = node.positive(0, 0, "rank")?;
     ensure!(memory > 0, "its memory is empty");
 
@@ -38,14 +35,14 @@ fn svdf(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     if input.is_quantised() {
         latest = first.requantise(latest, state.coding()?, Activation::default(), g)?;
     }
-    let past = g.reshape(state.value, &sizes(&[batch, filters, memory]))?;
+    let past = g.reshape(state.value, &[batch.clone(), filters.into(), memory.into()])?;
     let parts = [g.slice_axis(past, 2, 1, memory - 1)?, g.unsqueeze(latest, 2)?];
     let history = g.concat(&parts, 2)?;
 
     let second = Layer { is_wide: false, ..Layer::new(state, times, node.optional(3), rank * memory) };
     let sums = second.sums(history, g, |history, times, g| {
         let products = g.times(history, times)?;
-        let products = g.reshape(products, &sizes(&[batch, filters / rank, rank * memory]))?;
+        let products = g.reshape(products, &[batch, (filters / rank).into(), (rank * memory).into()])?;
         let sums = g.reduce(Combine::Sum, products, &[2])?;
         g.squeeze(sums, 2)
     })?;
@@ -53,113 +50,159 @@ fn svdf(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
         // TFLite Micro applies no activation to codes.
         second.requantise(sums, node.coding()?, Activation::default(), g)?
     } else {
-        node.activation(1)?.apply(sums, g)?
+        Squash::from_option(node, 1)?.apply(sums, g)?
     };
     Ok(vec![output, history])
 }
 
-/// The arithmetic of an LSTM's cell, on floats or on codes.
+/// The activation of a recurrent layer.
 #[derive(Clone, Copy)]
-enum Cell {
-    Floats,
-    Codes { cell: Coding, hidden: Coding },
+pub enum Squash {
+    Tanh,
+    Clamp(Activation),
 }
 
-impl Cell {
-    /// A layer's share of a gate's input.
-    fn share(self, layer: &Layer, x: Value, g: &mut Builder) -> Result<Value> {
-        let sums = layer.sums(x, g, by_rows)?;
+impl Squash {
+    pub fn from_option(node: &Node, field: usize) -> Result<Self> {
+        Ok(if node.options.number(field, 0u8)? == 4 {
+            Self::Tanh
+        } else {
+            Self::Clamp(node.activation(field)?)
+        })
+    }
+
+    pub fn apply(self, x: Value, g: &mut Builder) -> Result<Value> {
         match self {
-            Self::Floats => Ok(sums),
-            Self::Codes { .. } => layer.requantise(sums, GATE_INPUT, Activation::default(), g),
+            Self::Tanh => g.unary(Unary::Tanh, x),
+            Self::Clamp(activation) => activation.apply(x, g),
         }
-    }
-
-    fn add(self, a: Value, b: Value, g: &mut Builder) -> Result<Value> {
-        let Self::Codes { .. } = self else { return g.plus(a, b) };
-        let (a, b) = (g.cast(a, DType::I32)?, g.cast(b, DType::I32)?);
-        GATE_INPUT.hold(g.plus(a, b)?, Activation::default(), g)
-    }
-
-    fn gate(self, curve: Curve, x: Value, g: &mut Builder) -> Result<Value> {
-        match self {
-            Self::Floats => g.unary(curve.function(), x),
-            Self::Codes { .. } => of_shorts(x, GATE_INPUT.wide_scale(), curve, g),
-        }
-    }
-
-    /// The next hidden state and cell, from the gates in the file's order.
-    fn advance(self, gates: &[Value], old: Value, clip: f32, g: &mut Builder) -> Result<[Value; 2]> {
-        let &[input, forget, update, output] = gates else { unreachable!("an LSTM has four gates") };
-        let Self::Codes { cell, hidden } = self else {
-            let fresh = g.times(input, update)?;
-            let new = g.mul_add(old, forget, fresh)?;
-            let new = if clip > 0.0 { g.clamp(new, -clip, clip)? } else { new };
-            let squashed = self.gate(Curve::Tanh, new, g)?;
-            return Ok([g.times(squashed, output)?, new]);
-        };
-        let gated = |gate, x, to, g: &mut Builder| {
-            multiply_codes([(gate, GATE_OUTPUT), x], to, Activation::default(), g)
-        };
-        let (kept, fresh) =
-            (gated(forget, (old, cell), cell, g)?, gated(input, (update, GATE_OUTPUT), cell, g)?);
-        let mut new = self.add(kept, fresh, g)?;
-        if clip > 0.0 {
-            let bound = i32::from((f64::from(clip) / cell.wide_scale()) as i16);
-            new = g.clamp(new, -bound, bound)?;
-        }
-        let squashed = of_shorts(new, cell.wide_scale().log2().round().exp2(), Curve::Tanh, g)?;
-        Ok([gated(output, (squashed, GATE_OUTPUT), hidden, g)?, new])
     }
 }
 
-fn lstm(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
-    let extras = [(9..12, "peepholes"), (16..18, "a projection"), (20..24, "layer normalisation")];
-    for (mut positions, what) in extras {
-        ensure!(
-            positions.all(|position| node.optional(position).is_none()),
-            "an LSTM with {what} is not supported"
-        );
-    }
-    ensure!(node.optional(1).is_some(), "an LSTM without an input gate is not supported");
-    ensure!(!node.options.flag(5)?, "diagonal recurrent weights are not supported");
-    let activation = node.options.number(0, 0u8)?;
-    ensure!(activation == 4, "its activation is number {activation}, and only tanh is supported");
-    let (input, hidden, cell) = (node.input(0)?, variable(node, 18)?, variable(node, 19)?);
-    let arithmetic = match (input.dtype, cell.dtype) {
-        (DType::F32, DType::F32) => Cell::Floats,
-        (DType::I8 | DType::I16, DType::I16) => {
-            Cell::Codes { cell: cell.coding()?, hidden: hidden.coding()? }
-        }
-        (input, cell) => bail!("an LSTM with an input of {input} and a cell of {cell} is not supported"),
-    };
-    let (shape, [units, depth]) = (input.dims::<3>()?, node.input(1)?.dims()?);
-    let (time, clip) = (usize::from(!node.options.flag(3)?), node.options.number(1, 0f32)?);
-    let (steps, batch) = (shape[time], shape[1 - time]);
+/// The steps of a recurrent layer's input.
+pub struct Sequence {
+    /// The input's shape, but for its last axis.
+    pub outer: Vec<Size>,
+    /// The axis of the steps, unless there is just one.
+    pub time: Option<usize>,
+    pub is_backward: bool,
+}
 
-    // The input's share of each gate does not depend on the state, so all steps have theirs at once.
-    let rows = g.merge_axes(input.value, 0..2)?;
-    let mut gates = Vec::new();
-    for (gate, curve) in
-        [Curve::Logistic, Curve::Logistic, Curve::Tanh, Curve::Logistic].into_iter().enumerate()
-    {
-        let direct = Layer::new(input, node.input(1 + gate)?, Some(node.input(12 + gate)?), depth);
-        let recurrent =
-            Layer { is_wide: direct.is_wide, ..Layer::new(hidden, node.input(5 + gate)?, None, units) };
-        let shares = arithmetic.share(&direct, rows, g)?;
-        gates.push((g.reshape(shares, &sizes(&[shape[0], shape[1], units]))?, recurrent, curve));
-    }
-    let state_shape = sizes(&[batch, units]);
-    let first = [g.reshape(hidden.value, &state_shape)?, g.reshape(cell.value, &state_shape)?];
-    let results = g.repeat(steps.into(), false, &first, |g, step, carried| -> Result<_> {
-        let open = |(shares, recurrent, curve): &(Value, Layer, Curve)| {
-            let (direct, recurrent) =
-                (g.at(*shares, time, step)?, arithmetic.share(recurrent, carried[0], g)?);
-            arithmetic.gate(*curve, arithmetic.add(direct, recurrent, g)?, g)
+impl Sequence {
+    pub fn of(input: &Input, is_time_major: bool) -> Result<Self> {
+        let time = match input.rank() {
+            2 => None,
+            3 => Some(usize::from(!is_time_major)),
+            rank => bail!("its input has {rank} axes, and must have 2 or 3"),
         };
-        let opened = gates.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let [hidden, cell] = arithmetic.advance(&opened, carried[1], clip, g)?;
-        Ok(vec![hidden, cell, hidden])
-    })?;
-    Ok(vec![g.move_axis(results[2], 0, time)?, results[0], results[1]])
+        Ok(Self { outer: input.shape[..input.rank() - 1].into(), time, is_backward: false })
+    }
+
+    /// An input as a matrix. Its share of a sum does not depend on the state, so all steps have theirs at once.
+    pub fn rows(&self, x: Value, g: &mut Builder) -> Result<Value> {
+        g.merge_axes(x, 0..self.outer.len())
+    }
+
+    /// The reverse of [`rows`](Self::rows).
+    pub fn split(&self, rows: Value, g: &mut Builder) -> Result<Value> {
+        g.reshape_axes(rows, 0..1, &self.outer)
+    }
+
+    /// The first state after each step, then all states after the last. `advance` is given a step's part of
+    /// each share and the states, which have a row for each item of the batch.
+    pub fn run(
+        &self,
+        shares: &[Value],
+        states: &[Value],
+        g: &mut Builder,
+        advance: impl Fn(&[Value], &[Value], &mut Builder) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        let batch = &self.outer[self.time.map_or(0, |time| 1 - time)];
+        let matrix = |&state: &Value| match g.rank(state) {
+            2 if batch.fixed().is_none() => {
+                let message = "its state is for a batch of {left}, and its input has {right}";
+                g.respell(state, &[batch.clone(), g.axis_size(state, 1)?], message)
+            }
+            _ => g.reshape(state, &[batch.clone(), g.ty(state).elements().floor_div(batch.greater(1))]),
+        };
+        let first = states.iter().map(matrix).collect::<Result<Vec<_>>>()?;
+        let Some(time) = self.time else {
+            let next = advance(shares, &first, g)?;
+            return Ok([&next[..1], &next].concat());
+        };
+        let steps = &self.outer[time];
+        let mut results = g.repeat(steps.clone(), false, &first, |g, round, carried| -> Result<_> {
+            let step = if self.is_backward { steps - 1 - round } else { round.clone() };
+            let own = shares.iter().map(|&share| g.at(share, time, &step)).collect::<Result<Vec<_>>>()?;
+            let next = advance(&own, carried, g)?;
+            Ok([&next, &next[..1]].concat())
+        })?;
+        results.rotate_right(1);
+        if self.is_backward {
+            results[0] = g.reverse(results[0], 0)?;
+        }
+        results[0] = g.move_axis(results[0], 0, time)?;
+        Ok(results)
+    }
+}
+
+/// The outputs and then the states of two directions, each of which has its output first.
+pub fn join(
+    forward: Vec<Value>,
+    backward: Vec<Value>,
+    is_merged: bool,
+    g: &mut Builder,
+) -> Result<Vec<Value>> {
+    let outputs = [forward[0], backward[0]];
+    let outputs = if is_merged { vec![g.concat(&outputs, 2)?] } else { outputs.into() };
+    Ok([&outputs, &forward[1..], &backward[1..]].concat())
+}
+
+/// One direction of a plain RNN, whose weights, recurrent weights, bias and state are the inputs from `first` on.
+/// It may have a second input, with weights for that.
+fn rnn(
+    node: &Node,
+    first: usize,
+    (input, auxiliary): (&Input, Option<(&Input, &Input)>),
+    sequence: Sequence,
+    squash: Squash,
+    g: &mut Builder,
+) -> Result<Vec<Value>> {
+    let rows = sequence.rows(input.floats()?, g)?;
+    let mut share =
+        Layer::new(input, node.input(first)?, node.optional(first + 2), 0).sums(rows, g, by_rows)?;
+    if let Some((input, weights)) = auxiliary {
+        let more = by_rows(sequence.rows(input.value, g)?, weights.real(g)?, g)?;
+        share = g.plus(share, more)?;
+    }
+    let (share, weights) = (sequence.split(share, g)?, node.input(first + 1)?.real(g)?);
+    sequence.run(&[share], &[variable(node, first + 3)?.value], g, |share, state, g| {
+        let recurrent = by_rows(state[0], weights, g)?;
+        Ok(vec![squash.apply(g.plus(share[0], recurrent)?, g)?])
+    })
+}
+
+fn one_way_rnn(node: &Node, is_time_major: bool, activation: usize, g: &mut Builder) -> Result<Vec<Value>> {
+    let input = node.input(0)?;
+    rnn(
+        node,
+        1,
+        (input, None),
+        Sequence::of(input, is_time_major)?,
+        Squash::from_option(node, activation)?,
+        g,
+    )
+}
+
+fn bidirectional_rnn(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+    let [forward, backward] = [0, 1].map(|n| {
+        // A second input that has no weights of its own is what the backward direction reads.
+        let inputs = match (node.optional(9), node.optional(10 + n)) {
+            (Some(second), None) if n == 1 => (second, None),
+            (second, weights) => (node.input(0)?, second.zip(weights)),
+        };
+        let sequence = Sequence { is_backward: n == 1, ..Sequence::of(inputs.0, node.options.flag(0)?)? };
+        rnn(node, 1 + 4 * n, inputs, sequence, Squash::from_option(node, 1)?, g)
+    });
+    join(forward?, backward?, node.options.flag(2)?, g)
 }

@@ -1,9 +1,10 @@
-//! Resizing images. Where each pixel comes from is worked out now, in TFLite's own precision.
+//! Resizing images. Where each pixel comes from is worked out in TFLite's own precision.
 
-use precast_graph::{Builder, Value, bail, ensure};
-use precast_tensor::{DType, Element, Tensor};
+use precast_graph::{Binary, Builder, Unary, Value, bail};
+use precast_tensor::{DType, Size};
 
 use super::Rule;
+use super::conversions::round_away;
 use crate::Result;
 use crate::fixed_point::FixedPoint;
 use crate::node::Node;
@@ -15,82 +16,89 @@ pub const OPERATORS: &[(&str, Rule)] =
 const WEIGHT_BITS: i32 = 10;
 
 /// How one axis is resized.
-#[derive(Clone, Copy)]
 struct Stretch {
     axis: usize,
-    from: i32,
-    to: i32,
+    from: Size,
+    to: Size,
     aligns_corners: bool,
     has_half_pixels: bool,
 }
 
 impl Stretch {
     /// The stretches down and across, whose two flags are the options from `field` on.
-    fn both(node: &Node, field: usize, g: &Builder) -> Result<[Self; 2]> {
-        let ([_, height, width, _], size) = (node.input(0)?.dims()?, node.counts(1, g)?);
-        let [rows, columns] = size[..] else { bail!("its size must have 2 elements") };
-        let fits = [height, width, rows, columns].iter().all(|size| (1..=1 << 16).contains(size));
-        ensure!(fits, "each side of an image must be from 1 to 2^16");
-        let (aligns_corners, has_half_pixels) = (node.options.flag(field)?, node.options.flag(field + 1)?);
-        let stretch = |(axis, from, to)| Self {
-            axis,
-            from: from as i32,
-            to: to as i32,
-            aligns_corners,
-            has_half_pixels,
+    fn both(node: &Node, field: usize, g: &mut Builder) -> Result<[Self; 2]> {
+        let [_, height, width, _] = node.input(0)?.dims()?;
+        let Ok([rows, columns]) = <[Size; 2]>::try_from(node.extents(1, g)?) else {
+            bail!("its size must have 2 elements")
         };
+        for side in [&height, &width, &rows, &columns] {
+            g.require_equal(
+                side,
+                side.greater(1).lesser(1 << 16),
+                "a side of an image is {left}, and must be from 1 to 2^16",
+            )?;
+        }
+        let (aligns_corners, has_half_pixels) = (node.options.flag(field)?, node.options.flag(field + 1)?);
+        let stretch = |(axis, from, to)| Self { axis, from, to, aligns_corners, has_half_pixels };
         Ok([(1, height, rows), (2, width, columns)].map(stretch))
     }
 
     /// A length in the input, and the same in the output.
-    fn lengths(self) -> (i32, i32) {
-        if self.aligns_corners && self.to > 1 { (self.from - 1, self.to - 1) } else { (self.from, self.to) }
+    fn lengths(&self) -> [Size; 2] {
+        let less = if self.aligns_corners { Size::from(1).less_than(&self.to) } else { 0.into() };
+        [&self.from - &less, &self.to - less]
     }
 
-    fn scale(self) -> f32 {
-        self.lengths().0 as f32 / self.lengths().1 as f32
+    fn positions(&self, dtype: DType, g: &mut Builder) -> Result<Value> {
+        let positions = g.iota(&self.to)?;
+        g.cast(positions, dtype)
     }
 
-    /// The rows or columns of `x` that `source` names for each position.
-    fn take(self, x: Value, source: impl Fn(i32) -> i32, g: &mut Builder) -> Result<Value> {
-        let sources = (0..self.to).map(|position| source(position).clamp(0, self.from - 1));
-        let sources = g.constant(Tensor::vector(sources.collect()));
+    fn half(&self) -> f32 {
+        if self.has_half_pixels { 0.5 } else { 0.0 }
+    }
+
+    /// Where each pixel lies in the input, as a float.
+    fn sources(&self, g: &mut Builder) -> Result<Value> {
+        let [from, to] = self.lengths().map(|length| g.scalar(DType::F32, length));
+        let (scale, positions) = (g.divide(from?, to?)?, self.positions(DType::F32, g)?);
+        let positions = g.plus(positions, self.half())?;
+        g.times(positions, scale)
+    }
+
+    /// The rows or columns of `x` that are nearest to these whole numbers.
+    fn take(&self, x: Value, sources: Value, g: &mut Builder) -> Result<Value> {
+        let sources = g.cast(sources, DType::I32)?;
+        let sources = g.clamp(sources, 0, &self.from - 1)?;
         g.take(x, self.axis, sources)
     }
 
-    fn weights<T: Element>(self, weight: impl Fn(i32) -> T, g: &mut Builder) -> Result<Value> {
-        let weights = g.constant(Tensor::vector((0..self.to).map(weight).collect()));
-        g.along(weights, self.axis, 4)
-    }
-
     /// The pixels on one side of each position, and their weights.
-    fn neighbours(self, x: Value, is_upper: bool, g: &mut Builder) -> Result<(Value, Value)> {
-        if g.dtype(x).is_float() {
-            let half = if self.has_half_pixels { 0.5 } else { 0.0 };
-            let source = |position: i32| (position as f32 + half) * self.scale() - half;
-            let past = |position: i32| source(position) - source(position).floor().max(0.0);
-            let side = if is_upper { f32::ceil } else { f32::floor };
-            let weights =
-                self.weights(|position| if is_upper { past(position) } else { 1.0 - past(position) }, g)?;
-            return Ok((self.take(x, |position| side(source(position)) as i32, g)?, weights));
-        }
-        let ((from, to), one) = (self.lengths(), 1 << WEIGHT_BITS);
-        let scale = (one * from + to / 2) / to;
-        let source =
-            |position: i32| position * scale + if self.has_half_pixels { scale / 2 - one / 2 } else { 0 };
-        let past = |position: i32| source(position) % one;
-        let weights =
-            self.weights(|position| if is_upper { past(position) } else { one - past(position) }, g)?;
-        let reach = if is_upper { one - 1 } else { 0 };
-        Ok((self.take(x, |position| (source(position) + reach) / one, g)?, weights))
+    fn neighbours(&self, x: Value, is_upper: bool, g: &mut Builder) -> Result<(Value, Value)> {
+        let (sources, past, one) = if g.dtype(x).is_float() {
+            let sources = self.sources(g).and_then(|sources| g.minus(sources, self.half()))?;
+            let floor = g.unary(Unary::Floor, sources).and_then(|floor| g.max(floor, 0))?;
+            (if is_upper { g.unary(Unary::Ceil, sources)? } else { floor }, g.minus(sources, floor)?, 1)
+        } else {
+            let ([from, to], one) = (self.lengths(), 1 << WEIGHT_BITS);
+            let (scale, positions) =
+                ((from * one + to.floor_div(2)).floor_div(to.greater(1)), self.positions(DType::I32, g)?);
+            let offset = if self.has_half_pixels { scale.floor_div(2) - one / 2 } else { 0.into() };
+            let sources = g.mul_add(positions, scale, offset)?;
+            let reached = g.plus(sources, if is_upper { one - 1 } else { 0 })?;
+            (g.divide(reached, one)?, g.binary(Binary::Rem, sources, one)?, one)
+        };
+        let weights = if is_upper { past } else { g.minus(one, past)? };
+        Ok((self.take(x, sources, g)?, g.along(weights, self.axis, 4)?))
     }
 }
 
 fn nearest(node: &Node, g: &mut Builder) -> Result<Value> {
     Stretch::both(node, 0, g)?.into_iter().try_fold(node.value(0)?, |x, stretch| {
-        let half = if stretch.has_half_pixels { 0.5 } else { 0.0 };
-        let whole = if stretch.aligns_corners { f32::round } else { f32::floor };
-        stretch.take(x, |position| whole((position as f32 + half) * stretch.scale()) as i32, g)
+        let sources = stretch.sources(g)?;
+        let whole =
+            if stretch.aligns_corners { round_away(sources, g)? } else { g.unary(Unary::Floor, sources)? };
+        stretch.take(x, whole, g)
     })
 }
 

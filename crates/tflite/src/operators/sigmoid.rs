@@ -4,7 +4,7 @@ use precast_graph::{Binary, Builder, Unary, Value, ensure};
 use precast_tensor::{DType, Tensor};
 
 use super::Rule;
-use super::activations::through_floats;
+use super::tables::through_floats;
 use crate::Result;
 use crate::coding::{Activation, Coding};
 use crate::fixed_point::{FixedPoint, Multiplier, ONE, exp, one_over_one_plus, two_over_one_plus};

@@ -4,6 +4,7 @@ use precast_graph::{Binary, Builder, Combine, Map, Rounding, Unary, Value, ensur
 use precast_tensor::{DType, Tensor};
 
 use super::Rule;
+use super::tables::interpolate;
 use crate::Result;
 use crate::coding::Activation;
 use crate::fixed_point::{FixedPoint, Multiplier, exp, log, reciprocal};
@@ -73,33 +74,9 @@ fn softmax(node: &Node, g: &mut Builder) -> Result<Value> {
     to.hold(g.plus(steps, to.range().0)?, Activation::default(), g)
 }
 
-/// `function` over `from..=to`, in steps of 2^-15, of `x` that spans that range in 16 bits. It is
-/// drawn in 512 lines, each moved by half of its error in the middle.
-fn interpolate(x: Value, function: fn(f32) -> f32, (from, to): (f32, f32), g: &mut Builder) -> Result<Value> {
-    let step = (to - from) / 512.0;
-    let height = |x: f32| function(x) * 32768.0;
-    let knot = |n: i32| {
-        let at = from + n as f32 * step;
-        let (start, end) = (height(at).round(), height(from + (n + 1) as f32 * step));
-        let error = ((start + end) / 2.0).round() - height(at + step / 2.0).round();
-        start - (error / 2.0).round()
-    };
-    let knots = (0..512).map(knot).chain([height(to).round()]);
-    let knots: Vec<_> = knots.map(|knot| i32::from(knot as i16)).collect();
-    let slopes = g.constant(Tensor::vector(knots.windows(2).map(|pair| pair[1] - pair[0]).collect()));
-    let knots = g.constant(Tensor::vector(knots));
-
-    let x = g.clamp(x, 0, 65535)?;
-    let (line, along) = (g.binary(Binary::Shr, x, 7)?, g.and(x, 127)?);
-    let (start, slope) = (g.take(knots, 0, line)?, g.take(slopes, 0, line)?);
-    let rise = g.mul_add(slope, along, 64)?;
-    let rise = g.binary(Binary::Shr, rise, 7)?;
-    g.plus(start, rise)
-}
-
 fn softmax_of_shorts(differences: Value, scale: f64, g: &mut Builder) -> Result<Value> {
     let spread = Multiplier::new(scale / (10.0 / 65535.0))?.apply(differences, g)?;
-    let each = interpolate(g.plus(spread, 65535)?, libm::expf, (-10.0, 0.0), g)?;
+    let each = interpolate(g.plus(spread, 65535)?, |x| libm::expf(x) * 32768.0, [-10.0, 0.0], g)?;
     let sums = along_rows(Combine::Sum, each, g)?;
 
     // A sum is `(1 + fraction) * 2^n`, and the fraction is kept in 16 bits.
@@ -107,7 +84,7 @@ fn softmax_of_shorts(differences: Value, scale: f64, g: &mut Builder) -> Result<
     let mantissa = g.binary(Binary::Shl, sums, zeros)?;
     let fraction = g.and(mantissa, i32::MAX)?;
     let fraction = g.shift_down(fraction, 15)?;
-    let inverse = interpolate(fraction, |x| 1.0 / (1.0 + x), (0.0, 1.0), g)?;
+    let inverse = interpolate(fraction, |x| 1.0 / (1.0 + x) * 32768.0, [0.0, 1.0], g)?;
     g.map(Map::Requantise(Rounding::Once), &[each, inverse, zeros], DType::I32)
 }
 

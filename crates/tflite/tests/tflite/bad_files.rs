@@ -7,19 +7,19 @@ use precast_tflite::{import, summarise};
 
 use crate::oracles::public_models;
 
-fn sample(name: &str) -> Vec<u8> {
+pub fn sample(name: &str) -> Vec<u8> {
     fs::read(format!("{}/tests/models/{name}.tflite", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
 #[track_caller]
-fn assert_refused(bytes: Vec<u8>, options: &ImportOptions, phrases: &[&str]) {
+pub fn assert_refused(bytes: Vec<u8>, options: &ImportOptions, phrases: &[&str]) {
     let message = import(bytes.into(), options).unwrap_err().to_string();
     assert!(phrases.iter().all(|phrase| message.contains(phrase)), "{message}");
 }
 
 #[test]
 fn unsupported_operators_are_all_named() {
-    let phrases = ["2 operators", "Warp, nodes \"warped\" and 1 more: custom", "UNIQUE, node \"best\""];
+    let phrases = ["2 operators", "Warp, nodes \"warped\" and 1 more: custom", "SKIP_GRAM, node \"best\""];
     assert_refused(sample("unsupported"), &ImportOptions::default(), &phrases);
 }
 
@@ -32,12 +32,13 @@ fn a_subgraph_that_runs_itself_is_refused() {
 fn work_that_would_be_done_while_compiling_is_bounded() {
     assert_refused(sample("spinning"), &ImportOptions::default(), &["CALL_ONCE", "loop"]);
     assert_refused(sample("swollen"), &ImportOptions::default(), &["CALL_ONCE", "2^26 elements"]);
+    assert_refused(sample("hollow"), &ImportOptions::default(), &["DENSIFY", "sparse", "each byte"]);
 }
 
 #[test]
 fn options_must_name_what_the_model_has() {
     let dims = ImportOptions { dims: vec![("batch".into(), 2)], ..Default::default() };
-    assert_refused(sample("small"), &dims, &["--dim batch", "--shape"]);
+    assert_refused(sample("small"), &dims, &["--dim batch", "\"input_0.0\"", "--shape"]);
     let shapes = ImportOptions { shapes: vec![("x".into(), vec![1])], ..Default::default() };
     assert_refused(sample("small"), &shapes, &["--shape x", "\"input_0\""]);
     let extra = ImportOptions { extra_outputs: vec!["x".into()], ..Default::default() };
@@ -69,7 +70,7 @@ fn survives_damage(original: &[u8], rounds: usize) {
                 _ => word.copy_from_slice(&[i32::MAX, i32::MIN, 1 << 20][random.usize(..3)].to_le_bytes()),
             }
         }
-        summarise(bytes.clone().into()).ok();
+        summarise(bytes.clone().into(), None).ok();
         if let Ok(model) = import(bytes.into(), &Default::default()) {
             precast_graph::verify(&model.graph).unwrap();
             imported += 1;
@@ -82,6 +83,8 @@ fn survives_damage(original: &[u8], rounds: usize) {
 fn damage_gives_a_sound_graph_or_an_error() {
     survives_damage(&sample("small"), 400);
     survives_damage(&sample("counter"), 1000);
+    survives_damage(&sample("landmarks"), 300);
+    survives_damage(&sample("signatures"), 300);
 }
 
 #[test]
