@@ -47,6 +47,7 @@ pub fn export_c(
         )?;
         options.progress.report("working out the self-test's answer", 0, 0);
         let answer = known_answer(&compiled.model, &interface);
+        options.progress.report("writing", 0, 0);
         let removed = export.folder(answer.as_ref().ok())?.write(folder, &imported.readers)?;
         if !removed.is_empty() {
             options.note(&format!("removed these files of the earlier export: {}", removed.join(", ")));

@@ -18,7 +18,7 @@ impl Model {
         if self.is_from_artifact {
             precast_driver::note_idle_sizes(interface, options);
         }
-        let note = &mut |text| options.note(&format!("{text}; --inputs gives real ones"));
+        let note = &mut |text| options.note(&format!("{text}; give inputs of your own for real ones"));
         let tensors = precast_driver::seeded_inputs(interface, options, note);
         Ok(tensors.map_err(Error::driver)?.into_iter().map(Tensor).collect())
     }

@@ -40,6 +40,8 @@ pub struct Model {
     pub(crate) loaded: precast_runtime::Model,
     #[cfg(feature = "compiler")]
     pub(crate) is_from_artifact: bool,
+    #[cfg(feature = "compiler")]
+    pub(crate) path: Option<std::path::PathBuf>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     load_time: Duration,
@@ -91,13 +93,17 @@ impl Model {
         let model =
             precast_driver::load_cached(&source.0, &compile, load).map_err(|error| source.error(error))?;
         compile.note_unmet_precision(model.loaded.variant().target.as_slice());
-        Ok(Self { is_from_artifact: false, ..model })
+        Ok(Self { is_from_artifact: false, path: source.0.path().map(Path::to_owned), ..model })
     }
 
     fn from_artifact(artifact: Contents, path: Option<&Path>, options: &LoadOptions) -> Result<Self> {
         let (start, device) = (Instant::now(), options.open_device()?);
-        Self::new(artifact, &device, options, start.elapsed())
-            .map_err(|error| Error::load(error).about_file(path))
+        let model = Self::new(artifact, &device, options, start.elapsed());
+        Ok(Self {
+            #[cfg(feature = "compiler")]
+            path: path.map(Path::to_owned),
+            ..model.map_err(|error| Error::load(error).about_file(path))?
+        })
     }
 
     /// `opening` is the time that the device took to open.
@@ -122,6 +128,8 @@ impl Model {
             loaded,
             #[cfg(feature = "compiler")]
             is_from_artifact: true,
+            #[cfg(feature = "compiler")]
+            path: None,
             inputs,
             outputs,
             load_time: opening + start.elapsed(),

@@ -1,11 +1,11 @@
 //! Where a run's time goes.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use precast_driver::{Options, report};
+use precast_driver::{Files, Options, report};
 
-use crate::{Error, Input, LoadOptions, Model, Result, Source};
+use crate::{Error, Input, LoadOptions, Model, Result, RunOptions, Source};
 
 /// Each kernel's median time and speed, the slowest first. It displays as the table of `precast bench --profile`.
 ///
@@ -19,24 +19,36 @@ use crate::{Error, Input, LoadOptions, Model, Result, Source};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
-pub struct Profile(report::Profile);
+pub struct Profile {
+    report: report::Profile,
+    /// The file that the model came from.
+    path: Option<PathBuf>,
+}
 
 impl Model {
     /// Warms a new session with one run, and then times the steps of `runs` more, or of one if that is 0.
     pub fn profile(&self, inputs: &[Input<'_>], runs: usize) -> Result<Profile> {
-        report::Profile::take(&self.loaded, Input::inner(inputs), runs).map(Profile).map_err(Error::driver)
+        self.profile_with(inputs, runs, &RunOptions::new())
+    }
+
+    /// [`profile`](Self::profile), with options for its runs.
+    pub fn profile_with(&self, inputs: &[Input<'_>], runs: usize, options: &RunOptions) -> Result<Profile> {
+        let report =
+            report::Profile::take(&self.loaded, Input::inner(inputs), runs, options.cancellation.as_ref());
+        Ok(Profile { report: report.map_err(Error::driver)?, path: self.path.clone() })
     }
 }
 
 impl Profile {
     /// The list that `precast bench --profile --json` prints as `kernels`.
     pub fn to_json(&self) -> String {
-        format!("{:#}", self.0.json())
+        format!("{:#}", self.report.json())
     }
 
     /// Writes the steps of the median run as a trace that Perfetto opens.
     pub fn write_trace(&self, out: impl AsRef<Path>) -> Result<()> {
-        self.0.write_trace(out.as_ref()).map_err(Error::driver)
+        let files = Files::new(self.path.as_deref(), &Options::default()).writing([&out]);
+        files.check().and_then(|()| self.report.write_trace(out.as_ref())).map_err(Error::driver)
     }
 
     /// Measures the device's limits, and writes the web page of `precast bench --html`. A loaded model keeps no
@@ -44,13 +56,13 @@ impl Profile {
     pub fn write_page(&self, out: impl AsRef<Path>, source: &Source, options: &LoadOptions) -> Result<()> {
         let options = Options { emit: None, tuning: None, ..options.compile_for(&options.open_device()?)? };
         let artifact = if source.is_artifact() { source.clone() } else { source.compiled_with(&options)? };
-        report::write_measured_page(&artifact.0, &options, &self.0, out.as_ref())
+        report::write_measured_page(&artifact.0, &options, &self.report, out.as_ref())
             .map_err(|error| source.error(error))
     }
 }
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.text())
+        f.write_str(&self.report.text())
     }
 }

@@ -53,8 +53,10 @@ impl Specialiser {
             Err(error) if error.needs().is_empty() => return Err(error),
             general => general.map(Arc::new),
         };
-        // These have been done, and would be done again for every compile.
-        (options.compile.0.emit, options.compile.0.tuning) = (None, None);
+        if general.is_ok() {
+            // These have been done, and would be done again for every compile.
+            (options.compile.0.emit, options.compile.0.tuning) = (None, None);
+        }
         let signature = Signature::of(&source.0, &options.compile.0).map_err(Error::driver)?;
         let source = (general.is_err() || signature.can_vary()).then_some(source);
         Ok(Self { general, signature, source, options, sequence, loaded: Mutex::default() })

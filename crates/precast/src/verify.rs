@@ -79,7 +79,7 @@ impl Source {
             None if expected.is_none() || model.inputs().is_empty() => model.seeded_inputs(&load.compile)?,
             None => {
                 return refusal(
-                    "--expected needs the inputs that those results came from; give them with --inputs or -i",
+                    "a check against expected results needs the inputs that those came from; give them too",
                 );
             }
         };

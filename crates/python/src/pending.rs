@@ -42,6 +42,15 @@ impl PendingRun {
     }
 }
 
+impl Drop for PendingRun {
+    /// A run that is dropped is waited for, and what holds it up may need the GIL.
+    fn drop(&mut self) {
+        if let Some(run) = self.run.get_mut().unwrap_or_else(PoisonError::into_inner).take() {
+            Python::try_attach(|py| py.detach(|| drop(run)));
+        }
+    }
+}
+
 #[pymethods]
 impl PendingRun {
     /// Says whether it has ended within the time.

@@ -167,7 +167,9 @@ impl Model {
     /// Gives the report as JSON and as text.
     fn profile(&self, py: Python<'_>, inputs: &Bound<'_, PyAny>, runs: usize) -> PyResult<(String, String)> {
         let given = self.ports.borrow(inputs)?;
-        let profile = waiting::run(py, || self.model.profile(&as_inputs(&given), runs))?;
+        let profile = waiting::run_model(py, None, |options| {
+            self.model.profile_with(&as_inputs(&given), runs, options)
+        })?;
         Ok((profile.to_json(), profile.to_string()))
     }
 

@@ -1,8 +1,10 @@
 """Threads, other processes and Ctrl-C."""
 
 import contextlib
+import copy
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -101,6 +103,13 @@ def test_terminate_stops_only_the_runs_that_have_those_options() -> None:
             options[0].terminate = options[1].terminate = True
     options[0].terminate = False
     assert session.run(None, {"trips": np.array(3)}, options[0]) == [3]
+
+
+def test_a_copy_of_run_options_terminates_only_its_own_runs() -> None:
+    session, options = ort.InferenceSession(COUNTER), ort.RunOptions()
+    for other in (copy.copy(options), copy.deepcopy(options), pickle.loads(pickle.dumps(options))):
+        other.terminate = True
+        assert session.run(None, {"trips": np.array(3)}, options) == [3]
 
 
 def digits(model: precast.Model) -> list[int]:

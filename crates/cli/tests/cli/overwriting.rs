@@ -157,3 +157,17 @@ fn the_calls_of_the_library_refuse_as_the_commands_do() {
     }
     assert_eq!(contents(&sandbox), before);
 }
+
+#[test]
+fn a_trace_and_a_page_from_rust_do_not_write_over_what_they_came_from() {
+    let sandbox = sandbox();
+    sandbox.ok("precast compile external.onnx -o own.precast");
+    let (artifact, constant) = (sandbox.path("own.precast"), sandbox.path("x.npy"));
+    let (before, model) = (contents(&sandbox), precast::Model::load(&artifact).unwrap());
+    let profile = model.profile(&[precast::Input::from_slice("x", &[4], &[1f32; 4])], 1).unwrap();
+    assert_mentions(&profile.write_trace(&artifact).unwrap_err().to_string(), &["the model itself"]);
+    let options = CompileOptions::new().constant_file("x", &constant).unwrap();
+    let refusal = precast::Source::open(&artifact).unwrap().write_page(&constant, &options).unwrap_err();
+    assert_mentions(&refusal.to_string(), &["the value of a --const"]);
+    assert_eq!(contents(&sandbox), before);
+}

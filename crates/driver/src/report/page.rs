@@ -37,7 +37,8 @@ pub fn write_page(artifact: &Source, options: &Options, out: &Path) -> Result<()
         note_idle_sizes(file.interface(), options);
     }
     let symbols = &symbols_for(program, &seeded_shapes(file.interface(), options).0);
-    Page { source: artifact, file: &file, variant: (shown, program), symbols, measured: None }.write(out)
+    Page { source: artifact, file: &file, variant: (shown, program), symbols, measured: None }
+        .write(options, out)
 }
 
 /// Writes the page of the artifact that was profiled, with each kernel's time against the device's limits.
@@ -54,7 +55,7 @@ pub fn write_measured_page(
     let variant = file.variant(position, 1).map_err(LoadError::from)?;
     let measured = Some((profile, Limits::measure(&profile.device, &variant.target, options)?));
     let variant = (position, &variant.program);
-    Page { source: artifact, file: &file, variant, symbols: &profile.symbols, measured }.write(out)
+    Page { source: artifact, file: &file, variant, symbols: &profile.symbols, measured }.write(options, out)
 }
 
 struct Page<'a> {
@@ -80,8 +81,8 @@ fn symbols_for(program: &Program, shapes: &[Vec<usize>]) -> Vec<i64> {
 }
 
 impl Page<'_> {
-    fn write(&self, out: &Path) -> Result<(), Error> {
-        Files::new(self.source.path(), &Options::default()).writing([out]).check()?;
+    fn write(&self, options: &Options, out: &Path) -> Result<(), Error> {
+        Files::new(self.source.path(), options).writing([out]).check()?;
         super::write(out, &self.render()?.into_string())
     }
 

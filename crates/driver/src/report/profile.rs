@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use precast_artifact::VariantSummary;
-use precast_device::Device;
+use precast_device::{Cancellation, Device};
 use precast_runtime::{Input, Model, ProfileEntry};
 use serde_json::{Value, json};
 
@@ -48,10 +48,17 @@ impl Row {
 
 impl Profile {
     /// Profiles `runs` runs, and at least one, after one that warms a new session.
-    pub fn take(model: &Model, inputs: &[Input], runs: usize) -> Result<Self, Error> {
+    pub fn take(
+        model: &Model,
+        inputs: &[Input],
+        runs: usize,
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Self, Error> {
         let mut session = model.session()?;
-        session.run(inputs)?;
-        let mut runs = (0..runs.max(1)).map(|_| session.profile(inputs)).collect::<Result<Vec<_>, _>>()?;
+        session.profile_with(inputs, cancellation)?;
+        let mut runs = (0..runs.max(1))
+            .map(|_| session.profile_with(inputs, cancellation))
+            .collect::<Result<Vec<_>, _>>()?;
         runs.sort_by_key(|steps| steps.last().map(|last| last.start + last.duration));
         let steps = runs[runs.len() / 2].clone();
 

@@ -31,7 +31,10 @@ class PendingRun:
                 if not time.monotonic() < deadline:
                     break
         except BaseException:
+            # The session is free only once the run has ended. A second Ctrl-C gives up waiting for that.
             self.cancel()
+            while not self._run.wait(_LONGEST_WAIT):
+                pass
             raise
         if not has_ended:
             raise TimeoutError(f"the run has not ended within {timeout} s")
@@ -52,6 +55,7 @@ class PendingRun:
     def cancel(self) -> None:
         """Asks the run to stop between two kernels. Unless it ends first, `result` raises `CancelledError`.
 
-        The session keeps the values that were fed back before. One whose model has state is reset.
+        The session is free again once the run has ended, and keeps the values that were fed back before.
+        One whose model has state is reset.
         """
         self._run.cancel()

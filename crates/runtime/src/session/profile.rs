@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use precast_artifact::{Dispatch, Program};
-use precast_tensor::Size;
+use precast_device::Cancellation;
+use precast_tensor::{Size, Tensor};
 
 use super::{Result, Session};
 use crate::Input;
@@ -51,9 +52,18 @@ impl ProfileEntry {
 impl Session {
     /// Runs the model once, drops its outputs, and returns what ran, in order, by the device's clock.
     pub fn profile(&mut self, inputs: &[Input<'_>]) -> Result<Vec<ProfileEntry>> {
+        self.profile_with(inputs, None)
+    }
+
+    /// [`profile`](Self::profile), for a run that can be cancelled.
+    pub fn profile_with(
+        &mut self,
+        inputs: &[Input<'_>],
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<ProfileEntry>> {
         self.profile = Some(Vec::new());
         self.queue.start_timing();
-        let outcome = self.run(inputs);
+        let outcome = self.run_as::<Tensor>(inputs, cancellation);
         let (mut entries, timings) = (self.profile.take().unwrap_or_default(), self.queue.finish_timing());
         let origin = timings.first().map_or(Duration::ZERO, |first| first.start);
         for (entry, timing) in entries.iter_mut().zip(timings) {

@@ -109,6 +109,13 @@ class RunOptions:
             self._cancellation.cancel()
             self._cancellation = Cancellation()
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_cancellation"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # A copy stops only the runs that have the copy.
+        vars(self).update(state, _cancellation=Cancellation())
+
     def add_run_config_entry(self, key: str, value: str) -> None:
         """Keeps an entry, which has no effect."""
         self._entries[key] = value
