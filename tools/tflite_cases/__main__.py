@@ -62,9 +62,13 @@ def seeded(name: str) -> np.random.Generator:
 
 
 def operator_cases() -> Iterator[Case]:
-    for family, dtypes, *kernels in [*FAMILIES, *LITERT_FAMILIES]:
+    families = [(family, dtypes, family.__name__) for family, dtypes in FAMILIES]
+    families += [
+        (family, dtypes, f"{family.__name__}-{kernels}") for family, dtypes, kernels in LITERT_FAMILIES
+    ]
+    for family, dtypes, stem in families:
         for dtype in dtypes:
-            name = "-".join([family.__name__, *kernels, dtype])
+            name = f"{stem}-{dtype}"
             net = Net(dtype, seeded(name))
             family(net)
             yield name, serialise(net.model), net.sources

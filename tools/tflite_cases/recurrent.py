@@ -29,7 +29,7 @@ def direction(net: Net, options: str) -> tuple[Inputs, Inputs, Inputs]:
         net.variable(net.tensor([BATCH, width], span=2.5)),
         net.variable(net.tensor([BATCH, CELLS], short, scale=2.0 ** net.pick(-11, -13))),
     ]
-    norms = gates(CELLS, dtype=short) if "norms" in options else [None] * 4
+    norms: Inputs = gates(CELLS, dtype=short) if "norms" in options else [None] * 4
     return [*gates(CELLS, DEPTH), *recurrent, *peepholes, *biases, *projection], states, norms
 
 

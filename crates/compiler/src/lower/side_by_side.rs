@@ -4,7 +4,7 @@
 //! so a result does not depend on how many go together. Each round has its own copy of the temporaries.
 
 use precast_artifact::{ALIGNMENT, BufferKind};
-use precast_graph::{Loop, Op};
+use precast_graph::{Loop, Op, View};
 use precast_kernel::{Array, Expression, Kernel, Scope, Statement};
 use precast_tensor::{Range, Size, Symbol};
 
@@ -35,8 +35,13 @@ impl<'a> SideBySide<'a> {
     pub fn of(repeat: &'a Loop, threads: &Size, assembly: &Assembly) -> Option<Self> {
         let Loop { trips, counter, carried, body, .. } = repeat;
         let is_uniform = body.nodes.iter().all(|node| {
-            !matches!(node.op, Op::Bind(_) | Op::Check(_) | Op::If(_) | Op::Loop(_))
-                && !assembly.is_late_size(&node.ty.shape.iter().sum())
+            let mut varies = node.ty.shape.iter().any(|size| assembly.is_late_size(size));
+            match node.op {
+                Op::Bind(_) | Op::Check(_) | Op::If(_) | Op::Loop(_) => varies = true,
+                Op::View(View::Slice(_)) | Op::Sizes(_) => {}
+                _ => node.for_each_size(&mut |size| varies |= assembly.is_late_size(size)),
+            }
+            !varies
         });
         let applies =
             *carried == 0 && is_uniform && threads.fixed().is_none() && !assembly.is_late_size(trips);
@@ -89,16 +94,19 @@ impl<'a> SideBySide<'a> {
     }
 }
 
-/// Visits each number and each address that `block` works out, an address with its array.
+/// Visits each number, count and address that `block` works out, an address with its array.
 fn each_size(block: &mut [Statement], visit: &mut impl FnMut(&mut Size, Option<Array>)) {
     for statement in block {
         match statement {
             Statement::Let(_, Expression::Size(size)) | Statement::Index(_, size) => visit(size, None),
             Statement::Let(_, Expression::Load(access)) | Statement::Store(access, _) => {
-                visit(&mut access.offset, Some(access.array))
+                visit(&mut access.offset, Some(access.array));
+                access.count.iter_mut().for_each(|count| visit(count, None));
             }
             Statement::Prefetch(array, offset, _) => visit(offset, Some(*array)),
-            _ => statement.blocks_mut().for_each(|block| each_size(block, visit)),
+            Statement::For(Symbol { range: Range::Below(end), .. }, _) => visit(end, None),
+            _ => {}
         }
+        statement.blocks_mut().for_each(|block| each_size(block, visit));
     }
 }

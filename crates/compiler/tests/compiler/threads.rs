@@ -1,7 +1,7 @@
 //! Grids follow the number of threads, and no bit of a result does.
 
 use precast_artifact::{Program, Step, SymbolSource};
-use precast_graph::{Combine, Unary};
+use precast_graph::{Combine, Error, Unary};
 use precast_tensor::DType::{F32, I32};
 
 use crate::attention::{attend, softmax};
@@ -120,4 +120,32 @@ fn the_items_of_a_batch_go_side_by_side() {
     let together = |threads| grids(&program, threads).iter().map(|(_, grid)| grid[2]).max();
     assert_eq!([2, 8, 16, 64].map(together), [1, 2, 3, 5].map(Some));
     suite.check_with_threads(&EVERY_LEVEL[1..2], &[8, 16, 64]);
+}
+
+#[test]
+fn the_rounds_of_a_loop_each_see_their_own_number() {
+    let mut suite = Suite::default();
+    suite.add("a window that moves over a concatenation", |c| {
+        let parts = [c.input(F32, &shape![3, 16]), c.input(F32, &shape![3, 21])];
+        c.b.repeat(7.into(), false, &[], |b, round, _| {
+            let joined = b.concat(&parts, 1)?;
+            let window = b.slice_axis(joined, 1, round.lesser(9), 20)?;
+            Ok::<_, Error>(vec![softmax(b, window)?, b.size_value(round)])
+        })
+    });
+    suite.add("padding that moves", |c| {
+        let x = c.input(F32, &shape![2, 5]);
+        c.b.repeat(4.into(), false, &[], |b, round, _| {
+            let before = round.lesser(3);
+            Ok::<_, Error>(vec![b.pad_axis(x, 1, &before, -&before + 3, 7.0)?])
+        })
+    });
+    suite.add("a shape whose sizes have a fixed sum", |c| {
+        let x = c.input(F32, &shape![1, 1]);
+        c.b.repeat(4.into(), false, &[], |b, round, _| {
+            let spread = b.broadcast(x, &[round.lesser(3) + 1, -round.lesser(3) + 4])?;
+            Ok::<_, Error>(vec![b.reduce(Combine::Sum, spread, &[0, 1])?])
+        })
+    });
+    suite.check_with_threads(&EVERY_LEVEL[1..2], &[1, 8, 64]);
 }
