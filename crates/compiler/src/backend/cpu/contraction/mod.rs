@@ -53,7 +53,7 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
     let limits: &[usize] = if is_cramped { &[1, FEW_ROWS] } else { &[FEW_ROWS] };
     Some(by_ranges(&problem.rows, limits, |rows| {
         let blocking = match *rows.end() {
-            usize::MAX => Blocking::for_many_rows(&problem, context.machine, chooser),
+            usize::MAX => Blocking::for_many_rows(&problem, context.machine, packed.is_some(), chooser),
             few => Blocking::for_few_rows(&problem, context, packed.is_some(), few, chooser),
         };
         Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows)

@@ -31,16 +31,21 @@ const SHALLOW: usize = 48;
 
 impl Blocking {
     /// For enough rows that the time goes into arithmetic.
-    pub fn for_many_rows(problem: &Problem, machine: &Machine, chooser: &mut Chooser) -> Self {
+    pub fn for_many_rows(
+        problem: &Problem,
+        machine: &Machine,
+        is_packed: bool,
+        chooser: &mut Chooser,
+    ) -> Self {
         let vectors = (&problem.columns * 4).ceil_div(machine.vector_bytes());
         let tile = Tile::choose(machine, problem.step, &problem.rows, &vectors, chooser);
         let work = Work::new(problem, machine, typical(&problem.rows), typical(&vectors));
         let (down, cache) = (work.rows.div_ceil(tile.rows), machine.l2_bytes);
 
         // Weights that take a small part of the cache are swept whole, by a few rows at a time, so
-        // that each core reads and writes one run of rows.
+        // that each core reads and writes one run of rows. Those that are not packed would be staged for each sweep.
         let fewest = FEWEST_SWEEPS.div_ceil(work.matrices);
-        let sweeps = chooser.flag("sweeps", work.weight_bytes <= cache / 8 && down >= fewest);
+        let sweeps = chooser.flag("sweeps", is_packed && work.weight_bytes <= cache / 8 && down >= fewest);
         let (blocks_down, tiles_across) = match sweeps {
             true => (
                 down.div_ceil((down / fewest).clamp(1, MOST_TILES_ASIDE)),
