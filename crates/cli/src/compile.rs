@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use indicatif::DecimalBytes;
-use precast::{Files, Target};
+use precast::{Files, Source, Target};
 
 use crate::args::{Compiling, DeviceChoice};
 use crate::terminal;
@@ -29,12 +29,8 @@ pub fn compile(Args { model, output, device, compiling }: Args) -> Result<()> {
     let load = device.options().compile(options.clone());
     Files::new(&model, &load).writing(&output).check()?;
     let opened = load.open_device()?;
-    precast::compile(&model, &output, &options.device(&opened))?;
+    let targets = Source::open(&model)?.compile(&output, &options.device(&opened))?;
 
-    let mut targets = compiling.targets();
-    if targets.is_empty() {
-        targets.extend(opened.info().target);
-    }
     let names: Vec<_> = targets.iter().map(ToString::to_string).collect();
     let size = DecimalBytes(output.metadata().map_or(0, |file| file.len()));
     let elapsed = terminal::time(start.elapsed());

@@ -13,8 +13,8 @@ use crate::stages::{assemble_for, find_toolchain, lower_within_limits, package};
 use crate::tune::{Winners, tunable_target, tune};
 use crate::{Error, Files, Imported, Options, Source};
 
-/// Compiles a model and replaces the file at `out`, which a failure leaves as it was.
-pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result<(), Error> {
+/// Compiles a model and replaces the file at `out`, which a failure leaves as it was. Gives its variants' targets.
+pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result<Vec<Target>, Error> {
     Files::of(source, options).writing([out]).check()?;
     // Better to learn of a missing folder now than after the work. A pipe must be opened only once.
     if out.is_dir() || !out.exists() {
@@ -27,7 +27,8 @@ pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result
     options.note_unmet_precision(&options.distinct_targets());
     options.progress.report("writing", 0, 0);
     let mut file = Replacement::for_readers(out, &readers).map_err(Error::writing(out))?;
-    artifact.write(&mut file).and_then(|()| file.commit()).map_err(Error::writing(out))
+    artifact.write(&mut file).and_then(|()| file.commit()).map_err(Error::writing(out))?;
+    Ok(artifact.variants.into_iter().map(|variant| variant.target).collect())
 }
 
 /// Compiles a model.

@@ -5,7 +5,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 use crate::artifact::{check_is_no_artifact, open_artifact, unreadable};
-use crate::{CompileOptions, Error, LoadOptions, Result};
+use crate::{CompileOptions, Error, LoadOptions, Result, Target};
 
 /// Compiles the ONNX or TFLite model at `model` into an artifact at `out`. This needs a C compiler; running
 /// the artifact does not. A failure leaves the file at `out` as it was.
@@ -22,7 +22,7 @@ use crate::{CompileOptions, Error, LoadOptions, Result};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn compile(model: impl AsRef<Path>, out: impl AsRef<Path>, options: &CompileOptions) -> Result<()> {
-    Source::open(model)?.compile(out, options)
+    Source::open(model)?.compile(out, options).map(drop)
 }
 
 /// The bytes of a model or an artifact, and where they came from. No file is read twice, so all that is
@@ -66,9 +66,10 @@ impl Source {
         self.0.is_artifact()
     }
 
-    /// Does what [`compile`] does.
-    pub fn compile(&self, out: impl AsRef<Path>, options: &CompileOptions) -> Result<()> {
-        precast_driver::compile_to_file(&self.0, &options.0, out.as_ref()).map_err(Error::driver)
+    /// Does what [`compile`] does, and gives the target of each variant that it has written.
+    pub fn compile(&self, out: impl AsRef<Path>, options: &CompileOptions) -> Result<Vec<Target>> {
+        let targets = precast_driver::compile_to_file(&self.0, &options.0, out.as_ref());
+        Ok(targets.map_err(Error::driver)?.into_iter().map(Target).collect())
     }
 
     /// The artifact that loading with `options` would run. A model is compiled through the cache, and an

@@ -12,7 +12,9 @@ use crate::waiting;
 
 #[pyfunction]
 pub fn compile(py: Python<'_>, model: File, out: PathBuf, settings: Settings) -> PyResult<()> {
-    waiting::compile(py, settings.into_options(py)?, move |options| model.read()?.compile(out, &options))
+    waiting::compile(py, settings.into_options(py)?, move |options| {
+        model.read()?.compile(out, &options).map(drop)
+    })
 }
 
 /// The bytes that loading would run, for another process to run.

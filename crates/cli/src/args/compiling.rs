@@ -1,6 +1,5 @@
 //! The options for compiling, which every command that is given a model takes.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -73,7 +72,7 @@ impl Compiling {
     /// The options, tuning on `inputs` if there are any.
     pub fn options(&self, inputs: Option<&TensorSet>) -> Result<CompileOptions> {
         let mut options = CompileOptions::new()
-            .targets(self.targets())
+            .targets(self.targets.iter().flat_map(|targets| targets.0.clone()))
             .precision(self.precision)
             .direct(self.direct)
             .debug(self.debug)
@@ -111,17 +110,6 @@ impl Compiling {
             options = options.emit(folder);
         }
         Ok(options)
-    }
-
-    /// The targets that are named, each once.
-    pub fn targets(&self) -> Vec<Target> {
-        let mut seen = HashSet::new();
-        self.targets
-            .iter()
-            .flat_map(|targets| &targets.0)
-            .filter(|&target| seen.insert(target))
-            .cloned()
-            .collect()
     }
 
     /// Refuses the options that can no longer change anything, if `file` is already compiled.
