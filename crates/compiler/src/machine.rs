@@ -31,6 +31,8 @@ pub struct Machine {
     pub workgroup_items: usize,
     /// The most memory on chip that a workgroup may have: a GPU's shared memory, or Hexagon's VTCM.
     pub shared_bytes: usize,
+    /// How far past its last element a kernel may read a temporary of bytes, which it takes several at a time.
+    pub overread_bytes: usize,
     /// About how many statements run in the time that a dispatch takes.
     pub dispatch_cost: usize,
     /// The target operations that the shared schedules should prefer to plain arithmetic.
@@ -51,6 +53,7 @@ impl Machine {
         subgroup_width: 1,
         workgroup_items: 1,
         shared_bytes: 0,
+        overread_bytes: 4,
         dispatch_cost: 16_384,
         operations: Vec::new(),
         matrix_instructions: Vec::new(),

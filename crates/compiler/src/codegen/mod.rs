@@ -18,7 +18,7 @@ pub use lanes::Lanes;
 pub use launch::{Launch, by_count, by_ranges};
 pub use packed::{Matrices, PANEL, Packed};
 pub use packing::{Layout, Packing};
-pub use storage::{Memory, OVERREAD_BYTES, Storage};
+pub use storage::{Memory, Storage};
 
 /// The end of the range of an index of which it only matters that it is not negative.
 pub const UNBOUNDED: i64 = 1 << 40;

@@ -7,9 +7,6 @@ use precast_tensor::{DType, Size, Tensor, dense_strides};
 
 use crate::index;
 
-/// How far past its last element a kernel may read a temporary of bytes, which it takes up to eight at a time.
-pub const OVERREAD_BYTES: usize = 8;
-
 /// Memory that a dispatch can bind.
 #[derive(Clone, Debug)]
 pub enum Memory {

@@ -12,7 +12,7 @@ use precast_tensor::{Range, Size, Symbol};
 
 use super::share::Written;
 use crate::choices::Site;
-use crate::codegen::{Launch, Memory, OVERREAD_BYTES, Storage};
+use crate::codegen::{Launch, Memory, Storage};
 use crate::machine::Machine;
 use crate::pattern::{Address, address};
 
@@ -27,6 +27,7 @@ pub struct Assembly {
     pub constants: Vec<Bytes>,
     /// The choices that schedules made, by their keys.
     pub sites: BTreeMap<String, Site>,
+    overread_bytes: usize,
     written: Written,
     /// How many numbers [`Assembly::part`] has given out.
     parts: u32,
@@ -36,6 +37,11 @@ pub struct Assembly {
 }
 
 impl Assembly {
+    /// An empty program for `machine`.
+    pub fn new(machine: &Machine) -> Self {
+        Self { overread_bytes: machine.overread_bytes, ..Self::default() }
+    }
+
     /// A new symbol that stands for the size of an axis.
     pub fn symbol(&mut self, name: String, source: SymbolSource) -> Symbol {
         self.program.symbols.push(SymbolDecl { name, source });
@@ -51,7 +57,7 @@ impl Assembly {
     /// A dense tensor in a new temporary buffer.
     pub fn temporary(&mut self, ty: &Type) -> Storage {
         let has_slack = ty.dtype.bytes() == 1;
-        let bytes = ty.elements() * ty.dtype.bytes() + if has_slack { OVERREAD_BYTES } else { 0 };
+        let bytes = ty.elements() * ty.dtype.bytes() + if has_slack { self.overread_bytes } else { 0 };
         Storage { has_slack, ..Storage::dense(self.buffer(BufferKind::Temporary, bytes), ty) }
     }
 

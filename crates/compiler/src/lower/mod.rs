@@ -35,7 +35,7 @@ pub struct Observed {
 
 /// Lowers a model whose passes have run. With `observe`, also says what its extra outputs hold.
 pub fn lower(model: &Model, backend: &dyn Backend, options: &Options) -> (Assembly, Vec<Observed>) {
-    let mut assembly = Assembly::default();
+    let mut assembly = Assembly::new(backend.machine());
     let (inputs, outputs) = ports::declare(model, &mut assembly);
     let mut observed = Vec::new();
     let packing = &Packing::new(&model.graph);

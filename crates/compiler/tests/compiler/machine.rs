@@ -93,8 +93,8 @@ impl Built<'_> {
         };
         let model = self.loaded.take().filter(|(last, _)| *last == number).map_or_else(
             || match target.arch {
-                Arch::Gpu => load(compiled, gpu::build(&compiled.kernels, target), device),
-                _ => load(compiled, self.library.clone(), device),
+                Arch::Gpu => load(compiled, (gpu::build(&compiled.kernels, target), target), device),
+                _ => load(compiled, (self.library.clone(), &device.attributes().target), device),
             },
             |(_, model)| model,
         );
@@ -107,7 +107,8 @@ impl Built<'_> {
     pub fn agrees(&self, number: usize, inputs: &[Tensor], threads: usize, outputs: &[Tensor]) -> bool {
         let Some(cpu) = &self.cpu else { return true };
         let (compiled, device): (_, Arc<dyn Device>) = (&self.all[number], Arc::new(cpu.with_units(threads)));
-        let others = run(&load(compiled, Vec::new(), &device), compiled, inputs);
+        let others =
+            run(&load(compiled, (Vec::new(), &device.attributes().target), &device), compiled, inputs);
         let is_same = |(x, y): (f64, f64)| x.to_bits() == y.to_bits() || x.is_nan() && y.is_nan();
         others.iter().zip(outputs).all(|(x, y)| {
             x.bytes() == y.bytes()
@@ -122,14 +123,10 @@ fn run(model: &Model, compiled: &Compiled, inputs: &[Tensor]) -> Vec<Tensor> {
     model.run(&named).unwrap()
 }
 
-fn load(compiled: &Compiled, code: Vec<u8>, device: &Arc<dyn Device>) -> Model {
+fn load(compiled: &Compiled, (code, target): (Vec<u8>, &Target), device: &Arc<dyn Device>) -> Model {
     let interface = Interface::of(&compiled.program, Vec::new());
-    let variants = vec![Variant::new(
-        device.attributes().target.clone(),
-        code.into(),
-        compiled.program.clone(),
-        compiled.constants.clone(),
-    )];
+    let variants =
+        vec![Variant::new(target.clone(), code.into(), compiled.program.clone(), compiled.constants.clone())];
     let mut file = Vec::new();
     Artifact { interface, variants }.write(&mut file).unwrap();
     Model::load(file.into(), device.clone(), &LoadOptions::default()).unwrap()

@@ -32,7 +32,7 @@ fn ordinary_layers_have_work_for_many_threads() {
             Ok(vec![c.b.matmul(x, weights)?])
         });
     }
-    for (name, side, weights) in [("winograd", 14, [1, 3, 3, 64, 64]), ("depthwise", 7, [960, 3, 3, 1, 1])] {
+    for (name, side, weights) in [("winograd", 14, [1, 3, 3, 64, 64]), ("depthwise", 7, [960, 5, 5, 1, 1])] {
         suite.add(name, |c| {
             let x = c.input(F32, &shape![1, weights[0] * weights[3], side, side]);
             Ok(vec![conv(c, x, &weights, 1, 1)?])

@@ -29,7 +29,8 @@ pub fn schedule(context: &Context, epilogue: &Epilogue) -> Option<Vec<Launch>> {
     let line = LINE_BYTES / context.storage(epilogue.end()).dtype.bytes().min(4);
     let is_wide = Size::from(MANY_CHANNELS).known_at_most(channels);
     let lines = if is_wide { channels.ceil_div(line) } else { 1.into() };
-    let work = channels.ceil_div(context.lanes()) * depthwise.taps.iter().product::<Size>() * POSITIONS;
+    // Each tap costs a load and a multiply-add.
+    let work = channels.ceil_div(context.lanes()) * depthwise.taps.iter().product::<Size>() * (2 * POSITIONS);
 
     let mut frame = Frame::new(context, Some(epilogue.end()));
     let (mut b, workgroup) =

@@ -32,6 +32,7 @@ impl Cpu {
             registers: target.vector_registers(),
             l2_bytes: if target.has(Feature::V4) { 1 << 20 } else { 512 << 10 },
             counts_threads: true,
+            overread_bytes: 8,
             operations,
             matrix_instructions: matrix_instructions(target),
             ..Machine::SCALAR
