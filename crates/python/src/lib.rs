@@ -10,6 +10,7 @@ mod dlpack;
 mod errors;
 mod files;
 mod pending;
+mod ports;
 mod reports;
 mod running;
 mod settings;
@@ -40,13 +41,15 @@ mod _native {
     #[pymodule_export]
     use crate::files::{Snapshot, is_artifact, onnx_header, write_copy};
     #[pymodule_export]
-    use crate::pending::{Cancellation, PendingRun};
+    use crate::pending::PendingRun;
     #[pymodule_export]
     use crate::reports::{inspect, verify};
     #[pymodule_export]
     use crate::running::{Model, Session};
     #[pymodule_export]
     use crate::specialising::Specialiser;
+    #[pymodule_export]
+    use crate::waiting::Cancellation;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

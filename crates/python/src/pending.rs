@@ -1,4 +1,4 @@
-//! Runs that have been submitted, and the token that cancels blocking ones.
+//! Runs that have been submitted.
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
@@ -8,23 +8,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::errors::failure;
-use crate::running::{Ports, by_name};
+use crate::ports::{Ports, by_name};
 use crate::waiting;
-
-#[pyclass(frozen, module = "precast._native")]
-pub struct Cancellation(pub precast::Cancellation);
-
-#[pymethods]
-impl Cancellation {
-    #[new]
-    fn new() -> Self {
-        Self(precast::Cancellation::new())
-    }
-
-    fn cancel(&self) {
-        self.0.cancel();
-    }
-}
 
 #[pyclass(frozen, module = "precast._native")]
 pub struct PendingRun {

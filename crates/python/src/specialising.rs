@@ -9,10 +9,9 @@ use pyo3::types::PyDict;
 
 use crate::errors::from_precast;
 use crate::files::File;
-use crate::pending::Cancellation;
-use crate::running::{Port, Ports, as_inputs, by_name};
+use crate::ports::{Port, Ports, as_inputs, by_name};
 use crate::settings::{Placement, Settings};
-use crate::waiting;
+use crate::waiting::{self, Cancellation};
 
 type Described<'py> = Option<Vec<Bound<'py, PyAny>>>;
 

@@ -10,11 +10,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use precast::{Cancellation, CompileOptions, ErrorKind, RunOptions};
+use precast::{CompileOptions, ErrorKind, RunOptions};
 use pyo3::prelude::*;
 
 use crate::errors::{failure, from_precast};
-use crate::pending;
 
 /// Asking takes the GIL, which a busy thread gives up only after 5 ms.
 const BETWEEN_CHECKS: Duration = Duration::from_millis(100);
@@ -23,6 +22,22 @@ const BETWEEN_CHECKS: Duration = Duration::from_millis(100);
 const TIME_TO_TIDY: Duration = Duration::from_secs(1);
 
 const PANICKED: &str = "this is a fault in precast; please report it, with the model if you can";
+
+/// The token that cancels a blocking run.
+#[pyclass(frozen, module = "precast._native")]
+pub struct Cancellation(precast::Cancellation);
+
+#[pymethods]
+impl Cancellation {
+    #[new]
+    fn new() -> Self {
+        Self(precast::Cancellation::new())
+    }
+
+    fn cancel(&self) {
+        self.0.cancel();
+    }
+}
 
 /// Runs the handlers of pending signals now and then during one run.
 #[derive(Default)]
@@ -66,7 +81,7 @@ pub fn run<T: Send>(py: Python<'_>, work: impl FnOnce() -> precast::Result<T> + 
 /// or when `given` is cancelled.
 pub fn run_model<T: Send>(
     py: Python<'_>,
-    given: Option<&Bound<'_, pending::Cancellation>>,
+    given: Option<&Bound<'_, Cancellation>>,
     work: impl FnOnce(&RunOptions) -> precast::Result<T> + Send,
 ) -> PyResult<T> {
     let signals = Arc::new(Mutex::new(Signals::default()));
@@ -74,10 +89,10 @@ pub fn run_model<T: Send>(
     // A worker may lead the run and ask too, but no handler would run there.
     let caller = thread::current().id();
     let should_stop = move || {
-        given.as_ref().is_some_and(Cancellation::is_cancelled)
+        given.as_ref().is_some_and(precast::Cancellation::is_cancelled)
             || thread::current().id() == caller && shared.lock().is_ok_and(|mut signals| signals.check())
     };
-    let options = RunOptions::new().cancellation(Cancellation::when(should_stop));
+    let options = RunOptions::new().cancellation(precast::Cancellation::when(should_stop));
     let outcome = run(py, || work(&options));
     signals.lock().ok().and_then(|mut signals| signals.raised.take()).map_or(outcome, Err)
 }
