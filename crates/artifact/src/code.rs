@@ -4,8 +4,8 @@ use std::fmt;
 
 use crate::{Arch, Feature, Target};
 
-/// The newest version of the kernel ABI, which `precast_kernel.h` and `precast_gpu_kernel.cl` define.
-/// Devices also run code for every earlier one.
+/// The newest version of the kernel ABI, which `precast_kernel.h`, `precast_gpu_kernel.cl` and
+/// `precast_gpu_kernel.ptx` define. Devices also run code for every earlier one.
 pub const KERNEL_ABI_VERSION: u32 = 1;
 
 /// Says why code for this version of the kernel ABI cannot be run, if it cannot.
@@ -27,6 +27,8 @@ pub enum CodeFormat {
     Spirv,
     /// OpenCL C source.
     OpenClC,
+    /// PTX text, for NVIDIA's driver.
+    Ptx,
 }
 
 impl CodeFormat {
@@ -36,12 +38,13 @@ impl CodeFormat {
             Self::Elf => "elf",
             Self::Spirv => "spirv",
             Self::OpenClC => "opencl-c",
+            Self::Ptx => "ptx",
         }
     }
 
     /// The format of this [key](Self::key), unless only a later precast knows it.
     pub fn from_key(key: &str) -> Option<Self> {
-        [Self::Elf, Self::Spirv, Self::OpenClC].into_iter().find(|format| format.key() == key)
+        [Self::Elf, Self::Spirv, Self::OpenClC, Self::Ptx].into_iter().find(|format| format.key() == key)
     }
 }
 
@@ -51,6 +54,7 @@ impl fmt::Display for CodeFormat {
             Self::Elf => "an ELF library",
             Self::Spirv => "SPIR-V",
             Self::OpenClC => "OpenCL C",
+            Self::Ptx => "PTX",
         })
     }
 }
@@ -59,6 +63,7 @@ impl Target {
     /// The form that code is given when it is compiled for this target.
     pub fn code_format(&self) -> CodeFormat {
         match self.arch {
+            Arch::Gpu if self.has(Feature::Sm75) => CodeFormat::Ptx,
             Arch::Gpu if self.has(Feature::Spirv) => CodeFormat::Spirv,
             Arch::Gpu => CodeFormat::OpenClC,
             _ => CodeFormat::Elf,

@@ -17,7 +17,7 @@ pub enum Arch {
     X86_64,
     /// 64-bit Arm, with NEON.
     Aarch64,
-    /// A GPU, whose driver compiles SPIR-V or OpenCL C.
+    /// A GPU, whose driver compiles SPIR-V, OpenCL C or PTX.
     Gpu,
     /// The Hexagon DSP from v66 on, with 128-byte HVX.
     Hexagon,
@@ -46,6 +46,12 @@ pub enum Feature {
     Spirv,
     /// A GPU driver that takes OpenCL C.
     OpenClC,
+    /// NVIDIA's driver, with a card of compute capability 7.5 (Turing) or later.
+    Sm75,
+    /// Compute capability 8.0 (Ampere). It implies `Sm75`.
+    Sm80,
+    /// Compute capability 9.0 (Hopper). It implies `Sm80`.
+    Sm90,
     /// A GPU's `f16` arithmetic.
     F16,
     /// A GPU's `f64` arithmetic.
@@ -110,9 +116,13 @@ impl Target {
     }
 
     /// Of the targets that `machine` can run, it takes the first with the least rank.
-    pub fn rank(&self, machine: &Target) -> (u16, Reverse<[usize; 2]>) {
+    pub fn rank(&self, machine: &Target) -> impl Ord + use<> {
         let [own, theirs] = [self, machine].map(|target| target.units.map_or(0, u16::from));
-        (own.abs_diff(theirs), Reverse([self.vector_bytes(), self.features.len()]))
+        (
+            Reverse(self.compute_capability()),
+            own.abs_diff(theirs),
+            Reverse([self.vector_bytes(), self.features.len()]),
+        )
     }
 
     /// Whether code may use `feature`.

@@ -28,7 +28,7 @@ impl<A: Api> Hardware<A> {
         let image = match code.format {
             CodeFormat::Spirv => Image::Spirv(code.image),
             CodeFormat::OpenClC => Image::Source(code.image),
-            CodeFormat::Elf => unreachable!("no GPU declares it"),
+            CodeFormat::Elf | CodeFormat::Ptx => unreachable!("no GPU declares it"),
         };
         let stored = Cache::from_environment().map(|cache| StoredBinary::new(cache, self, code.image));
         let restored = stored.as_ref().and_then(|stored| stored.read());

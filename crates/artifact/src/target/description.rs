@@ -25,6 +25,17 @@ impl Target {
         }
     }
 
+    /// The least compute capability of the NVIDIA cards that it serves: 80 for 8.0.
+    pub fn compute_capability(&self) -> Option<u32> {
+        let levels = [(Feature::Sm90, 90), (Feature::Sm80, 80), (Feature::Sm75, 75)];
+        levels.into_iter().find_map(|(feature, capability)| self.has(feature).then_some(capability))
+    }
+
+    /// Whether each of its kernels waits for the one before, and so may be started while that runs.
+    pub fn kernels_start_early(&self) -> bool {
+        self.has(Feature::Sm90)
+    }
+
     /// The width of an address, and so of the integers that index arrays.
     pub fn index_bits(&self) -> u32 {
         if matches!(self.arch, Arch::Hexagon | Arch::Microcontroller) { 32 } else { 64 }

@@ -1,6 +1,6 @@
 //! The names of targets, and which machine runs which.
 
-use precast_artifact::{Feature, Target};
+use precast_artifact::{CodeFormat, Feature, Target};
 
 fn target(name: &str) -> Target {
     name.parse().unwrap()
@@ -23,6 +23,9 @@ fn names_are_read_and_printed_alike() {
         "opencl+f64+units=132",
         "spirv+f64",
         "spirv+opencl+f16+f64",
+        "cuda-sm75",
+        "cuda-sm80+f64",
+        "cuda-sm90+f16+f64+units=132",
         "hexagon-v66",
         "hexagon-v73",
         "hexagon-v68+vtcm=65536",
@@ -47,6 +50,21 @@ fn a_gpu_prefers_the_code_that_was_shaped_for_its_like() {
     };
     assert_eq!(["opencl+f64", "opencl+f64+units=108"].map(best), ["opencl+f64", "opencl+units=132"]);
     assert!(target("opencl+units=132").runs_on(&target("opencl")));
+}
+
+#[test]
+fn a_card_takes_the_latest_generation_that_it_runs() {
+    let best = |card: &str| {
+        let names =
+            ["opencl", "cuda-sm75+f64+units=132", "cuda-sm80+f64", "cuda-sm80+units=108", "cuda-sm90"];
+        let usable = names.into_iter().filter(|name| target(name).runs_on(&target(card)));
+        usable.min_by_key(|name| target(name).rank(&target(card))).unwrap()
+    };
+    assert_eq!(
+        ["cuda-sm75+f64+units=40", "cuda-sm80+f64+units=128", "cuda-sm90+f64+units=132"].map(best),
+        ["cuda-sm75+f64+units=132", "cuda-sm80+units=108", "cuda-sm90"]
+    );
+    assert_eq!(target("cuda-sm80").code_formats(), [CodeFormat::Ptx]);
 }
 
 #[test]
