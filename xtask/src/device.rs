@@ -56,7 +56,7 @@ impl Suite {
 /// Runs whole suites, and goes on after one has failed.
 pub fn check(sh: &Shell, Args { device, mut suites, own_drivers }: Args) -> Result<()> {
     setup::tests(sh)?;
-    let is_gpu = ["level-zero", "opencl"].iter().any(|kind| device.starts_with(kind));
+    let is_gpu = ["cuda", "level-zero", "opencl"].iter().any(|kind| device.starts_with(kind));
     let drivers = if is_gpu && !own_drivers { gpu_env::install(sh)? } else { Vec::new() };
     if suites.is_empty() {
         let has_emitters = !drivers.is_empty() || device == "opencl:0";

@@ -34,7 +34,7 @@ const VALIDATION: [&str; 2] = ["ZE_ENABLE_VALIDATION_LAYER", "ZE_ENABLE_PARAMETE
 /// The environment under which a command uses the drivers.
 pub type Variables = Vec<(&'static str, OsString)>;
 
-/// Installs what is missing, and builds the Level Zero test driver.
+/// Installs what is missing, and builds the test drivers of Level Zero and CUDA.
 pub fn install(sh: &Shell) -> Result<Variables> {
     setup::debian(sh, DEBIAN)?;
     let prefix = setup::cached("gpu-drivers")?;
@@ -50,18 +50,39 @@ pub fn install(sh: &Shell) -> Result<Variables> {
         (sh.create_dir(prefix.join("precast/lib"))?, sh.create_dir(prefix.join("precast/vendors"))?);
     link_all(&libraries, LIBRARIES.map(|name| prefix.join("lib").join(name)))?;
     link_all(&vendors, [sh.read_dir("/etc/OpenCL/vendors")?, sh.read_dir(own_vendors)?].concat())?;
-    cmd!(sh, "cargo build --quiet --package ze-test-driver").run()?;
+    cmd!(sh, "cargo build --quiet --package ze-test-driver --package cuda-test-driver").run()?;
+    let (cuda_driver, toolkit) = (cuda_driver(sh)?, cuda_toolkit(sh)?);
     let earlier = sh.var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
     let mut variables = vec![
         (
             "LD_LIBRARY_PATH",
-            env::join_paths([libraries].into_iter().chain(earlier.iter().flat_map(env::split_paths)))?,
+            env::join_paths(
+                [libraries, cuda_driver].into_iter().chain(earlier.iter().flat_map(env::split_paths)),
+            )?,
         ),
         ("OCL_ICD_VENDORS", vendors.into()),
         ("ZE_ENABLE_ALT_DRIVERS", build::folder("debug")?.join("libze_test_driver.so").into()),
+        ("PRECAST_TEST_CUDA_BIN", toolkit.join("bin").into()),
+        ("PRECAST_TEST_CUDA_INCLUDE", toolkit.join("include").into()),
     ];
     variables.extend(VALIDATION.map(|name| (name, "1".into())));
     Ok(variables)
+}
+
+/// A folder in which the CUDA test driver has the real one's name.
+fn cuda_driver(sh: &Shell) -> Result<PathBuf> {
+    let folder = sh.create_dir(build::folder("debug")?.join("cuda-test-driver"))?;
+    let link = folder.join("libcuda.so.1");
+    if !link.is_symlink() {
+        std::os::unix::fs::symlink("../libcuda_test_driver.so", link)?;
+    }
+    Ok(folder)
+}
+
+/// The folder that has `bin/ptxas`, `bin/nvcc` and `include/cuda.h`.
+pub fn cuda_toolkit(sh: &Shell) -> Result<PathBuf> {
+    let (python, script) = (setup::CUDA.python(sh)?, "import nvidia.cu13; print(nvidia.cu13.__path__[0])");
+    Ok(cmd!(sh, "{python} -c {script}").quiet().read()?.into())
 }
 
 /// Prints the lines that give a shell that environment.

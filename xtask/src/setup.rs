@@ -94,6 +94,10 @@ pub struct Environment {
 pub const TESTS: Environment =
     Environment { name: "onnx-venv", requirements: "tools/requirements.txt", size: "1 GB" };
 
+/// NVIDIA's compilers and headers, which need no card.
+pub const CUDA: Environment =
+    Environment { name: "cuda-venv", requirements: "tools/requirements-cuda.txt", size: "300 MB" };
+
 /// The peers, and the libraries that export the benchmark's models.
 pub const ZOO: Environment = Environment {
     name: "zoo-venv",
