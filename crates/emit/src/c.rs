@@ -11,7 +11,6 @@ pub mod c99;
 mod dialect;
 mod function;
 mod hexagon;
-mod live;
 mod memory;
 mod operations;
 mod size;

@@ -1,10 +1,11 @@
-//! Prints kernel IR as C, OpenCL C and SPIR-V, and finds and runs the compilers that build the C.
+//! Prints kernel IR as C, OpenCL C, SPIR-V and PTX, and finds and runs the compilers that build the C.
 
 mod c;
 mod error;
 pub mod gpu;
 mod library;
 mod linker;
+mod live;
 mod options;
 mod scratch;
 mod toolchain;

@@ -1,5 +1,6 @@
 //! Writes kernels. A pure expression is computed once, outside every loop that it does not need.
 
+mod collectives;
 mod control;
 mod expressions;
 mod memory;
@@ -62,21 +63,27 @@ impl Builder {
         }
     }
 
-    /// A builder of pure expressions in a finished kernel's `values`, whose own values follow those.
-    pub(crate) fn continuing(values: &[Type]) -> Self {
-        let values = values.iter().map(|&ty| Definition { ty, depth: 0, bits: None }).collect();
-        Self { values, ..Self::new(&[1, 1, 1].map(Size::from)) }
+    /// A builder of statements for a finished kernel, whose own values and arrays follow that one's.
+    /// It must introduce no index and no variable.
+    pub(crate) fn continuing(kernel: &Kernel) -> Self {
+        let values = kernel.values.iter().map(|&ty| Definition { ty, depth: 0, bits: None }).collect();
+        Self { values, arrays: kernel.arrays.clone(), ..Self::new(&[1, 1, 1].map(Size::from)) }
     }
 
-    /// The statements that `write` makes, which share nothing with earlier ones. What it returns must
-    /// be the last, and is given the name `value`.
+    /// The statements that `write` makes, which share nothing with earlier ones.
+    pub(crate) fn statements(&mut self, write: impl FnOnce(&mut Self)) -> Vec<Statement> {
+        write(self);
+        std::mem::take(&mut self.open[0]).statements
+    }
+
+    /// The same, where what `write` returns must be the last, and is given the name `value`.
     pub(crate) fn redefine(
         &mut self,
         value: Value,
         write: impl FnOnce(&mut Self) -> Value,
     ) -> Vec<Statement> {
         let result = write(self);
-        let mut statements = std::mem::take(&mut self.open[0]).statements;
+        let mut statements = self.statements(|_| {});
         match statements.last_mut() {
             Some(Statement::Let(last, _)) if *last == result => *last = value,
             _ => unreachable!("a definition ends with its result"),

@@ -1,15 +1,15 @@
 //! The portable definition of each target operation, and its expansion for a target that lacks it.
 
-use precast_tensor::DType::{self, F32, I8, I16, I32, I64, U8, U64};
+use precast_tensor::DType::{self, BF16, F16, F32, I8, I16, I32, I64, U8, U64};
 
-use crate::maths::fold_lanes;
+use crate::maths::{fold_lanes, join_lanes, round_in_integers};
 use crate::{Builder, Expression, Kernel, Statement, TargetOp, Type, Unary, Value};
 
 /// `kernel` with each target operation replaced by its definition, unless the target `has` it with
 /// a result of that type. Every other statement stays as it is and where it is, and new values are
 /// numbered after the old.
 pub fn expand(kernel: &Kernel, has: impl Fn(TargetOp, Type) -> bool) -> Kernel {
-    let (mut kernel, mut b) = (kernel.clone(), Builder::continuing(&kernel.values));
+    let (mut kernel, mut b) = (kernel.clone(), Builder::continuing(kernel));
     expand_block(&mut b, &mut kernel.body, &has);
     Kernel { values: b.finish(String::new()).0.values, ..kernel }
 }
@@ -35,6 +35,15 @@ fn expand_block(b: &mut Builder, block: &mut Vec<Statement>, has: &impl Fn(Targe
 fn define(b: &mut Builder, op: TargetOp, x: &[Value]) -> Value {
     match op {
         TargetOp::WidenHalf => widen_half(b, x[0]),
+        TargetOp::NarrowHalf => round_in_integers(b, x[0], F16),
+        TargetOp::NarrowBf16 => round_in_integers(b, x[0], BF16),
+        TargetOp::RoundTf32 => {
+            let (bits, is_number) = (b.bitcast(x[0], I32), b.equal(x[0], x[0]));
+            let raised = b.add(bits, 1 << 12);
+            let cut = b.and(raised, -1 << 13);
+            let rounded = b.bitcast(cut, F32);
+            b.select(is_number, rounded, f64::NAN)
+        }
         TargetOp::RoundToInt => {
             let whole = b.unary(Unary::Round, x[0]);
             b.convert(whole, I32)
@@ -90,10 +99,7 @@ fn define(b: &mut Builder, op: TargetOp, x: &[Value]) -> Value {
         TargetOp::PackI8 => pack(b, x, I16, I8),
         TargetOp::EvenBytes => bytes_as_halves(b, x[0], [0, 2]),
         TargetOp::OddBytes => bytes_as_halves(b, x[0], [1, 3]),
-        TargetOp::Join => {
-            let [low, high] = [0, 2].map(|n| concatenate(b, x[n], x[n + 1]));
-            concatenate(b, low, high)
-        }
+        TargetOp::Join => join_lanes(b, x),
     }
 }
 
@@ -157,12 +163,8 @@ fn pack(b: &mut Builder, words: &[Value], from: DType, to: DType) -> Value {
         let held = saturate(b, elements, to);
         b.convert(held, to)
     });
-    let packed = concatenate(b, low, high);
+    let packed = join_lanes(b, &[low, high]);
     b.bitcast(packed, I32)
-}
-
-fn concatenate(b: &mut Builder, low: Value, high: Value) -> Value {
-    b.shuffle(low, high, (0..2 * b.ty(low).lanes).collect())
 }
 
 /// Moves the fields into place, and lets a multiplication mend the bias and the subnormals.

@@ -5,6 +5,7 @@
 
 use precast_tensor::{DType, Size, Symbol};
 
+use crate::collective::{Collective, Overlap, Transfer};
 use crate::vtcm::Vtcm;
 
 /// A value that is computed once: its position in [`Kernel::values`].
@@ -78,11 +79,7 @@ impl Kernel {
 
     /// The on-chip memory that the work-items of a workgroup share.
     pub fn shared_bytes(&self) -> usize {
-        let bytes = |array: &ArrayDecl| match array.scope {
-            Scope::Shared(count) => count.max(1) * array.dtype.bytes(),
-            _ => 0,
-        };
-        self.arrays.iter().map(bytes).sum()
+        self.arrays.iter().map(ArrayDecl::shared_bytes).sum()
     }
 }
 
@@ -95,6 +92,16 @@ pub struct ArrayDecl {
     pub scope: Scope,
     /// The number of bytes that its address is known to be a multiple of.
     pub alignment: usize,
+}
+
+impl ArrayDecl {
+    /// What it takes of a workgroup's on-chip memory, so that the next array is aligned to the widest access.
+    pub fn shared_bytes(&self) -> usize {
+        match self.scope {
+            Scope::Shared(count) => (count.max(1) * self.dtype.bytes()).next_multiple_of(16),
+            _ => 0,
+        }
+    }
 }
 
 /// Where an array lives. No array that is written overlaps another.
@@ -152,6 +159,10 @@ pub enum Statement {
     /// Waits for all the workgroup's work-items, which then see what each stored to shared arrays.
     /// No branch or loop around it may differ between them.
     Barrier,
+    /// Starts, commits or awaits copies to shared memory.
+    Transfer(Transfer),
+    /// Waits for earlier kernels, or lets the next one start.
+    Overlap(Overlap),
     /// Runs the body with the index from 0 up to the end of its range.
     For(Symbol, Vec<Statement>),
     /// Runs the first block where a `bool` scalar is true, and else the second.
@@ -207,6 +218,8 @@ pub enum Expression {
     Bitcast(Value),
     /// An instruction that some targets have. [`expand`](crate::expand) defines it for the others.
     Target(TargetOp, Vec<Value>),
+    /// What a subgroup of work-items computes together.
+    Collective(Collective),
 }
 
 /// A function of one lane.
@@ -267,6 +280,12 @@ pub enum Compare {
 pub enum TargetOp {
     /// `[bits]`: `u16` lanes that hold `f16`, as `f32`.
     WidenHalf,
+    /// `[x]`: `f32` lanes rounded to `f16`, ties to even, as `u16`.
+    NarrowHalf,
+    /// As `NarrowHalf`, to `bf16`.
+    NarrowBf16,
+    /// `[x]`: `f32` lanes rounded to ten bits of fraction, ties away from zero.
+    RoundTf32,
     /// `[x]`: `f32` lanes that fit, rounded to even, as `i32`.
     RoundToInt,
     /// `[x, n]`: `x` times two to the power `n`, both `f32`, for a whole `n` from -252 to 254.

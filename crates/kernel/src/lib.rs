@@ -1,6 +1,7 @@
 //! The kernel IR, its verifier and its maths functions.
 
 mod builder;
+pub mod collective;
 mod expand;
 mod ir;
 pub mod maths;

@@ -1,9 +1,10 @@
-//! Lists the values that statements and expressions use.
+//! Lists the values and the memory that statements and expressions use.
 
 use precast_tensor::DType;
 
+use crate::collective::{Collective, Transfer};
 use crate::vtcm::Vtcm;
-use crate::{Expression, Statement, TargetOp, Type, Value};
+use crate::{Access, Expression, Statement, TargetOp, Type, Value};
 
 impl Expression {
     /// The values that this is computed from, in order.
@@ -18,6 +19,9 @@ impl Expression {
             Self::Shuffle(a, b, _) | Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
             Self::Select(a, b, c) | Self::MulAdd(a, b, c) => vec![a, b, c],
             Self::Target(_, ref operands) => operands.clone(),
+            Self::Collective(Collective::Exchange(x, _)) => vec![x],
+            Self::Collective(Collective::LoadMatrices { .. }) => vec![],
+            Self::Collective(Collective::Multiply(_, operands)) => operands.into(),
         }
     }
 }
@@ -38,6 +42,22 @@ macro_rules! blocks {
     };
 }
 
+macro_rules! accesses {
+    ($statement:expr) => {
+        match $statement {
+            Statement::Store(access, _)
+            | Statement::Let(_, Expression::Load(access))
+            | Statement::Let(_, Expression::Collective(Collective::LoadMatrices { row: access, .. })) => {
+                [Some(access), None]
+            }
+            Statement::Transfer(Transfer::Start { to, from, .. }) => [Some(to), Some(from)],
+            _ => [None, None],
+        }
+        .into_iter()
+        .flatten()
+    };
+}
+
 impl Statement {
     /// The values that this uses itself, apart from any blocks in it.
     pub fn operands(&self) -> Vec<Value> {
@@ -47,10 +67,21 @@ impl Statement {
             | Self::Declare(_, x)
             | Self::Assign(_, x)
             | Self::Store(_, x)
+            | Self::Transfer(Transfer::Start { exists: x, .. })
             | Self::If(x, ..) => vec![x],
             Self::Index(..) | Self::Prefetch(..) | Self::Fault | Self::Barrier => vec![],
-            Self::Routine(_) | Self::For(..) | Self::Vtcm(_) => vec![],
+            Self::Routine(_) | Self::For(..) | Self::Vtcm(_) | Self::Transfer(_) | Self::Overlap(_) => vec![],
         }
+    }
+
+    /// What this loads, stores or copies itself.
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        accesses!(self)
+    }
+
+    /// The same, to be changed.
+    pub fn accesses_mut(&mut self) -> impl Iterator<Item = &mut Access> {
+        accesses!(self)
     }
 
     /// The blocks that it holds.
@@ -78,6 +109,8 @@ impl TargetOp {
             Self::AddBytes => (&[U64, U64, U64], U64),
             Self::MulHigh | Self::MulHalf | Self::PackI16 | Self::PackU8 | Self::PackI8 => (&[I32, I32], I32),
             Self::WidenHalf => (&[U16], F32),
+            Self::NarrowHalf | Self::NarrowBf16 => (&[F32], U16),
+            Self::RoundTf32 => (&[F32], F32),
             Self::RoundToInt => (&[F32], I32),
             Self::Scale => (&[F32, F32], F32),
             Self::DotBf16 => (&[F32, I32, I32], F32),

@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Write};
 
 use precast_tensor::{DType, Range, Symbol};
 
+use crate::collective::{Collective, Transfer};
 use crate::vtcm::Vtcm;
 use crate::{Access, Expression, Kernel, Scope, Statement, Type, Value};
 
@@ -99,6 +100,12 @@ impl Printer<'_> {
             }
             Statement::Fault => "fault".into(),
             Statement::Barrier => "barrier".into(),
+            Statement::Transfer(Transfer::Start { to, from, bytes, exists }) => {
+                format!("start to copy {bytes} bytes from {} to {} if {exists}", place(from), place(to))
+            }
+            Statement::Transfer(Transfer::Commit) => "commit copies".into(),
+            Statement::Transfer(Transfer::Await(pending)) => format!("await all copies but {pending}"),
+            Statement::Overlap(overlap) => format!("{overlap:?}"),
             Statement::Routine(_) => "routine".into(),
             Statement::For(index, _) => format!("for {}", bounded(index)),
             Statement::If(condition, ..) => format!("if {condition}"),
@@ -122,6 +129,15 @@ impl Printer<'_> {
             Expression::Load(access) => return place(access),
             Expression::Extract(vector, lane) => return format!("{vector}[{lane}]"),
             Expression::Shuffle(a, b, lanes) => return format!("Shuffle({a}, {b}, {lanes:?})"),
+            Expression::Collective(Collective::Exchange(x, bit)) => return format!("Exchange({x}, {bit})"),
+            Expression::Collective(Collective::LoadMatrices { row, transposes }) => {
+                return format!(
+                    "LoadMatrices({}{})",
+                    place(row),
+                    if *transposes { ", transposed" } else { "" }
+                );
+            }
+            Expression::Collective(Collective::Multiply(factors, _)) => format!("Multiply{factors:?}"),
             Expression::LaneNumbers => "LaneNumbers".into(),
             Expression::Splat(_) => "Splat".into(),
             Expression::Unary(op, _) => format!("{op:?}"),

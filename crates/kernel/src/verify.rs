@@ -2,11 +2,12 @@
 
 mod barriers;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem::{Discriminant, discriminant};
 
 use precast_tensor::{DType, Range, Size, Symbol};
 
+use crate::collective::{Collective, SUBGROUP, Transfer};
 use crate::vtcm::Vtcm;
 use crate::{Access, Array, Binary, Expression, Kernel, Scope, Statement, Type, Unary, Value, Variable};
 
@@ -25,7 +26,8 @@ type Checked<T = ()> = Result<T, String>;
 
 /// Checks all that an emitter relies on.
 pub fn verify(kernel: &Kernel) -> Result<(), VerifyError> {
-    let mut verifier = Verifier { kernel, visible: HashMap::new(), introduced: Vec::new(), routines: 0 };
+    let mut verifier =
+        Verifier { kernel, visible: HashMap::new(), introduced: Vec::new(), routines: 0, overlaps: 0 };
     verifier.kernel().map_err(|problem| VerifyError { kernel: kernel.name.clone(), problem })
 }
 
@@ -52,6 +54,8 @@ struct Verifier<'a> {
     introduced: Vec<Name>,
     /// How many routines are around the statement at hand.
     routines: usize,
+    /// How many overlaps have been met.
+    overlaps: usize,
 }
 
 fn require(holds: bool, problem: impl FnOnce() -> String) -> Checked {
@@ -81,8 +85,13 @@ impl Verifier<'_> {
             "its work-items are not up to three axes of fixed size".into()
         })?;
         self.block(body)?;
+        let is_overlap = |statement: &Statement| matches!(statement, Statement::Overlap(_));
+        let overlaps: HashSet<_> = body.iter().filter(|statement| is_overlap(statement)).collect();
+        require(overlaps.len() == self.overlaps, || {
+            "an overlap is repeated, or in a branch or a loop".into()
+        })?;
         require(barriers::are_reached_together(self.kernel), || {
-            "some work-items may not reach a barrier that others wait at".into()
+            "some work-items may not reach a barrier or a collective that others wait at".into()
         })
     }
 
@@ -176,6 +185,12 @@ impl Verifier<'_> {
         require((0..=ty.lanes as i64).contains(&count), || format!("{ty} does not have {count} lanes"))
     }
 
+    /// Where an access lies that must have no count.
+    fn whole(&self, access: &Access) -> Checked<&Scope> {
+        require(access.count.is_none(), || format!("an access to a{} must be whole", access.array.0))?;
+        self.size(&access.offset).and_then(|()| self.array(access.array))
+    }
+
     fn block(&mut self, block: &[Statement]) -> Checked {
         let outer = self.introduced.len();
         block.iter().try_for_each(|statement| self.statement(statement))?;
@@ -214,7 +229,19 @@ impl Verifier<'_> {
                 self.access(access, operands[0])
             }
             Statement::Prefetch(array, offset, _) => self.array(*array).and_then(|_| self.size(offset)),
-            Statement::Fault | Statement::Barrier => Ok(()),
+            Statement::Transfer(Transfer::Start { to, from, bytes, .. }) => {
+                require(operands[0] == Type::scalar(DType::Bool), mistyped)?;
+                let is_read_only = matches!(self.whole(from)?, Scope::Global { written: false, .. });
+                let is_shared = matches!(self.whole(to)?, Scope::Shared(_));
+                require(is_read_only && is_shared && [4, 8, 16].contains(bytes), || {
+                    format!("{bytes} bytes cannot be copied from a{} to a{}", from.array.0, to.array.0)
+                })
+            }
+            Statement::Overlap(_) => {
+                self.overlaps += 1;
+                Ok(())
+            }
+            Statement::Fault | Statement::Barrier | Statement::Transfer(_) => Ok(()),
             Statement::For(index, body) => {
                 if let Range::Below(end) = &index.range {
                     self.size(end)?;
@@ -283,6 +310,21 @@ impl Verifier<'_> {
             Expression::Convert(_) => operands[0].lanes == ty.lanes,
             Expression::Bitcast(_) => bytes(operands[0]) == bytes(ty),
             Expression::Target(op, _) => op.signature(ty.lanes) == (operands.to_vec(), ty),
+            Expression::Collective(collective) => {
+                let items: usize = self.kernel.workgroup_size().iter().product();
+                require(items.is_multiple_of(SUBGROUP), || {
+                    format!("{items} work-items are not whole subgroups")
+                })?;
+                match collective {
+                    Collective::Exchange(_, bit) => {
+                        alike && dtype != DType::Bool && bit.is_power_of_two() && *bit < SUBGROUP
+                    }
+                    Collective::LoadMatrices { row, .. } => {
+                        matches!(self.whole(row)?, Scope::Shared(_)) && dtype == DType::I32 && ty.lanes <= 4
+                    }
+                    Collective::Multiply(factors, _) => operands == factors.operands() && ty == operands[0],
+                }
+            }
         })
     }
 }

@@ -249,6 +249,7 @@ impl<'a> Printer<'a> {
             }
             // In C a workgroup is one work-item.
             Statement::Barrier => {}
+            Statement::Transfer(_) | Statement::Overlap(_) => unreachable!("only a GPU has {statement:?}"),
             Statement::Vtcm(statement) => self.vtcm(statement),
             Statement::Fault => {
                 self.w.blocks.needs.dispatch = true;
@@ -332,6 +333,7 @@ impl<'a> Printer<'a> {
             Expression::Select(..) => w.apply(Operation::Select, ty, operands),
             Expression::MulAdd(..) => w.apply(Operation::MulAdd, ty, operands),
             Expression::Convert(_) => w.convert(operands[0], ty.dtype),
+            Expression::Collective(_) => unreachable!("in C a workgroup has no subgroup"),
             Expression::Target(op, _) => operations::target_op(w.dialect, *op, ty)
                 .expect("the others have been expanded")(
                 w, ty, operands

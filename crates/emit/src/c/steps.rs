@@ -7,8 +7,8 @@ use precast_tensor::{Atom, DType, Size, Symbol, Term};
 use super::blocks::Blocks;
 use super::dialect::{Dialect, Family};
 use super::function::{self, Plain};
-use super::live;
 use super::size::literal;
+use crate::live;
 use crate::options::BuildOptions;
 
 /// Where a program's memory lies, as C expressions that point to bytes.

@@ -1,4 +1,4 @@
-//! What both printers must agree on: a kernel's arguments, and the form and alignment of its addresses.
+//! What the printers must agree on: a kernel's arguments, and the form and alignment of its addresses.
 
 use precast_artifact::GPU_DIRECT_ARGUMENTS;
 use precast_kernel::{ArrayDecl, Kernel, Scope, Type};

@@ -1,11 +1,12 @@
-//! Rewrites a kernel in the part of the IR that SPIR-V and OpenCL C both have.
+//! Rewrites a kernel in the part of the IR that SPIR-V, OpenCL C and PTX all have.
 //!
 //! In a legal kernel:
 //! - a size is a multiple of one index plus a constant, and the rest is integer arithmetic;
 //! - a vector has at most sixteen lanes;
 //! - an access is whole, is aligned to one of its lanes, and is not of `bool`;
 //! - a `bool` is made by comparing, and is only combined, moved and tested;
-//! - there is no minimum, maximum, prefetch or routine, and no target operation that the printer lacks;
+//! - there is no minimum, maximum or routine;
+//! - there is no target operation, collective, transfer, overlap or prefetch that the printer lacks;
 //! - every scratch array starts where the workgroup's scratch memory does.
 
 mod memory;
@@ -15,7 +16,10 @@ mod wide;
 
 use std::collections::HashMap;
 
-use precast_kernel::{Builder, Expression, Kernel, Statement, TargetOp, Type, Value, Variable, expand};
+use precast_kernel::collective::{self, Collective, Transfer};
+use precast_kernel::{
+    Access, Builder, Expression, Kernel, Statement, TargetOp, Type, Value, Variable, expand,
+};
 use precast_tensor::{Range, Size, Symbol};
 
 use memory::Arrays;
@@ -23,9 +27,14 @@ use sizes::Sizes;
 use values::Pieces;
 
 /// The legal kernel that does what `kernel` does, and has the same arguments, for a printer that
-/// `has` these target operations. They must work lane by lane.
-pub fn legalise(kernel: &Kernel, has: impl Fn(TargetOp, Type) -> bool) -> Kernel {
-    let kernel = &expand(kernel, has);
+/// `has` these target operations, which must work lane by lane, and `takes` these of the statements that
+/// [`collective::define`] asks about.
+pub fn legalise(
+    kernel: &Kernel,
+    has: impl Fn(TargetOp, Type) -> bool,
+    takes: impl Fn(&Statement) -> bool,
+) -> Kernel {
+    let kernel = &expand(&collective::define(kernel, takes), has);
     let mut b = Builder::new(&kernel.workgroup.each_ref().map(|index| end(index).clone()));
     let mut sizes = Sizes::default();
     let items: Vec<Size> = kernel.workgroup_size().iter().map(|&count| b.work_items(count)).collect();
@@ -80,8 +89,16 @@ impl Legaliser<'_> {
             Statement::Store(access, value) => {
                 self.arrays.place(&mut self.sizes, access).store(b, &self.values[value]);
             }
-            // A GPU hides the wait for memory behind its other work-items.
-            Statement::Prefetch(..) => {}
+            Statement::Prefetch(array, offset, cache) => {
+                let start = self.start(b, &Access { array: *array, offset: offset.clone(), count: None });
+                b.prefetch(*array, start.offset, *cache);
+            }
+            Statement::Transfer(Transfer::Start { to, from, bytes, exists }) => {
+                let (to, from) = (self.start(b, to), self.start(b, from));
+                b.transfer(Transfer::Start { to, from, bytes: *bytes, exists: self.values[exists][0] });
+            }
+            Statement::Transfer(other) => b.transfer(other.clone()),
+            Statement::Overlap(overlap) => b.overlap(*overlap),
             Statement::Fault => b.fault(),
             Statement::Barrier => b.barrier(),
             Statement::For(index, body) => {
@@ -102,6 +119,11 @@ impl Legaliser<'_> {
         }
     }
 
+    /// The legal access that starts where `access` does.
+    fn start(&mut self, b: &mut Builder, access: &Access) -> Access {
+        self.arrays.place(&mut self.sizes, access).start(b)
+    }
+
     fn expression(&mut self, b: &mut Builder, value: Value, expression: &Expression) -> Pieces {
         let ty = self.kernel.values[value.0 as usize];
         match expression {
@@ -113,6 +135,17 @@ impl Legaliser<'_> {
                 self.variables[variable].iter().map(|&piece| b.read(piece)).collect()
             }
             Expression::Load(access) => self.arrays.place(&mut self.sizes, access).load(b, ty),
+            Expression::Collective(Collective::Exchange(x, bit)) => {
+                self.values[x].iter().map(|&piece| b.exchange(piece, *bit)).collect()
+            }
+            Expression::Collective(Collective::LoadMatrices { row, transposes }) => {
+                let row = self.start(b, row);
+                vec![b.collective(ty, Collective::LoadMatrices { row, transposes: *transposes })]
+            }
+            Expression::Collective(Collective::Multiply(factors, operands)) => {
+                let [sums, left, right] = operands.map(|x| self.values[&x][0]);
+                vec![b.multiply(*factors, sums, left, right)]
+            }
             _ => {
                 let operands: Vec<&[Value]> =
                     expression.operands().iter().map(|x| &self.values[x][..]).collect();

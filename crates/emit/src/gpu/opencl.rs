@@ -223,6 +223,7 @@ impl<'a> Printer<'a> {
             Expression::Target(..) => {
                 format!("vload_half{}(0, (private half *)&{})", suffix(ty), operands[0])
             }
+            Expression::Collective(_) => unreachable!("legalising has defined it"),
         }
     }
 

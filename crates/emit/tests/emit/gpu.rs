@@ -1,15 +1,16 @@
-//! Runs the cases as SPIR-V and as OpenCL C, on the drivers of `cargo xtask gpu-env`.
+//! Runs the cases as SPIR-V, OpenCL C and PTX, on the drivers of `cargo xtask gpu-env`.
 
 use precast_artifact::Target;
 use precast_emit::gpu::Module;
 use precast_harness::gpu::{INTEL, POCL, build, sample};
+use precast_kernel::collective::Factors;
 use precast_kernel::{TargetOp, Type};
 use precast_tensor::DType::{F64, I32, I64, U8};
 use precast_tensor::{Range, Size, Symbol, Tensor};
 
 use crate::case::{self, Case};
 use crate::device::{self, output_first};
-use crate::{maths, operations, primitives, target_ops};
+use crate::{collectives, maths, operations, primitives, target_ops};
 
 /// The cases that only GPUs have, and one in `step` of those that all targets have.
 fn cases(step: usize) -> Vec<Case> {
@@ -81,6 +82,32 @@ fn spirv() {
 #[ignore = "needs cargo xtask test"]
 fn opencl_c() {
     check("opencl", INTEL, &cases(12));
+}
+
+const FACTORS: [Factors; 4] = [Factors::F16, Factors::Bytes, Factors::Bf16, Factors::Tf32];
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn ptx() {
+    check("cuda-sm90", "cuda:0", &cases(2));
+    check("cuda-sm75", "cuda:0", &cases(11));
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn ptx_has_collectives_and_target_operations() {
+    for (target, factors, lanes) in
+        [("cuda-sm75", &FACTORS[..2], 4), ("cuda-sm80", &FACTORS, 1), ("cuda-sm90", &FACTORS, 4)]
+    {
+        check(target, "cuda:0", &collectives::cases(factors));
+        check(target, "cuda:0", &target_ops::cases(lanes));
+    }
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn collectives_have_portable_definitions() {
+    check("spirv", INTEL, &collectives::cases(&FACTORS));
 }
 
 #[test]

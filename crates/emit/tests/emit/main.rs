@@ -1,6 +1,7 @@
 //! Builds kernels for every target, runs them, and checks what they give.
 
 mod case;
+mod collectives;
 mod device;
 mod firmware;
 mod gpu;

@@ -130,8 +130,21 @@ fn of_floats() -> Vec<Row> {
     let word = |[low, high]: &[half::bf16; 2]| i32::from(low.to_bits()) | i32::from(high.to_bits()) << 16;
     let [a_words, b_words] = [&a, &b].map(|pairs| Tensor::vector(pairs.iter().map(word).collect()));
     let dots = Tensor::vector((0..LENGTH).map(dot).collect());
+
+    // Ties, their neighbours, and numbers from subnormal to too great.
+    let near_ties = (0..LENGTH as u32).map(|n| f32::from_bits(n.wrapping_mul(0x0061_7000) + n % 3));
+    let numbers: Vec<f32> = near_ties.map(|x| if x.is_nan() { f32::INFINITY } else { x }).collect();
+    let each = |round: fn(f32) -> u16| Tensor::vector(numbers.iter().copied().map(round).collect());
+    let tf32 = |x: &f32| {
+        let step = 2f64.powi((x.to_bits() >> 23 & 0xff).max(1) as i32 - 137);
+        ((f64::from(*x) / step).round() * step) as f32
+    };
+    let given = || vec![Tensor::vector(numbers.clone())];
     vec![
         (TargetOp::WidenHalf, vec![halves], singles),
+        (TargetOp::NarrowHalf, given(), each(|x| half::f16::from_f32(x).to_bits())),
+        (TargetOp::NarrowBf16, given(), each(|x| half::bf16::from_f32(x).to_bits())),
+        (TargetOp::RoundTf32, given(), Tensor::vector(numbers.iter().map(tf32).collect())),
         (TargetOp::RoundToInt, vec![Tensor::vector(quarters.collect())], rounded),
         (TargetOp::Scale, factors, floats(F32, powers.map(|n| 1.3125 * 2f64.powi(n)))),
         (TargetOp::DotBf16, vec![Tensor::vector(sums), a_words, b_words], dots),

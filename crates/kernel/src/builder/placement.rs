@@ -43,7 +43,10 @@ impl Builder {
     pub(super) fn depth_of(&mut self, size: &Size) -> usize {
         let mut depth = 0;
         size.for_each_symbol(&mut |symbol| match symbol.range {
-            Range::Below(_) => depth = depth.max(self.indices[symbol.id as usize]),
+            // To a builder that continues a kernel, all of that one's indices are outside.
+            Range::Below(_) => {
+                depth = self.indices.get(symbol.id as usize).map_or(depth, |&own| depth.max(own))
+            }
             _ => drop(self.scalars.insert(symbol.clone())),
         });
         depth

@@ -26,6 +26,16 @@ pub fn fold_lanes(
     b.extract(vector, 0)
 }
 
+/// The lanes of `parts` end to end. They have one type, and their number is a power of two.
+pub fn join_lanes(b: &mut Builder, parts: &[Value]) -> Value {
+    if let [whole] = parts {
+        return *whole;
+    }
+    let (low, high) = parts.split_at(parts.len() / 2);
+    let [low, high] = [low, high].map(|half| join_lanes(b, half));
+    b.shuffle(low, high, (0..2 * b.ty(low).lanes).collect())
+}
+
 /// The columns of a square block, which has as many rows as each has lanes.
 pub fn transpose(b: &mut Builder, rows: &[Value]) -> Vec<Value> {
     let (count, mut rows) = (rows.len(), rows.to_vec());

@@ -88,6 +88,15 @@ fn decode_signed(b: &mut Builder, code: Value, format: &Format) -> Value {
 
 /// The code nearest to an `f32`.
 pub fn encode(b: &mut Builder, x: Value, dtype: DType) -> Value {
+    match dtype {
+        DType::F16 => b.target_op(TargetOp::NarrowHalf, &[x]),
+        DType::BF16 => b.target_op(TargetOp::NarrowBf16, &[x]),
+        _ => round_in_integers(b, x, dtype),
+    }
+}
+
+/// The same, with no instruction for it.
+pub fn round_in_integers(b: &mut Builder, x: Value, dtype: DType) -> Value {
     let a = magnitude(b, x);
     let (bits, unsigned) = (b.bitcast(x, DType::I32), b.bitcast(a, DType::I32));
     let code = match dtype {

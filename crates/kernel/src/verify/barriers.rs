@@ -1,4 +1,4 @@
-//! Checks that the work-items of a workgroup reach each barrier together. A GPU hangs if they do not.
+//! Checks that the work-items of a workgroup reach each barrier and each collective together. A GPU hangs if they do not.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use precast_tensor::{Range, Size, Symbol};
 
 use crate::{Expression, Kernel, Scope, Statement, Value};
 
-/// Whether no branch or loop around a barrier can differ between work-items.
+/// Whether no branch or loop around a barrier or a collective can differ between work-items.
 pub fn are_reached_together(kernel: &Kernel) -> bool {
     let indices = kernel.items.iter().cloned().collect();
     kernel.items.is_empty()
@@ -29,6 +29,7 @@ impl Divergence<'_> {
         let operands_differ = statement.operands().iter().any(|value| self.values.contains(value));
         match statement {
             Statement::Barrier => return !is_parted,
+            Statement::Let(_, Expression::Collective(_)) if is_parted => return false,
             Statement::Routine(body) => return self.block(body, is_parted),
             Statement::For(Symbol { range, .. }, body) => {
                 return self.block(body, is_parted || matches!(range, Range::Below(end) if self.size(end)));
@@ -49,7 +50,7 @@ impl Divergence<'_> {
     /// Whether an expression may differ even where its operands do not.
     fn source(&self, expression: &Expression) -> bool {
         match expression {
-            Expression::Read(_) => true,
+            Expression::Read(_) | Expression::Collective(_) => true,
             Expression::Size(size) => self.size(size),
             Expression::Load(access) => {
                 let scope = &self.kernel.arrays[access.array.0 as usize].scope;

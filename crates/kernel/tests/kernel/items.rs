@@ -1,5 +1,6 @@
 //! Work-items, shared arrays and barriers.
 
+use precast_kernel::collective::Overlap;
 use precast_kernel::{Builder, Kernel, Type, verify};
 use precast_tensor::{DType, Size};
 
@@ -52,4 +53,31 @@ fn a_barrier_may_depend_on_the_workgroup_but_not_on_the_work_item() {
         let error = verify(&reversal(|b, _, item| way(b, item))).unwrap_err().to_string();
         assert!(error.contains("may not reach a barrier"), "{error}");
     }
+}
+
+#[test]
+fn a_collective_is_reached_by_whole_subgroups() {
+    let exchange = |b: &mut Builder| {
+        let one = b.operand(1, Type::scalar(DType::F32));
+        b.exchange(one, 4);
+    };
+    let up_to = |count: fn(Size, Size) -> Size| {
+        verify(&reversal(|b, group, item| b.repeat(count(group, item), |b, _| exchange(b))))
+    };
+    assert_eq!(up_to(|group, _| group), Ok(()));
+    assert!(up_to(|_, item| item).unwrap_err().to_string().contains("or a collective"));
+
+    let mut b = Builder::new(&[1, 1, 1].map(Size::from));
+    b.work_items(48);
+    exchange(&mut b);
+    let error = verify(&b.finish("ragged".into()).0).unwrap_err().to_string();
+    assert!(error.contains("48 work-items are not whole subgroups"), "{error}");
+}
+
+#[test]
+fn a_kernel_waits_for_earlier_ones_once() {
+    let wait = |b: &mut Builder| b.overlap(Overlap::AwaitEarlier);
+    assert_eq!(verify(&reversal(|b, _, _| wait(b))), Ok(()));
+    assert!(verify(&reversal(|b, group, _| b.repeat(group, |b, _| wait(b)))).is_err());
+    assert!(verify(&reversal(|b, _, _| (0..2).for_each(|_| wait(b)))).is_err());
 }

@@ -109,11 +109,6 @@ impl<V: Visitor> Walk<'_, V> {
                     }
                 }
                 Statement::Let(_, Expression::Size(size)) => self.visitor.size(size, Role::Constant),
-                Statement::Let(_, Expression::Load(access)) | Statement::Store(access, _) => {
-                    let Access { offset, count, .. } = access;
-                    self.visitor.size(offset, Role::Offset);
-                    count.iter_mut().for_each(|count| self.visitor.size(count, Role::Shape));
-                }
                 Statement::Prefetch(_, offset, _) => self.visitor.size(offset, Role::Offset),
                 Statement::Index(index, value) => {
                     self.visitor.size(value, Role::Offset);
@@ -122,6 +117,10 @@ impl<V: Visitor> Walk<'_, V> {
                 Statement::IndexFrom(index, _) => self.index(index, false),
                 Statement::For(index, _) => self.index(index, true),
                 _ => {}
+            }
+            for Access { offset, count, .. } in statement.accesses_mut() {
+                self.visitor.size(offset, Role::Offset);
+                count.iter_mut().for_each(|count| self.visitor.size(count, Role::Shape));
             }
             statement.blocks_mut().for_each(|block| self.block(block));
         }

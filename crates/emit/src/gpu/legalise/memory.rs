@@ -89,6 +89,10 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
+    pub fn start(self, b: &mut Builder) -> Access {
+        Access { array: self.array, offset: self.sizes.address(b, &self.offset), count: None }
+    }
+
     pub fn load(mut self, b: &mut Builder, ty: Type) -> Pieces {
         let Some(is_whole) = self.is_whole(b, ty) else { return self.load_whole(b, ty, 0) };
         let (scalar, (piece, count)) = (Type::scalar(ty.dtype), cut(ty));

@@ -1,4 +1,4 @@
-//! Pure expressions, in the operations that both languages have.
+//! Pure expressions, in the operations that all the languages have.
 
 use precast_kernel::{Binary, Builder, Expression, Type, Unary, Value};
 use precast_tensor::DType::{self, Bool, U8};
@@ -8,7 +8,7 @@ use crate::gpu::layout::bytes;
 /// A value of the original kernel, in vectors of at most sixteen lanes.
 pub type Pieces = Vec<Value>;
 
-/// The most lanes that either language has in a vector.
+/// The most lanes that any language has in a vector.
 const MOST_LANES: usize = 16;
 
 /// The type of each piece of a value, and how many there are.

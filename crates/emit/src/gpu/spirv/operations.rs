@@ -33,6 +33,7 @@ pub fn compute(m: &mut Module, expression: &Expression, (from, ty): (Type, Type)
         Expression::Unary(Unary::Floor, _) => return m.call(Library::floor, Some(ty), operands, None),
         Expression::Unary(Unary::Round, _) => return m.call(Library::rint, Some(ty), operands, None),
         Expression::MulAdd(..) => return m.call(Library::fma, Some(ty), operands, None),
+        Expression::Collective(_) => unreachable!("legalising has defined it"),
         Expression::Target(..) => return widen_half(m, from, operands[0]),
         Expression::Convert(_) | Expression::Bitcast(_) if m.ty(from) == m.ty(ty) => return operands[0],
         Expression::Convert(_) => conversion(from.dtype, ty.dtype),

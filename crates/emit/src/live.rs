@@ -1,4 +1,4 @@
-//! Removes what a kernel defines and never uses, of which C compilers warn.
+//! Removes what a kernel defines and never uses.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ struct Used {
     indices: HashSet<String>,
 }
 
-/// `kernel` with only what its stores and its faults need.
+/// `kernel` with only what its stores, its copies and its faults need.
 pub fn pruned(kernel: &Kernel) -> Kernel {
     let mut kernel = kernel.clone();
     // A loop reads a variable ahead of assigning it, so each sweep trusts the one before on those.
@@ -50,12 +50,10 @@ impl Used {
             Statement::Declare(variable, _) | Statement::Assign(variable, _) => {
                 return read.contains(variable);
             }
-            Statement::Prefetch(..) => return false,
             Statement::Let(_, Expression::Read(variable)) => drop(self.variables.insert(*variable)),
-            Statement::Let(_, Expression::Size(size)) | Statement::Index(_, size) => self.note(size),
-            Statement::Let(_, Expression::Load(access)) | Statement::Store(access, _) => {
-                access.count.iter().chain([&access.offset]).for_each(|size| self.note(size));
-            }
+            Statement::Let(_, Expression::Size(size))
+            | Statement::Index(_, size)
+            | Statement::Prefetch(_, size, _) => self.note(size),
             Statement::For(index, body) => {
                 self.sweep(body, read);
                 if let Range::Below(end) = &index.range {
@@ -66,6 +64,9 @@ impl Used {
                 [then, otherwise].into_iter().for_each(|arm| self.sweep(arm, read))
             }
             _ => {}
+        }
+        for access in statement.accesses() {
+            access.count.iter().chain([&access.offset]).for_each(|size| self.note(size));
         }
         true
     }
