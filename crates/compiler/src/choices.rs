@@ -56,6 +56,20 @@ impl<'a> Chooser<'a> {
         chosen
     }
 
+    /// One of `settings`, which give values to several knobs and have the best first. Each knob's default is
+    /// that of the best setting that the knobs before it leave.
+    pub fn pick_together<const N: usize>(
+        &mut self,
+        names: [&'static str; N],
+        mut settings: Vec<[usize; N]>,
+    ) -> [usize; N] {
+        for (n, name) in names.into_iter().enumerate() {
+            let chosen = self.pick(name, settings[0][n], settings.iter().map(|setting| setting[n]));
+            settings.retain(|setting| setting[n] == chosen);
+        }
+        settings[0]
+    }
+
     /// As [`pick`](Self::pick), for yes or no.
     pub fn flag(&mut self, name: &'static str, default: bool) -> bool {
         self.pick(name, default.into(), [0, 1]) == 1

@@ -1,10 +1,12 @@
 //! What schedules may assume of the machine that they write for.
 
+mod cores;
 mod matrix;
 
 use precast_kernel::TargetOp;
 use precast_tensor::DType;
 
+pub use cores::TensorCore;
 pub use matrix::MatrixInstruction;
 
 /// A machine, in the terms in which schedules choose their loops. A back end makes one from its
@@ -27,6 +29,8 @@ pub struct Machine {
     pub counts_threads: bool,
     /// How many work-items run in step.
     pub subgroup_width: usize,
+    /// Whether a copy to shared memory goes on while the work-item does other things.
+    pub copies_ahead: bool,
     /// The most work-items in a workgroup.
     pub workgroup_items: usize,
     /// The most memory on chip that a workgroup may have: a GPU's shared memory, or Hexagon's VTCM.
@@ -39,6 +43,8 @@ pub struct Machine {
     pub operations: Vec<TargetOp>,
     /// The instructions that tiles multiply with, the fastest first.
     pub matrix_instructions: Vec<MatrixInstruction>,
+    /// The instructions with which a subgroup multiplies matrices.
+    pub tensor_cores: Vec<TensorCore>,
 }
 
 impl Machine {
@@ -51,12 +57,14 @@ impl Machine {
         workers: 1,
         counts_threads: false,
         subgroup_width: 1,
+        copies_ahead: false,
         workgroup_items: 1,
         shared_bytes: 0,
         overread_bytes: 4,
         dispatch_cost: 16_384,
         operations: Vec::new(),
         matrix_instructions: Vec::new(),
+        tensor_cores: Vec::new(),
     };
 
     /// The width of a vector.
@@ -80,9 +88,12 @@ impl Machine {
     }
 
     /// The instructions that take operands of these types and give sums of that one, the fastest first.
-    /// An operand of `f16` is widened as it is read.
+    /// An operand of `f16` is widened as it is read, and so is one of `bf16` that only tensor cores take.
     pub fn multiplying(&self, types: [DType; 3]) -> impl Iterator<Item = MatrixInstruction> {
-        let types = types.map(|dtype| if dtype == DType::F16 { DType::F32 } else { dtype });
+        let is_widened = |dtype| {
+            dtype == DType::F16 || dtype == DType::BF16 && self.tensor_cores.contains(&TensorCore::BF16)
+        };
+        let types = types.map(|dtype| if is_widened(dtype) { DType::F32 } else { dtype });
         self.matrix_instructions.iter().copied().filter(move |instruction| instruction.types == types)
     }
 }

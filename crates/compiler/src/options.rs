@@ -1,9 +1,10 @@
 //! What the user can ask of the compiler.
 
 use precast_kernel::TargetOp;
+use precast_tensor::DType;
 
 use crate::choices::Choices;
-use crate::machine::Machine;
+use crate::machine::{Machine, TensorCore};
 
 /// What the user can ask of the compiler.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,7 +22,14 @@ pub struct Options {
 impl Options {
     /// Whether products take `bf16`. Without the instruction, rounding would cost accuracy and gain nothing.
     pub(crate) fn multiplies_bf16(&self, machine: &Machine) -> bool {
-        self.precision == Precision::Bf16 && machine.has(TargetOp::DotBf16)
+        self.precision == Precision::Bf16
+            && (machine.has(TargetOp::DotBf16) || machine.tensor_cores.contains(&TensorCore::BF16))
+    }
+
+    /// The tensor core for a product of these types. It takes `f32` only where that may be rounded to `tf32`.
+    pub(crate) fn tensor_core(&self, machine: &Machine, types: [DType; 3]) -> Option<TensorCore> {
+        let is_allowed = types[0] != DType::F32 || self.precision == Precision::Tf32;
+        machine.tensor_cores.iter().copied().find(|core| is_allowed && core.types == types)
     }
 }
 
@@ -35,4 +43,6 @@ pub enum Precision {
     Bf16,
     /// `f16`, on a GPU.
     F16,
+    /// `tf32`, on a GPU whose tensor cores take it.
+    Tf32,
 }

@@ -90,11 +90,15 @@ impl Options {
     /// Says so if a narrower type than `f32` was asked for, and none of `targets` has it.
     pub fn note_unmet_precision(&self, targets: &[Target]) {
         self.note(match self.precision {
-            Precision::Bf16 if !targets.iter().any(|target| target.has(Feature::Bf16)) => {
-                "--precision bf16 changes nothing: it needs a target with +bf16, such as x86-64-v4+vnni+bf16"
+            Precision::Bf16 if !targets.iter().any(|target| target.has(Feature::Bf16) || target.has(Feature::Sm80)) => {
+                "--precision bf16 changes nothing: it needs cuda-sm80 or later, or a target with +bf16, such as \
+                 x86-64-v4+vnni+bf16"
+            }
+            Precision::Tf32 if !targets.iter().any(|target| target.has(Feature::Sm80)) => {
+                "--precision tf32 changes nothing: it needs the target cuda-sm80 or a later one"
             }
             Precision::F16 if !targets.iter().any(|target| target.arch == Arch::Gpu) => {
-                "--precision f16 changes nothing: it needs a GPU's target, spirv or opencl"
+                "--precision f16 changes nothing: it needs a GPU's target, such as cuda-sm80, spirv or opencl"
             }
             _ => return,
         });

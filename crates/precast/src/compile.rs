@@ -48,6 +48,8 @@ pub enum Precision {
     Bf16,
     /// `f16`, in the variants for GPUs. Sums stay in `f32`.
     F16,
+    /// `f32` with ten bits of fraction, on the tensor cores of `cuda-sm80` and later.
+    Tf32,
 }
 
 impl FromStr for Precision {
@@ -58,9 +60,10 @@ impl FromStr for Precision {
             "f32" => Ok(Self::F32),
             "bf16" => Ok(Self::Bf16),
             "f16" => Ok(Self::F16),
+            "tf32" => Ok(Self::Tf32),
             _ => Err(Error::new(
                 ErrorKind::Input,
-                format!(r#"precision must be "f32", "bf16" or "f16", not {name:?}"#),
+                format!(r#"precision must be "f32", "tf32", "bf16" or "f16", not {name:?}"#),
             )),
         }
     }
@@ -126,6 +129,7 @@ impl CompileOptions {
             Precision::F32 => precast_driver::Precision::F32,
             Precision::Bf16 => precast_driver::Precision::Bf16,
             Precision::F16 => precast_driver::Precision::F16,
+            Precision::Tf32 => precast_driver::Precision::Tf32,
         };
         self
     }

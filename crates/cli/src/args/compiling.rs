@@ -30,9 +30,10 @@ pub struct Compiling {
     /// Fix an input's value, from a .npy or .pb file
     #[arg(long = "const", value_name = "INPUT=TENSOR", value_parser = constant)]
     constants: Vec<(String, PathBuf)>,
-    /// The least precision that products may have. bf16 is faster where the target has +bf16, and f16 on GPUs
+    /// The least precision that products may have. f16 is faster on GPUs, tf32 on NVIDIA's, and bf16 on
+    /// those and where the target has +bf16
     #[arg(long, value_name = "P", default_value = "f32")]
-    #[arg(value_parser = PossibleValuesParser::new(["f32", "bf16", "f16"]).try_map(|name| name.parse::<Precision>()))]
+    #[arg(value_parser = PossibleValuesParser::new(["f32", "tf32", "bf16", "f16"]).try_map(|name| name.parse::<Precision>()))]
     precision: Precision,
     /// Do without Winograd's method, which makes 3×3 convolutions faster and their weights larger
     #[arg(long)]

@@ -22,5 +22,6 @@ pub fn for_target(target: &Target) -> Box<dyn Backend> {
     debug_assert!(
         backend.machine().matrix_instructions.iter().all(|instruction| instruction.is_consistent())
     );
+    debug_assert!(backend.machine().tensor_cores.iter().all(|core| core.is_consistent()));
     backend
 }

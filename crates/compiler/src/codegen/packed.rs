@@ -8,7 +8,7 @@ use half::f16;
 use precast_tensor::{DType, Element, Tensor};
 
 use super::storage::Memory;
-use crate::machine::MatrixInstruction;
+use crate::machine::{MatrixInstruction, TensorCore};
 
 /// The columns of a panel: a cache line of `f32`.
 pub const PANEL: usize = 16;
@@ -82,6 +82,9 @@ impl Packed {
                 (DType::I32, panels(matrices, terms, &tensor.words::<i8>(), i16::from))
             }
             DType::I8 => (DType::I32, panels(matrices, terms, &tensor.words::<i8>(), |byte| byte)),
+            DType::BF16 if terms == 1 => {
+                (DType::BF16, panels(matrices, 1, &tensor.words::<u16>(), |bits| bits))
+            }
             DType::BF16 | DType::I16 => {
                 (DType::I32, panels(matrices, terms, &tensor.words::<u16>(), |bits| bits))
             }
@@ -119,6 +122,31 @@ impl Packed {
             last_row.copy_from_slice(bytemuck::cast_slice(&lost));
         });
         packed
+    }
+
+    /// Packs matrices for a tensor core. A panel has a block for each instruction's depth, in which each member of a
+    /// subgroup finds its parts of the fragments for all the panel's columns side by side.
+    pub fn fragments(matrices: &Matrices, core: TensorCore) -> Self {
+        let (mut matrices, [_, columns, depth], fragment) = (matrices.clone(), core.shape, core.fragments[1]);
+        matrices.rows.resize(matrices.rows.len().next_multiple_of(depth), None);
+        let (terms, tensor) = (core.per_word(), matrices.tensor);
+        let plain = match tensor.dtype().bytes() {
+            1 => panels(&matrices, 1, tensor.bytes(), |byte| byte),
+            2 => panels(&matrices, 1, &tensor.words::<u16>(), |bits| bits),
+            _ => panels(&matrices, 1, &tensor.words::<f32>(), round_to_tf32),
+        };
+        let (each, pair) = (1 << fragment.element_bits.len(), PANEL / columns);
+        let source = |n: usize| {
+            let [_, column, row] = fragment.position(n / each / pair, n % each);
+            row * PANEL + n / each % pair * columns + column
+        };
+        let sources: Vec<usize> = (0..depth * PANEL).map(source).collect();
+        let arranged = match terms {
+            4 => permuted(plain.bytes(), &sources),
+            2 => permuted(&plain.words::<u16>(), &sources),
+            _ => permuted(&plain.words::<u32>(), &sources),
+        };
+        Self::of(&matrices, DType::I32, terms, arranged)
     }
 
     /// Packs codes of up to 8 bits that stand for `f32` weights, if rows share their scales and
@@ -179,6 +207,27 @@ fn arrange_in_fragments(panel: &mut [i8], product: MatrixInstruction) {
     for rows in panel.as_chunks_mut::<LANE_BYTES>().0.chunks_exact_mut(sources.len()) {
         rows.clone_into(&mut old);
         rows.iter_mut().zip(&sources).for_each(|(lane, &source)| *lane = old[source]);
+    }
+}
+
+/// Each block of as many elements as there are `sources`, with the element from each of those in turn.
+fn permuted<T: Element>(elements: &[T], sources: &[usize]) -> Tensor {
+    let mut all = Vec::with_capacity(elements.len());
+    elements
+        .chunks_exact(sources.len())
+        .for_each(|block| all.extend(sources.iter().map(|&source| block[source])));
+    Tensor::vector(all)
+}
+
+/// To ten bits of fraction, with ties away from zero. A finite weight stays finite.
+fn round_to_tf32(weight: f32) -> f32 {
+    let rounded = f32::from_bits(weight.to_bits().wrapping_add(1 << 12) & !0x1fff);
+    if weight.is_nan() {
+        f32::NAN
+    } else if rounded.is_finite() {
+        rounded
+    } else {
+        weight
     }
 }
 

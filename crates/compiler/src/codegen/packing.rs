@@ -14,7 +14,7 @@ use precast_tensor::{Size, Symbol, Tensor};
 use super::launch::Launch;
 use super::packed::Packed;
 use super::storage::Memory;
-use crate::machine::MatrixInstruction;
+use crate::machine::{MatrixInstruction, TensorCore};
 use crate::pattern::{Address, address, for_each_constant};
 
 /// How many times over the elements of any constant may be packed.
@@ -55,6 +55,7 @@ pub struct Layout {
     pub symbols: Vec<Symbol>,
     pub runs: usize,
     pub step: MatrixInstruction,
+    pub core: Option<TensorCore>,
 }
 
 /// Bytes that are compared whole, and hashed by a sample.

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use precast_graph::{Binary, Combine, Graph, Map, Op, Value, View};
+use precast_tensor::DType;
 
 use super::demand::{Demand, Need};
 use super::epilogue::Epilogue;
@@ -75,6 +76,9 @@ impl Rules<'_> {
         match graph[value].op {
             Op::View(_) | Op::Map(Map::Dequantise) => true,
             Op::Pad(_) => self.priorities.least_memory,
+            Op::Map(Map::Cast) if self.priorities.narrow_floats && is_widened(value) => {
+                matches!(graph[graph[value].inputs[0]].ty.dtype, DType::F16 | DType::BF16)
+            }
             _ => self.priorities.narrow_values && is_widened(centred.map_or(value, |[wide, _]| wide)),
         }
     }

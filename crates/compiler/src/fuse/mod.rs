@@ -67,7 +67,7 @@ pub fn fuse(graph: &Graph, priorities: Priorities) -> Fusion {
 }
 
 /// For each value, the nodes that read it, in order and each once.
-fn users(graph: &Graph) -> Vec<Vec<Value>> {
+pub fn users(graph: &Graph) -> Vec<Vec<Value>> {
     let mut users = vec![Vec::new(); graph.nodes.len()];
     for value in graph.values() {
         for input in &graph[value].inputs {

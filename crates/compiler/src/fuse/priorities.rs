@@ -7,11 +7,14 @@ pub struct Priorities {
     pub whole_lines: bool,
     /// Values are stored where they are narrowest, and widened wherever they are read.
     pub narrow_values: bool,
+    /// Floats of 16 bits are widened wherever they are read.
+    pub narrow_floats: bool,
     /// Padding is never stored, and a product computes its operands as it reads them.
     pub least_memory: bool,
 }
 
 impl Priorities {
     /// Nothing is computed twice, and a product's operands are in memory as it multiplies them.
-    pub const TIME: Self = Self { whole_lines: false, narrow_values: false, least_memory: false };
+    pub const TIME: Self =
+        Self { whole_lines: false, narrow_values: false, narrow_floats: false, least_memory: false };
 }

@@ -47,6 +47,19 @@ impl Fragment {
     }
 }
 
+/// Whether the fragments of a product of this `shape` each hold every element exactly once, in the same lanes.
+pub fn hold_each_element_once(fragments: &[Fragment; 3], shape: [usize; 3]) -> bool {
+    let axes = [[Row, Depth], [Column, Depth], [Row, Column]];
+    fragments.iter().zip(axes).all(|(fragment, axes)| {
+        let held = [fragment.lane_bits, fragment.element_bits].concat();
+        let bits_of = |axis: Axis| (0..shape[axis as usize].ilog2()).map(move |bit| (axis, bit));
+        let needed: Vec<_> = axes.into_iter().flat_map(bits_of).collect();
+        held.len() == needed.len()
+            && needed.iter().all(|bit| held.contains(bit))
+            && fragment.lane_bits.len() == fragments[0].lane_bits.len()
+    })
+}
+
 /// What one step of a tile does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MatrixInstruction {
@@ -145,15 +158,7 @@ impl MatrixInstruction {
 
     /// Whether each fragment holds every element of its matrix exactly once, in the same lanes.
     pub fn is_consistent(&self) -> bool {
-        let axes = [[Row, Depth], [Column, Depth], [Row, Column]];
-        self.fragments.iter().zip(axes).all(|(fragment, axes)| {
-            let held = [fragment.lane_bits, fragment.element_bits].concat();
-            let bits_of = |axis: Axis| (0..self.shape[axis as usize].ilog2()).map(move |bit| (axis, bit));
-            let needed: Vec<_> = axes.into_iter().flat_map(bits_of).collect();
-            held.len() == needed.len()
-                && needed.iter().all(|bit| held.contains(bit))
-                && fragment.lane_bits.len() == self.fragments[0].lane_bits.len()
-        })
+        hold_each_element_once(&self.fragments, self.shape)
     }
 
     /// Whether it is a plain multiply-add, whose operands need no packing into words.
@@ -256,47 +261,5 @@ impl MatrixInstruction {
             Some(op) => b.target_op(op, &[sum, left, right]),
             None => b.mul_add(left, right, sum),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// NVIDIA's `mma.m16n8k8` on `f16`. Its lanes go in groups of four, and each holds pairs of neighbours.
-    const TENSOR_CORE: MatrixInstruction = MatrixInstruction {
-        shape: [16, 8, 8],
-        fragments: [
-            Fragment {
-                lane_bits: &[(Depth, 1), (Depth, 2), (Row, 0), (Row, 1), (Row, 2)],
-                element_bits: &[(Depth, 0), (Row, 3)],
-            },
-            Fragment {
-                lane_bits: &[(Depth, 1), (Depth, 2), (Column, 0), (Column, 1), (Column, 2)],
-                element_bits: &[(Depth, 0)],
-            },
-            Fragment {
-                lane_bits: &[(Column, 1), (Column, 2), (Row, 0), (Row, 1), (Row, 2)],
-                element_bits: &[(Column, 0), (Row, 3)],
-            },
-        ],
-        ..MatrixInstruction::MUL_ADD
-    };
-
-    #[test]
-    fn fragments_can_describe_a_tensor_core() {
-        assert!(TENSOR_CORE.is_consistent());
-        for (lane, element) in (0..32).flat_map(|lane| (0..4).map(move |element| (lane, element))) {
-            let expected = [lane / 4 + element / 2 * 8, lane % 4 * 2 + element % 2, 0];
-            assert_eq!(TENSOR_CORE.fragments[2].position(lane, element), expected);
-        }
-    }
-
-    #[test]
-    fn a_fragment_that_misses_an_element_is_found() {
-        assert!(!MatrixInstruction { shape: [16, 8, 16], ..TENSOR_CORE }.is_consistent());
-        let mut repeated = TENSOR_CORE;
-        repeated.fragments[1].element_bits = &[(Depth, 1)];
-        assert!(!repeated.is_consistent());
     }
 }

@@ -14,6 +14,7 @@ mod ranges;
 mod requantisation;
 mod rewrite;
 mod runner;
+mod siblings;
 mod simplify;
 mod table;
 mod ungroup;

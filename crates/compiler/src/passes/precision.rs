@@ -1,14 +1,19 @@
 //! `--precision bf16` and `f16`: rounds the operands of products with constant weights. Sums stay `f32`.
 
-use precast_graph::{Builder, Error, Graph, Node, Op, Type, Value};
+use std::collections::HashMap;
+use std::iter::successors;
+
+use precast_graph::{Builder, Error, Graph, Map, Node, Op, Type, Value};
 use precast_tensor::{DType, Size};
 
 use super::ranges::constant_magnitude;
 use super::rewrite::{Miss, Required, require, rewrite};
+use crate::pattern::Nodes;
 
-/// A product with fewer channels than this gains too little to be worth its error. An odd number
-/// of them cannot be taken in pairs.
+/// A product with fewer channels than this, and fewer terms too, gains too little to be worth its error. An odd
+/// number of channels cannot be taken in pairs.
 const FEWEST_CHANNELS: i64 = 8;
+const FEWEST_TERMS: i64 = 32;
 
 /// Gives products `bf16` operands.
 pub fn multiply_in_bf16(graph: &Graph) -> Result<Graph, Error> {
@@ -27,8 +32,14 @@ fn multiply_in(dtype: DType, greatest: f64, graph: &Graph) -> Result<Graph, Erro
             return Err(Miss::NoMatch);
         };
         let channels = b.shape(weights).iter().nth_back(1).and_then(Size::fixed).required()?;
+        let taps = b.shape(weights).into_iter().rev().skip(2).take(if let Op::Conv(windows) = &node.op {
+            windows.len()
+        } else {
+            0
+        });
         let applies = b.dtype(x) == DType::F32
-            && channels >= FEWEST_CHANNELS
+            && (channels >= FEWEST_CHANNELS
+                || Size::from(FEWEST_TERMS).known_at_most(taps.product::<Size>() * channels))
             && channels % 2 == 0
             && constant_magnitude(b, weights).is_some_and(|most| most <= greatest);
         require(applies)?;
@@ -46,6 +57,60 @@ fn rounded(b: &mut Builder, value: Value, dtype: DType) -> Value {
             let inputs: Vec<Value> = inputs.into_iter().map(|input| rounded(b, input, dtype)).collect();
             b.add(op, &inputs, ty)
         }
-        _ => b.add(Op::Map(precast_graph::Map::Cast), &[value], ty),
+        _ => b.add(Op::Map(Map::Cast), &[value], ty),
     }
+}
+
+/// Where a product reads a value that has been rounded for it, lets everything else read that too. The value is then
+/// stored once, and narrow, with no kernel of its own for the rounding.
+pub fn reuse_rounded(graph: &Graph) -> Result<Graph, Error> {
+    let products = graph.nodes.iter().filter(|node| matches!(node.op, Op::MatMul | Op::Conv(_)));
+    let rounding = |&operand: &Value| {
+        let is_moved = |value: &Value| matches!(graph[*value].op, Op::View(_) | Op::Pad(_));
+        let narrow =
+            successors(Some(operand), |value| is_moved(value).then(|| graph[*value].inputs[0])).last()?;
+        let ([wide], dtype) = (graph.map_operands(narrow, Map::Cast)?, graph[narrow].ty.dtype);
+        let is_temporary =
+            !matches!(graph[wide].op, Op::Input(_) | Op::Constant(_)) && !graph.outputs.contains(&wide);
+        let is_rounded = graph[wide].ty.dtype == DType::F32 && matches!(dtype, DType::F16 | DType::BF16);
+        (is_temporary && is_rounded).then_some((wide, dtype))
+    };
+    let narrowed: HashMap<Value, DType> =
+        products.flat_map(|node| &node.inputs).filter_map(rounding).collect();
+
+    let mut values = graph.values();
+    rewrite(graph, |b, node| {
+        let Some(&dtype) = values.next().and_then(|value| narrowed.get(&value)) else {
+            // The product's own rounding now finds a value that has just been widened.
+            require(node.op == Op::Map(Map::Cast) && matches!(node.ty.dtype, DType::F16 | DType::BF16))?;
+            let [narrow] = b.map_operands(node.inputs[0], Map::Cast).required()?;
+            require(*b.ty(narrow) == node.ty && b.dtype(node.inputs[0]) == DType::F32)?;
+            return Ok(narrow);
+        };
+        let wide = b.add(node.op.clone(), &node.inputs, node.ty.clone());
+        let narrow = b.cast(wide, dtype)?;
+        Ok(b.cast(narrow, DType::F32)?)
+    })
+}
+
+/// Gives a convolution of an odd number of channels, such as an image's three, zeros up to a multiple of four.
+/// Its operands can then be rounded, and a tensor core's copies find them aligned.
+pub fn pad_channels(graph: &Graph) -> Result<Graph, Error> {
+    rewrite(graph, |b, node| {
+        let (Op::Conv(_), &[x, weights]) = (&node.op, &node.inputs[..]) else { return Err(Miss::NoMatch) };
+        let &[1, ref taps @ .., channels, _] = b.tensor(weights).required()?.shape() else {
+            return Err(Miss::NoMatch);
+        };
+        let (added, last) = (channels.next_multiple_of(4) - channels, taps.len() + 1);
+        let depth = (taps.iter().product::<usize>() * (channels + added)) as i64;
+        require(b.dtype(x) == DType::F32 && channels > 1 && channels % 2 == 1 && depth >= FEWEST_TERMS)?;
+        let Node { op, inputs, mut ty, .. } = b.node(x).clone();
+        ty.shape[last] = (channels + added).into();
+        let x = match op {
+            Op::Pad(_) if b.uniform(inputs[1]) == Some(0.0) => b.add(op, &inputs, ty),
+            _ => b.pad_axis(x, last, 0, added, 0.0)?,
+        };
+        let weights = b.pad_axis(weights, last, 0, added, 0.0)?;
+        Ok(b.add(node.op.clone(), &[x, weights], node.ty.clone()))
+    })
 }

@@ -3,7 +3,8 @@
 use precast_graph::{Error, Graph, Model};
 
 use super::{
-    byte_sums, fixed_point, items, layout, precision, prune, quantisation, requantisation, simplify, ungroup,
+    byte_sums, fixed_point, items, layout, precision, prune, quantisation, requantisation, siblings,
+    simplify, ungroup,
 };
 
 /// A step from a model to one that computes the same.
@@ -59,8 +60,11 @@ table! {
     QUANTISE_PARTS: Graph(quantisation::quantise_parts) needs Nothing,
     MERGE_REQUANTISATION: Graph(requantisation::merge_requantisation) needs Constants,
     FIT_BYTE_SUMS: Graph(byte_sums::fit_byte_sums) needs Constants,
+    JOIN_SIBLINGS: Graph(siblings::join_siblings) needs Constants,
+    PAD_CHANNELS: Graph(precision::pad_channels) needs Constants,
     MULTIPLY_IN_BF16: Graph(precision::multiply_in_bf16) needs Constants,
     MULTIPLY_IN_F16: Graph(precision::multiply_in_f16) needs Constants,
+    REUSE_ROUNDED: Graph(precision::reuse_rounded) needs Nothing,
     REQUANTISE_IN_FIXED_POINT: Graph(fixed_point::requantise_in_fixed_point) needs Constants,
     PRUNE_CHANNELS: Graph(prune::prune_channels) needs Constants,
     LOOP_OVER_ITEMS: Model(items::loop_over_items) needs Constants,

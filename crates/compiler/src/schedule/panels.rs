@@ -36,6 +36,11 @@ impl<'a> Panels<'a> {
         Self { packed, array: frame.bind(b, &packed.memory, packed.dtype, false), grid }
     }
 
+    /// The array of the weights themselves.
+    pub fn array(&self) -> Array {
+        self.array
+    }
+
     fn steps_in_row(&self) -> usize {
         if self.packed.dtype == DType::U4 { 2 } else { 1 }
     }

@@ -5,7 +5,7 @@ use precast_tensor::{DType, Size, Symbol, Tensor};
 
 use crate::codegen::{Context, Layout, Matrices, Packed};
 use crate::index;
-use crate::machine::MatrixInstruction;
+use crate::machine::{MatrixInstruction, TensorCore};
 use crate::pattern::Nodes;
 
 /// A product in matrix form. A convolution's rows are its output positions, and its depth is its
@@ -184,17 +184,34 @@ impl<'a> Problem<'a> {
 
     /// The right operand in panels, if it is a constant or is dequantised from constants.
     pub fn packed(&self) -> Option<Packed> {
-        let (graph, (source, at, symbols)) = (self.context.graph, self.right_source());
-        let (runs, step) = (self.runs, self.step);
-        let layout = Layout { source: (graph, source), at: at.clone(), symbols: symbols.clone(), runs, step };
-        self.context.packing.remembered(layout, || match graph.map_operands(source, Map::Dequantise) {
+        let graph = self.context.graph;
+        self.pack(None, |source, at, symbols| match graph.map_operands(source, Map::Dequantise) {
             Some([codes, scale, zero]) if graph[codes].ty.dtype.bytes() == 1 => {
-                let [codes, scale, zero] =
-                    [codes, scale, zero].map(|part| self.constant(part, &at, &symbols));
+                let [codes, scale, zero] = [codes, scale, zero].map(|part| self.constant(part, at, symbols));
                 Packed::quantised([codes?, scale?, zero?])
             }
-            _ => Some(Packed::new(&self.constant(source, &at, &symbols)?, self.step)),
+            _ => Some(Packed::new(&self.constant(source, at, symbols)?, self.step)),
         })
+    }
+
+    /// The right operand in the order of a tensor core's fragments, if it is a constant.
+    pub fn fragments(&self, core: TensorCore) -> Option<Packed> {
+        self.pack(Some(core), |source, at, symbols| {
+            Some(Packed::fragments(&self.constant(source, at, symbols)?, core))
+        })
+    }
+
+    /// What `pack` makes of the right operand's source, unless the same has just been made.
+    fn pack(
+        &self,
+        core: Option<TensorCore>,
+        pack: impl FnOnce(Value, &[Size], &[Symbol]) -> Option<Packed>,
+    ) -> Option<Packed> {
+        let (graph, (source, at, symbols)) = (self.context.graph, self.right_source());
+        let (runs, step) = (self.runs, self.step);
+        let layout =
+            Layout { source: (graph, source), at: at.clone(), symbols: symbols.clone(), runs, step, core };
+        self.context.packing.remembered(layout, || pack(source, &at, &symbols))
     }
 
     /// A view of a constant, whose index `at` is spelt with a matrix, a depth and a column. Each

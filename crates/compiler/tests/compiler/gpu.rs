@@ -212,7 +212,7 @@ fn f16_products_are_exact_where_the_operands_are() {
 }
 
 /// Gives each knob of each site what `pick` takes, given its name and its alternatives.
-fn choose(suite: &mut Suite, target: &str, mut pick: impl FnMut(&str, &[usize]) -> Option<usize>) {
+pub fn choose(suite: &mut Suite, target: &str, mut pick: impl FnMut(&str, &[usize]) -> Option<usize>) {
     for site in suite.compiled(&target.parse().unwrap()).into_iter().flat_map(|compiled| compiled.sites) {
         let knobs = site
             .knobs

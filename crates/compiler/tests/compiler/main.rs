@@ -4,6 +4,7 @@ mod attention;
 mod choices;
 mod control;
 mod convolution;
+mod cuda;
 mod elementwise;
 mod filetests;
 mod folding;

@@ -48,7 +48,7 @@ class CompileOptions(TypedDict, total=False):
     """Whole shapes for inputs."""
     constants: Mapping[str, object]
     """Values for inputs, which runs then leave out. One that decides a rank or an axis needs this."""
-    precision: Literal["f32", "bf16", "f16"]
+    precision: Literal["f32", "tf32", "bf16", "f16"]
     """The least precision that the operands of products may have."""
     direct: bool
     """Does without Winograd's method, which makes 3x3 convolutions faster and their weights larger."""

@@ -91,6 +91,25 @@ pub fn split(b: &mut Builder, number: &Size, shape: &[Size]) -> Vec<Size> {
     index::unflatten(number, shape).into_iter().zip(shape).map(|(at, size)| b.index(at, size)).collect()
 }
 
+/// The places in so many `lines` of some `length` that fall to `item`, as the workgroup's items take them in
+/// turn. With each comes whether it is the item's own: in the last turn there may be too few.
+pub fn each_in_turn(b: &mut Builder, item: &Item, [lines, length]: [usize; 2]) -> Vec<([Size; 2], Value)> {
+    let (item, items) = item.among_all();
+    // Places that differ by constants share the arithmetic of their addresses.
+    let own = (items % length == 0).then(|| split(b, &item, &[items / length, length].map(Size::from)));
+    let place = |first: usize| {
+        let (line, place) = match &own {
+            Some(own) => (&own[0] + first / length, own[1].clone()),
+            None if length % items == 0 => (Size::from(first / length), &item + first % length),
+            None => ((&item + first).floor_div(length), b.index((&item + first).modulo(length), length)),
+        };
+        let is_own = b.size_less(&item + first, lines * length);
+        let line = if line.known_at_most(lines - 1) { line } else { b.index(line.lesser(lines - 1), lines) };
+        ([line, place], is_own)
+    };
+    (0..lines * length).step_by(items).map(place).collect()
+}
+
 /// Calls `body` for the vectors of an axis that fall to one of `items` work-items. Neighbours take
 /// neighbouring vectors, so that their accesses coalesce.
 pub fn sweep(

@@ -22,12 +22,12 @@ use precast_kernel::Scope;
 use super::interface::{Backend, Schedules};
 use crate::codegen::{Context, Launch, Storage};
 use crate::fuse::{Group, Priorities};
-use crate::machine::{Machine, MatrixInstruction};
+use crate::machine::{Machine, MatrixInstruction, TensorCore};
 use crate::options::{Options, Precision};
 use crate::passes::{Pass, passes};
 use crate::schedule::site::with_choices;
 
-/// A GPU, whose driver compiles SPIR-V or OpenCL C.
+/// A GPU, whose driver compiles SPIR-V, OpenCL C or PTX.
 pub struct Gpu {
     machine: Machine,
 }
@@ -38,18 +38,25 @@ impl Backend for Gpu {
     }
 
     fn passes(&self, options: &Options) -> Vec<Pass> {
+        let is_bf16 = options.multiplies_bf16(&self.machine);
+        let (is_narrow, has_cores) =
+            (is_bf16 || options.precision == Precision::F16, !self.machine.tensor_cores.is_empty());
         passes![
             SIMPLIFY,
             CHOOSE_LAYOUTS,
             FOLD_QUANTISATION,
             QUANTISE_PARTS,
             MERGE_REQUANTISATION,
+            JOIN_SIBLINGS if self.machine.is_wide(),
+            PAD_CHANNELS if is_narrow && has_cores,
             MULTIPLY_IN_F16 if options.precision == Precision::F16,
+            MULTIPLY_IN_BF16 if is_bf16,
+            REUSE_ROUNDED if is_narrow,
         ]
     }
 
     fn priorities(&self) -> Priorities {
-        Priorities::TIME
+        Priorities { narrow_floats: true, ..Priorities::TIME }
     }
 
     fn schedules<'a>(&'a self, context: &'a Context<'a>) -> Schedules<'a> {
@@ -119,14 +126,28 @@ impl Gpu {
             matrix_instructions: vec![MatrixInstruction::MUL_ADD, MatrixInstruction::BYTE_QUAD],
             ..Machine::SCALAR
         };
-        let machine = match target.units {
-            None => small,
-            // NVIDIA's 48 KiB, less what its driver keeps.
-            Some(units) => Machine {
-                workers: units.get().into(),
-                register_file: Some(64 << 10),
-                shared_bytes: 47 << 10,
-                ..small
+        let units = target.units.map(|units| units.get().into());
+        // NVIDIA's 48 KiB, less what its driver for OpenCL keeps.
+        let wide = |workers| Machine {
+            workers,
+            register_file: Some(64 << 10),
+            shared_bytes: 47 << 10,
+            ..small.clone()
+        };
+        // Unless they are given, the units are those of a T4, an A100 and an H100. The shared memory is
+        // the least that any later card gives a workgroup.
+        let machine = match target.compute_capability() {
+            None => units.map_or(small.clone(), wide),
+            Some(..80) => Machine {
+                shared_bytes: 64 << 10,
+                tensor_cores: vec![TensorCore::F16, TensorCore::BYTES],
+                ..wide(units.unwrap_or(40))
+            },
+            Some(capability) => Machine {
+                copies_ahead: true,
+                shared_bytes: 99 << 10,
+                tensor_cores: vec![TensorCore::F16, TensorCore::BF16, TensorCore::TF32, TensorCore::BYTES],
+                ..wide(units.unwrap_or(if capability < 90 { 108 } else { 132 }))
             },
         };
         Self { machine }

@@ -1,9 +1,9 @@
 //! Slabs: the part of an operand that a workgroup has in shared memory, and how it gets there.
 
-use precast_kernel::{Array, Builder, Type, Value, Variable};
+use precast_kernel::{Array, Builder, Type, Value, Variable, maths};
 use precast_tensor::{DType, Size};
 
-use super::grid::{Item, LANES, split, sweep};
+use super::grid::{Item, LANES, each_in_turn, split, sweep};
 
 /// The way in which an operand's elements are neighbours in memory.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,7 +51,8 @@ impl Layout {
         self.within(b.shared(dtype, self.elements()), dtype, 0)
     }
 
-    /// A slab from element `start` of a shared array.
+    /// A slab from element `start` of a shared array of words. If `dtype` is a narrower float, it is only loaded
+    /// from, some whole words at a time.
     pub fn within(self, array: Array, dtype: DType, start: usize) -> Slab {
         Slab { layout: self, array, dtype, start }
     }
@@ -81,18 +82,11 @@ impl Slab {
         vectors @ (along, width): Vectors,
         mut body: impl FnMut(&mut Builder, usize, Size, Size),
     ) {
-        let ((item, items), sizes @ [lines, length]) = (item.among_all(), self.lines(vectors));
-        for (round, first) in (0..lines * length).step_by(items).enumerate() {
-            let exists = b.size_less(&item + first, lines * length);
+        for (round, ([outer, vector], exists)) in
+            each_in_turn(b, item, self.lines(vectors)).into_iter().enumerate()
+        {
             b.when(exists, |b| {
-                let at = match items % length {
-                    0 if first + items <= lines * length => {
-                        let own = split(b, &item, &[items / length, length].map(Size::from));
-                        vec![&own[0] + first / length, own[1].clone()]
-                    }
-                    _ => split(b, &(&item + first), &sizes.map(Size::from)),
-                };
-                let (outer, inner) = (at[0].clone(), &at[1] * width);
+                let inner = vector * width;
                 let (step, position) = if along == Along::Steps { (inner, outer) } else { (outer, inner) };
                 body(b, round, step, position);
             });
@@ -143,13 +137,20 @@ impl Slab {
         }
     }
 
+    /// The word at which an element is.
+    pub fn offset(&self, step: Size, position: Size) -> Size {
+        self.layout.offset(step, position).floor_div(4 / self.dtype.bytes()) + self.start
+    }
+
     pub fn store(&self, b: &mut Builder, step: &Size, position: &Size, value: Value) {
-        b.store(self.array, self.layout.offset(step.clone(), position.clone()) + self.start, value);
+        b.store(self.array, self.offset(step.clone(), position.clone()), value);
     }
 
     /// Some neighbouring elements.
     pub fn load(&self, b: &mut Builder, step: Size, position: Size, lanes: usize) -> Value {
-        b.load(Type::vector(self.dtype, lanes), self.array, self.layout.offset(step, position) + self.start)
+        let stored =
+            b.load(Type::vector(maths::carrier(self.dtype), lanes), self.array, self.offset(step, position));
+        maths::cast(b, stored, self.dtype, self.dtype.arithmetic())
     }
 }
 

@@ -15,10 +15,11 @@ use precast_kernel::{Array, Builder, Type};
 use precast_tensor::Size;
 
 use super::operands::Operands;
-use crate::backend::gpu::grid::{Item, LANES, Written, each_workgroup, split, sweep};
+use super::sums::{self, Sums};
+use crate::backend::gpu::grid::{Item, LANES, Written, each_workgroup, split};
 use crate::backend::gpu::slab::{Ahead, Along, Layout};
 use crate::backend::gpu::tile::{Corner, Tile};
-use crate::codegen::{Frame, Lanes};
+use crate::codegen::Frame;
 
 /// A workgroup takes `height` rows and `width` columns. Each of its layers covers them with tiles of
 /// `rows` by `lanes`, and takes `steps` steps of each slab.
@@ -51,7 +52,11 @@ impl Layers {
     /// The elements of shared memory. The sums take the slabs' place.
     fn shared(&self, right: Along) -> usize {
         let slabs: usize = self.slabs(right).iter().map(Layout::elements).sum();
-        slabs.max(self.layers * self.height * self.width)
+        slabs.max(self.sums().elements())
+    }
+
+    fn sums(&self) -> sums::Layout {
+        sums::Layout { layers: self.layers, height: self.height, width: self.width, pitch: self.width }
     }
 
     pub fn write(self, frame: &mut Frame, operands: &Operands) -> Written {
@@ -66,7 +71,7 @@ impl Layers {
             let shared = b.shared(problem.dtype(), self.shared(operands.right_vectors.0));
             let workgroup = Workgroup { shape: self, operands, item, corner, shared };
             workgroup.multiply(frame, b);
-            workgroup.conclude(frame, b);
+            Sums::new(self.sums(), operands, item, &workgroup.corner).conclude(frame, b, shared);
         })
     }
 }
@@ -123,31 +128,9 @@ impl Workgroup<'_> {
 
         let parts = shape.lanes / LANES;
         for (n, sums) in tile.vectors(b).into_iter().enumerate() {
-            let row = layer * shape.height + y + n / parts * down;
-            b.store(*shared, row * shape.width + &column + n % parts * across * LANES, sums);
+            let (row, column) = (y + n / parts * down, &column + n % parts * across * LANES);
+            b.store(*shared, shape.sums().offset(layer, &row, &column), sums);
         }
         b.barrier();
-    }
-
-    /// Adds up the layers, and takes the sums through the epilogue.
-    fn conclude(&self, frame: &mut Frame, b: &mut Builder) {
-        let Self { shape, operands, item, corner: [matrix, top, edge], shared } = self;
-        let (problem, (item, items), area) = (operands.problem, item.among_all(), shape.height * shape.width);
-        sweep(b, &(area / LANES).into(), (&item, items), 1, |b, vector| {
-            let at = split(b, &vector.first, &[shape.height, shape.width / LANES].map(Size::from));
-            let (row, column) = (top + &at[0], edge + &at[1] * LANES);
-            let (has_row, has_column) =
-                (b.size_less(&row, &problem.rows), b.size_less(&column, &problem.columns));
-            let exists = b.and(has_row, has_column);
-            b.when(exists, |b| {
-                let ty = Type::vector(problem.dtype(), LANES);
-                let layer = |n: usize| b.load(ty, *shared, &vector.first * LANES + n * area);
-                let parts: Vec<_> = (0..shape.layers).map(layer).collect();
-                let sums = parts.into_iter().reduce(|x, y| b.add(x, y)).expect("there is a layer");
-                let (row, columns) =
-                    (b.index(row, &problem.rows), Lanes::clipped(b, &problem.columns, column, LANES));
-                operands.conclude(frame, b, sums, [matrix, &row], &columns);
-            });
-        });
     }
 }

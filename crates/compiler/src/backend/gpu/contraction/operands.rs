@@ -1,12 +1,13 @@
 //! Reads the operands of a product, a step of the sum at a time, and stores its results.
 
-use precast_kernel::{Builder, Type, Value, maths};
+use precast_kernel::{Array, Builder, Type, Value, maths};
 use precast_tensor::{DType, Size};
 
 use crate::backend::gpu::grid::{Clamped, LANES, whole_width};
 use crate::backend::gpu::slab::{Along, Vectors};
 use crate::codegen::{Context, Frame, Lanes, PANEL, Packed};
 use crate::fuse::Epilogue;
+use crate::index;
 use crate::schedule::panels::{Corner, Panels};
 use crate::schedule::problem::Problem;
 
@@ -14,7 +15,7 @@ use crate::schedule::problem::Problem;
 pub struct Operands<'a> {
     pub context: &'a Context<'a>,
     pub problem: &'a Problem<'a>,
-    epilogue: &'a Epilogue,
+    pub epilogue: &'a Epilogue,
     packed: Option<&'a Packed>,
     /// How many steps the sum has, over all its runs.
     pub steps: Size,
@@ -95,9 +96,55 @@ impl<'a> Operands<'a> {
 
     /// The lanes of a row for `left_width` steps from `step`.
     pub fn left(&self, frame: &mut Frame, b: &mut Builder, matrix: &Size, row: &Size, step: &Size) -> Value {
+        let stored = self.left_as_stored(frame, b, [matrix, row, step], self.left_width);
+        maths::cast(b, stored, self.step_type(), self.problem.step.lane())
+    }
+
+    /// How a step of the left operand is stored.
+    fn step_type(&self) -> DType {
+        let step = self.problem.step;
+        if step.is_plain() { self.context.graph[self.problem.left].ty.dtype } else { step.lane() }
+    }
+
+    pub fn step_bytes(&self) -> usize {
+        self.step_type().bytes()
+    }
+
+    /// The most of 16, 8 and 4 bytes that rows can be cut into, so that each piece is aligned and lies together.
+    pub fn aligned_bytes(&self) -> Option<usize> {
+        let (problem, each) = (self.problem, self.context.graph[self.problem.left].ty.dtype.bytes());
+        let (_, at) = index::probe(&[problem.matrices.clone(), problem.rows.clone(), problem.runs.into()]);
+        let start = self.context.locate(problem.left, &problem.row_index(&at[0], &at[1])).2
+            + problem.run_offset(&at[2]);
+        let divides = |count: usize| {
+            problem.stride.is(1) && start.modulo(count).is(0) && problem.run.modulo(count).is(0)
+        };
+        [16, 8, 4].into_iter().find(|&bytes| bytes == each || divides(bytes / each))
+    }
+
+    /// Where a step of a row is.
+    pub fn locate_left(
+        &self,
+        frame: &mut Frame,
+        b: &mut Builder,
+        matrix: &Size,
+        row: &Size,
+        step: &Size,
+    ) -> (Array, Size) {
+        let (array, start) = frame.locate(b, self.problem.left, &self.problem.row_index(matrix, row));
+        (array, start + self.problem.step_offset(step))
+    }
+
+    /// The bits of `width` steps of a row.
+    pub fn left_as_stored(
+        &self,
+        frame: &mut Frame,
+        b: &mut Builder,
+        [matrix, row, step]: [&Size; 3],
+        width: usize,
+    ) -> Value {
         let (problem, dtype) = (self.problem, self.context.graph[self.problem.left].ty.dtype);
-        let (array, start) = frame.locate(b, problem.left, &problem.row_index(matrix, row));
-        let start = start + problem.step_offset(step);
+        let (array, start) = self.locate_left(frame, b, matrix, row, step);
         if self.gathers_bytes {
             // Whatever stands in for the bytes past the end of a run meets weights of zero.
             let zero = b.constant(Type::scalar(DType::I32), 0);
@@ -109,10 +156,7 @@ impl<'a> Operands<'a> {
                 b.or(word, placed)
             });
         }
-        let lane = if problem.step.is_plain() { dtype } else { problem.step.lane() };
-        let ty = Type::vector(maths::carrier(lane), self.left_width);
-        let elements = b.load(ty, array, start);
-        maths::cast(b, elements, lane, problem.step.lane())
+        b.load(Type::vector(maths::carrier(self.step_type()), width), array, start)
     }
 
     /// One step of a matrix, for a vector of columns. Those past the last hold anything.

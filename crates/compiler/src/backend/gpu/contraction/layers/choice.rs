@@ -62,24 +62,22 @@ impl Layers {
             warp: machine.subgroup_width,
         };
 
-        let mut settings = KNOBS.iter().fold(vec![Vec::new()], |settings, (_, values)| {
-            let longer = |setting: &Vec<usize>| {
-                values.iter().map(|&value| [&setting[..], &[value]].concat()).collect::<Vec<_>>()
+        let mut settings = vec![[0; KNOBS.len()]];
+        for (n, (_, values)) in KNOBS.into_iter().enumerate() {
+            let with = |setting: [usize; 6], value| {
+                std::array::from_fn(|knob| if knob == n { value } else { setting[knob] })
             };
-            settings.iter().flat_map(longer).collect()
-        });
-        settings.retain(|setting| Self::of(setting).fits(operands));
-        settings.sort_by_cached_key(|setting| Self::of(setting).cycles(&work) as u64);
-        // Each knob's default is that of the best shape that the knobs before it leave.
-        for (n, (name, _)) in KNOBS.into_iter().enumerate() {
-            let chosen = chooser.pick(name, settings[0][n], settings.iter().map(|setting| setting[n]));
-            settings.retain(|setting| setting[n] == chosen);
+            settings = settings
+                .iter()
+                .flat_map(|&setting| values.iter().map(move |&value| with(setting, value)))
+                .collect();
         }
-        Self::of(&settings[0])
+        settings.retain(|&setting| Self::of(setting).fits(operands));
+        settings.sort_by_cached_key(|&setting| Self::of(setting).cycles(&work) as u64);
+        Self::of(chooser.pick_together(KNOBS.map(|(name, _)| name), settings))
     }
 
-    fn of(setting: &[usize]) -> Self {
-        let [height, width, rows, lanes, layers, steps] = setting.try_into().expect("each knob has a value");
+    fn of([height, width, rows, lanes, layers, steps]: [usize; 6]) -> Self {
         Self { height, width, rows, lanes, layers, steps }
     }
 
