@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use precast_artifact::Target;
 use precast_kernel::collective::{Overlap, Transfer};
-use precast_kernel::{Expression, Kernel, Scope, Statement, TargetOp, Type, Value, Variable};
+use precast_kernel::{Access, Array, Expression, Kernel, Scope, Statement, TargetOp, Type, Value, Variable};
 use precast_tensor::DType::{self, Bool, I32, I64, U32, U64};
 use precast_tensor::{Range, Size, Symbol};
 
@@ -42,7 +42,7 @@ impl Ptx {
     pub fn takes(self, kernel: &Kernel, statement: &Statement) -> bool {
         match statement {
             Statement::Transfer(Transfer::Start { to, from, bytes, .. }) => {
-                let is_aligned = |access: &precast_kernel::Access| {
+                let is_aligned = |access: &Access| {
                     alignment(&kernel.arrays[access.array.0 as usize], &access.offset) >= *bytes
                 };
                 self.capability >= 80 && is_aligned(to) && is_aligned(from)
@@ -70,6 +70,7 @@ impl Ptx {
                 arrays: Vec::new(),
                 values: HashMap::new(),
                 variables: HashMap::new(),
+                held: HashMap::new(),
                 indices: HashMap::new(),
                 addresses: HashMap::new(),
             };
@@ -87,6 +88,8 @@ struct Printer<'a> {
     arrays: Vec<Address>,
     values: HashMap<Value, Vec<Lane>>,
     variables: HashMap<Variable, Vec<Register>>,
+    /// The elements of the private arrays that need no memory.
+    held: HashMap<Array, Vec<Register>>,
     /// Each index and scalar, as an `i32` or an `i64`.
     indices: HashMap<&'a Symbol, (Register, DType)>,
     /// The addresses that are in sight: by the start of an array, an index, and the bytes in a step of that.
@@ -174,6 +177,13 @@ impl<'a> Printer<'a> {
                 }
                 Scope::Local(_) => (Space::Global, self.scratch()),
                 Scope::Shared(_) => (Space::Shared, self.code.compute(U32, "mov.u32", ["shared_memory"])),
+                Scope::Private(count) if self.is_fixed(Array(n as u32), &self.kernel.body) => {
+                    self.held.insert(
+                        Array(n as u32),
+                        (0..count).map(|_| self.code.register(array.dtype)).collect(),
+                    );
+                    (Space::Local, self.code.register(U64))
+                }
                 Scope::Private(count) => {
                     self.code
                         .line(format_args!(".local .align 16 .b8 a{n}[{}]", count * array.dtype.bytes()));
@@ -185,6 +195,24 @@ impl<'a> Printer<'a> {
             self.arrays.push(Address { space, start, offset, alignment: 16 });
             shared_bytes += array.shared_bytes() as i64;
         }
+    }
+
+    /// Whether `block` moves only whole elements of a private array, and only at fixed places.
+    fn is_fixed(&self, array: Array, block: &[Statement]) -> bool {
+        let unit = self.kernel.arrays[array.0 as usize].dtype;
+        block.iter().all(|statement| match statement {
+            Statement::Let(value, Expression::Load(access)) | Statement::Store(access, value)
+                if access.array == array =>
+            {
+                access.offset.fixed().is_some() && self.ty(*value).dtype == unit
+            }
+            _ => statement.blocks().all(|block| self.is_fixed(array, block)),
+        })
+    }
+
+    /// The registers from the start of `access` on, if its array is held in some.
+    fn held(&self, access: &Access) -> Option<Vec<Register>> {
+        Some(self.held.get(&access.array)?[access.offset.fixed()? as usize..].to_vec())
     }
 
     /// Where this workgroup's scratch memory starts.
@@ -219,10 +247,13 @@ impl<'a> Printer<'a> {
             Statement::Declare(variable, value) => {
                 let Type { dtype, lanes } = self.ty(*value);
                 self.variables.insert(*variable, (0..lanes).map(|_| self.code.register(dtype)).collect());
-                self.assign(*variable, *value);
+                self.assign(&self.variables[variable].clone(), *value);
             }
-            Statement::Assign(variable, value) => self.assign(*variable, *value),
+            Statement::Assign(variable, value) => self.assign(&self.variables[variable].clone(), *value),
             Statement::Store(access, value) => {
+                if let Some(registers) = self.held(access) {
+                    return self.assign(&registers, *value);
+                }
                 let (address, dtype) = (self.address(access.array, &access.offset), self.ty(*value).dtype);
                 address.store(&mut self.code, &self.values[value], dtype);
             }
@@ -289,11 +320,21 @@ impl<'a> Printer<'a> {
         self.code.place(&done);
     }
 
-    fn assign(&mut self, variable: Variable, value: Value) {
+    fn assign(&mut self, registers: &[Register], value: Value) {
         let dtype = self.ty(value).dtype;
-        for (&register, &lane) in self.variables[&variable].iter().zip(&self.values[&value]) {
+        for (&register, &lane) in registers.iter().zip(&self.values[&value]) {
             self.code.assign(register, lane, dtype);
         }
+    }
+
+    /// What some registers hold now.
+    fn read(&mut self, registers: &[Register], ty: Type) -> Vec<Lane> {
+        let copy = |&held: &Register| {
+            let copy = self.code.register(ty.dtype);
+            self.code.assign(copy, Lane::Register(held), ty.dtype);
+            Lane::Register(copy)
+        };
+        registers[..ty.lanes].iter().map(copy).collect()
     }
 
     fn ty(&self, value: Value) -> Type {
@@ -319,7 +360,7 @@ impl<'a> Printer<'a> {
         })
     }
 
-    fn address(&mut self, array: precast_kernel::Array, offset: &Size) -> Address {
+    fn address(&mut self, array: Array, offset: &Size) -> Address {
         let (declaration, first) = (&self.kernel.arrays[array.0 as usize], self.arrays[array.0 as usize]);
         let (Linear { index, constant }, unit) = (Linear::of(offset), declaration.dtype.bytes() as i64);
         let start = index.map_or(first.start, |(step, index)| {
@@ -336,15 +377,11 @@ impl<'a> Printer<'a> {
             expression.operands().iter().map(|x| (self.values[x].clone(), self.ty(*x).dtype)).collect();
         match expression {
             Expression::Size(size) => vec![self.size(size)],
-            Expression::Read(variable) => {
-                let copy = |&held: &Register| {
-                    let copy = self.code.register(ty.dtype);
-                    self.code.assign(copy, Lane::Register(held), ty.dtype);
-                    Lane::Register(copy)
-                };
-                self.variables[variable].iter().map(copy).collect()
-            }
-            Expression::Load(access) => self.address(access.array, &access.offset).load(&mut self.code, ty),
+            Expression::Read(variable) => self.read(&self.variables[variable].clone(), ty),
+            Expression::Load(access) => match self.held(access) {
+                Some(registers) => self.read(&registers, ty),
+                None => self.address(access.array, &access.offset).load(&mut self.code, ty),
+            },
             Expression::Collective(collective) => {
                 let row = collective.access().map(|row| self.address(row.array, &row.offset));
                 collectives::compute(&mut self.code, collective, ty, &operands, row)

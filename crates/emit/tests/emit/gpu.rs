@@ -5,7 +5,7 @@ use precast_emit::gpu::Module;
 use precast_harness::gpu::{INTEL, POCL, build, sample};
 use precast_kernel::collective::Factors;
 use precast_kernel::{TargetOp, Type};
-use precast_tensor::DType::{F64, I32, I64, U8};
+use precast_tensor::DType::{F64, I32, I64, U8, U32, U64};
 use precast_tensor::{Range, Size, Symbol, Tensor};
 
 use crate::case::{self, Case};
@@ -67,6 +67,23 @@ fn wide_vectors() -> Case {
     })
 }
 
+/// Quotients by constants, which PTX gets as products, at the ends of the range and next to multiples.
+fn quotients() -> Vec<Case> {
+    let case = |dtype: precast_tensor::DType, divisor: i128| {
+        let most = dtype.integer_range().unwrap().1;
+        let last = most / divisor * divisor;
+        let numbers = [0, 1, divisor - 1, divisor, most / 3, last - 1, last, most];
+        let [input, expected] =
+            [1, divisor].map(|by| case::integers(dtype, numbers.map(|number| number / by)));
+        Case::lanewise(&format!("{dtype}_over_{divisor}"), 2, &[input], expected, |b, x| {
+            b.div(x[0], divisor as i64)
+        })
+    };
+    let divisors = [2, 3, 7, 8, 24, 49, 641, 3136, 0x7fff_ffff, 0xffff_fffe];
+    let wide = [(1 << 63) + 1, u64::MAX.into()].map(|divisor| case(U64, divisor));
+    divisors.into_iter().flat_map(|divisor| [case(U32, divisor), case(U64, divisor)]).chain(wide).collect()
+}
+
 fn check(target: &str, device: &str, cases: &[Case]) {
     let target: precast_artifact::Target = target.parse().unwrap();
     device::check(device, target.code_format(), cases, |kernels| build(kernels, &target));
@@ -91,6 +108,7 @@ const FACTORS: [Factors; 4] = [Factors::F16, Factors::Bytes, Factors::Bf16, Fact
 fn ptx() {
     check("cuda-sm90", "cuda:0", &cases(2));
     check("cuda-sm75", "cuda:0", &cases(11));
+    check("cuda-sm80", "cuda:0", &quotients());
 }
 
 #[test]

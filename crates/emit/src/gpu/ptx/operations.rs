@@ -2,7 +2,7 @@
 //! assembler from fusing it with another.
 
 use precast_kernel::{Binary, Compare, Expression, TargetOp, Type, Unary};
-use precast_tensor::DType::{self, Bool, F32, F64, I32, U16, U32};
+use precast_tensor::DType::{self, Bool, F32, F64, I32, U16, U32, U64};
 
 use super::code::{Code, Lane, Register, raw, vector, width};
 
@@ -83,6 +83,9 @@ fn lanewise(code: &mut Code, expression: &Expression, dtype: DType, operands: &[
         Expression::Unary(Unary::Floor, _) => format!("cvt.rmi.{number}.{number}"),
         Expression::Unary(Unary::Round, _) => format!("cvt.rni.{number}.{number}"),
         Expression::Binary(op, ..) => {
+            if let (Binary::Div, U32 | U64, Lane::Bits(divisor @ 2..)) = (op, dtype, operands[1].0) {
+                return divide(code, first, divisor, dtype);
+            }
             if matches!(op, Binary::Shl | Binary::Shr) {
                 operands[1] = (convert(code, operands[1].0, dtype, U32), U32);
             }
@@ -108,6 +111,26 @@ fn lanewise(code: &mut Code, expression: &Expression, dtype: DType, operands: &[
     };
     let operands: Vec<String> = operands.into_iter().map(|(lane, dtype)| code.operand(lane, dtype)).collect();
     wrapped(code.compute(dtype, instruction, operands), dtype)
+}
+
+/// Multiplies by a reciprocal, as Granlund and Montgomery do. The assembler would divide, even by a constant.
+fn divide(code: &mut Code, x: Lane, divisor: u64, dtype: DType) -> Lane {
+    let (x, width, divisor) = (code.in_register(x, dtype), dtype.bits() as u32, u128::from(divisor));
+    let mut compute =
+        |op: &str, operands: String| code.compute(dtype, format_args!("{op}.u{width}"), [operands]);
+    let shift = (divisor - 1).ilog2();
+    let (power, twice) = (1_u128 << (width + shift), ((2 << shift) - divisor) << width);
+    let reciprocal = power.div_ceil(divisor);
+    let high = if reciprocal * divisor - power <= 1 << shift {
+        compute("mul.hi", format!("{x}, {reciprocal:#x}"))
+    } else {
+        // The reciprocal needs one more bit, whose part of the product is `x` itself.
+        let low = compute("mul.hi", format!("{x}, {:#x}", twice / divisor + 1));
+        let rest = compute("sub", format!("{x}, {low}"));
+        let half = compute("shr", format!("{rest}, 1"));
+        compute("add", format!("{half}, {low}"))
+    };
+    Lane::Register(compute("shr", format!("{high}, {shift}")))
 }
 
 fn select(code: &mut Code, [condition, then, otherwise]: [Lane; 3], dtype: DType) -> Lane {
