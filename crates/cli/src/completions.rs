@@ -18,7 +18,7 @@ pub struct Args {
 const TARGETS: &str = "host portable x86-64 x86-64-v3 x86-64-v4 aarch64 spirv opencl \
                        hexagon-v66 hexagon-v68 hexagon-v69 hexagon-v73";
 const BOARDS: &str = "c99 cortex-m4 cortex-m55";
-const DEVICES: &str = "cpu level-zero:0 opencl:0 hexagon hexagon-sim";
+const DEVICES: &str = "cpu cuda:0 level-zero:0 opencl:0 hexagon hexagon-sim";
 
 fn with_usual_values(command: clap::Command) -> clap::Command {
     let targets = if command.get_name() == "export-c" { BOARDS } else { TARGETS };

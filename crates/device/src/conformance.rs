@@ -63,10 +63,11 @@ const CASES: &[Case] = cases![
 /// At the first thing that the device gets wrong.
 ///
 /// # Safety
-/// `image` must be code for this device that has the kernels above.
+/// `image` must be code for this device's own target that has the kernels above.
 pub unsafe fn run(device: &Arc<dyn Device>, format: CodeFormat, image: &[u8]) {
     let names = KERNELS.map(String::from);
-    let code = Code::new(format, image, &names);
+    let starts_early = device.attributes().target.kernels_start_early();
+    let code = Code { starts_early, ..Code::new(format, image, &names) };
     // SAFETY: the caller's promise.
     let kernels = unsafe { device.load(code) }.expect("the suite's kernels load").kernels;
     for mode in [StreamMode::Eager, StreamMode::Asynchronous] {

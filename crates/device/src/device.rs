@@ -38,6 +38,8 @@ pub struct Code<'a> {
     pub format: CodeFormat,
     /// The version of the kernel ABI that it keeps to.
     pub abi: u32,
+    /// Whether its target's [kernels start early](Target::kernels_start_early).
+    pub starts_early: bool,
     /// The names of the kernels that are wanted from it.
     pub entry_points: &'a [String],
     /// Its source files. If there are any, the device does what it can to let debuggers see the code.
@@ -47,7 +49,7 @@ pub struct Code<'a> {
 impl<'a> Code<'a> {
     /// Code for the newest kernel ABI, with no source files.
     pub fn new(format: CodeFormat, image: &'a [u8], entry_points: &'a [String]) -> Self {
-        Self { image, format, abi: KERNEL_ABI_VERSION, entry_points, sources: &[] }
+        Self { image, format, abi: KERNEL_ABI_VERSION, starts_early: false, entry_points, sources: &[] }
     }
 
     /// Refuses code whose form or ABI is not the device's. Each device does this before it loads any.

@@ -62,6 +62,18 @@ pub enum Address {
     Device(Handle, usize),
     /// In pinned memory that has no handle.
     Host(Handle),
+    /// So many bytes into the memory of another device, which this one [reaches](Api::reaches).
+    Peer(Handle, usize),
+}
+
+impl Address {
+    /// Where it is, for an API whose handles of memory are addresses.
+    pub fn pointer(self) -> Handle {
+        match self {
+            Self::Device(start, offset) | Self::Peer(start, offset) => start.offset(offset),
+            Self::Host(address) => address,
+        }
+    }
 }
 
 /// One argument of a kernel.
@@ -76,7 +88,7 @@ pub enum Argument {
 }
 
 impl Argument {
-    /// Its length and its address, which is how both APIs take it.
+    /// Its length and its address, which is how OpenCL and Level Zero take it.
     pub fn raw(&self) -> (usize, *const std::ffi::c_void) {
         fn raw<T>(value: &T) -> (usize, *const std::ffi::c_void) {
             (size_of::<T>(), std::ptr::from_ref(value).cast())
@@ -118,6 +130,9 @@ pub enum Image<'a> {
     Spirv(&'a [u8]),
     /// OpenCL C.
     Source(&'a [u8]),
+    /// PTX, and whether each of its kernels waits for the one before.
+    #[allow(missing_docs)]
+    Ptx { text: &'a [u8], starts_early: bool },
     /// What [`Api::native_binary`] gave.
     Native(&'a [u8]),
 }
@@ -137,8 +152,8 @@ pub struct KernelInfo {
     pub workgroup: [usize; 3],
     /// The local memory that a workgroup needs.
     pub local_bytes: usize,
-    /// How many arguments it takes.
-    pub arguments: usize,
+    /// How many arguments it takes, if the driver can say.
+    pub arguments: Option<usize>,
 }
 
 /// One open device of an API. Each object releases itself when dropped, and keeps what it was made
@@ -152,6 +167,9 @@ pub trait Api: Sized + Send + Sync + 'static {
     const TOO_LARGE: &str;
     /// What it says of work that has not finished.
     const NOT_FINISHED: &str;
+    /// Where submissions are cheap, a longer upload goes in pieces of at most this size, each as soon as
+    /// it is in pinned memory.
+    const UPLOAD_PIECE_BYTES: usize = usize::MAX;
 
     /// A device that has been found and not yet opened.
     type Adapter: Send + Sync;

@@ -12,7 +12,7 @@ use precast_device::DeviceError;
 #[repr(transparent)]
 pub struct Handle(pub *mut c_void);
 
-// SAFETY: both APIs let any thread use any object. Calls that must not overlap are made under a lock.
+// SAFETY: each API lets any thread use any object. Calls that must not overlap are made under a lock.
 unsafe impl Send for Handle {}
 // SAFETY: as above.
 unsafe impl Sync for Handle {}
@@ -24,6 +24,11 @@ impl Handle {
     /// The address `bytes` further on.
     pub fn offset(self, bytes: usize) -> Self {
         Self(self.0.wrapping_byte_add(bytes))
+    }
+
+    /// The address as a number.
+    pub fn address(self) -> u64 {
+        self.0.expose_provenance() as u64
     }
 }
 
@@ -54,6 +59,12 @@ impl From<ApiError> for DeviceError {
     fn from(error: ApiError) -> Self {
         Self::Failed(error.to_string())
     }
+}
+
+/// What a call writes through its one pointer.
+pub fn one<T: Default>(call: impl FnOnce(*mut T) -> Result<(), ApiError>) -> Result<T, ApiError> {
+    let mut value = T::default();
+    call(&mut value).map(|()| value)
 }
 
 /// The text in a buffer that a driver has filled, up to the first zero.

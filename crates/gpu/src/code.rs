@@ -28,7 +28,8 @@ impl<A: Api> Hardware<A> {
         let image = match code.format {
             CodeFormat::Spirv => Image::Spirv(code.image),
             CodeFormat::OpenClC => Image::Source(code.image),
-            CodeFormat::Elf | CodeFormat::Ptx => unreachable!("no GPU declares it"),
+            CodeFormat::Ptx => Image::Ptx { text: code.image, starts_early: code.starts_early },
+            CodeFormat::Elf => unreachable!("no GPU declares it"),
         };
         let stored = Cache::from_environment().map(|cache| StoredBinary::new(cache, self, code.image));
         let restored = stored.as_ref().and_then(|stored| stored.read());
@@ -86,7 +87,7 @@ impl<A: Api> EntryPoint<A> {
     pub fn check_launch(&self, workgroup: Workgroup, arguments: usize) -> Result<()> {
         let (size, KernelInfo { workgroup: required, arguments: taken, .. }) =
             (workgroup.size.map(|count| count as usize), self.info);
-        let checked = if taken != arguments {
+        let checked = if let Some(taken) = taken.filter(|&taken| taken != arguments) {
             Err(format!("it takes {taken} arguments, not {arguments}"))
         } else if required != [0; 3] && required != size {
             Err(format!("it is written for workgroups of {required:?}, not {size:?}"))

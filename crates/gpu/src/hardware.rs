@@ -44,7 +44,7 @@ impl<A: Api> Hardware<A> {
         Self { api, properties, attributes, timeout, is_lost, background, streams, as_device }
     }
 
-    /// Notes that a wait has failed. Neither API promises anything of a context after that.
+    /// Notes that a wait has failed. No API promises anything of a context after that.
     pub fn lose(&self, error: ApiError) -> DeviceError {
         self.is_lost.store(true, Relaxed);
         error.into()

@@ -1,7 +1,7 @@
 //! A GPU as a precast device, over any [`Api`] that has memory, programs, queues and fences.
 //!
 //! Batching, replay, staging, faults, time-outs and the cache of native binaries are here, so the
-//! OpenCL and Level Zero crates only make calls.
+//! CUDA, OpenCL and Level Zero crates only make calls.
 #![allow(unsafe_code)]
 
 mod api;

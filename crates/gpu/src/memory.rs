@@ -99,7 +99,7 @@ impl<A: Api> Hardware<A> {
             }
             (_, Some(_)) => Route::Staged,
             (Some(handle), None) if peer.is_some_and(|peer| self.api.reaches(&peer.api)) => {
-                Route::Direct(Address::Device(handle, buffer.offset()))
+                Route::Direct(Address::Peer(handle, buffer.offset()))
             }
             (_, None) => Route::Relayed(allocation.hardware.clone().device()),
         })

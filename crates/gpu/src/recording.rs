@@ -108,7 +108,7 @@ impl<A: Api> Recorder<'_, A> {
         let entry_point = entry_point.ok_or_else(|| DeviceError::foreign("kernel"))?;
         let (bindings, further_bindings) = direct_and_further(launch.bindings);
         let (scalars, further_scalars) = direct_and_further(launch.scalars);
-        let mut arguments = Vec::with_capacity(entry_point.info.arguments);
+        let mut arguments = Vec::with_capacity(entry_point.info.arguments.unwrap_or(0));
         for location in bindings {
             let Binding { handle, offset, .. } = operands.locate(location)?;
             arguments.extend([Argument::Memory(handle), Argument::Long(offset as u64)]);

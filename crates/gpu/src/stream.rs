@@ -4,6 +4,7 @@ mod engine;
 mod submission;
 mod timing;
 mod transfer;
+mod upload;
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};

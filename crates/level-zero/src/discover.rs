@@ -4,10 +4,10 @@ use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use precast_artifact::Feature;
-use precast_gpu::bindings::text;
+use precast_gpu::bindings::{one, text};
 use precast_gpu::{ApiError, Handle, Properties, lock};
 
-use crate::object::{Object, made};
+use crate::object::Object;
 use crate::sys::*;
 
 const DRIVERS: &str = "an Intel GPU needs its Level Zero driver (on Debian 12: intel-opencl-icd; later, and on \
@@ -42,7 +42,7 @@ impl Driver {
             if let Some(context) = shared.upgrade().filter(|context| !is_lost(context)) {
                 return Ok(context);
             }
-            let handle = made(|out| ze.zeContextCreate(self.handle, &Default::default(), out))?;
+            let handle = one(|out| ze.zeContextCreate(self.handle, &Default::default(), out))?;
             let context = Arc::new(Object::root(ze, handle, Loader::zeContextDestroy));
             *shared = Arc::downgrade(&context);
             Ok(context)
@@ -87,12 +87,6 @@ fn all<T: Clone + Default>(
     }
     all.truncate(count as usize);
     Ok(all)
-}
-
-/// The answer to a query that fills a structure.
-pub fn one<T: Default>(query: impl FnOnce(*mut T) -> Result<(), ApiError>) -> Result<T, ApiError> {
-    let mut value = T::default();
-    query(&mut value).map(|()| value)
 }
 
 /// Loaders and drivers before 1.10 know only `zeInit`. Handles from the two ways must not be mixed.

@@ -15,11 +15,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use discover::{Adapter, is_lost, one};
+use discover::{Adapter, is_lost};
 use list::{List, Spares};
 use module::Kernel;
 use object::Object;
 use precast_device::{DeviceError, Scope};
+use precast_gpu::bindings::one;
 use precast_gpu::{Api, ApiError, Built, GpuDriver, Image, KernelInfo, Memory, Op, Properties, QueueKind};
 use queue::{Fence, Queue};
 

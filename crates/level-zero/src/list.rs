@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::ptr::null;
 use std::sync::{Arc, Mutex};
 
-use precast_gpu::{Address, ApiError, Handle, Op, QueueKind, lock};
+use precast_gpu::bindings::one;
+use precast_gpu::{ApiError, Handle, Op, QueueKind, lock};
 
 use crate::LevelZero;
-use crate::discover::one;
 use crate::module::Kernel;
 use crate::object::Object;
 use crate::sys::*;
@@ -49,13 +49,6 @@ impl Drop for List {
         if spares.len() < MOST_SPARE_LISTS {
             spares.extend(list);
         }
-    }
-}
-
-fn pointer(address: Address) -> Handle {
-    match address {
-        Address::Device(start, offset) => start.offset(offset),
-        Address::Host(address) => address,
     }
 }
 
@@ -130,8 +123,8 @@ impl LevelZero {
                     }
                     Op::Copy { from, to, bytes } => ze.zeCommandListAppendMemoryCopy(
                         handle,
-                        pointer(to),
-                        pointer(from),
+                        to.pointer(),
+                        from.pointer(),
                         bytes,
                         stamp,
                         0,

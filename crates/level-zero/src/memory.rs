@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use precast_artifact::ALIGNMENT;
 use precast_device::Scope;
+use precast_gpu::bindings::one;
 use precast_gpu::{ApiError, Handle, Memory};
 
 use crate::LevelZero;
-use crate::object::{Object, made};
+use crate::object::Object;
 
 struct Allocation {
     address: Handle,
@@ -27,7 +28,7 @@ impl LevelZero {
         let (ze, context, device) = (self.context.ze, self.context.handle, self.adapter.device);
         let (near, far) = (&Default::default(), &Default::default());
         // SAFETY: the device is of the context's driver.
-        let address = made(|out| unsafe {
+        let address = one(|out| unsafe {
             match scope {
                 Scope::Device => ze.zeMemAllocDevice(context, far, bytes, ALIGNMENT, device, out),
                 Scope::Shared => ze.zeMemAllocShared(context, far, near, bytes, ALIGNMENT, device, out),

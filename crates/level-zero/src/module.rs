@@ -4,11 +4,10 @@ use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
-use precast_gpu::bindings::text;
+use precast_gpu::bindings::{one, text};
 use precast_gpu::{ApiError, Built, Handle, Image, KernelInfo};
 
 use crate::LevelZero;
-use crate::discover::one;
 use crate::object::Object;
 use crate::sys::*;
 
@@ -34,6 +33,7 @@ impl LevelZero {
         let (format, bytes) = match image {
             Image::Native(binary) => (ZE_MODULE_FORMAT_NATIVE, binary),
             Image::Spirv(bytes) | Image::Source(bytes) => (ZE_MODULE_FORMAT_IL_SPIRV, bytes),
+            Image::Ptx { .. } => unreachable!("it does not declare PTX"),
         };
         let desc = ze_module_desc_t {
             format,
@@ -72,7 +72,7 @@ pub fn kernel(module: &Arc<Object>, name: &CStr) -> Result<(Kernel, KernelInfo),
         let info = KernelInfo {
             workgroup: workgroup.map(|size| size as usize),
             local_bytes: about.localMemSize as usize,
-            arguments: about.numKernelArgs as usize,
+            arguments: Some(about.numKernelArgs as usize),
         };
         Ok((Kernel(Mutex::new(kernel)), info))
     }

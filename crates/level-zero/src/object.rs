@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use precast_gpu::bindings::one;
 use precast_gpu::{ApiError, Handle};
 
 use crate::sys::Loader;
@@ -14,12 +15,6 @@ pub struct Object {
     pub(crate) ze: &'static Loader,
     destroy: Destroy,
     _parent: Option<Arc<Object>>,
-}
-
-/// The handle that a call writes.
-pub fn made(create: impl FnOnce(*mut Handle) -> Result<(), ApiError>) -> Result<Handle, ApiError> {
-    let mut handle = Handle::NULL;
-    create(&mut handle).map(|()| handle)
 }
 
 impl Object {
@@ -38,7 +33,7 @@ impl Object {
         create: impl FnOnce(*mut Handle) -> Result<(), ApiError>,
         destroy: Destroy,
     ) -> Result<Self, ApiError> {
-        Ok(Self { handle: made(create)?, ze: self.ze, destroy, _parent: Some(self.clone()) })
+        Ok(Self { handle: one(create)?, ze: self.ze, destroy, _parent: Some(self.clone()) })
     }
 }
 

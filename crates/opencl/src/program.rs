@@ -23,6 +23,7 @@ impl OpenCl {
                 // A length of 0 would mean that the text ends with a zero.
                 Image::Source([]) => cl.clCreateProgramWithSource(context, 1, &b" ".as_ptr(), &1),
                 Image::Source(text) => cl.clCreateProgramWithSource(context, 1, &text.as_ptr(), &text.len()),
+                Image::Ptx { .. } => unreachable!("it does not declare PTX"),
                 Image::Native(binary) => cl.clCreateProgramWithBinary(
                     context,
                     1,
@@ -90,7 +91,7 @@ impl OpenCl {
             })?;
             let workgroup = value(info(CL_KERNEL_COMPILE_WORK_GROUP_SIZE))?;
             let local_bytes = value::<u64>(info(CL_KERNEL_LOCAL_MEM_SIZE))? as usize;
-            Ok((Kernel(object), KernelInfo { workgroup, local_bytes, arguments: arguments as usize }))
+            Ok((Kernel(object), KernelInfo { workgroup, local_bytes, arguments: Some(arguments as usize) }))
         }
     }
 }

@@ -89,7 +89,7 @@ impl OpenCl {
                 Op::Copy { from: Host(from), to: Device(to, offset), bytes } => {
                     cl.clEnqueueWriteBuffer(queue, to, 0, offset, bytes, from, 0, null(), event)
                 }
-                Op::Copy { from: Host(_), to: Host(_), .. } => unreachable!("the host does that itself"),
+                Op::Copy { .. } => unreachable!("the host copies its own memory, and there are no peers"),
                 Op::Fill { to, offset, bytes, value } => {
                     // Drivers fill a pattern at a time.
                     let width = 1 << (offset | bytes | 16).trailing_zeros();

@@ -87,6 +87,7 @@ pub struct CodeKind {
     /// The [key](precast_device::CodeFormat::key) of its form.
     pub format: String,
     pub abi: u32,
+    pub starts_early: bool,
 }
 
 /// What a stream can be asked.

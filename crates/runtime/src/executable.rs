@@ -49,8 +49,9 @@ impl Executable {
         variant: Variant,
         plan: Option<Plan>,
     ) -> Result<Self, DeviceError> {
-        let Variant { code, format, abi, sources, mut program, constants, .. } = variant;
-        let code = Code { image: &code, format, abi, entry_points: &program.entry_points, sources: &sources };
+        let Variant { target, code, format, abi, sources, mut program, constants, .. } = variant;
+        let (entry_points, starts_early) = (&program.entry_points, target.kernels_start_early());
+        let code = Code { image: &code, format, abi, starts_early, entry_points, sources: &sources };
         #[allow(unsafe_code)]
         // SAFETY: an artifact is trusted as code is. Its checksums show that this is what the compiler wrote.
         let kernels = unsafe { device.load(code) }?.kernels;

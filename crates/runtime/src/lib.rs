@@ -35,6 +35,7 @@ pub fn devices() -> &'static Registry {
         #[cfg(feature = "accelerators")]
         {
             use precast_hexagon::{FastRpc, HexagonDriver, Simulator};
+            registry.register(Arc::new(precast_cuda::CudaDriver::default()));
             registry.register(Arc::new(precast_level_zero::LevelZeroDriver::default()));
             registry.register(Arc::new(precast_opencl::OpenClDriver::default()));
             registry.register(Arc::new(HexagonDriver::new(FastRpc::default())));

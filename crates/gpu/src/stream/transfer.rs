@@ -6,7 +6,6 @@
 use precast_device::{Buffer, Device, DeviceError, Result, StreamMode};
 
 use super::engine::Engine;
-use super::submission::host;
 use crate::memory::{Binding, Route};
 use crate::{Api, Op};
 
@@ -38,18 +37,8 @@ impl<A: Api> Engine<A> {
                 self.batch.buffers.extend([from.clone(), to.clone()]);
                 self.push(Op::Copy { from: source, to: destination, bytes });
             }
-            (Route::Staged, Route::Direct(_)) => {
-                if self.writes_host {
-                    self.drain()?;
-                }
-                let pinned = self.staging.take(bytes)?;
-                // SAFETY: the caller's promise, and no unfinished work writes to `from`.
-                unsafe {
-                    host(from).copy_to_nonoverlapping(host(&pinned), bytes);
-                    self.copy(&pinned.slice(0, bytes), to)?;
-                }
-                self.batch.uploads.push(pinned);
-            }
+            // SAFETY: the caller's promise.
+            (Route::Staged, Route::Direct(_)) => unsafe { self.upload(from, to) }?,
             (Route::Direct(_), Route::Staged) => {
                 let pinned = self.staging.take(bytes)?;
                 // SAFETY: the caller's promise.

@@ -10,11 +10,11 @@ use precast_device::{
 };
 
 use crate::kernels::{Rig, SOURCE, SPIRV};
-use crate::opencl;
-use crate::probe::{DRIVER, Report, alone, inject, open, stall};
+use crate::probe::{DRIVER, ZE, alone, open};
+use crate::{cuda, opencl};
 
 #[track_caller]
-fn assert_says<T>(outcome: Result<T>, words: &[&str]) {
+pub fn assert_says<T>(outcome: Result<T>, words: &[&str]) {
     let message = outcome.err().expect("it fails").to_string();
     assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
@@ -31,10 +31,11 @@ fn assert_missing(driver: &dyn Driver, words: &[&str]) {
 #[test]
 fn with_no_loader_the_reason_says_what_to_install() {
     let folder = tempfile::tempdir().unwrap();
-    for name in ["libze_loader.so.1", "libOpenCL.so.1"] {
+    for name in ["libcuda.so.1", "libze_loader.so.1", "libOpenCL.so.1"] {
         fs::write(folder.path().join(name), "not a library").unwrap();
     }
     alone(&[("LD_LIBRARY_PATH", folder.path().to_str().unwrap())], || {
+        assert_missing(&*cuda::DRIVER, &["CUDA_ERROR_NO_DEVICE", "libcuda.so.1", "nvidia-driver"]);
         assert_missing(&*DRIVER, &["ZE_RESULT_ERROR_UNINITIALIZED", "libze_loader.so.1", "libze1"]);
         assert_missing(&*opencl::DRIVER, &["CL_PLATFORM_NOT_FOUND_KHR", "libOpenCL.so.1", "ocl-icd"]);
     });
@@ -168,7 +169,7 @@ fn any_call_may_run_out_of_memory_or_lose_the_device() {
     };
     alone(&[("ZE_ENABLE_HANDLE_LIFETIME", "1")], || {
         work().unwrap();
-        let calls = Report::of(|| work().unwrap()).calls;
+        let calls = ZE.report_of(|| work().unwrap()).calls;
         assert!(calls.len() > 30, "{calls:?}");
         for (call, &count) in calls.iter().filter(|(call, _)| !is_optional(call)) {
             for (n, after) in [0, count / 2, count - 1].into_iter().enumerate().take(count as usize) {
@@ -180,15 +181,15 @@ fn any_call_may_run_out_of_memory_or_lose_the_device() {
                     "ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY"
                 };
                 // A cached binary that is refused is built again from SPIR-V, so that must fail too.
-                inject(&if call == "zeModuleCreate" {
+                ZE.inject(&if call == "zeModuleCreate" {
                     format!("{call}:{result}")
                 } else {
                     format!("{call}:{result}:{after}")
                 });
                 // Once the device is lost, an earlier piece of work may be the first to say so.
                 assert_says(work(), &[result, if is_lost { "" } else { call }]);
-                inject("");
-                assert_eq!(Report::take().live, [""; 0], "after {result} from call {after} of {call}");
+                ZE.inject("");
+                assert_eq!(ZE.report().live, [""; 0], "after {result} from call {after} of {call}");
             }
         }
         work().unwrap();
@@ -201,15 +202,15 @@ fn a_stream_outlives_a_lack_of_memory_and_a_lost_device_can_be_opened_again() {
     alone(&[], || {
         let mut rig = Rig::new(open(0)).unwrap();
         let word = rig.upload(&[1], Scope::Device).unwrap();
-        inject("zeMemAllocDevice:ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY:0");
+        ZE.inject("zeMemAllocDevice:ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY:0");
         assert!(matches!(rig.upload(&[2], Scope::Device), Err(DeviceError::OutOfMemory { .. })));
-        inject("zeCommandQueueExecute:ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY:0");
+        ZE.inject("zeCommandQueueExecute:ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY:0");
         assert_says(rig.download(&word), &["ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY"]);
         assert_eq!(rig.download(&word).unwrap(), [1]);
 
         for call in ["zeCommandQueueExecute", "zeFenceHostSynchronize"] {
             let word = rig.upload(&[1], Scope::Device).unwrap();
-            inject(&format!("{call}:ZE_RESULT_ERROR_DEVICE_LOST:0"));
+            ZE.inject(&format!("{call}:ZE_RESULT_ERROR_DEVICE_LOST:0"));
             for _ in 0..2 {
                 assert_says(rig.download(&word), &["ZE_RESULT_ERROR_DEVICE_LOST"]);
             }
@@ -235,21 +236,21 @@ fn work_that_times_out_leaves_the_callers_memory_alone_and_is_released_when_it_e
     alone(&[("PRECAST_GPU_TIMEOUT", "0.01")], || {
         let mut rig = Rig::new(open(0)).unwrap();
         let (word, mut buffer) = (rig.upload(&[5], Scope::Device).unwrap(), [0; 4]);
-        stall(true);
+        ZE.stall(true);
         rig.copy(&word, &Buffer::borrowed_mut(&mut buffer));
         let words = ["ZE_RESULT_NOT_READY", "10ms", "PRECAST_GPU_TIMEOUT"];
         assert_says(rig.stream.wait(), &words);
         assert_says(rig.download(&word), &words);
-        stall(false);
+        ZE.stall(false);
         until(|| rig.download(&word) == Ok(vec![5]));
         assert_eq!(buffer, [0; 4]);
 
-        stall(true);
+        ZE.stall(true);
         assert_says(rig.download(&word), &words);
         drop((rig, word));
-        assert!(!Report::take().live.is_empty());
-        stall(false);
-        until(|| Report::take().live.is_empty());
+        assert!(!ZE.report().live.is_empty());
+        ZE.stall(false);
+        until(|| ZE.report().live.is_empty());
     });
 }
 

@@ -30,6 +30,13 @@ fn the_opencl_bindings_match() {
 
 #[test]
 #[ignore = "needs the headers of `cargo xtask gpu-env`"]
+fn the_cuda_bindings_match() {
+    let folder = std::env::var("PRECAST_TEST_CUDA_INCLUDE").expect("the test needs `cargo xtask gpu-env`");
+    assert_eq!(objections(&format!("#include \"{folder}/cuda.h\""), &precast_cuda::sys::claims()), None);
+}
+
+#[test]
+#[ignore = "needs the headers of `cargo xtask gpu-env`"]
 fn the_level_zero_bindings_match() {
     let (includes, mut claims) = ("#include <level_zero/ze_api.h>", precast_level_zero::sys::claims());
     // Headers before 1.10 lack this call, its structure and its two constants.

@@ -1,10 +1,10 @@
-//! The tests' kernels, as OpenCL C and as SPIR-V, and a stream to run them on.
+//! The tests' kernels, as OpenCL C, SPIR-V and PTX, and a stream to run them on.
 
 use std::fs;
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
-use precast_artifact::{CodeFormat, GPU_KERNEL_ABI_HEADER};
+use precast_artifact::{CodeFormat, GPU_DIRECT_ARGUMENTS, GPU_KERNEL_ABI_HEADER};
 use precast_device::conformance::KERNELS;
 use precast_device::{
     Buffer, Code, CommandList, Device, Kernel, Launch, Location, Result, Scope, Stream, StreamMode,
@@ -23,6 +23,28 @@ pub static SPIRV: LazyLock<Vec<u8>> = LazyLock::new(|| {
     fs::read(folder.path().join("kernels.spv")).unwrap()
 });
 
+/// The kernels for `cuda-sm90` if they are to start early, and otherwise for `cuda-sm75`.
+pub fn ptx(starts_early: bool) -> String {
+    let direct = |line: &dyn Fn(usize) -> String| (0..GPU_DIRECT_ARGUMENTS).map(line).collect::<String>();
+    let (header, start) = match starts_early {
+        true => (".version 7.8\n.target sm_90", "griddepcontrol.launch_dependents; griddepcontrol.wait;"),
+        false => (".version 6.5\n.target sm_75", ""),
+    };
+    let parameters = direct(&|n| format!(".param .u64 b{n}, .param .u64 b{n}_offset, "))
+        + &direct(&|n| format!(".param .u64 s{n}, "));
+    let sums = direct(&|n| {
+        format!(
+            "ld.param.u64 %at, [b{n}]; ld.param.u64 %value, [b{n}_offset]; add.u64 %at, %at, %value;
+             ld.global.s32 %value, [%at]; add.s64 %sum, %sum, %value;
+             ld.param.u64 %value, [s{n}]; add.s64 %sum, %sum, %value;\n"
+        )
+    });
+    let dispatch = ".param .u64 scratch, .param .u64 scratch_bytes, .param .u64 fault, .param .u32 site";
+    [("HEADER", header), ("START", start), ("DISPATCH", dispatch), ("DIRECT", &parameters), ("SUMS", &sums)]
+        .into_iter()
+        .fold(include_str!("conformance.ptx").to_owned(), |ptx, (name, text)| ptx.replace(name, text))
+}
+
 /// A stream with the kernels at hand. Its methods are safe as the tests use them.
 pub struct Rig {
     pub device: Arc<dyn Device>,
@@ -33,8 +55,13 @@ pub struct Rig {
 impl Rig {
     pub fn new(device: Arc<dyn Device>) -> Result<Self> {
         let (format, names) = (device.attributes().code_formats[0], KERNELS.map(String::from));
-        let code =
-            Code::new(format, if format == CodeFormat::Spirv { &SPIRV } else { SOURCE.as_bytes() }, &names);
+        let starts_early = device.attributes().target.kernels_start_early();
+        let image = match format {
+            CodeFormat::Spirv => SPIRV.clone(),
+            CodeFormat::Ptx => ptx(starts_early).into(),
+            _ => SOURCE.clone().into(),
+        };
+        let code = Code { starts_early, ..Code::new(format, &image, &names) };
         // SAFETY: they keep to the ABI.
         let kernels = unsafe { device.load(code) }?.kernels;
         Ok(Self { stream: device.stream(StreamMode::Eager)?, device, kernels })

@@ -8,7 +8,7 @@ use precast_device::{CodeFormat, Driver, Registry, Scope, StreamMode, conformanc
 use precast_level_zero::LevelZeroDriver;
 
 use crate::kernels::{Rig, SPIRV};
-use crate::probe::{DRIVER, Report, alone, child, open, printed};
+use crate::probe::{DRIVER, Report, ZE, alone, child, open, printed};
 
 fn conform(n: usize) {
     // SAFETY: these are the suite's kernels.
@@ -59,7 +59,7 @@ fn every_device_of_every_driver_is_listed() {
         ];
         assert_eq!(DRIVER.list().into_iter().map(describe).collect::<Vec<_>>(), expected);
         let _all = [0, 1, 2, 3].map(open);
-        assert_eq!(Report::take().live, ["Context", "Context"]);
+        assert_eq!(ZE.report().live, ["Context", "Context"]);
     });
 }
 
@@ -70,7 +70,7 @@ fn a_list_is_recorded_once_for_each_set_of_buffers() {
         let mut rig = Rig::new(open(0)).unwrap();
         let [step, mut total, mut next] = [3, 0, 0].map(|value| rig.upload(&[value], Scope::Device).unwrap());
         let list = rig.list("add", 3, &[], 1);
-        let report = Report::of(|| {
+        let report = ZE.report_of(|| {
             for _ in 0..10 {
                 rig.submit(&*list, &[total.clone(), step.clone(), next.clone()]);
                 rig.stream.wait().unwrap();
@@ -79,7 +79,7 @@ fn a_list_is_recorded_once_for_each_set_of_buffers() {
         });
         let counts = ["zeCommandListAppendLaunchKernel", "zeCommandQueueExecute", "the copy engine"];
         assert_eq!(counts.map(|call| report.count(call)), [2, 10, 0]);
-        let report = Report::of(|| assert_eq!(rig.download(&total).unwrap(), [30]));
+        let report = ZE.report_of(|| assert_eq!(rig.download(&total).unwrap(), [30]));
         assert_eq!(counts.map(|call| report.count(call)), [0, 1, 1]);
     });
 }
@@ -95,7 +95,7 @@ fn the_device_orders_two_streams_while_the_host_goes_on() {
             }
             let slots = [1, 2, 0].map(|value| producer.upload(&[value], Scope::Device).unwrap());
             let copied = producer.upload(&[0], Scope::Device).unwrap();
-            Report::take();
+            ZE.report();
             producer.submit(&*producer.list("add", 3, &[], 1), &slots);
             consumer.stream.wait_for(&producer.stream.signal());
             consumer.copy(&slots[2], &copied);
@@ -104,7 +104,7 @@ fn the_device_orders_two_streams_while_the_host_goes_on() {
             let mut seen = Report::default();
             while seen.count("zeFenceHostSynchronize") == 0 {
                 submitted.wait(Some(Duration::ZERO)).unwrap_err();
-                seen.calls.extend(Report::take().calls);
+                seen.calls.extend(ZE.report().calls);
             }
             // The test driver does nothing until the host waits, and nobody has.
             submitted.wait(Some(Duration::ZERO)).unwrap_err();
@@ -119,7 +119,7 @@ fn the_device_orders_two_streams_while_the_host_goes_on() {
 fn a_native_binary_is_cached_and_a_damaged_one_is_not_used() {
     alone(&[], || {
         let builds_from_spirv = |n| {
-            let report = Report::of(|| {
+            let report = ZE.report_of(|| {
                 let mut rig = Rig::new(open(n)).unwrap();
                 let word = rig.upload(&[21], Scope::Device).unwrap();
                 rig.submit(&*rig.list("add", 3, &[], 1), &[word.clone(), word.clone(), word.clone()]);

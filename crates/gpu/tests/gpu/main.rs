@@ -1,6 +1,7 @@
-//! The OpenCL and Level Zero devices, on the drivers that `cargo xtask gpu-env` installs.
+//! The CUDA, OpenCL and Level Zero devices, on the drivers that `cargo xtask gpu-env` installs.
 #![allow(unsafe_code)]
 
+mod cuda;
 mod faults;
 mod headers;
 mod kernels;

@@ -4,7 +4,7 @@ use precast_device::{DeviceError, Scope};
 
 use crate::kernels::Rig;
 use crate::opencl;
-use crate::probe::{Report, alone, open};
+use crate::probe::{ZE, alone, open};
 
 /// A device of each driver that there is.
 fn rigs() -> Vec<Rig> {
@@ -43,7 +43,7 @@ fn peers_copy_directly_and_others_in_pieces() {
         let source = first.upload(&values, Scope::Device).unwrap();
         for (other, copies) in [(1, 1), (2, 4), (3, 4)] {
             let destination = open(other).allocate(source.len(), 64, Scope::Device).unwrap();
-            let report = Report::of(|| {
+            let report = ZE.report_of(|| {
                 first.copy(&source, &destination);
                 first.stream.wait().unwrap();
             });

@@ -2,7 +2,7 @@
 
 use precast::{DType, Input, LoadOptions, Model, Output, Tensor};
 
-use crate::probe::{Report, alone};
+use crate::probe::{ZE, alone};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
@@ -16,7 +16,7 @@ fn images() -> Tensor {
 
 /// The submissions, waits, copies, launches that were recorded, and objects that were made.
 fn costs(work: impl FnOnce()) -> [u64; 5] {
-    let report = Report::of(work);
+    let report = ZE.report_of(work);
     let made = report.calls.keys().filter(|call| call.ends_with("Create") || call.starts_with("zeMemAlloc"));
     let calls = [
         "zeCommandQueueExecuteCommandLists",

@@ -1,4 +1,4 @@
-//! Runs a test in a process of its own, and looks into the Level Zero test driver from there.
+//! Runs a test in a process of its own, and looks into a test driver from there.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
@@ -45,24 +45,66 @@ pub fn alone(variables: &[(&str, &str)], test: impl FnOnce()) {
     }
 }
 
-/// A function that the test driver exports.
-fn control<F: Copy>(name: &str) -> F {
-    static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+/// A test driver, by the functions that it exports for tests.
+pub struct Probe {
+    prefix: &'static str,
+    library: LazyLock<Library>,
+}
+
+pub static ZE: Probe = Probe {
+    prefix: "ze",
+    library: LazyLock::new(|| {
         let path = env::var_os("ZE_ENABLE_ALT_DRIVERS").expect("the tests need `cargo xtask gpu-env`");
         // SAFETY: it is the project's own.
         unsafe { Library::new(path) }.unwrap()
-    });
-    // SAFETY: each caller names the type that the driver declares.
-    *unsafe { LIBRARY.get(name.as_bytes()) }.unwrap()
-}
+    }),
+};
 
-/// Injects `FUNCTION:RESULT[:AFTER]`, or with no text, nothing any more.
-pub fn inject(fault: &str) {
-    control::<extern "C" fn(*const c_char)>("ze_test_inject")(CString::new(fault).unwrap().as_ptr());
-}
+pub static CUDA: Probe = Probe {
+    prefix: "cuda",
+    // SAFETY: it is the project's own, or else NVIDIA's.
+    library: LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.unwrap()),
+};
 
-pub fn stall(is_stalled: bool) {
-    control::<extern "C" fn(bool)>("ze_test_stall")(is_stalled);
+impl Probe {
+    fn control<F: Copy>(&self, name: &str) -> F {
+        // SAFETY: each caller names the type that the driver declares.
+        let function = unsafe { self.library.get(format!("{}_test_{name}", self.prefix).as_bytes()) };
+        *function.expect("the tests need `cargo xtask gpu-env`")
+    }
+
+    /// Injects `FUNCTION:RESULT[:AFTER]`, or with no text, nothing any more.
+    pub fn inject(&self, fault: &str) {
+        self.control::<extern "C" fn(*const c_char)>("inject")(CString::new(fault).unwrap().as_ptr());
+    }
+
+    pub fn stall(&self, is_stalled: bool) {
+        self.control::<extern "C" fn(bool)>("stall")(is_stalled);
+    }
+
+    pub fn report(&self) -> Report {
+        type Show = extern "C" fn(&mut Report, *const u8, usize, u64);
+        extern "C" fn show(report: &mut Report, text: *const u8, len: usize, count: u64) {
+            // SAFETY: the driver gives a line with its length.
+            let line = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(text, len) });
+            match line.split_once(' ').unwrap() {
+                ("call", function) => report.calls.extend([(function.to_owned(), count)]),
+                ("violation", text) => report.violations.push(text.to_owned()),
+                (_, kind) => report.live.push(kind.to_owned()),
+            }
+        }
+        let mut report = Report::default();
+        self.control::<extern "C" fn(Show, &mut Report)>("report")(show, &mut report);
+        assert!(report.violations.is_empty() || env::var_os("EXPECTS_VIOLATIONS").is_some(), "{report:?}");
+        report
+    }
+
+    /// What `work` makes the driver see.
+    pub fn report_of(&self, work: impl FnOnce()) -> Report {
+        self.report();
+        work();
+        self.report()
+    }
 }
 
 /// What the driver has seen since the last report.
@@ -74,30 +116,6 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn take() -> Self {
-        type Show = extern "C" fn(&mut Report, *const u8, usize, u64);
-        extern "C" fn show(report: &mut Report, text: *const u8, len: usize, count: u64) {
-            // SAFETY: the driver gives a line with its length.
-            let line = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(text, len) });
-            match line.split_once(' ').unwrap() {
-                ("call", function) => report.calls.extend([(function.to_owned(), count)]),
-                ("violation", text) => report.violations.push(text.to_owned()),
-                (_, kind) => report.live.push(kind.to_owned()),
-            }
-        }
-        let mut report = Self::default();
-        control::<extern "C" fn(Show, &mut Self)>("ze_test_report")(show, &mut report);
-        assert!(report.violations.is_empty() || env::var_os("EXPECTS_VIOLATIONS").is_some(), "{report:?}");
-        report
-    }
-
-    /// What `work` makes the driver see.
-    pub fn of(work: impl FnOnce()) -> Self {
-        Self::take();
-        work();
-        Self::take()
-    }
-
     /// The calls to functions whose names start so.
     pub fn count(&self, start: &str) -> u64 {
         self.calls.iter().filter(|(name, _)| name.starts_with(start)).map(|(_, count)| count).sum()

@@ -5,7 +5,7 @@ use std::ptr::null;
 use precast_gpu::{ApiError, Handle};
 use precast_level_zero::sys::*;
 
-use crate::probe::{Report, child, printed};
+use crate::probe::{ZE, child, printed};
 
 type Outcome = Result<(), ApiError>;
 
@@ -59,7 +59,7 @@ impl Raw {
 
 #[track_caller]
 fn assert_caught(outcome: Outcome, words: &str) {
-    let violations = Report::take().violations;
+    let violations = ZE.report().violations;
     assert!(outcome.is_err() && violations.len() == 1 && violations[0].contains(words), "{violations:?}");
 }
 
@@ -88,9 +88,9 @@ fn it_defers_work_and_fails_on_a_missing_barrier_a_use_after_free_and_a_leak() {
 
         // The validation layer is between, and refuses this before the driver sees it.
         let untyped = ze_fence_desc_t { stype: 0, ..Default::default() };
-        Report::take();
+        ZE.report();
         assert!(ze.zeFenceCreate(queue, &untyped, &mut Handle::default()).is_err());
-        assert_eq!(Report::take().count("zeFenceCreate"), 0);
+        assert_eq!(ZE.report().count("zeFenceCreate"), 0);
     };
     let Some(output) = child(&[("EXPECTS_VIOLATIONS", "1")], mistakes) else { return };
     let text = printed(&output);

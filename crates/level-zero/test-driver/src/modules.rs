@@ -103,7 +103,7 @@ impl State {
         let KernelInfo { workgroup, local_bytes, arguments } = self.get::<Kernel>(kernel)?.info;
         [out.requiredGroupSizeX, out.requiredGroupSizeY, out.requiredGroupSizeZ] =
             workgroup.map(|size| size as u32);
-        (out.localMemSize, out.numKernelArgs) = (local_bytes as u32, arguments as u32);
+        (out.localMemSize, out.numKernelArgs) = (local_bytes as u32, arguments.unwrap_or(0) as u32);
         Ok(())
     }
 

@@ -103,15 +103,16 @@ impl Device for RemoteDevice {
 
     unsafe fn load(&self, code: Code<'_>) -> Result<Module> {
         code.check(&self.attributes)?;
-        let Code { image, format, abi, entry_points, sources } = code;
+        let Code { image, format, abi, starts_early, entry_points, sources } = code;
         let texts = sources.iter().map(|source| &source.text[..]);
         let mut blobs = self.share(&texts.chain([image]).collect::<Vec<_>>())?;
         let module = Arc::new(blobs.pop().expect("the image is the last"));
         let sources =
             sources.iter().zip(&blobs).map(|(source, text)| (source.name.clone(), text.id)).collect();
         let load = Request::Load { blob: module.id, entry_points: entry_points.to_vec(), sources };
-        let loaded =
-            self.connection.promise(&load, &extension(&CodeKind { format: format.key().to_owned(), abi }));
+        let loaded = self
+            .connection
+            .promise(&load, &extension(&CodeKind { format: format.key().to_owned(), abi, starts_early }));
         self.connection.start_round_trip();
         let Reply::Loaded { build_log } = loaded.get()? else { return Err(unexpected()) };
         let kernel = |position| Arc::new(EntryPoint { module: module.clone(), position }) as Kernel;

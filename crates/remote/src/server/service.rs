@@ -202,8 +202,9 @@ impl<'a> Service<'a> {
         let (image, sources) =
             (self.resources.blob(id)?, sources.into_iter().map(source).collect::<Checked<Vec<_>>>()?);
         let device = self.device()?;
+        let starts_early = kind.as_ref().is_some_and(|kind| kind.starts_early);
         let (format, abi, workgroups) = match kind {
-            Some(CodeKind { format, abi }) => match CodeFormat::from_key(&format) {
+            Some(CodeKind { format, abi, .. }) => match CodeFormat::from_key(&format) {
                 Some(format) => (format, abi, None),
                 None => {
                     let unknown =
@@ -217,8 +218,9 @@ impl<'a> Service<'a> {
             }
         };
         // SAFETY: a client with a key is trusted to run code, and it has this process to itself.
-        let module =
-            unsafe { device.load(Code { image: &image, format, abi, entry_points, sources: &sources }) };
+        let module = unsafe {
+            device.load(Code { image: &image, format, abi, starts_early, entry_points, sources: &sources })
+        };
         Ok(module.map(|module| {
             let workgroups = workgroups.into_iter().flatten().chain(iter::repeat_with(Default::default));
             self.resources.replace(id, Object::Module(module.kernels.into_iter().zip(workgroups).collect()));

@@ -64,9 +64,9 @@ fn code_that_only_a_later_client_knows_is_refused_by_name() {
     let server = Server::start("");
     let mut raw = Raw::ready(&server);
     assert_eq!(raw.offer(2, b""), Reply::Done);
-    for (format, abi, words) in [("ptx", 1, "\"ptx\""), ("elf", 2, "version 2 of the kernel ABI")] {
+    for (format, abi, words) in [("dxil", 1, "\"dxil\""), ("elf", 2, "version 2 of the kernel ABI")] {
         let load = Request::Load { blob: 2, entry_points: Vec::new(), sources: Vec::new() };
-        raw.send(load, &frame::extension(&CodeKind { format: format.into(), abi }));
+        raw.send(load, &frame::extension(&CodeKind { format: format.into(), abi, starts_early: false }));
         assert!(matches!(raw.reply(), Reply::Failed(Failure::Load(why)) if why.contains(words)), "{words}");
     }
 }
