@@ -31,8 +31,6 @@ MODELS = ["resnet18", "mobilenetv2", "minilm"]
 # How many products `gpu-kernels` has in a run, so that the one wait for the device counts for little.
 IN_A_ROW = 32
 
-PYTORCH = [sys.executable, "-m", "bench.pytorch"]
-
 
 def devices(bench: Bench) -> dict[str, str]:
     """The description of the OpenCL device that was asked for, or of each, by its name."""
@@ -42,12 +40,6 @@ def devices(bench: Bench) -> dict[str, str]:
     if bench.device and bench.device not in descriptions:
         sys.exit(f"{bench.device} is not an OpenCL device of this machine; `precast devices` lists them")
     return {bench.device: descriptions[bench.device]} if bench.device else descriptions
-
-
-def pytorch_runs_on(description: str) -> bool:
-    import torch
-
-    return torch.cuda.is_available() and description.startswith(torch.cuda.get_device_name())
 
 
 def contest(bench: Bench, engines: Engines, files: Sequence[Path], right: list[np.ndarray]) -> Contest:
@@ -104,32 +96,25 @@ def gpu_products(bench: Bench) -> str:
 
 
 def gpu_kernels(bench: Bench) -> str:
-    """Matrix products that stay on each OpenCL device, against CLBlast, and cuBLAS where it runs"""
+    """Matrix products that stay on each OpenCL device, against CLBlast"""
     lines = []
     for device, description in devices(bench).items():
         engines: Engines = {
             PRECAST: [bench.programs / "bench-worker", f"resident@{device}"],
             "CLBlast": [sys.executable, "-m", "bench.clblast", f"resident@{description}"],
         }
-        if pytorch_runs_on(description):
-            engines["cuBLAS"] = [*PYTORCH, "resident"]
         lines += rows(device, products(bench, engines, IN_A_ROW), "µs", IN_A_ROW)
     return table(lines)
 
 
 def gpu_models(bench: Bench) -> str:
-    """Whole models on each OpenCL device, against the untiled lowering, and PyTorch where it runs"""
-    from .pytorch import ARCHITECTURES
-
+    """Whole models on each OpenCL device, against the untiled lowering"""
     lines, worker = [], bench.programs / "bench-worker"
-    for device, description in devices(bench).items():
-        ours: Engines = {PRECAST: [worker, f"tiled@{device}"], "untiled": [worker, f"untiled@{device}"]}
-        theirs: Engines = {"PyTorch": [*PYTORCH, "eager"], "CUDA graph": [*PYTORCH, "graph"]}
-        compared, results = list(ARCHITECTURES) if pytorch_runs_on(description) else [], {}
-        for model in bench.only or compared or MODELS:
+    for device in devices(bench):
+        engines: Engines = {PRECAST: [worker, f"tiled@{device}"], "untiled": [worker, f"untiled@{device}"]}
+        results = {}
+        for model in bench.only or MODELS:
             files = [folder(model) / "model.onnx", folder(model) / "inputs.npz"]
-            result = contest(bench, ours | theirs if model in compared else ours, files, expected(model))
-            # PyTorch has other weights.
-            results[model] = Contest(result.rounds, {name: result.errors[name] for name in ours})
+            results[model] = contest(bench, engines, files, expected(model))
         lines += rows(device, results)
     return table(lines)

@@ -1,25 +1,30 @@
 """Engines in processes of their own, timed in turns.
 
 A worker is started as `PROGRAM ENGINE MODEL INPUTS THREADS TOKENS`, loads the model, and prints
-how many milliseconds that took. Then it answers each line of its input with a line of numbers:
+how many milliseconds that took. Then it answers each line of its input with a line:
 
     time SECONDS    runs at least once and until the time is up; gives the median milliseconds,
                     leaving out the first run if there were more
     call N SECONDS  does so from N threads at once; gives the milliseconds until the last
                     returned, and then those of every run. Only native workers take it.
     save PATH       writes the last run's outputs as an .npz, in the model's order
+    profile RUNS    gives each kernel's time, as JSON. Only precast's workers take it.
 
 Where TOKENS is not 0, a run is a prompt and then that many tokens of greedy decoding.
 """
 
+import json
+import select
 import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,34 +58,50 @@ def serve(load_start: float, run: Callable[[], object], outputs: Callable[[], li
 
 
 class Worker:
-    """It is stopped whenever it has no order, since idle thread pools spin and would slow the others."""
+    """It is stopped whenever it has no order, since idle thread pools spin and would slow the others.
 
-    def __init__(self, command: Command) -> None:
-        self.command = [str(word) for word in command]
+    It is killed if an answer takes more than `patience` seconds.
+    """
+
+    def __init__(self, command: Command, patience: float | None = None) -> None:
+        self.command, self.patience = [str(word) for word in command], patience
+        self.errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self.process = subprocess.Popen(
-            self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, text=True
         )
-        (self.load_ms,) = self._answer()
+        self.load_ms = float(self._answer())
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.process.kill()
         self.process.wait()
+        self.errors.close()
 
-    def _answer(self) -> list[float]:
+    def _answer(self) -> str:
         assert self.process.stdout
+        if not select.select([self.process.stdout], [], [], self.patience)[0]:
+            self.process.kill()
+            raise TimeoutError(f"`{' '.join(self.command)}` gave no answer in {self.patience:.0f} s")
         line = self.process.stdout.readline()
         if not line:
-            raise RuntimeError(f"`{' '.join(self.command)}` ended with status {self.process.wait()}")
+            status = self.process.wait()
+            self.errors.seek(0)
+            raise RuntimeError(f"`{' '.join(self.command)}` ended with status {status}\n{self.errors.read()}")
         self.process.send_signal(signal.SIGSTOP)
-        return [float(word) for word in line.split()]
+        return line
 
-    def ask(self, order: str) -> list[float]:
+    def _order(self, order: str) -> str:
         self.process.send_signal(signal.SIGCONT)
         print(order, file=self.process.stdin, flush=True)
         return self._answer()
+
+    def ask(self, order: str) -> list[float]:
+        return [float(word) for word in self._order(order).split()]
+
+    def json(self, order: str) -> Any:
+        return json.loads(self._order(order))
 
     def time(self, seconds: float = 0) -> float:
         return self.ask(f"time {seconds}")[0]
@@ -97,13 +118,15 @@ class Rounds:
     times: dict[str, list[float]]
 
     @staticmethod
-    def take(workers: dict[str, Worker], seconds: float, at_least: int) -> "Rounds":
+    def take(
+        workers: dict[str, Worker], seconds: float, at_least: int, turn: float = TURN_SECONDS
+    ) -> "Rounds":
         names = list(workers)
         times: dict[str, list[float]] = {name: [] for name in names}
         end = time.monotonic() + seconds
         while len(times[names[0]]) < at_least or time.monotonic() < end:
             for name in names:
-                times[name].append(workers[name].time(TURN_SECONDS))
+                times[name].append(workers[name].time(turn))
             names.append(names.pop(0))
         return Rounds(times)
 

@@ -26,6 +26,7 @@ F32 = [
 NARROW = ["whisper-tiny-encoder", "smollm2-decode"]
 INT8 = ["resnet50-int8", "mobilenetv2-int8", "minilm-int8"]
 OTHERS = ["efficientnet-b0", "odd-channels", "large-depthwise", "unet", "vocoder", "recurrent"]
+PRECISIONS = ["f32", "f16", "bf16", "tf32"]
 
 # The folder of public TFLite models, which the user provides.
 TFLITE_MODELS = os.environ.get("PRECAST_TEST_TFLITE_MODELS")
@@ -39,6 +40,11 @@ def folder(model: str) -> Path:
 
 def expected(model: str) -> list[np.ndarray]:
     return list(np.load(folder(model) / "expected.npz").values())
+
+
+def fixed_shapes(inputs: Path) -> tuple[str, ...]:
+    """The flags that compile a model for the shapes of these inputs alone."""
+    return tuple(f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in np.load(inputs).items())
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ enum Chore {
     Models(Script),
     /// Run ONNX's cases, the TFLite cases, the schedules' tests and the zoo on a device
     Device(device::Args),
+    /// Run the suites on an NVIDIA card and measure it beside PyTorch, or pack all that for another machine
+    Card(Script),
     /// Check many seeded graphs, spread over every target
     Graphs(graphs::Args),
     /// Test the Python package with Ray, PyTorch, packages built on ONNX Runtime, and large models
@@ -65,6 +67,7 @@ fn main() -> anyhow::Result<()> {
         Chore::Bench(Script { words }) => scripts::bench(sh, &words),
         Chore::Models(Script { words }) => Ok(scripts::models(sh, &words)?.run()?),
         Chore::Device(args) => device::check(sh, args),
+        Chore::Card(Script { words }) => scripts::card(sh, &words),
         Chore::Graphs(args) => graphs::check(sh, args),
         Chore::Ecosystem(Script { words }) => scripts::ecosystem(sh, &words),
         Chore::Installs(Script { words }) => scripts::installs(sh, &words),

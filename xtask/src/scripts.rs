@@ -18,7 +18,6 @@ const GROUP_NEEDS: &[(&str, &[Need])] = &[
     ("gpu-products", &[CLBLAST]),
     ("hexagon", setup::TOOLCHAINS),
     ("microcontrollers", setup::TOOLCHAINS),
-    ("ptxas", &[("clang-22", "clang-22"), ("/usr/share/doc/libclc-22", "libclc-22")]),
     ("remote", &[("ps", "procps")]),
 ];
 const CLBLAST: Need = ("/usr/share/doc/libclblast1", "libclblast1");
@@ -41,12 +40,26 @@ pub fn bench(sh: &Shell, words: &[String]) -> Result<()> {
     if wants("tflite") {
         sh.set_var("PRECAST_TEST_PYTHON", setup::TESTS.python(sh)?);
     }
+    if wants("ptxas") {
+        sh.set_var("PRECAST_TEST_CUDA_BIN", gpu_env::cuda_toolkit(sh)?.join("bin"));
+    }
     let uses_gpus = ["gpu-products", "gpu-kernels", "gpu-models", "ocloc"].into_iter().any(wants);
     let drivers =
         if uses_gpus && !has_option(words, "--device") { gpu_env::install(sh)? } else { Vec::new() };
     let bench = cmd!(sh, "{python} -m bench --programs {programs} {words...}").envs(drivers);
     // NumPy's own threads would spin beside the engines.
     Ok(bench.env("OPENBLAS_NUM_THREADS", "1").run()?)
+}
+
+pub fn card(sh: &Shell, words: &[String]) -> Result<()> {
+    setup::tests(sh)?;
+    setup::debian(sh, &[("zstd", "zstd")])?;
+    if words.iter().any(|word| word.starts_with("ptxas")) {
+        sh.set_var("PRECAST_TEST_CUDA_BIN", gpu_env::cuda_toolkit(sh)?.join("bin"));
+    }
+    let (python, folder, from) = (setup::ZOO.python(sh)?, build::folder("card")?, env::current_dir()?);
+    let card = cmd!(sh, "{python} -m card --kit {folder} --build --from {from} {words...}");
+    Ok(card.env("PYTHONPATH", sh.current_dir().join("tools")).run()?)
 }
 
 pub fn models<'a>(sh: &'a Shell, words: &[String]) -> Result<Cmd<'a>> {

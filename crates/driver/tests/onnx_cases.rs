@@ -207,7 +207,7 @@ fn cases_in(root: &Path) -> Vec<Case> {
 
 /// The list's word for each case that it names.
 fn listed() -> HashMap<String, String> {
-    let list = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/onnx_cases.txt")).unwrap();
+    let list = include_str!("onnx_cases.txt");
     let entry = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [how @ ("refused" | "rounding"), name] => (name.into(), how.into()),
         _ => panic!("{line:?} is not `refused NAME` or `rounding NAME`"),

@@ -9,6 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use precast::Tensor;
 use precast_tensor::file::{Role, write_set};
+use serde_json::Value;
 
 /// The numbers that answer an order, and the result of its last run.
 type Timed<T> = (Vec<f64>, T);
@@ -19,7 +20,21 @@ pub fn answer<T>(
     run: impl FnMut() -> Result<T>,
     tensors: impl Fn(&T) -> Result<Vec<Tensor>>,
 ) -> Result<()> {
-    answer_all(load_start, run, |_, _| bail!("this engine has one caller"), tensors)
+    answer_profiled(load_start, run, no_profile, tensors)
+}
+
+/// As [`answer`], where `profile` gives the kernels' times over a number of runs.
+pub fn answer_profiled<T>(
+    load_start: Instant,
+    run: impl FnMut() -> Result<T>,
+    profile: impl Fn(usize) -> Result<Value>,
+    tensors: impl Fn(&T) -> Result<Vec<Tensor>>,
+) -> Result<()> {
+    answer_all(load_start, run, |_, _| bail!("this engine has one caller"), profile, tensors)
+}
+
+fn no_profile(_runs: usize) -> Result<Value> {
+    bail!("this engine has no profile")
 }
 
 /// Answers orders for an engine that threads share. Each gets its way to run from `new_caller`.
@@ -28,13 +43,14 @@ pub fn answer_shared<T: Send, Caller: FnMut() -> Result<T>>(
     new_caller: impl Fn() -> Result<Caller> + Sync,
     tensors: impl Fn(&T) -> Result<Vec<Tensor>>,
 ) -> Result<()> {
-    answer_all(load_start, new_caller()?, |count, limit| call(&new_caller, count, limit), tensors)
+    answer_all(load_start, new_caller()?, |count, limit| call(&new_caller, count, limit), no_profile, tensors)
 }
 
 fn answer_all<T>(
     load_start: Instant,
     mut run: impl FnMut() -> Result<T>,
     call: impl Fn(usize, f64) -> Result<Timed<T>>,
+    profile: impl Fn(usize) -> Result<Value>,
     tensors: impl Fn(&T) -> Result<Vec<Tensor>>,
 ) -> Result<()> {
     println!("{}", milliseconds(load_start));
@@ -49,6 +65,10 @@ fn answer_all<T>(
                 let (count, seconds) = arguments.split_once(' ').context("`call` takes two numbers")?;
                 call(count.parse()?, seconds.parse()?)?
             }
+            Some(("profile", runs)) => {
+                println!("{}", profile(runs.parse()?)?);
+                continue;
+            }
             Some(("save", path)) => {
                 let result = last.take().context("nothing has run")?;
                 save(Path::new(path), tensors(&result)?)?;
@@ -62,7 +82,7 @@ fn answer_all<T>(
     Ok(())
 }
 
-fn milliseconds(since: Instant) -> f64 {
+pub fn milliseconds(since: Instant) -> f64 {
     since.elapsed().as_secs_f64() * 1e3
 }
 
@@ -80,7 +100,7 @@ fn repeat<T>(mut run: impl FnMut() -> Result<T>, start: Instant, seconds: f64) -
     }
 }
 
-fn warm_median(mut times: Vec<f64>) -> f64 {
+pub fn warm_median(mut times: Vec<f64>) -> f64 {
     let mut warm = times.split_off(usize::from(times.len() > 1));
     warm.sort_by(f64::total_cmp);
     (warm[(warm.len() - 1) / 2] + warm[warm.len() / 2]) / 2.0

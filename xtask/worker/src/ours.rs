@@ -6,25 +6,25 @@ use anyhow::{Context, Result};
 use precast::{Input, LoadOptions, Model, Session, Tensor};
 
 use crate::Job;
-use crate::orders::{answer, answer_shared};
+use crate::orders::{answer, answer_profiled, answer_shared};
 
 pub fn serve_shared(job: &Job) -> Result<()> {
     let start = Instant::now();
     let model = &Model::load_with(&job.model, &LoadOptions::new().threads(job.threads))?;
     let new_caller = || {
-        let inputs: Vec<_> = job.inputs.iter().map(|(name, tensor)| Input::new(name, tensor)).collect();
+        let inputs = job.inputs();
         Ok(move || Ok(model.run(&inputs)?))
     };
     answer_shared(start, new_caller, |outputs| Ok(outputs.clone()))
 }
 
-pub fn serve(job: &Job) -> Result<()> {
-    let inputs: Vec<_> = job.inputs.iter().map(|(name, tensor)| Input::new(name, tensor)).collect();
-    let start = Instant::now();
-    let model = Model::load_with(&job.model, &LoadOptions::new().threads(job.threads))?;
+pub fn serve(device: &str, job: &Job) -> Result<()> {
+    let (inputs, start) = (job.inputs(), Instant::now());
+    let model = Model::load_with(&job.model, &LoadOptions::new().device(device).threads(job.threads))?;
     let mut session = model.session()?;
     if job.tokens == 0 {
-        return answer(start, || Ok(session.run(&inputs)?), |outputs| Ok(outputs.clone()));
+        let profile = |runs| Ok(model.profile(&inputs, runs)?.to_json().parse()?);
+        return answer_profiled(start, || Ok(session.run(&inputs)?), profile, |outputs| Ok(outputs.clone()));
     }
 
     let (_, prompt) = job.inputs.iter().find(|(name, _)| name == "input_ids").context("no prompt")?;

@@ -21,7 +21,11 @@ pub fn public_models() -> PathBuf {
 #[test]
 #[ignore = "needs cargo xtask test"]
 fn operators_agree_with_their_oracles() {
-    check_recorded(None);
+    // `cargo xtask card` records them beforehand, for a machine that lacks the oracles.
+    match env::var_os("PRECAST_TEST_TFLITE_CASES") {
+        Some(folder) => check(Path::new(&folder)),
+        None => check_recorded(None),
+    }
 }
 
 #[test]
@@ -37,7 +41,11 @@ fn check_recorded(models: Option<&Path>) {
     record.args(["-B", "-m", "tools.tflite_cases"]).arg(folder.path()).args(models).current_dir(ROOT);
     let recorded = record.output().unwrap();
     assert!(recorded.status.success(), "{}", String::from_utf8_lossy(&recorded.stderr));
-    let mut cases: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    check(folder.path());
+}
+
+fn check(folder: &Path) {
+    let mut cases: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     cases.sort();
     let cases = share(cases);
     assert!(!cases.is_empty());

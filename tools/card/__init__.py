@@ -1,0 +1,1 @@
+"""`cargo xtask card`: the suites and the benchmarks on an NVIDIA card."""
