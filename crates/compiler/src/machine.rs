@@ -29,6 +29,8 @@ pub struct Machine {
     pub counts_threads: bool,
     /// How many work-items run in step.
     pub subgroup_width: usize,
+    /// Whether the members of a subgroup exchange values with no barrier and no shared memory.
+    pub exchanges: bool,
     /// Whether a copy to shared memory goes on while the work-item does other things.
     pub copies_ahead: bool,
     /// The most work-items in a workgroup.
@@ -57,6 +59,7 @@ impl Machine {
         workers: 1,
         counts_threads: false,
         subgroup_width: 1,
+        exchanges: false,
         copies_ahead: false,
         workgroup_items: 1,
         shared_bytes: 0,

@@ -2,7 +2,7 @@
 
 use precast_tensor::DType::{self, BF16, F16, F32, I8, I16, I32, I64, U8, U64};
 
-use crate::maths::{fold_lanes, join_lanes, round_in_integers};
+use crate::maths::{exp2_nonpositive, fold_lanes, join_lanes, round_in_integers};
 use crate::{Builder, Expression, Kernel, Statement, TargetOp, Type, Unary, Value};
 
 /// `kernel` with each target operation replaced by its definition, unless the target `has` it with
@@ -44,6 +44,8 @@ fn define(b: &mut Builder, op: TargetOp, x: &[Value]) -> Value {
             let rounded = b.bitcast(cut, F32);
             b.select(is_number, rounded, f64::NAN)
         }
+        TargetOp::Exp2 => exp2_nonpositive(b, x[0]),
+        TargetOp::MaxNumber => b.max(x[0], x[1]),
         TargetOp::RoundToInt => {
             let whole = b.unary(Unary::Round, x[0]);
             b.convert(whole, I32)

@@ -286,6 +286,11 @@ pub enum TargetOp {
     NarrowBf16,
     /// `[x]`: `f32` lanes rounded to ten bits of fraction, ties away from zero.
     RoundTf32,
+    /// `[x]`: two to the power of `f32` lanes that are not above 0, within 2 ulp. It is exactly 1 at 0, and NaN stays.
+    /// A result below `2^-125` may be 0.
+    Exp2,
+    /// `[x, y]`, both `f32`: the greater, or `y` if `x` is NaN. `y` is not NaN. Of two zeros it may give either.
+    MaxNumber,
     /// `[x]`: `f32` lanes that fit, rounded to even, as `i32`.
     RoundToInt,
     /// `[x, n]`: `x` times two to the power `n`, both `f32`, for a whole `n` from -252 to 254.

@@ -16,7 +16,7 @@ const SEARCH_NODES: usize = 64;
 /// A head wider than this gains nothing from being one kernel, and would not fit its registers.
 const WIDEST_HEAD: i64 = 512;
 
-/// `softmax(logits(scale * queries · keys)) · values`.
+/// `softmax(logits(scale * queries · keys)) · values`. With [`Priorities::narrow_floats`] those three may have 16 bits.
 #[derive(Debug)]
 pub struct Attention {
     /// `[batch.., queries, depth]`.
@@ -45,6 +45,25 @@ impl Attention {
         }
     }
 
+    /// The same, reading the operands that are widened from 16 bits as they are stored.
+    fn widening(mut self, graph: &Graph) -> Self {
+        let narrow = |wide: Value| {
+            let [narrow] = graph.map_operands(wide, Map::Cast)?;
+            matches!(graph[narrow].ty.dtype, DType::F16 | DType::BF16).then_some(narrow)
+        };
+        if let Some((queries, factor)) = graph.scaled(self.queries)
+            && narrow(queries).is_some()
+            && is_mild(factor)
+            && is_mild(self.scale * factor)
+        {
+            (self.queries, self.scale) = (queries, self.scale * factor);
+        }
+        for operand in [&mut self.queries, &mut self.keys, &mut self.values] {
+            *operand = narrow(*operand).unwrap_or(*operand);
+        }
+        self
+    }
+
     /// The values behind the logits' other operands, which are best stored by column. Where lines are
     /// written whole, one that serves these scores alone is not worth turning, so all stay in rows.
     pub(super) fn masks(&self, graph: &Graph, users: &[Vec<Value>], priorities: Priorities) -> Vec<Value> {
@@ -61,8 +80,17 @@ impl Attention {
 }
 
 /// Every attention in `graph`, by its second product.
-pub fn raise(graph: &Graph, users: &[Vec<Value>]) -> HashMap<Value, Attention> {
-    graph.values().filter_map(|value| Some((value, recognise(graph, users, value)?))).collect()
+pub fn raise(graph: &Graph, users: &[Vec<Value>], priorities: Priorities) -> HashMap<Value, Attention> {
+    let found = graph.values().filter_map(|value| Some((value, recognise(graph, users, value)?)));
+    found
+        .map(|(value, found)| (value, if priorities.narrow_floats { found.widening(graph) } else { found }))
+        .collect()
+}
+
+/// Whether an attention may take over a uniform factor. So long as those only shrink the queries, none overflows,
+/// and what underflows is too little to show in a logit.
+pub fn is_mild(factor: f64) -> bool {
+    (1e-6..=1.0).contains(&factor.abs())
 }
 
 fn is_float_product(graph: &Graph, value: Value) -> bool {
@@ -132,9 +160,7 @@ fn recognise(graph: &Graph, users: &[Vec<Value>], product: Value) -> Option<Atte
         return None;
     }
 
-    // Uniform factors move to the queries, which are copied anyway. So long as those only shrink, none
-    // overflows, and what underflows is too little to show in a logit.
-    let is_mild = |factor: f64| (1e-6..=1.0).contains(&factor.abs());
+    // Uniform factors move to the queries, which are copied anyway.
     let (keys, mut scale) = graph.scaled(keys).filter(|&(_, factor)| is_mild(factor)).unwrap_or((keys, 1.0));
     while let Some(&next) = logits.members.get(1)
         && let Some((_, factor)) = graph.scaled(next).filter(|&(_, own)| is_mild(own) && is_mild(scale * own))

@@ -15,7 +15,7 @@ use std::collections::{HashMap, HashSet};
 
 use precast_graph::{Graph, Op, Value};
 
-pub use attention::Attention;
+pub use attention::{Attention, is_mild, raise};
 pub use epilogue::Epilogue;
 use inlining::Rules;
 pub use padding::Margins;
@@ -46,7 +46,7 @@ pub struct Fusion {
 pub fn fuse(graph: &Graph, priorities: Priorities) -> Fusion {
     let users = users(graph);
     let mut attentions =
-        if priorities.narrow_values { HashMap::new() } else { attention::raise(graph, &users) };
+        if priorities.narrow_values { HashMap::new() } else { raise(graph, &users, priorities) };
 
     // A first sweep finds what must be stored whatever else happens. Products then grow epilogues
     // up to those values, and a second sweep fuses what is left around them.

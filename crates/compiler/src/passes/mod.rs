@@ -1,5 +1,6 @@
 //! Passes: functions from a graph to a graph that computes the same. `table.rs` lists them.
 
+mod activations;
 mod budget;
 mod byte_sums;
 mod capture;

@@ -49,7 +49,7 @@ fn multiply_in(dtype: DType, greatest: f64, graph: &Graph) -> Result<Graph, Erro
 }
 
 /// `value` as `dtype`. Rounding goes ahead of views and padding, into the kernel that computes it.
-fn rounded(b: &mut Builder, value: Value, dtype: DType) -> Value {
+pub(super) fn rounded(b: &mut Builder, value: Value, dtype: DType) -> Value {
     let Node { op, inputs, ty, .. } = b.node(value).clone();
     let ty = Type { dtype, ..ty };
     match op {

@@ -3,8 +3,8 @@
 use precast_graph::{Error, Graph, Model};
 
 use super::{
-    byte_sums, fixed_point, items, layout, precision, prune, quantisation, requantisation, siblings,
-    simplify, ungroup,
+    activations, byte_sums, fixed_point, items, layout, precision, prune, quantisation, requantisation,
+    siblings, simplify, ungroup,
 };
 
 /// A step from a model to one that computes the same.
@@ -64,6 +64,8 @@ table! {
     PAD_CHANNELS: Graph(precision::pad_channels) needs Constants,
     MULTIPLY_IN_BF16: Graph(precision::multiply_in_bf16) needs Constants,
     MULTIPLY_IN_F16: Graph(precision::multiply_in_f16) needs Constants,
+    STORE_IN_BF16: Graph(activations::store_in_bf16) needs Constants,
+    STORE_IN_F16: Graph(activations::store_in_f16) needs Constants,
     REUSE_ROUNDED: Graph(precision::reuse_rounded) needs Nothing,
     REQUANTISE_IN_FIXED_POINT: Graph(fixed_point::requantise_in_fixed_point) needs Constants,
     PRUNE_CHANNELS: Graph(prune::prune_channels) needs Constants,

@@ -1,7 +1,7 @@
 //! The tile of a depthwise convolution: a few positions in a row, for one vector of channels.
 
 use precast_graph::{self as graph, Op, Window};
-use precast_kernel::{Builder, Type, Value, Variable};
+use precast_kernel::{Builder, Type, Value, Variable, maths};
 use precast_tensor::{DType, Size};
 
 use crate::codegen::summation::{Blocks, PRODUCT_BLOCK};
@@ -55,7 +55,7 @@ impl<'a> Depthwise<'a> {
         lanes: &Lanes,
     ) -> Value {
         let element = frame.element(b, operand, at, Some(lanes));
-        let widened = b.convert(element, self.dtype);
+        let widened = maths::cast(b, element, frame.context().graph[operand].ty.dtype, self.dtype);
         b.convert(widened, DType::F32)
     }
 

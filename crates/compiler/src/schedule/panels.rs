@@ -50,10 +50,23 @@ impl<'a> Panels<'a> {
         (panel * self.packed.rows + at.step.floor_div(self.steps_in_row())) * PANEL + at.column.modulo(PANEL)
     }
 
+    /// The bits of `lanes` columns from a position. Those of 4-bit codes are of two steps.
+    pub fn stored(&self, b: &mut Builder, at: &Corner, lanes: usize) -> Value {
+        let stored = precast_kernel::maths::carrier(self.packed.dtype);
+        b.load(Type::vector(stored, lanes), self.array, self.offset(at))
+    }
+
+    /// The scales and the zero points of codes, each with the place of those for the codes at a position.
+    pub fn grid(&self, at: &Corner) -> Option<([Self; 2], Corner)> {
+        let (grid, [scales, zeros]) = (self.packed.grid.as_ref()?, self.grid?);
+        let parts = [(&grid.scales, scales), (&grid.zeros, zeros)];
+        let at = Corner { step: at.step.floor_div(grid.block), ..at.clone() };
+        Some((parts.map(|(packed, array)| Self { packed, array, grid: None }), at))
+    }
+
     /// The vector of `lanes` weights that starts at a position.
     pub fn load(&self, b: &mut Builder, at: &Corner, lanes: usize) -> Value {
-        let stored = precast_kernel::maths::carrier(self.packed.dtype);
-        let vector = b.load(Type::vector(stored, lanes), self.array, self.offset(at));
+        let vector = self.stored(b, at, lanes);
         let widened = match self.packed.dtype {
             DType::F16 => b.target_op(TargetOp::WidenHalf, &[vector]),
             DType::BF16 => {
@@ -71,10 +84,8 @@ impl<'a> Panels<'a> {
             DType::U8 => b.convert(vector, DType::F32),
             _ => vector,
         };
-        let (Some(grid), Some([scales, zeros])) = (&self.packed.grid, self.grid) else { return widened };
-        let at = Corner { step: at.step.floor_div(grid.block), ..at.clone() };
-        let [scale, zero] = [(&grid.scales, scales), (&grid.zeros, zeros)]
-            .map(|(packed, array)| Panels { packed, array, grid: None }.load(b, &at, lanes));
+        let Some((grid, at)) = self.grid(at) else { return widened };
+        let [scale, zero] = grid.map(|part| part.load(b, &at, lanes));
         let centred = b.sub(widened, zero);
         b.mul(centred, scale)
     }

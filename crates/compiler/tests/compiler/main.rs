@@ -21,6 +21,7 @@ mod passes;
 mod quantised;
 mod rewrites;
 mod sharing;
+mod subgroups;
 mod suite;
 mod summation;
 mod threads;

@@ -34,7 +34,7 @@ impl Ptx {
     /// Whether `op` is printed as it is.
     pub fn has(self, op: TargetOp) -> bool {
         use TargetOp::*;
-        matches!(op, WidenHalf | NarrowHalf | RoundToInt | DotU8I8 | DotU8U8 | DotI8I8)
+        matches!(op, WidenHalf | NarrowHalf | Exp2 | MaxNumber | RoundToInt | DotU8I8 | DotU8U8 | DotI8I8)
             || matches!(op, NarrowBf16 | RoundTf32) && self.capability >= 80
     }
 

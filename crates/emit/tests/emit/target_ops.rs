@@ -4,7 +4,7 @@ use precast_kernel::{TargetOp, Type};
 use precast_tensor::DType::{self, F32, I8, I16, I32, U8, U64};
 use precast_tensor::Tensor;
 
-use crate::case::{Case, floats, integers, sample};
+use crate::case::{Case, Tolerance, floats, integers, sample};
 
 const LENGTH: usize = 1024;
 
@@ -16,7 +16,10 @@ pub fn cases(lanes: usize) -> Vec<Case> {
         Case::lanewise(&format!("{op:?}"), lanes, &inputs, expected, |b, x| b.target_op(op, x))
     };
     let rows = [of_floats(), products(), fixed_point(), packs(lanes)].into_iter().flatten();
-    rows.map(case).chain([dot_across(lanes), join(lanes)]).chain(matrix_products(lanes)).collect()
+    rows.map(case)
+        .chain([exp2(lanes), dot_across(lanes), join(lanes)])
+        .chain(matrix_products(lanes))
+        .collect()
 }
 
 /// Dot products whose left operand is one number, from memory or from each lane of a vector.
@@ -88,6 +91,14 @@ fn matrix_products(lanes: usize) -> [Case; 2] {
     ]
 }
 
+fn exp2(lanes: usize) -> Case {
+    let special = [0.0, -200.0, f64::NEG_INFINITY, f64::NAN];
+    let exponents = special.into_iter().chain((4..LENGTH).map(|n| f64::from(n as f32 / -8.2)));
+    let (input, expected) = (floats(F32, exponents.clone()), floats(F32, exponents.map(f64::exp2)));
+    Case::lanewise("Exp2", lanes, &[input], expected, |b, x| b.target_op(TargetOp::Exp2, x))
+        .within(Tolerance::Ulps(2.0))
+}
+
 /// The cases of these operations alone.
 pub fn only(ops: &[TargetOp], lanes: usize) -> Vec<Case> {
     let mut cases = cases(lanes);
@@ -140,11 +151,14 @@ fn of_floats() -> Vec<Row> {
         ((f64::from(*x) / step).round() * step) as f32
     };
     let given = || vec![Tensor::vector(numbers.clone())];
+    let spoilt: Vec<f32> = (0..LENGTH).map(|n| if n % 5 == 0 { f32::NAN } else { numbers[n] }).collect();
+    let greater = Tensor::vector(spoilt.iter().zip(&sums).map(|(x, y)| x.max(*y)).collect());
     vec![
         (TargetOp::WidenHalf, vec![halves], singles),
         (TargetOp::NarrowHalf, given(), each(|x| half::f16::from_f32(x).to_bits())),
         (TargetOp::NarrowBf16, given(), each(|x| half::bf16::from_f32(x).to_bits())),
         (TargetOp::RoundTf32, given(), Tensor::vector(numbers.iter().map(tf32).collect())),
+        (TargetOp::MaxNumber, vec![Tensor::vector(spoilt), Tensor::vector(sums.clone())], greater),
         (TargetOp::RoundToInt, vec![Tensor::vector(quarters.collect())], rounded),
         (TargetOp::Scale, factors, floats(F32, powers.map(|n| 1.3125 * 2f64.powi(n)))),
         (TargetOp::DotBf16, vec![Tensor::vector(sums), a_words, b_words], dots),

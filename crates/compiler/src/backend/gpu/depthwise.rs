@@ -1,6 +1,8 @@
 //! Depthwise convolution: neighbouring work-items take neighbouring channels, and each a few
 //! positions in a row, which share their inputs and weights.
 
+mod patches;
+
 use super::grid::{LANES, each_item, whole_width};
 use crate::choices::Chooser;
 use crate::codegen::{Context, Frame, Lanes, Launch};
@@ -13,6 +15,11 @@ const RESULTS_PER_UNIT: usize = 4096;
 /// The dispatch for a convolution with its epilogue, if each channel is a group of its own.
 pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -> Option<Vec<Launch>> {
     let depthwise = Depthwise::new(context, epilogue)?;
+    if context.machine.exchanges
+        && let Some(launch) = patches::schedule(context, epilogue, depthwise.taps, chooser)
+    {
+        return Some(vec![launch]);
+    }
     let [outer @ .., width, channels] = &context.graph[epilogue.source].ty.shape[..] else { return None };
     // A wide GPU gains more from work-items for all its units than from loads that are shared.
     let results = context.graph[epilogue.source].ty.elements();

@@ -3,6 +3,7 @@
 use precast_kernel::{Builder, Value};
 use precast_tensor::Size;
 
+use super::early::load_early;
 use crate::codegen::summation::Blocks;
 use crate::codegen::{Frame, Lanes, Launch};
 use crate::index;
@@ -19,6 +20,8 @@ pub struct Item {
     pub y: Size,
     pub across: usize,
     pub down: usize,
+    /// Whether the members of a subgroup can exchange values.
+    pub exchanges: bool,
 }
 
 impl Item {
@@ -36,14 +39,16 @@ pub fn each_workgroup<'a>(
     [across, down]: [usize; 2],
     body: impl FnOnce(&mut Frame<'a>, &mut Builder, &[Size], &Item),
 ) -> Written {
-    assert!(across * down <= frame.context().machine.workgroup_items, "a workgroup is too large");
+    let machine = frame.context().machine;
+    assert!(across * down <= machine.workgroup_items, "a workgroup is too large");
     let grid = [groups.iter().product(), 1.into(), 1.into()];
     let mut b = Builder::new(&grid);
-    let item = Item { x: b.work_items(across), y: b.work_items(down), across, down };
+    let item =
+        Item { x: b.work_items(across), y: b.work_items(down), across, down, exchanges: machine.exchanges };
     let [number, ..] = b.workgroup();
     let group = split(&mut b, &number, groups);
     body(frame, &mut b, &group, &item);
-    Written { b, grid }
+    Written { b, grid, loads_early: false }
 }
 
 /// A kernel with a work-item for each index of `shape`.
@@ -52,11 +57,7 @@ pub fn each_item<'a>(
     shape: &[Size],
     body: impl FnOnce(&mut Frame<'a>, &mut Builder, Vec<Size>),
 ) -> Written {
-    // Where symbolic axes can be left to the workgroups, each item's own divisions take 32 bits.
-    let cut = shape.iter().rposition(|size| size.fixed().is_none()).map_or(0, |axis| axis + 1);
-    let fixed: Size = shape[cut..].iter().product();
-    let fills_workgroups = fixed.modulo(ITEMS).is(0) || !fixed.known_at_most(4 * ITEMS);
-    let (outer, inner) = shape.split_at(if fills_workgroups { cut } else { 0 });
+    let (outer, inner) = among_workgroups(shape, ITEMS);
     let count: Size = inner.iter().product();
     let groups = [outer.iter().product(), count.ceil_div(ITEMS)];
     each_workgroup(frame, &groups, [ITEMS, 1], |frame, b, group, item| {
@@ -69,15 +70,64 @@ pub fn each_item<'a>(
     })
 }
 
+/// A kernel in which each work-item has so many `turns` at the indices of `shape`, and no branch around them. With
+/// each index comes whether it is the item's own. If it is not, it is the last one again.
+pub fn each_item_in_turns<'a>(
+    frame: &mut Frame<'a>,
+    shape: &[Size],
+    turns: usize,
+    body: impl FnOnce(&mut Frame<'a>, &mut Builder, Vec<(Vec<Size>, Value)>),
+) -> Written {
+    // A unit starts small workgroups more slowly than it finishes them, but few large ones would leave units idle.
+    let (machine, all) = (frame.context().machine, least(&shape.iter().product()));
+    let items = if all >= machine.workers * machine.workgroup_items { 2 * ITEMS } else { ITEMS };
+    let (outer, inner) = among_workgroups(shape, items * turns);
+    let count: Size = inner.iter().product();
+    let groups = [outer.iter().product(), count.ceil_div(items * turns)];
+    each_workgroup(frame, &groups, [items, 1], |frame, b, group, item| {
+        let turn = |turn: usize| {
+            let Clamped { lanes, exists } =
+                Clamped::new(b, &count, &((&group[1] * turns + turn) * items + &item.x), 1);
+            ([index::unflatten(&group[0], outer), index::unflatten(&lanes.first, inner)].concat(), exists)
+        };
+        let turns = (0..turns).map(turn).collect();
+        body(frame, b, turns);
+    })
+}
+
+/// The axes of `shape` that only workgroups count along, and those that the indices of one, which has so many, may
+/// differ in. Where symbolic axes can be left to the workgroups, each item's own divisions take 32 bits.
+fn among_workgroups(shape: &[Size], indices: usize) -> (&[Size], &[Size]) {
+    let cut = shape.iter().rposition(|size| size.fixed().is_none()).map_or(0, |axis| axis + 1);
+    let fixed: Size = shape[cut..].iter().product();
+    let fills_workgroups = fixed.modulo(indices).is(0) || !fixed.known_at_most(4 * indices);
+    shape.split_at(if fills_workgroups { cut } else { 0 })
+}
+
+/// A count where every symbol is 1, and at least 1.
+pub fn least(count: &Size) -> usize {
+    count.substitute(&|_| Some(1.into())).fixed().map_or(1, |count| count.max(1) as usize)
+}
+
 /// A kernel whose statements are all there.
 pub struct Written {
     b: Builder,
     grid: [Size; 3],
+    loads_early: bool,
 }
 
 impl Written {
+    /// The same, with its loads moved to its start by [`load_early`].
+    pub fn loading_early(self) -> Self {
+        Self { loads_early: true, ..self }
+    }
+
     pub fn finish(self, frame: Frame, name: &str) -> Launch {
-        frame.finish(self.b, name, self.grid)
+        let mut launch = frame.finish(self.b, name, self.grid);
+        if self.loads_early {
+            load_early(&mut launch);
+        }
+        launch
     }
 }
 
@@ -161,6 +211,11 @@ impl Clamped {
             Lanes::clipped(b, extent, first, width)
         };
         Self { lanes, exists }
+    }
+
+    /// One position that is known to exist.
+    pub fn within(b: &mut Builder, extent: &Size, position: Size) -> Self {
+        Self { lanes: Lanes::new(b, extent, position, 1), exists: b.size_less(0, 1) }
     }
 
     /// `value` in each lane, or past the end 0.

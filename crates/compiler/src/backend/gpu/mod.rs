@@ -4,6 +4,7 @@ mod attention;
 mod border;
 mod contraction;
 mod depthwise;
+mod early;
 mod forest;
 mod grid;
 mod map;
@@ -20,7 +21,7 @@ use precast_graph::{Combine, Coordinate, Op, Value};
 use precast_kernel::Scope;
 
 use super::interface::{Backend, Schedules};
-use crate::codegen::{Context, Launch, Storage};
+use crate::codegen::{Context, Launch, Storage, Temporaries};
 use crate::fuse::{Group, Priorities};
 use crate::machine::{Machine, MatrixInstruction, TensorCore};
 use crate::options::{Options, Precision};
@@ -51,6 +52,8 @@ impl Backend for Gpu {
             PAD_CHANNELS if is_narrow && has_cores,
             MULTIPLY_IN_F16 if options.precision == Precision::F16,
             MULTIPLY_IN_BF16 if is_bf16,
+            STORE_IN_F16 if options.precision == Precision::F16 && has_cores,
+            STORE_IN_BF16 if is_bf16 && has_cores,
             REUSE_ROUNDED if is_narrow,
         ]
     }
@@ -67,7 +70,12 @@ impl Backend for Gpu {
             Op::Sort { descending } => {
                 self.machine.is_wide().then(|| sort::schedule(context, group.root, descending, temporaries))
             }
-            _ => self.product(context, group),
+            Op::Map(_) | Op::View(_) | Op::Reduce(..)
+                if group.epilogue.is_none() && self.machine.exchanges =>
+            {
+                rows::schedule_with_exchanges(context, group.root, temporaries)
+            }
+            _ => self.product(context, group, temporaries),
         })
     }
 
@@ -139,11 +147,13 @@ impl Gpu {
         let machine = match target.compute_capability() {
             None => units.map_or(small.clone(), wide),
             Some(..80) => Machine {
+                exchanges: true,
                 shared_bytes: 64 << 10,
                 tensor_cores: vec![TensorCore::F16, TensorCore::BYTES],
                 ..wide(units.unwrap_or(40))
             },
             Some(capability) => Machine {
+                exchanges: true,
                 copies_ahead: true,
                 shared_bytes: 99 << 10,
                 tensor_cores: vec![TensorCore::F16, TensorCore::BF16, TensorCore::TF32, TensorCore::BYTES],
@@ -154,12 +164,14 @@ impl Gpu {
     }
 
     /// The dispatches of a group that has a product, if tiles take it.
-    fn product(&self, context: &Context, group: &Group) -> Option<Vec<Launch>> {
+    fn product(&self, context: &Context, group: &Group, temporaries: Temporaries) -> Option<Vec<Launch>> {
         with_choices(context, group, |epilogue, chooser| {
             // Too little work for the tiles to fill a device is better done an element at a time.
             let is_tiled = chooser.flag("tiled", true);
             match &group.attention {
-                Some(attention) => Some(attention::schedule(context, attention, epilogue, is_tiled, chooser)),
+                Some(attention) => {
+                    Some(attention::schedule(context, attention, epilogue, is_tiled, temporaries, chooser))
+                }
                 None if is_tiled => depthwise::schedule(context, epilogue, chooser)
                     .or_else(|| contraction::schedule(context, epilogue, chooser)),
                 None => Some(vec![self.compute(context, group.root, context.storage(group.root))]),

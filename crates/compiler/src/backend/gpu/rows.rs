@@ -1,15 +1,25 @@
 //! Groups that reduce long rows, as a softmax or a norm does: a team of work-items takes each row,
 //! computes its statistics together, and then its results side by side.
 
-use precast_graph::{self as graph, Combine, Op};
+mod columns;
+mod statistic;
+
+use std::collections::HashMap;
+
+use precast_graph::{self as graph, Combine};
+use precast_kernel::collective::SUBGROUP;
 use precast_kernel::{Builder, Type, Value, maths};
-use precast_tensor::{Size, Symbol};
+use precast_tensor::Size;
 
 use super::grid::{Clamped, ITEMS, LANES, each_workgroup, sweep, sweep_in_blocks, whole_width};
 use super::team::Team;
+use crate::choices::Chooser;
 use crate::codegen::summation::{Blocks, REDUCTION_BLOCK};
-use crate::codegen::{Context, Frame, Lanes, Launch, Storage, Survey, maps};
-use crate::index::{self, Unknowns};
+use crate::codegen::{Context, Frame, Lanes, Launch, Storage, Survey, Temporaries, by_count, maps};
+use crate::index;
+use crate::schedule::site::with_choices_of;
+use columns::Columns;
+use statistic::Statistic;
 
 /// A reduction of up to this many elements is left to each work-item that needs it.
 const SHORT: usize = 16;
@@ -20,52 +30,66 @@ const SHORT_COLUMN: usize = 256;
 /// From this many results on, a work-item for each fills a device.
 const MANY_RESULTS: usize = 4096;
 
+/// The most vectors of a row that a work-item keeps in registers.
+const MOST_HELD: usize = 8;
+
+/// Up to this many rows for each unit, all are in hand at once however large their teams.
+const ROWS_PER_UNIT: usize = 4;
+
 /// The dispatch for `root`, if a team should compute some reduction in it.
 pub fn schedule(context: &Context, root: graph::Value, destination: &Storage) -> Option<Launch> {
-    let shape = &context.graph[root].ty.shape;
-    // A row of the result shares its statistics, or else each element has its own.
-    let (rows, longest) = [shape.len().saturating_sub(1), shape.len()].into_iter().find_map(|axes| {
-        let rows = Rows { context, root, outer: &shape[..axes], columns: shape.get(axes) };
-        let statistics = rows.statistics(&index::probe(rows.outer).1);
-        let lengths = statistics.iter().map(|statistic| statistic.sizes(context).iter().product::<Size>());
-        Some((rows, lengths.map(|length| length.fixed()).max_by_key(|length| length.unwrap_or(i64::MAX))?))
-    })?;
+    let (rows, longest) = Rows::new(context, root)?;
     // Each member takes two vectors at least, and only a very long row gets more than the usual number.
     let most = context.machine.workgroup_items;
     let usual = if context.machine.is_wide() { most } else { ITEMS };
-    let members = match longest.map(|length| length as usize / (2 * LANES)) {
+    let members = match longest.map(|length| length / (2 * LANES)) {
         Some(enough) if enough >= 2 * most => most,
         Some(enough) => enough.next_power_of_two().min(usual),
         None => usual,
     };
-    let (count, teams): (Size, _) = (rows.outer.iter().product(), (ITEMS / members).max(1));
+    Some(rows.write(destination, [members, (ITEMS / members).max(1)], rows.width(destination)))
+}
 
-    let width = if rows.keeps_vectors(destination) { LANES } else { 1 };
-
-    let mut frame = Frame::new(context, Some(root));
-    let written =
-        each_workgroup(&mut frame, &[count.ceil_div(teams)], [members, teams], |frame, b, group, item| {
-            let (team, row) =
-                (Team::across(item), Clamped::new(b, &count, &(&group[0] * teams + &item.y), 1));
-            let at = index::unflatten(&row.lanes.first, rows.outer);
-            for statistic in rows.statistics(&at) {
-                let total = statistic.compute(context, frame, b, &team, width);
-                frame.remember(statistic.value, statistic.index, total);
-            }
-            let columns = rows.columns.cloned().unwrap_or(1.into());
-            b.when(row.exists, |b| {
-                sweep(b, &columns, (&team.member, members), whole_width(&columns, width), |b, lanes| {
-                    let at = rows.index(&at, lanes);
-                    let element = frame.element(b, root, &at, Some(lanes));
-                    frame.store(b, destination, &at, lanes, element);
-                });
-            });
+/// The same for the group of `root`, on a machine whose subgroups exchange values.
+pub fn schedule_with_exchanges(
+    context: &Context,
+    root: graph::Value,
+    temporaries: Temporaries,
+) -> Option<Vec<Launch>> {
+    if let Some(columns) = Columns::new(context, root) {
+        return with_choices_of(context, "columns", root, |chooser| {
+            Some(columns.schedule(temporaries, chooser))
         });
-    Some(written.finish(frame, "rows"))
+    }
+    let ((rows, longest), destination) = (Rows::new(context, root)?, context.storage(root));
+    let (count, width) = (rows.outer.iter().product(), rows.width(destination));
+    with_choices_of(context, "rows", root, |chooser| {
+        Some(by_count(&count, context.machine.workers * ROWS_PER_UNIT, |are_few| {
+            let members = members(context, longest.map(|length| length.div_ceil(width)), are_few, chooser);
+            let items = if are_few || members > SUBGROUP { SUBGROUP } else { 4 * SUBGROUP };
+            rows.write(destination, [members, (items / members).max(1)], width)
+        }))
+    })
+}
+
+/// The size of a team for a row of so many `vectors`. Few rows take the time of one, which a large team shortens.
+/// Many take that of all their instructions, and the members of a large team repeat some.
+fn members(context: &Context, vectors: Option<usize>, are_few: bool, chooser: &mut Chooser) -> usize {
+    let most = context.machine.workgroup_items;
+    let whole = |count: usize| match count {
+        ..=SUBGROUP => count.next_power_of_two(),
+        _ => count.next_multiple_of(SUBGROUP).min(most),
+    };
+    let usual = match vectors {
+        Some(vectors) if are_few => whole(vectors.div_ceil(vectors.div_ceil(most))),
+        Some(vectors) => whole(vectors.div_ceil(MOST_HELD).max(vectors.div_ceil(2).min(SUBGROUP))),
+        None if are_few => most,
+        None => ITEMS,
+    };
+    chooser.pick("members", usual, [SUBGROUP, 2 * SUBGROUP, 4 * SUBGROUP, most])
 }
 
 /// A result, seen as rows.
-#[derive(Clone, Copy)]
 struct Rows<'a> {
     context: &'a Context<'a>,
     root: graph::Value,
@@ -74,143 +98,148 @@ struct Rows<'a> {
     columns: Option<&'a Size>,
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
+    /// The rows of `root` if it has long reductions, and the length of the longest unless that is symbolic.
+    fn new(context: &'a Context<'a>, root: graph::Value) -> Option<(Self, Option<usize>)> {
+        let shape = &context.graph[root].ty.shape;
+        // A row of the result shares its statistics, or else each element has its own.
+        [shape.len().saturating_sub(1), shape.len()].into_iter().find_map(|axes| {
+            let rows = Rows { context, root, outer: &shape[..axes], columns: shape.get(axes) };
+            let statistics = rows.statistics(&index::probe(rows.outer).1);
+            let lengths =
+                statistics.iter().map(|statistic| statistic.length.fixed().map(|length| length as usize));
+            Some((rows, lengths.max_by_key(|length| length.unwrap_or(usize::MAX))?))
+        })
+    }
+
     fn index(&self, row: &[Size], lanes: &Lanes) -> Vec<Size> {
         row.iter().cloned().chain(self.columns.map(|_| lanes.position())).collect()
     }
 
-    /// Whether vectors would be read and stored whole, for the statistics and for the results.
-    fn keeps_vectors(&self, destination: &Storage) -> bool {
-        let (context, row) = (self.context, index::probe(self.outer).1);
-        let mut survey = Survey::new(Frame::new(context, Some(self.root)));
+    /// The lanes of a vector, if those would be read and stored whole for the statistics and for the results, and else 1.
+    fn width(&self, destination: &Storage) -> usize {
+        let row = index::probe(self.outer).1;
+        let mut survey = Survey::new(Frame::new(self.context, Some(self.root)));
         let columns = self.columns.cloned().unwrap_or(1.into());
         let lanes = survey.lanes(&columns, whole_width(&columns, LANES));
-        survey.moves_whole(self.root, destination, &self.index(&row, &lanes), &lanes)
+        let is_whole = survey.moves_whole(self.root, destination, &self.index(&row, &lanes), &lanes)
             && self.statistics(&row).iter().all(|statistic| {
-                let length: Size = statistic.sizes(context).iter().product();
-                let lanes = survey.lanes(&length, whole_width(&length, LANES));
-                survey.reads_whole(statistic.operand, &statistic.term(context, &lanes), Some(&lanes))
-            })
+                let lanes = survey.lanes(&statistic.length, whole_width(&statistic.length, LANES));
+                survey.reads_whole(statistic.operand, &statistic.term(&lanes.position()), Some(&lanes))
+            });
+        if is_whole { LANES } else { 1 }
     }
 
     /// The long reductions that are the same all along `row`, each after those that it needs.
     fn statistics(&self, row: &[Size]) -> Vec<Statistic> {
-        let mut search = Search {
-            rows: *self,
-            source: Unknowns::default(),
-            unknowns: Vec::new(),
-            seen: Vec::new(),
-            found: Vec::new(),
-        };
-        let column = self.columns.map(|columns| search.unknown(columns));
-        search.visit(self.root, row.iter().cloned().chain(column).collect());
-        search.found
+        Statistic::all(self.context, self.root, (row, self.columns), &|statistic| self.is_long(statistic))
     }
 
     fn is_long(&self, statistic: &Statistic) -> bool {
-        let length: Size = statistic.sizes(self.context).iter().product();
         let is_row = |&axis| Frame::new(self.context, Some(self.root)).is_contiguous(statistic.operand, axis);
         let is_shared = self.columns.is_some_and(|columns| !columns.is(1));
         match is_shared || statistic.axes.last().is_some_and(is_row) {
-            true => !length.known_at_most(SHORT),
+            true => !statistic.length.known_at_most(SHORT),
             false => {
                 let results: Size = self.outer.iter().product();
-                !length.known_at_most(SHORT_COLUMN) && results.known_at_most(MANY_RESULTS - 1)
+                !statistic.length.known_at_most(SHORT_COLUMN) && results.known_at_most(MANY_RESULTS - 1)
             }
         }
     }
-}
 
-/// A walk through the fused nodes, with the indices that a [`Frame`] will ask for them at.
-struct Search<'a> {
-    rows: Rows<'a>,
-    source: Unknowns,
-    /// What changes along a row, or along a reduction.
-    unknowns: Vec<Symbol>,
-    seen: Vec<(graph::Value, Vec<Size>)>,
-    found: Vec<Statistic>,
-}
-
-impl Search<'_> {
-    fn unknown(&mut self, extent: &Size) -> Size {
-        self.unknowns.push(self.source.symbol(extent));
-        if extent.is(1) { 0.into() } else { Size::from(&self.unknowns[self.unknowns.len() - 1]) }
-    }
-
-    fn visit(&mut self, value: graph::Value, index: Vec<Size>) {
-        let Rows { context, root, .. } = self.rows;
-        let (node, key) = (&context.graph[value], (value, index.clone()));
-        if value != root && context.placement[value.index()].is_some() || self.seen.contains(&key) {
-            return;
-        }
-        self.seen.push(key);
-        match &node.op {
-            Op::View(_) => self.visit(node.inputs[0], index::pull(context.graph, value, &index)),
-            Op::Map(_) => node.inputs.iter().for_each(|&input| self.visit(input, index.clone())),
-            Op::Reduce(combine, axes) => {
-                let (operand, mut inner) = (node.inputs[0], index.clone());
-                axes.iter()
-                    .for_each(|&axis| inner[axis] = self.unknown(&context.graph[operand].ty.shape[axis]));
-                self.visit(operand, inner);
-                let varies = index.iter().any(|at| self.unknowns.iter().any(|unknown| at.mentions(unknown)));
-                let statistic = Statistic { value, index, operand, combine: *combine, axes: axes.clone() };
-                if !varies && self.rows.is_long(&statistic) {
-                    self.found.push(statistic);
+    /// The kernel whose workgroups are so many `teams` of so many `members`.
+    fn write(&self, destination: &Storage, [members, teams]: [usize; 2], width: usize) -> Launch {
+        let (count, mut frame): (Size, _) =
+            (self.outer.iter().product(), Frame::new(self.context, Some(self.root)));
+        let exchanges = self.context.machine.exchanges;
+        let written = each_workgroup(
+            &mut frame,
+            &[count.ceil_div(teams)],
+            [members, teams],
+            |frame, b, group, item| {
+                let row = Clamped::new(b, &count, &(&group[0] * teams + &item.y), 1);
+                let at = index::unflatten(&row.lanes.first, self.outer);
+                let mut member =
+                    Member { team: Team::across(item), width, holds: exchanges, held: HashMap::new() };
+                for statistic in self.statistics(&at) {
+                    let total = member.reduce(frame, b, &statistic);
+                    frame.remember(statistic.value, statistic.index, total);
                 }
-            }
-            _ => {}
-        }
+                let columns = self.columns.cloned().unwrap_or(1.into());
+                let Some(vectors) = member.held(b, &columns) else {
+                    return b.when(row.exists, |b| {
+                        sweep(b, &columns, (&item.x, members), whole_width(&columns, width), |b, lanes| {
+                            let at = self.index(&at, lanes);
+                            let element = frame.element(b, self.root, &at, Some(lanes));
+                            frame.store(b, destination, &at, lanes, element);
+                        });
+                    });
+                };
+                let element = |Clamped { lanes, .. }: &Clamped| {
+                    frame.element(b, self.root, &self.index(&at, lanes), Some(lanes))
+                };
+                let elements: Vec<Value> = vectors.iter().map(element).collect();
+                b.when(row.exists, |b| {
+                    for (Clamped { lanes, exists }, element) in vectors.iter().zip(elements) {
+                        b.when(*exists, |b| {
+                            frame.store(b, destination, &self.index(&at, lanes), lanes, element)
+                        });
+                    }
+                });
+            },
+        );
+        if exchanges { written.loading_early() } else { written }.finish(frame, "rows")
     }
 }
 
-/// One element of a reduction.
-struct Statistic {
-    value: graph::Value,
-    index: Vec<Size>,
-    operand: graph::Value,
-    combine: Combine,
-    axes: Vec<usize>,
+/// A work-item's share of a row.
+struct Member {
+    team: Team,
+    width: usize,
+    /// Whether it keeps a short row in registers.
+    holds: bool,
+    /// Its vectors of such a row, by the row's length. Whatever is computed at the very same lanes is computed once.
+    held: HashMap<Size, Vec<Clamped>>,
 }
 
-impl Statistic {
-    /// The sizes of the axes that it reduces.
-    fn sizes(&self, context: &Context) -> Vec<Size> {
-        index::permute(&context.graph[self.operand].ty.shape, &self.axes)
+impl Member {
+    /// Its vectors of a row of this `length`, if they need no loop.
+    fn held(&mut self, b: &mut Builder, length: &Size) -> Option<&[Clamped]> {
+        let (width, Team { member, size, .. }) = (whole_width(length, self.width), &self.team);
+        let rounds = (length.fixed()? as usize).div_ceil(size * width);
+        let vector = |round: usize| Clamped::new(b, length, &((member + round * size) * width), width);
+        (self.holds && rounds <= MOST_HELD).then(|| {
+            &self.held.entry(length.clone()).or_insert_with(|| (0..rounds).map(vector).collect())[..]
+        })
     }
 
-    /// The index of the terms in `lanes`, which run along all those axes as one.
-    fn term(&self, context: &Context, lanes: &Lanes) -> Vec<Size> {
-        let mut at = self.index.clone();
-        let coordinates = index::unflatten(&lanes.position(), &self.sizes(context));
-        self.axes.iter().zip(coordinates).for_each(|(&axis, coordinate)| at[axis] = coordinate);
-        at
-    }
-
-    fn compute(
-        &self,
-        context: &Context,
-        frame: &mut Frame,
-        b: &mut Builder,
-        team: &Team,
-        width: usize,
-    ) -> Value {
-        let (sizes, combine) =
-            (self.sizes(context), |b: &mut Builder, x, y| maps::combine(b, self.combine, x, y));
-        let length: Size = sizes.iter().product();
-        let ty = Type::vector(context.graph[self.value].ty.dtype, whole_width(&length, width));
-        let identity = maps::identity(b, self.combine, ty);
+    fn reduce(&mut self, frame: &mut Frame, b: &mut Builder, statistic: &Statistic) -> Value {
+        let (length, combine) =
+            (&statistic.length, |b: &mut Builder, x, y| maps::combine(b, statistic.combine, x, y));
+        let ty =
+            Type::vector(frame.context().graph[statistic.value].ty.dtype, whole_width(length, self.width));
+        let identity = maps::identity(b, statistic.combine, ty);
         let part = b.variable(identity);
-        let take = |b: &mut Builder, lanes: &Lanes| {
-            let element = frame.element(b, self.operand, &self.term(context, lanes), Some(lanes));
-            b.update(part, |b, so_far| combine(b, so_far, element));
+        let mut term = |b: &mut Builder, lanes: &Lanes| {
+            frame.element(b, statistic.operand, &statistic.term(&lanes.position()), Some(lanes))
         };
-        let (sum, terms) =
-            ((self.combine == Combine::Sum).then_some(part), length.ceil_div(team.size * ty.lanes));
-        Blocks::sum(b, sum, (&terms, REDUCTION_BLOCK), |b, blocks| {
-            sweep_in_blocks(b, (blocks, 1), &length, (&team.member, team.size), ty.lanes, take);
-        });
+        if let Some(vectors) = self.held(b, length) {
+            for vector in vectors {
+                let element = term(b, &vector.lanes);
+                let element = b.select(vector.exists, element, identity);
+                b.update(part, |b, so_far| combine(b, so_far, element));
+            }
+        } else {
+            let (team, sum) = (&self.team, (statistic.combine == Combine::Sum).then_some(part));
+            Blocks::sum(b, sum, (&length.ceil_div(team.size * ty.lanes), REDUCTION_BLOCK), |b, blocks| {
+                sweep_in_blocks(b, (blocks, 1), length, (&team.member, team.size), ty.lanes, |b, lanes| {
+                    let element = term(b, lanes);
+                    b.update(part, |b, so_far| combine(b, so_far, element));
+                });
+            });
+        }
         let part = b.read(part);
         let part = maths::fold_lanes(b, part, combine);
-        team.combine(b, part, combine)
+        self.team.combine(b, part, combine)
     }
 }

@@ -68,6 +68,8 @@ fn lanewise(code: &mut Code, expression: &Expression, dtype: DType, operands: &[
         Expression::Target(TargetOp::WidenHalf, _) => return widen(code, first),
         Expression::Target(TargetOp::RoundToInt, _) => "cvt.rni.s32.f32".into(),
         Expression::Target(TargetOp::RoundTf32, _) => "cvt.rna.tf32.f32".into(),
+        Expression::Target(TargetOp::Exp2, _) => "ex2.approx.ftz.f32".into(),
+        Expression::Target(TargetOp::MaxNumber, _) => "max.f32".into(),
         Expression::Target(dot, _) => {
             operands.rotate_left(1);
             match dot {

@@ -55,15 +55,9 @@ pub(super) fn write(heads: &Heads, items: usize) -> Launch {
                 b.barrier();
 
                 sweep(b, &(heads.keys - &first_key).lesser(all.size), (&item.y, down), 1, |b, key| {
-                    let at = extended(
-                        values.batch,
-                        b.index(&first_key + &key.first, heads.keys),
-                        part.lanes.position(),
-                    );
-                    let (weight, value) = (
-                        b.load(FLOAT, weights, &key.first),
-                        frame.element(b, values.value, &at, Some(&part.lanes)),
-                    );
+                    let row = b.index(&first_key + &key.first, heads.keys);
+                    let (weight, value) =
+                        (b.load(FLOAT, weights, &key.first), values.elements(frame, b, &row, &part.lanes));
                     b.update(sum, |b, sum| b.mul_add(weight, value, sum));
                 });
             };
@@ -99,8 +93,7 @@ fn logit(
     let products = b.variable(zero);
     b.repeat(heads.depth / ty.lanes, |b, n| {
         let part = Lanes::new(b, &keys.length, n * ty.lanes, ty.lanes);
-        let at = extended(keys.batch, part.position(), &key.lanes.first);
-        let (x, y) = (b.load(ty, scaled, &part.first), frame.element(b, keys.value, &at, Some(&part)));
+        let (x, y) = (b.load(ty, scaled, &part.first), keys.elements(frame, b, &key.lanes.first, &part));
         b.update(products, |b, sum| b.mul_add(x, y, sum));
     });
     let products = b.read(products);

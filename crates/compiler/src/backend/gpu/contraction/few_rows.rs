@@ -1,6 +1,8 @@
 //! Products of so few rows that their speed is that of reading the weights. A workgroup takes a
 //! panel of columns for one row, and its work-items share the depth as well.
 
+mod streamed;
+
 use precast_kernel::{Builder, Type};
 
 use super::operands::Operands;
@@ -11,6 +13,11 @@ use crate::codegen::summation::{Blocks, PRODUCT_BLOCK};
 use crate::codegen::{Frame, Lanes, PANEL};
 
 pub fn write(frame: &mut Frame, operands: &Operands, is_wide: bool, chooser: &mut Chooser) -> Written {
+    if operands.context.machine.exchanges
+        && let Some(written) = streamed::write(frame, operands, chooser)
+    {
+        return written;
+    }
     let (problem, (_, lanes)) = (operands.problem, operands.right_vectors);
     let (across, usual) = (PANEL / lanes, ITEMS * lanes / PANEL);
     let is_shorter = |rounds: usize| operands.steps.known_at_most(rounds * usual - 1);

@@ -16,7 +16,7 @@ pub struct Operands<'a> {
     pub context: &'a Context<'a>,
     pub problem: &'a Problem<'a>,
     pub epilogue: &'a Epilogue,
-    packed: Option<&'a Packed>,
+    pub packed: Option<&'a Packed>,
     /// How many steps the sum has, over all its runs.
     pub steps: Size,
     /// Whether a step's bytes of the left operand must be read one by one.
