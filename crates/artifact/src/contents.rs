@@ -29,6 +29,9 @@ pub struct Interface {
     /// The model's inputs that were made constants, and so are not among `inputs`, in its order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fixed: Vec<FixedInput>,
+    /// The names of the model's inputs that have an initialiser, which was folded in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub initialisers: Vec<String>,
 }
 
 impl Interface {
@@ -41,6 +44,7 @@ impl Interface {
             };
             Declaration {
                 name: port.name.clone(),
+                alias: None,
                 dtype: port.dtype,
                 shape: port.shape.iter().map(extent).collect(),
                 quantisation: None,
@@ -48,7 +52,17 @@ impl Interface {
         };
         let [inputs, outputs] =
             [&program.inputs, &program.outputs].map(|ports| ports.iter().map(declare).collect());
-        Self { metadata, inputs, outputs, fixed: Vec::new() }
+        Self { metadata, inputs, outputs, fixed: Vec::new(), initialisers: Vec::new() }
+    }
+
+    /// Why a run cannot give the input of this name, if that is one of `initialisers`.
+    pub fn refuse_initialiser(&self, name: &str) -> Option<String> {
+        self.initialisers.iter().any(|own| own == name).then(|| {
+            format!(
+                "input {name:?} is an initialiser, whose value was compiled in; \
+                 run the model and not its artifact, or compile it with --feed {name}"
+            )
+        })
     }
 }
 
@@ -57,6 +71,9 @@ impl Interface {
 pub struct Declaration {
     /// Its name in the model.
     pub name: String,
+    /// Another name that runs accept for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
     /// Its element type.
     #[serde(rename = "type")]
     pub dtype: DType,

@@ -122,9 +122,10 @@ typedef struct precast_model precast_model;
 typedef struct {
     const char *name;
     precast_dtype dtype; /* A type narrower than a byte takes a whole one, and shows as an 8-bit integer. */
-    int32_t ndim;
+    int32_t ndim;        /* -1 where each run decides the rank. */
     const int64_t *shape;          /* -1 where each run decides the size. */
     const char *const *size_names; /* The model's name for each such size, and null for the others. */
+    const char *alias;             /* Its other name, where a TFLite signature gives it one, or null. */
 } precast_port;
 
 /* Compiles an ONNX or TFLite model into the artifact at `out`. `target` is as for `--target`, and
@@ -153,6 +154,9 @@ void precast_model_free(precast_model *model);
 /* What these return lasts as long as the model, and is null where there is no such thing. */
 size_t precast_model_input_count(const precast_model *model);
 size_t precast_model_output_count(const precast_model *model);
+/* How many inputs have an initialiser, which a run may replace. They follow the others, from the index
+ * precast_model_input_count() on. An artifact has none. */
+size_t precast_model_initialiser_count(const precast_model *model);
 const precast_port *precast_model_input(const precast_model *model, size_t index);
 const precast_port *precast_model_output(const precast_model *model, size_t index);
 const char *precast_model_metadata(const precast_model *model, const char *key);
@@ -162,7 +166,10 @@ const char *precast_model_metadata(const precast_model *model, const char *key);
 precast_status precast_model_set_seed(precast_model *model, uint64_t seed);
 
 /* Runs the model from its initial state. Both arrays are in the model's order, and as long as its
- * lists. An input on the host may have any strides, and a dense one is not copied for the CPU. */
+ * lists. An input on the host may have any strides, and a dense one is not copied for the CPU.
+ *
+ * `inputs` may go on with the initialisers, of which those that are null keep their values. A run that
+ * gives one, or whose inputs decide a rank or an axis, first compiles the model for that, through the cache. */
 precast_status precast_model_run(const precast_model *model, const precast_tensor *const inputs[],
                                  size_t input_count, precast_result *outputs[], size_t output_count);
 
@@ -177,8 +184,9 @@ typedef struct precast_options precast_options;
 precast_status precast_options_new(precast_options **options);
 void precast_options_free(precast_options *options);
 
-/* Sets an option as the command's flag of that name does: "target", which adds a variant each time,
- * "precision", "tune", "cc", "linker", "vtcm" or "emit"; or "direct" or "debug", to "true" or "false". */
+/* Sets an option as the command's flag of that name does: "target" or "feed", which add one each time;
+ * "signature", "precision", "tune", "cc", "linker", "vtcm" or "emit"; or "direct" or "debug",
+ * to "true" or "false". */
 precast_status precast_options_set(precast_options *options, const char *name, const char *value);
 
 /* These fix a size that the model names, an input's shape, and an input's value. The value is on the
@@ -211,6 +219,9 @@ precast_status precast_session_run(precast_session *session, const precast_tenso
 precast_status precast_session_run_into(precast_session *session, const precast_tensor *const inputs[],
                                         size_t input_count, const precast_tensor *const destinations[],
                                         size_t destination_count);
+
+/* The rank that an output had in the last run. */
+precast_status precast_session_output_ndim(const precast_session *session, size_t index, size_t *ndim);
 
 /* Fills `shape`, which has room for `ndim` sizes, with those of an output in the last run. */
 precast_status precast_session_output_shape(const precast_session *session, size_t index, int64_t shape[],

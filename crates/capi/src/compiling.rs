@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use precast::{CompileOptions, Target};
+use precast::{CompileOptions, LoadOptions, Target};
 
 use crate::boundary::{Out, Result, Status, Text, array, bad_argument, free, guarded, make, needed};
 use crate::device::Device;
@@ -45,6 +45,8 @@ extern "C" fn precast_options_set(options: Option<&mut CompileOptions>, name: Te
         let switch = || text()?.parse().map_err(|_| must_be("\"true\" or \"false\""));
         Ok(match name {
             "target" => options.targets(Target::named(text()?)?),
+            "signature" => options.signature(text()?),
+            "feed" => options.feed(text()?),
             "precision" => options.precision(text()?.parse()?),
             "direct" => options.direct(switch()?),
             "debug" => options.debug(switch()?),
@@ -61,7 +63,8 @@ extern "C" fn precast_options_set(options: Option<&mut CompileOptions>, name: Te
             "linker" => options.linker(path()?),
             "emit" => options.emit(path()?),
             _ => {
-                let known = "target, precision, direct, debug, tune, vtcm, cc, linker and emit";
+                let known =
+                    "target, signature, feed, precision, direct, debug, tune, vtcm, cc, linker and emit";
                 return Err(bad_argument(format!("there is no option {name:?}; there are {known}")));
             }
         })
@@ -124,7 +127,14 @@ extern "C" fn precast_model_load_with(
     options: Option<&CompileOptions>,
     model: Out<Model>,
 ) -> Status {
-    make(model, || load(precast::Source::open(needed(path.path(), "path")?)?, device, options))
+    make(model, || {
+        let path = needed(path.path(), "path")?;
+        // A source is never run as an artifact, but is kept in memory, as a model that is loaded by its path is not.
+        load(device, options, |load| match load.is_artifact(path) {
+            true => precast::Model::from_source(&precast::Source::open(path)?, &load),
+            false => precast::Model::load_with(path, &load),
+        })
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -138,11 +148,15 @@ unsafe extern "C" fn precast_model_load_bytes_with(
     make(model, || {
         // SAFETY: the caller's promise.
         let bytes = unsafe { array(bytes, size, "bytes") }?;
-        load(precast::Source::from_bytes(bytes), device, options)
+        load(device, options, |load| precast::Model::from_bytes(bytes, &load))
     })
 }
 
-fn load(source: precast::Source, device: Option<&Device>, options: Option<&CompileOptions>) -> Result<Model> {
+fn load(
+    device: Option<&Device>,
+    options: Option<&CompileOptions>,
+    how: impl FnOnce(LoadOptions) -> precast::Result<precast::Model>,
+) -> Result<Model> {
     let options = needed(options, "options")?.clone();
-    Model::new(device, |load| precast::Model::from_source(&source, &load.compile(options)))
+    Model::new(device, |load| how(load.compile(options)))
 }

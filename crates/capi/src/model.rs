@@ -2,15 +2,18 @@
 
 use std::ffi::{CString, c_char};
 use std::ptr;
+use std::sync::Arc;
 
 use precast::LoadOptions;
 
 use crate::boundary::{Out, Result, Status, Text, array, c_string, free, guarded, make, needed};
 use crate::device::Device;
-use crate::ports::{Given, Port, Slot, Tensors, cleared, deliver};
+use crate::ports::{Given, Inputs, Port, Slot, Tensors, cleared, deliver};
 
 pub struct Model {
     pub loaded: precast::Model,
+    pub takes: Arc<Inputs>,
+    /// One for each of those.
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     metadata: Vec<(String, CString)>,
@@ -22,10 +25,11 @@ impl Model {
         load: impl FnOnce(LoadOptions) -> precast::Result<precast::Model>,
     ) -> Result<Self> {
         let loaded = load(device.map_or_else(LoadOptions::new, |device| device.options.clone()))?;
+        let takes = Arc::new(Inputs::of(&loaded));
         let [inputs, outputs] =
-            [loaded.inputs(), loaded.outputs()].map(|ports| ports.iter().map(Port::from).collect());
+            [&takes.ports[..], loaded.outputs()].map(|ports| ports.iter().map(Port::from).collect());
         let metadata = loaded.metadata().iter().map(|(key, value)| (key.clone(), c_string(value))).collect();
-        Ok(Self { loaded, inputs, outputs, metadata })
+        Ok(Self { loaded, takes, inputs, outputs, metadata })
     }
 }
 
@@ -86,7 +90,12 @@ extern "C" fn precast_model_free(model: Option<Box<Model>>) {
 
 #[unsafe(no_mangle)]
 extern "C" fn precast_model_input_count(model: Option<&Model>) -> usize {
-    model.map_or(0, |model| model.inputs.len())
+    model.map_or(0, |model| model.takes.required)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_initialiser_count(model: Option<&Model>) -> usize {
+    model.map_or(0, |model| model.loaded.initialisers().len())
 }
 
 #[unsafe(no_mangle)]
@@ -128,7 +137,7 @@ unsafe extern "C" fn precast_model_run(
         // SAFETY: the caller's promise.
         let (slots, model) = (unsafe { cleared(outputs, output_count) }?, needed(model, "model")?);
         // SAFETY: the caller's promise.
-        let given = unsafe { Given::new(model.loaded.inputs(), inputs, input_count, "input") }?;
+        let given = unsafe { Given::new(model.takes.first(input_count), inputs, input_count, "input") }?;
         deliver(model.loaded.outputs(), &[], slots, || {
             model.loaded.run_with(&given.inputs(), &Default::default())
         })

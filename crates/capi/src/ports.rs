@@ -23,7 +23,9 @@ pub struct Port {
     rank: i32,
     shape: *const i64,
     size_names: *const *const c_char,
-    storage: (CString, Vec<i64>, Vec<*const c_char>, Vec<Option<CString>>),
+    alias: *const c_char,
+    texts: (CString, Option<CString>, Vec<Option<CString>>),
+    arrays: (Vec<i64>, Vec<*const c_char>),
 }
 
 impl From<&Declaration> for Port {
@@ -37,13 +39,16 @@ impl From<&Declaration> for Port {
             (c_string(&declared.name), declared.shape.iter().map(size).unzip::<_, _, Vec<_>, Vec<_>>());
         let pointers: Vec<_> =
             names.iter().map(|name| name.as_ref().map_or(ptr::null(), |name| name.as_ptr())).collect();
+        let alias = declared.alias.as_deref().map(c_string);
         Self {
             name: name.as_ptr(),
             dtype: declared.dtype.into(),
-            rank: sizes.len() as i32,
+            rank: if matches!(declared.shape[..], [Dim::Axes]) { -1 } else { sizes.len() as i32 },
             shape: sizes.as_ptr(),
             size_names: pointers.as_ptr(),
-            storage: (name, sizes, pointers, names),
+            alias: alias.as_ref().map_or(ptr::null(), |alias| alias.as_ptr()),
+            texts: (name, alias, names),
+            arrays: (sizes, pointers),
         }
     }
 }
@@ -52,6 +57,26 @@ pub fn check_count(ports: &[Declaration], count: usize, role: &str) -> Result {
     match ports.len() {
         expected if expected == count => Ok(()),
         expected => Err(bad_argument(format!("the model has {expected} {role}s, and {count} were given"))),
+    }
+}
+
+/// What a run may give, by position: the inputs, and then the initialisers.
+pub struct Inputs {
+    pub ports: Vec<Declaration>,
+    pub required: usize,
+}
+
+impl Inputs {
+    pub fn of(model: &precast::Model) -> Self {
+        Self {
+            ports: model.inputs().iter().chain(model.initialisers()).cloned().collect(),
+            required: model.inputs().len(),
+        }
+    }
+
+    /// Those that `count` tensors are for, if that many will do.
+    pub fn first(&self, count: usize) -> &[Declaration] {
+        self.ports.get(..count.max(self.required)).unwrap_or(&self.ports[..self.required])
     }
 }
 
@@ -128,8 +153,8 @@ pub fn deliver(
 ) -> Result {
     check_count(ports, slots.len(), "output")?;
     let wanted = slots.iter_mut().zip(ports).filter(|(_, port)| !fed.contains(&port.name));
-    for ((slot, port), tensor) in wanted.zip(run()?) {
-        slot.write(Some(Box::new(Owned::new(tensor, port.dtype))));
+    for ((slot, _), tensor) in wanted.zip(run()?) {
+        slot.write(Some(Box::new(Owned::new(tensor))));
     }
     Ok(())
 }

@@ -10,22 +10,37 @@ use crate::boundary::{
 };
 use crate::model::Model;
 use crate::pending::Run;
-use crate::ports::{Given, Slot, Tensors, cleared, deliver};
+use crate::ports::{Given, Inputs, Slot, Tensors, cleared, deliver};
 use crate::tensor::Owned;
 
 pub struct Session {
     inner: precast::Session,
-    inputs: Vec<Port>,
+    inputs: Arc<Inputs>,
     outputs: Arc<[Port]>,
     /// The names of the outputs that are fed back.
     fed: Vec<String>,
+}
+
+impl Session {
+    /// An output's name, and the shape that it had in the last run.
+    fn output(&self, index: usize) -> Result<(&str, &[usize])> {
+        let port = self
+            .outputs
+            .get(index)
+            .ok_or_else(|| bad_argument(format!("the model has no output {index}")))?;
+        let shape = self
+            .inner
+            .output_shape(&port.name)
+            .ok_or_else(|| bad_argument("the session has not been run"))?;
+        Ok((&port.name, shape))
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn precast_session_new(model: Option<&Model>, session: Out<Session>) -> Status {
     make(session, || {
         let model = needed(model, "model")?;
-        let (inputs, outputs) = (model.loaded.inputs().into(), model.loaded.outputs().into());
+        let (inputs, outputs) = (model.takes.clone(), model.loaded.outputs().into());
         Ok(Session { inner: model.loaded.session()?, inputs, outputs, fed: Vec::new() })
     })
 }
@@ -47,7 +62,7 @@ unsafe extern "C" fn precast_session_run(
         // SAFETY: the caller's promise.
         let (slots, session) = (unsafe { cleared(outputs, output_count) }?, needed(session, "session")?);
         // SAFETY: the caller's promise.
-        let given = unsafe { Given::new(&session.inputs, inputs, input_count, "input") }?;
+        let given = unsafe { Given::new(session.inputs.first(input_count), inputs, input_count, "input") }?;
         deliver(&session.outputs, &session.fed, slots, || {
             session.inner.run_with(&given.inputs(), &Default::default())
         })
@@ -64,7 +79,7 @@ unsafe extern "C" fn precast_session_submit(
     make(run, || {
         let session = needed(session, "session")?;
         // SAFETY: the caller's promise.
-        let given = unsafe { Given::new(&session.inputs, inputs, input_count, "input") }?;
+        let given = unsafe { Given::new(session.inputs.first(input_count), inputs, input_count, "input") }?;
         Ok(Run::new(session.inner.submit(&given.inputs())?, session.outputs.clone(), session.fed.clone()))
     })
 }
@@ -80,10 +95,22 @@ unsafe extern "C" fn precast_session_run_into(
     guarded(|| {
         let session = needed(session, "session")?;
         // SAFETY: the caller's promise.
-        let given = unsafe { Given::new(&session.inputs, inputs, input_count, "input") }?;
+        let given = unsafe { Given::new(session.inputs.first(input_count), inputs, input_count, "input") }?;
         // SAFETY: the caller's promise.
         let mut wanted = unsafe { Given::new(&session.outputs, destinations, destination_count, "output") }?;
         Ok(session.inner.run_into(&given.inputs(), &mut wanted.outputs()?)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_session_output_ndim(
+    session: Option<&Session>,
+    index: usize,
+    rank: Option<&mut MaybeUninit<usize>>,
+) -> Status {
+    guarded(|| {
+        needed(rank, "ndim")?.write(needed(session, "session")?.output(index)?.1.len());
+        Ok(())
     })
 }
 
@@ -95,20 +122,10 @@ unsafe extern "C" fn precast_session_output_shape(
     rank: usize,
 ) -> Status {
     guarded(|| {
-        let session = needed(session, "session")?;
-        let port = session
-            .outputs
-            .get(index)
-            .ok_or_else(|| bad_argument(format!("the model has no output {index}")))?;
-        if rank != port.shape.len() {
-            return Err(bad_argument(format!(
-                "output {:?} has {} axes, not {rank}",
-                port.name,
-                port.shape.len()
-            )));
+        let (name, sizes) = needed(session, "session")?.output(index)?;
+        if rank != sizes.len() {
+            return Err(bad_argument(format!("output {name:?} has {} axes, not {rank}", sizes.len())));
         }
-        let sizes = session.inner.output_shape(&port.name).filter(|sizes| sizes.len() == rank);
-        let sizes = sizes.ok_or_else(|| bad_argument("the session has not been run"))?;
         // SAFETY: the caller's promise.
         for (slot, &size) in unsafe { array_mut(shape, rank, "shape") }?.iter_mut().zip(sizes) {
             slot.write(size as i64);
@@ -132,7 +149,8 @@ unsafe extern "C" fn precast_session_feed_back(
         let pairs = names.map(|(output, input)| Ok((output.needed("a name")?, input.needed("a name")?)));
         let pairs = pairs.collect::<Result<Vec<_>>>()?;
         session.inner.feed_back(&pairs, (capacity > 0).then_some(capacity))?;
-        session.fed = pairs.iter().map(|&(output, _)| output.to_owned()).collect();
+        let fed = pairs.iter().filter_map(|(output, _)| Port::position(&session.outputs, output));
+        session.fed = fed.map(|position| session.outputs[position].name.clone()).collect();
         Ok(())
     })
 }
@@ -141,9 +159,7 @@ unsafe extern "C" fn precast_session_feed_back(
 extern "C" fn precast_session_held(session: Option<&mut Session>, output: Text, value: Out<Owned>) -> Status {
     make(value, || {
         let (session, name) = (needed(session, "session")?, output.needed("output")?);
-        let held = session.inner.held_writable(name)?;
-        let port = session.outputs.iter().find(|port| port.name == name);
-        Ok(Owned::new(held, port.expect("only an output can be held").dtype))
+        Ok(Owned::new(session.inner.held_writable(name)?))
     })
 }
 

@@ -202,7 +202,7 @@ pub struct Owned {
 }
 
 impl Owned {
-    pub fn new(mut values: WritableTensor, dtype: DType) -> Self {
+    pub fn new(mut values: WritableTensor) -> Self {
         let sizes: Vec<_> = values.shape().iter().map(|&size| size as i64).collect();
         let mut strides: Vec<_> = dense_strides(&sizes).collect();
         strides.reverse();
@@ -210,7 +210,7 @@ impl Owned {
             data: if sizes.contains(&0) { ptr::null_mut() } else { values.as_mut_ptr().cast() },
             device: [ON_HOST, 0],
             rank: sizes.len() as i32,
-            dtype: dtype.into(),
+            dtype: values.dtype().into(),
             shape: sizes.as_ptr(),
             strides: strides.as_ptr(),
             byte_offset: 0,

@@ -58,7 +58,7 @@ pub fn bench(Args { file, seconds, profile, trace, html, json, running, compilin
         Some(inputs) => model.match_inputs(&inputs, &compile)?,
         None => model.seeded_inputs(&compile)?,
     };
-    let inputs = lend(&model, &tensors);
+    let inputs = lend(&tensors);
     let figures = Figures::measure(&model, &inputs, seconds)?;
 
     let (mut report, mut text) = (figures.json(&model), figures.table(&model));

@@ -1,4 +1,4 @@
-//! The `precast` command. It is a library only so that the Python package can hold it too.
+//! The `precast` command. It is a library only so that the Python package can hold it, and show its progress bar.
 #![cfg_attr(not(feature = "compiler"), allow(dead_code))]
 
 #[cfg(feature = "compiler")]
@@ -28,6 +28,7 @@ use std::ffi::OsString;
 use std::panic;
 
 use clap::Parser;
+pub use terminal::progress_after;
 
 /// Compiles a trained model ahead of time into one file, and runs it.
 #[derive(Parser)]

@@ -34,7 +34,7 @@ pub fn run(Args { file, output, running, compiling }: Args) -> Result<()> {
     terminal::end_progress();
     let inputs = model.match_inputs(&inputs.unwrap_or_default(), &compile)?;
 
-    let outputs = model.outputs().iter().zip(model.run(&lend(&model, &inputs))?);
+    let outputs = model.outputs().iter().zip(model.run(&lend(&inputs))?);
     let outputs = outputs.fold(TensorSet::new(), |set, (port, tensor)| set.with(Some(&port.name), tensor));
     match output {
         Some(path) => Ok(outputs.write_outputs(path)?),

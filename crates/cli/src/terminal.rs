@@ -1,24 +1,46 @@
 //! Results to standard output; progress, notes and errors to standard error.
 
-use std::io::{self, Write};
-use std::sync::{Mutex, PoisonError};
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 /// The bar that is showing. Whatever is printed takes it away first.
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-/// Shows how far the work has got, if standard error is a terminal.
+fn bar() -> MutexGuard<'static, Option<ProgressBar>> {
+    BAR.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Shows how far the work has got, if standard error is a terminal. An empty stage ends that.
 pub fn progress(stage: &str, done: usize, total: usize) {
-    let mut bar = BAR.lock().unwrap_or_else(PoisonError::into_inner);
+    progress_after(Duration::ZERO, stage, done, total);
+}
+
+/// The same, but only once the work has gone on for `delay`.
+pub fn progress_after(delay: Duration, stage: &str, done: usize, total: usize) {
+    if !io::stderr().is_terminal() {
+        return;
+    } else if stage.is_empty() {
+        return end_progress();
+    }
+    let mut bar = bar();
     let bar = bar.get_or_insert_with(|| {
-        let bar = ProgressBar::new_spinner();
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(Duration::from_millis(100));
-        }
-        bar
+        let hidden = ProgressBar::hidden();
+        let weak = hidden.downgrade();
+        // A stage can take minutes, and say nothing meanwhile.
+        let show = move || {
+            thread::sleep(delay);
+            if let (_lock, Some(bar)) = (self::bar(), weak.upgrade()) {
+                bar.set_draw_target(ProgressDrawTarget::stderr());
+                bar.enable_steady_tick(Duration::from_millis(100));
+            }
+        };
+        thread::Builder::new().spawn(show).ok();
+        hidden
     });
     let template = if total == 0 { "{spinner} {msg}" } else { "{spinner} {msg} {bar:30} {pos}/{len}" };
     bar.set_style(ProgressStyle::with_template(template).expect("both templates are valid"));
@@ -29,7 +51,7 @@ pub fn progress(stage: &str, done: usize, total: usize) {
 
 /// Takes the bar away.
 pub fn end_progress() {
-    if let Some(bar) = BAR.lock().unwrap_or_else(PoisonError::into_inner).take() {
+    if let Some(bar) = bar().take() {
         bar.finish_and_clear();
     }
 }

@@ -25,6 +25,9 @@ pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result
         Ok((build(&imported, options)?, imported.readers))
     })?;
     options.note_unmet_precision(&options.distinct_targets());
+    if source.is_tflite() {
+        options.note_other_signatures(&artifact.interface.metadata);
+    }
     options.progress.report("writing", 0, 0);
     let mut file = Replacement::for_readers(out, &readers).map_err(Error::writing(out))?;
     artifact.write(&mut file).and_then(|()| file.commit()).map_err(Error::writing(out))?;

@@ -49,7 +49,7 @@ pub fn load_cached<T>(
         // Asking the compiler what it is takes about as long as hashing 50 MB.
         let ask = || identified_toolchain(options);
         let asking = thread::Builder::new().spawn_scoped(scope, ask);
-        let model = Key::of(source.bytes());
+        let model = source.key();
         (model, asking.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(ask))
     });
 
@@ -122,6 +122,7 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
         declared,
         constants,
         constant_files: _,
+        fed,
         precision,
         direct,
         debug,
@@ -137,12 +138,13 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
         notes: _,
     } = options;
     let targets = options.distinct_targets();
-    let how = (targets, choices, signature, dims, shapes, declared, constants, precision, direct, debug, cc);
+    let inputs = (signature, dims, shapes, declared, constants, fed);
+    let how = (targets, choices, inputs, precision, direct, debug, cc);
     let linking = (linker, precast_emit::ambient_linker());
     Key::of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, linking, model))
 }
 
 fn key_of_artifact<'a>(index: &Key, external: impl IntoIterator<Item = &'a Weights>, compilers: &str) -> Key {
-    let external: Vec<_> = external.into_iter().map(|weights| &weights.bytes).collect();
+    let external: Vec<_> = external.into_iter().map(Weights::key).collect();
     Key::of(&(index, external, compilers))
 }

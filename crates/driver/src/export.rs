@@ -5,7 +5,7 @@ use std::path::Path;
 use precast_artifact::{Arch, Interface, Target};
 use precast_export::{Answer, Export};
 use precast_graph::{Graph, Model, Op, interpret_briefly, tensor_of};
-use precast_tensor::Tensor;
+use precast_tensor::{Tensor, listed};
 
 use crate::isolate::isolated;
 use crate::stages::{interface, lower};
@@ -50,7 +50,8 @@ pub fn export_c(
         options.progress.report("writing", 0, 0);
         let removed = export.folder(answer.as_ref().ok())?.write(folder, &imported.readers)?;
         if !removed.is_empty() {
-            options.note(&format!("removed these files of the earlier export: {}", removed.join(", ")));
+            options
+                .note(&format!("removed these files of the earlier export: {}", listed(removed, 12, ", ")));
         }
         if let Err(cause) = answer {
             options.note(&format!(
@@ -86,7 +87,7 @@ fn require_fixed_inputs(model: &Model) -> Result<(), Error> {
         false => Err(Error::Input(format!(
             "exported C has fixed sizes, but the model's inputs have symbolic ones\n\
              help: give {}, or an input's whole shape with --shape INPUT=1x3x96x96",
-            open.join(" ")
+            listed(open, 6, " ")
         ))),
     }
 }

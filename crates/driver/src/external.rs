@@ -4,30 +4,67 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytes::Bytes;
 use precast_access::Readers;
+use precast_cache::Key;
 use precast_tensor::file::{mistaken_for, read_open};
+
+/// The hash of some bytes, which is worked out when a clone first needs it.
+#[derive(Clone, Debug, Default)]
+pub struct LazyKey(Arc<OnceLock<Key>>);
+
+impl LazyKey {
+    pub fn of(&self, bytes: &Bytes) -> Key {
+        // No lock is held while hashing, when another thread might fork.
+        let key = self.0.get().cloned().unwrap_or_else(|| Key::of(bytes));
+        self.0.get_or_init(|| key).clone()
+    }
+}
 
 /// What one of those files held when it was read.
 #[derive(Clone, Debug)]
 pub struct Weights {
     pub bytes: Bytes,
     pub readers: Readers,
+    key: LazyKey,
+}
+
+impl Weights {
+    fn new(bytes: Bytes, readers: Readers) -> Self {
+        Self { bytes, readers, key: LazyKey::default() }
+    }
+
+    pub fn key(&self) -> Key {
+        self.key.of(&self.bytes)
+    }
+}
+
+/// Where the caller has said that a model's files are, in place of beside it.
+#[derive(Clone, Debug, Default)]
+pub struct Places {
+    pub folder: Option<PathBuf>,
+    /// Their contents, by location with `./` in front. These come first.
+    pub in_memory: BTreeMap<PathBuf, Bytes>,
 }
 
 /// One model's files. Each is read once, so that all who hash or import the model see the same bytes.
 #[derive(Debug, Default)]
 pub struct ExternalFiles {
+    pub places: Places,
     by_location: Mutex<BTreeMap<String, Result<Weights, String>>>,
     /// By device and inode, since a model can spell one file in any number of ways.
     by_file: Mutex<BTreeMap<(u64, u64), Bytes>>,
 }
 
 impl ExternalFiles {
-    /// The file that the model at `model` calls `location`.
-    pub fn get(&self, model: &Path, location: &str) -> Result<Weights, String> {
+    pub fn new(places: Places) -> Self {
+        Self { places, ..Self::default() }
+    }
+
+    /// The file that the model, which may have been read from `model`, calls `location`.
+    pub fn get(&self, model: Option<&Path>, location: &str) -> Result<Weights, String> {
         if let Some(known) = lock(&self.by_location).get(location) {
             return known.clone();
         }
@@ -35,8 +72,24 @@ impl ExternalFiles {
         lock(&self.by_location).entry(location.into()).or_insert(weights).clone()
     }
 
-    fn read(&self, model: &Path, location: &str) -> Result<Weights, String> {
-        let path = locate(model, location)?;
+    /// Those that have been read, by location.
+    pub fn known(&self) -> Vec<(String, Weights)> {
+        let files = lock(&self.by_location).clone().into_iter();
+        files.filter_map(|(location, file)| Some((location, file.ok()?))).collect()
+    }
+
+    fn read(&self, model: Option<&Path>, location: &str) -> Result<Weights, String> {
+        if let Some(bytes) = self.places.in_memory.get(&Path::new(".").join(location)) {
+            return Ok(Weights::new(bytes.clone(), Readers::default()));
+        }
+        let (folder, model) = match (&self.places.folder, model) {
+            (Some(folder), _) => (&**folder, None),
+            (None, Some(model)) => (model.parent().unwrap_or(Path::new("")), Some(model)),
+            (None, None) => {
+                return Err(format!("its weights are in {location:?}, so it must be loaded by its path"));
+            }
+        };
+        let path = locate(folder, model, location)?;
         let read = || {
             let file = File::open(&path)?;
             let identity = file.metadata().map(|file| (file.dev(), file.ino()))?;
@@ -45,12 +98,10 @@ impl ExternalFiles {
             lock(&self.by_file).insert(identity, bytes.clone());
             match mistaken_for(&bytes).filter(|_| !bytes.is_empty()) {
                 Some(what) => Err(std::io::Error::other(what)),
-                None => Ok(Weights { bytes, readers: Readers::of(&file, &path) }),
+                None => Ok(Weights::new(bytes, Readers::of(&file, &path))),
             }
         };
-        read().map_err(|error| {
-            format!("cannot read its weights from {:?}: {error}", model.with_file_name(location))
-        })
+        read().map_err(|error| format!("cannot read its weights from {:?}: {error}", folder.join(location)))
     }
 }
 
@@ -59,13 +110,13 @@ fn lock<T>(map: &Mutex<T>) -> MutexGuard<'_, T> {
     map.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Finds the file that the model at `model` calls `location`.
+/// Finds the file that a model calls `location`.
 ///
-/// With every link followed, the file must lie in the model's folder, or in the folder that the
+/// With every link followed, the file must lie in `folder`, or in the folder that the
 /// model's own file resolves to: in a Hugging Face snapshot both are links into `blobs/`.
-fn locate(model: &Path, location: &str) -> Result<PathBuf, String> {
-    let folder = model.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let resolved_folder = fs::canonicalize(model).ok().and_then(|file| file.parent().map(Path::to_owned));
+fn locate(folder: &Path, model: Option<&Path>, location: &str) -> Result<PathBuf, String> {
+    let folder = if folder == Path::new("") { Path::new(".") } else { folder };
+    let resolved_folder = model.and_then(|model| fs::canonicalize(model).ok()?.parent().map(Path::to_owned));
     let allowed: Vec<PathBuf> = fs::canonicalize(folder).into_iter().chain(resolved_folder).collect();
 
     let named = folder.join(location);
@@ -107,7 +158,8 @@ mod tests {
         symlink("..", at("snapshot/up")).unwrap();
 
         let files = ExternalFiles::default();
-        let read = |location: &str| files.get(&at("snapshot/model.onnx"), location).map(|file| file.bytes);
+        let read =
+            |location: &str| files.get(Some(&at("snapshot/model.onnx")), location).map(|file| file.bytes);
         assert_eq!(read("model.data").unwrap(), "blobs/weights");
         assert_eq!(read("weights").unwrap(), "blobs/weights");
         assert_eq!(read("parts/../parts/0").unwrap(), "snapshot/parts/0");

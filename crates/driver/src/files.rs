@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Component, Path, PathBuf};
-
-use precast_tensor::file::Replacement;
 
 use crate::{Error, Options, Source, dump};
 
 /// As many as Linux follows in one path.
 const MOST_LINKS: usize = 40;
+
+const WEIGHTS: &str = "a file of the model's weights";
 
 /// Whether a file of this name is meant.
 type Names = fn(&str) -> bool;
@@ -47,7 +46,12 @@ impl Files {
 
     /// The same, for a model that has been read.
     pub fn of(source: &Source, options: &Options) -> Self {
-        Self { source: Some(source.clone()), ..Self::new(source.path(), options) }
+        let in_folder = source.external.places.folder.iter().flat_map(|folder| {
+            precast_onnx::external_locations(source.bytes().clone())
+                .into_iter()
+                .map(|location| folder.join(location))
+        });
+        Self { source: Some(source.clone()), ..Self::new(source.path(), options) }.reading(in_folder, WEIGHTS)
     }
 
     /// Adds files that are read.
@@ -106,7 +110,7 @@ impl Files {
         // Finding the weights takes a pass over the model, which a new file cannot need.
         let replaces = outputs.keys().any(|identity| matches!(identity, Identity::Present { .. }));
         let weights = self.model.filter(|_| replaces).map(|model| weights_of(&model, self.source));
-        let weights = weights.into_iter().flatten().map(|path| (path, "a file of the model's weights"));
+        let weights = weights.into_iter().flatten().map(|path| (path, WEIGHTS));
         for (input, what) in self.inputs.into_iter().chain(weights).filter(|(input, _)| input.is_file()) {
             if let Some(&output) = Identity::of(&input).and_then(|identity| outputs.get(&identity)) {
                 let alias = if *output == input { String::new() } else { format!(", {}", input.display()) };
@@ -120,13 +124,6 @@ impl Files {
             .iter()
             .try_for_each(|folder| dump::check_is_free(folder, entries(&resolve(folder), dump::is_dump)))
     }
-}
-
-/// Writes a copy of `source` that appears whole, and that only those can read who can read the original.
-pub fn write_copy(source: &Source, out: &Path) -> Result<(), Error> {
-    Files::of(source, &Options::default()).writing([out]).check()?;
-    let mut copy = Replacement::for_readers(out, source.readers()).map_err(Error::writing(out))?;
-    copy.write_all(source.bytes()).and_then(|()| copy.commit()).map_err(Error::writing(out))
 }
 
 fn twice(path: &Path, other: &Path) -> Error {

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use precast_access::Readers;
 use precast_artifact::{Arch, FixedInput};
 use precast_graph::Model;
-use precast_graph::import::{Declared, ImportOptions, Summary};
-use precast_tensor::Quantisation;
+use precast_graph::import::{Declared, ImportOptions, Summary, known_names};
 
 use crate::external::Weights;
 use crate::inputs::{convert, type_of};
@@ -20,8 +19,10 @@ pub struct Imported {
     pub model: Model,
     /// The inputs that were made constants.
     pub fixed: Vec<FixedInput>,
-    /// What the integers of its quantised inputs and outputs stand for, by name.
-    pub quantisation: BTreeMap<String, Quantisation>,
+    /// The names of the inputs whose initialisers were folded in.
+    pub(crate) initialisers: Vec<String>,
+    /// Its inputs and its outputs as the file declares them.
+    pub(crate) declared: [Vec<Declared>; 2],
     /// The other files that its weights lie in, by the model's names for them.
     pub(crate) external: BTreeMap<String, Weights>,
     /// Who can read all of its files, and so may read what is made of it.
@@ -33,19 +34,34 @@ impl Source {
     pub fn import(&self, options: &Options, extra_outputs: &[String]) -> Result<Imported, Error> {
         Files::of(self, options).check()?;
         options.progress.report("importing", 0, 0);
-        let Summary { inputs, outputs, .. } = self.summary(options.signature.as_deref())?;
+        let Summary { mut inputs, initialisers, outputs, .. } = self.summary(options.signature.as_deref())?;
+        if let Some(name) = options.fed.iter().find(|name| Declared::find(&initialisers, name).is_none()) {
+            let known = known_names(initialisers.into_iter().map(|input| input.name));
+            return Err(Error::Input(format!(
+                "--feed {name}: the model has no such input with an initialiser; {known}"
+            )));
+        }
+        let is_replaced = |input: &Declared| {
+            options.fed.contains(&input.name) || options.constants.contains_key(&input.name)
+        };
+        let (replaced, folded): (Vec<_>, Vec<_>) = initialisers.into_iter().partition(is_replaced);
+        inputs.extend(replaced);
+
         let (mut constants, mut fixed) = (options.constants.clone(), Vec::new());
-        for (position, input) in inputs.iter().enumerate() {
-            let (Some(value), Some(dtype)) = (constants.get_mut(&input.name), input.dtype) else { continue };
+        for (name, value) in &mut constants {
+            let Some(input @ &Declared { dtype: Some(dtype), .. }) = Declared::find(&inputs, name) else {
+                continue;
+            };
             *value = convert(value, dtype).map_err(|why| {
                 Error::Input(format!(
-                    "the constant {:?} is {}, but must be {dtype}; {why}",
-                    input.name,
+                    "the constant {name:?} is {}, but must be {dtype}; {why}",
                     type_of(value)
                 ))
             })?;
+            let position = inputs.iter().take_while(|other| other.name != input.name).count();
             fixed.push(FixedInput::new(input.name.clone(), position, value));
         }
+        fixed.sort_by_key(|input| input.position);
         // Hexagon's fast schedules need fixed sizes.
         let is_for_dsp = options.distinct_targets().iter().any(|target| target.arch == Arch::Hexagon);
         let dims = if is_for_dsp { self.with_default_sizes(options)?.dims } else { options.dims.clone() };
@@ -54,6 +70,7 @@ impl Source {
             shapes: options.shapes.clone().into_iter().collect(),
             declared: options.declared.clone().into_iter().collect(),
             constants: constants.into_iter().collect(),
+            fed: options.fed.iter().cloned().collect(),
             extra_outputs: extra_outputs.into(),
             signature: options.signature.clone(),
         };
@@ -68,12 +85,11 @@ impl Source {
             true => precast_tflite::import(self.bytes().clone(), &settled),
             false => precast_onnx::import(self.bytes().clone(), &settled, fetch),
         };
-        let quantised = |port: Declared| Some((port.name, port.quantisation?));
-        let quantisation = inputs.into_iter().chain(outputs).filter_map(quantised).collect();
+        let initialisers = folded.into_iter().map(|input| input.name).collect();
         let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
         let model = Model { seed: model.seed.and(Some(options.seed)), ..model };
         let external = external.into_inner();
         let readers = self.readers_with(options, external.values());
-        Ok(Imported { model, fixed, quantisation, external, readers })
+        Ok(Imported { model, fixed, initialisers, declared: [inputs, outputs], external, readers })
     }
 }

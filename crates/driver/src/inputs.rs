@@ -3,15 +3,22 @@
 use precast_artifact::{Declaration, Extent, FixedInput, Interface};
 use precast_graph::{integer_tensor, integers, tensor_of, to_f64};
 use precast_tensor::file::Stored;
-use precast_tensor::{DType, Tensor};
+use precast_tensor::{DType, Tensor, listed};
 
 use crate::Error;
 
-/// How many names a message lists before it only counts.
-const LISTED: usize = 12;
+/// How many inputs a message lists before it only counts.
+const LISTED: usize = 5;
+
+/// Stands for the axes of an input whose rank is not declared. No compiled model has one.
+const ANY_AXES: &str = "...";
+
+pub(crate) fn any_shape() -> Vec<Extent> {
+    vec![Extent::Named(ANY_AXES.into())]
+}
 
 /// The tensor for each of the interface's inputs. Those in `named` take the place of the set's.
-/// `note` hears of each conversion.
+/// `note` hears of each conversion, and of the set's arrays that the model does not take.
 pub fn match_inputs(
     interface: &Interface,
     set: Vec<Stored>,
@@ -22,40 +29,55 @@ pub fn match_inputs(
     for fixed in &interface.fixed {
         slots.insert(fixed.position.min(slots.len()), Slot::Fixed(fixed));
     }
-    let (mut given, mut problems) = (vec![None; slots.len()], Vec::new());
-    for group in [set, named] {
+    let (mut given, mut problems, mut extra) = (vec![None; slots.len()], Vec::new(), Vec::new());
+    for (group, may_have_extra) in [(set, true), (named, false)] {
         let places: Vec<_> = group.iter().map(|stored| place(stored, group.len(), &slots)).collect();
-        for (n, Stored { name, tensor, .. }) in group.into_iter().enumerate() {
-            match places[n] {
-                Some(at) if places[..n].contains(&Some(at)) => {
+        for (n, Stored { name, tensor, position }) in group.into_iter().enumerate() {
+            let folded = name.as_deref().and_then(|name| interface.refuse_initialiser(name));
+            match (places[n], name) {
+                _ if folded.is_some() => problems.extend(folded),
+                (Some(at), _) if places[..n].contains(&Some(at)) => {
                     problems.push(format!("input {:?} is given twice", slots[at].name()));
                 }
-                Some(at) => given[at] = Some(tensor),
-                None => problems.push(unknown(name.as_deref())),
+                (Some(at), _) => given[at] = Some(tensor),
+                (None, Some(name)) if may_have_extra && position.is_none() => extra.push(name),
+                (None, Some(name)) => problems.push(unknown(&[name])),
+                (None, None) => problems.push(NAMELESS.into()),
             }
         }
     }
 
-    let mut tensors = Vec::new();
+    let (mut tensors, mut missing) = (Vec::new(), Vec::new());
     for (slot, tensor) in slots.iter().zip(given) {
-        let outcome = match (slot, tensor) {
-            (Slot::Free(declared), Some(tensor)) => fit(declared, tensor, note).map(|fit| tensors.push(fit)),
-            (Slot::Free(declared), None) => Err(format!("input {:?} is missing", declared.name)),
-            (Slot::Fixed(fixed), Some(tensor)) => agree(fixed, tensor),
-            (Slot::Fixed(_), None) => Ok(()),
-        };
-        problems.extend(outcome.err());
+        match (slot, tensor) {
+            (Slot::Free(declared), Some(tensor)) => {
+                problems.extend(fit(declared, tensor, note).map(|fit| tensors.push(fit)).err());
+            }
+            (Slot::Free(declared), None) => missing.push(declared.name.clone()),
+            (Slot::Fixed(fixed), Some(tensor)) => problems.extend(agree(fixed, tensor).err()),
+            (Slot::Fixed(_), None) => {}
+        }
+    }
+    if !missing.is_empty() {
+        // An array that is left over may be the missing one, misnamed.
+        problems.splice(
+            ..0,
+            [are_missing(&missing)].into_iter().chain((!extra.is_empty()).then(|| unknown(&extra))),
+        );
     }
     if problems.is_empty() {
+        if !extra.is_empty() {
+            note(format!("ignored {}, which the model does not take", quoted(&extra)));
+        }
         return Ok(tensors);
     }
     let takes = interface.inputs.iter().map(|input| format!("{:?}: {input}", input.name)).collect();
     let takes = if interface.inputs.is_empty() {
         " no inputs".into()
     } else {
-        format!("\n  {}", list(takes, "\n  "))
+        format!("\n  {}", listed(takes, LISTED, "\n  "))
     };
-    Err(Error::Input(format!("{}\nhelp: the model takes{takes}", list(problems, "\n       "))))
+    Err(Error::Input(format!("{}\nhelp: the model takes{takes}", listed(problems, LISTED, "\n       "))))
 }
 
 /// An input as the source model lists it.
@@ -75,7 +97,9 @@ impl Slot<'_> {
 
 /// The slot of one tensor in a group of `count`.
 fn place(stored: &Stored, count: usize, slots: &[Slot]) -> Option<usize> {
-    if let Some(at) = slots.iter().position(|slot| Some(slot.name()) == stored.name.as_deref()) {
+    let has_alias = |slot: &Slot| matches!(slot, Slot::Free(Declaration { alias: alias @ Some(_), .. }) if *alias == stored.name);
+    let by_name = slots.iter().position(|slot| Some(slot.name()) == stored.name.as_deref());
+    if let Some(at) = by_name.or_else(|| slots.iter().position(has_alias)) {
         return Some(at);
     }
     let free: Vec<_> = (0..slots.len()).filter(|&at| matches!(slots[at], Slot::Free(_))).collect();
@@ -89,24 +113,25 @@ fn place(stored: &Stored, count: usize, slots: &[Slot]) -> Option<usize> {
     }
 }
 
-fn unknown(name: Option<&str>) -> String {
-    match name {
-        None => "a tensor has no name, and it is not clear which input it is for; use -i INPUT=FILE".into(),
-        Some(name) if name.starts_with("arr_") => {
-            format!(
-                "there is no input called {name:?}; name the arrays, as in `numpy.savez(file, INPUT=array)`"
-            )
-        }
-        Some(name) => format!("there is no input called {name:?}"),
+const NAMELESS: &str = "a tensor has no name, and it is not clear which input it is for; use -i INPUT=FILE";
+
+fn unknown(names: &[String]) -> String {
+    let advice = match names.iter().any(|name| name.starts_with("arr_")) {
+        true => "; name the arrays, as in `numpy.savez(file, INPUT=array)`",
+        false => "",
+    };
+    format!("there is no input called {}{advice}", quoted(names))
+}
+
+pub(crate) fn are_missing(names: &[String]) -> String {
+    match names {
+        [name] => format!("input {name:?} is missing"),
+        _ => format!("{} inputs are missing: {}", names.len(), quoted(names)),
     }
 }
 
-fn list(mut lines: Vec<String>, separator: &str) -> String {
-    if lines.len() > LISTED {
-        let more = lines.split_off(LISTED - 1).len();
-        lines.push(format!("and {more} more"));
-    }
-    lines.join(separator)
+pub(crate) fn quoted(names: &[String]) -> String {
+    listed(names.iter().map(|name| format!("{name:?}")).collect(), LISTED, ", ")
 }
 
 fn agree(fixed: &FixedInput, tensor: Tensor) -> Result<(), String> {
@@ -123,7 +148,7 @@ fn agree(fixed: &FixedInput, tensor: Tensor) -> Result<(), String> {
 fn fit(declared: &Declaration, tensor: Tensor, note: &mut dyn FnMut(String)) -> Result<Tensor, String> {
     let name = &declared.name;
     let misfit = |why: String| format!("input {name:?} is {}, but must be {declared}{why}", type_of(&tensor));
-    if !fits(&declared.shape, tensor.shape()) {
+    if !fits(&declared.shape, tensor.shape()) && declared.shape != any_shape() {
         return Err(misfit(
             shape_hint(&declared.shape, tensor.shape()).map_or(String::new(), |hint| format!("; {hint}")),
         ));

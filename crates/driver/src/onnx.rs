@@ -1,13 +1,12 @@
 //! What an ONNX file holds that its import leaves out, and that ONNX Runtime's users rely on.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashMap;
 
 use precast_onnx::proto::{self, DimensionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, text};
-use precast_onnx::{Declared, true_inputs};
-use prost::Message;
+use precast_onnx::{Declared, initialised_inputs, true_inputs};
 use serde_json::{Map, Value, json};
 
-use crate::{Error, Source};
+use crate::Source;
 
 /// Before this version of the format, every initialiser had to be listed as an input.
 const FIRST_WITH_DEFAULTS: i64 = 4;
@@ -16,41 +15,14 @@ fn decode(source: &Source) -> Option<(ModelProto, GraphProto)> {
     (!source.is_tflite() && !source.is_artifact()).then(|| proto::decode(source.bytes().clone()).ok())?
 }
 
-fn defaults<'a>(
-    file: &ModelProto,
-    graph: &'a GraphProto,
-) -> impl Iterator<Item = &'a ValueInfoProto> + use<'a> {
-    let initialisers = graph.initializer.iter().filter(|_| file.ir_version >= FIRST_WITH_DEFAULTS);
-    let initialised: HashSet<_> = initialisers.map(|tensor| &tensor.name).collect();
-    graph.input.iter().filter(move |input| initialised.contains(&input.name))
-}
-
-/// The inputs that have an initialiser, which a run may replace.
-pub(crate) fn optional_inputs(source: &Source) -> Vec<Declared> {
-    decode(source).map_or(Vec::new(), |(file, graph)| defaults(&file, &graph).map(Declared::from).collect())
-}
-
-/// The model in which the inputs of these names have no initialisers.
-pub(crate) fn without_initialisers(source: &Source, names: &BTreeSet<String>) -> Result<Source, Error> {
-    let (mut file, mut graph) = proto::decode(source.bytes().clone())
-        .map_err(|cause| Error::Import { name: source.name(), cause })?;
-    graph.initializer.retain(|tensor| !names.contains(&*text(&tensor.name)));
-    if graph.initializer.iter().any(|tensor| !tensor.external_data.is_empty()) {
-        return Err(Error::Input(
-            "a model that has weights in other files cannot be fed an initialiser".into(),
-        ));
-    }
-    file.graph = Some(graph);
-    Ok(source.with_bytes(file.encode_to_vec().into()))
-}
-
 /// What an ONNX file says of itself, word for word. A file of any other kind gives nothing.
 pub fn onnx_header(source: &Source) -> Option<Value> {
     let (file, graph) = decode(source)?;
+    let defaults = initialised_inputs(&graph).filter(|_| file.ir_version >= FIRST_WITH_DEFAULTS);
     let properties = file.metadata_props.iter().map(|entry| json!([text(&entry.key), text(&entry.value)]));
     Some(json!({
         "inputs": true_inputs(&graph).map(port).collect::<Value>(),
-        "optional_inputs": defaults(&file, &graph).map(port).collect::<Value>(),
+        "optional_inputs": defaults.map(port).collect::<Value>(),
         "outputs": graph.output.iter().map(port).collect::<Value>(),
         "labels": labels(&graph),
         "producer_name": text(&file.producer_name),

@@ -1,6 +1,6 @@
 //! How to compile a model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -14,8 +14,8 @@ use precast_device::Device;
 use precast_emit::Listener;
 use precast_graph::import::Dimension;
 use precast_runtime::LoadError;
-use precast_tensor::Tensor;
 use precast_tensor::file::Stored;
+use precast_tensor::{Tensor, listed};
 
 /// How to compile a model.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +34,8 @@ pub struct Options {
     pub constants: BTreeMap<String, Tensor>,
     /// The files that those values came from, if they did, and who can read each.
     pub constant_files: Vec<(PathBuf, Readers)>,
+    /// The inputs that runs give in the place of their initialisers.
+    pub fed: BTreeSet<String>,
     /// The least precision that the operands of products may have.
     pub precision: Precision,
     /// Whether to do without Winograd's method.
@@ -104,6 +106,15 @@ impl Options {
         });
     }
 
+    /// Says so if the model, whose metadata this is, has several signatures and none was chosen.
+    pub fn note_other_signatures(&self, metadata: &[(String, String)]) {
+        let keys: Vec<_> = precast_tflite::signatures(metadata).map(|key| format!("{key:?}")).collect();
+        if self.signature.is_none() && keys.len() > 1 {
+            let keys = listed(keys, 6, ", ");
+            self.note(&format!("only the first subgraph is compiled; --signature chooses among {keys}"));
+        }
+    }
+
     /// The device that is tuned for.
     pub(crate) fn tuned_device(&self) -> Result<Arc<dyn Device>, LoadError> {
         let cpu = || precast_runtime::devices().open("cpu", &Default::default());
@@ -140,7 +151,8 @@ impl Progress {
         Self(Some(Arc::new(listener)))
     }
 
-    pub(crate) fn report(&self, stage: &str, done: usize, total: usize) {
+    /// Tells the listener, if there is one.
+    pub fn report(&self, stage: &str, done: usize, total: usize) {
         if let Some(listener) = &self.0 {
             listener(stage, done, total);
         }

@@ -4,6 +4,7 @@ use precast_artifact::{Declaration, Extent, Interface};
 use precast_graph::tensor_of;
 use precast_tensor::{DType, Tensor, packed_bytes};
 
+use crate::inputs::any_shape;
 use crate::{Error, Options, Source};
 
 /// The size given to an unknown axis other than the first: enough to survive five halvings.
@@ -38,6 +39,12 @@ pub fn seeded_inputs(
 ) -> Result<Vec<Tensor>, Error> {
     let ((shapes, chosen), mut random) = (seeded_shapes(interface, options), fastrand::Rng::with_seed(0));
     let input = |(input, shape): (&Declaration, Vec<usize>)| {
+        if input.shape == any_shape() && !options.shapes.contains_key(&input.name) {
+            let name = &input.name;
+            return Err(Error::Input(format!(
+                "input {name:?} has no rank to make it up with; give --inputs, or --shape {name}=..."
+            )));
+        }
         if packed_bytes(DType::F64, &shape).is_none_or(|bytes| bytes > MAX_BYTES) {
             return Err(Error::Input(format!(
                 "input {:?} is too large to make up; give --inputs",

@@ -1,16 +1,19 @@
 //! The file that a user names.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use precast_access::Readers;
+use precast_cache::Key;
 use precast_graph::import::Summary;
+use precast_tensor::Tensor;
 use precast_tensor::file::read_open;
 
 use crate::error::NAMELESS;
-use crate::external::{ExternalFiles, Weights};
+use crate::external::{ExternalFiles, LazyKey, Places, Weights};
 use crate::recognise::not_a_model;
 use crate::{Error, Options};
 
@@ -20,8 +23,9 @@ use crate::{Error, Options};
 pub struct Source {
     path: Option<PathBuf>,
     bytes: Bytes,
+    key: LazyKey,
     readers: Readers,
-    external: Arc<ExternalFiles>,
+    pub(crate) external: Arc<ExternalFiles>,
     /// Whether the bytes are the artifact that this process made of the model at `path`.
     pub(crate) is_compiled: bool,
 }
@@ -29,7 +33,8 @@ pub struct Source {
 impl Source {
     /// Bytes from the caller's memory. What is made of them is for this user alone.
     pub fn from_bytes(bytes: Bytes) -> Self {
-        Self { path: None, bytes, readers: Readers::default(), external: Arc::default(), is_compiled: false }
+        let (key, readers, external) = Default::default();
+        Self { path: None, bytes, key, readers, external, is_compiled: false }
     }
 
     /// Reads a file.
@@ -39,9 +44,37 @@ impl Source {
         Ok(Self { path: Some(path.into()), readers: Readers::of(&file, path), ..Self::from_bytes(bytes) })
     }
 
-    /// An edited copy of the model.
-    pub(crate) fn with_bytes(&self, bytes: Bytes) -> Self {
-        Self { bytes, ..self.clone() }
+    /// The model, with its external data in this folder and not beside it.
+    pub fn with_weights_folder(self, folder: PathBuf) -> Self {
+        let places = Places { folder: Some(folder), ..self.external.places.clone() };
+        Self { external: ExternalFiles::new(places).into(), ..self }
+    }
+
+    /// The model, with these contents for the files of external data at these locations.
+    pub fn with_weights_files(self, files: impl IntoIterator<Item = (String, Bytes)>) -> Self {
+        let mut places = self.external.places.clone();
+        places
+            .in_memory
+            .extend(files.into_iter().map(|(location, bytes)| (Path::new(".").join(location), bytes)));
+        Self { external: ExternalFiles::new(places).into(), ..self }
+    }
+
+    /// The model with other values for some initialisers, and the names that it lacks. Like all that is made of the
+    /// caller's memory, what is made of it is for this user alone.
+    pub fn with_initialisers(self, values: &BTreeMap<String, Tensor>) -> Result<(Self, Vec<String>), Error> {
+        self.check_is_model()?;
+        if self.is_tflite() {
+            return Err(Error::Input("only an ONNX model has initialisers".into()));
+        }
+        let (bytes, unknown) =
+            precast_onnx::with_initialisers(&self.bytes, values).map_err(|cause| match cause {
+                precast_onnx::Error::Graph(misfit) => Error::Input(misfit.to_string()),
+                cause => Error::Import { name: self.name(), cause },
+            })?;
+        if unknown.len() == values.len() {
+            return Ok((self, unknown));
+        }
+        Ok((Self { path: self.path, external: self.external, ..Self::from_bytes(bytes) }, unknown))
     }
 
     /// The model's artifact, under the model's name. A copy of it is for this user alone.
@@ -54,9 +87,9 @@ impl Source {
         &self.bytes
     }
 
-    /// Who can read the file.
-    pub(crate) fn readers(&self) -> &Readers {
-        &self.readers
+    /// Their hash.
+    pub(crate) fn key(&self) -> Key {
+        self.key.of(&self.bytes)
     }
 
     pub(crate) fn readers_with<'a>(
@@ -118,8 +151,7 @@ impl Source {
     }
 
     pub(crate) fn weights(&self, location: &str) -> Result<Weights, String> {
-        let in_memory = || format!("its weights are in {location:?}, so it must be loaded by its path");
-        self.external.get(self.path().ok_or_else(in_memory)?, location)
+        self.external.get(self.path(), location)
     }
 
     /// Reads all of its external data now, so that no later import reads a file. What cannot be read

@@ -7,12 +7,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
+use precast_artifact::{Declaration, Extent, FixedInput, Interface};
 use precast_graph::Need;
-use precast_graph::import::{Declared, Dimension};
+use precast_graph::import::{self, Declared, Dimension, Summary};
 use precast_runtime::Input;
+use precast_tensor::file::Stored;
 use precast_tensor::{DType, Tensor};
 
-use crate::onnx::{optional_inputs, without_initialisers};
+use crate::inputs::{any_shape, are_missing, convert, quoted};
+use crate::isolate::isolated;
 use crate::{Error, Options, Source};
 
 /// An integer input with more elements than this is taken to be data, and no list of sizes or axes.
@@ -38,13 +41,29 @@ enum Shapes {
 }
 
 impl Specialisation {
+    /// Whether it tells a compile nothing, so that the model is compiled as it is declared.
+    pub fn is_empty(&self) -> bool {
+        self.fed.is_empty() && self.values.is_empty() && self.shapes == Shapes::AsDeclared
+    }
+
     /// Whether the input of this name is a constant, which runs leave out.
     pub fn fixes(&self, input: &str) -> bool {
         self.values.contains_key(input)
     }
 
-    /// Adds it to `options`, and gives the source to compile with them.
-    pub fn apply(&self, source: &Source, options: &mut Options) -> Result<Source, Error> {
+    /// Whether `given` has each value that it fixes.
+    pub fn has_values_of(&self, given: &[Input]) -> bool {
+        self.values.iter().all(|(name, value)| {
+            let is_same = |input: &Input| {
+                input.ty() == (value.dtype(), value.shape()) && input.bytes() == Some(&value.bytes()[..])
+            };
+            given.iter().any(|input| input.name() == name && is_same(input))
+        })
+    }
+
+    /// Adds it to `options`.
+    pub fn apply(&self, options: &mut Options) {
+        options.fed.extend(self.fed.clone());
         options.constants.extend(self.values.clone());
         match &self.shapes {
             Shapes::AsDeclared => {}
@@ -52,46 +71,57 @@ impl Specialisation {
             Shapes::Pattern(pattern) => (options.declared, options.dims) = (pattern.clone(), BTreeMap::new()),
             Shapes::Exact(shapes) => options.shapes.extend(shapes.clone()),
         }
-        if self.fed.is_empty() { Ok(source.clone()) } else { without_initialisers(source, &self.fed) }
     }
 }
 
-/// The inputs that a model declares, after what its options fix.
+/// What a model declares, after what its options fix.
 #[derive(Debug, Default)]
 pub struct Signature {
-    required: Vec<Declared>,
+    /// The inputs that every run gives.
+    pub required: Vec<Declared>,
     /// Those that have an initialiser.
-    optional: Vec<Declared>,
+    pub optional: Vec<Declared>,
+    /// The outputs. Their types and shapes are only what the file claims.
+    pub outputs: Vec<Declared>,
+    /// What the file says about itself.
+    pub metadata: Vec<(String, String)>,
+    fixed: Vec<FixedInput>,
+    /// That importer takes no pattern, and fixes open sizes at their defaults where they cannot be symbolic.
+    is_tflite: bool,
 }
 
 impl Signature {
     /// That of a model under `options`.
     pub fn of(source: &Source, options: &Options) -> Result<Self, Error> {
-        let settled = |mut inputs: Vec<Declared>| {
-            inputs.retain(|input| !options.constants.contains_key(&input.name));
-            for input in &mut inputs {
-                if let Some(shape) = options.shapes.get(&input.name) {
-                    input.shape = Some(shape.iter().copied().map(Dimension::Fixed).collect());
-                }
-                for dimension in input.shape.iter_mut().flatten() {
-                    if let Dimension::Named(name) = dimension
-                        && let Some(&size) = options.dims.get(name)
-                    {
-                        *dimension = Dimension::Fixed(size);
-                    }
-                }
-            }
-            inputs
+        let Summary { mut inputs, initialisers, outputs, metadata, .. } =
+            source.summary(options.signature.as_deref())?;
+        let is_replaced = |input: &Declared| {
+            options.fed.contains(&input.name) || options.constants.contains_key(&input.name)
         };
-        Ok(Self {
-            required: settled(source.summary(options.signature.as_deref())?.inputs),
-            optional: settled(optional_inputs(source)),
-        })
-    }
+        let (replaced, optional): (Vec<_>, _) = initialisers.into_iter().partition(is_replaced);
+        inputs.extend(replaced);
 
-    /// Every input that a run may give, with its type unless it is no tensor of numbers.
-    pub fn inputs(&self) -> impl Iterator<Item = (&str, Option<DType>)> {
-        self.required.iter().chain(&self.optional).map(|input| (&*input.name, input.dtype))
+        let (mut required, mut fixed) = (Vec::new(), Vec::new());
+        for (position, input) in inputs.iter().enumerate() {
+            let is_meant = |name: &&String| Declared::find(&inputs, name) == Some(input);
+            if let Some((_, value)) = options.constants.iter().find(|(name, _)| is_meant(name)) {
+                let value = input.dtype.and_then(|dtype| convert(value, dtype).ok());
+                fixed.extend(value.map(|value| FixedInput::new(input.name.clone(), position, &value)));
+                continue;
+            }
+            let settle = |dimension: &Dimension| match dimension {
+                Dimension::Named(name) if options.dims.contains_key(name) => {
+                    Dimension::Fixed(options.dims[name])
+                }
+                _ => dimension.clone(),
+            };
+            let shape = match options.shapes.iter().find(|(name, _)| is_meant(name)) {
+                Some((_, shape)) => Some(shape.iter().copied().map(Dimension::Fixed).collect()),
+                None => input.shape.as_ref().map(|shape| shape.iter().map(settle).collect()),
+            };
+            required.push(Declared { shape, ..input.clone() });
+        }
+        Ok(Self { required, optional, outputs, metadata, fixed, is_tflite: source.is_tflite() })
     }
 
     /// Whether a compile could be told more than is declared.
@@ -106,10 +136,45 @@ impl Signature {
         !self.optional.is_empty() || self.required.iter().any(can_vary)
     }
 
+    /// The input that has this name or alias.
+    pub fn input(&self, name: &str) -> Option<&Declared> {
+        Declared::find(&self.required, name).or_else(|| Declared::find(&self.optional, name))
+    }
+
+    /// What to match `set` against: all that some compile takes, with the initialisers that the set replaces.
+    /// `general` is that of the model as it is declared, if it compiles so.
+    pub fn interface(&self, general: Option<&Interface>, set: &[Stored]) -> Interface {
+        let mut interface = general.filter(|_| !self.is_tflite).cloned().unwrap_or_else(|| Interface {
+            inputs: self.required.iter().filter_map(declaration).collect(),
+            metadata: self.metadata.clone(),
+            fixed: self.fixed.clone(),
+            ..Interface::default()
+        });
+        let is_fed = |input: &&Declared| set.iter().any(|stored| stored.name.as_ref() == Some(&input.name));
+        interface.inputs.extend(self.optional.iter().filter(is_fed).filter_map(declaration));
+        Interface { initialisers: Vec::new(), ..interface }
+    }
+
+    /// Whether `given` has a size that the model leaves open, but that `general` has fixed at another.
+    pub fn is_narrowed_by(&self, general: &Interface, given: &[Input]) -> bool {
+        let differs = |(extent, size): (&Extent, &usize)| matches!(extent, Extent::Fixed(own) if own != size);
+        let is_refused = |input: &Input| {
+            let name = self.input(input.name()).map(|declared| &declared.name);
+            let compiled = general.inputs.iter().find(|port| Some(&port.name) == name);
+            compiled.is_some_and(|port| port.shape.iter().zip(input.ty().1).any(differs))
+        };
+        self.is_tflite && given.iter().any(is_refused)
+    }
+
     /// The least that a compile for `given` can be told.
     pub fn first(&self, given: &[Input]) -> Specialisation {
-        let fed = self.optional.iter().filter(|input| find(given, &input.name).is_some());
-        Specialisation { fed: fed.map(|input| input.name.clone()).collect(), ..Specialisation::default() }
+        let fed = given.iter().map(Input::name).filter(|name| self.is_optional(name));
+        Specialisation { fed: fed.map(Into::into).collect(), ..Specialisation::default() }
+    }
+
+    /// Whether the input of this name has an initialiser.
+    pub fn is_optional(&self, name: &str) -> bool {
+        self.optional.iter().any(|input| input.name == name)
     }
 
     /// What to try when `tried` has failed for want of `needs`, unless there is no more to tell.
@@ -120,9 +185,11 @@ impl Signature {
         given: &[Input],
     ) -> Result<Option<Specialisation>, Error> {
         let inputs = self.matched(given)?;
-        let is_needed = |input: &&Input| needs.contains(&Need::Values(input.name().into()));
+        let is_needed = |declared: &Declared, input: &Input| {
+            needs.contains(&Need::Values(declared.name.clone())) && !tried.fixes(input.name())
+        };
         let needed: Vec<_> =
-            given.iter().filter(is_needed).filter(|input| !tried.fixes(input.name())).collect();
+            inputs.iter().filter(|(declared, input)| is_needed(declared, input)).map(|pair| pair.1).collect();
         // Knowing the shapes may spare us from fixing data, which would take a compile for every run.
         let is_thrifty =
             tried.shapes != Shapes::AsDeclared || needed.iter().all(|input| may_hold_sizes(input.ty()));
@@ -130,54 +197,99 @@ impl Signature {
             return fixing(tried.clone(), needed).map(Some);
         }
         let with = |shapes| Specialisation { fed: tried.fed.clone(), shapes, values: BTreeMap::new() };
-        Ok(Some(match tried.shapes {
-            Shapes::AsDeclared => with(Shapes::Pattern(pattern(&inputs))),
-            Shapes::Pattern(_) => with(Shapes::Exact(
-                given.iter().map(|input| (input.name().into(), input.ty().1.into())).collect(),
-            )),
-            Shapes::Exact(_) => {
-                // Sizes may be computed from any of these.
-                let last = fixing(tried.clone(), given.iter().filter(|input| may_hold_sizes(input.ty())))?;
-                return Ok((last != *tried).then_some(last));
-            }
-        }))
+        Ok(match tried.shapes {
+            Shapes::AsDeclared if !self.is_tflite => Some(with(Shapes::Pattern(pattern(&inputs)))),
+            Shapes::AsDeclared | Shapes::Pattern(_) => Some(with(exact(given))),
+            Shapes::Exact(_) => Some(most(tried, given)?).filter(|last| last != tried),
+        })
     }
 
-    /// Each input's declaration and shape. They are checked here, since a specialisation replaces the declarations.
-    fn matched<'a>(&'a self, given: &[Input<'a>]) -> Result<Vec<(&'a Declared, &'a [usize])>, Error> {
-        let fed = self.optional.iter().filter(|input| find(given, &input.name).is_some());
-        let inputs: Vec<_> = self.required.iter().chain(fed).collect();
-        let misnamed = || {
-            let takes: Vec<_> = self.required.iter().map(|input| &input.name).collect();
-            let given: Vec<_> = given.iter().map(Input::name).collect();
-            Error::Input(format!("the model takes the inputs {takes:?}, and is given {given:?}"))
-        };
-        if inputs.len() != given.len() {
-            return Err(misnamed());
-        }
-        let check = |input: &'a Declared| {
-            let (dtype, shape) = find(given, &input.name).ok_or_else(misnamed)?.ty();
-            let wrong =
-                |what: String| Err(Error::Input(format!("input {:?} has the wrong {what}", input.name)));
+    /// Each input with its declaration. They are checked here, since a specialisation replaces the declarations.
+    fn matched<'a, 'b>(
+        &'a self,
+        given: &'a [Input<'b>],
+    ) -> Result<Vec<(&'a Declared, &'a Input<'b>)>, Error> {
+        let mut by_name = HashMap::new();
+        for input in given {
+            let (name, (dtype, shape)) = (input.name(), input.ty());
+            let refusal = |what: String| Err(Error::Input(format!("input {name:?} {what}")));
+            let Some(declared) = self.input(name) else {
+                let known = quoted(&self.required.iter().map(|input| input.name.clone()).collect::<Vec<_>>());
+                return Err(Error::Input(format!(
+                    "the model has no input {name:?}; its inputs are: {known}"
+                )));
+            };
             let allows =
                 |(dimension, size): (&_, &_)| !matches!(dimension, Dimension::Fixed(fixed) if fixed != size);
-            match (input.dtype, &input.shape) {
+            match (declared.dtype, &declared.shape) {
+                _ if by_name.insert(&declared.name, input).is_some() => {
+                    return refusal("is given twice".into());
+                }
                 (Some(own), _) if own != dtype => {
-                    wrong(format!("type: it is {dtype}, and the model takes {own}"))
+                    return refusal(format!("has the wrong type: it is {dtype}, and the model takes {own}"));
                 }
                 (_, Some(own)) if own.len() != shape.len() || !own.iter().zip(shape).all(allows) => {
-                    let own: Vec<_> = own.iter().map(spelt).collect();
-                    wrong(format!("shape: it is {shape:?}, and the model takes [{}]", own.join(", ")))
+                    let own = own.iter().map(spelt).collect::<Vec<_>>().join(", ");
+                    return refusal(format!(
+                        "has the wrong shape: it is {shape:?}, and the model takes [{own}]"
+                    ));
                 }
-                _ => Ok((input, shape)),
+                _ => {}
             }
-        };
-        inputs.into_iter().map(check).collect()
+        }
+        let missing =
+            self.required.iter().map(|input| &input.name).filter(|name| !by_name.contains_key(name));
+        let missing: Vec<_> = missing.cloned().collect();
+        if !missing.is_empty() {
+            return Err(Error::Input(are_missing(&missing)));
+        }
+        let pair = |declared: &'a Declared| Some((declared, *by_name.get(&declared.name)?));
+        Ok(self.required.iter().chain(&self.optional).filter_map(pair).collect())
     }
 }
 
-fn find<'a, 'b>(given: &'b [Input<'a>], name: &str) -> Option<&'b Input<'a>> {
-    given.iter().find(|input| input.name() == name)
+impl Source {
+    /// Why the model cannot work on `given`, if importing it with all known of them shows that. It takes far less
+    /// time than the compiles that would fail one after another.
+    pub fn refusal_of(&self, tried: &Specialisation, given: &[Input], options: &Options) -> Option<String> {
+        let mut options = Options { emit: None, progress: Default::default(), ..options.clone() };
+        most(tried, given).ok()?.apply(&mut options);
+        match isolated(|| self.import(&options, &[]).map(drop)) {
+            Err(Error::Import {
+                cause: import::Error::Graph(precast_graph::Error::Invalid(why)), ..
+            }) => Some(why),
+            _ => None,
+        }
+    }
+}
+
+/// `tried`, with every shape, and every input that sizes may be computed from.
+fn most(tried: &Specialisation, given: &[Input]) -> Result<Specialisation, Error> {
+    let small = given.iter().filter(|input| may_hold_sizes(input.ty()));
+    fixing(Specialisation { shapes: exact(given), ..tried.clone() }, small)
+}
+
+fn exact(given: &[Input]) -> Shapes {
+    Shapes::Exact(given.iter().map(|input| (input.name().into(), input.ty().1.into())).collect())
+}
+
+/// Nothing, unless it is a tensor of numbers.
+fn declaration(input: &Declared) -> Option<Declaration> {
+    let extent = |(axis, dimension): (usize, &Dimension)| match dimension {
+        Dimension::Fixed(size) => Extent::Fixed(*size),
+        Dimension::Named(name) => Extent::Named(name.clone()),
+        Dimension::Open => Extent::Named(format!("{}.{axis}", input.name)),
+    };
+    Some(Declaration {
+        name: input.name.clone(),
+        alias: input.alias.clone(),
+        dtype: input.dtype?,
+        shape: input
+            .shape
+            .as_ref()
+            .map_or_else(any_shape, |shape| shape.iter().enumerate().map(extent).collect()),
+        quantisation: input.quantisation,
+    })
 }
 
 fn may_hold_sizes((dtype, shape): (DType, &[usize])) -> bool {
@@ -211,7 +323,7 @@ fn fixing<'a: 'b, 'b>(
 }
 
 /// Shapes in which every 1 is fixed, and sizes share a name only if they are equal.
-fn pattern(inputs: &[(&Declared, &[usize])]) -> BTreeMap<String, Vec<Dimension>> {
+fn pattern(inputs: &[(&Declared, &Input)]) -> BTreeMap<String, Vec<Dimension>> {
     let mut sizes_of_name = HashMap::<String, Vec<usize>>::new();
     let mut dimension = |input: &Declared, axis: usize, size: usize| {
         let name = match input.shape.as_ref().map(|shape| &shape[axis]) {
@@ -227,10 +339,10 @@ fn pattern(inputs: &[(&Declared, &[usize])]) -> BTreeMap<String, Vec<Dimension>>
         }
         Dimension::Named(name + &"'".repeat(primes))
     };
-    let shape = |&(input, shape): &(&Declared, &[usize])| {
+    let shape = |&(input, given): &(&Declared, &Input)| {
         (
             input.name.clone(),
-            shape.iter().enumerate().map(|(axis, &size)| dimension(input, axis, size)).collect(),
+            given.ty().1.iter().enumerate().map(|(axis, &size)| dimension(input, axis, size)).collect(),
         )
     };
     inputs.iter().map(shape).collect()
@@ -243,9 +355,9 @@ mod tests {
     fn signature(inputs: &[(&str, DType)]) -> Signature {
         let declare = |&(name, dtype): &(&str, DType)| {
             let shape = Some(vec![Dimension::Named("n".into())]);
-            Declared { name: name.into(), dtype: Some(dtype), shape, quantisation: None }
+            Declared { name: name.into(), alias: None, dtype: Some(dtype), shape, quantisation: None }
         };
-        Signature { required: inputs.iter().map(declare).collect(), optional: Vec::new() }
+        Signature { required: inputs.iter().map(declare).collect(), ..Signature::default() }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The stages of making one variant: lowering a model, building its kernels, and packaging them.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
 use precast_access::Readers;
 use precast_artifact::{Arch, Artifact, Interface, Program, Step, Target, Variant};
@@ -165,9 +167,17 @@ pub(crate) fn package(imported: &Imported, variants: Vec<Variant>) -> Artifact {
 
 pub(crate) fn interface(imported: &Imported, program: &Program) -> Interface {
     let metadata = imported.model.metadata.clone();
-    let mut interface = Interface { fixed: imported.fixed.clone(), ..Interface::of(program, metadata) };
-    for port in interface.inputs.iter_mut().chain(&mut interface.outputs) {
-        port.quantisation = imported.quantisation.get(&port.name).copied();
+    let (fixed, initialisers) = (imported.fixed.clone(), imported.initialisers.clone());
+    let mut interface = Interface { fixed, initialisers, ..Interface::of(program, metadata) };
+    for (ports, declared) in
+        [&mut interface.inputs, &mut interface.outputs].into_iter().zip(&imported.declared)
+    {
+        let declared: HashMap<_, _> = declared.iter().map(|port| (&port.name, port)).collect();
+        for port in ports {
+            if let Some(declared) = declared.get(&port.name) {
+                (port.alias, port.quantisation) = (declared.alias.clone(), declared.quantisation);
+            }
+        }
     }
     interface
 }

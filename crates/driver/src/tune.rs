@@ -28,7 +28,14 @@ const LEAST_SHARE: f64 = 0.002;
 
 fn inputs_for(tuning: &Tuning, interface: &Interface, options: &Options) -> Result<Vec<Tensor>, Error> {
     match tuning.inputs.clone() {
-        Some((set, named)) => match_inputs(interface, set, named, &mut drop),
+        Some((mut set, mut named)) => {
+            // The compile that these are fed to comes later.
+            let is_folded = |name: &String| interface.initialisers.contains(name);
+            for group in [&mut set, &mut named] {
+                group.retain(|stored| !stored.name.as_ref().is_some_and(is_folded));
+            }
+            match_inputs(interface, set, named, &mut drop)
+        }
         None => seeded_inputs(interface, options, &mut |text| options.note(&format!("for tuning, {text}"))),
     }
 }

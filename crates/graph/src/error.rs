@@ -33,12 +33,12 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 fn flags(needs: &[Need]) -> String {
     let flag = |need: &Need| match need {
-        Need::Rank(input) | Need::Shape(input) => format!(" --shape {input}=..."),
-        Need::Values(input) => format!(" --const {input}=FILE"),
-        Need::Shapes => " --shape INPUT=...".into(),
+        Need::Rank(input) | Need::Shape(input) => format!("--shape {input}=..."),
+        Need::Values(input) => format!("--const {input}=FILE"),
+        Need::Shapes => "--shape INPUT=...".into(),
     };
-    let flags: String = needs.iter().map(flag).collect();
-    if flags.is_empty() { ", but the model computes it as it runs".into() } else { format!(": pass{flags}") }
+    let flags = precast_tensor::listed(needs.iter().map(flag).collect(), 6, " ");
+    if flags.is_empty() { ", but the model computes it as it runs".into() } else { format!(": pass {flags}") }
 }
 
 /// Returns an [`Error::Invalid`] with a formatted message, as whatever error the function has.

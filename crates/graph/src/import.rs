@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use precast_tensor::{DType, Quantisation, Tensor};
+use precast_tensor::{DType, Quantisation, Tensor, listed};
 
 /// What the user settles about a model that its file leaves open.
 #[derive(Clone, Debug, Default)]
@@ -14,8 +14,10 @@ pub struct ImportOptions {
     /// Shapes that an ONNX model's inputs are taken to declare, which may leave sizes symbolic. They
     /// fix every size that is 1, so the rest are [presumed long](crate::Builder::presume_long_axes).
     pub declared: Vec<(String, Vec<Dimension>)>,
-    /// Values for inputs, which then are inputs no more.
+    /// Values for inputs, which then are inputs no more. They replace any initialisers of those inputs.
     pub constants: Vec<(String, Tensor)>,
+    /// Inputs whose initialisers are dropped, so that runs give them. They follow the other inputs.
+    pub fed: Vec<String>,
     /// Tensors of the outermost graph to give as outputs, after the model's own.
     pub extra_outputs: Vec<String>,
     /// The signature of a TFLite model to import, in place of its first subgraph.
@@ -27,6 +29,8 @@ pub struct ImportOptions {
 pub struct Summary {
     /// The inputs that have no initialiser.
     pub inputs: Vec<Declared>,
+    /// The inputs that have one. They are constants unless they are [fed](ImportOptions::fed).
+    pub initialisers: Vec<Declared>,
     /// The outputs.
     pub outputs: Vec<Declared>,
     /// What the file says about itself, as keys and values.
@@ -42,12 +46,22 @@ pub struct Summary {
 pub struct Declared {
     /// Its name.
     pub name: String,
+    /// Its other name, where a TFLite signature and the tensor have one each.
+    pub alias: Option<String>,
     /// Its element type, unless it is not a tensor of numbers.
     pub dtype: Option<DType>,
     /// Its shape, unless even the rank is left open.
     pub shape: Option<Vec<Dimension>>,
     /// What its integers stand for, if the file says.
     pub quantisation: Option<Quantisation>,
+}
+
+impl Declared {
+    /// The one of `ports` that has this name, or failing that, this alias.
+    pub fn find<'a>(ports: &'a [Self], name: &str) -> Option<&'a Self> {
+        let by_alias = || ports.iter().find(|port| port.alias.as_deref() == Some(name));
+        ports.iter().find(|port| port.name == name).or_else(by_alias)
+    }
 }
 
 /// A declared size.
@@ -92,10 +106,10 @@ pub enum Error {
     Unreadable(String),
     /// Every operator that cannot be compiled.
     #[error(
-        "it has {} operator{} that precast cannot compile{}",
+        "it has {} operator{} that precast cannot compile\n  {}",
         .0.len(),
         if .0.len() == 1 { "" } else { "s" },
-        .0.iter().map(|refusal| format!("\n  {refusal}")).collect::<String>(),
+        listed(.0.iter().map(Refusal::to_string).collect(), 12, "\n  "),
     )]
     Unsupported(Vec<Refusal>),
     /// The model breaks a rule or a limit, or, in [`crate::Error::NotKnown`], needs more of
@@ -141,13 +155,8 @@ impl fmt::Display for Refusal {
 
 /// The end of a message about an unknown name: the names that would have done.
 pub fn known_names(names: impl Iterator<Item = String>) -> String {
-    const SHOWN: usize = 20;
-    let names: Vec<_> = names.map(|name| format!("{name:?}")).collect();
-    match names.len() {
-        0 => "it has none".into(),
-        1..=SHOWN => format!("it has {}", names.join(", ")),
-        count => format!("it has {} and {} more", names[..SHOWN].join(", "), count - SHOWN),
-    }
+    let names = listed(names.map(|name| format!("{name:?}")).collect(), 12, ", ");
+    format!("it has {}", if names.is_empty() { "none" } else { &names })
 }
 
 /// `error`, with the place where it arose in front.

@@ -7,10 +7,21 @@ use precast_tensor::{Range, Size};
 
 use crate::error::{Result, known_names, within};
 use crate::node::Item;
-use crate::proto::GraphProto;
+use crate::proto::{GraphProto, text};
 use crate::scope::Scope;
-use crate::summary::true_inputs;
+use crate::summary::{initialised_inputs, true_inputs};
 use crate::{Declared, Dimension, ImportOptions};
+
+/// Makes true inputs of those whose initialisers the options replace.
+pub(crate) fn drop_replaced_initialisers(graph: &mut GraphProto, options: &ImportOptions) {
+    let named: BTreeSet<_> =
+        options.fed.iter().chain(options.constants.iter().map(|(name, _)| name)).collect();
+    let replaced = initialised_inputs(graph).filter(|input| named.contains(&text(&input.name).into_owned()));
+    let replaced: BTreeSet<_> = replaced.map(|input| input.name.clone()).collect();
+    graph.initializer.retain(|tensor| !replaced.contains(&tensor.name));
+    graph.sparse_initializer.retain(|tensor| !replaced.contains(&tensor.values.name));
+    graph.input.sort_by_key(|input| replaced.contains(&input.name));
+}
 
 /// Gives every input of the outermost graph a value in `scope`.
 pub(crate) fn declare<'a>(

@@ -11,17 +11,20 @@ mod node;
 mod operators;
 mod order;
 pub mod proto;
+mod rewrite;
 mod scope;
 mod sequence;
 mod summary;
 mod tensors;
+mod weights;
 
 use bytes::Bytes;
 pub use external::external_locations;
 pub use operators::operator_manual;
 pub use precast_graph::import::{Declared, Dimension, Error, ImportOptions, OperatorUse, Refusal, Summary};
 use precast_graph::{Builder, Model, bail};
-pub use summary::{summarise, true_inputs};
+pub use summary::{initialised_inputs, summarise, true_inputs};
+pub use weights::{Standalone, standalone, with_initialisers};
 
 use crate::proto::text;
 use crate::scope::{Context, Scope};
@@ -33,7 +36,8 @@ pub fn import(
     options: &ImportOptions,
     external: impl Fn(&str) -> Result<Bytes, String>,
 ) -> Result<Model, Error> {
-    let (file, graph) = proto::decode(bytes)?;
+    let (file, mut graph) = proto::decode(bytes)?;
+    inputs::drop_replaced_initialisers(&mut graph, options);
     let uses = summary::census(&file, &graph);
     let refusals: Vec<_> = uses.iter().cloned().filter_map(OperatorUse::into_refusal).collect();
     if !refusals.is_empty() {

@@ -14,6 +14,7 @@ pub fn summarise(bytes: Bytes) -> Result<Summary, Error> {
     let (file, graph) = proto::decode(bytes)?;
     Ok(Summary {
         inputs: true_inputs(&graph).map(Declared::from).collect(),
+        initialisers: initialised_inputs(&graph).map(Declared::from).collect(),
         outputs: graph.output.iter().map(Declared::from).collect(),
         metadata: metadata(&file),
         operators: census(&file, &graph),
@@ -37,6 +38,7 @@ impl From<&ValueInfoProto> for Declared {
         let tensor = info.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
         Declared {
             name: text(&info.name).into(),
+            alias: None,
             dtype: tensor.and_then(|tensor| precast_tensor::proto::dtype(tensor.elem_type).ok()),
             shape: tensor
                 .and_then(|tensor| Some(tensor.shape.as_ref()?.dim.iter().map(Into::into).collect())),
@@ -55,6 +57,12 @@ pub(crate) fn initialised(graph: &GraphProto) -> impl Iterator<Item = &Bytes> {
 pub fn true_inputs(graph: &GraphProto) -> impl Iterator<Item = &ValueInfoProto> {
     let initialised: HashSet<_> = initialised(graph).collect();
     graph.input.iter().filter(move |input| !initialised.contains(&input.name))
+}
+
+/// The rest of its inputs.
+pub fn initialised_inputs(graph: &GraphProto) -> impl Iterator<Item = &ValueInfoProto> {
+    let initialised: HashSet<_> = initialised(graph).collect();
+    graph.input.iter().filter(move |input| initialised.contains(&input.name))
 }
 
 pub(crate) fn tensor_names(graph: &GraphProto) -> impl Iterator<Item = &Bytes> {

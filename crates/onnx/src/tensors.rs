@@ -41,7 +41,7 @@ impl<'a> Tensors<'a> {
         Ok(tensor)
     }
 
-    fn external_data(&self, proto: &TensorProto) -> Result<Bytes> {
+    pub fn external_data(&self, proto: &TensorProto) -> Result<Bytes> {
         let entry = |key| proto.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
         let number = |key| match entry(key).map(|value| (value, value.parse::<usize>())) {
             Some((value, Err(_))) => {

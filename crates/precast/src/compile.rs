@@ -110,8 +110,8 @@ impl CompileOptions {
         self
     }
 
-    /// Fixes the value of an input, which runs then leave out. An input that decides a rank or an
-    /// axis needs this.
+    /// Fixes the value of an input, which runs then leave out. An artifact needs this of an input that decides
+    /// a rank or an axis.
     pub fn constant(mut self, input: impl Into<String>, value: Tensor) -> Self {
         self.0.constants.insert(input.into(), value.0);
         self
@@ -121,6 +121,13 @@ impl CompileOptions {
     pub fn constant_file(mut self, input: impl Into<String>, path: impl AsRef<Path>) -> Result<Self> {
         self.0.keep_as_private_as(path.as_ref());
         Ok(self.constant(input, Tensor::read(path)?))
+    }
+
+    /// Makes an input that has an initialiser one that every run gives, after the others. An artifact needs this to be
+    /// fed one; a model that is loaded does not.
+    pub fn feed(mut self, input: impl Into<String>) -> Self {
+        self.0.fed.insert(input.into());
+        self
     }
 
     /// Trades accuracy for speed.
@@ -208,7 +215,7 @@ impl CompileOptions {
     }
 
     /// Tells `listener` what is being done, how many of its parts are finished, and how many there
-    /// are, or 0 if it has none.
+    /// are, or 0 if it has none. When a compile that a run has started is over, it is told an empty stage.
     pub fn progress(mut self, listener: impl Fn(&str, usize, usize) + Send + Sync + 'static) -> Self {
         self.0.progress = Progress::new(listener);
         self

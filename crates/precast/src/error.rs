@@ -119,13 +119,6 @@ impl Error {
     }
 }
 
-/// An error that says no more than its kind, for a callback that must stop its caller.
-impl From<ErrorKind> for Error {
-    fn from(kind: ErrorKind) -> Self {
-        Self::new(kind, format!("an error of the kind {kind:?}"))
-    }
-}
-
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)

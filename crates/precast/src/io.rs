@@ -3,6 +3,8 @@
 use std::slice;
 
 use precast_artifact::{Declaration, Extent};
+#[cfg(feature = "compiler")]
+use precast_driver::{Declared, Dimension};
 
 use crate::{DType, DeviceBuffer, Element, Tensor};
 
@@ -16,6 +18,8 @@ pub struct Port {
     pub dtype: DType,
     /// Its shape.
     pub shape: Vec<Dim>,
+    /// Another name that runs accept for it, where a TFLite signature and the tensor have one each.
+    pub alias: Option<String>,
 }
 
 /// The declared size of an axis.
@@ -26,6 +30,8 @@ pub enum Dim {
     Fixed(usize),
     /// Decided by each run's inputs: a name such as `batch`, or an expression over names.
     Symbolic(String),
+    /// Any number of axes, of any sizes: the whole shape of a port whose rank is not declared.
+    Axes,
 }
 
 impl Port {
@@ -38,7 +44,33 @@ impl Port {
             name: declared.name.clone(),
             dtype: DType(declared.dtype),
             shape: declared.shape.iter().map(dim).collect(),
+            alias: declared.alias.clone(),
         }
+    }
+
+    /// One that no compile has settled.
+    #[cfg(feature = "compiler")]
+    pub(crate) fn declared(declared: &Declared) -> Self {
+        let Declared { name, alias, dtype, shape, .. } = declared;
+        let dim = |(axis, dimension): (usize, &Dimension)| match dimension {
+            Dimension::Fixed(size) => Dim::Fixed(*size),
+            Dimension::Named(name) => Dim::Symbolic(name.clone()),
+            Dimension::Open => Dim::Symbolic(format!("{name}.{axis}")),
+        };
+        Self {
+            name: name.clone(),
+            dtype: dtype.map_or(DType::F32, DType),
+            shape: shape
+                .as_ref()
+                .map_or(vec![Dim::Axes], |shape| shape.iter().enumerate().map(dim).collect()),
+            alias: alias.clone(),
+        }
+    }
+
+    /// The position of the one of `ports` that has this name, or failing that, this alias.
+    pub fn position(ports: &[Self], name: &str) -> Option<usize> {
+        let by_alias = || ports.iter().position(|port| port.alias.as_deref() == Some(name));
+        ports.iter().position(|port| port.name == name).or_else(by_alias)
     }
 }
 

@@ -21,8 +21,7 @@
 //! more: outputs in its own memory or in a [`DeviceBuffer`], a key/value cache kept from run to run, or a
 //! [`PendingRun`] that goes on in the background.
 //!
-//! A [`Source`] is a model that has been read. It can be inspected, verified, compiled and exported as C. A
-//! [`Specialiser`] runs the models that must be compiled for the inputs that they are given.
+//! A [`Source`] is a model that has been read. It can be inspected, verified, compiled and exported as C.
 //!
 //! Without the default feature `compiler`, the crate only loads and runs artifacts. Without the
 //! default feature `remote`, it has no devices on other machines, and without `accelerators`, no GPU or DSP.
@@ -44,6 +43,7 @@ mod inputs;
 mod inspect;
 mod io;
 mod load;
+mod loaded;
 mod model;
 #[cfg(feature = "compiler")]
 mod profile;
@@ -58,6 +58,8 @@ mod source;
 #[cfg(feature = "compiler")]
 mod specialiser;
 mod stream;
+#[cfg(feature = "compiler")]
+mod switching;
 mod target;
 mod tensor;
 #[cfg(feature = "compiler")]
@@ -89,8 +91,6 @@ pub use session::{ProfileEntry, Session};
 pub use set::TensorSet;
 #[cfg(feature = "compiler")]
 pub use source::{Source, compile};
-#[cfg(feature = "compiler")]
-pub use specialiser::Specialiser;
 pub use stream::{Event, Stream};
 pub use target::Target;
 pub use tensor::{DType, Element, Tensor};

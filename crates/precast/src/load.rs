@@ -98,10 +98,3 @@ impl LoadOptions {
         Ok(options)
     }
 }
-
-#[cfg(feature = "compiler")]
-impl AsMut<CompileOptions> for LoadOptions {
-    fn as_mut(&mut self) -> &mut CompileOptions {
-        &mut self.compile
-    }
-}

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use precast_driver::{Files, Options, report};
+use precast_driver::{Files, Options, Specialisation, report};
 
 use crate::{Error, Input, LoadOptions, Model, Result, RunOptions, Source};
 
@@ -23,6 +23,8 @@ pub struct Profile {
     report: report::Profile,
     /// The file that the model came from.
     path: Option<PathBuf>,
+    /// What the compile that ran was told of the inputs.
+    known: Specialisation,
 }
 
 impl Model {
@@ -33,9 +35,19 @@ impl Model {
 
     /// [`profile`](Self::profile), with options for its runs.
     pub fn profile_with(&self, inputs: &[Input<'_>], runs: usize, options: &RunOptions) -> Result<Profile> {
-        let report =
-            report::Profile::take(&self.loaded, Input::inner(inputs), runs, options.cancellation.as_ref());
-        Ok(Profile { report: report.map_err(Error::driver)?, path: self.path.clone() })
+        self.search(inputs, options, |loaded, known, inputs| {
+            let report = report::Profile::take(
+                &loaded.model,
+                Input::inner(inputs),
+                runs,
+                options.cancellation.as_ref(),
+            );
+            Ok(Profile {
+                report: report.map_err(Error::driver)?,
+                path: self.path.clone(),
+                known: known.clone(),
+            })
+        })
     }
 }
 
@@ -54,7 +66,9 @@ impl Profile {
     /// Measures the device's limits, and writes the web page of `precast bench --html`. A loaded model keeps no
     /// steps, so this needs the source and the options that it was loaded with.
     pub fn write_page(&self, out: impl AsRef<Path>, source: &Source, options: &LoadOptions) -> Result<()> {
-        let options = Options { emit: None, tuning: None, ..options.compile_for(&options.open_device()?)? };
+        let mut options =
+            Options { emit: None, tuning: None, ..options.compile_for(&options.open_device()?)? };
+        self.known.apply(&mut options);
         let artifact = if source.is_artifact() { source.clone() } else { source.compiled_with(&options)? };
         report::write_measured_page(&artifact.0, &options, &self.report, out.as_ref())
             .map_err(|error| source.error(error))

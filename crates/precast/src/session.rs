@@ -1,36 +1,94 @@
 //! One caller's memory and state, kept from run to run.
 
+#[cfg(feature = "compiler")]
+use std::sync::Arc;
 use std::time::Duration;
 
-use precast_runtime::AsyncSession;
+use precast_runtime::{AsyncSession, RunError};
 
-use crate::{Error, Input, Output, PendingRun, Result, RunOptions, Tensor, WritableTensor};
+use crate::loaded::Loaded;
+use crate::{Error, ErrorKind, Input, Output, PendingRun, Result, RunOptions, Tensor, WritableTensor};
+#[cfg(feature = "compiler")]
+use crate::{specialiser::Specialiser, switching::Switching};
 
 /// The memory and state for one run at a time. It can be used again after a run has failed.
+///
+/// Its runs compile the model for their inputs as [a model's](crate::Model) do, and the values that are fed back carry
+/// over. The model's own state cannot, so a session that has any keeps its compile until it is reset.
 #[derive(Debug)]
-pub struct Session(pub(crate) AsyncSession);
+pub struct Session {
+    /// There is none until a run has shown which compile is needed.
+    present: Option<AsyncSession>,
+    #[cfg(feature = "compiler")]
+    switching: Option<Switching>,
+}
 
 impl Session {
+    pub(crate) fn fixed(loaded: &Loaded) -> Result<Self> {
+        Ok(Self {
+            present: Some(loaded.model.session().map_err(Error::run)?.into()),
+            #[cfg(feature = "compiler")]
+            switching: None,
+        })
+    }
+
+    #[cfg(feature = "compiler")]
+    pub(crate) fn specialising(model: Arc<Specialiser>) -> Result<Self> {
+        let present = model
+            .general
+            .as_ref()
+            .map_or(Ok(None), |general| Self::fixed(general).map(|session| session.present))?;
+        Ok(Self { present, switching: Some(Switching::new(model)) })
+    }
+
+    fn present(&mut self) -> Result<&mut AsyncSession> {
+        self.present.as_mut().ok_or_else(|| Error::new(ErrorKind::Input, "the session has not been run"))
+    }
+
     fn inner(&mut self) -> Result<&mut precast_runtime::Session> {
-        self.0.get_mut().map_err(Error::run)
+        self.present()?.get_mut().map_err(Error::run)
+    }
+
+    fn last(&self) -> Option<&precast_runtime::Session> {
+        self.present.as_ref()?.get().ok()
+    }
+
+    /// Does `run` in a session of a compile that serves these inputs.
+    #[cfg_attr(not(feature = "compiler"), allow(unused_variables))]
+    fn serve<T>(
+        &mut self,
+        inputs: &[Input<'_>],
+        options: &RunOptions,
+        mut run: impl FnMut(&mut AsyncSession, &[Input<'_>]) -> Result<T, RunError>,
+    ) -> Result<T> {
+        #[cfg(feature = "compiler")]
+        if let Some(switching) = &mut self.switching {
+            return switching.run(&mut self.present, inputs, options, run);
+        }
+        run(self.present()?, inputs).map_err(Error::run)
     }
 
     /// Runs the model, and returns its outputs in order, but for those that are
     /// [fed back](Self::feed_back). This is [`submit`](Self::submit) and then a wait, done on the
     /// caller's thread and with no copy of the inputs.
     pub fn run(&mut self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
-        Ok(self.inner()?.run(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(Tensor).collect())
+        let outputs = self.serve(inputs, &RunOptions::new(), |session, inputs| {
+            session.get_mut()?.run(Input::inner(inputs))
+        });
+        Ok(outputs?.into_iter().map(Tensor).collect())
     }
 
     /// [`run`](Self::run) with options, and with outputs that can be changed.
     pub fn run_with(&mut self, inputs: &[Input<'_>], options: &RunOptions) -> Result<Vec<WritableTensor>> {
-        let outputs = self.inner()?.run_as(Input::inner(inputs), options.cancellation.as_ref());
-        outputs.map(WritableTensor::all).map_err(Error::run)
+        let outputs = self.serve(inputs, options, |session, inputs| {
+            session.get_mut()?.run_as(Input::inner(inputs), options.cancellation.as_ref())
+        });
+        outputs.map(WritableTensor::all)
     }
 
     /// Starts a run on another thread, and returns. The run shares the data of an input that is a
     /// [`Tensor`], and copies any other. An input's wrong name, type or rank is an error here, and
-    /// any other failure is the pending run's.
+    /// any other failure is the pending run's. A compile that the inputs are known to need is done before this returns.
     ///
     /// Until the run has ended, any other use of the session waits for it.
     ///
@@ -49,12 +107,13 @@ impl Session {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn submit(&mut self, inputs: &[Input<'_>]) -> Result<PendingRun> {
-        self.0.submit(Input::inner(inputs)).map(PendingRun).map_err(Error::run)
+        self.serve(inputs, &RunOptions::new(), |session, inputs| session.submit(Input::inner(inputs)))
+            .map(PendingRun)
     }
 
     /// Whether a run that was submitted has yet to end.
     pub fn is_running(&self) -> bool {
-        self.0.is_running()
+        self.present.as_ref().is_some_and(AsyncSession::is_running)
     }
 
     /// Runs the model into the caller's memory. Outputs that are given no buffer are dropped. With
@@ -82,14 +141,16 @@ impl Session {
         outputs: &mut [Output<'_>],
         options: &RunOptions,
     ) -> Result<()> {
-        let (inputs, outputs) = (Input::inner(inputs), Output::inner(outputs));
-        self.inner()?.run_into_with(inputs, outputs, options.cancellation.as_ref()).map_err(Error::run)
+        let (outputs, cancellation) = (Output::inner(outputs), options.cancellation.as_ref());
+        self.serve(inputs, options, |session, inputs| {
+            session.get_mut()?.run_into_with(Input::inner(inputs), outputs, cancellation)
+        })
     }
 
     /// The shape that an output had in the last run. There is none before the first, or after one that
     /// failed before the shape was known.
     pub fn output_shape(&self, output: &str) -> Option<&[usize]> {
-        self.0.get().ok()?.output_shape(output)
+        self.last()?.output_shape(output)
     }
 
     /// From now on keeps the output of each `(output, input)` pair in the session, with no copy, as
@@ -114,6 +175,20 @@ impl Session {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn feed_back(&mut self, pairs: &[(&str, &str)], capacity: Option<usize>) -> Result<()> {
+        #[cfg(feature = "compiler")]
+        if let Some(switching) = &mut self.switching {
+            if switching.may_lack(pairs) {
+                self.present = None;
+            }
+            if let Some(session) = &mut self.present {
+                session
+                    .get_mut()
+                    .and_then(|session| session.feed_back(pairs, capacity))
+                    .map_err(Error::run)?;
+            }
+            switching.feed_back(pairs, capacity);
+            return Ok(());
+        }
         self.inner()?.feed_back(pairs, capacity).map_err(Error::run)
     }
 
@@ -136,13 +211,13 @@ impl Session {
 
     /// How many bytes the last run planned for its intermediate tensors.
     pub fn arena_bytes(&self) -> usize {
-        self.0.get().map_or(0, precast_runtime::Session::arena_bytes)
+        self.last().map_or(0, precast_runtime::Session::arena_bytes)
     }
 
     /// The name of each dynamic size, and the value that it had in the last run, in the artifact's
     /// order. The model's own, such as `batch`, are among them, and so are those that the compiler added.
     pub fn symbols(&self) -> Vec<(&str, i64)> {
-        self.0.get().map_or(Vec::new(), |session| session.symbols().collect())
+        self.last().map_or(Vec::new(), |session| session.symbols().collect())
     }
 
     /// Runs the model once, drops its outputs, and returns what ran, in order.
@@ -152,7 +227,10 @@ impl Session {
                 entry;
             ProfileEntry { kernel: entry.entry_point, nodes, start, duration, flops, bytes, workgroups }
         };
-        Ok(self.inner()?.profile(Input::inner(inputs)).map_err(Error::run)?.into_iter().map(entry).collect())
+        let steps = self.serve(inputs, &RunOptions::new(), |session, inputs| {
+            session.get_mut()?.profile(Input::inner(inputs))
+        });
+        Ok(steps?.into_iter().map(entry).collect())
     }
 }
 

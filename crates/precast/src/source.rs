@@ -1,11 +1,11 @@
 //! A model or an artifact that has been read, and what can be made of it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
 use crate::artifact::{check_is_no_artifact, open_artifact, unreadable};
-use crate::{CompileOptions, Error, LoadOptions, Result, Target};
+use crate::{CompileOptions, Error, LoadOptions, Result, Target, Tensor};
 
 /// Compiles the ONNX or TFLite model at `model` into an artifact at `out`. This needs a C compiler; running
 /// the artifact does not. A failure leaves the file at `out` as it was.
@@ -51,6 +51,29 @@ impl Source {
         Self(precast_driver::Source::from_bytes(Bytes::from_owner(bytes)))
     }
 
+    /// The same model, whose weights in other files are in this folder and not beside it.
+    #[must_use]
+    pub fn with_weights_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self(self.0.with_weights_folder(folder.into()))
+    }
+
+    /// The same model, with the contents of some of those files, each under the model's name for it.
+    #[must_use]
+    pub fn with_weights_files(self, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
+        Self(self.0.with_weights_files(files.into_iter().map(|(location, bytes)| (location, bytes.into()))))
+    }
+
+    /// An ONNX model with other values for the initialisers of these names, and the names of which it has none. Each
+    /// value must have its initialiser's type and shape. Only this user can read the files that are made of the result.
+    pub fn with_initialisers(
+        self,
+        values: impl IntoIterator<Item = (String, Tensor)>,
+    ) -> Result<(Self, Vec<String>)> {
+        let values = values.into_iter().map(|(name, value)| (name, value.0)).collect();
+        let (source, unknown) = self.0.with_initialisers(&values).map_err(Error::driver)?;
+        Ok((Self(source), unknown))
+    }
+
     /// Reads the weights in other files now, so that later changes to those files do not affect it.
     pub fn read_weights(&self) {
         self.0.read_all_weights();
@@ -92,9 +115,12 @@ impl Source {
         Ok(Self(self.0.compiled_to(artifact)))
     }
 
-    /// Writes its bytes to `out`, which appears whole, and which only those can read who can read the original.
-    pub fn write_copy(&self, out: impl AsRef<Path>) -> Result<()> {
-        precast_driver::write_copy(&self.0, out.as_ref()).map_err(Error::driver)
+    /// Writes a copy to `out`, which appears whole, and which only those can read who can read the original.
+    ///
+    /// Weights in other files go into the copy. If `weights` is given, the weights go into a file of that name beside it
+    /// instead. So they do if the copy would pass ONNX's 2 GB, and the name is then that of `out` with `.data` added.
+    pub fn write_copy(&self, out: impl AsRef<Path>, weights: Option<&str>) -> Result<()> {
+        precast_driver::write_copy(&self.0, out.as_ref(), weights).map_err(Error::driver)
     }
 
     /// For an ONNX model, what it says of itself, word for word, as a JSON object:

@@ -1,155 +1,213 @@
-//! Running any model on any inputs, by compiling it for as much as it needs to know.
+//! Compiles a model for what a run is given, where one compile cannot serve every run.
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
+use std::{panic, thread};
 
-use precast_driver::{Signature, Specialisation};
+use precast_driver::{Need, Progress, Retained, Signature, Specialisation};
 use precast_runtime::RandomSequence;
 
-use crate::{DType, Error, ErrorKind, Input, LoadOptions, Model, Result, Source, Tensor};
+use crate::loaded::Loaded;
+use crate::{Device, Error, ErrorKind, Input, LoadOptions, Result, RunOptions, Source};
 
 /// How many ways of compiling a model are remembered. Beyond that there is the cache on disk.
 const MOST_LOADED: usize = 32;
 
-/// A model that is compiled for what each run is given, where it cannot be compiled once for all: where an input
-/// decides a rank or an axis, a symbolic size is a 1 that broadcasts, sizes of one name differ, or a run feeds an
-/// initialiser. It fixes as little as will do. Any number of threads can run it at once.
-///
-/// ```
-/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/tests/models"))?;
-/// use precast::{Input, LoadOptions, Model, Source, Specialiser};
-///
-/// // The input `axes` says what to sum, so the model cannot be compiled as it is.
-/// assert!(Model::load("reduce.onnx").is_err());
-/// let model = Specialiser::new(Source::open("reduce.onnx")?, &LoadOptions::new())?;
-/// let x = Input::from_slice("x", &[2, 3], &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0]);
-/// let sums = model.run(&[x, Input::from_slice("axes", &[1], &[1i64])])?;
-/// assert_eq!(*sums[0].values::<f32>()?, [6.0, 15.0]);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
+/// How often a run that waits for a compile asks whether it has been cancelled.
+const BETWEEN_CHECKS: Duration = Duration::from_millis(50);
+
+/// How long a compile whose run was cancelled is given to remove its temporary files.
+const TIME_TO_TIDY: Duration = Duration::from_secs(1);
+
+/// The one that was used last comes first. What the importer refused is remembered too.
+type Compiles = Vec<(Specialisation, Result<Arc<Loaded>>)>;
+
+/// A model, and the compiles that have been made of it. Each fixes as little as will do.
 #[derive(Debug)]
-pub struct Specialiser {
+pub(crate) struct Specialiser {
     /// The model as it is declared, or what it needs to know.
-    general: Result<Arc<Model>>,
-    signature: Signature,
-    /// It takes as much memory as the weights, so it is kept only if another compile could be of use.
-    source: Option<Source>,
+    pub general: Result<Loaded>,
+    pub signature: Signature,
+    pub device: Device,
+    pub sequence: Arc<RandomSequence>,
+    source: Retained,
     options: LoadOptions,
-    sequence: Arc<RandomSequence>,
-    /// The one that was used last comes first. What the importer refused is remembered too.
-    loaded: Mutex<Vec<(Specialisation, Result<Arc<Model>>)>>,
+    compiles: Mutex<Compiles>,
+    /// The variant and the time of loading of the first compile that a run has needed.
+    pub first: OnceLock<(String, Duration)>,
+    /// The variant that is expected until then.
+    pub target: String,
 }
 
 impl Specialiser {
-    /// Reads a model's weights, and loads it as it is declared if that can be done.
-    pub fn new(source: Source, options: &LoadOptions) -> Result<Self> {
-        let sequence = Arc::<RandomSequence>::default();
-        if let Some(seed) = options.seed {
-            sequence.set_seed(seed);
-        }
-        let mut options = LoadOptions { sequence: Some(sequence.clone()), seed: None, ..options.clone() };
-        source.read_weights();
-        let general = match Model::from_source(&source, &options) {
-            Err(error) if error.needs().is_empty() => return Err(error),
-            general => general.map(Arc::new),
-        };
+    /// `general` was loaded with `options`, and so with their sequence.
+    pub(crate) fn new(
+        general: Result<Loaded>,
+        signature: Signature,
+        source: Retained,
+        device: Device,
+        mut options: LoadOptions,
+    ) -> Result<Self> {
         if general.is_ok() {
             // These have been done, and would be done again for every compile.
             (options.compile.0.emit, options.compile.0.tuning) = (None, None);
         }
-        let signature = Signature::of(&source.0, &options.compile.0).map_err(Error::driver)?;
-        let source = (general.is_err() || signature.can_vary()).then_some(source);
-        Ok(Self { general, signature, source, options, sequence, loaded: Mutex::default() })
+        let target = options.compile_for(&device)?.distinct_targets()[0].to_string();
+        let (sequence, compiles, first) =
+            (options.sequence.clone().unwrap_or_default(), Mutex::default(), OnceLock::new());
+        Ok(Self { general, signature, device, sequence, source, options, compiles, first, target })
     }
 
-    /// The model as it is declared, if it compiles so.
-    pub fn general(&self) -> Option<&Model> {
-        self.general.as_deref().ok()
-    }
-
-    /// The name and the type of each input that a run may give, with the initialisers that it may feed.
-    pub fn input_types(&self) -> impl Iterator<Item = (&str, DType)> {
-        self.signature.inputs().filter_map(|(name, dtype)| Some((name, DType(dtype?))))
-    }
-
-    /// As [`Model::set_seed`]. All its compiles draw from one sequence.
-    pub fn set_seed(&self, seed: u64) {
-        self.sequence.set_seed(seed);
-    }
-
-    /// Runs the model, and returns its outputs in order. It first compiles, through the cache, if it must.
-    pub fn run(&self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
-        self.run_by(inputs, |source, options| Model::from_source(&source, &options), Model::run)
-    }
-
-    /// The same, for a caller that loads or runs in a way of its own: on another thread, say. `run` is given the
-    /// inputs that its model takes. Each may be called several times, and must pass on the errors that it gets.
-    pub fn run_by<T>(
+    /// Calls `run` with one compile after another, and the inputs that it takes, until one serves.
+    pub(crate) fn search<T>(
         &self,
         inputs: &[Input<'_>],
-        mut load: impl FnMut(Source, LoadOptions) -> Result<Model>,
-        mut run: impl FnMut(&Model, &[Input<'_>]) -> Result<T>,
+        options: &RunOptions,
+        mut run: impl FnMut(&Loaded, &Specialisation, &[Input<'_>]) -> Result<T>,
     ) -> Result<T> {
         let given = Input::inner(inputs);
-        let (mut known, mut last_failure) = (self.signature.first(given), None::<Error>);
+        // What the first compile to have run said of these inputs.
+        let (mut known, mut refusal) = (self.signature.first(given), None::<Error>);
         loop {
-            let model = match &self.source {
-                Some(source) if known != Specialisation::default() => self.load(source, &known, &mut load),
-                _ => self.general.clone(),
+            let outcome = match known.is_empty() {
+                true => self
+                    .general
+                    .as_ref()
+                    .map_err(Error::clone)
+                    .and_then(|general| run(general, &known, inputs)),
+                false => {
+                    let loaded = self.load(&known, inputs, refusal.is_some(), options);
+                    loaded.and_then(|loaded| run(&loaded, &known, &not_fixed(&known, inputs)))
+                }
             };
-            let left = match inputs.iter().any(|input| known.fixes(input.name())) {
-                true => inputs.iter().filter(|input| !known.fixes(input.name())).cloned().collect(),
-                false => Cow::Borrowed(inputs),
-            };
-            let failure = match model.and_then(|model| run(&model, &left)) {
+            let failure = match outcome {
                 Ok(outputs) => return Ok(outputs),
                 Err(failure) => failure,
             };
-            // With no C compiler, what was wrong with the inputs is still the first thing to say.
-            if let (ErrorKind::Toolchain, Some(earlier)) = (failure.kind(), last_failure)
-                && earlier.kind() == ErrorKind::Input
-            {
-                let message =
-                    format!("{earlier}\nhelp: a compile for these inputs might serve, but {failure}");
-                return Err(Error::new(ErrorKind::Input, message));
-            }
-            let next = match failure.needs() {
-                needs @ [_, ..] if self.source.is_some() => self.signature.next(&known, needs, given),
-                _ => Ok(None),
+            let is_narrowed =
+                |general: &Loaded| self.signature.is_narrowed_by(general.model.interface(), given);
+            let needs = match known.is_empty() && self.general.as_ref().is_ok_and(is_narrowed) {
+                true => &[Need::Shapes],
+                false => failure.needs(),
             };
-            match next.map_err(Error::driver)? {
-                Some(next) => (known, last_failure) = (next, Some(failure)),
-                // The model itself was accepted, so what its importer refuses now is these inputs.
-                None if failure.kind() == ErrorKind::Model => {
-                    return Err(Error::new(ErrorKind::Input, failure));
-                }
-                None => return Err(failure),
+            match (!needs.is_empty()).then(|| self.signature.next(&known, needs, given)) {
+                Some(Ok(Some(next))) => known = next,
+                // There was no compile to check the inputs.
+                Some(Err(misfit)) if failure.kind() == ErrorKind::Model => return Err(Error::driver(misfit)),
+                _ => return Err(explain(refusal, failure)),
             }
+            refusal = refusal.or(Some(failure).filter(|failure| failure.kind() == ErrorKind::Input));
         }
     }
 
+    /// How many compiles runs have needed, of those that are still loaded.
+    pub(crate) fn count(&self) -> usize {
+        self.compiles().map_or(0, |compiles| compiles.iter().filter(|(_, loaded)| loaded.is_ok()).count())
+    }
+
+    /// The lock is held only for moments, but the child of a `fork` may find it held for ever. It then does without.
+    fn compiles(&self) -> Option<MutexGuard<'_, Compiles>> {
+        (0..1000).find_map(|_| self.compiles.try_lock().inspect_err(|_| thread::yield_now()).ok())
+    }
+
+    /// If a run `has_refused` these inputs, they are more likely wrong than unusual.
     fn load(
         &self,
-        source: &Source,
         known: &Specialisation,
-        load: impl FnOnce(Source, LoadOptions) -> Result<Model>,
-    ) -> Result<Arc<Model>> {
-        let loaded = || self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        inputs: &[Input<'_>],
+        has_refused: bool,
+        run: &RunOptions,
+    ) -> Result<Arc<Loaded>> {
+        if let Some(mut compiles) = self.compiles()
+            && let Some(position) = compiles.iter().position(|(other, _)| other == known)
         {
-            let mut loaded = loaded();
-            if let Some(position) = loaded.iter().position(|(other, _)| other == known) {
-                loaded[..=position].rotate_right(1);
-                return loaded[0].1.clone();
+            compiles[..=position].rotate_right(1);
+            return compiles[0].1.clone();
+        }
+        let (source, mut options) =
+            (Source(self.source.source().map_err(Error::driver)?), self.options.clone());
+        known.apply(&mut options.compile.0);
+        if has_refused && let Some(why) = source.0.refusal_of(known, Input::inner(inputs), &options.compile.0)
+        {
+            return Err(Error::new(ErrorKind::Model, format!("the inputs do not suit the model: {why}")));
+        }
+        let loaded = self.compile(source, options, run).map(Arc::new);
+        self.options.compile.0.progress.report("", 0, 0);
+        if let Ok(loaded) = &loaded {
+            self.first.set((loaded.model.variant().name.clone(), loaded.time)).ok();
+        }
+        if loaded.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Model)
+            && let Some(mut compiles) = self.compiles()
+        {
+            compiles.retain(|(other, _)| other != known);
+            compiles.truncate(MOST_LOADED - 1);
+            compiles.insert(0, (known.clone(), loaded.clone()));
+        }
+        loaded
+    }
+
+    /// A run that can be cancelled leaves the compile to another thread, and goes on asking.
+    fn compile(&self, source: Source, mut options: LoadOptions, run: &RunOptions) -> Result<Loaded> {
+        let Some(cancellation) = &run.cancellation else {
+            return Loaded::compile(&source, &self.device, &options, Duration::ZERO);
+        };
+        let is_abandoned = Arc::new(AtomicBool::new(false));
+        let (seen, progress, device) =
+            (is_abandoned.clone(), options.compile.0.progress, self.device.clone());
+        // The driver turns unwinding into an error, and reports progress before it writes anything.
+        options.compile.0.progress = Progress::new(move |stage, done, total| match seen.load(Relaxed) {
+            true => panic::resume_unwind(Box::new("it was cancelled")),
+            false => progress.report(stage, done, total),
+        });
+        let (sender, receiver) = mpsc::channel();
+        let work = move || drop(sender.send(Loaded::compile(&source, &device, &options, Duration::ZERO)));
+        let started = thread::Builder::new().spawn(work);
+        started.map_err(|error| Error::new(ErrorKind::Device, format!("cannot start a thread: {error}")))?;
+        loop {
+            match receiver.recv_timeout(BETWEEN_CHECKS) {
+                Ok(loaded) => return loaded,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::new(ErrorKind::Internal, "the compiler failed"));
+                }
+                Err(RecvTimeoutError::Timeout) if cancellation.is_cancelled() => break,
+                Err(RecvTimeoutError::Timeout) => {}
             }
         }
-        let mut options = self.options.clone();
-        let source = known.apply(&source.0, &mut options.compile.0).map_err(Error::driver)?;
-        let model = load(Source(source), options).map(Arc::new);
-        if model.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Model) {
-            let mut loaded = loaded();
-            loaded.truncate(MOST_LOADED - 1);
-            loaded.insert(0, (known.clone(), model.clone()));
+        is_abandoned.store(true, Relaxed);
+        receiver.recv_timeout(TIME_TO_TIDY).ok();
+        Err(Error::run(precast_runtime::RunError::Cancelled))
+    }
+}
+
+/// The inputs that a compile for `known` still takes.
+pub(crate) fn not_fixed<'a, 'b>(known: &Specialisation, inputs: &'a [Input<'b>]) -> Cow<'a, [Input<'b>]> {
+    match inputs.iter().any(|input| known.fixes(input.name())) {
+        true => inputs.iter().filter(|input| !known.fixes(input.name())).cloned().collect(),
+        false => Cow::Borrowed(inputs),
+    }
+}
+
+/// What to say when a search that began with a run's `refusal` ends in `failure`.
+fn explain(refusal: Option<Error>, failure: Error) -> Error {
+    let is_about_inputs = failure.kind() == ErrorKind::Model || !failure.needs().is_empty();
+    match refusal {
+        Some(refusal) if matches!(failure.kind(), ErrorKind::Toolchain | ErrorKind::Io) => {
+            let help = format!("help: a compile for these inputs might serve, but {failure}");
+            Error::new(ErrorKind::Input, format!("{refusal}\n{help}"))
         }
-        model
+        // All that `--shape` would do has been tried.
+        Some(refusal) if is_about_inputs && !refusal.to_string().contains("--shape") => refusal,
+        // The model itself was accepted, so what its importer refuses now is these inputs.
+        _ if is_about_inputs => {
+            let message = failure.to_string();
+            Error::new(
+                ErrorKind::Input,
+                message.rsplit_once(": pass --").map_or(&*message, |(cause, _)| cause),
+            )
+        }
+        _ => failure,
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use precast_driver::report::Verdict;
 use precast_driver::{Options, Precision};
 
-use crate::{Error, ErrorKind, LoadOptions, Model, Result, Source, TensorSet};
+use crate::{Error, ErrorKind, Input, LoadOptions, Model, Result, RunOptions, Source, TensorSet};
 
 /// How to verify a model. By default it runs on the CPU, on seeded inputs.
 #[derive(Clone, Debug, Default)]
@@ -83,24 +83,34 @@ impl Source {
                 );
             }
         };
-        let inputs: Vec<_> = inputs.into_iter().map(|tensor| tensor.0).collect();
-
-        let device = model.loaded.device();
-        let options = Options {
-            targets: model.loaded.variant().target.iter().cloned().collect(),
-            device: Some(device.clone()),
-            seed: load.seed.unwrap_or(0),
-            emit: None,
-            tuning: None,
-            ..load.compile.0.clone()
-        };
+        let lent: Vec<_> = inputs.iter().map(|(name, tensor)| Input::new(name, tensor)).collect();
+        let (options, inputs, variant) = model.search(&lent, &RunOptions::new(), |loaded, known, lent| {
+            // Only a run shows whether this compile serves.
+            loaded.model.run(Input::inner(lent)).map_err(Error::run)?;
+            let mut options = Options {
+                targets: loaded.model.variant().target.iter().cloned().collect(),
+                device: Some(loaded.model.device().clone()),
+                seed: load.seed.unwrap_or(0),
+                emit: None,
+                tuning: None,
+                ..load.compile.0.clone()
+            };
+            known.apply(&mut options);
+            let tensor = |name: &String| {
+                inputs.iter().find(|(own, _)| own == name).map(|(_, tensor)| tensor.0.clone())
+            };
+            let inputs: Vec<_> =
+                loaded.model.interface().inputs.iter().filter_map(|input| tensor(&input.name)).collect();
+            Ok((options, inputs, loaded.model.variant().name.clone()))
+        })?;
+        let device = &model.device().0;
         let compare = |set: &TensorSet| {
             precast_driver::verify_outputs(&self.0, &options, device, &inputs, &set.all(), tolerance)
         };
         let expected = expected.as_ref().map_or(Ok(Vec::new()), compare).map_err(Error::driver)?;
         let verification =
             precast_driver::verify(&self.0, &options, device, &inputs, tolerance).map_err(Error::driver)?;
-        Ok(Verification(Verdict { verification, expected, variant: model.variant().into(), tolerance }))
+        Ok(Verification(Verdict { verification, expected, variant, tolerance }))
     }
 }
 

@@ -1,11 +1,13 @@
 //! Models and artifacts, as `_compiling.py` hands them over.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use precast::{LoadOptions, Source};
 use pyo3::prelude::*;
 
 use crate::arrays::Lent;
+use crate::settings::{Arrays, tensor};
 use crate::waiting;
 
 /// A model or an artifact.
@@ -36,7 +38,7 @@ impl File {
     /// Its bytes, whatever they are.
     pub fn read(self) -> precast::Result<Source> {
         match self {
-            Self::Snapshot(snapshot) => Ok(snapshot.get().0.clone()),
+            Self::Snapshot(snapshot) => Ok(snapshot.get().source.clone()),
             Self::Contents(bytes) | Self::ArtifactContents { artifact: bytes } => {
                 Ok(Source::from_bytes(bytes))
             }
@@ -46,7 +48,7 @@ impl File {
 
     pub fn load(self, options: LoadOptions) -> precast::Result<precast::Model> {
         match self {
-            Self::Snapshot(snapshot) => precast::Model::from_source(&snapshot.get().0, &options),
+            Self::Snapshot(snapshot) => precast::Model::from_source(&snapshot.get().source, &options),
             Self::Contents(bytes) => precast::Model::from_bytes(bytes, &options),
             Self::Path(path) => precast::Model::load_with(path, &options),
             Self::ArtifactContents { artifact } => {
@@ -59,13 +61,43 @@ impl File {
 
 /// A model and its external weights as they were when this was made, for compiling at any later time.
 #[pyclass(frozen, module = "precast._native")]
-pub struct Snapshot(Source);
+pub struct Snapshot {
+    source: Source,
+    /// The names that were given values, and of which the model has no initialiser.
+    #[pyo3(get)]
+    unknown_initialisers: Vec<String>,
+}
+
+/// The class of this name in `_compiling.py`.
+#[derive(Default, FromPyObject)]
+pub struct Weights {
+    folder: Option<PathBuf>,
+    files: BTreeMap<String, Lent>,
+    initialisers: Arrays,
+}
 
 #[pymethods]
 impl Snapshot {
     #[new]
-    fn new(py: Python<'_>, model: File) -> PyResult<Self> {
-        waiting::run(py, || model.read().inspect(Source::read_weights).map(Self))
+    #[pyo3(signature = (model, weights = None))]
+    fn new(py: Python<'_>, model: File, weights: Option<Weights>) -> PyResult<Self> {
+        let Weights { folder, files, initialisers } = weights.unwrap_or_default();
+        waiting::run(py, || {
+            let files = files.iter().map(|(location, bytes)| (location.clone(), bytes.as_ref().to_vec()));
+            let (mut source, mut unknown) = (model.read()?, Vec::new());
+            if let Some(folder) = folder {
+                source = source.with_weights_folder(folder);
+            }
+            if files.len() > 0 {
+                source = source.with_weights_files(files);
+            }
+            if !initialisers.is_empty() {
+                let values = initialisers.iter().map(|(name, array)| Ok((name.clone(), tensor(array)?)));
+                (source, unknown) = source.with_initialisers(values.collect::<precast::Result<Vec<_>>>()?)?;
+            }
+            source.read_weights();
+            Ok(Self { source, unknown_initialisers: unknown })
+        })
     }
 }
 
@@ -76,8 +108,8 @@ pub fn is_artifact(file: File) -> bool {
 
 /// Writes a copy that appears whole, and that only those can read who can read the original.
 #[pyfunction]
-pub fn write_copy(py: Python<'_>, file: File, out: PathBuf) -> PyResult<()> {
-    waiting::run(py, || file.read()?.write_copy(out))
+pub fn write_copy(py: Python<'_>, file: File, out: PathBuf, weights: Option<&str>) -> PyResult<()> {
+    waiting::run(py, || file.read()?.write_copy(out, weights))
 }
 
 /// Nothing, for a file of any other kind: loading it will say what is wrong, if anything is.

@@ -14,7 +14,6 @@ mod ports;
 mod reports;
 mod running;
 mod settings;
-mod specialising;
 mod waiting;
 
 use std::sync::atomic::AtomicBool;
@@ -46,8 +45,6 @@ mod _native {
     use crate::reports::{inspect, verify};
     #[pymodule_export]
     use crate::running::{Model, Session};
-    #[pymodule_export]
-    use crate::specialising::Specialiser;
     #[pymodule_export]
     use crate::waiting::Cancellation;
 

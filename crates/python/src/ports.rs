@@ -13,6 +13,7 @@ use crate::errors::failure;
 /// An input or an output, with the Python objects that a run needs made ahead.
 pub struct Port {
     pub name: String,
+    alias: Option<String>,
     pub own_dtype: DType,
     key: Py<PyString>,
     pub dtype: Py<PyArrayDescr>,
@@ -20,14 +21,19 @@ pub struct Port {
     is_laid_out_alike: bool,
 }
 
+pub fn numpy_type(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
+    Ok(py.import("precast._tensors")?.call_method1("numpy_type", (dtype.name(),))?.cast_into()?)
+}
+
 impl Port {
-    pub fn new(py: Python<'_>, name: &str, own_dtype: DType) -> PyResult<Self> {
-        let tensors = py.import("precast._tensors")?;
+    pub fn new(py: Python<'_>, declared: &precast::Port) -> PyResult<Self> {
+        let (tensors, name, own_dtype) = (py.import("precast._tensors")?, &declared.name, declared.dtype);
         Ok(Self {
             name: name.into(),
+            alias: declared.alias.clone(),
             own_dtype,
             key: PyString::intern(py, name).unbind(),
-            dtype: tensors.call_method1("numpy_type", (own_dtype.name(),))?.cast_into()?.unbind(),
+            dtype: numpy_type(py, own_dtype)?.unbind(),
             is_laid_out_alike: !tensors.getattr("SIGN_EXTENDED")?.contains(own_dtype.name())?,
         })
     }
@@ -47,27 +53,28 @@ impl Port {
     }
 
     pub fn all(py: Python<'_>, declared: &[precast::Port]) -> PyResult<Vec<Self>> {
-        declared.iter().map(|port| Self::new(py, &port.name, port.dtype)).collect()
+        declared.iter().map(|port| Self::new(py, port)).collect()
     }
 
     /// The fields of each as a `Port` of `_running.py`.
     pub fn describe<'py>(py: Python<'py>, declared: &[precast::Port]) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let describe = |declared: &precast::Port| {
-            let (port, shape) = (Self::new(py, &declared.name, declared.dtype)?, PyList::empty(py));
+            let (port, shape) = (Self::new(py, declared)?, PyList::empty(py));
             for size in &declared.shape {
                 match size {
                     Dim::Fixed(size) => shape.append(size)?,
                     Dim::Symbolic(name) => shape.append(name)?,
-                    _ => shape.append(py.None())?,
+                    _ => shape.append("...")?,
                 }
             }
-            Ok((port.key, port.dtype, shape.to_tuple()).into_pyobject(py)?.into_any())
+            Ok((port.key, port.dtype, shape.to_tuple(), port.alias).into_pyobject(py)?.into_any())
         };
         declared.iter().map(describe).collect()
     }
 }
 
 pub struct Ports {
+    /// With the initialisers that a run may feed.
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
 }
@@ -93,7 +100,9 @@ impl Ports {
     pub fn borrow(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Vec<Given>> {
         let py = inputs.py();
         let misuse = || {
-            let names: Vec<_> = self.inputs.iter().map(|port| format!("{:?}: ...", port.name)).collect();
+            let mut names: Vec<_> =
+                self.inputs.iter().take(4).map(|port| format!("{:?}: ...", port.name)).collect();
+            names.extend((self.inputs.len() > names.len()).then(|| "...".into()));
             failure(py, ErrorKind::Input, format!("give the inputs by name, as in {{{}}}", names.join(", ")))
         };
         // Converting a value runs Python code, which could change the caller's dict.
@@ -106,6 +115,7 @@ impl Ports {
             let name: PyBackedStr = key.extract().map_err(|_| misuse())?;
             let (earlier, later) = self.inputs.split_at(position.min(self.inputs.len()));
             let port = later.iter().chain(earlier).find(|port| port.name == *name);
+            let port = port.or_else(|| self.inputs.iter().find(|port| port.alias.as_deref() == Some(&name)));
             let value = port.map(|port| PyResult::Ok((port.own_dtype, port.borrow(value)?)));
             Ok(Given(name, value.transpose()?))
         };
@@ -113,14 +123,26 @@ impl Ports {
     }
 }
 
+/// A dict of a run's outputs. If they have aliases, it is an `Aliased` of `_tensors.py`.
 pub fn by_name<'a, 'py>(
     py: Python<'py>,
     ports: impl Iterator<Item = &'a Port>,
     tensors: Vec<WritableTensor>,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let arrays = PyDict::new(py);
+    let (arrays, mut aliases) = (PyDict::new(py), Vec::new());
     for (port, tensor) in ports.zip(tensors) {
-        arrays.set_item(&port.key, arrays::from_output(tensor, port.dtype.bind(py))?)?;
+        // Until a model has been compiled, the type is only what its file claims.
+        let found = (tensor.dtype() != port.own_dtype).then(|| numpy_type(py, tensor.dtype())).transpose()?;
+        arrays.set_item(
+            &port.key,
+            arrays::from_output(tensor, found.as_ref().unwrap_or(port.dtype.bind(py)))?,
+        )?;
+        aliases.extend(port.alias.as_ref().map(|alias| (alias, &port.key)));
     }
-    Ok(arrays)
+    match aliases.is_empty() {
+        true => Ok(arrays),
+        false => {
+            Ok(py.import("precast._tensors")?.call_method1("Aliased", (arrays, aliases))?.cast_into()?)
+        }
+    }
 }

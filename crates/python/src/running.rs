@@ -11,7 +11,7 @@ use crate::buffers::{Memory, Operand};
 use crate::errors::{failure, from_precast};
 use crate::files::File;
 use crate::pending::PendingRun;
-use crate::ports::{Port, Ports, as_inputs, by_name};
+use crate::ports::{Port, Ports, as_inputs, by_name, numpy_type};
 use crate::settings::{Placement, Settings};
 use crate::waiting::{self, Cancellation};
 
@@ -27,13 +27,17 @@ impl Model {
     fn new(py: Python<'_>, file: File, placement: Placement, settings: Settings) -> PyResult<Self> {
         let load = |options| file.load(placement.into_options(options)?);
         let model = waiting::compile(py, settings.into_options(py)?, load)?;
-        let ports =
-            Ports { inputs: Port::all(py, model.inputs())?, outputs: Port::all(py, model.outputs())? };
+        let inputs = [model.inputs(), model.initialisers()].concat();
+        let ports = Ports { inputs: Port::all(py, &inputs)?, outputs: Port::all(py, model.outputs())? };
         Ok(Self { model, ports: Arc::new(ports) })
     }
 
     fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         Port::describe(py, self.model.inputs())
+    }
+
+    fn initialisers<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        Port::describe(py, self.model.initialisers())
     }
 
     fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
@@ -183,8 +187,8 @@ impl Session {
     fn held<'py>(&self, py: Python<'py>, output: &str) -> PyResult<Bound<'py, PyAny>> {
         let session = &mut self.state(py)?.session;
         let tensor = waiting::run(py, || session.held_writable(output))?;
-        let port = self.ports.outputs.iter().find(|port| port.name == output);
-        arrays::from_output(tensor, port.expect("only an output can be held").dtype.bind(py))
+        let dtype = numpy_type(py, tensor.dtype())?;
+        arrays::from_output(tensor, &dtype)
     }
 
     fn reset(&self, py: Python<'_>) -> PyResult<()> {

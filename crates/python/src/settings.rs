@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 
 use crate::arrays::Lent;
 use crate::errors::{failure, from_precast};
+use crate::waiting;
 
 /// Arrays by name, each with precast's name for its type.
 pub type Arrays = BTreeMap<String, (String, Lent)>;
@@ -22,9 +23,11 @@ pub fn tensor((dtype, array): &(String, Lent)) -> precast::Result<Tensor> {
 #[derive(FromPyObject)]
 pub struct Settings {
     targets: Vec<String>,
+    signature: Option<String>,
     dims: BTreeMap<String, usize>,
     shapes: BTreeMap<String, Vec<usize>>,
     constants: Arrays,
+    feed: Vec<String>,
     precision: String,
     direct: bool,
     tune: Option<f64>,
@@ -50,6 +53,10 @@ impl Settings {
         for name in &self.targets {
             options = options.targets(Target::named(name)?);
         }
+        if let Some(key) = self.signature {
+            options = options.signature(key);
+        }
+        options = self.feed.into_iter().fold(options, CompileOptions::feed);
         for (name, size) in self.dims {
             options = options.dim(name, size);
         }
@@ -67,6 +74,7 @@ impl Settings {
         }
         let listener = self.notes;
         Ok(options.notes(move |note| {
+            waiting::end_progress();
             // The compiler's thread has no caller to raise to.
             Python::try_attach(|py| {
                 listener.call1(py, (note,)).map_err(|error| error.write_unraisable(py, None))

@@ -21,6 +21,9 @@ const BETWEEN_CHECKS: Duration = Duration::from_millis(100);
 /// How long an interrupted compile is given to remove its temporary files before the caller goes on.
 const TIME_TO_TIDY: Duration = Duration::from_secs(1);
 
+/// How long a compile goes on before its progress is shown on a terminal.
+const BEFORE_PROGRESS: Duration = Duration::from_secs(2);
+
 const PANICKED: &str = "this is a fault in precast; please report it, with the model if you can";
 
 /// The token that cancels a blocking run.
@@ -97,6 +100,11 @@ pub fn run_model<T: Send>(
     signals.lock().ok().and_then(|mut signals| signals.raised.take()).map_or(outcome, Err)
 }
 
+/// Takes a compile's progress off the terminal.
+pub fn end_progress() {
+    precast_cli::progress_after(BEFORE_PROGRESS, "", 0, 0);
+}
+
 /// Does `work`, which may compile with the options that it is given, on a thread of its own.
 pub fn compile<T: Send + 'static>(
     py: Python<'_>,
@@ -107,10 +115,11 @@ pub fn compile<T: Send + 'static>(
     let is_abandoned = Arc::new(AtomicBool::new(false));
     let seen = is_abandoned.clone();
     // The compiler turns unwinding into an error, and reports progress before it writes anything.
-    let options = options.progress(move |_, _, _| {
+    let options = options.progress(move |stage, done, total| {
         if seen.load(Relaxed) {
             panic::resume_unwind(Box::new("it was interrupted"));
         }
+        precast_cli::progress_after(BEFORE_PROGRESS, stage, done, total);
     });
     let (sender, receiver) = mpsc::channel();
     let started = thread::Builder::new().spawn(move || drop(sender.send(work(options))));
@@ -127,6 +136,7 @@ pub fn compile<T: Send + 'static>(
                 return Ok(answer);
             }
         }
-    })?;
-    outcome.map_err(|_| failure(py, ErrorKind::Internal, PANICKED))?.map_err(|error| from_precast(py, error))
+    });
+    end_progress();
+    outcome?.map_err(|_| failure(py, ErrorKind::Internal, PANICKED))?.map_err(|error| from_precast(py, error))
 }

@@ -1,7 +1,9 @@
 """`precast.onnxruntime` beside the module that it stands in for."""
 
 import ctypes
+import inspect
 import queue
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -44,13 +46,7 @@ def test_options_have_the_same_defaults_and_enums_the_same_numbers() -> None:
         for field in (field for field in dir(theirs) if field[0] != "_"):
             if not callable(value := getattr(theirs, field)):
                 assert getattr(getattr(ours, name)(), field) == getattr(value, "value", value), field
-    for name in (
-        "GraphOptimizationLevel",
-        "ExecutionMode",
-        "ExecutionOrder",
-        "OrtAllocatorType",
-        "OrtMemType",
-    ):
+    for name in (name for name in dir(onnxruntime) if hasattr(getattr(onnxruntime, name), "__members__")):
         ours_, theirs = (getattr(ort, name).__members__ for ort in (ours, onnxruntime))
         assert dict(ours_) == {member: value.value for member, value in theirs.items()}
 
@@ -251,3 +247,84 @@ def test_the_copy_of_a_model_replaces_none_of_its_files(tmp_path: Path, name: st
     with pytest.raises(precast.Error, match="would destroy"):
         ours.InferenceSession(tmp_path / "external.onnx", options)
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir() if file.is_file()} == files
+
+
+def test_every_name_that_onnx_runtime_exports_is_there() -> None:
+    names = {name for name, x in vars(onnxruntime).items() if name[0] != "_" and not inspect.ismodule(x)}
+    assert names - set(dir(ours)) <= {"import_capi_exception"}
+    for kind in ("cpu", "cuda", "npu"):
+        devices = [ort.OrtDevice.make(kind, 1) for ort in (ours, onnxruntime)]
+        assert (
+            len(
+                {(x.device_type(), x.device_id(), x.device_vendor_id(), x.device_mem_type()) for x in devices}
+            )
+            == 1
+        )
+    for use in (ours.LoraAdapter, ours.SparseTensor.sparse_coo_from_numpy):
+        with pytest.raises(ours.NotImplemented, match="precast has no"):
+            use()
+
+
+WEIGHTS = np.arange(512, dtype=np.float32)
+
+
+@pytest.fixture
+def split(tmp_path: Path) -> Path:
+    """A model that adds `WEIGHTS`, which are in a file beside it."""
+    model = onnx.load_from_string(written("(float[512] x) => (float[512] y) { y = Add(x, w) }", w=WEIGHTS))
+    model.graph.node[0].doc_string = "No importer reads this."
+    (tmp_path / "own").mkdir()
+    onnx.save(model, tmp_path / "own/model.onnx", save_as_external_data=True, location="w.bin")
+    return tmp_path / "own/model.onnx"
+
+
+def weights_of(session: Any) -> list[float]:
+    return list(session.run(None, {"x": np.zeros(512, np.float32)})[0])
+
+
+@either
+@pytest.mark.parametrize("way", ["initializer", "external", "file in memory", "folder"])
+def test_the_options_give_a_model_its_weights(ort: Any, way: str, split: Path, tmp_path: Path) -> None:
+    options, other = ort.SessionOptions(), -WEIGHTS
+    value = ort.OrtValue.ortvalue_from_numpy(other)
+    match way:
+        case "initializer":
+            options.add_initializer("w", value)
+            options.add_initializer("of another model", value)
+        case "external":
+            options.add_external_initializers(["w"], [value])
+        case "file in memory":
+            options.add_external_initializers_from_files_in_memory(["w.bin"], [other], [other.nbytes])
+        case "folder":
+            other.tofile(tmp_path / "w.bin")
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", str(tmp_path)
+            )
+    source = split if way == "initializer" else split.read_bytes()
+    if ort is ours:
+        options.optimized_model_filepath = str(tmp_path / "copy.onnx")
+    assert weights_of(ort.InferenceSession(source, options)) == list(other)
+    if ort is ours:
+        assert weights_of(onnxruntime.InferenceSession((tmp_path / "copy.onnx").read_bytes())) == list(other)
+
+
+def test_weights_that_do_not_suit_the_model_are_refused(split: Path) -> None:
+    for name, value, words in [("v", WEIGHTS, 'no initialiser called "v"'), ("w", WEIGHTS[:3], "f32.512")]:
+        options = ours.SessionOptions()
+        options.add_external_initializers([name], [ours.OrtValue.ortvalue_from_numpy(value)])
+        with pytest.raises(ours.InvalidArgument, match=words):
+            ours.InferenceSession(split, options)
+
+
+@pytest.mark.parametrize("beside", [[], ["weights.data"]])
+def test_the_copy_of_a_model_takes_its_weights_along(split: Path, tmp_path: Path, beside: list[str]) -> None:
+    options = ours.SessionOptions()
+    options.optimized_model_filepath = str(copy := tmp_path / "copy.onnx")
+    for name in beside:
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", name)
+    ours.InferenceSession(split, options)
+    shutil.rmtree(split.parent)
+    assert {file.name for file in tmp_path.iterdir()} == {"copy.onnx", *beside}
+    for ort in (ours, onnxruntime):
+        assert weights_of(ort.InferenceSession(copy)) == list(WEIGHTS)
+    assert onnx.load(copy).graph.node[0].doc_string == "No importer reads this."

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import subprocess
 import sys
 from pathlib import Path
 from types import MappingProxyType
@@ -110,7 +111,7 @@ def test_runs_leak_no_references() -> None:
         (b"", {}, precast.ModelError, "empty"),
         (DIGITS.read_bytes()[:999], {}, precast.ModelError, "cut off"),
         (COMMANDS / "unsupported.onnx", {}, precast.ModelError, "com.acme.Warp"),
-        (COMMANDS / "reduce.onnx", {}, precast.ModelError, "--const axes"),
+        (DIGITS, {"signature": "serve"}, precast.InputError, "TFLite"),
         (DIGITS, {"cc": "/bin/false"}, precast.ToolchainError, "/bin/false"),
         (DIGITS, {"device": "abacus"}, precast.DeviceError, "abacus"),
         (DIGITS, {"targets": "z80"}, precast.InputError, "z80"),
@@ -182,3 +183,31 @@ def test_the_package_holds_the_command() -> None:
     assert run(*command, "--version") == f"precast {precast.__version__}\n"
     assert run(*command, "inspect", "absent.onnx", status=1).startswith("error: cannot read")
     assert "Usage: precast compile" in run(*command, "compile", status=2)
+
+
+def test_a_signature_is_chosen_and_its_names_are_accepted(tmp_path: Path) -> None:
+    precast.compile(
+        ROOT / "crates/tflite/tests/models/signatures.tflite", tmp_path / "a.precast", signature="square"
+    )
+    model = precast.load(tmp_path / "a.precast")
+    (x,), (y,) = model.inputs, model.outputs
+    assert x.alias and y.alias and (x.name, y.name) == ("x", "squared")
+    outputs = model.run({x.alias: [2, 3]})
+    assert list(outputs) == ["squared"] and outputs[y.alias].tolist() == [4, 9]
+    session = model.session()
+    assert session.run_into({"x": [2, 3]}, {y.alias: np.empty(2, np.float32)})[y.alias].tolist() == [4, 9]
+    session.feed_back({y.alias: x.alias})
+    assert session.run({"x": [2, 3]}) == session.run({}) == {}
+    assert session.held("squared").tolist() == [16, 81]
+
+
+def test_a_message_about_many_inputs_is_short_and_begins_with_its_cause(tmp_path: Path) -> None:
+    names = [f"past_key_values_{n}_decoder_key" for n in range(60)]
+    inputs = ", ".join(f"float[batch, 6, past, 64] {name}" for name in names)
+    (tmp_path / "m.onnx").write_bytes(written(f"({inputs}) => (float[?] y) {{ y = Neg({names[0]}) }}"))
+    with pytest.raises(precast.InputError, match="^60 inputs are missing") as error:
+        precast.load(tmp_path / "m.onnx").run({})
+    command = [sys.executable, "-m", "precast", "run", str(tmp_path / "m.onnx")]
+    shown = subprocess.run(command, capture_output=True, text=True).stderr
+    assert shown.startswith("error: 60 inputs are missing")
+    assert len(shown) < 700 and len(str(error.value)) < 500

@@ -1,5 +1,11 @@
 """Models that need shapes or values fixed run as in ONNX Runtime, with as few compiles as may be."""
 
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +14,9 @@ import onnx
 import onnxruntime
 import pytest
 from models import COMMANDS, written
+from processes import SECONDS
 
+import precast
 import precast.onnxruntime as ours
 
 
@@ -122,3 +130,79 @@ def test_inputs_that_suit_no_compile_are_refused() -> None:
     ]:
         with pytest.raises(ours.InvalidArgument, match=words):
             session.run(None, inputs)  # type: ignore[arg-type]
+
+
+def test_a_loaded_model_needs_no_option_and_an_artifact_does(tmp_path: Path) -> None:
+    model = precast.load(of_any_rank())
+    assert model.inputs[0].shape == ("...",)
+    assert model.run({"x": [[1, 1], [2, 2]]})["y"].tolist() == [[0.5, 0.5]] * 2
+    assert model.session().submit({"x": [3, 3]}).result()["y"].tolist() == [0.5, 0.5]
+    with pytest.raises(precast.ModelError, match="--shape x"):
+        precast.compile(of_any_rank(), tmp_path / "out.precast")
+
+
+def test_a_session_keeps_what_is_fed_back_from_one_compile_to_the_next() -> None:
+    text = """(float[2, 2] x, int64[1] axes, float[2] total, float[1] gain) => (float[2] sums) {
+        part = ReduceSum<keepdims = 0>(x, axes)
+        scaled = Mul(part, gain)
+        sums = Add(total, scaled)
+    }"""
+    model = precast.load(written(text, gain=np.ones(1, np.float32)))
+    assert [port.name for port in model.initialisers] == ["gain"]
+    session = model.session()
+    session.feed_back({"sums": "total"})
+    for inputs, sums in [
+        ({"axes": [0], "total": [0, 0]}, [4, 6]),
+        ({"axes": [1]}, [7, 13]),
+        ({"axes": [1], "gain": [10]}, [37, 83]),
+        ({"axes": [1]}, [40, 90]),
+        ({"axes": [0]}, [44, 96]),
+    ]:
+        with pytest.raises(precast.InputError, match="axis 2"):
+            session.run({"x": ramp(2, 2), **inputs, "axes": [2]})
+        session.run({"x": ramp(2, 2), **inputs})
+        assert session.held("sums").tolist() == sums
+
+
+def test_a_large_model_is_read_again_and_must_not_have_changed(tmp_path: Path) -> None:
+    def save(number: float) -> None:
+        text = "(int64[1] at, float[1] gain) => (float[1] y) { one = Gather(table, at) y = Mul(one, gain) }"
+        model = written(text, gain=np.ones(1, np.float32), table=np.full(2**21, number, np.float32))
+        onnx.save(onnx.load_from_string(model), tmp_path / "m.onnx", save_as_external_data=True, location="w")
+
+    save(3)
+    early, late = precast.load(tmp_path / "m.onnx"), precast.load(tmp_path / "m.onnx")
+    assert early.run({"at": [0], "gain": [2]})["y"].tolist() == [6]
+    (tmp_path / "w").unlink()
+    save(4)
+    assert early.run({"at": [0], "gain": [2]})["y"].tolist() == [6] and late.run({"at": [0]})[
+        "y"
+    ].tolist() == [3]
+    with pytest.raises(precast.FileError, match="changed since it was loaded"):
+        late.run({"at": [0], "gain": [2]})
+
+
+def test_a_long_compile_within_a_run_shows_progress_and_hears_ctrl_c(tmp_path: Path) -> None:
+    slow = tmp_path / "cc"
+    slow.write_text('#!/bin/sh\ncase "$*" in *" -c "*) exec sleep 30;; esac\nexec cc "$@"\n')
+    slow.chmod(0o755)
+    script = """import sys, precast
+precast.load(sys.argv[1], cc=sys.argv[2]).run({"axes": [0], "x": [[1] * 3] * 2})"""
+    command, (screen, terminal) = (
+        [sys.executable, "-c", script, str(COMMANDS / "reduce.onnx"), str(slow)],
+        pty.openpty(),
+    )
+    with subprocess.Popen(
+        command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, start_new_session=True
+    ) as child:
+        os.close(terminal)
+        try:
+            shown = b""
+            while b"building kernels" not in shown:
+                shown += os.read(screen, 4096)
+            child.send_signal(signal.SIGINT)
+            assert child.wait(min(SECONDS, 20)) == -signal.SIGINT
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            os.close(screen)

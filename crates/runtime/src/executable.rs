@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use precast_artifact::{BufferKind, Interface, Lifetimes, Plan, Port, Program, Variant};
+use precast_artifact::{BufferKind, Declaration, Interface, Lifetimes, Plan, Port, Program, Variant};
 use precast_device::{Buffer, Code, Device, DeviceError, Kernel};
-use precast_tensor::{Range, Size};
+use precast_tensor::{Range, Size, listed};
 
 use crate::RunError;
 use crate::schedule::Schedule;
@@ -104,20 +104,23 @@ impl Executable {
 
     /// The position of the input called `name`, which is likely to be `guess`.
     pub fn find_input(&self, name: &str, guess: usize) -> Result<usize, RunError> {
-        self.find_port(&self.program.inputs, "input", name, guess)
+        let ports = &self.program.inputs;
+        find_port(ports, &self.interface.inputs, name, guess).ok_or_else(|| {
+            let refusal = self.interface.refuse_initialiser(name);
+            RunError::Argument(refusal.unwrap_or_else(|| self.unknown(ports, "input", name)))
+        })
     }
 
     /// The position of the output called `name`, which is likely to be `guess`.
     pub fn find_output(&self, name: &str, guess: usize) -> Result<usize, RunError> {
-        self.find_port(&self.program.outputs, "output", name, guess)
+        let ports = &self.program.outputs;
+        find_port(ports, &self.interface.outputs, name, guess)
+            .ok_or_else(|| RunError::Argument(self.unknown(ports, "output", name)))
     }
 
-    fn find_port(&self, ports: &[Port], role: &str, name: &str, guess: usize) -> Result<usize, RunError> {
-        let guess = guess.min(ports.len());
-        (guess..ports.len()).chain(0..guess).find(|&n| ports[n].name == name).ok_or_else(|| {
-            let known = self.describe_all(ports);
-            RunError::Argument(format!("the model has no {role} {name:?}; its {role}s are: {known}"))
-        })
+    #[cold]
+    fn unknown(&self, ports: &[Port], role: &str, name: &str) -> String {
+        format!("the model has no {role} {name:?}; its {role}s are: {}", self.describe_all(ports))
     }
 
     /// Checks that the memory which a caller gives for a port is on the host or on this device.
@@ -129,10 +132,10 @@ impl Executable {
         }
     }
 
-    /// `"a" (f32[2]), "b" (i64[n])`.
+    /// `"a" (f32[2]), "b" (i64[n])`, or the first few and a count.
     pub fn describe_all<'a>(&self, ports: impl IntoIterator<Item = &'a Port>) -> String {
         let described: Vec<_> = ports.into_iter().map(|port| self.describe(port)).collect();
-        if described.is_empty() { "none".to_owned() } else { described.join(", ") }
+        if described.is_empty() { "none".to_owned() } else { listed(described, 5, ", ") }
     }
 
     /// A port's name, type and shape, for a message: `"image" (f32[batch, 3])`.
@@ -145,6 +148,13 @@ impl Executable {
         let shape: Vec<_> = port.shape.iter().map(|size| self.program.spell(size)).collect();
         format!("{}[{}]", port.dtype, shape.join(", "))
     }
+}
+
+/// A port's own name comes before another's alias.
+fn find_port(ports: &[Port], declared: &[Declaration], name: &str, guess: usize) -> Option<usize> {
+    let guess = guess.min(ports.len());
+    let by_alias = || declared.iter().take(ports.len()).position(|port| port.alias.as_deref() == Some(name));
+    (guess..ports.len()).chain(0..guess).find(|&n| ports[n].name == name).or_else(by_alias)
 }
 
 fn find_extents(program: &Program) -> Vec<bool> {

@@ -150,6 +150,11 @@ impl Session {
         self.feeds.iter_mut().for_each(Feed::forget);
     }
 
+    /// Whether a run has left state of the model's own, such as TFLite's variables, for the next.
+    pub fn has_state(&self) -> bool {
+        !self.is_reset && !self.executable.state.is_empty()
+    }
+
     /// The length of the arena in the last run.
     pub fn arena_bytes(&self) -> usize {
         self.sizes.plan.arena_bytes

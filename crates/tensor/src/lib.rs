@@ -3,6 +3,7 @@
 mod dtype;
 #[cfg(feature = "files")]
 pub mod file;
+mod listed;
 mod packing;
 #[cfg(feature = "proto")]
 pub mod proto;
@@ -11,6 +12,7 @@ mod size;
 mod tensor;
 
 pub use dtype::{DType, Element};
+pub use listed::listed;
 pub use packing::packed_bytes;
 pub use quantisation::Quantisation;
 pub use size::{Atom, MAX_EXTENT, ParseSizeError, Range, Size, Symbol, Term};

@@ -22,7 +22,7 @@ mod summary;
 use std::collections::HashMap;
 
 use bytes::Bytes;
-pub use ports::default_sizes;
+pub use ports::{default_sizes, signatures};
 use precast_graph::import::{Error, ImportOptions, known_names};
 use precast_graph::{Builder, Model, Op, SymbolSource, Value, bail};
 use precast_tensor::{Size, Symbol};

@@ -21,6 +21,14 @@ pub fn default_sizes(metadata: &[(String, String)]) -> BTreeMap<String, usize> {
     metadata.iter().filter_map(default).collect()
 }
 
+/// In a model's metadata, the key of the list of its signatures.
+const SIGNATURES: &str = "signatures";
+
+/// The key of each signature, from the metadata of a model or of its artifact.
+pub fn signatures(metadata: &[(String, String)]) -> impl Iterator<Item = &str> {
+    metadata.iter().filter(|(key, _)| key == SIGNATURES).flat_map(|(_, keys)| keys.split(", "))
+}
+
 /// The subgraph at which a run starts.
 pub struct Entry<'a> {
     pub subgraph: usize,
@@ -80,7 +88,7 @@ impl<'a> Entry<'a> {
         let sizes =
             self.default_sizes().map(|(name, size)| (format!("{DEFAULT_SIZE}{name}"), size.to_string()));
         let keys: Vec<_> = file.signatures.iter().map(|signature| &signature.key[..]).collect();
-        let signatures = (!keys.is_empty()).then(|| ("signatures".to_owned(), keys.join(", ")));
+        let signatures = (!keys.is_empty()).then(|| (SIGNATURES.to_owned(), keys.join(", ")));
         file.metadata.iter().cloned().chain(signatures).chain(sizes).collect()
     }
 

@@ -19,6 +19,7 @@ pub fn summarise(bytes: Bytes, signature: Option<&str>) -> Result<Summary, Error
     let intermediates = intermediates(&file.subgraphs[entry.subgraph]).collect();
     Ok(Summary {
         inputs,
+        initialisers: Vec::new(),
         outputs,
         metadata: entry.metadata(&file),
         operators: census(&file, &entry),
@@ -31,6 +32,7 @@ fn declared(port: &Port) -> Declared {
     let coding = Coding::of(tensor).ok().filter(|_| tensor.scales.len() == 1);
     Declared {
         name: port.name.into(),
+        alias: port.alias.filter(|&alias| alias != port.name).map(Into::into),
         dtype: tensor.dtype().ok(),
         shape: Some(port.dimensions()),
         quantisation: coding.map(|Coding { scale, zero, .. }| Quantisation { scale, zero_point: zero }),

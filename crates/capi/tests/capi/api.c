@@ -95,7 +95,7 @@ static void options_fix_sizes_and_values(const char *folder) {
     precast_tensor axes = F32(SIZES(1), 1);
     axes.dtype.code = PRECAST_INT, axes.dtype.bits = 64;
     OK(precast_options_new(&options));
-    FAILS(precast_model_load_with("reduce.onnx", NULL, options, &model), PRECAST_ERROR_MODEL, "axes");
+    FAILS(precast_compile_with("reduce.onnx", path, options), PRECAST_ERROR_MODEL, "axes");
     OK(precast_options_constant(options, "axes", &axes));
     FILE *file = fopen("reduce.onnx", "rb");
     size_t size = fread(bytes, 1, sizeof bytes, file);
@@ -105,6 +105,45 @@ static void options_fix_sizes_and_values(const char *folder) {
     OK(precast_model_run(model, TENSORS(&F32(FLOATS(1, 2, 3, 4, 5, 6), 2, 3)), 1, &sums, 1));
     HOLDS(sums->dl_tensor.data, 6, 15);
     precast_result_free(sums);
+    precast_model_free(model);
+}
+
+static void a_model_is_compiled_for_what_it_is_given(void) {
+    precast_model *model = load("reduce.onnx");
+    precast_result *y;
+    precast_tensor axes = F32(SIZES(0), 1), x = F32(FLOATS(1, 3), 2);
+    axes.dtype.code = PRECAST_INT, axes.dtype.bits = 64;
+    OK(precast_model_run(model, TENSORS(&axes, &F32(FLOATS(1, 2, 3, 4, 5, 6), 2, 3)), 2, &y, 1));
+    HOLDS(y->dl_tensor.data, 5, 7, 9);
+    precast_result_free(y);
+    precast_model_free(model);
+
+    precast_session *session;
+    size_t ndim;
+    model = load("scale.onnx");
+    CHECK(precast_model_input_count(model) == 1 && precast_model_initialiser_count(model) == 1);
+    CHECK(!strcmp(precast_model_input(model, 1)->name, "gain"));
+    OK(precast_session_new(model, &session));
+    precast_model_free(model);
+    OK(precast_session_run(session, TENSORS(&x, &F32(FLOATS(5), 1)), 2, &y, 1));
+    HOLDS(y->dl_tensor.data, 5, 15);
+    precast_result_free(y);
+    OK(precast_session_run(session, TENSORS(&x), 1, &y, 1));
+    HOLDS(y->dl_tensor.data, 2, 6);
+    precast_result_free(y);
+    OK(precast_session_output_ndim(session, 0, &ndim));
+    CHECK(ndim == 1);
+    precast_session_free(session);
+
+    precast_options *options;
+    OK(precast_options_new(&options));
+    OK(precast_options_set(options, "signature", "square"));
+    OK(precast_model_load_with("../../../tflite/tests/models/signatures.tflite", NULL, options, &model));
+    precast_options_free(options);
+    CHECK(!strcmp(precast_model_output(model, 0)->name, "squared") && precast_model_output(model, 0)->alias);
+    OK(precast_model_run(model, TENSORS(&x), 1, &y, 1));
+    HOLDS(y->dl_tensor.data, 1, 9);
+    precast_result_free(y);
     precast_model_free(model);
 }
 
@@ -293,6 +332,7 @@ int main(int argc, char **argv) {
     devices_are_listed_and_opened();
     models_are_compiled_loaded_and_described(argv[1]);
     options_fix_sizes_and_values(argv[1]);
+    a_model_is_compiled_for_what_it_is_given();
     inputs_may_have_any_strides_and_are_checked();
     a_session_outlives_its_model_and_keeps_a_cache();
     tensors_stay_in_buffers_that_streams_fill();

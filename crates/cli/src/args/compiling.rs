@@ -30,6 +30,9 @@ pub struct Compiling {
     /// Fix an input's value, from a .npy or .pb file
     #[arg(long = "const", value_name = "INPUT=TENSOR", value_parser = constant)]
     constants: Vec<(String, PathBuf)>,
+    /// Let runs give this input, in the place of its initialiser. Only an artifact needs this
+    #[arg(long = "feed", value_name = "INPUT")]
+    fed: Vec<String>,
     /// The least precision that products may have. f16 is faster on GPUs, tf32 on NVIDIA's, and bf16 on
     /// those and where the target has +bf16
     #[arg(long, value_name = "P", default_value = "f32")]
@@ -92,6 +95,7 @@ impl Compiling {
         for (input, path) in once_each("--const", &self.constants)? {
             options = options.constant_file(input, path)?;
         }
+        options = self.fed.iter().fold(options, CompileOptions::feed);
         if let Some(budget) = self.tune {
             options = match inputs {
                 Some(inputs) => options.tune_on(budget, inputs.clone()),

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use precast::{CompileOptions, Files, LoadOptions, Model, Target, Tensor, TensorSet};
+use precast::{CompileOptions, Files, Input, LoadOptions, Target, Tensor, TensorSet};
 
 use super::compiling::Compiling;
 use super::values::{named_file, threads};
@@ -93,7 +93,7 @@ impl Running {
     }
 }
 
-/// Each of the model's inputs with its tensor.
-pub fn lend<'a>(model: &'a Model, tensors: &'a [Tensor]) -> Vec<precast::Input<'a>> {
-    model.inputs().iter().zip(tensors).map(|(port, tensor)| precast::Input::new(&port.name, tensor)).collect()
+/// Named tensors as a run's inputs.
+pub fn lend(tensors: &[(String, Tensor)]) -> Vec<Input<'_>> {
+    tensors.iter().map(|(name, tensor)| Input::new(name, tensor)).collect()
 }

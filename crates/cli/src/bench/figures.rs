@@ -50,10 +50,17 @@ impl Figures {
     /// Runs a model that has just been loaded for `seconds`.
     pub fn measure(model: &Model, inputs: &[Input], seconds: f64) -> Result<Self> {
         let uploaded = Counters::of(model).get("sent_bytes");
-        let start = Instant::now();
-        let mut session = model.session()?;
-        session.run(inputs)?;
-        let first = start.elapsed();
+        let first_run = || {
+            let (start, mut session) = (Instant::now(), model.session()?);
+            session.run(inputs).map(|_| (session, start.elapsed()))
+        };
+        let (mut session, mut first) = first_run()?;
+        if model.specialisations() > 0 {
+            // That run compiled the model, which is no part of these figures.
+            drop(session);
+            os::forget_peak_memory();
+            (session, first) = first_run()?;
+        }
 
         let (mut times, mut runs, start, warm) = (Vec::new(), 0, Instant::now(), Counters::of(model));
         while runs == 0 || start.elapsed().as_secs_f64() < seconds {

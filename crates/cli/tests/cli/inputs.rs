@@ -101,3 +101,57 @@ fn a_set_may_repeat_a_constant_but_must_agree() {
     sandbox.save("other.npz", &[("axes", &Tensor::vector(vec![0i64])), ("x", &x)]);
     sandbox.refuses("precast run a.precast --inputs other.npz", &["\"axes\" was fixed by --const"]);
 }
+
+#[test]
+fn arrays_that_the_model_does_not_take_get_a_note() {
+    let sandbox = Sandbox::new();
+    let (x, labels) = (Tensor::vector(vec![3f32, 0.5]), Tensor::vector(vec![7i64]));
+    sandbox.save("set.npz", &[("x", &x), ("labels", &labels)]);
+    let (shown, notes) = sandbox.ends_with(0, "precast run chain.onnx --inputs set.npz");
+    assert_mentions(&shown, &["-18.0000"]);
+    assert_mentions(&notes, &["note: ignored \"labels\""]);
+    sandbox.save("x.npy", &[("", &x)]);
+    sandbox.refuses("precast run chain.onnx -i x=x.npy -i y=x.npy", &["no input called \"y\""]);
+}
+
+#[test]
+fn an_input_may_decide_an_axis() {
+    let sandbox = Sandbox::new();
+    let x = Tensor::from_vec(vec![2, 3], vec![1f32, 2.0, 3.0, 4.0, 5.0, 6.0]).unwrap();
+    sandbox.save("in.npz", &[("x", &x), ("axes", &Tensor::vector(vec![1i32]))]);
+    sandbox.ok("precast run reduce.onnx --inputs in.npz -o out.npz");
+    assert_eq!(sandbox.output::<f32>("out.npz", "y"), [6.0, 15.0]);
+    sandbox.ok("precast verify reduce.onnx --inputs in.npz --expected out.npz");
+    let report = sandbox
+        .json("precast bench reduce.onnx --inputs in.npz --seconds 0 --profile --html page.html --json");
+    assert!(report["kernels"][0].is_object() && sandbox.path("page.html").exists());
+
+    sandbox.save("bad.npz", &[("x", &x), ("axes", &Tensor::vector(vec![5i64]))]);
+    let (_, error) = sandbox.ends_with(1, "precast run reduce.onnx --inputs bad.npz");
+    assert!(error.contains("axis 5") && !error.contains("--"), "{error}");
+}
+
+#[test]
+fn an_initialiser_that_is_an_input_can_be_fed() {
+    let sandbox = Sandbox::new();
+    let (x, gain) = (Tensor::vector(vec![1f32, 3.0]), Tensor::vector(vec![5f32]));
+    sandbox.save("plain.npz", &[("x", &x)]);
+    sandbox.save("fed.npz", &[("gain", &gain), ("x", &x)]);
+    sandbox.save("gain.npy", &[("", &gain)]);
+    sandbox.ok("precast compile scale.onnx -o folded.precast");
+    sandbox.ok("precast compile scale.onnx -o open.precast --feed gain");
+    for (job, expected) in [
+        ("scale.onnx --inputs plain.npz", [2.0, 6.0]),
+        ("scale.onnx --inputs fed.npz", [5.0, 15.0]),
+        ("scale.onnx --inputs plain.npz --const gain=gain.npy", [5.0, 15.0]),
+        ("folded.precast --inputs plain.npz", [2.0, 6.0]),
+        ("open.precast --inputs fed.npz", [5.0, 15.0]),
+    ] {
+        sandbox.ok(&format!("precast run {job} -o out.npz"));
+        assert_eq!(sandbox.output::<f32>("out.npz", "y"), expected, "{job}");
+    }
+    sandbox.ok("precast verify scale.onnx --inputs fed.npz --expected out.npz");
+    sandbox.refuses("precast run folded.precast --inputs fed.npz", &["compiled in", "--feed gain"]);
+    sandbox.refuses("precast compile scale.onnx -o out --feed x", &["--feed x", "\"gain\""]);
+    assert_eq!(sandbox.json("precast inspect folded.precast --json")["initialisers"][0], "gain");
+}

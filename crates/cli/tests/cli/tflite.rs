@@ -71,3 +71,23 @@ fn a_signature_is_chosen_by_name() {
     sandbox.refuses("precast compile signatures.tflite --signature cube -o out", &["cube", "square"]);
     sandbox.refuses("precast compile model.onnx --signature cube -o out", &["TFLite", "signatures"]);
 }
+
+#[test]
+fn an_artifact_takes_a_signatures_names_beside_the_tensors_own() {
+    let sandbox = Sandbox::new();
+    let (_, notes) = sandbox.ends_with(0, "precast compile signatures.tflite -o first.precast");
+    assert_mentions(&notes, &["--signature", "\"square\""]);
+    let shown = sandbox.json("precast inspect first.precast --json");
+    assert_eq!(
+        (&shown["inputs"][0]["alias"], &shown["outputs"][0]["alias"]),
+        (&json!("x"), &json!("negated"))
+    );
+    let [input, output] = ["inputs", "outputs"].map(|role| shown[role][0]["name"].as_str().unwrap());
+    for (file, name) in [("first.precast", "x"), ("first.precast", input), ("signatures.tflite", "x")] {
+        sandbox.save("in.npz", &[(name, &Tensor::vector(vec![2f32, -3.0]))]);
+        sandbox.ok(&format!("precast run {file} --inputs in.npz -o out.npz"));
+        assert_eq!(sandbox.output::<f32>("out.npz", output), [-2.0, 3.0]);
+    }
+    sandbox.save("expected.npz", &[("negated", &Tensor::vector(vec![-2f32, 3.0]))]);
+    sandbox.ok("precast verify signatures.tflite --inputs in.npz --expected expected.npz");
+}

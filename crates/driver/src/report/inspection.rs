@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use precast_artifact::{ArtifactFile, Declaration, Extent, Interface, VariantSummary};
 use precast_onnx::{Declared, Dimension, OperatorUse, Summary};
 use precast_runtime::{LoadError, choose_variant, devices};
-use precast_tensor::{DType, Quantisation};
+use precast_tensor::{DType, Quantisation, listed};
 use serde_json::{Value, json};
 
 use super::text::{bytes, count, shortened, table};
@@ -16,6 +16,7 @@ use crate::{Error, Source};
 pub struct Inspection {
     inputs: Vec<Port>,
     constant_inputs: Vec<String>,
+    initialisers: Vec<String>,
     outputs: Vec<Port>,
     metadata: BTreeMap<String, String>,
     operators: Vec<OperatorUse>,
@@ -26,15 +27,17 @@ pub struct Inspection {
 #[derive(Debug)]
 struct Port {
     name: String,
+    alias: Option<String>,
     dtype: Option<DType>,
     shape: Option<Vec<Extent>>,
     quantisation: Option<Quantisation>,
 }
 
 impl From<&Declaration> for Port {
-    fn from(Declaration { name, dtype, shape, quantisation }: &Declaration) -> Self {
+    fn from(Declaration { name, alias, dtype, shape, quantisation }: &Declaration) -> Self {
         Self {
             name: name.clone(),
+            alias: alias.clone(),
             dtype: Some(*dtype),
             shape: Some(shape.clone()),
             quantisation: *quantisation,
@@ -43,7 +46,7 @@ impl From<&Declaration> for Port {
 }
 
 impl From<&Declared> for Port {
-    fn from(Declared { name, dtype, shape, quantisation }: &Declared) -> Self {
+    fn from(Declared { name, alias, dtype, shape, quantisation }: &Declared) -> Self {
         let extent = |dimension: &Dimension| match dimension {
             Dimension::Fixed(size) => Extent::Fixed(*size),
             Dimension::Named(name) => Extent::Named(name.clone()),
@@ -51,6 +54,7 @@ impl From<&Declared> for Port {
         };
         Self {
             name: name.clone(),
+            alias: alias.clone(),
             dtype: *dtype,
             shape: shape.as_ref().map(|shape| shape.iter().map(extent).collect()),
             quantisation: *quantisation,
@@ -85,9 +89,17 @@ impl Inspection {
         }
     }
 
-    fn of_model(Summary { inputs, outputs, metadata, operators, .. }: Summary) -> Self {
+    fn of_model(Summary { inputs, initialisers, outputs, metadata, operators, .. }: Summary) -> Self {
         let metadata = metadata.into_iter().collect();
-        Self { inputs: ports(&inputs), outputs: ports(&outputs), metadata, operators, ..Self::default() }
+        let initialisers = initialisers.into_iter().map(|input| input.name).collect();
+        Self {
+            inputs: ports(&inputs),
+            initialisers,
+            outputs: ports(&outputs),
+            metadata,
+            operators,
+            ..Self::default()
+        }
     }
 
     fn of_artifact(file: &ArtifactFile) -> Result<Self, LoadError> {
@@ -107,10 +119,11 @@ impl Inspection {
             })
         };
         let variants = summaries.into_iter().enumerate().map(describe).collect::<Result<_, LoadError>>()?;
-        let Interface { inputs, outputs, metadata, fixed } = file.interface();
+        let Interface { inputs, outputs, metadata, fixed, initialisers } = file.interface();
         Ok(Self {
             inputs: ports(inputs),
             constant_inputs: fixed.iter().map(|input| input.name.clone()).collect(),
+            initialisers: initialisers.clone(),
             outputs: ports(outputs),
             metadata: metadata.iter().cloned().collect(),
             operators: Vec::new(),
@@ -132,8 +145,11 @@ impl Inspection {
                 "code_bytes": summary.code_bytes, "weight_bytes": summary.constant_bytes, "arena_bytes": arena_bytes,
             })
         };
-        let port = |Port { name, dtype, shape, quantisation }: &Port| {
+        let port = |Port { name, alias, dtype, shape, quantisation }: &Port| {
             let mut port = json!({ "name": name, "type": dtype, "shape": shape });
+            if let Some(alias) = alias {
+                port["alias"] = json!(alias);
+            }
             if let Some(quantisation) = quantisation {
                 port["quantisation"] = json!(quantisation);
             }
@@ -146,6 +162,7 @@ impl Inspection {
         json!({
             "inputs": self.inputs.iter().map(port).collect::<Value>(),
             "constant_inputs": self.constant_inputs,
+            "initialisers": self.initialisers,
             "outputs": self.outputs.iter().map(port).collect::<Value>(),
             "metadata": self.metadata,
             "operators": self.operators.iter().map(operator).collect::<Value>(),
@@ -156,13 +173,13 @@ impl Inspection {
 
     /// As `precast inspect` prints it.
     pub fn text(&self) -> String {
-        let port = |Port { name, dtype, shape, quantisation }: &Port| {
+        let port = |Port { name, alias, dtype, shape, quantisation }: &Port| {
             let meaning = quantisation.map_or(String::new(), |quantisation| format!(", {quantisation}"));
             let sizes = shape
                 .as_ref()
                 .map(|shape| shape.iter().map(Extent::to_string).collect::<Vec<_>>().join(", "));
             [
-                name.clone(),
+                alias.as_ref().map_or(name.clone(), |alias| format!("{name} or {alias}")),
                 format!("{}[{}]{meaning}", dtype.map_or("?", DType::name), sizes.as_deref().unwrap_or("...")),
             ]
         };
@@ -187,12 +204,15 @@ impl Inspection {
             };
             [format!("{} {}", summary.name, summary.os), sizes]
         };
+        let initialisers = listed(self.initialisers.clone(), 6, ", ");
+        let initialisers = (!initialisers.is_empty()).then(|| [initialisers, String::new()]);
         [
             section("inputs", self.inputs.iter().map(port)),
             section(
                 "inputs made constant",
                 self.constant_inputs.iter().map(|name| [name.clone(), String::new()]),
             ),
+            section("inputs with an initialiser", initialisers.into_iter()),
             section("outputs", self.outputs.iter().map(port)),
             section("metadata", self.metadata.iter().map(|(key, value)| [key.clone(), shortened(value)])),
             section("operators", self.operators.iter().map(operator)),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use precast_device::Device;
+use precast_graph::import::Declared;
 use precast_tensor::Tensor;
 use precast_tensor::file::Stored;
 
@@ -58,9 +59,11 @@ pub fn verify_outputs(
         return Err(Error::Input("the set of expected tensors is empty".into()));
     }
     let outputs = run(compile_cached(source, options)?, device, inputs, options.seed)?;
+    let declared = source.summary(options.signature.as_deref())?.outputs;
     let (mut pairs, mut inner) = (Vec::new(), Vec::new());
     for stored in expected {
         let name = stored.name.as_deref();
+        let name = name.map(|name| Declared::find(&declared, name).map_or(name, |output| &output.name));
         let by_name = outputs.iter().position(|(output, _)| Some(output.as_str()) == name);
         let is_lone = expected.len() == 1 && outputs.len() == 1 && matches!(name, None | Some("arr_0"));
         match (by_name.or(stored.position).or(is_lone.then_some(0)).filter(|&n| n < outputs.len()), name) {

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal, TypedDict
 
@@ -42,12 +42,16 @@ class CompileOptions(TypedDict, total=False):
 
     targets: str | Sequence[str]
     """A variant is made for each: `host` (the default), `portable`, or a name such as `x86-64-v3`."""
+    signature: str
+    """The signature of a TFLite model to compile, in place of its first subgraph."""
     dims: Mapping[str, int]
     """Values for sizes that the model names. The others stay symbolic."""
     shapes: Mapping[str, Sequence[int]]
     """Whole shapes for inputs."""
     constants: Mapping[str, object]
-    """Values for inputs, which runs then leave out. One that decides a rank or an axis needs this."""
+    """Values for inputs, which runs leave out. An artifact needs those that decide a rank or an axis."""
+    feed: str | Sequence[str]
+    """Inputs that every run gives, in the place of their initialisers. Only an artifact needs this."""
     precision: Literal["f32", "tf32", "bf16", "f16"]
     """The least precision that the operands of products may have."""
     direct: bool
@@ -69,9 +73,11 @@ class Settings:
     """Those options, checked and complete, as the extension module reads them."""
 
     targets: list[str]
+    signature: str | None
     dims: dict[str, int]
     shapes: dict[str, list[int]]
     constants: dict[str, tuple[str, Array]]
+    feed: list[str]
     precision: str
     direct: bool
     tune: float | None
@@ -85,9 +91,9 @@ class Settings:
         if unknown := options.keys() - CompileOptions.__optional_keys__:
             known = ", ".join(CompileOptions.__annotations__)
             raise TypeError(f"there is no option {min(unknown)!r}; those for compiling are {known}")
-        targets = options.get("targets") or []
         return Settings(
-            targets=[targets] if isinstance(targets, str) else list(targets),
+            targets=_names(options.get("targets")),
+            signature=options.get("signature"),
             dims={name: count(f"dims[{name!r}]", n) for name, n in (options.get("dims") or {}).items()},
             shapes={
                 name: [count(f"a size in shapes[{name!r}]", size) for size in shape]
@@ -97,6 +103,7 @@ class Settings:
                 name: as_tensor(f'the constant "{name}"', x)
                 for name, x in (options.get("constants") or {}).items()
             },
+            feed=_names(options.get("feed")),
             precision=options.get("precision") or "f32",
             direct=bool(options.get("direct")),
             tune=options.get("tune"),
@@ -119,6 +126,19 @@ class Placement:
     @staticmethod
     def of(device: str, threads: int | None, variant: str | None, keys: Path | None) -> Placement:
         return Placement(device, count("threads", threads or 0), variant, path_or_none(keys))
+
+
+@dataclass
+class Weights:
+    """What a model is given in the place of its own weights, as the extension module reads it."""
+
+    folder: str | None = None
+    files: dict[str, Array] = field(default_factory=dict)
+    initialisers: dict[str, tuple[str, Array]] = field(default_factory=dict)
+
+
+def _names(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if names and isinstance(names, str) else list(names or [])
 
 
 def warn(note: str) -> None:
@@ -155,10 +175,16 @@ def as_file(source: Source, artifact: bool = False) -> File:
     return Artifact(contents) if artifact else contents
 
 
-def as_snapshot(source: Source, artifact: bool = False) -> File:
+def as_snapshot(source: Source, artifact: bool = False, weights: Weights | None = None) -> File:
     """Reads a model now that may be compiled later. An artifact is loaded only once, and at once."""
     file = as_file(source, artifact)
-    return file if _native.is_artifact(file) else _native.Snapshot(file)
+    if not _native.is_artifact(file):
+        return _native.Snapshot(file, weights)
+    if weights and weights.initialisers:
+        raise InputError(
+            "an artifact's weights are compiled in, and cannot be replaced; give the model itself"
+        )
+    return file
 
 
 def absolute(source: Path) -> str:
@@ -189,8 +215,8 @@ def compile(model: Source, output: Path, **options: Unpack[CompileOptions]) -> N
     at `output` as it was. Only those who can read the model can read the artifact, and if it is
     given as bytes, only this user.
 
-    The options are those of `CompileOptions`: `targets`, `dims`, `shapes`,
-    `constants`, `precision`, `direct`, `tune`, `debug`, `cc`, `emit` and `notes`.
+    The options are those of `CompileOptions`: `targets`, `signature`, `dims`, `shapes`,
+    `constants`, `feed`, `precision`, `direct`, `tune`, `debug`, `cc`, `emit` and `notes`.
     """
     _native.compile(as_file(model), os.fsdecode(output), Settings.of(options))
 

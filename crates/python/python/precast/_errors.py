@@ -1,5 +1,7 @@
 """The exceptions: one for each `ErrorKind` of the Rust crate."""
 
+from collections.abc import Sequence
+
 
 class Error(Exception):
     """Any failure of precast's. The message names the cause and what to do about it."""
@@ -51,6 +53,12 @@ _OF_KIND: dict[str, type[Error]] = {
     "Internal": InternalError,
     "Cancelled": CancelledError,
 }
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few names and a count of the rest, for a message."""
+    more = f", and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(f'"{name}"' for name in names[:5]) + more
 
 
 def make(kind: str, message: str) -> Error:

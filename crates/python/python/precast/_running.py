@@ -45,7 +45,12 @@ class Port:
     dtype: np.dtype[Any]
     """Its element type."""
     shape: tuple[int | str, ...]
-    """Its shape. A size that each run decides is a name such as `batch`, or an expression over names."""
+    """Its shape. A size that each run decides is a name such as `batch`, or an expression over names.
+
+    Where even the rank is not declared, it is `("...",)`.
+    """
+    alias: str | None = None
+    """Another name that runs accept for it, where a TFLite signature and the tensor have one each."""
 
 
 def load(
@@ -93,6 +98,8 @@ class Model:
 
     inputs: tuple[Port, ...]
     """Its inputs, in the model's order."""
+    initialisers: tuple[Port, ...]
+    """The further inputs that a run may give, in the place of their initialisers. An artifact has none."""
     outputs: tuple[Port, ...]
     """Its outputs, in the model's order."""
     metadata: dict[str, str]
@@ -106,6 +113,7 @@ class Model:
         self._arguments = file, placement, replace(settings, notes=warn)
         self._seed: int | None = None
         self.inputs = tuple(Port(*fields) for fields in self._model.inputs())
+        self.initialisers = tuple(Port(*fields) for fields in self._model.initialisers())
         self.outputs = tuple(Port(*fields) for fields in self._model.outputs())
         self.metadata = dict(self._model.metadata())
         self.variant = self._model.variant()
@@ -116,6 +124,9 @@ class Model:
         An input is a NumPy array or a DLPack tensor, such as PyTorch's, of the input's type; it is
         read in place if it is row-major. Numbers and nested lists of them are converted. The
         outputs are the caller's to keep and to change. Other threads run meanwhile.
+
+        A run that feeds an initialiser, or whose inputs decide a rank or an axis, first compiles the
+        model for that, through the cache.
         """
         return self._model.run(inputs)
 
@@ -170,7 +181,9 @@ class Session:
 
     def __init__(self, model: Model) -> None:
         self._session = model._model.session()
-        self._types = {port.name: port.dtype for port in model.outputs}
+        self._outputs = {port.alias: port for port in model.outputs} | {
+            port.name: port for port in model.outputs
+        }
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """As `Model.run`, but from the state that the last run left, and without the outputs fed back."""
@@ -186,7 +199,8 @@ class Session:
         Each must be row-major, of its output's type, and at least as large. The output is written
         at its start, and returned as a view of that part in the right shape.
         """
-        memory = [(name, as_output(name, x, self._types.get(name))) for name, x in outputs.items()]
+        types = {name: port.dtype for name in outputs if (port := self._outputs.get(name))}
+        memory = [(name, as_output(name, x, types.get(name))) for name, x in outputs.items()]
         shapes = self._session.run_into(inputs, memory)
         return {name: start_of(x, shape) for (name, x), shape in zip(memory, shapes, strict=True)}
 
@@ -197,9 +211,8 @@ class Session:
         `capacity`, an output that is its input with more appended, as a key/value cache is, grows
         in place up to that size. These pairs replace any earlier ones.
         """
-        self._session.feed_back(
-            list(pairs.items()), None if capacity is None else count("capacity", capacity)
-        )
+        named = [(port.name if (port := self._outputs.get(name)) else name, to) for name, to in pairs.items()]
+        self._session.feed_back(named, None if capacity is None else count("capacity", capacity))
 
     def held(self, output: str) -> Array:
         """A copy of the value that the session holds of an output that is fed back."""

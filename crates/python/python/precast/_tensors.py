@@ -3,6 +3,7 @@
 A run comes here only for a value that is not yet such an array, of its input's type.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +45,25 @@ _BEYOND_NUMPY = {
     (14, 8): "f8e8m0",
 }
 _DLPACK_CPU = (1, 0)
+
+
+class Aliased(dict[str, Any]):
+    """Outputs by name, each of which its alias finds too."""
+
+    def __init__(self, outputs: Mapping[str, Any], aliases: Iterable[tuple[str, str]]) -> None:
+        super().__init__(outputs)
+        self._names = dict(aliases)
+
+    def __missing__(self, alias: str) -> Any:
+        if (name := self._names[alias]) not in self.keys():
+            raise KeyError(alias)
+        return self[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.keys() or (isinstance(name, str) and self._names.get(name) in self.keys())
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name, super().get(self._names.get(name, name), default))
 
 
 def numpy_type(name: str) -> np.dtype[Any]:

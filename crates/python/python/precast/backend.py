@@ -15,8 +15,8 @@ from onnx import helper
 from onnx.backend import base
 
 from ._compiling import Source, as_snapshot
-from ._errors import DeviceError, InputError, ModelError
-from ._specialising import Specialiser
+from ._described import DescribedModel
+from ._errors import DeviceError, InputError, ModelError, listed
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -26,14 +26,14 @@ def _by_name(names: Sequence[str], inputs: Any) -> Mapping[str, object]:
         return inputs
     values = inputs if isinstance(inputs, list | tuple) else [inputs]
     if len(values) != len(names):
-        raise InputError(f"{len(values)} inputs are given, and the model takes {len(names)}: {list(names)}")
+        raise InputError(f"{len(values)} inputs are given, and the model takes {len(names)}: {listed(names)}")
     return dict(zip(names, values, strict=True))
 
 
 class BackendRep(base.BackendRep):
     """A model that is ready to run."""
 
-    def __init__(self, model: Specialiser) -> None:
+    def __init__(self, model: DescribedModel) -> None:
         self._model = model
         self._outputs = base.namedtupledict("Outputs", [port.name for port in model.outputs])
 
@@ -66,7 +66,7 @@ class Backend(base.Backend):
             raise DeviceError(f'this backend runs on "CPU", not on "{device}"')
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
         file = as_snapshot(source, bool(kwargs.get("artifact")))
-        return BackendRep(Specialiser(file, kwargs.get("threads") or 0, {}))
+        return BackendRep(DescribedModel(file, kwargs.get("threads") or 0, {}))
 
     @classmethod
     def run_model(

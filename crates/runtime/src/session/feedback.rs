@@ -85,7 +85,7 @@ impl Feed {
             let (before, after) = (length(before)?, length(after)?);
             let limit = if axis == in_place.axis { in_place.capacity } else { before };
             if before.max(after) > limit {
-                return Err(RunError::Size(format!(
+                return Err(RunError::Argument(format!(
                     "output {:?} would reach a size of {} on axis {axis}, over its capacity of {limit}; \
                      reset the session, or feed it back with a greater capacity",
                     output.name,

@@ -106,9 +106,10 @@ impl Session {
         match missing().count() {
             0 => Ok(()),
             1 => Err(RunError::Argument(format!("input {} is missing", executable.describe_all(missing())))),
-            _ => {
-                Err(RunError::Argument(format!("inputs {} are missing", executable.describe_all(missing()))))
-            }
+            count => Err(RunError::Argument(format!(
+                "{count} inputs are missing: {}",
+                executable.describe_all(missing())
+            ))),
         }
     }
 

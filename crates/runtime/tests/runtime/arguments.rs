@@ -20,7 +20,7 @@ fn pair(name: &str) -> Input<'_> {
 fn wrong_inputs_are_refused_with_what_was_expected() {
     let model = layers().load(cpu());
     let cases: [(&[Input], &str); 8] = [
-        (&[], r#"inputs "a" (i32[n]), "b" (i32[n]) are missing"#),
+        (&[], r#"2 inputs are missing: "a" (i32[n]), "b" (i32[n])"#),
         (&[pair("a")], r#"input "b" (i32[n]) is missing"#),
         (
             &[pair("a"), pair("c")],

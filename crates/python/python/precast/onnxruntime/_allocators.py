@@ -1,6 +1,10 @@
 """ONNX Runtime's shared allocators. They only tune it, and precast plans a model's memory ahead."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import IntEnum
+
+from ._devices import OrtDeviceMemoryType
 
 
 class OrtAllocatorType(IntEnum):
@@ -20,10 +24,30 @@ class OrtMemType(IntEnum):
     DEFAULT = 0
 
 
+@dataclass
 class OrtMemoryInfo:
-    """Takes a description of some memory, which has no effect."""
+    """A description of some memory, which has no effect."""
 
-    def __init__(self, *_: object) -> None: ...
+    name: str = "Cpu"
+    allocator_type: OrtAllocatorType = OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    device_id: int = 0
+    mem_type: OrtMemType = OrtMemType.DEFAULT
+    device_vendor_id: int = 0
+    device_mem_type: OrtDeviceMemoryType = OrtDeviceMemoryType.DEFAULT
+
+    @staticmethod
+    def create_v2(
+        name: str,
+        device_type: int,
+        vendor_id: int,
+        device_id: int,
+        device_mem_type: OrtDeviceMemoryType,
+        alignment: int,
+        allocator_type: OrtAllocatorType,
+        /,
+    ) -> "OrtMemoryInfo":
+        """One with its device's maker too."""
+        return OrtMemoryInfo(name, allocator_type, device_id, OrtMemType.DEFAULT, vendor_id, device_mem_type)
 
 
 class OrtArenaCfg:
@@ -33,4 +57,10 @@ class OrtArenaCfg:
 
 
 def create_and_register_allocator(memory_info: OrtMemoryInfo, arena_cfg: OrtArenaCfg | None) -> None:
+    """Does nothing."""
+
+
+def create_and_register_allocator_v2(
+    provider: str, memory_info: OrtMemoryInfo, options: Mapping[str, str], arena_cfg: OrtArenaCfg | None
+) -> None:
     """Does nothing."""

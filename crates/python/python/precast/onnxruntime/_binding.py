@@ -229,3 +229,11 @@ class IOBinding:
                 np.copyto(destination, outputs[position])
                 outputs[position] = destination
         self._outputs = outputs
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:
+    """Copies each tensor of `src` into that of `dst`."""
+    if len(src) != len(dst):
+        raise InvalidArgument(f"{len(src)} tensors cannot be copied into {len(dst)}")
+    for source, destination in zip(src, dst, strict=True):
+        destination.update_inplace(source)

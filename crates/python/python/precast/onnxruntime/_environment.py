@@ -53,6 +53,15 @@ def set_default_logger_verbosity(verbosity: int) -> None:
     """Does nothing: precast keeps no log."""
 
 
+def set_default_logger_callback(callback: object, severity: int = 2) -> None:
+    """Does nothing: precast keeps no log."""
+
+
+def has_collective_ops() -> bool:
+    """False."""
+    return False
+
+
 def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
     """Does nothing: each session's options give its number of threads."""
 

@@ -43,6 +43,14 @@ class ModelLoaded(Fail):
     """Never raised: it is here for the packages that catch it."""
 
 
+class ModelLoadCanceled(Fail):
+    """Never raised: it is here for the packages that catch it."""
+
+
+class ModelRequiresCompilation(Fail):
+    """Never raised: it is here for the packages that catch it."""
+
+
 class NoModel(Fail):
     """Never raised: it is here for the packages that catch it."""
 

@@ -1,11 +1,20 @@
 """The options of a session and of a run."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NoReturn
+from typing import Any
 
-from .._compiling import count
+import numpy as np
+
+from .._compiling import Weights, count
 from .._native import Cancellation
+from .._tensors import Array, as_tensor
+from ._devices import OrtEpDevice
+from ._errors import InvalidArgument
+
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+WEIGHTS_OF_COPY = "session.optimized_model_external_initializers_file_name"
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -46,7 +55,7 @@ class SessionOptions:
     intra_op_num_threads: int = 0
     """With 0, the physical cores within the process's affinity and CPU quota."""
     optimized_model_filepath: str = ""
-    """Where to write a copy of the model, for the programs that load that file next."""
+    """Where to write a copy of the model with its weights, for the programs that load that file next."""
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
@@ -63,6 +72,10 @@ class SessionOptions:
     use_per_session_threads: bool = True
     _dims: dict[str, int] = field(default_factory=dict, repr=False)
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    _providers: list[tuple[str, Mapping[str, str]]] = field(default_factory=list, repr=False)
+    _initializers: dict[str, object] = field(default_factory=dict, repr=False)
+    _external_initializers: dict[str, object] = field(default_factory=dict, repr=False)
+    _files: dict[str, Array] = field(default_factory=dict, repr=False)
 
     def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
         """Fixes the size that the model calls `name`."""
@@ -72,21 +85,68 @@ class SessionOptions:
         """Does nothing: the size stays symbolic."""
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Keeps an entry, which has no effect."""
+        """Keeps an entry. Only two have an effect, both of which say where weights are.
+
+        `session.model_external_initializers_file_folder_path` is the folder of the model's own, and
+        `session.optimized_model_external_initializers_file_name` a file for those of its copy.
+        """
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
         """The value of an entry that was added."""
         return _entry(self._entries, key)
 
+    def add_provider(self, name: str, options: Mapping[str, str]) -> None:
+        """Adds a provider for the sessions that are given none of their own."""
+        self._providers.append((name, options))
+
+    def add_provider_for_devices(self, devices: Sequence[OrtEpDevice], options: Mapping[str, str]) -> None:
+        """The same, for that of some of `get_ep_devices`."""
+        self._providers += [(device.ep_name, options) for device in devices[:1]]
+
+    def has_providers(self) -> bool:
+        """Whether any has been added."""
+        return bool(self._providers)
+
+    def set_provider_selection_policy(self, policy: int) -> None:
+        """Does nothing."""
+
     def register_custom_ops_library(self, path: str) -> None:
         """Does nothing. A model that uses the library's operators is refused, with their names."""
 
-    def add_initializer(self, *_: object) -> NoReturn:
-        """Raises `NotImplemented`."""
-        raise NotImplementedError("a model's own weights are compiled in; put these into its file")
+    def add_initializer(self, name: str, value: object) -> None:
+        """Replaces the initialiser of this name, in any model that has one, with an `OrtValue`."""
+        self._add(self._initializers, name, value)
 
-    add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[object]) -> None:
+        """Replaces the initialisers of these names, which the model must have. Their files are not read."""
+        if len(names) != len(values):
+            raise InvalidArgument(f"there are {len(names)} names for {len(values)} values")
+        for name, value in zip(names, values, strict=True):
+            self._add(self._external_initializers, name, value)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Gives the contents of the files that the model calls by these names."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise InvalidArgument("there must be a buffer and a length for each name")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            contents = np.frombuffer(buffer, np.uint8)
+            if not 0 <= length <= len(contents):
+                raise InvalidArgument(f'the buffer for "{name}" has {len(contents)} bytes, not {length}')
+            self._files[name] = contents[:length]
+
+    @staticmethod
+    def _add(values: dict[str, object], name: str, value: object) -> None:
+        if name in values:
+            raise InvalidArgument(f'the initialiser "{name}" has been added already')
+        values[name] = value
+
+    def _weights(self) -> Weights:
+        values = self._external_initializers | self._initializers
+        tensors = {name: as_tensor(f'the initialiser "{name}"', np.asarray(x)) for name, x in values.items()}
+        return Weights(self._entries.get(WEIGHTS_FOLDER) or None, self._files, tensors)
 
 
 @dataclass(eq=False)

@@ -3,10 +3,10 @@
 import operator
 from weakref import WeakValueDictionary
 
-from .._native import Model, Specialiser
+from .._native import Model
 
 _seed: int | None = None
-_models: WeakValueDictionary[int, Model | Specialiser] = WeakValueDictionary()
+_models: WeakValueDictionary[int, Model] = WeakValueDictionary()
 
 
 def set_seed(seed: int) -> None:
@@ -20,7 +20,7 @@ def set_seed(seed: int) -> None:
             model.set_seed(_seed)
 
 
-def follow_seed(model: Model | Specialiser) -> None:
+def follow_seed(model: Model) -> None:
     _models[id(model)] = model
     if _seed is not None:
         model.set_seed(_seed)

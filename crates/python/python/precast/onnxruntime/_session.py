@@ -12,13 +12,16 @@ import numpy as np
 import precast
 
 from .. import _native
-from .._compiling import Source, absolute, as_snapshot, count
-from .._specialising import Declared, Specialiser
+from .._compiling import File, Source, absolute, as_snapshot, count
+from .._described import Declared, DescribedModel
+from .._errors import listed
 from .._tensors import NUMPY_NAMES, Array
+from ._allocators import OrtMemoryInfo
 from ._binding import IOBinding, OrtValue, type_name
+from ._devices import OrtEpDevice
 from ._environment import PROVIDER
 from ._errors import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, translated
-from ._options import RunOptions, SessionOptions
+from ._options import WEIGHTS_OF_COPY, RunOptions, SessionOptions
 from ._seeds import follow_seed
 
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
@@ -73,7 +76,7 @@ def _labelled(name: str, values: Array, labels: list[int] | list[str]) -> list[d
     return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(values).tolist()]
 
 
-def _metadata(model: Specialiser) -> ModelMetadata:
+def _metadata(model: DescribedModel) -> ModelMetadata:
     if not (file := model.header):
         entries = dict(model.model.metadata())
         producer, description = entries.pop("producer", ""), entries.get("description", "")
@@ -111,15 +114,25 @@ class InferenceSession:
         Its files are read now and never again. `artifact` is as for `precast.load`.
         """
         options = sess_options or SessionOptions()
-        self.set_providers(providers, provider_options)
+        self.set_providers(providers or options._providers, provider_options)
+        file: File | None = None
         try:
-            file = as_snapshot(path_or_bytes, artifact)
+            file = as_snapshot(path_or_bytes, artifact, options._weights())
+            unknown = file.unknown_initialisers if isinstance(file, _native.Snapshot) else []
+            if absent := [name for name in unknown if name in options._external_initializers]:
+                raise precast.InputError(f"the model has no initialiser called {listed(absent)}")
             threads = count("intra_op_num_threads", max(options.intra_op_num_threads, 0))
-            model = Specialiser(file, threads, options._dims)
+            model = DescribedModel(file, threads, options._dims)
             if options.optimized_model_filepath:
-                _native.write_copy(file, os.fsdecode(options.optimized_model_filepath))
+                _native.write_copy(
+                    file,
+                    os.fsdecode(options.optimized_model_filepath),
+                    options._entries.get(WEIGHTS_OF_COPY) or None,
+                )
         except precast.Error as error:
-            is_unreadable = isinstance(error, precast.ModelError) and not _native.onnx_header(file)
+            is_unreadable = isinstance(error, precast.ModelError) and (
+                file is None or not _native.onnx_header(file)
+            )
             raise (InvalidProtobuf(*error.args) if is_unreadable else translated(error)) from None
         self._model, maps = model.model, model.header.get("labels", {})
         self._labels = maps
@@ -161,7 +174,9 @@ class InferenceSession:
         try:
             return [outputs[name] for name in output_names or self._output_names]
         except KeyError as name:
-            raise InvalidArgument(f"the model has no output {name}; it has {self._output_names}") from None
+            raise InvalidArgument(
+                f"the model has no output {name}; it has {listed(self._output_names)}"
+            ) from None
 
     def run_async(
         self,
@@ -210,6 +225,18 @@ class InferenceSession:
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a value already. A run that feeds some has the model compiled for that."""
         return self._overridable_initializers
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        """The host's memory, for each input."""
+        return [OrtMemoryInfo() for _ in self._inputs_meta]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        """The host's memory, for each output."""
+        return [OrtMemoryInfo() for _ in self._outputs_meta]
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        """The CPU's provider, for each input."""
+        return [OrtEpDevice() for _ in self._inputs_meta]
 
     def get_modelmeta(self) -> ModelMetadata:
         """What the model says of itself."""

@@ -1,4 +1,4 @@
-"""A model that runs on any inputs, with its ports as ONNX Runtime and `onnx.backend` describe them."""
+"""A model, with its ports as ONNX Runtime and `onnx.backend` describe them."""
 
 import json
 from collections.abc import Mapping
@@ -28,12 +28,14 @@ def _declared(ports: list[dict[str, Any]]) -> list[Declared]:
 
 def _merged(declared: Declared, inferred: tuple[int | str, ...]) -> Declared:
     """An output with the sizes that compiling has found. Those that it declares are only hints."""
+    if inferred == ("...",):
+        return declared
     hints = declared.shape if declared.shape and len(declared.shape) == len(inferred) else None
     sizes = zip(inferred, hints or [None] * len(inferred), strict=True)
     return replace(declared, shape=[size if isinstance(size, int) else hint for size, hint in sizes])
 
 
-class Specialiser:
+class DescribedModel:
     """A model, an artifact or their bytes. Any number of threads can run `model` at once."""
 
     def __init__(self, file: File, threads: int, dims: Mapping[str, int]) -> None:
@@ -47,18 +49,13 @@ class Specialiser:
         for shape in (port.shape for port in self.inputs if port.shape):
             shape[:] = [dims.get(size, size) if isinstance(size, str) else size for size in shape]
 
-        load = _native.Model if _native.is_artifact(file) else _native.Specialiser
-        self.model = load(file, Placement(threads=threads), Settings.of({"dims": dims}))
+        self.model = _native.Model(file, Placement(threads=threads), Settings.of({"dims": dims}))
         inputs, outputs = self.model.inputs(), self.model.outputs()
-        if inputs is None or outputs is None:
-            if not self.header:
-                summary = json.loads(_native.inspect(file, None)[0])
-                self.inputs, self.outputs = _declared(summary["inputs"]), _declared(summary["outputs"])
-        elif self.header:
-            inferred = {name: shape for name, _, shape in outputs}
+        if self.header:
+            inferred = {name: shape for name, _, shape, _ in outputs}
             self.outputs = [_merged(port, inferred[port.name]) for port in self.outputs]
         else:
             self.inputs, self.outputs = (
-                [Declared(name, OWN_NAMES[dtype.name], list(shape)) for name, dtype, shape in ports]
+                [Declared(name, OWN_NAMES[dtype.name], list(shape)) for name, dtype, shape, _ in ports]
                 for ports in (inputs, outputs)
             )
