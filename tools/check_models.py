@@ -120,7 +120,7 @@ def check(precast: Precast, device: str, model: Path, judge: Judge, scratch: Pat
         if peer.exitcode != 0:
             return NO_PEER, ""
     try:
-        limited = precast.under("timeout", SECONDS, "env", f"PRECAST_CACHE={scratch}/cache")
+        limited = precast.under("timeout", "--foreground", SECONDS, "env", f"PRECAST_CACHE={scratch}/cache")
         found = limited.outputs(model, case / "inputs.npz", f"--device={device}")
     except subprocess.CalledProcessError as failure:
         message = " ".join(failure.stderr.rpartition(f"{model}: ")[2].split()).removeprefix("error: ")[:200]

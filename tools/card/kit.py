@@ -23,6 +23,8 @@ TESTS = {
     "tflite": ["tflite"],
 }
 PROGRAMS = ["precast", "bench-worker"]
+# All but the first are for the Python package's tests.
+SOURCES = ["tools", "crates/python", "crates/cli/tests/models", "examples/digits"]
 
 RUN = """#!/bin/sh
 # Takes the arguments of `cargo xtask card`.
@@ -65,7 +67,7 @@ class Kit:
             built = cargo_build("--workspace", *(f"--test={name}" for name in tests))
             for name in tests:
                 self.add_program(built[name], f"tests/{name}")
-        for name in ("tools", "examples/digits", "crates/python/python", "crates/python/tests"):
+        for name in SOURCES:
             self.add_sources(name)
         shutil.copy("pyproject.toml", self.folder)
         if "python" in suites:

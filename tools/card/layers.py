@@ -7,7 +7,6 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -130,16 +129,14 @@ def measure(
         session.write(LAYER_TIMES, json.dumps(records[-1], separators=(",", ":")))
     best, theirs = min(records, key=lambda record: record["us"]), None
     if pytorch and not subject.is_model:
-        theirs = session.attempt(
-            f"PyTorch for {subject}", lambda _: pytorch.prepare("layer", *subject)["us"], None
-        )
+        theirs = session.attempt(f"PyTorch for {subject}", pytorch.prepare, "layer", *subject)
     knobs = best["sites"][-1]["knobs"] if best["sites"] and not subject.is_model else {}
     return {
         "layer": str(subject),
         "settings": str(len(records)),
         "default, µs": figure(records[0]["us"]),
         "best, µs": figure(best["us"]),
-        "PyTorch, µs": figure(theirs) if theirs else "",
+        "PyTorch, µs": figure(theirs["us"]) if theirs else "",
         "the best": " ".join(f"{name}={value}" for name, value in knobs.items()),
     }
 
@@ -153,7 +150,7 @@ def layers(session: Session) -> str:
         for name in options.layers or LAYERS
     ]
     lines, waves = [], math.ceil(len(subjects) / CORES)
-    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+    with ThreadPoolExecutor() as pool:
         starting = pool.submit(
             lambda: None if options.no_pytorch else session.attempt("PyTorch", PyTorch, session.left() / 2)
         )
@@ -165,12 +162,10 @@ def layers(session: Session) -> str:
                 with worker:
                     if builds and session.left() > 0:
                         lines.append(
-                            session.attempt(
-                                subject, partial(measure, session, pytorch, worker, builds), subject
-                            )
+                            session.attempt(subject, measure, session, pytorch, worker, builds, subject)
                         )
         if pytorch:
-            stack.enter_context(pytorch)
+            pytorch.close()
     timed = [line for line in lines if line]
     if len(timed) < len(subjects):
         session.fault(f"{len(subjects) - len(timed)} of {len(subjects)} layers were not timed")

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -62,7 +61,7 @@ class Result:
         return line | {
             "error": f"{self.distance:.1e}",
             "launches": str(self.launches or ""),
-            "its way": self.way,
+            "PyTorch's way": self.way,
         }
 
 
@@ -136,9 +135,7 @@ class Measurement:
         result = Result(rounds, error(worker.outputs(session.scratch), right))
         if not result.distance <= (QUANTISED.get(case.model, DISTANCE) if case.precision == "f32" else GROSS):
             session.fault(f"{case}: an error of {result.distance:.1e}")
-        result.launches = (
-            session.attempt(f"the profile of {case}", lambda _: self.profile(case, worker), None) or 0
-        )
+        result.launches = session.attempt(f"the profile of {case}", self.profile, case, worker) or 0
         result.way = self.prepared[case[:3]] if peer else ""
         return result
 
@@ -169,15 +166,10 @@ class Measurement:
             workers = session.side_by_side(self.load, chosen, len(chosen))
         if self.starting:
             self.starting.result()
-        with ExitStack() as stack:
-            for worker in workers.values():
-                stack.enter_context(worker)
-            for case, worker in workers.items():
-                with worker:
-                    if session.left() > 0 and (
-                        result := session.attempt(case, lambda case: self.measure(case, workers[case]), case)
-                    ):
-                        yield case, result
+        for case, worker in workers.items():
+            with worker:
+                if session.left() > 0 and (result := session.attempt(case, self.measure, case, worker)):
+                    yield case, result
 
 
 def goals(results: dict[Case, Result], device: str) -> list[Row]:
@@ -220,7 +212,7 @@ def models(session: Session) -> str:
                 session.say("\n".join(lines[2 if results else 0 :]))
                 results[case] = result
     if measurement.starting and (pytorch := measurement.starting.result()):
-        pytorch.__exit__()
+        pytorch.close()
     if missing := [str(case) for case in chosen if case not in results]:
         session.fault(f"{len(missing)} of {len(chosen)} models were not timed", "\n".join(missing))
     means = table([line for device in session.devices for line in goals(results, device)])

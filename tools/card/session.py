@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from command import Precast, execute
 
@@ -19,6 +19,7 @@ from .kit import Kit
 
 T = TypeVar("T")
 R = TypeVar("R")
+Ts = TypeVarTuple("Ts")
 
 CORES = len(os.sched_getaffinity(0))
 FILES = REPORT, FAULTS, KERNELS, LAYER_TIMES, REGISTERS = (
@@ -111,10 +112,10 @@ class Session:
             details = f"{details[:EXCERPT]}\n[...]\n{details[-EXCERPT:]}"
         self.write(FAULTS, f"=== {what}\n{details}\n")
 
-    def attempt(self, what: object, work: Callable[[T], R], argument: T) -> R | None:
+    def attempt(self, what: object, work: Callable[[*Ts], R], *arguments: *Ts) -> R | None:
         """A failure is noted, so that it costs no other result."""
         try:
-            return work(argument)
+            return work(*arguments)
         except Exception as failure:
             said = failure.stderr if isinstance(failure, subprocess.CalledProcessError) else str(failure)
             lines = said.splitlines() or [type(failure).__name__]

@@ -8,7 +8,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 from bench.report import table
 from bench.workloads import F32, INT8, OTHERS
@@ -17,6 +16,8 @@ from command import execute
 from .session import Session
 
 PASSED, FAILED, UNFINISHED = "passed", "failed", "unfinished"
+# The ways in which `timeout` ends when it has killed a job.
+KILLED = (-9, 128 + 9)
 
 # The compiler's tests with these in their names are of other devices, or of no device.
 ELSEWHERE = "filetests:: graphs:: hexagon instructions:: microcontroller:: threads:: on_gpus only_source"
@@ -37,7 +38,9 @@ class Job:
 def tests(session: Session, program: str, *filters: str) -> list[Job]:
     command: list[object] = [session.kit / "tests" / program, "--include-ignored", "--nocapture"]
     listed = execute(*command, "--list", *filters).stdout
-    return [Job(name, [*command, "--exact", name]) for name in re.findall(r"(\S+): test", listed)]
+    if not (names := re.findall(r"(\S+): test", listed)):
+        raise LookupError(f"{program} has no test that matches {' '.join(filters)}")
+    return [Job(name, [*command, "--exact", name]) for name in names]
 
 
 def shares(test: Job, count: int, **variables: object) -> list[Job]:
@@ -78,9 +81,9 @@ def zoo(session: Session, device: str) -> list[Job]:
 
 
 def python(session: Session, device: str) -> list[Job]:
-    files = (session.kit / "crates/python/tests").glob("test_cuda*.py") if device.startswith("cuda") else ()
-    path = {"PYTHONPATH": session.kit / "crates/python/python"}
-    return [Job(file.name, [sys.executable, "-m", "pytest", "--quiet", file], {**path}) for file in files]
+    package = session.kit / "crates/python"
+    command: list[object] = [sys.executable, "-m", "pytest", "--quiet", package / "tests/test_cuda.py"]
+    return [Job("test_cuda.py", command, {"PYTHONPATH": package / "python"})]
 
 
 SUITES: dict[str, Callable[[Session, str], list[Job]]] = {
@@ -92,7 +95,9 @@ def suites(session: Session) -> str:
     """The suites, side by side"""
     queues, places = {}, dict[Job, tuple[str, str]]()
     for device, suite in itertools.product(session.devices, session.options.suites):
-        jobs = session.attempt(f"{suite} on {device}", partial(SUITES[suite], session), device) or []
+        if suite == "python" and not device.startswith("cuda"):
+            continue
+        jobs = session.attempt(f"{suite} on {device}", SUITES[suite], session, device) or []
         queues[suite, device] = jobs[:: session.options.share]
         places |= {job: (suite, device) for job in jobs}
     for job in itertools.chain(*queues.values()):
@@ -120,7 +125,7 @@ def suites(session: Session) -> str:
         # A device may refuse a few of ONNX's cases, and the log names them.
         if ended.returncode or (counts and counts[1] != counts[2]):
             session.log(f"{suite} on {device}, {job}: status {ended.returncode}", ended.stdout)
-        return PASSED if not ended.returncode else UNFINISHED if ended.returncode == -9 else FAILED
+        return PASSED if not ended.returncode else UNFINISHED if ended.returncode in KILLED else FAILED
 
     # Every suite advances at the same rate, so each has had the same share when the time is up.
     progress = {job: number / len(jobs) for jobs in queues.values() for number, job in enumerate(jobs)}

@@ -36,6 +36,19 @@ fn a_bad_index_names_its_node() {
     }
 }
 
+/// `cargo xtask bench -g ptxas` does this for the whole zoo.
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn nvidias_assembler_takes_the_ptx_of_each_target_without_a_spill() {
+    let sandbox = Sandbox::new();
+    for (capability, precision) in [(75, "f16"), (80, "tf32"), (90, "f32")] {
+        let flags = format!("--target cuda-sm{capability} --precision {precision} --emit {capability}");
+        sandbox.ok(&format!("precast compile model.onnx -o model.precast {flags}"));
+        let flags = format!("--warn-on-spills --warning-as-error -arch sm_{capability}");
+        sandbox.ok(&format!(r#""${{PRECAST_TEST_CUDA_BIN:?}}/ptxas" {flags} {capability}/kernels.ptx"#));
+    }
+}
+
 /// The test driver would end a process that leaks with another status than 1.
 #[test]
 #[ignore = "needs the drivers of `cargo xtask gpu-env`"]
