@@ -115,7 +115,7 @@ def switched(net: Net) -> None:
 
 
 def spread(net: Net) -> None:
-    """An open size that only broadcasts if it is the file's own."""
+    """An open size that broadcasts where it is 1."""
     net.check(
         "ADD",
         [net.feed(net.open(net.tensor([1, 2]), 0)), net.fill(net.tensor([3, 2]))],

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use precast_tensor::{DType, Quantisation, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::{CodeFormat, KERNEL_ABI_VERSION, Port, Program, Target};
+use crate::{CodeFormat, FormatError, KERNEL_ABI_VERSION, Port, Program, Target};
 
 /// A compiled model, ready to be written.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -155,15 +155,53 @@ pub struct Variant {
     pub sources: Vec<Source>,
     /// Its buffers and steps.
     pub program: Program,
+    /// The programs that a run goes on to, in order, when those before refuse its sizes.
+    pub fallbacks: Vec<Fallback>,
     /// The bytes of each constant, by number.
     pub constants: Vec<Bytes>,
 }
 
 impl Variant {
+    /// Its first program, and then its fallbacks.
+    pub fn programs(&self) -> Result<Vec<Program>, FormatError> {
+        let lengths: Vec<_> = self.constants.iter().map(Bytes::len).collect();
+        let fallbacks = self.fallbacks.iter().map(|fallback| fallback.program(&self.program, &lengths));
+        [Ok(self.program.clone())].into_iter().chain(fallbacks).collect()
+    }
+
     /// A variant for this operating system, with no debug information.
     pub fn new(target: Target, code: Bytes, program: Program, constants: Vec<Bytes>) -> Self {
         let (os, format) = (target.os().to_owned(), target.code_format());
-        Self { os, format, abi: KERNEL_ABI_VERSION, target, code, sources: Vec::new(), program, constants }
+        Self {
+            os,
+            format,
+            abi: KERNEL_ABI_VERSION,
+            target,
+            code,
+            sources: Vec::new(),
+            program,
+            fallbacks: Vec::new(),
+            constants,
+        }
+    }
+}
+
+/// A program as a file holds it. Most runs need no fallback, so one is not parsed until a run does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fallback(pub(crate) Bytes);
+
+impl Fallback {
+    /// The stored form of `program`.
+    pub fn new(program: &Program) -> Self {
+        Self(serde_json::to_vec(program).expect("a program is plain data").into())
+    }
+
+    /// The program, validated against the `first` of its variant and the lengths of their constants.
+    pub fn program(&self, first: &Program, constants: &[usize]) -> Result<Program, FormatError> {
+        let program: Program = crate::file::parse_json(&self.0, "program")?;
+        program.validate(constants)?;
+        program.validate_beside(first)?;
+        Ok(program)
     }
 }
 

@@ -9,6 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::{Interface, InvalidProgram};
+pub(crate) use read::parse_json;
 pub use read::{ArtifactFile, VariantSummary};
 
 /// The version of the format that is written. [Version 1](crate::version1) is read too.
@@ -101,6 +102,8 @@ struct VariantEntry {
     #[serde(default)]
     abi: u32,
     program: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    fallbacks: Vec<usize>,
     plan: Option<usize>,
     sources: Vec<(String, usize)>,
     constants: Vec<usize>,

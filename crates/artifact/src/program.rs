@@ -57,6 +57,8 @@ pub enum SymbolSource {
     /// The device: how many workgroups it runs at once, which on a CPU is the number of threads.
     /// Grids follow it, and no result depends on it.
     Threads,
+    /// [`Size::as_extent`] of a size whose symbols are earlier ones, none of them a step's.
+    Derived(Size),
 }
 
 /// An input or output of the model: a dense row-major tensor at the start of a buffer of its own.
@@ -208,6 +210,9 @@ pub struct Check {
     pub message: String,
     /// The source nodes that need it.
     pub nodes: Vec<String>,
+    /// Whether it only tells this program from a fallback, so that a failure is no fault of the inputs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub presumed: bool,
 }
 
 /// What a GPU gives each workgroup of a dispatch. On a CPU or a DSP, a workgroup is one call of its kernel.

@@ -49,6 +49,22 @@ impl Program {
         self.validate_steps(&self.steps)
     }
 
+    /// Checks that a run can go on to this program from the `first` of its variant.
+    pub(crate) fn validate_beside(&self, first: &Program) -> Checked {
+        fn face(program: &Program) -> impl PartialEq {
+            let inputs = program.inputs.iter().map(|port| (&port.name, port.dtype, port.shape.len()));
+            let outputs = program.outputs.iter().map(|port| (&port.name, port.dtype, 0));
+            let states = program.buffers.iter().filter(|buffer| matches!(buffer.kind, BufferKind::State(_)));
+            let ports: Vec<_> = inputs.chain(outputs).collect();
+            (program.inputs.len(), ports, states.collect::<Vec<_>>(), &program.entry_points)
+        }
+        require!(
+            face(self) == face(first),
+            "a fallback has other ports, states or entry points than the first program"
+        );
+        Ok(())
+    }
+
     fn validate_size(&self, size: &Size) -> Checked {
         let mut declared = true;
         size.for_each_symbol(&mut |symbol| declared &= (symbol.id as usize) < self.symbols.len());
@@ -100,7 +116,12 @@ impl Program {
                 );
             }
         }
-        for symbol in &self.symbols {
+        for (number, symbol) in self.symbols.iter().enumerate() {
+            if let SymbolSource::Derived(size) = &symbol.source {
+                let mut is_earlier = true;
+                size.for_each_symbol(&mut |other| is_earlier &= (other.id as usize) < number);
+                require!(is_earlier && !self.is_late(size), "{:?} follows from a later size", symbol.name);
+            }
             if let SymbolSource::Element { input, .. } = symbol.source {
                 let whole = |port: &Port| port.dtype.is_integer() || port.dtype == DType::Bool;
                 require!(self.inputs.get(input).is_some_and(whole), "{:?} has no integer input", symbol.name);

@@ -2,7 +2,7 @@
 
 use precast_tensor::Size;
 
-use crate::{Bound, BufferId, Program, Step, SymbolSource};
+use crate::{Bound, BufferId, Dispatch, Program, Step, SymbolSource};
 
 impl Step {
     /// The lists of steps directly inside this one.
@@ -52,6 +52,19 @@ impl Program {
     /// Calls `visit` on every step, nested ones included, in order.
     pub fn walk<'a>(&'a self, mut visit: impl FnMut(&'a Step)) {
         self.steps.iter().for_each(|step| step.walk(&mut visit));
+    }
+
+    /// Lets `edit` change every dispatch, nested ones included, in order.
+    pub fn for_each_dispatch(&mut self, mut edit: impl FnMut(&mut Dispatch)) {
+        let mut waiting: Vec<_> = self.steps.iter_mut().rev().collect();
+        while let Some(step) = waiting.pop() {
+            match step {
+                Step::Dispatch(dispatch) => edit(dispatch),
+                Step::If { then, otherwise, .. } => waiting.extend(then.iter_mut().chain(otherwise).rev()),
+                Step::Loop { body, .. } => waiting.extend(body.iter_mut().rev()),
+                _ => {}
+            }
+        }
     }
 
     /// Whether `size` depends on a symbol that only a step gives a value.

@@ -14,6 +14,7 @@ mod passes;
 mod pattern;
 mod pipeline;
 mod schedule;
+mod versions;
 
 pub use choices::{Choices, Knob, Site};
 pub use error::Error;

@@ -5,10 +5,10 @@ use precast_artifact::{Program, Target};
 use precast_graph::{Graph, Model};
 use precast_kernel::Kernel;
 
-use crate::backend;
+use crate::backend::{self, Backend};
 use crate::choices::Site;
 use crate::error::Error;
-use crate::lower::{Observed, lower};
+use crate::lower::{Assembly, Observed, lower};
 use crate::options::Options;
 use crate::passes::run_passes;
 
@@ -17,40 +17,60 @@ use crate::passes::run_passes;
 pub struct Compiled {
     /// Its buffers and steps.
     pub program: Program,
+    /// The same for each of the model's fallbacks. All have the same entry points and constants.
+    pub fallbacks: Vec<Program>,
     /// The kernel of each of the program's entry points.
     pub kernels: Vec<Kernel>,
     /// The bytes of each of the program's constants.
     pub constants: Vec<Bytes>,
-    /// The model as the passes left it.
+    /// The model's first version, as the passes left it.
     pub model: Model,
     /// What each output after the model's own holds.
     pub observed: Vec<Observed>,
-    /// The choices that were made, and what else could have been chosen.
+    /// The choices that were made for that version, and what else could have been chosen.
     pub sites: Vec<Site>,
 }
 
-/// Compiles `model` for `target`. `dump` sees the graph after each pass, with that pass's name.
+/// Compiles `model` for `target`. `dump` sees its first version's graph after each pass, with that pass's name.
 pub fn compile(
     model: &Model,
     target: &Target,
     options: &Options,
     dump: &mut dyn FnMut(&str, &Graph),
 ) -> Result<Compiled, Error> {
-    let backend = backend::for_target(target);
+    let backend = &*backend::for_target(target);
+    let (passed, assembly, observed) = compile_version(model, backend, options, &[], dump)?;
+    let mut compiled = Compiled {
+        program: assembly.program,
+        fallbacks: Vec::new(),
+        kernels: assembly.kernels,
+        constants: assembly.constants,
+        model: passed,
+        observed,
+        sites: assembly.sites.into_values().collect(),
+    };
+    for fallback in &model.fallbacks {
+        let (_, assembly, _) =
+            compile_version(fallback, backend, options, &compiled.constants, &mut |_, _| {})?;
+        compiled.add_fallback(assembly);
+    }
+    Ok(compiled)
+}
+
+fn compile_version(
+    model: &Model,
+    backend: &dyn Backend,
+    options: &Options,
+    earlier: &[Bytes],
+    dump: &mut dyn FnMut(&str, &Graph),
+) -> Result<(Model, Assembly, Vec<Observed>), Error> {
     let model = run_passes(model, &backend.passes(options), dump)?;
 
     // Fuses each graph into groups, places their results in memory, and schedules them.
-    let (mut assembly, observed) = lower(&model, &*backend, options);
+    let (mut assembly, observed) = lower(&model, backend, options, earlier);
     assembly.verify().map_err(Error::after("lowering"))?;
 
     backend.finish(&assembly.program, &mut assembly.kernels)?;
     assembly.kernels.iter().try_for_each(precast_kernel::verify).map_err(Error::after("scheduling"))?;
-    Ok(Compiled {
-        program: assembly.program,
-        kernels: assembly.kernels,
-        constants: assembly.constants,
-        model,
-        observed,
-        sites: assembly.sites.into_values().collect(),
-    })
+    Ok((model, assembly, observed))
 }

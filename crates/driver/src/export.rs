@@ -34,7 +34,7 @@ pub fn export_c(
     how.check()?;
     Files::of(source, options).exporting(folder).check()?;
     isolated(|| {
-        let imported = source.import(&source.with_default_sizes(options)?, &[])?;
+        let imported = source.import(&source.with_default_sizes(options)?, &[])?.only_version(0);
         require_fixed_inputs(&imported.model)?;
         let compiled = lower(&imported, &target, options, Default::default(), false)?;
         let interface = interface(&imported, &compiled.program);

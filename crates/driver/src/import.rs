@@ -13,7 +13,7 @@ use crate::inputs::{convert, type_of};
 use crate::{Error, Files, Options, Source};
 
 /// A model in the graph IR.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Imported {
     /// What it computes.
     pub model: Model,
@@ -27,6 +27,13 @@ pub struct Imported {
     pub(crate) external: BTreeMap<String, Weights>,
     /// Who can read all of its files, and so may read what is made of it.
     pub(crate) readers: Readers,
+}
+
+impl Imported {
+    /// With only the version of this number, and no fallback.
+    pub(crate) fn only_version(self, number: usize) -> Self {
+        Self { model: self.model.only_version(number), ..self }
+    }
 }
 
 impl Source {
@@ -86,8 +93,9 @@ impl Source {
             false => precast_onnx::import(self.bytes().clone(), &settled, fetch),
         };
         let initialisers = folded.into_iter().map(|input| input.name).collect();
-        let model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
-        let model = Model { seed: model.seed.and(Some(options.seed)), ..model };
+        let mut model = model.map_err(|cause| Error::Import { name: self.name(), cause })?;
+        model.seed = model.seed.and(Some(options.seed));
+        model.fallbacks.iter_mut().for_each(|version| version.seed = version.seed.and(Some(options.seed)));
         let external = external.into_inner();
         let readers = self.readers_with(options, external.values());
         Ok(Imported { model, fixed, initialisers, declared: [inputs, outputs], external, readers })

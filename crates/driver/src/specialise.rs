@@ -1,7 +1,7 @@
 //! Chooses how much of a run's inputs a compile is told, where a model cannot be compiled as it is declared.
 //!
-//! An input may decide a rank or an axis, a symbolic size may turn out to be a 1 that broadcasts, and sizes
-//! of one name may differ. The less that is fixed, the more runs one compile serves. So a [`Specialisation`]
+//! An input may decide a rank or an axis, and a run may have sizes that no program
+//! was compiled for. The less that is fixed, the more runs one compile serves. So a [`Specialisation`]
 //! starts with nothing fixed, and each [`Need`] of the importer's, or size that a run refuses, takes it one step on.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

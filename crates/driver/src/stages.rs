@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use precast_access::Readers;
-use precast_artifact::{Arch, Artifact, Interface, Program, Step, Target, Variant};
+use precast_artifact::{Arch, Artifact, Fallback, Interface, Program, Step, Target, Variant};
 use precast_compiler::{Choices, Compiled};
 use precast_emit::{BuildOptions, Toolchain, gpu};
-use precast_graph::{Graph, Op};
+use precast_graph::{Graph, Model, Op};
 use precast_kernel::Kernel;
+use precast_tensor::Size;
 
 use crate::dump::{self, write};
 use crate::{Error, Imported, Options};
@@ -110,7 +111,8 @@ pub(crate) fn assemble_for(
     options: &Options,
     readers: &Readers,
 ) -> Result<Variant, Error> {
-    let Compiled { program, kernels, constants, .. } = compiled;
+    let Compiled { program, fallbacks, kernels, constants, .. } = compiled;
+    let fallbacks = fallbacks.iter().map(Fallback::new).collect();
     let folder = dump::folder(options, &target);
     if let Some(folder) = &folder {
         write(
@@ -128,7 +130,10 @@ pub(crate) fn assemble_for(
         if module.target != target {
             options.note(&f64_note(&program, &kernels, &target));
         }
-        return Ok(Variant::new(module.target, module.code.into(), program, constants));
+        return Ok(Variant {
+            fallbacks,
+            ..Variant::new(module.target, module.code.into(), program, constants)
+        });
     };
     let stage = format!("building kernels for {target}");
     let report = |done, total| options.progress.report(&stage, done, total);
@@ -143,6 +148,7 @@ pub(crate) fn assemble_for(
     let sources = sources.map(|file| precast_artifact::Source { name: file.name, text: file.text.into() });
     Ok(Variant {
         sources: sources.collect(),
+        fallbacks,
         ..Variant::new(target, library.code.into(), program, constants)
     })
 }
@@ -162,7 +168,16 @@ fn f64_note(program: &Program, kernels: &[Kernel], target: &Target) -> String {
 }
 
 pub(crate) fn package(imported: &Imported, variants: Vec<Variant>) -> Artifact {
-    Artifact { interface: interface(imported, &variants[0].program), variants }
+    // A TFLite model's first version has its batch fixed, and the next has the sizes that the model declares.
+    let is_open = |size: &&Size| size.fixed().is_none();
+    let open_sizes = |model: &Model| {
+        model.graph.inputs.iter().flat_map(|&input| &model.graph[input].ty.shape).filter(is_open).count()
+    };
+    let is_narrowed =
+        imported.model.fallbacks.first().is_some_and(|next| open_sizes(next) > open_sizes(&imported.model));
+    let programs = is_narrowed.then(|| variants[0].programs().ok()).flatten();
+    let declared = programs.as_ref().map_or(&variants[0].program, |programs| &programs[1]);
+    Artifact { interface: interface(imported, declared), variants }
 }
 
 pub(crate) fn interface(imported: &Imported, program: &Program) -> Interface {

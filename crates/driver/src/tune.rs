@@ -75,7 +75,7 @@ pub(crate) fn tune(
     };
     let quiet = Options { emit: None, debug: false, progress: Progress::default(), ..options.clone() };
     let device = options.tuned_device()?;
-    let build = |choices: &Choices| {
+    let build = |imported: &Imported, choices: &Choices| {
         Trial::new(lower(imported, target, &quiet, choices.clone(), false)?, &device, |compiled| {
             to_bytes(&package(imported, vec![assemble(toolchain, compiled, target.clone(), &quiet)?]))
         })
@@ -83,12 +83,18 @@ pub(crate) fn tune(
 
     report("tuning: building the starting point");
     let mut choices = winners.load();
-    let mut reference = build(&choices)?;
+    let mut reference = build(imported, &choices)?;
     let interface = reference.model.interface().clone();
     let tensors = inputs_for(tuning, &interface, options)?;
     let inputs: Vec<_> =
         interface.inputs.iter().zip(&tensors).map(|(port, tensor)| Input::new(&port.name, tensor)).collect();
     let expected = reference.outputs(&inputs).map_err(unsuitable_inputs)?;
+    // Only the version that takes these inputs is tried again and again.
+    let version = reference.program_number();
+    let imported = &imported.clone().only_version(version);
+    if version > 0 {
+        reference = build(imported, &choices)?;
+    }
     let shares = reference.shares(&inputs)?;
     let search = |key: &String| {
         Search::new(choices.get(key).cloned().unwrap_or_default(), reference.sites[key].knobs.clone())
@@ -112,7 +118,7 @@ pub(crate) fn tune(
         tally.trials += 1;
         report(&format!("tuning: trial {}, {:.1} % saved", tally.trials, 100.0 * tally.saving));
         let began = Instant::now();
-        let mut trial = build(&choices.clone().into_iter().chain(proposed.clone()).collect())?;
+        let mut trial = build(imported, &choices.clone().into_iter().chain(proposed.clone()).collect())?;
         // A knob may change nothing at these shapes, and could then win only by luck.
         proposed.retain(|key, _| trial.code.get(key) != reference.code.get(key));
         if !trial.gives(&inputs, &expected, tolerance) {

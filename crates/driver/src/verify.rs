@@ -14,7 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use precast_artifact::Target;
 use precast_device::Device;
-use precast_graph::{Graph, Model};
+use precast_graph::{Graph, Model, interpret_versions};
 use precast_runtime::{Input, LoadOptions};
 use precast_tensor::Tensor;
 
@@ -76,10 +76,10 @@ pub fn verify(
     inputs: &[Tensor],
     tolerance: f64,
 ) -> Result<Verification, Error> {
-    let ordinary = run(compile_cached(source, options)?, device, inputs, options.seed)?;
+    let (version, ordinary) = run_version(compile_cached(source, options)?, device, inputs, options.seed)?;
     let options = &Options { emit: None, ..options.clone() };
     isolated(|| {
-        let imported = source.import(options, &[])?;
+        let imported = source.import(options, &[])?.only_version(version);
         let Ok([target]) = <[_; 1]>::try_from(options.distinct_targets()) else {
             return Err(Error::Input("one target can be verified at a time".into()));
         };
@@ -144,11 +144,30 @@ fn run(
     inputs: &[Tensor],
     seed: u64,
 ) -> Result<Vec<(String, Tensor)>, Error> {
+    Ok(run_version(artifact, device, inputs, seed)?.1)
+}
+
+/// The number of the version that takes these inputs, and its outputs.
+fn run_version(
+    artifact: Bytes,
+    device: &Arc<dyn Device>,
+    inputs: &[Tensor],
+    seed: u64,
+) -> Result<(usize, Vec<(String, Tensor)>), Error> {
     let model = precast_runtime::Model::load(artifact, device.clone(), &LoadOptions::default())?;
     // The interpreter draws the numbers of the first run of this seed.
     model.set_seed(seed);
     let interface = model.interface();
     let inputs: Vec<_> =
         interface.inputs.iter().zip(inputs).map(|(input, tensor)| Input::new(&input.name, tensor)).collect();
-    Ok(interface.outputs.iter().map(|output| output.name.clone()).zip(model.run(&inputs)?).collect())
+    let mut session = model.session()?;
+    let outputs =
+        interface.outputs.iter().map(|output| output.name.clone()).zip(session.run(&inputs)?).collect();
+    Ok((session.program_number(), outputs))
+}
+
+/// The version of `model` that the interpreter takes for these inputs.
+fn version_for(model: Model, inputs: &[Tensor]) -> Model {
+    let taken = (!model.fallbacks.is_empty()).then(|| interpret_versions(&model, inputs).ok()).flatten();
+    model.only_version(taken.map_or(0, |(number, _)| number))
 }

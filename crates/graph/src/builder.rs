@@ -4,6 +4,7 @@
 //! The methods in the submodules work out result types, broadcast, and check what a model gives.
 
 mod boxes;
+mod broadcasting;
 mod control;
 mod fourier;
 mod fractions;
@@ -17,6 +18,7 @@ mod simplify;
 mod sizes;
 mod symbolic;
 mod trace;
+mod versions;
 mod views;
 
 use std::collections::{HashMap, HashSet};
@@ -28,6 +30,8 @@ pub use maps::Operand;
 use precast_tensor::{DType, Range, Size, Symbol, Tensor};
 pub use random::RandomKey;
 
+use self::broadcasting::Covers;
+use self::versions::Presumptions;
 use crate::error::Result;
 use crate::liveness::live_nodes;
 use crate::verify::{check_limits, check_types};
@@ -55,14 +59,16 @@ pub struct Builder {
     elements: HashMap<(usize, usize), Symbol>,
     /// For each node, see [`Builder::depends_on_data`].
     is_data: Vec<bool>,
-    /// The symbols that nodes bind to what follows from the shapes of the inputs alone.
+    /// The symbols that stand for what follows from the shapes of the inputs alone.
     aliases: HashSet<u32>,
     /// See [`Builder::presume_modest_sizes`].
     has_modest_sizes: bool,
     /// How much of [`FOLDING_BUDGET`] is spent.
     folded: i64,
-    /// See [`Builder::presume_long_axes`].
-    is_presuming: bool,
+    presumptions: Presumptions,
+    covers: Covers,
+    /// The symbol for each size that is [`SymbolSource::Derived`].
+    derived: HashMap<Size, Symbol>,
     origin: Arc<str>,
     /// The input that [`Model::seed`] describes.
     seed: Option<Value>,
@@ -84,12 +90,6 @@ impl Builder {
     /// As [`rebuilding`](Self::rebuilding), for nodes that must not turn into more constants.
     pub fn copying() -> Self {
         Self { folded: i64::MAX / 2, ..Self::default() }
-    }
-
-    /// From now on, where a rank depends on a symbolic size, takes that to be large, and has each
-    /// run check that the answer holds. Otherwise it is an error.
-    pub fn presume_long_axes(&mut self) {
-        self.is_presuming = true;
     }
 
     /// Names the source of the nodes that are added from now on.
@@ -166,7 +166,7 @@ impl Builder {
         Value(self.nodes.len() as u32 - 1)
     }
 
-    fn share(&mut self, node: Node) -> Value {
+    fn share(&mut self, mut node: Node) -> Value {
         let key = fingerprint(&node.op, &node.inputs, &node.ty);
         let alike = |other: &Node| match (&other.op, &node.op) {
             (Op::Check(a), Op::Check(b)) => (&a.left, &a.right) == (&b.left, &b.right),
@@ -180,8 +180,11 @@ impl Builder {
         {
             return value;
         }
-        if let Op::Constant(tensor) = &node.op {
+        if let Op::Constant(tensor) = &mut node.op {
             self.folded -= tensor.bytes().len() as i64;
+            if self.symbols.is_some() && tensor.len() > SMALL {
+                self.presumptions.share_weights(key, tensor);
+            }
         }
         let value = self.push(node);
         self.seen.insert(key, value);

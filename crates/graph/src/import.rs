@@ -12,7 +12,7 @@ pub struct ImportOptions {
     /// Shapes for inputs, in place of the declared ones. They fix the sizes that those name, too.
     pub shapes: Vec<(String, Vec<usize>)>,
     /// Shapes that an ONNX model's inputs are taken to declare, which may leave sizes symbolic. They
-    /// fix every size that is 1, so the rest are [presumed long](crate::Builder::presume_long_axes).
+    /// fix every size that is 1, so [no other is](crate::Builder::rule_out_ones).
     pub declared: Vec<(String, Vec<Dimension>)>,
     /// Values for inputs, which then are inputs no more. They replace any initialisers of those inputs.
     pub constants: Vec<(String, Tensor)>,
@@ -69,7 +69,7 @@ impl Declared {
 pub enum Dimension {
     /// A number.
     Fixed(usize),
-    /// A name. Sizes of one name are equal.
+    /// A name. Sizes of one name are usually equal.
     Named(String),
     /// Nothing.
     Open,

@@ -59,7 +59,16 @@ fn fixed<'a>(sizes: impl IntoIterator<Item = &'a Size>) -> Result<Vec<i64>> {
 
 /// The outputs of a model. States and a seed that `inputs` leave out have their first values.
 pub fn interpret(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    interpret_observed(model, inputs, &mut |_, tensor| tensor)
+    interpret_versions(model, inputs).map(|(_, outputs)| outputs)
+}
+
+/// The same, with the number of the first [version](Model::versions) that takes these inputs.
+/// If none does, the error is the first one's.
+pub fn interpret_versions(model: &Model, inputs: &[Tensor]) -> Result<(usize, Vec<Tensor>)> {
+    let attempt =
+        |(number, version)| Ok((number, interpret_observed(version, inputs, &mut |_, tensor| tensor)?));
+    attempt((0, model))
+        .or_else(|error| (1..).zip(&model.fallbacks).map(attempt).find(Result::is_ok).unwrap_or(Err(error)))
 }
 
 /// The step in which the interpreter has computed a value.
@@ -83,7 +92,7 @@ impl Evaluation<'_> {
 
 type Observer<'a> = dyn FnMut(&Evaluation, Tensor) -> Tensor + 'a;
 
-/// The outputs of a model. `observer` is shown each value of the outermost graph as it is computed,
+/// The outputs of a model's first version. `observer` is shown each value of the outermost graph as it is computed,
 /// and the run goes on with the tensor that it returns.
 pub fn interpret_observed(model: &Model, inputs: &[Tensor], observer: &mut Observer) -> Result<Vec<Tensor>> {
     run(model, inputs, i64::MAX, observer)
@@ -110,8 +119,12 @@ fn run(model: &Model, inputs: &[Tensor], most_rounds: i64, observer: &mut Observ
         ensure!(expected == given, "input {name:?} is {given}, but must be {expected}");
     }
     for (id, symbol) in model.symbols.iter().enumerate() {
-        if let SymbolSource::Element { input, element } = symbol.source {
-            run.symbols[id] = integers(&inputs[input])[element] as i64;
+        match symbol.source {
+            SymbolSource::Element { input, element } => {
+                run.symbols[id] = integers(&inputs[input])[element] as i64
+            }
+            SymbolSource::Derived(ref size) => run.symbols[id] = size.as_extent(&run.symbols),
+            SymbolSource::Shape | SymbolSource::Node => {}
         }
     }
     run.graph(graph, inputs, observer)

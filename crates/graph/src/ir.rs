@@ -112,6 +112,9 @@ pub struct Model {
     /// If the model draws random numbers, the seed of which the interpreter gives the first run. The
     /// graph's last input is then a `u64[2]` that no caller sees: a seed, and the number of the run.
     pub seed: Option<u64>,
+    /// Its other versions, in the order in which a run that fails a check on sizes tries them. They
+    /// have its inputs, outputs and states, but the shapes may differ, and even an output's rank.
+    pub fallbacks: Vec<Model>,
 }
 
 /// A symbol's name for messages, and where its value comes from.
@@ -135,6 +138,8 @@ pub enum SymbolSource {
         /// The element's row-major position in it.
         element: usize,
     },
+    /// [`Size::as_extent`] of a size whose symbols are earlier ones, none of them a node's.
+    Derived(Size),
     /// A `Bind`, an `If` or a `Loop`.
     Node,
 }

@@ -16,7 +16,7 @@ pub use error::{Error, Need};
 pub use forest::{Forest, Split, TreeNode, Vote};
 pub use interpret::{
     Evaluation, evaluate, integer_tensor, integers, interpret, interpret_briefly, interpret_observed,
-    tensor_of, to_f64,
+    interpret_versions, tensor_of, to_f64,
 };
 pub use ir::*;
 pub use op::*;

@@ -253,7 +253,7 @@ pub enum View {
     Respell,
     /// Axis `n` of the result is axis `order[n]` of the operand.
     Transpose(Vec<usize>),
-    /// `(start, step)` for each axis: index `i` reads `start + step * i`.
+    /// `(start, step)` for each axis: index `i` reads `start + step * i`. A symbolic step may be 0.
     Slice(Vec<(Size, Size)>),
     /// Axes of size 1 repeated. The rank stays.
     Broadcast,
@@ -289,6 +289,8 @@ pub struct Check {
     pub right: Size,
     /// What is wrong where they differ, with `{left}` and `{right}` standing for their values.
     pub message: String,
+    /// Whether it only tells this version of the model from another, so that a failure is no fault of the inputs.
+    pub is_presumed: bool,
 }
 
 impl Check {

@@ -123,7 +123,10 @@ impl Display for Op {
                 write!(f, "forest.{combine}({}) roots({})", list(&forest.nodes), list(&forest.roots))
             }
             Op::Bind(symbol) => write!(f, "bind({symbol})"),
-            Op::Check(check) => write!(f, "check({} == {}, {:?})", check.left, check.right, check.message),
+            Op::Check(check) => {
+                let word = if check.is_presumed { "presume" } else { "check" };
+                write!(f, "{word}({} == {}, {:?})", check.left, check.right, check.message)
+            }
             Op::If(choice) => write!(f, "if({})", choice.condition),
             Op::Loop(repeat) => {
                 let kind = if repeat.conditional { "while" } else { "loop" };

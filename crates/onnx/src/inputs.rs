@@ -34,7 +34,7 @@ pub(crate) fn declare<'a>(
     for input in &mut inputs {
         input.shape = given(&options.declared, &input.name).cloned().or(input.shape.take());
     }
-    let mut named = settled_sizes(&inputs, options)?;
+    let named = settled_sizes(&inputs, options)?;
     for (input, proto) in inputs.iter().zip(true_inputs(graph)) {
         let name = &input.name;
         let Some(dtype) = input.dtype else {
@@ -49,15 +49,13 @@ pub(crate) fn declare<'a>(
                 g.input(name, Type { dtype, shape: shape.iter().map(|&n| n.into()).collect() })
             }
             (.., Some(shape)) => {
-                let size = |(axis, dimension): (usize, &Dimension)| {
-                    let mut fresh =
-                        |name: &str| Size::from(&g.symbol(name, Range::Extent, SymbolSource::Shape));
-                    match dimension {
-                        Dimension::Fixed(size) => (*size).into(),
-                        Dimension::Named(size) => {
-                            named.entry(size.clone()).or_insert_with(|| fresh(size)).clone()
-                        }
-                        Dimension::Open => fresh(&format!("{name}.{axis}")),
+                let size = |(axis, dimension): (usize, &Dimension)| match dimension {
+                    Dimension::Fixed(size) => (*size).into(),
+                    Dimension::Named(size) => {
+                        named.get(size).cloned().unwrap_or_else(|| g.named_size(size, name))
+                    }
+                    Dimension::Open => {
+                        (&g.symbol(format!("{name}.{axis}"), Range::Extent, SymbolSource::Shape)).into()
                     }
                 };
                 let shape = shape.iter().enumerate().map(size).collect();

@@ -26,7 +26,7 @@ use precast_graph::{Builder, Model, bail};
 pub use summary::{initialised_inputs, summarise, true_inputs};
 pub use weights::{Standalone, standalone, with_initialisers};
 
-use crate::proto::text;
+use crate::proto::{GraphProto, text};
 use crate::scope::{Context, Scope};
 
 /// The model in an ONNX file. Its weights are slices of `bytes`, or of the whole files that
@@ -43,19 +43,32 @@ pub fn import(
     if !refusals.is_empty() {
         return Err(Error::Unsupported(refusals));
     }
-    let (mut context, mut g) = (Context::new(&file, &external, &options.extra_outputs), Builder::importing());
-    if uses.iter().any(|operator| operators::is_costly(&operator.name)) {
-        context.has_many_reshapes =
-            uses.iter().any(|operator| operator.name == "Reshape" && operator.count > 1);
-        g.presume_modest_sizes();
-    }
-    if !options.declared.is_empty() {
-        g.presume_long_axes();
-    }
-    let mut scope = Scope::outermost(&context, &file.opset_import);
-    inputs::declare(&graph, options, &mut scope, &mut g)?;
+    let mut context = Context::new(&file, &external, &options.extra_outputs);
+    let is_costly = uses.iter().any(|operator| operators::is_costly(&operator.name));
+    context.has_many_reshapes =
+        is_costly && uses.iter().any(|operator| operator.name == "Reshape" && operator.count > 1);
+    let model = Model::in_versions(|g| {
+        if is_costly {
+            g.presume_modest_sizes();
+        }
+        if !options.declared.is_empty() {
+            g.rule_out_ones();
+        }
+        build(&graph, Scope::outermost(&context, &file.opset_import), options, g)
+    })?;
+    Ok(Model { metadata: summary::metadata(&file), ..model })
+}
+
+/// One version of the model.
+fn build<'a>(
+    graph: &'a GraphProto,
+    mut scope: Scope<'a>,
+    options: &ImportOptions,
+    g: &mut Builder,
+) -> error::Result<Model> {
+    inputs::declare(graph, options, &mut scope, g)?;
     g.declare_seed()?;
-    scope.import_graph(&graph, &mut g)?;
+    scope.import_graph(graph, g)?;
 
     let mut outputs = Vec::new();
     for output in &graph.output {
@@ -63,13 +76,13 @@ pub fn import(
     }
     for name in &options.extra_outputs {
         let same = |known: &&Bytes| text(known) == **name;
-        let Some(known) = summary::tensor_names(&graph).find(same) else {
-            let known = summary::tensor_names(&graph).map(|name| text(name).into());
+        let Some(known) = summary::tensor_names(graph).find(same) else {
+            let known = summary::tensor_names(graph).map(|name| text(name).into());
             bail!("the model has no tensor {name:?}; {}", error::known_names(known));
         };
         if outputs.iter().all(|(output, _)| output != name) {
             outputs.push((name.clone(), scope.output(known)?));
         }
     }
-    Ok(Model { metadata: summary::metadata(&file), ..g.into_model(outputs) })
+    Ok(g.finish(outputs))
 }

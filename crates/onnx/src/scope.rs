@@ -77,6 +77,7 @@ pub(crate) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn outermost(context: &'a Context<'a>, opsets: &'a [OperatorSetIdProto]) -> Self {
+        context.work.set(0);
         Self {
             context,
             parent: None,

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use precast_graph::{Builder, Combine, Value, bail, ensure};
+use precast_graph::{Builder, Combine, Value, bail, ensure, integers};
 use precast_tensor::{DType, Range, Size};
 
 use crate::error::Result;
@@ -65,6 +65,38 @@ impl Stack {
             shapes,
             layout: Layout { dtype: g.dtype(data), sizes: shape[1..].iter().cloned().map(Some).collect() },
         })
+    }
+
+    /// `x` cut along an axis into parts of the given `sizes`, however many there are.
+    pub fn of_parts(g: &mut Builder, x: Value, axis: usize, sizes: Value) -> Result<Self> {
+        let (total, sizes) = (g.axis_size(x, axis)?, g.cast(sizes, DType::I64)?);
+        let sizes = g.along(sizes, 0, 1)?;
+        let count = g.axis_size(sizes, 0)?;
+        let message = "parts that add up to {left} cannot be cut from an axis of size {right}";
+        if let Some(size) = g.splat(sizes) {
+            let size = g.extent((integers(&size)[0] as i64).into())?;
+            g.require_equal(&count * &size, &total, message)?;
+            let parts = g.reshape_axes(x, axis..axis + 1, &[count, size])?;
+            let rows = g.move_axis(parts, axis, 0)?;
+            return Self::of_rows(g, rows);
+        }
+        let sizes = g.guard_range(sizes, 0, &total, "a part's size is negative, or more than the whole")?;
+        let (sum, most) = (g.reduce(Combine::Sum, sizes, &[0])?, g.reduce(Combine::Max, sizes, &[0])?);
+        let (sum, most) = (g.bind(sum, Range::Any)?, g.max(most, 0)?);
+        g.require_equal(sum, &total, message)?;
+        let (room, ends) = (g.bind(most, Range::Extent)?, g.scan(Combine::Sum, sizes, 0)?);
+        let (starts, offsets) = (g.minus(ends, sizes)?, g.iota(room)?);
+        let starts = g.unsqueeze(starts, 1)?;
+        let positions = g.plus(starts, offsets)?;
+        // A short part is padded with whatever follows it.
+        let positions = g.min(positions, total - 1)?;
+        let parts = g.take(x, axis, positions)?;
+        let rows = g.move_axis(parts, axis, 0)?;
+        let mut stack = Self::of_rows(g, rows)?;
+        let (axes, column) = (g.iota(g.rank(x))?, g.unsqueeze(sizes, 1)?);
+        let is_cut = g.equal(axes, axis)?;
+        (stack.shapes, stack.layout.sizes[axis]) = (g.select(is_cut, column, stack.shapes)?, None);
+        Ok(stack)
     }
 
     fn rows(&self, g: &mut Builder, start: impl Into<Size>, count: impl Into<Size>) -> Result<Self> {

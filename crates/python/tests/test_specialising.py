@@ -53,22 +53,22 @@ CASES: dict[str, tuple[bytes, list[list[Any]], int]] = {
     "a symbolic size is a 1 that broadcasts": (
         (COMMANDS / "add.onnx").read_bytes(),
         [[ramp(3), ramp(3)], [ramp(3), ramp(1)], [ramp(5), ramp(1)], [ramp(1), ramp(2)]],
-        3,
+        1,
     ),
     "sizes of one name differ": (
         written("(float[n] a, float[n] b) => (float[?] y) { y = Concat<axis = 0>(a, b) }"),
         [[ramp(2), ramp(2)], [ramp(2), ramp(3)], [ramp(5), ramp(4)]],
-        2,
+        1,
     ),
     "a squeeze has no axes": (
         written("(float[m, n] x) => (float[?] y) { y = Squeeze(x) }"),
         [[ramp(1, 3)], [ramp(1, 9)], [ramp(2, 3)], [ramp(5, 4)]],
-        2,
+        1,
     ),
     "branches differ in rank": (
         written(SQUEEZE_IF_ONE),
         [[ramp(2, 3)], [ramp(1, 3)], [ramp(7, 5)], [ramp(1, 5)]],
-        2,
+        1,
     ),
     "a computed size is 1": (
         written("""(float[n] x) => (float[?] y) <int64[1] start = {1}, int64[1] end = {99}> {
@@ -76,7 +76,7 @@ CASES: dict[str, tuple[bytes, list[list[Any]], int]] = {
             y = Squeeze(rest)
         }"""),
         [[ramp(5)], [ramp(2)], [ramp(3)]],
-        2,
+        1,
     ),
     "symbolic sizes grow too complicated": (
         written(
@@ -89,12 +89,12 @@ CASES: dict[str, tuple[bytes, list[list[Any]], int]] = {
     "a size that a kernel computes is 1": (
         written("(float[4] x) => (int64[?] y) { places = NonZero(x) y = Squeeze(places) }"),
         [[[1, 0, 1, 1]], [[0, 0, 1, 0]], [[1, 1, 0, 0]]],
-        2,
+        1,
     ),
     "a size from an input is a 1 that broadcasts": (
         written("(float[4] x, int64[1] n) => (float[?] y) { ones = ConstantOfShape(n) y = Add(x, ones) }"),
         [[ramp(4), [4]], [ramp(4), [1]]],
-        4,
+        1,
     ),
 }
 

@@ -1,8 +1,10 @@
 //! A variant made ready on a device: all that sessions share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use precast_artifact::{BufferKind, Declaration, Interface, Lifetimes, Plan, Port, Program, Variant};
+use precast_artifact::{
+    BufferKind, Declaration, Fallback, Interface, Lifetimes, Plan, Port, Program, Variant,
+};
 use precast_device::{Buffer, Code, Device, DeviceError, Kernel};
 use precast_tensor::{Range, Size, listed};
 
@@ -39,6 +41,8 @@ pub(crate) struct Executable {
     pub seed: Option<usize>,
     /// The value of the program's symbol for the threads.
     pub threads: i64,
+    /// The variant's other programs, each made ready when a run first needs it.
+    pub fallbacks: Vec<(Fallback, OnceLock<Arc<Executable>>)>,
 }
 
 impl Executable {
@@ -49,14 +53,39 @@ impl Executable {
         variant: Variant,
         plan: Option<Plan>,
     ) -> Result<Self, DeviceError> {
-        let Variant { target, code, format, abi, sources, mut program, constants, .. } = variant;
+        let Variant { target, code, format, abi, sources, program, fallbacks, constants, .. } = variant;
         let (entry_points, starts_early) = (&program.entry_points, target.kernels_start_early());
         let code = Code { image: &code, format, abi, starts_early, entry_points, sources: &sources };
         #[allow(unsafe_code)]
         // SAFETY: an artifact is trusted as code is. Its checksums show that this is what the compiler wrote.
         let kernels = unsafe { device.load(code) }?.kernels;
         let constants = device.constants(constants)?;
+        let fallbacks = fallbacks.into_iter().map(|fallback| (fallback, OnceLock::new())).collect();
+        Ok(Self { plan, fallbacks, ..Self::of(device, interface, program, kernels, constants) })
+    }
 
+    /// The fallback at this position.
+    pub fn fallback(&self, position: usize) -> Result<Arc<Self>, RunError> {
+        let (stored, ready) = &self.fallbacks[position];
+        if let Some(ready) = ready.get() {
+            return Ok(ready.clone());
+        }
+        let lengths: Vec<_> = self.constants.iter().map(Buffer::len).collect();
+        let program =
+            stored.program(&self.program, &lengths).map_err(|error| RunError::Size(error.to_string()))?;
+        let (kernels, constants) = (self.kernels.clone(), self.constants.clone());
+        let make =
+            || Arc::new(Self::of(self.device.clone(), self.interface.clone(), program, kernels, constants));
+        Ok(ready.get_or_init(make).clone())
+    }
+
+    fn of(
+        device: Arc<dyn Device>,
+        interface: Interface,
+        mut program: Program,
+        kernels: Vec<Kernel>,
+        constants: Vec<Buffer>,
+    ) -> Self {
         let lifetimes = Lifetimes::of(&program);
         let (slot_of, slot_count) = assign_slots(&program, &lifetimes);
         let mut is_own = vec![true; slot_count];
@@ -77,13 +106,13 @@ impl Executable {
         let threads = device.attributes().compute_units.max(1) as i64;
         let mut schedule = Schedule::take_from(&mut program);
         schedule.fix_threads(&program, threads);
-        Ok(Self {
+        Self {
             device,
             interface,
             program,
             schedule,
             lifetimes,
-            plan,
+            plan: None,
             kernels,
             constants,
             slot_of,
@@ -95,7 +124,8 @@ impl Executable {
             state,
             seed,
             threads,
-        })
+            fallbacks: Vec::new(),
+        }
     }
 
     pub fn slot(&self, port: &Port) -> usize {
@@ -143,10 +173,13 @@ impl Executable {
         format!("{:?} ({})", port.name, self.signature(port))
     }
 
-    /// A port's type and shape: `f32[batch, 3]`.
+    /// A port's type and shape as the interface has them, which is the same for every program: `f32[batch, 3]`.
     pub fn signature(&self, port: &Port) -> String {
-        let shape: Vec<_> = port.shape.iter().map(|size| self.program.spell(size)).collect();
-        format!("{}[{}]", port.dtype, shape.join(", "))
+        let declared = match self.program.buffers[port.buffer.0 as usize].kind {
+            BufferKind::Input => &self.interface.inputs,
+            _ => &self.interface.outputs,
+        };
+        declared.iter().find(|own| own.name == port.name).map_or(port.dtype.to_string(), ToString::to_string)
     }
 }
 

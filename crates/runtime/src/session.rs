@@ -1,6 +1,7 @@
 //! A session: the memory, state and command lists of one run at a time.
 
 mod execute;
+mod fallback;
 mod feedback;
 mod hazards;
 mod inputs;
@@ -15,12 +16,13 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use precast_artifact::{ALIGNMENT, Arch, BufferKind, GPU_BINDING_ALIGNMENT, SEED_BYTES};
+use precast_artifact::{ALIGNMENT, Arch, GPU_BINDING_ALIGNMENT};
 use precast_device::{Buffer, Cancellation, Device, DeviceError, Scope, Workspace};
 use precast_tensor::Tensor;
 
 use crate::executable::Executable;
 use crate::{Input, Output, RandomSequence, RunError};
+use fallback::{Refusal, Version};
 use feedback::Feed;
 use inputs::InputPort;
 use outputs::OutputPort;
@@ -39,7 +41,15 @@ const KEPT_OUTPUTS: usize = 2;
 /// What one thread needs to run a model. Its memory is allocated by the first run that needs it and
 /// kept, and its command lists are replayed for as long as the sizes stay the same.
 pub struct Session {
+    /// The variant's first program, which has the others.
+    first: Arc<Executable>,
+    /// The program in use, and its number. `sizes`, `slots` and `recordings` are for it.
     executable: Arc<Executable>,
+    number: usize,
+    /// For each program, what is kept of it while another is in use.
+    others: Vec<Option<Version>>,
+    /// For each program, why it last refused a run.
+    refusals: Vec<Option<Refusal>>,
     queue: Queue,
     sizes: Sizes,
     /// The memory that command lists name. A port's slot is filled only during a run.
@@ -65,28 +75,21 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(executable: Arc<Executable>, sequence: Arc<RandomSequence>) -> Result<Self> {
-        let Executable { device, program, .. } = &*executable;
-        let mut slots = vec![Buffer::default(); executable.slot_count];
-        for (buffer, &slot) in program.buffers.iter().zip(&executable.slot_of) {
-            if let BufferKind::Constant(constant) = buffer.kind {
-                slots[slot] = executable.constants[constant].clone();
-            }
-        }
-        for (slot, initial) in &executable.state {
-            reserve(&**device, &mut slots[*slot], initial.len())?;
-        }
-        if let Some(slot) = executable.seed {
-            reserve(&**device, &mut slots[slot], SEED_BYTES)?;
-        }
+        let Version { executable, sizes, slots, recordings } = Version::new(executable, &[])?;
+        let Executable { device, program, fallbacks, .. } = &*executable;
         Ok(Self {
+            first: executable.clone(),
+            number: 0,
+            others: (0..=fallbacks.len()).map(|_| None).collect(),
+            refusals: (0..=fallbacks.len()).map(|_| None).collect(),
             queue: Queue::new(&**device)?,
-            sizes: Sizes::new(&executable),
+            sizes,
             slots,
             inputs: program.inputs.iter().map(|_| InputPort::default()).collect(),
             retained: Vec::new(),
             outputs: program.outputs.iter().map(|_| OutputPort::default()).collect(),
             feeds: Vec::new(),
-            recordings: executable.schedule.segments.iter().map(|_| Recording::default()).collect(),
+            recordings,
             operands: Operands::default(),
             tensors: Workspace::new(device.clone(), Scope::Pinned, KEPT_OUTPUTS * program.outputs.len()),
             is_reset: true,
@@ -168,7 +171,10 @@ impl Session {
 
     /// About how much memory it keeps for later runs.
     pub(crate) fn memory_bytes(&self) -> usize {
-        let slots = self.executable.session_slots.iter().map(|&slot| self.slots[slot].len());
+        let others = self.others.iter().flatten().map(|other| (&other.executable, &other.slots));
+        let slots = others.chain([(&self.executable, &self.slots)]);
+        let slots = slots
+            .flat_map(|(executable, slots)| executable.session_slots.iter().map(|&slot| slots[slot].len()));
         let inputs = self.inputs.iter().map(|input| input.staging.len());
         let outputs =
             self.outputs.iter().map(|output| output.staging.len() + KEPT_OUTPUTS * output.most_bytes);
@@ -181,9 +187,7 @@ impl Session {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             self.queue.set_cancellation(cancellation);
             self.queue.check_cancellation()?;
-            let submitted = self.enqueue();
-            // A failure on the device came first, and may be the cause of the other.
-            let outcome = self.queue.wait(&self.executable).and(submitted);
+            let outcome = self.run_programs();
             match outcome {
                 Ok(()) => self.advance_feeds(),
                 Err(RunError::Cancelled) if !self.executable.state.is_empty() => self.reset(),
@@ -199,9 +203,14 @@ impl Session {
         outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
 
-    fn enqueue(&mut self) -> Result {
+    /// Works out all that follows from the inputs' sizes.
+    fn prepare(&mut self) -> Result {
         self.bind_symbols()?;
-        self.sizes.update(&self.executable, &self.feeds, &mut self.slots)?;
+        self.sizes.update(&self.executable, &self.feeds, &mut self.slots)
+    }
+
+    /// `has_seed` says whether the run has drawn its seed, for an earlier program.
+    fn enqueue(&mut self, has_seed: &mut bool) -> Result {
         self.place_feeds()?;
         self.place_inputs()?;
         self.place_outputs()?;
@@ -212,19 +221,25 @@ impl Session {
                 .for_each(|(slot, initial)| self.queue.copy(initial, &self.slots[*slot]));
         }
         if let Some(slot) = self.executable.seed {
-            self.seed = self.sequence.advance()?;
+            if !std::mem::replace(has_seed, true) {
+                self.seed = self.sequence.advance()?;
+            }
             self.queue.copy(&Buffer::borrowed(bytemuck::bytes_of(&self.seed)), &self.slots[slot]);
         }
         self.execute()?;
         self.deliver_outputs()
     }
 
-    /// Lets go of the caller's memory.
-    pub(crate) fn release_ports(&mut self) {
+    fn release_slots(&mut self) {
         let Executable { program, .. } = &*self.executable;
         for port in program.inputs.iter().chain(&program.outputs) {
             self.slots[self.executable.slot(port)] = Buffer::default();
         }
+    }
+
+    /// Lets go of the caller's memory.
+    pub(crate) fn release_ports(&mut self) {
+        self.release_slots();
         self.inputs.iter_mut().for_each(InputPort::release);
         self.outputs.iter_mut().for_each(OutputPort::release);
         self.retained.clear();

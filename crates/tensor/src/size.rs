@@ -167,6 +167,11 @@ impl Size {
         self.evaluate_with(&|symbol| symbols.get(symbol.id as usize).copied())
     }
 
+    /// The value, if an axis can have it, and otherwise 0. A check then fails before anything relies on it.
+    pub fn as_extent(&self, symbols: &[i64]) -> i64 {
+        self.evaluate(symbols).filter(|value| (0..=MAX_EXTENT).contains(value)).unwrap_or(0)
+    }
+
     /// As [`evaluate`](Self::evaluate), with a function that gives each symbol's value.
     pub fn evaluate_with(&self, symbols: &impl Fn(&Symbol) -> Option<i64>) -> Option<i64> {
         i64::try_from(self.evaluate_wide(symbols)?).ok()

@@ -19,16 +19,14 @@ mod sparsity;
 mod state;
 mod summary;
 
-use std::collections::HashMap;
-
 use bytes::Bytes;
 pub use ports::{default_sizes, signatures};
 use precast_graph::import::{Error, ImportOptions, known_names};
-use precast_graph::{Builder, Model, Op, SymbolSource, Value, bail};
-use precast_tensor::{Size, Symbol};
+use precast_graph::{Builder, Model, Value, bail};
+use precast_tensor::Size;
 pub use summary::summarise;
 
-use crate::ports::Entry;
+use crate::ports::{Entry, Fixing};
 use crate::schema::File;
 use crate::scope::{Context, Scope};
 use crate::state::States;
@@ -43,8 +41,8 @@ pub fn is_tflite(bytes: &[u8]) -> bool {
 
 /// The model in a TFLite file. Its weights are slices of `bytes`.
 ///
-/// The sizes that its signature leaves open are symbolic, unless only their defaults give a model that
-/// runs on inputs of those defaults.
+/// The sizes that its signature leaves open are symbolic, unless only their defaults give a model. Most runs have
+/// the default batch, so the first version has that fixed.
 pub fn import(bytes: Bytes, options: &ImportOptions) -> Result<Model, Error> {
     let file = File::read(&bytes)?;
     let entry = Entry::choose(&file, options.signature.as_deref())?;
@@ -52,45 +50,44 @@ pub fn import(bytes: Bytes, options: &ImportOptions) -> Result<Model, Error> {
     if !refusals.is_empty() {
         return Err(Error::Unsupported(refusals));
     }
-    let symbolic = build(&file, &entry, options, true);
-    let is_sound = symbolic.as_ref().is_ok_and(|model| takes_default_sizes(model, &entry));
-    if is_sound || entry.default_sizes().next().is_none() {
-        return Ok(symbolic?);
-    }
-    Ok(build(&file, &entry, options, false).or(symbolic)?)
-}
-
-/// Whether the checks on the inputs' sizes hold for their defaults. One fails where such a size is 1 and
-/// broadcasts.
-fn takes_default_sizes(model: &Model, entry: &Entry) -> bool {
-    let defaults: HashMap<_, _> = entry.default_sizes().collect();
-    let default = |symbol: &Symbol| {
-        let info =
-            Some(&model.symbols[symbol.id as usize]).filter(|info| info.source == SymbolSource::Shape)?;
-        Some(*defaults.get(&info.name)? as i64)
-    };
-    let value = |size: &Size| size.evaluate_with(&default);
-    model.graph.nodes.iter().all(|node| match &node.op {
-        Op::Check(check) => {
-            value(&check.left).zip(value(&check.right)).is_none_or(|(left, right)| left == right)
+    let versions = |fixing: Fixing| Model::in_versions(|g| build(&file, &entry, options, fixing, g));
+    let mut model = match versions(Fixing::Nothing) {
+        Err(error) if entry.default_sizes().next().is_some() => {
+            return Ok(versions(Fixing::All).or(Err(error))?);
         }
-        _ => true,
-    })
+        symbolic => symbolic?,
+    };
+    let graph = &model.graph;
+    let has_open_batch =
+        |&input: &Value| graph[input].ty.shape.first().is_some_and(|size| size.fixed().is_none());
+    if !graph.inputs.iter().any(has_open_batch) {
+        return Ok(model);
+    }
+    let fixed = build(&file, &entry, options, Fixing::Batch, &mut Builder::importing());
+    let Some(fixed) = fixed.ok().filter(|fixed| fixed.states == model.states) else { return Ok(model) };
+    let later = std::mem::take(&mut model.fallbacks);
+    Ok(Model { fallbacks: [model].into_iter().chain(later).collect(), ..fixed })
 }
 
-fn build(file: &File, entry: &Entry, options: &ImportOptions, is_symbolic: bool) -> Result<Model> {
-    let (main, mut g) = (&file.subgraphs[entry.subgraph], Builder::importing());
+fn build(
+    file: &File,
+    entry: &Entry,
+    options: &ImportOptions,
+    fixing: Fixing,
+    g: &mut Builder,
+) -> Result<Model> {
+    let main = &file.subgraphs[entry.subgraph];
     g.presume_modest_sizes();
-    let inputs = entry.declare(options, is_symbolic, &mut g)?;
+    let inputs = entry.declare(options, fixing, g)?;
     let is_resized = entry.inputs.iter().zip(&inputs).any(|(port, &value)| {
         let differs = |(size, &own): (&Size, &usize)| size.fixed().is_some_and(|size| size != own as i64);
         g.ty(value).shape.iter().zip(&port.info.shape).any(differs)
     });
     let context = Context::new(file, entry.subgraph, is_resized);
-    let mut states = States::declare(&context, &mut g)?;
+    let mut states = States::declare(&context, g)?;
     g.declare_seed()?;
     let mut scope = Scope::new(&context, entry.subgraph, 0)?;
-    let results = scope.run(&inputs, &mut states, &mut g)?;
+    let results = scope.run(&inputs, &mut states, g)?;
 
     let mut outputs: Vec<(String, Value)> = Vec::new();
     for (port, value) in entry.outputs.iter().zip(results) {
@@ -105,9 +102,9 @@ fn build(file: &File, entry: &Entry, options: &ImportOptions, is_symbolic: bool)
         let Some(tensor) = main.tensors.iter().position(|tensor| tensor.name == *name) else {
             bail!("the model has no tensor {name:?}; {}", known_names(summary::intermediates(main)));
         };
-        outputs.push((name.clone(), scope.value(tensor, &states, &mut g)?));
+        outputs.push((name.clone(), scope.value(tensor, &states, g)?));
     }
     let (next, states) = states.finish();
     outputs.extend(next);
-    Ok(Model { metadata: entry.metadata(file), states, ..g.into_model(outputs) })
+    Ok(Model { metadata: entry.metadata(file), states, ..g.finish(outputs) })
 }

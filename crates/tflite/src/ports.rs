@@ -29,6 +29,15 @@ pub fn signatures(metadata: &[(String, String)]) -> impl Iterator<Item = &str> {
     metadata.iter().filter(|(key, _)| key == SIGNATURES).flat_map(|(_, keys)| keys.split(", "))
 }
 
+/// Which open sizes a version of the model has at their defaults.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fixing {
+    Nothing,
+    /// The first of each input.
+    Batch,
+    All,
+}
+
 /// The subgraph at which a run starts.
 pub struct Entry<'a> {
     pub subgraph: usize,
@@ -122,7 +131,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The value of each input. An open size that no option fixes is a symbol, or else its default.
-    pub fn declare(&self, options: &ImportOptions, is_symbolic: bool, g: &mut Builder) -> Result<Vec<Value>> {
+    pub fn declare(&self, options: &ImportOptions, fixing: Fixing, g: &mut Builder) -> Result<Vec<Value>> {
         self.check(options)?;
         let declare = |(position, port): (usize, &Port)| {
             let (name, dtype, is_meant) =
@@ -135,7 +144,8 @@ impl<'a> Entry<'a> {
                 );
                 return Ok(g.constant(tensor.clone()));
             }
-            let size = |(dimension, &default): (Dimension, &usize)| {
+            let size = |(axis, (dimension, &default)): (usize, (Dimension, &usize))| {
+                let is_symbolic = fixing == Fixing::Nothing || fixing == Fixing::Batch && axis > 0;
                 let Dimension::Named(name) = dimension else { return Size::from(default) };
                 match options.dims.iter().rfind(|(given, _)| *given == name) {
                     Some(&(_, size)) => size.into(),
@@ -145,7 +155,7 @@ impl<'a> Entry<'a> {
             };
             let shape = match options.shapes.iter().rfind(|(given, _)| is_meant(given)) {
                 Some((_, shape)) => sizes(shape),
-                None => port.dimensions().into_iter().zip(&port.info.shape).map(size).collect(),
+                None => port.dimensions().into_iter().zip(&port.info.shape).enumerate().map(size).collect(),
             };
             g.input(name, Type { dtype, shape })
         };

@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 
 use super::checksum::{checksum, checksums};
 use super::{ENTRY_BYTES, FORMAT_VERSION, FormatError, HEADER_BYTES, MAGIC, Manifest, Section, VariantEntry};
-use crate::{ALIGNMENT, CodeFormat, Interface, Lifetimes, Plan, Program, Source, Target, Variant, version1};
+use crate::{
+    ALIGNMENT, CodeFormat, Fallback, Interface, Lifetimes, Plan, Program, Source, Target, Variant, version1,
+};
 
 /// What the manifest says of a variant, none of whose own bytes need be read for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,10 +112,13 @@ impl Section {
     }
 
     fn json<T: DeserializeOwned>(&self, file: &Reader, what: &str) -> Result<T, FormatError> {
-        serde_json::from_slice(&self.checked(file, what)?).map_err(|error| {
-            FormatError::Unknown(format!("{what} is not one that this precast reads ({error})"))
-        })
+        parse_json(&self.checked(file, what)?, what)
     }
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T, FormatError> {
+    serde_json::from_slice(text)
+        .map_err(|error| FormatError::Unknown(format!("{what} is not one that this precast reads ({error})")))
 }
 
 impl VariantEntry {
@@ -121,6 +126,7 @@ impl VariantEntry {
         let sources = self.sources.iter().map(|&(_, section)| section);
         [self.code, self.program]
             .into_iter()
+            .chain(self.fallbacks.iter().copied())
             .chain(self.plan)
             .chain(sources)
             .chain(self.constants.iter().copied())
@@ -183,7 +189,7 @@ impl ArtifactFile {
         entry.constants.iter().map(|&n| self.sections[n].length)
     }
 
-    /// A variant's program, validated. Its constants are not touched, nor its code unless the file is of
+    /// A variant's first program, validated. Its constants are not touched, nor its code unless the file is of
     /// version 1.
     pub fn program(&self, variant: usize) -> Result<Program, FormatError> {
         let entry = &self.manifest.variants[variant];
@@ -218,6 +224,7 @@ impl ArtifactFile {
         let source = |(name, n): &(String, usize)| {
             Ok(Source { name: name.clone(), text: self.sections[*n].checked(&self.reader, "sources")? })
         };
+        let fallback = |&n: &usize| self.sections[n].checked(&self.reader, "program").map(Fallback);
         Ok(Variant {
             target: entry.target.parse().map_err(|_| unknown("target", &entry.target))?,
             format: CodeFormat::from_key(&entry.format)
@@ -227,6 +234,7 @@ impl ArtifactFile {
             code: self.sections[entry.code].checked(&self.reader, "code")?,
             sources: entry.sources.iter().map(source).collect::<Result<_, FormatError>>()?,
             program: self.program(variant)?,
+            fallbacks: entry.fallbacks.iter().map(fallback).collect::<Result<_, _>>()?,
             constants: self.constants(entry, threads)?,
         })
     }

@@ -45,6 +45,10 @@ impl Sections {
             .program
             .validate(&lengths)
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+        for fallback in &variant.fallbacks {
+            let program = fallback.program(&variant.program, &lengths);
+            program.map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+        }
         Ok(VariantEntry {
             target: variant.target.to_string(),
             os: variant.os.clone(),
@@ -52,6 +56,7 @@ impl Sections {
             format: variant.format.key().to_owned(),
             abi: variant.abi,
             program: self.add_json(&variant.program)?,
+            fallbacks: variant.fallbacks.iter().map(|fallback| self.add(&fallback.0, false)).collect(),
             plan: variant.program.plan(&[]).map(|plan| self.add_json(&plan)).transpose()?,
             sources: variant
                 .sources

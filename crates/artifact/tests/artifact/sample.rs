@@ -42,6 +42,7 @@ pub fn program() -> Program {
         right: size("max(div(v1,2),1)"),
         message: "{left} is not {right}".to_owned(),
         nodes: vec!["join".to_owned()],
+        presumed: false,
     };
     Program {
         symbols: vec![
@@ -84,6 +85,7 @@ pub fn program() -> Program {
 
 pub fn artifact() -> Artifact {
     let variant = |target: &str, own: u8| Variant {
+        fallbacks: Vec::new(),
         target: target.parse().unwrap(),
         os: "linux".to_owned(),
         code: format!("code for {target}").into(),

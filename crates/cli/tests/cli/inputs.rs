@@ -87,6 +87,18 @@ fn sizes_that_disagree_and_bad_indices_name_their_node() {
 }
 
 #[test]
+fn an_artifact_broadcasts_a_symbolic_size_of_one() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("precast compile add.onnx -o a.precast");
+    let (one, two) = (Tensor::vector(vec![10f32]), Tensor::vector(vec![1f32, 2.0]));
+    for (a, b) in [(&one, &two), (&two, &one)] {
+        sandbox.save("set.npz", &[("a", a), ("b", b)]);
+        assert_mentions(&sandbox.ok("precast run a.precast --inputs set.npz"), &["11.0000", "12.0000"]);
+    }
+    sandbox.ok("precast verify add.onnx --inputs set.npz");
+}
+
+#[test]
 fn a_set_may_repeat_a_constant_but_must_agree() {
     let sandbox = Sandbox::new();
     sandbox.refuses("precast compile reduce.onnx -o a.precast", &["--const axes=FILE"]);

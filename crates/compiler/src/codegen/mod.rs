@@ -17,7 +17,7 @@ pub use frame::{Frame, Survey, stores_whole};
 pub use lanes::Lanes;
 pub use launch::{Launch, by_count, by_ranges};
 pub use packed::{Matrices, PANEL, Packed};
-pub use packing::{Layout, Packing};
+pub use packing::{Contents, Layout, Packing};
 pub use storage::{Memory, Storage};
 
 /// The end of the range of an index of which it only matters that it is not negative.

@@ -60,7 +60,7 @@ pub struct Layout {
 
 /// Bytes that are compared whole, and hashed by a sample.
 #[derive(PartialEq, Eq)]
-struct Contents(Bytes);
+pub struct Contents(pub Bytes);
 
 impl Hash for Contents {
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -70,9 +70,10 @@ impl Hash for Contents {
 }
 
 impl Packing {
-    /// Nothing yet, for the model that has this graph.
-    pub fn new(graph: &Graph) -> Self {
-        let mut ledger = Ledger::default();
+    /// Nothing yet, for the model that has this graph. What equals one of the `earlier` constants is not kept twice.
+    pub fn new(graph: &Graph, earlier: &[Bytes]) -> Self {
+        let mut ledger =
+            Ledger { kept: earlier.iter().cloned().map(Contents).collect(), ..Ledger::default() };
         for_each_constant(graph, &mut |tensor| ledger.known.extend([address(tensor.bytes())]));
         Self { ledger: ledger.into(), ..Self::default() }
     }

@@ -8,6 +8,7 @@ mod share;
 mod side_by_side;
 mod verify;
 
+use bytes::Bytes;
 use precast_artifact::{Check, Step, SymbolSource};
 use precast_graph::{Graph, Model, Op, Type, Value};
 use precast_tensor::{Range, Size, Symbol};
@@ -34,11 +35,17 @@ pub struct Observed {
 }
 
 /// Lowers a model whose passes have run. With `observe`, also says what its extra outputs hold.
-pub fn lower(model: &Model, backend: &dyn Backend, options: &Options) -> (Assembly, Vec<Observed>) {
+/// `earlier` has the constants of the model's other versions.
+pub fn lower(
+    model: &Model,
+    backend: &dyn Backend,
+    options: &Options,
+    earlier: &[Bytes],
+) -> (Assembly, Vec<Observed>) {
     let mut assembly = Assembly::new(backend.machine());
     let (inputs, outputs) = ports::declare(model, &mut assembly);
     let mut observed = Vec::new();
-    let packing = &Packing::new(&model.graph);
+    let packing = &Packing::new(&model.graph, earlier);
     let threads = &match backend.machine().counts_threads {
         true => Size::from(&assembly.symbol("threads".into(), SymbolSource::Threads)),
         false => backend.machine().workers.into(),
@@ -131,6 +138,7 @@ impl Lowering<'_> {
                 right: check.right.clone(),
                 message: check.message.clone(),
                 nodes: vec![node.origin.to_string()],
+                presumed: check.is_presumed,
             })),
             Op::Bind(symbol) => self.bind_operand(context, node.inputs[0], symbol, assembly),
             Op::If(choice) => self.branch(context, group.root, choice, assembly),

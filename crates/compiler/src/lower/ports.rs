@@ -17,6 +17,7 @@ pub fn declare(model: &Model, assembly: &mut Assembly) -> (Vec<Storage>, Vec<Sto
             precast_graph::SymbolSource::Element { input, element } => {
                 SymbolSource::Element { input, element }
             }
+            precast_graph::SymbolSource::Derived(ref size) => SymbolSource::Derived(size.clone()),
             precast_graph::SymbolSource::Node => SymbolSource::Step,
         };
         assembly.program.symbols.push(SymbolDecl { name: symbol.name.clone(), source });

@@ -104,7 +104,12 @@ impl Written {
             }
         }
         program.entry_points = kernels.iter().map(|kernel| kernel.name.clone()).collect();
-        redirect(&mut program.steps, &replacements);
+        program.for_each_dispatch(|dispatch| {
+            let Replacement { entry_point, scalars } = &replacements[dispatch.entry_point];
+            let own = |symbol: &Symbol| Some(dispatch.scalars[symbol.id as usize].clone());
+            let scalars = scalars.iter().map(|scalar| scalar.substitute(&own)).collect();
+            (dispatch.entry_point, dispatch.scalars) = (*entry_point, scalars);
+        });
         (kernels, replacements.into_iter().map(|replacement| replacement.entry_point).collect())
     }
 }
@@ -131,25 +136,6 @@ fn count_dispatches(steps: &[Step], times: f64, counts: &mut [f64]) {
             Step::Dispatch(dispatch) => counts[dispatch.entry_point] += times,
             Step::Loop { body, .. } => count_dispatches(body, times * ROUNDS, counts),
             _ => step.blocks().into_iter().for_each(|block| count_dispatches(block, times, counts)),
-        }
-    }
-}
-
-fn redirect(steps: &mut [Step], replacements: &[Replacement]) {
-    for step in steps {
-        match step {
-            Step::Dispatch(dispatch) => {
-                let Replacement { entry_point, scalars } = &replacements[dispatch.entry_point];
-                let own = |symbol: &Symbol| Some(dispatch.scalars[symbol.id as usize].clone());
-                let scalars = scalars.iter().map(|scalar| scalar.substitute(&own)).collect();
-                (dispatch.entry_point, dispatch.scalars) = (*entry_point, scalars);
-            }
-            Step::If { then, otherwise, .. } => {
-                redirect(then, replacements);
-                redirect(otherwise, replacements);
-            }
-            Step::Loop { body, .. } => redirect(body, replacements),
-            _ => {}
         }
     }
 }

@@ -23,7 +23,8 @@ pub fn run_passes(
     dump: &mut dyn FnMut(&str, &Graph),
 ) -> Result<Model, Error> {
     precast_graph::verify(&model.graph).map_err(Error::after("importing"))?;
-    let mut runner = Runner { model: model.clone(), budget: Budget::of(&model.graph), folded: None, dump };
+    let mut runner =
+        Runner { model: model.clone().only_version(0), budget: Budget::of(&model.graph), folded: None, dump };
     for (position, pass) in passes.iter().enumerate() {
         if pass.needs != Needs::Nothing {
             let keeps_codes = passes[position..].iter().any(|later| later.needs == Needs::Codes);

@@ -5,11 +5,13 @@ mod memory;
 mod speed;
 mod timeline;
 
+use std::iter::zip;
 use std::path::Path;
 
 use html::{Html, element, table, text, words};
 use precast_artifact::{ArtifactFile, Declaration, Program, SymbolDecl, SymbolSource};
 use precast_runtime::LoadError;
+use precast_tensor::Size;
 use timeline::{Timeline, Work};
 
 use super::text::{bytes, count, names, shortened, time};
@@ -32,11 +34,17 @@ pub fn write_page(artifact: &Source, options: &Options, out: &Path) -> Result<()
     let file = ArtifactFile::parse(artifact.bytes().clone()).map_err(LoadError::from)?;
     let unknown = || Error::Input("this release of precast knows none of the artifact's targets".into());
     let shown = Inspection::of(artifact)?.shown().ok_or_else(unknown)?;
-    let program = &file.variant(shown, 1).map_err(LoadError::from)?.program;
+    let programs = file.variant(shown, 1).and_then(|variant| variant.programs()).map_err(LoadError::from)?;
     if !artifact.is_compiled {
         note_idle_sizes(file.interface(), options);
     }
-    let symbols = &symbols_for(program, &seeded_shapes(file.interface(), options).0);
+    let (shapes, _) = seeded_shapes(file.interface(), options);
+    let fits = |(size, &given): (&Size, &usize)| size.fixed().is_none_or(|size| size == given as i64);
+    let takes = |program: &&Program| {
+        zip(&program.inputs, &shapes).all(|(port, shape)| zip(&port.shape, shape).all(fits))
+    };
+    let program = programs.iter().find(takes).unwrap_or(&programs[0]);
+    let symbols = &symbols_for(program, &shapes);
     Page { source: artifact, file: &file, variant: (shown, program), symbols, measured: None }
         .write(options, out)
 }
@@ -54,7 +62,8 @@ pub fn write_measured_page(
         file.variants().iter().position(|variant| *variant == profile.variant).ok_or_else(changed)?;
     let variant = file.variant(position, 1).map_err(LoadError::from)?;
     let measured = Some((profile, Limits::measure(&profile.device, &variant.target, options)?));
-    let variant = (position, &variant.program);
+    let programs = variant.programs().map_err(LoadError::from)?;
+    let variant = (position, programs.get(profile.program).ok_or_else(changed)?);
     Page { source: artifact, file: &file, variant, symbols: &profile.symbols, measured }.write(options, out)
 }
 

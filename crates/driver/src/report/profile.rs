@@ -19,7 +19,8 @@ use crate::Error;
 pub struct Profile {
     pub(super) device: Arc<dyn Device>,
     pub(super) variant: VariantSummary,
-    /// The value of each of the program's symbols.
+    /// The number of the program that ran, and the value of each of its symbols.
+    pub(super) program: usize,
     pub(super) symbols: Vec<i64>,
     /// The steps of the run that took the median time.
     steps: Vec<ProfileEntry>,
@@ -83,6 +84,7 @@ impl Profile {
         Ok(Self {
             device,
             variant,
+            program: session.program_number(),
             symbols: session.symbols().map(|(_, value)| value).collect(),
             steps,
             rows,

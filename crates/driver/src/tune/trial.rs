@@ -56,6 +56,11 @@ impl Trial {
         Ok(self.session.run(inputs)?)
     }
 
+    /// The number of the program that the last run took.
+    pub fn program_number(&self) -> usize {
+        self.session.program_number()
+    }
+
     /// Whether it runs, and gives what `expected` holds.
     pub fn gives(&mut self, inputs: &[Input], expected: &[Tensor], tolerance: f64) -> bool {
         let agrees = |(found, expected): (&Tensor, &Tensor)| {

@@ -98,7 +98,7 @@ pub fn verify_outputs(
     }
     // Those elements may be sums that cancel, or come from a near tie. Only the interpreter can tell.
     isolated(|| {
-        let model = &source.import(options, &names)?.model;
+        let model = &super::version_for(source.import(options, &names)?.model, inputs);
         let (reference, rounding) = (
             Reference { model, inputs, progress: &options.progress },
             Rounding { tolerance, against: Against::Engine },

@@ -44,7 +44,7 @@ pub fn specialise(
     }
     // A branch that these inputs do not take need not suit their sizes.
     let note = |error: &_| options.note(&format!("the graph as imported keeps its symbolic sizes: {error}"));
-    Some((source.import(&fixed, &[]).inspect_err(note).ok()?.model, left))
+    Some((super::version_for(source.import(&fixed, &[]).inspect_err(note).ok()?.model, &left), left))
 }
 
 /// The verdict on each of `outputs`, and those of the kernels' `results` that are no value of the reference's.

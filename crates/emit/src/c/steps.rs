@@ -53,7 +53,7 @@ pub fn program(
             }
             SymbolSource::Step => "0".into(),
             SymbolSource::Threads => "1".into(),
-            SymbolSource::Shape | SymbolSource::Capacity => continue,
+            SymbolSource::Shape | SymbolSource::Capacity | SymbolSource::Derived(_) => continue,
         };
         printer.out.line(&format!("i64 s{id} = {first}; (void)s{id};"));
     }

@@ -34,11 +34,11 @@ enum Stack {
 
 impl Builder {
     fn cut<E>(&mut self, build: impl FnOnce(&mut Self) -> Result<Vec<Value>, E>) -> Result<Body, E> {
-        let (first, origin) = (self.nodes.len(), self.origin.clone());
+        let (first, origin, covers) = (self.nodes.len(), self.origin.clone(), self.covers.clone());
         let outputs = build(self);
         let types = outputs.iter().flatten().map(|&output| self.ty(output).clone()).collect();
         let nodes = self.nodes.split_off(first);
-        self.origin = origin;
+        (self.origin, self.covers) = (origin, covers);
         let outputs = outputs?;
         let live = live_nodes(&nodes, first, &outputs);
         let nodes = (first as u32..).map(Value).zip(nodes).filter(|(value, _)| live[value.index() - first]);
@@ -104,8 +104,7 @@ impl Builder {
         for (ty, other) in types.iter_mut().zip(&otherwise.types) {
             ensure!(ty.dtype == other.dtype, "one branch gives {ty} and the other {other}");
             if ty.rank() != other.rank() {
-                let taken =
-                    self.decide(&condition, "the choice between branches whose results differ in rank")?;
+                let taken = self.decide(&condition, "the choice of a branch");
                 return arm(self, taken);
             }
             for (size, _) in ty.shape.iter_mut().zip(&other.shape).filter(|(a, b)| a != b) {
@@ -241,7 +240,7 @@ impl Builder {
     }
 
     /// Whether `size` mentions a symbol that a node binds, from symbol number `first` on.
-    fn is_bound_since(&self, size: &Size, first: u32) -> bool {
+    pub(super) fn is_bound_since(&self, size: &Size, first: u32) -> bool {
         let (symbols, mut found) = (self.symbols.as_deref().unwrap_or_default(), false);
         size.for_each_symbol(&mut |s| {
             found |= s.id >= first && symbols[s.id as usize].source == SymbolSource::Node

@@ -7,7 +7,7 @@ use precast_tensor::{DType, Size};
 use super::Builder;
 use crate::error::Result;
 use crate::interpret::integer_tensor;
-use crate::{Binary, Compare, Map, Op, Type, Unary, Value, bail, ensure, tensor_of};
+use crate::{Binary, Compare, Map, Op, Type, Unary, Value, ensure, tensor_of};
 
 /// A value, or a scalar that takes the element type of the values beside it.
 #[derive(Clone, Debug)]
@@ -85,32 +85,9 @@ impl Builder {
     /// Any element-wise function, with a result of type `dtype`.
     pub fn map(&mut self, map: Map, operands: &[Value], dtype: DType) -> Result<Value> {
         let shapes: Vec<_> = operands.iter().map(|&operand| self.shape(operand)).collect();
-        let shape = Self::common_shape(&shapes)?;
+        let shape = self.common_shape(&shapes)?;
         let operands = operands.iter().map(|&x| self.broadcast(x, &shape)).collect::<Result<Vec<_>>>()?;
         self.try_add(Op::Map(map), &operands, Type { dtype, shape })
-    }
-
-    /// The shape to which some shapes broadcast. Where they spell a size differently, a fixed one
-    /// wins, and then that of the fullest shape, so that it is the smaller operand that is respelt.
-    pub fn common_shape(shapes: &[Vec<Size>]) -> Result<Vec<Size>> {
-        let mut common = vec![Size::from(1); shapes.iter().map(Vec::len).max().unwrap_or(0)];
-        let mut fullest_first: Vec<_> = shapes.iter().collect();
-        fullest_first.sort_by_key(|shape| std::cmp::Reverse(shape.iter().filter(|size| !size.is(1)).count()));
-        for shape in fullest_first {
-            for (common, size) in common.iter_mut().rev().zip(shape.iter().rev()) {
-                match (common.fixed(), size.fixed()) {
-                    (_, Some(1)) => {}
-                    (Some(1), _) | (None, Some(_)) => *common = size.clone(),
-                    (None, None) if common != size && common.known_at_most(1) => *common = size.clone(),
-                    (Some(a), Some(b)) if a != b => {
-                        let shapes = shapes.iter().map(|shape| format!("[{}]", crate::text::list(shape)));
-                        bail!("the shapes {} do not broadcast", shapes.collect::<Vec<_>>().join(" and "));
-                    }
-                    _ => {}
-                }
-            }
-        }
-        Ok(common)
     }
 
     /// A function of one value.

@@ -49,7 +49,7 @@ impl Builder {
             ([a_batch @ .., m, k], [b_batch @ .., l, n]) => {
                 self.require_equal(k, l, "a matrix of {left} columns cannot multiply one of {right} rows")?;
                 let k = if l.fixed().is_some() { l } else { k };
-                let batch = Self::common_shape(&[a_batch.to_vec(), b_batch.to_vec()])?;
+                let batch = self.common_shape(&[a_batch.to_vec(), b_batch.to_vec()])?;
                 let matrices =
                     |rows: &Size, columns: &Size| [&batch[..], &[rows.clone(), columns.clone()]].concat();
                 let operands = [self.broadcast(a, &matrices(m, k))?, self.broadcast(b, &matrices(k, n))?];

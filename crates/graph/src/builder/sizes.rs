@@ -17,9 +17,6 @@ const PLAIN: usize = 24;
 /// The same for the product of a shape's sizes.
 const PLAIN_PRODUCT: usize = 96;
 
-/// The length that an axis is presumed to have.
-const LONG: i64 = 4096;
-
 impl Builder {
     /// The `i64` vector of these sizes.
     pub fn vector(&mut self, sizes: &[Size]) -> Value {
@@ -44,6 +41,11 @@ impl Builder {
     fn read_sizes(&mut self, value: Value, counts_elements: bool) -> Result<Vec<Size>> {
         let ty = self.ty(value).clone();
         ensure!(!ty.dtype.is_float(), "integers are needed where the model has {ty}");
+        // A slice such as `offsets[i:i + 1]` is at most 1 long, and is meant to be just that.
+        if ty.elements().fixed().is_none() && ty.elements().known_at_most(1) {
+            let single = self.reshape(value, &[1.into()])?;
+            return self.read_sizes(single, counts_elements);
+        }
         let count = self.fixed_size(&ty.elements(), "the length of a list of sizes")?;
         ensure!(count <= SMALL as i64, "a list of {count} sizes is over the limit of {SMALL}");
         if let Some(tensor) = self.known(value) {
@@ -158,7 +160,14 @@ impl Builder {
         right: impl Into<Size>,
         message: &str,
     ) -> Result<()> {
-        let check = Check { left: left.into(), right: right.into(), message: message.into() };
+        let (left, right) = (left.into(), right.into());
+        self.tie(&left, &right);
+        self.require(left, right, message)
+    }
+
+    /// The same, for sides that are no axes' sizes, so that broadcasting has nothing to learn from it.
+    pub(super) fn require(&mut self, left: Size, right: Size, message: &str) -> Result<()> {
+        let check = Check { left, right, message: message.into(), is_presumed: false };
         match (check.left.fixed(), check.right.fixed()) {
             _ if check.left == check.right => {}
             (Some(left), Some(right)) => bail!("{}", check.describe(left, right)),
@@ -176,12 +185,13 @@ impl Builder {
     ) -> Result<()> {
         let (left, right) = (left.into(), right.into());
         // Where the check fails, the greater of the two is `left`, so the message holds.
-        self.require_equal(left.greater(&right), right, message)
+        self.require(left.greater(&right), right, message)
     }
 
     /// Whether `size` is at least 1, by proof or because a check so far requires it.
     pub fn is_positive(&self, size: &Size) -> bool {
-        let check = Check { left: size.greater(1), right: size.clone(), message: String::new() };
+        let check =
+            Check { left: size.greater(1), right: size.clone(), message: String::new(), is_presumed: false };
         let is_same = |node: &Node| matches!(&node.op, Op::Check(made) if (&made.left, &made.right) == (&check.left, &check.right));
         let earlier = self.seen.get(&fingerprint(&Op::Check(Arc::new(check.clone())), &[], &no_result()));
         check.left == check.right
@@ -196,15 +206,6 @@ impl Builder {
     /// The value of a size that decides a rank or an axis. The error names the flags that fix it.
     pub fn fixed_size(&self, size: &Size, what: &str) -> Result<i64> {
         size.fixed().ok_or_else(|| self.not_known(what, &[], std::slice::from_ref(size)))
-    }
-
-    /// Whether a condition that decides a rank is not 0: known, or presumed and checked.
-    pub fn decide(&mut self, condition: &Size, what: &str) -> Result<bool> {
-        let is_long = |symbol: &precast_tensor::Symbol| self.is_presuming && symbol.range == Range::Extent;
-        let presumed = condition.substitute(&|symbol| is_long(symbol).then(|| LONG.into()));
-        let value = presumed.fixed().map_or_else(|| self.fixed_size(condition, what), Ok)?;
-        self.require_equal(condition, value, &format!("{what} is not as it was presumed when compiling"))?;
-        Ok(value != 0)
     }
 
     /// Finds the inputs behind some values and sizes.
@@ -226,6 +227,11 @@ impl Builder {
                 {
                     constants.insert(number);
                 }
+            }
+        }
+        for (id, symbol) in self.symbols.iter().flat_map(|symbols| symbols.iter().enumerate().rev()) {
+            if let (SymbolSource::Derived(size), true) = (&symbol.source, symbols.contains(&(id as u32))) {
+                note(size, &mut symbols);
             }
         }
         constants.extend(self.elements.iter().filter(|(_, s)| symbols.contains(&s.id)).map(|(key, _)| key.0));

@@ -102,28 +102,6 @@ impl Builder {
         self.transpose(x, &order)
     }
 
-    /// `x` with new leading axes, and its axes of size 1 repeated, to make `shape`.
-    pub fn broadcast(&mut self, x: Value, shape: &[Size]) -> Result<Value> {
-        if self.ty(x).shape == shape {
-            return Ok(x);
-        }
-        let wanted = Type { dtype: self.dtype(x), shape: shape.to_vec() };
-        let clash =
-            |(a, b): (&Size, &Size)| a != b && a.fixed().is_some_and(|a| a != 1) && b.fixed().is_some();
-        let clashes = self.ty(x).shape.iter().rev().zip(shape.iter().rev()).any(clash);
-        ensure!(self.rank(x) <= shape.len() && !clashes, "{} does not broadcast to {wanted}", self.ty(x));
-        let x = self.reshape_axes(x, 0..0, &vec![1.into(); shape.len() - self.rank(x)])?;
-        let sizes = self.shape(x).into_iter().zip(shape);
-        // A slice such as `[-1:]` of a symbolic axis is at most 1 long, and is meant to be just that.
-        let is_single = |own: &Size, size: &Size| own != size && !own.is(0) && own.known_at_most(1);
-        let agreed: Vec<_> =
-            sizes.map(|(own, size)| if is_single(&own, size) { 1.into() } else { size.clone() }).collect();
-        let message = "the sizes {left} and {right} must be equal; \
-                       a size of 1 broadcasts only if it is fixed when compiling, with --shape";
-        let x = self.respell(x, &agreed, message)?;
-        self.view(View::Broadcast, x, wanted.shape)
-    }
-
     /// `x` with each element along an axis standing `count` times in a row.
     pub fn repeat_each(&mut self, x: Value, axis: usize, count: impl Into<Size>) -> Result<Value> {
         let column = self.unsqueeze(x, axis + 1)?;

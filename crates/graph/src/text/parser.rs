@@ -268,11 +268,13 @@ impl<'a> Parser<'a> {
                 Op::Forest(Arc::new(Forest { combine, roots, nodes }))
             }
             "bind" => Op::Bind(self.parenthesised(Self::symbol)?),
-            "check" => self.parenthesised(|p| {
+            word @ ("check" | "presume") => self.parenthesised(|p| {
                 let (left, right) = (p.size()?, p.after("==", Self::size)?);
                 p.expect(",")?;
                 let message = p.after("\"", |p| p.unescaped(Some('"')))?;
-                p.expect("\"").map(|()| Op::Check(Arc::new(Check { left, right, message })))
+                p.expect("\"").map(|()| {
+                    Op::Check(Arc::new(Check { left, right, message, is_presumed: word == "presume" }))
+                })
             })?,
             "if" => {
                 let condition = self.parenthesised(Self::size)?;

@@ -133,7 +133,7 @@ pub(super) fn power(g: &mut Builder, x: Value, exponent: Value) -> Result<Value>
     };
     match g.splat(exponent).map(|scalar| to_f64(&scalar)[0]) {
         Some(count @ (1.0 | 2.0 | 3.0)) => {
-            let shape = Builder::common_shape(&[g.shape(x), g.shape(exponent)])?;
+            let shape = g.common_shape(&[g.shape(x), g.shape(exponent)])?;
             let product = (1..count as usize).try_fold(x, |product, _| g.times(product, x))?;
             g.broadcast(product, &shape)
         }

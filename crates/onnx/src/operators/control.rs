@@ -9,7 +9,7 @@ use crate::flow::{Round, branch, repeat, scalar_flag};
 use crate::node::{Item, Node, axis};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    items("If", 1, choose).note("Unless the condition is known, the branches' results must agree in rank."),
+    items("If", 1, choose),
     items("Loop", 1, iterate).note("A carried value may change in size, but not in rank."),
     many("Scan", 8, scan).exact(),
 ];

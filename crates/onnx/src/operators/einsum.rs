@@ -79,7 +79,7 @@ impl Term {
             other.arranged(g, &[&batch[..], &columns, &inner].concat())?,
         ];
         let depths = operands.map(|x| g.shape(x).split_off(g.rank(x) - inner.len()));
-        let (depth, first, mut outer) = (Builder::common_shape(&depths)?, batch.len(), Vec::new());
+        let (depth, first, mut outer) = (g.common_shape(&depths)?, batch.len(), Vec::new());
         let [a, b] = operands.map(|x| {
             let own = &g.shape(x)[..g.rank(x) - inner.len()];
             outer.extend_from_slice(&own[first..]);

@@ -1,6 +1,7 @@
 //! Reductions and running totals along axes.
 
 use precast_graph::{Builder, Combine, Unary, Value, bail};
+use precast_tensor::Size;
 
 use super::arithmetic::in_floats;
 use super::constants::positions;
@@ -25,12 +26,19 @@ pub(super) const OPERATORS: &[Operator] = &[
     reduction!("ReduceLogSum", log_sum),
     reduction!("ReduceLogSumExp", log_sum_exp),
     reduction!("ReduceMax", |g, x, axes| g.reduce(Combine::Max, x, axes)),
-    reduction!("ReduceMean", |g, x, axes| in_floats(g, x, |g, x| g.mean(x, axes))),
+    reduction!("ReduceMean", |g, x, axes| in_floats(g, x, |g, x| mean(g, x, axes))),
     reduction!("ReduceMin", |g, x, axes| g.reduce(Combine::Min, x, axes)),
     reduction!("ReduceProd", |g, x, axes| g.reduce(Combine::Product, x, axes)),
     reduction!("ReduceSum", |g, x, axes| g.reduce(Combine::Sum, x, axes)),
     reduction!("ReduceSumSquare", sum_of_squares),
 ];
+
+/// ONNX leaves the mean of nothing undefined. It is 0 in ONNX Runtime, and PyTorch's empty bags rely on that.
+fn mean(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    let count: Size = axes.iter().map(|&axis| &g.ty(x).shape[axis]).product();
+    let sum = g.reduce(Combine::Sum, x, axes)?;
+    g.divide(sum, count.greater(1))
+}
 
 fn reduce(
     node: &Node,

@@ -98,6 +98,9 @@ fn split(node: &Node, g: &mut Builder) -> Result<Sequence> {
     let (x, given) = (node.input(0)?, node.optional(1));
     let axis = node.axis(0, g.rank(x))?;
     if let Some(sizes) = given.filter(|&given| g.rank(given) > 0) {
+        if g.ty(sizes).elements().fixed().is_none_or(|count| count > MAX_LIST as i64) {
+            return Stack::of_parts(g, x, axis, sizes).map(Sequence::Stack);
+        }
         let sizes = g.sizes(sizes)?;
         return Ok(Sequence::List(split_into(g, x, axis, sizes)?.into()));
     }

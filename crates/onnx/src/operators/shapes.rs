@@ -17,7 +17,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Shape", 1, shape).exact(),
     one("Size", 1, |node, g| Ok(g.size_value(g.ty(node.input(0)?).elements()))).exact(),
     one("SpaceToDepth", 1, space_to_depth).exact(),
-    one("Squeeze", 1, squeeze).exact().note("`axes` must be known. Without it, the whole shape must be."),
+    one("Squeeze", 1, squeeze).exact().note("`axes` must be known, if it is given."),
     one("Tile", 6, tile).exact(),
     one("Transpose", 1, transpose).exact(),
     one("Unsqueeze", 1, unsqueeze).exact().note("`axes` must be known."),
@@ -54,7 +54,7 @@ fn squeeze(node: &Node, g: &mut Builder) -> Result<Value> {
         Some(given) => removed = axes(&given, g.rank(x))?,
         None => {
             for (axis, size) in g.shape(x).iter().enumerate() {
-                if g.decide(&size.equal_to(1), "which of its input's sizes are 1")? {
+                if g.decide(&size.equal_to(1), "whether a size of its input is 1") {
                     removed.push(axis);
                 }
             }
@@ -80,25 +80,8 @@ fn transpose(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn expand(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (x, mut shape) = (node.input(0)?, g.sizes(node.input(1)?)?);
-    let own = g.shape(x);
-    shape.splice(0..0, vec![Size::from(1); own.len().saturating_sub(shape.len())]);
-    for (size, own) in shape.iter_mut().rev().zip(own.iter().rev()) {
-        if own.is(1) || !own.is(0) && own.known_at_most(1) && !size.is(1) {
-            continue;
-        }
-        // Where the input is not known to be 1 its size stays, and the shape may say that or 1.
-        if size.fixed().is_none() && size != own {
-            let message = "a size of {right} cannot be expanded to {left}; \
-                           a size of 1 broadcasts only if it is fixed when compiling, with --shape";
-            g.require_equal(size.equal_to(1).choose(own, &*size), own, message)?;
-        }
-        if size.fixed().is_none_or(|size| size == 1) {
-            *size = own.clone();
-        }
-    }
-    let shape = shape.into_iter().map(|size| g.extent(size)).collect::<Result<Vec<_>>>()?;
-    g.broadcast(x, &shape)
+    let (x, shape) = (node.input(0)?, g.sizes(node.input(1)?)?);
+    g.expand(x, shape)
 }
 
 fn tile(node: &Node, g: &mut Builder) -> Result<Value> {

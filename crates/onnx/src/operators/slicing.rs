@@ -1,6 +1,6 @@
 //! Operators that cut a tensor along its axes.
 
-use precast_graph::{Builder, Value, bail, ensure};
+use precast_graph::{Binary, Builder, Map, Op, Value, bail, ensure, integers};
 use precast_tensor::{MAX_EXTENT, Size};
 
 use super::constants::steps_within;
@@ -22,6 +22,26 @@ fn position(given: &Size, size: &Size, low: i64, high: &Size) -> Size {
     }
 }
 
+/// Whether the node is `x[i:i + 1]`. Where a kernel computes both ends, their sizes do not show that.
+fn ends_just_after_start(node: &Node, g: &Builder) -> bool {
+    let constant = |value| {
+        g.splat(value).filter(|scalar| scalar.dtype().is_integer()).map(|scalar| integers(&scalar)[0])
+    };
+    let base_and_offset = |mut value: Value| {
+        let mut offset = 0;
+        while let (Op::Map(Map::Binary(Binary::Add)), &[a, b]) =
+            (&g.node(value).op, &g.node(value).inputs[..])
+            && let Some((base, addend)) =
+                constant(b).map(|addend| (a, addend)).or(constant(a).map(|addend| (b, addend)))
+        {
+            (value, offset) = (base, offset + addend);
+        }
+        (value, offset)
+    };
+    let [start, end] = [1, 2].map(|input| node.optional(input).map(base_and_offset));
+    start.zip(end).is_some_and(|((base, offset), end)| (base, offset + 1) == end)
+}
+
 fn slice(node: &Node, g: &mut Builder) -> Result<Value> {
     let mut x = node.input(0)?;
     let (Some(starts), Some(ends)) = (node.sizes("starts", 1, g)?, node.sizes("ends", 2, g)?) else {
@@ -40,7 +60,7 @@ fn slice(node: &Node, g: &mut Builder) -> Result<Value> {
         let end = backwards.choose(position(&ends[n], &size, -1, &last), position(&ends[n], &size, 0, &size));
         let (start, end) = (g.shorten(start)?, g.shorten(end)?);
         let mut count = steps_within(g, end - &start, &step)?;
-        if step.is(1) && (&ends[n] - &starts[n]).is(1) {
+        if step.is(1) && ((&ends[n] - &starts[n]).is(1) || ends_just_after_start(node, g)) {
             // This changes no value, but shows that the result can broadcast.
             count = count.lesser(1);
         }

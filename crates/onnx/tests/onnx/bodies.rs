@@ -29,13 +29,17 @@ fn functions_pass_attributes_on_and_have_defaults() {
 }
 
 #[test]
-fn a_choice_of_rank_by_shape_asks_for_the_shape() {
+fn a_choice_of_rank_by_shape_has_a_version_for_each() {
     // This is how PyTorch writes `squeeze(0)` of an axis whose size it does not know.
     let choice = node("y = If single", arms([node("r = Squeeze x zero", [])], [node("r = Identity x", [])]));
     let nodes = [node("n = Shape x", [int("end", 1)]), node("single = Equal n one", []), choice];
     let file =
         |signature| model(with(with(graph(signature, nodes.clone()), "zero", ints(&[0])), "one", ints(&[1])));
-    assert_refused(&file("x:f32[n,2] -> y"), "must be known when compiling: pass --shape x=...");
+    let symbolic = imported(&file("x:f32[n,2] -> y"));
+    for (rows, shape) in [(1, &[2][..]), (3, &[3, 2])] {
+        let x = tensor_of(DType::F32, [rows, 2], &vec![0.0; 2 * rows]);
+        assert_eq!(interpret(&symbolic, &[x]).unwrap()[0].shape(), shape);
+    }
     assert_eq!(
         imported(&file("x:f32[1,2] -> y")).graph.to_string(),
         "%0: f32[1, 2] = input(0)\n%1: f32[2] = reshape %0  # r\nreturn %1\n"

@@ -12,6 +12,7 @@ mod mutations;
 mod noise;
 mod resampling;
 mod reshape;
+mod sizes;
 mod sketch;
 
 #[test]

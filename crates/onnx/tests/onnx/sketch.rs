@@ -105,7 +105,7 @@ pub fn function(name: &str, node: impl Into<Vec<NodeProto>>) -> FunctionProto {
 pub fn import_with(file: &ModelProto, options: &ImportOptions) -> Result<Model, Error> {
     let model =
         import(file.encode_to_vec().into(), options, |location| Err(format!("there is no {location}")))?;
-    verify(&model.graph).unwrap();
+    model.versions().for_each(|version| verify(&version.graph).unwrap());
     Ok(model)
 }
 

@@ -14,9 +14,8 @@ use crate::executable::Executable;
 #[derive(Clone, Copy)]
 struct InPlace {
     axis: usize,
-    /// The size that the axis is laid out with, and the number of the symbol that says so.
+    /// The size that the axis is laid out with.
     capacity: usize,
-    symbol: usize,
 }
 
 /// An output that is the next run's input.
@@ -34,7 +33,7 @@ pub(super) struct Feed {
 
 impl InPlace {
     fn new(growth: &Growth, capacity: usize) -> Self {
-        Self { axis: growth.axis, capacity, symbol: growth.capacity as usize }
+        Self { axis: growth.axis, capacity }
     }
 
     /// A value of this shape as a count of rows, each row's length, and the distance between rows.
@@ -68,10 +67,18 @@ impl Feed {
         }
     }
 
-    pub fn bind_capacity(&self, symbols: &mut [i64]) {
-        if let Some(InPlace { capacity, symbol, .. }) = self.in_place {
-            symbols[symbol] = capacity as i64;
-        }
+    pub fn bind_capacity(&self, executable: &Executable, symbols: &mut [i64]) -> Result {
+        let Some(InPlace { axis, capacity }) = self.in_place else { return Ok(()) };
+        let is_own =
+            |growth: &&Growth| (growth.input, growth.output, growth.axis) == (self.input, self.output, axis);
+        let Some(growth) = executable.program.growths.iter().find(is_own) else {
+            let name = &executable.program.outputs[self.output].name;
+            return Err(RunError::Size(format!(
+                "output {name:?} cannot grow in place with inputs of these shapes; feed it back with no capacity"
+            )));
+        };
+        symbols[growth.capacity as usize] = capacity as i64;
+        Ok(())
     }
 
     /// Gives both buffers of a pair that grows in place their length at full capacity.
@@ -120,6 +127,8 @@ impl Session {
     /// With a `capacity`, an output that the compiler found to be its input with more appended, as a
     /// key/value cache is, grows in place up to that size along the growing axis.
     pub fn feed_back(&mut self, pairs: &[(&str, &str)], capacity: Option<usize>) -> Result {
+        self.switch_to(0)?;
+        self.refusals.fill_with(|| None);
         let program = &self.executable.program;
         if let Some(capacity) = capacity.filter(|capacity| !(1..=MAX_EXTENT as usize).contains(capacity)) {
             return Err(RunError::Argument(format!(
@@ -186,8 +195,8 @@ impl Session {
         let executable = &*self.executable;
         for feed in &mut self.feeds {
             let Some(in_place) = feed.in_place else { continue };
-            let (port, input) = (&executable.program.inputs[feed.input], &mut self.inputs[feed.input]);
-            if let Some(data) = input.data.take().filter(|_| !feed.is_used) {
+            let (port, input) = (&executable.program.inputs[feed.input], &self.inputs[feed.input]);
+            if let Some(data) = input.data.as_ref().filter(|_| !feed.is_used) {
                 let (rows, row, stride) = in_place.rows(port, &input.shape);
                 feed.is_held = false;
                 reserve(&*executable.device, &mut feed.memory, rows.saturating_mul(stride))?;

@@ -119,6 +119,10 @@ impl Session {
         let executable = &*self.executable;
         self.sizes.symbols.fill(UNBOUND);
         for (port, input) in executable.program.inputs.iter().zip(&self.inputs) {
+            // An output that was fed back may have had another rank.
+            if port.shape.len() != input.shape.len() {
+                return Err(misshapen(executable, port, port.dtype, &input.shape));
+            }
             for (size, &given) in port.shape.iter().zip(&input.shape) {
                 let Some(symbol) = size.as_symbol() else {
                     if size.fixed().map(i128::from) != Some(given as i128) {
@@ -141,13 +145,13 @@ impl Session {
         for n in 0..self.sizes.symbols.len() {
             let value = match self.executable.program.symbols[n].source {
                 SymbolSource::Element { input, element } => self.element(input, element)?,
+                SymbolSource::Derived(ref size) => size.as_extent(&self.sizes.symbols),
                 SymbolSource::Threads => self.executable.threads,
                 _ => self.sizes.symbols[n].max(0),
             };
             self.sizes.bind(&self.executable, n, value)?;
         }
-        self.feeds.iter().for_each(|feed| feed.bind_capacity(&mut self.sizes.symbols));
-        Ok(())
+        self.feeds.iter().try_for_each(|feed| feed.bind_capacity(&self.executable, &mut self.sizes.symbols))
     }
 
     #[cold]
@@ -187,7 +191,10 @@ impl Session {
     pub(super) fn place_inputs(&mut self) -> Result {
         let executable = &*self.executable;
         for (port, input) in executable.program.inputs.iter().zip(&mut self.inputs) {
-            let Some(data) = input.data.take() else { continue };
+            let Some(data) = input.data.clone().filter(|_| self.slots[executable.slot(port)].is_empty())
+            else {
+                continue;
+            };
             let owner = || format!("input {:?}", port.name);
             let bytes = self.sizes.buffer_length(executable, port.buffer.0 as usize, owner)?;
             self.slots[executable.slot(port)] =

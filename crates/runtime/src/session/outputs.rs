@@ -41,6 +41,14 @@ impl OutputPort {
         (self.destination, self.is_measured) = (destination, false);
     }
 
+    /// Forgets what a program that has refused the run did with it.
+    pub fn restart(&mut self) {
+        if let Destination::Tensor(pooled) = &mut self.destination {
+            *pooled = None;
+        }
+        self.is_measured = false;
+    }
+
     pub fn release(&mut self) {
         if let Destination::Caller(_) = self.destination {
             self.destination = Destination::Nowhere;

@@ -1,5 +1,7 @@
 //! The values of the symbols, and all that follows from them: buffers' lengths and the memory plan.
 
+use std::cell::Cell;
+
 use precast_artifact::{BufferKind, Check, Plan, SymbolSource};
 use precast_device::{Buffer, DeviceError};
 use precast_tensor::{MAX_EXTENT, Size};
@@ -17,6 +19,8 @@ pub(super) struct Sizes {
     pub plan: Plan,
     /// Changes whenever the inputs' sizes do, and so whenever command lists go out of date.
     pub epoch: u64,
+    /// Whether the check that has failed in this run is a [presumption](Check::presumed).
+    pub breaks_presumption: Cell<bool>,
     /// The symbols at the start of the run that all this was worked out for.
     solved_for: Option<Vec<i64>>,
     /// The lengths that `plan` is for.
@@ -30,6 +34,7 @@ impl Sizes {
             lengths: vec![None; executable.program.buffers.len()],
             plan: executable.plan.clone().unwrap_or_default(),
             epoch: 0,
+            breaks_presumption: Cell::new(false),
             solved_for: None,
             planned: None,
         }
@@ -134,6 +139,7 @@ impl Sizes {
         if left == right {
             return Ok(());
         }
+        self.breaks_presumption.set(check.presumed);
         let message =
             check.message.replace("{left}", &left.to_string()).replace("{right}", &right.to_string());
         Err(RunError::Size(format!("in {}{}: {message}", name_nodes(&check.nodes), self.context(executable))))

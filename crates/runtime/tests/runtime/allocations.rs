@@ -5,6 +5,7 @@ use std::cell::Cell;
 
 use precast_runtime::{Input, Output};
 
+use crate::fallbacks::{load, shifted};
 use crate::programs::*;
 
 thread_local! {
@@ -33,13 +34,14 @@ static ALLOCATOR: Counting = Counting;
 #[test]
 fn a_repeated_run_into_the_callers_memory_allocates_nothing() {
     let [a, b, x] = ["a", "b", "x"].map(|name| Input::from_slice(name, &[3], &[1, 0, 3]));
-    let cases: [(_, &[Input], _); 3] = [
-        (layers(), &[a, b], "y"),
-        (positives(), &[x], "kept"),
-        (counter(), &[Input::from_slice("x", &[1], &[0]), Input::from_slice("rounds", &[1], &[3])], "y"),
+    let cases: [(&[Draft], &[Input], _); 4] = [
+        (&[layers()], &[a, b], "y"),
+        (&[positives()], std::slice::from_ref(&x), "kept"),
+        (&[shifted("1", check("s0", "1")), positives()], std::slice::from_ref(&x), "kept"),
+        (&[counter()], &[Input::from_slice("x", &[1], &[0]), Input::from_slice("rounds", &[1], &[3])], "y"),
     ];
-    for (draft, inputs, output) in cases {
-        let mut session = draft.load(cpu()).session().unwrap();
+    for (drafts, inputs, output) in cases {
+        let mut session = load(drafts, cpu()).session().unwrap();
         let [first, second] = [(); 2].map(|()| {
             let before = ALLOCATIONS.get();
             session.run_into(inputs, &mut [Output::from_slice(output, &mut [0; 4])]).unwrap();

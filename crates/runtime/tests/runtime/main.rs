@@ -8,6 +8,7 @@ mod cancelling;
 mod cc;
 mod concurrency;
 mod discrete;
+mod fallbacks;
 mod feedback;
 mod idle;
 mod loading;

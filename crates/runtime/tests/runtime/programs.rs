@@ -45,7 +45,7 @@ pub fn dispatch(kernel: &str, bindings: &[BufferId], scalars: &[&str], width: &s
 
 pub fn check(left: &str, right: &str) -> Step {
     let (message, nodes) = ("{left} rows meet {right}".to_owned(), vec!["/join".to_owned()]);
-    Step::Check(Check { left: size(left), right: size(right), message, nodes })
+    Step::Check(Check { left: size(left), right: size(right), message, nodes, presumed: false })
 }
 
 /// A program that is being written.

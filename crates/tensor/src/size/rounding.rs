@@ -103,6 +103,11 @@ impl Size {
         (self + &divisor - 1).floor_div(divisor)
     }
 
+    /// A number of which every value is a multiple: the greatest that divides all the coefficients.
+    pub fn common_factor(&self) -> u64 {
+        self.terms().iter().fold(0, |factor, term| gcd(factor, term.coefficient)).unsigned_abs()
+    }
+
     /// The least multiple of a positive `step` that is not below this.
     pub fn round_up(&self, step: usize) -> Size {
         self.ceil_div(step) * step

@@ -53,7 +53,9 @@ fn broadcast(node: &Node, data: usize, shape: usize, g: &mut Builder) -> Result<
 }
 
 fn broadcast_args(node: &Node, g: &mut Builder) -> Result<Value> {
-    shape_value(node, &Builder::common_shape(&[node.extents(0, g)?, node.extents(1, g)?])?, g)
+    let shapes = [node.extents(0, g)?, node.extents(1, g)?];
+    let shape = g.common_shape(&shapes)?;
+    shape_value(node, &shape, g)
 }
 
 /// Sizes of which one may be -1, with that one replaced. `rest` is given the others, among which it is `neutral`.

@@ -18,15 +18,20 @@ fn first_input_shape(model: &Model) -> Option<Vec<usize>> {
 #[test]
 fn an_open_size_is_symbolic_until_it_is_fixed() {
     let model = imported("small", &Default::default());
-    assert_eq!(first_input_shape(&model), None);
+    let shapes: Vec<_> = model.versions().map(first_input_shape).collect();
+    assert_eq!(shapes, [Some(vec![1, 4, 4, 2]), None], "the default batch has a version of its own");
     assert!(model.metadata.contains(&("default size of input_0.0".into(), "1".into())));
     let options = ImportOptions { dims: vec![("input_0.0".into(), 3)], ..Default::default() };
     assert_eq!(first_input_shape(&imported("small", &options)), Some(vec![3, 4, 4, 2]));
 }
 
 #[test]
-fn an_open_size_keeps_its_default_where_that_broadcasts() {
-    assert_eq!(first_input_shape(&imported("spread", &Default::default())), Some(vec![1, 2]));
+fn an_open_size_of_one_broadcasts() {
+    let model = imported("spread", &Default::default());
+    let run =
+        |rows: usize| interpret(&model, &[Tensor::from_vec(vec![rows, 2], vec![1f32; 2 * rows]).unwrap()]);
+    assert_eq!(run(1).unwrap(), run(3).unwrap());
+    assert!(run(2).is_err());
 }
 
 #[test]

@@ -35,7 +35,7 @@ kinds! {
 kinds! {
     symbol, SYMBOLS, SymbolSource,
     [SymbolSource::Shape, SymbolSource::Element { .. }, SymbolSource::Capacity, SymbolSource::Step],
-    [SymbolSource::Threads]
+    [SymbolSource::Threads, SymbolSource::Derived(_)]
 }
 
 const LATE: [&str; 2] = ["a late temporary", "a late output"];

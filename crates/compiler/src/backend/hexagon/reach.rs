@@ -22,6 +22,7 @@ pub fn check_axes(context: &Context, root: Value, target: &str) -> Vec<Check> {
         right: size.lesser(MOST),
         message: format!("an axis has {{left}} elements, and {target} can index {{right}}"),
         nodes: vec![context.graph[root].origin.to_string()],
+        presumed: false,
     };
     long.into_iter().map(check).collect()
 }
