@@ -1,7 +1,7 @@
 """Write ONNX's own operator test cases as folders, and an index of them.
 
 Each case is DIR/NAME/{model.onnx, input_N.pb, output_N.pb}. DIR/index.json gives each case's
-tolerances and, where it is out of scope, why: strings, sequences and optionals, training, or
+tolerances and, where it is out of scope, why: working on text, training, or
 a result that is random by definition.
 """
 
@@ -12,6 +12,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -19,8 +20,9 @@ import onnxruntime
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-Tensors = list[onnx.TensorProto]
+Values = list[onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto]
 
+TEXT = {"RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
 RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
 
 
@@ -32,13 +34,15 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
                 yield from nodes(attribute.g)
 
 
+def is_plain(port: onnx.ValueInfoProto) -> bool:
+    """Whether it is a tensor of numbers."""
+    return port.type.HasField("tensor_type") and port.type.tensor_type.elem_type != onnx.TensorProto.STRING
+
+
 def out_of_scope(name: str, graph: onnx.GraphProto) -> str | None:
-    types = [value.type for value in (*graph.input, *graph.output)]
     operators = {node.op_type for node in nodes(graph)}
-    if any(t.tensor_type.elem_type == onnx.TensorProto.STRING for t in types):
-        return "strings"
-    if not all(t.HasField("tensor_type") for t in types):
-        return "sequence or optional inputs or outputs"
+    if operators & TEXT:
+        return "text"
     if any("training" in node.domain for node in nodes(graph)) or name.startswith("test_training_"):
         return "training"
     if any(operator.startswith(RANDOM) for operator in operators):
@@ -62,7 +66,20 @@ def from_runtime(value: onnxruntime.OrtValue) -> np.ndarray:
     return numpy_helper.to_array(tensor)
 
 
-def agree(got: np.ndarray, want: np.ndarray, rtol: float, atol: float) -> bool:
+def to_python(value: Any) -> Any:
+    """An array, a list of them or None."""
+    if isinstance(value, onnx.OptionalProto):
+        return numpy_helper.to_optional(value)
+    return (
+        numpy_helper.to_list(value) if isinstance(value, onnx.SequenceProto) else numpy_helper.to_array(value)
+    )
+
+
+def agree(got: Any, want: Any, rtol: float, atol: float) -> bool:
+    if isinstance(want, list) and isinstance(got, list):
+        return len(got) == len(want) and all(agree(a, b, rtol, atol) for a, b in zip(got, want, strict=True))
+    if not isinstance(want, np.ndarray) or not isinstance(got, np.ndarray):
+        return got is want
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return False
     if "float" not in want.dtype.name:
@@ -72,28 +89,38 @@ def agree(got: np.ndarray, want: np.ndarray, rtol: float, atol: float) -> bool:
     return np.allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol, equal_nan=True)
 
 
-def outcome(model: Path, inputs: Tensors, outputs: Tensors, rtol: float, atol: float) -> str:
+def outcome(model: Path, inputs: Values, outputs: Values, rtol: float, atol: float) -> str:
     """ONNX Runtime's, by the tolerances that precast must meet."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    numbers = [x for x in inputs + outputs if isinstance(x, onnx.TensorProto) and x.data_type != x.STRING]
     try:
         session = onnxruntime.InferenceSession(model, options)
-        results = session.run_with_ort_values(None, {tensor.name: to_runtime(tensor) for tensor in inputs})
+        if len(numbers) == len(inputs + outputs):
+            feed = {tensor.name: to_runtime(tensor) for tensor in numbers[: len(inputs)]}
+            results = list(map(from_runtime, session.run_with_ort_values(None, feed)))
+        else:
+            results = session.run(None, {value.name: to_python(value) for value in inputs})
     except Exception:  # Its errors share no narrower base.
         return "refused"
-    pairs = zip(map(from_runtime, results), map(numpy_helper.to_array, outputs), strict=True)
+    pairs = zip(results, map(to_python, outputs), strict=True)
     return "passed" if all(agree(got, want, rtol, atol) for got, want in pairs) else "outside the tolerance"
 
 
-def save(folder: Path, role: str, ports: Iterable[onnx.ValueInfoProto], values: Iterable[object]) -> Tensors:
-    tensors = []
+def save(folder: Path, role: str, ports: Iterable[onnx.ValueInfoProto], values: Iterable[Any]) -> Values:
+    saved: Values = []
     for n, (port, value) in enumerate(zip(ports, values, strict=False)):
-        tensors.append(
-            value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(np.asarray(value))
-        )
-        tensors[n].name = port.name
-        onnx.save_tensor(tensors[n], folder / f"{role}_{n}.pb")
-    return tensors
+        if port.type.HasField("optional_type"):
+            saved.append(numpy_helper.from_optional(value))
+        elif port.type.HasField("sequence_type"):
+            saved.append(numpy_helper.from_list([np.asarray(element) for element in value]))
+        else:
+            saved.append(
+                value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(np.asarray(value))
+            )
+        saved[n].name = port.name
+        (folder / f"{role}_{n}.pb").write_bytes(saved[n].SerializeToString())
+    return saved
 
 
 def main() -> None:
@@ -109,6 +136,7 @@ def main() -> None:
         graph, folder, (given, results) = case.model.graph, args.root / case.name, case.data_sets[0]
         why = out_of_scope(case.name, graph)
         index[case.name] = {"rtol": case.rtol, "atol": case.atol, "out_of_scope": why}
+        index[case.name]["marshalled"] = not all(map(is_plain, (*graph.input, *graph.output)))
         if why:
             continue
         folder.mkdir(parents=True, exist_ok=True)
@@ -119,6 +147,7 @@ def main() -> None:
         ] += 1
     (args.root / "index.json").write_text(json.dumps(index, indent=1))
     (args.root / "version").write_text(f"onnx=={onnx.__version__}")
+    (args.root / "script").write_bytes(Path(__file__).read_bytes())
     print(f"{len(index)} cases:", ", ".join(f"{count} {name}" for name, count in outcomes.most_common()))
 
 

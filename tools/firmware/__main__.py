@@ -83,6 +83,8 @@ def main() -> None:
     about = json.loads(index.read_text()) if index.exists() else {}
     cases = [case for case in sorted(args.cases.iterdir()) if any(case.glob("model.*"))]
     cases = [case for case in cases if not about.get(case.name, {}).get("out_of_scope")]
+    # Exported C has other inputs and outputs in the place of strings, sequences and optionals.
+    cases = [case for case in cases if not about.get(case.name, {}).get("marshalled")]
     cases = [case for case in cases if any(word in case.name for word in args.only.split(","))][:: args.every]
     jobs = [(case, board) for case in cases for board in args.boards.split(",")]
     counts = {"passes": 0, "refused": 0, "fails": 0}

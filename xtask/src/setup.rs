@@ -135,7 +135,9 @@ impl Environment {
 pub fn tests(sh: &Shell) -> Result<PathBuf> {
     let (python, cases, pins) = (TESTS.python(sh)?, cached("onnx-cases")?, sh.read_file(TESTS.requirements)?);
     debian(sh, TOOLCHAINS)?;
-    if !sh.read_file(cases.join("version")).is_ok_and(|version| pins.lines().any(|pin| pin == version)) {
+    let is_pinned =
+        sh.read_file(cases.join("version")).is_ok_and(|version| pins.lines().any(|pin| pin == version));
+    if !is_pinned || sh.read_file(cases.join("script")).ok() != Some(sh.read_file("tools/make_cases.py")?) {
         cmd!(sh, "{python} tools/make_cases.py {cases}").run()?;
     }
     sh.set_var("PRECAST_TEST_PYTHON", &python);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
-use precast_tensor::{DType, Quantisation, Tensor};
+use precast_tensor::{Container, DType, Quantisation, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::{CodeFormat, FormatError, KERNEL_ABI_VERSION, Port, Program, Target};
@@ -32,6 +32,9 @@ pub struct Interface {
     /// The names of the model's inputs that have an initialiser, which was folded in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub initialisers: Vec<String>,
+    /// The strings that the model knows, by the codes that kernels have for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub strings: Vec<String>,
 }
 
 impl Interface {
@@ -42,17 +45,12 @@ impl Interface {
                 Some(Ok(size)) => Extent::Fixed(size),
                 _ => Extent::Named(program.spell(size)),
             };
-            Declaration {
-                name: port.name.clone(),
-                alias: None,
-                dtype: port.dtype,
-                shape: port.shape.iter().map(extent).collect(),
-                quantisation: None,
-            }
+            let shape = port.shape.iter().map(extent).collect();
+            Declaration { shape, ..Declaration::scalar(port.name.clone(), port.dtype) }
         };
         let [inputs, outputs] =
             [&program.inputs, &program.outputs].map(|ports| ports.iter().map(declare).collect());
-        Self { metadata, inputs, outputs, fixed: Vec::new(), initialisers: Vec::new() }
+        Self { metadata, inputs, outputs, ..Self::default() }
     }
 
     /// Why a run cannot give the input of this name, if that is one of `initialisers`.
@@ -82,13 +80,42 @@ pub struct Declaration {
     /// What its integers stand for, if the model says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quantisation: Option<Quantisation>,
+    /// Whether it is a sequence or an optional. The type and the shape are then those of its tensors.
+    #[serde(default, skip_serializing_if = "Container::is_none")]
+    pub container: Container,
+}
+
+impl Declaration {
+    /// That of a tensor of rank 0, of which nothing else is said.
+    pub fn scalar(name: String, dtype: DType) -> Self {
+        Self {
+            name,
+            alias: None,
+            dtype,
+            shape: Vec::new(),
+            quantisation: None,
+            container: Container::default(),
+        }
+    }
+
+    /// Whether it is a tensor of numbers, and so a port of the program as it is.
+    pub fn is_plain(&self) -> bool {
+        self.dtype.is_number() && self.container.is_none()
+    }
+
+    /// Whether a tensor of this shape has its rank and its fixed sizes.
+    pub fn allows(&self, shape: &[usize]) -> bool {
+        let allows =
+            |(extent, size): (&Extent, &usize)| !matches!(extent, Extent::Fixed(fixed) if fixed != size);
+        self.shape.len() == shape.len() && self.shape.iter().zip(shape).all(allows)
+    }
 }
 
 /// The type and shape: `f32[batch, 3]`.
 impl fmt::Display for Declaration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shape: Vec<_> = self.shape.iter().map(Extent::to_string).collect();
-        write!(f, "{}[{}]", self.dtype, shape.join(", "))
+        write!(f, "{}{}[{}]", self.container, self.dtype, shape.join(", "))
     }
 }
 

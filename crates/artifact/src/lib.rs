@@ -3,6 +3,7 @@
 mod code;
 mod contents;
 mod file;
+mod marshal;
 mod plan;
 mod program;
 mod target;
@@ -13,6 +14,7 @@ mod walk;
 pub use code::{CodeFormat, KERNEL_ABI_VERSION, check_kernel_abi};
 pub use contents::{Artifact, Declaration, Extent, Fallback, FixedInput, Interface, Source, Variant};
 pub use file::{ArtifactFile, FORMAT_VERSION, FormatError, VariantSummary, is_artifact, is_artifact_name};
+pub use marshal::{Marshaller, Misfit};
 pub use plan::{ALIGNMENT, Lifetimes, Plan};
 pub use program::*;
 pub use target::{Arch, Feature, ParseTargetError, Target};

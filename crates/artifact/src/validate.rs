@@ -94,7 +94,8 @@ impl Program {
 
     fn validate_ports(&self, ports: &[Port], kind: &BufferKind) -> Checked {
         let mut buffers = HashSet::new();
-        for Port { name, shape, buffer, .. } in ports {
+        for Port { name, dtype, shape, buffer } in ports {
+            require!(dtype.is_number(), "{name:?} is not a tensor of numbers");
             let own = self.kind_of(*buffer) == Some(kind) && buffers.insert(buffer);
             require!(own, "{name:?} has no buffer of its own of kind {kind:?}");
             shape.iter().try_for_each(|size| self.validate_size(size))?;

@@ -69,6 +69,16 @@ typedef struct {
 
 enum { PRECAST_INT = 0, PRECAST_UINT = 1, PRECAST_FLOAT = 2, PRECAST_BFLOAT = 4, PRECAST_BOOL = 6 };
 
+/* Two codes that DLPack lacks, for tensors on the host. Their `bits` are those of an element.
+ * A tensor of strings has a precast_string for each. A sequence has one axis, and for each of its
+ * tensors a `const precast_tensor *`. */
+enum { PRECAST_STRING = 128, PRECAST_SEQUENCE = 129 };
+
+typedef struct {
+    const char *data; /* UTF-8. In a result, a zero follows it. */
+    size_t size;      /* In bytes. */
+} precast_string;
+
 enum {
     PRECAST_ON_HOST = 1,   /* kDLCPU: `data` is an address. */
     PRECAST_IN_BUFFER = 12 /* kDLExtDev: `data` is a precast_buffer. */
@@ -126,6 +136,8 @@ typedef struct {
     const int64_t *shape;          /* -1 where each run decides the size. */
     const char *const *size_names; /* The model's name for each such size, and null for the others. */
     const char *alias;             /* Its other name, where a TFLite signature gives it one, or null. */
+    int32_t is_sequence;           /* If it is 1, the type and the shape are those of the elements. */
+    int32_t is_optional;           /* If it is 1, a null input or result says that it is absent. */
 } precast_port;
 
 /* Compiles an ONNX or TFLite model into the artifact at `out`. `target` is as for `--target`, and

@@ -6,6 +6,7 @@
 mod boundary;
 #[cfg(feature = "compiler")]
 mod compiling;
+mod compound;
 mod device;
 mod model;
 #[cfg(not(feature = "compiler"))]

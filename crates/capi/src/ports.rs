@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
-use precast::{Dim, Input, Output, Port as Declaration, WritableTensor};
+use precast::{DType, Dim, Input, Output, Port as Declaration, WritableTensor};
 
 use crate::boundary::{Failure, Result, array, array_mut, bad_argument, c_string};
 use crate::tensor::{DataType, DlTensor, Elements, Lent, Owned};
@@ -24,6 +24,8 @@ pub struct Port {
     shape: *const i64,
     size_names: *const *const c_char,
     alias: *const c_char,
+    is_sequence: i32,
+    is_optional: i32,
     texts: (CString, Option<CString>, Vec<Option<CString>>),
     arrays: (Vec<i64>, Vec<*const c_char>),
 }
@@ -47,6 +49,8 @@ impl From<&Declaration> for Port {
             shape: sizes.as_ptr(),
             size_names: pointers.as_ptr(),
             alias: alias.as_ref().map_or(ptr::null(), |alias| alias.as_ptr()),
+            is_sequence: declared.is_sequence.into(),
+            is_optional: declared.is_optional.into(),
             texts: (name, alias, names),
             arrays: (sizes, pointers),
         }
@@ -80,6 +84,20 @@ impl Inputs {
     }
 }
 
+/// # Safety
+/// As for [`DlTensor::lend`].
+unsafe fn lend(port: &Declaration, tensor: &DlTensor) -> Result<Lent> {
+    // SAFETY: the caller's promise.
+    let copy = unsafe {
+        match port.dtype {
+            dtype if port.is_sequence => tensor.copy_as(DType::SEQUENCE, Some(dtype)),
+            DType::STRING => tensor.copy_as(DType::STRING, None),
+            dtype => return tensor.lend(dtype),
+        }
+    };
+    Ok(Lent { shape: Vec::new(), elements: Elements::Compound(copy?) })
+}
+
 /// The tensors that the caller has given for some ports.
 pub struct Given<'a>(Vec<(&'a Declaration, Lent)>);
 
@@ -95,13 +113,13 @@ impl<'a> Given<'a> {
         check_count(ports, count, role)?;
         // SAFETY: the caller's promise.
         let tensors = unsafe { array(tensors, count, "an array of tensors") }?;
-        let lend = |(port, tensor): (&'a Declaration, &Option<&'a DlTensor>)| {
+        let pair = |(port, tensor): (&'a Declaration, &Option<&'a DlTensor>)| {
             let blame =
                 |Failure(status, reason)| Failure(status, format!("{role} {:?}: {reason}", port.name));
             // SAFETY: the caller's promise.
-            tensor.map(|tensor| Ok((port, unsafe { tensor.lend(port.dtype) }.map_err(blame)?)))
+            tensor.map(|tensor| Ok((port, unsafe { lend(port, tensor) }.map_err(blame)?)))
         };
-        ports.iter().zip(tensors).filter_map(lend).collect::<Result<_>>().map(Self)
+        ports.iter().zip(tensors).filter_map(pair).collect::<Result<_>>().map(Self)
     }
 
     pub fn inputs(&self) -> Vec<Input<'_>> {
@@ -113,6 +131,7 @@ impl<'a> Given<'a> {
                 }
                 Elements::Gathered(bytes) => Input::from_bytes(name, *dtype, shape, bytes),
                 Elements::Device(view) => Input::on_device(name, *dtype, shape, view),
+                Elements::Compound(tensor) => Input::new(name, tensor),
             });
         inputs.collect()
     }
@@ -124,9 +143,9 @@ impl<'a> Given<'a> {
                     // SAFETY: what `new` was promised.
                     Ok(Output::from_bytes(name, unsafe { slice::from_raw_parts_mut(*start, *bytes) }))
                 }
-                Elements::Gathered(_) => {
-                    Err(bad_argument(format!("output {name:?}: its destination must be dense")))
-                }
+                Elements::Gathered(_) | Elements::Compound(_) => Err(bad_argument(format!(
+                    "output {name:?}: its destination must be dense, and of numbers"
+                ))),
                 Elements::Device(view) => Ok(Output::on_device(name, view)),
             });
         outputs.collect()
@@ -154,7 +173,7 @@ pub fn deliver(
     check_count(ports, slots.len(), "output")?;
     let wanted = slots.iter_mut().zip(ports).filter(|(_, port)| !fed.contains(&port.name));
     for ((slot, _), tensor) in wanted.zip(run()?) {
-        slot.write(Some(Box::new(Owned::new(tensor))));
+        slot.write(Owned::new(tensor).map(Box::new));
     }
     Ok(())
 }

@@ -159,7 +159,7 @@ unsafe extern "C" fn precast_session_feed_back(
 extern "C" fn precast_session_held(session: Option<&mut Session>, output: Text, value: Out<Owned>) -> Status {
     make(value, || {
         let (session, name) = (needed(session, "session")?, output.needed("output")?);
-        Ok(Owned::new(session.inner.held_writable(name)?))
+        Ok(Owned::new(session.inner.held_writable(name)?).expect("only a tensor can be held"))
     })
 }
 

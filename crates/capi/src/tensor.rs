@@ -3,9 +3,10 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use precast::{DType, DeviceBuffer, WritableTensor};
+use precast::{DType, DeviceBuffer, Tensor, WritableTensor};
 
 use crate::boundary::{Result, array, bad_argument, free, needed};
+use crate::compound::{self, Copied, Text};
 
 const ON_HOST: i32 = 1;
 const IN_BUFFER: i32 = 12;
@@ -22,7 +23,10 @@ pub struct DataType {
 impl From<DType> for DataType {
     /// DLPack would pack the types that are narrower than a byte, so they go as the bytes that hold them.
     fn from(dtype: DType) -> Self {
+        let of_bytes = |code, bytes: usize| Self { code, bits: 8 * bytes as u8, lanes: 1 };
         let code = match dtype.name() {
+            "string" => return of_bytes(128, size_of::<Text>()),
+            "sequence" => return of_bytes(129, size_of::<&DlTensor>()),
             "f16" | "f32" | "f64" => 2,
             "bf16" => 4,
             "bool" => 6,
@@ -34,16 +38,20 @@ impl From<DType> for DataType {
             name if name.starts_with('i') => 0,
             _ => 1,
         };
-        Self { code, bits: 8 * dtype.bytes() as u8, lanes: 1 }
+        of_bytes(code, dtype.bytes())
     }
 }
 
 impl DataType {
-    /// precast's type, of those that DLPack has too.
+    /// precast's type, of those that the header has a code for.
     fn dtype(self) -> Option<DType> {
         const NAMES: &str = "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 \
                              f8e4m3fn f8e4m3fnuz f8e5m2 f8e5m2fnuz f8e8m0";
-        NAMES.split(' ').flat_map(str::parse).find(|&dtype: &DType| Self::from(dtype) == self)
+        NAMES
+            .split(' ')
+            .flat_map(str::parse)
+            .chain([DType::STRING, DType::SEQUENCE])
+            .find(|&dtype: &DType| Self::from(dtype) == self)
     }
 }
 
@@ -81,26 +89,57 @@ pub enum Elements {
     /// A dense copy of those that were not.
     Gathered(Vec<u8>),
     Device(DeviceBuffer),
+    /// A copy of strings or of a sequence.
+    Compound(Tensor),
 }
 
 impl DlTensor {
-    /// A copy of a tensor on the host.
+    /// A copy of a tensor on the host, of whatever type it says.
     ///
     /// # Safety
     /// As for [`lend`](Self::lend).
     #[cfg(feature = "compiler")]
-    pub unsafe fn copy(&self) -> Result<precast::Tensor> {
-        let dtype =
-            self.dtype.dtype().ok_or_else(|| bad_argument(format!("precast lacks {}", self.dtype)))?;
+    pub unsafe fn copy(&self) -> Result<Tensor> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_as(self.own_dtype()?, None) }
+    }
+
+    fn own_dtype(&self) -> Result<DType> {
+        self.dtype.dtype().ok_or_else(|| bad_argument(format!("precast lacks {}", self.dtype)))
+    }
+
+    /// A copy of a tensor of `dtype` on the host. `element` is the type of a sequence's tensors, if that is known.
+    ///
+    /// # Safety
+    /// As for [`lend`](Self::lend).
+    pub unsafe fn copy_as(&self, dtype: DType, element: Option<DType>) -> Result<Tensor> {
         // SAFETY: the caller's promise.
         let Lent { shape, elements } = unsafe { self.lend(dtype) }?;
         let bytes = match elements {
             // SAFETY: the caller's promise.
             Elements::Host(start, bytes) => unsafe { std::slice::from_raw_parts(start, bytes) }.to_vec(),
             Elements::Gathered(bytes) => bytes,
-            Elements::Device(_) => return Err(bad_argument("a constant must be on the host")),
+            _ => return Err(bad_argument("a constant, a string or a sequence must be on the host")),
         };
-        Ok(precast::Tensor::from_bytes(dtype, shape, bytes)?)
+        match dtype {
+            // SAFETY: the caller's promise.
+            DType::STRING => unsafe { compound::strings(shape, &bytes) },
+            DType::SEQUENCE => {
+                let mut tensors = Vec::new();
+                // SAFETY: the caller's promise.
+                for tensor in unsafe { compound::elements::<Option<&DlTensor>>(&bytes) } {
+                    let tensor = needed(tensor, "an element")?;
+                    let dtype = element.map_or_else(|| tensor.own_dtype(), Ok)?;
+                    if dtype == DType::SEQUENCE {
+                        return Err(bad_argument("a sequence cannot hold another"));
+                    }
+                    // SAFETY: the caller's promise.
+                    tensors.push(unsafe { tensor.copy_as(dtype, None) }?);
+                }
+                Ok(Tensor::sequence(&tensors)?)
+            }
+            _ => Ok(Tensor::from_bytes(dtype, shape, bytes)?),
+        }
     }
 
     /// Checks it as a tensor of `dtype`.
@@ -118,7 +157,8 @@ impl DlTensor {
         let absurd = || bad_argument(format!("no tensor has the shape {sizes:?}"));
         let shape: Vec<usize> =
             sizes.iter().map(|&size| size.try_into().ok()).collect::<Option<_>>().ok_or_else(absurd)?;
-        let bytes = shape.iter().try_fold(dtype.bytes(), |bytes, &size| bytes.checked_mul(size));
+        let width = usize::from(self.dtype.bits / 8);
+        let bytes = shape.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size));
         let bytes = bytes.filter(|&bytes| bytes <= isize::MAX as usize).ok_or_else(absurd)?;
         let strides = strides.filter(|strides| bytes > 0 && !is_dense(sizes, strides));
 
@@ -138,7 +178,7 @@ impl DlTensor {
                             .try_reserve_exact(bytes)
                             .map_err(|_| bad_argument("it is too large to be made dense"))?;
                         // SAFETY: the caller's promise.
-                        unsafe { gather(start, sizes, strides, dtype.bytes(), &mut dense) };
+                        unsafe { gather(start, sizes, strides, width, &mut dense) };
                         Elements::Gathered(dense)
                     }
                 }
@@ -198,19 +238,59 @@ pub struct Owned {
     deleter: extern "C" fn(Option<Box<Owned>>),
     flags: u64,
     tensor: DlTensor,
-    storage: (WritableTensor, Vec<i64>, Vec<i64>),
+    storage: (Storage, Vec<i64>, Vec<i64>),
+}
+
+/// What keeps a result's elements.
+enum Storage {
+    Output { _tensor: WritableTensor },
+    Copied { _elements: Copied },
+    Sequence { _elements: Vec<Owned>, _pointers: Vec<*mut DlTensor> },
+}
+
+fn sizes(shape: &[usize]) -> Vec<i64> {
+    shape.iter().map(|&size| size as i64).collect()
 }
 
 impl Owned {
-    pub fn new(mut values: WritableTensor) -> Self {
-        let sizes: Vec<_> = values.shape().iter().map(|&size| size as i64).collect();
+    /// Nothing, for an empty optional.
+    pub fn new(mut values: WritableTensor) -> Option<Self> {
+        match values.dtype() {
+            DType::ABSENT => None,
+            DType::STRING | DType::SEQUENCE => Some(Self::copy(&values.into())),
+            dtype => Some(Self::over(
+                dtype,
+                sizes(values.shape()),
+                values.as_mut_ptr(),
+                Storage::Output { _tensor: values },
+            )),
+        }
+    }
+
+    fn copy(tensor: &Tensor) -> Self {
+        let (dtype, shape) = (tensor.dtype(), sizes(tensor.shape()));
+        if dtype != DType::SEQUENCE {
+            let (copy, data) = Copied::of(tensor);
+            return Self::over(dtype, shape, data, Storage::Copied { _elements: copy });
+        }
+        let mut elements: Vec<_> = tensor.elements().iter().flatten().map(Self::copy).collect();
+        let mut pointers: Vec<_> = elements.iter_mut().map(|element| &raw mut element.tensor).collect();
+        Self::over(
+            dtype,
+            shape,
+            pointers.as_mut_ptr().cast(),
+            Storage::Sequence { _elements: elements, _pointers: pointers },
+        )
+    }
+
+    fn over(dtype: DType, sizes: Vec<i64>, data: *mut u8, values: Storage) -> Self {
         let mut strides: Vec<_> = dense_strides(&sizes).collect();
         strides.reverse();
         let tensor = DlTensor {
-            data: if sizes.contains(&0) { ptr::null_mut() } else { values.as_mut_ptr().cast() },
+            data: if sizes.contains(&0) { ptr::null_mut() } else { data.cast() },
             device: [ON_HOST, 0],
             rank: sizes.len() as i32,
-            dtype: values.dtype().into(),
+            dtype: dtype.into(),
             shape: sizes.as_ptr(),
             strides: strides.as_ptr(),
             byte_offset: 0,

@@ -10,7 +10,7 @@ use crate::type_of;
 /// The difference between a tensor and its reference.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Difference {
-    /// Their types or shapes differ, as this says.
+    /// Their types, their shapes or their strings differ, as this says.
     Type(String),
     /// For floats, the relative L2 distance. It is infinite unless NaNs and infinities match.
     Relative(f64),
@@ -24,11 +24,30 @@ impl Difference {
         if (found.dtype(), found.shape()) != (reference.dtype(), reference.shape()) {
             return Self::Type(format!("{}, and {} was expected", type_of(found), type_of(reference)));
         }
+        if let Some((found, reference)) = found.strings().zip(reference.strings()) {
+            let other = zip(found, reference).enumerate().find(|(_, (a, b))| a != b);
+            let other = other.map(|(n, (a, b))| format!("{a:?} at element {n}, and {b:?} was expected"));
+            return other.map_or(Self::Steps(0), Self::Type);
+        }
+        if !found.dtype().is_number() {
+            let [found, reference] = [found, reference].map(|value| value.elements().unwrap_or_default());
+            let differences = zip(&found, &reference).map(|(a, b)| Self::between(a, b));
+            return differences.max_by(|a, b| a.size().total_cmp(&b.size())).unwrap_or(Self::Steps(0));
+        }
         if found.dtype().is_float() {
             return Self::Relative(relative_distance(&to_f64(found), &to_f64(reference)));
         }
         let steps = integers(found).into_iter().zip(integers(reference)).map(|(a, b)| a.abs_diff(b));
         Self::Steps(steps.max().unwrap_or(0))
+    }
+
+    /// What orders the differences of the elements of a sequence.
+    fn size(&self) -> f64 {
+        match *self {
+            Self::Type(_) => f64::INFINITY,
+            Self::Relative(distance) => distance.min(f64::MAX),
+            Self::Steps(steps) => steps as f64,
+        }
     }
 
     /// Whether this is no more than rounding explains in a tensor of `dtype`, where `tolerance`
@@ -193,7 +212,7 @@ fn may_be_codes(dtype: DType) -> bool {
 /// The relative size of one step of a narrow float.
 pub(crate) fn float_step(dtype: DType) -> f64 {
     let fraction_bits = match dtype {
-        DType::F32 | DType::F64 => return 0.0,
+        DType::F32 | DType::F64 | DType::Sequence => return 0.0,
         DType::F16 => 10,
         DType::BF16 => 7,
         DType::F8E4M3Fn | DType::F8E4M3Fnuz => 3,

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use precast_artifact::{Arch, Interface, Target};
+use precast_artifact::{Arch, Declaration, Interface, Target};
 use precast_export::{Answer, Export};
 use precast_graph::{Graph, Model, Op, interpret_briefly, tensor_of};
-use precast_tensor::{Tensor, listed};
+use precast_tensor::{DType, Tensor, listed};
 
 use crate::isolate::isolated;
 use crate::stages::{interface, lower};
@@ -37,7 +37,14 @@ pub fn export_c(
         let imported = source.import(&source.with_default_sizes(options)?, &[])?.only_version(0);
         require_fixed_inputs(&imported.model)?;
         let compiled = lower(&imported, &target, options, Default::default(), false)?;
-        let interface = interface(&imported, &compiled.program);
+        let mut interface = interface(&imported, &compiled.program);
+        if interface.is_marshalled() {
+            options.note(&marshalling_note(&interface, how.name()));
+            interface = Interface {
+                strings: interface.strings,
+                ..Interface::of(&compiled.program, interface.metadata)
+            };
+        }
         let (program, kernels, constants) =
             (&compiled.program, &compiled.kernels[..], &compiled.constants[..]);
         options.progress.report("planning memory", 0, 0);
@@ -73,8 +80,35 @@ fn target(options: &Options) -> Result<Target, Error> {
     Err(Error::Input(problem))
 }
 
+/// Says what C has in the place of the inputs and outputs that are not tensors of numbers.
+fn marshalling_note(interface: &Interface, name: &str) -> String {
+    let has =
+        |is_meant: fn(&Declaration) -> bool| interface.inputs.iter().chain(&interface.outputs).any(is_meant);
+    let codes = format!("each string as an int32_t code, which {name}_strings.h translates");
+    let forms = [
+        (has(|port| port.dtype == DType::String), &*codes),
+        (has(|port| port.container.length.is_some()), "a tensor for each element of a sequence"),
+        (
+            has(|port| port.container.sequence && port.container.length.is_none()),
+            "a sequence as a padded tensor and its shapes",
+        ),
+        (has(|port| port.container.optional), "a flag after each optional, which is 1 where it is present"),
+    ];
+    let forms: Vec<_> = forms.into_iter().filter_map(|(is_used, form)| is_used.then_some(form)).collect();
+    format!("exported C has {}", forms.join(", and "))
+}
+
 /// Fails with the flags that would fix each symbolic size of an input.
 fn require_fixed_inputs(model: &Model) -> Result<(), Error> {
+    let mut inputs = model.marshalling.iter().flat_map(|marshalling| &marshalling.inputs);
+    if let Some(input) = inputs.find(|input| input.container.sequence && input.container.length.is_none()) {
+        return Err(Error::Input(format!(
+            "exported C has fixed sizes, but input {:?} is a sequence of any length\n\
+             help: give each element a shape, as in --shape '{name}[0]=2x3' --shape '{name}[1]=4x3'",
+            input.name,
+            name = input.name.escape_debug()
+        )));
+    }
     let mut open = Vec::new();
     for size in model.graph.inputs.iter().flat_map(|&input| &model.graph[input].ty.shape) {
         let name = size

@@ -110,6 +110,11 @@ fn lock<T>(map: &Mutex<T>) -> MutexGuard<'_, T> {
     map.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The paths that a location may mean: itself, and what it says if it was written on Windows.
+pub fn spellings(location: &str) -> [String; 2] {
+    [location.into(), location.replace('\\', "/")]
+}
+
 /// Finds the file that a model calls `location`.
 ///
 /// With every link followed, the file must lie in `folder`, or in the folder that the
@@ -120,8 +125,14 @@ fn locate(folder: &Path, model: Option<&Path>, location: &str) -> Result<PathBuf
     let allowed: Vec<PathBuf> = fs::canonicalize(folder).into_iter().chain(resolved_folder).collect();
 
     let named = folder.join(location);
-    let beside_target = || fs::canonicalize(allowed.last()?.join(location)).ok();
-    let path = fs::canonicalize(&named).or_else(|error| beside_target().ok_or(error)).map_err(|error| {
+    let places = spellings(location).into_iter().flat_map(|location| {
+        [folder]
+            .into_iter()
+            .chain(allowed.last().map(|folder| &**folder))
+            .map(move |folder| folder.join(&location))
+    });
+    let elsewhere = || places.into_iter().find_map(|path| fs::canonicalize(path).ok());
+    let path = fs::canonicalize(&named).or_else(|error| elsewhere().ok_or(error)).map_err(|error| {
         format!(
             "its weights are in {named:?}, which cannot be read: {error}; keep that file beside the model"
         )
@@ -163,7 +174,10 @@ mod tests {
         assert_eq!(read("model.data").unwrap(), "blobs/weights");
         assert_eq!(read("weights").unwrap(), "blobs/weights");
         assert_eq!(read("parts/../parts/0").unwrap(), "snapshot/parts/0");
-        for outside in ["../secret", "link", "up/secret", at("secret").to_str().unwrap()] {
+        assert_eq!(read(r".\parts\0").unwrap(), "snapshot/parts/0");
+        for outside in
+            ["../secret", r"..\secret", r"up\secret", "link", "up/secret", at("secret").to_str().unwrap()]
+        {
             assert!(read(outside).unwrap_err().contains("outside the model's folder"), "{outside}");
         }
         assert!(read("parts").unwrap_err().contains("not a file"));

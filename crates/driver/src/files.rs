@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Component, Path, PathBuf};
 
+use crate::external::spellings;
 use crate::{Error, Options, Source, dump};
 
 /// As many as Linux follows in one path.
@@ -49,6 +50,7 @@ impl Files {
         let in_folder = source.external.places.folder.iter().flat_map(|folder| {
             precast_onnx::external_locations(source.bytes().clone())
                 .into_iter()
+                .flat_map(|location| spellings(&location))
                 .map(|location| folder.join(location))
         });
         Self { source: Some(source.clone()), ..Self::new(source.path(), options) }.reading(in_folder, WEIGHTS)
@@ -188,5 +190,5 @@ fn weights_of(model: &Path, source: Option<Source>) -> Vec<PathBuf> {
     let source = source.or_else(|| may_have_some.then(|| Source::open(model).ok())?);
     let locations = source.map(|source| precast_onnx::external_locations(source.bytes().clone()));
     let beside = |location: String| [model, &resolve(model)].map(|model| model.with_file_name(&location));
-    locations.into_iter().flatten().flat_map(beside).collect()
+    locations.into_iter().flatten().flat_map(|location| spellings(&location)).flat_map(beside).collect()
 }

@@ -8,8 +8,9 @@ use precast_artifact::{Arch, FixedInput};
 use precast_graph::Model;
 use precast_graph::import::{Declared, ImportOptions, Summary, known_names};
 
+use crate::containers::conform;
 use crate::external::Weights;
-use crate::inputs::{convert, type_of};
+use crate::inputs::type_of;
 use crate::{Error, Files, Options, Source};
 
 /// A model in the graph IR.
@@ -59,7 +60,7 @@ impl Source {
             let Some(input @ &Declared { dtype: Some(dtype), .. }) = Declared::find(&inputs, name) else {
                 continue;
             };
-            *value = convert(value, dtype).map_err(|why| {
+            *value = conform(value, dtype, input.container).map_err(|why| {
                 Error::Input(format!(
                     "the constant {name:?} is {}, but must be {dtype}; {why}",
                     type_of(value)

@@ -1,11 +1,12 @@
 //! Gives each input of a model its tensor, from tensors as people store and name them.
 
 use precast_artifact::{Declaration, Extent, FixedInput, Interface};
-use precast_graph::{integer_tensor, integers, tensor_of, to_f64};
 use precast_tensor::file::Stored;
 use precast_tensor::{DType, Tensor, listed};
 
 use crate::Error;
+use crate::containers::{conform, gather_sequences};
+use crate::convert::convert;
 
 /// How many inputs a message lists before it only counts.
 const LISTED: usize = 5;
@@ -25,6 +26,9 @@ pub fn match_inputs(
     named: Vec<Stored>,
     note: &mut dyn FnMut(String),
 ) -> Result<Vec<Tensor>, Error> {
+    let [set, named] =
+        [set, named].map(|group| gather_sequences(group, &interface.inputs).map_err(Error::Input));
+    let (set, named) = (set?, named?);
     let mut slots: Vec<_> = interface.inputs.iter().map(Slot::Free).collect();
     for fixed in &interface.fixed {
         slots.insert(fixed.position.min(slots.len()), Slot::Fixed(fixed));
@@ -53,6 +57,7 @@ pub fn match_inputs(
             (Slot::Free(declared), Some(tensor)) => {
                 problems.extend(fit(declared, tensor, note).map(|fit| tensors.push(fit)).err());
             }
+            (Slot::Free(declared), None) if declared.container.optional => tensors.push(Tensor::absent()),
             (Slot::Free(declared), None) => missing.push(declared.name.clone()),
             (Slot::Fixed(fixed), Some(tensor)) => problems.extend(agree(fixed, tensor).err()),
             (Slot::Fixed(_), None) => {}
@@ -148,21 +153,28 @@ fn agree(fixed: &FixedInput, tensor: Tensor) -> Result<(), String> {
 fn fit(declared: &Declaration, tensor: Tensor, note: &mut dyn FnMut(String)) -> Result<Tensor, String> {
     let name = &declared.name;
     let misfit = |why: String| format!("input {name:?} is {}, but must be {declared}{why}", type_of(&tensor));
-    if !fits(&declared.shape, tensor.shape()) && declared.shape != any_shape() {
+    // The run checks the shapes within a container.
+    let is_checked =
+        declared.container.is_none() && tensor.dtype() != DType::Sequence && declared.shape != any_shape();
+    if is_checked && !fits(&declared.shape, tensor.shape()) {
         return Err(misfit(
             shape_hint(&declared.shape, tensor.shape()).map_or(String::new(), |hint| format!("; {hint}")),
         ));
     }
-    let converted = convert(&tensor, declared.dtype).map_err(|why| misfit(format!("; {why}")))?;
-    if tensor.dtype() != declared.dtype {
-        note(format!("converted input {name:?} from {} to {}", tensor.dtype(), declared.dtype));
+    let converted =
+        conform(&tensor, declared.dtype, declared.container).map_err(|why| misfit(format!("; {why}")))?;
+    let first = tensor.elements().map_or(Some(tensor), |elements| elements.into_iter().next());
+    if let Some(other) = first.filter(|first| {
+        ![declared.dtype, DType::Absent].contains(&first.dtype()) && converted.elements() != Some(Vec::new())
+    }) {
+        note(format!("converted input {name:?} from {} to {}", other.dtype(), declared.dtype));
     }
     Ok(converted)
 }
 
 /// The type and shape: `f32[1, 3]`.
 pub fn type_of(tensor: &Tensor) -> String {
-    format!("{}{:?}", tensor.dtype(), tensor.shape())
+    tensor.describe()
 }
 
 fn fits(declared: &[Extent], shape: &[usize]) -> bool {
@@ -189,29 +201,4 @@ fn shape_hint(declared: &[Extent], shape: &[usize]) -> Option<&'static str> {
     ]
     .into_iter()
     .find_map(|(applies, hint)| applies.then_some(hint))
-}
-
-/// `tensor` as another width of the same kind of number, if every value fits.
-pub(crate) fn convert(tensor: &Tensor, to: DType) -> Result<Tensor, String> {
-    let (from, shape) = (tensor.dtype(), tensor.shape().to_vec());
-    let too_large = |value: String| Err(format!("it holds {value}, which does not fit in {to}"));
-    match (from.is_float(), to.is_float()) {
-        _ if from == to => Ok(tensor.clone()),
-        (true, true) if to.bits() >= 16 => {
-            let values = to_f64(tensor);
-            let converted = tensor_of(to, shape, &values);
-            let overflow =
-                values.into_iter().zip(to_f64(&converted)).find(|(a, b)| a.is_finite() && !b.is_finite());
-            overflow.map_or(Ok(converted), |(value, _)| too_large(format!("{value:e}")))
-        }
-        (false, false) => {
-            let (values, (least, greatest)) = (integers(tensor), to.integer_range().unwrap_or((0, 1)));
-            match values.iter().find(|value| !(least..=greatest).contains(value)) {
-                Some(value) => too_large(value.to_string()),
-                None => Ok(integer_tensor(to, shape, values.into_iter())),
-            }
-        }
-        (false, true) => Err("convert it with `astype`, and scale it as the model was trained".into()),
-        (true, _) => Err("convert it with `astype`, rounding or quantising as the model expects".into()),
-    }
 }

@@ -5,6 +5,8 @@
 mod build;
 mod cached;
 mod compare;
+mod containers;
+mod convert;
 mod copy;
 mod dump;
 mod error;
@@ -47,4 +49,5 @@ pub use retained::Retained;
 pub use seeded::{note_idle_sizes, seeded_inputs};
 pub use source::Source;
 pub use specialise::{Signature, Specialisation};
+pub use stages::interface;
 pub use verify::{Comparison, Verification, verify, verify_outputs};

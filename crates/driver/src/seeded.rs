@@ -2,13 +2,15 @@
 
 use precast_artifact::{Declaration, Extent, Interface};
 use precast_graph::tensor_of;
-use precast_tensor::{DType, Tensor, packed_bytes};
+use precast_tensor::{DType, Tensor, element_name, packed_bytes};
 
 use crate::inputs::any_shape;
 use crate::{Error, Options, Source};
 
 /// The size given to an unknown axis other than the first: enough to survive five halvings.
 const LENGTH: usize = 32;
+/// The length given to a sequence.
+const ELEMENTS: usize = 3;
 /// A model is untrusted, and may declare any size.
 const MAX_BYTES: usize = 1 << 32;
 
@@ -51,8 +53,13 @@ pub fn seeded_inputs(
                 input.name
             )));
         }
-        let values: Vec<_> = (0..shape.iter().product()).map(|_| value(input.dtype, &mut random)).collect();
-        Ok(tensor_of(input.dtype, shape, &values))
+        let mut draw = |shape: &[usize]| tensor(input.dtype, shape.into(), &interface.strings, &mut random);
+        if !input.container.sequence {
+            return Ok(draw(&shape));
+        }
+        let element = |n| draw(options.shapes.get(&element_name(&input.name, n)).unwrap_or(&shape));
+        let elements: Vec<_> = (0..input.container.length.unwrap_or(ELEMENTS)).map(element).collect();
+        Ok(Tensor::sequence(&elements).expect("its elements are tensors"))
     };
     let tensors = interface.inputs.iter().zip(shapes).map(input).collect::<Result<Vec<_>, _>>()?;
     if !tensors.is_empty() {
@@ -69,6 +76,21 @@ impl Source {
         let dims = precast_tflite::default_sizes(&metadata).into_iter().chain(options.dims.clone()).collect();
         Ok(Options { dims, ..options.clone() })
     }
+}
+
+/// Its strings are among those that the model knows, if it knows any but the empty one.
+fn tensor(dtype: DType, shape: Vec<usize>, known: &[String], random: &mut fastrand::Rng) -> Tensor {
+    let places = 0..shape.iter().product();
+    if dtype != DType::String {
+        return tensor_of(dtype, shape, &places.map(|_| value(dtype, random)).collect::<Vec<_>>());
+    }
+    let draw = |_| {
+        random
+            .choice(known.get(1..).unwrap_or_default())
+            .cloned()
+            .unwrap_or_else(|| random.char('a'..='b').into())
+    };
+    Tensor::from_strings(shape, places.map(draw)).expect("there is one for each place")
 }
 
 fn value(dtype: DType, random: &mut fastrand::Rng) -> f64 {

@@ -12,9 +12,10 @@ use precast_graph::Need;
 use precast_graph::import::{self, Declared, Dimension, Summary};
 use precast_runtime::Input;
 use precast_tensor::file::Stored;
-use precast_tensor::{DType, Tensor};
+use precast_tensor::{DType, Tensor, element_name};
 
-use crate::inputs::{any_shape, are_missing, convert, quoted};
+use crate::containers::conform;
+use crate::inputs::{any_shape, are_missing, quoted};
 use crate::isolate::isolated;
 use crate::{Error, Options, Source};
 
@@ -57,7 +58,7 @@ impl Specialisation {
             let is_same = |input: &Input| {
                 input.ty() == (value.dtype(), value.shape()) && input.bytes() == Some(&value.bytes()[..])
             };
-            given.iter().any(|input| input.name() == name && is_same(input))
+            given.iter().find(|input| input.name() == name).map_or(value.dtype() == DType::Absent, is_same)
         })
     }
 
@@ -105,7 +106,7 @@ impl Signature {
         for (position, input) in inputs.iter().enumerate() {
             let is_meant = |name: &&String| Declared::find(&inputs, name) == Some(input);
             if let Some((_, value)) = options.constants.iter().find(|(name, _)| is_meant(name)) {
-                let value = input.dtype.and_then(|dtype| convert(value, dtype).ok());
+                let value = input.dtype.and_then(|dtype| conform(value, dtype, input.container).ok());
                 fixed.extend(value.map(|value| FixedInput::new(input.name.clone(), position, &value)));
                 continue;
             }
@@ -131,7 +132,8 @@ impl Signature {
         let can_vary = |input: &Declared| {
             let shape: Option<Vec<_>> =
                 input.shape.as_ref().and_then(|shape| shape.iter().map(size).collect());
-            input.dtype.zip(shape).is_none_or(|(dtype, shape)| may_hold_sizes((dtype, &shape)))
+            !input.container.is_none()
+                || input.dtype.zip(shape).is_none_or(|(dtype, shape)| may_hold_sizes((dtype, &shape)))
         };
         !self.optional.is_empty() || self.required.iter().any(can_vary)
     }
@@ -196,12 +198,26 @@ impl Signature {
         if !needed.is_empty() && is_thrifty {
             return fixing(tried.clone(), needed).map(Some);
         }
-        let with = |shapes| Specialisation { fed: tried.fed.clone(), shapes, values: BTreeMap::new() };
+        let with =
+            |shapes| Specialisation { fed: tried.fed.clone(), shapes, values: self.empty_containers(given) };
         Ok(match tried.shapes {
             Shapes::AsDeclared if !self.is_tflite => Some(with(Shapes::Pattern(pattern(&inputs)))),
             Shapes::AsDeclared | Shapes::Pattern(_) => Some(with(exact(given))),
             Shapes::Exact(_) => Some(most(tried, given)?).filter(|last| last != tried),
         })
+    }
+
+    /// The sequences and the optionals that hold nothing. They have no shape to tell, so their value is fixed.
+    fn empty_containers(&self, given: &[Input]) -> BTreeMap<String, Tensor> {
+        let value = |declared: &Declared| {
+            let value = match given.iter().find(|input| input.name() == declared.name).map(Input::ty) {
+                None | Some((DType::Absent, _)) if declared.container.optional => Tensor::absent(),
+                Some((DType::Sequence, [0])) => Tensor::sequence(&[]).ok()?,
+                _ => return None,
+            };
+            Some((declared.name.clone(), value))
+        };
+        self.required.iter().filter(|input| !input.container.is_none()).filter_map(value).collect()
     }
 
     /// Each input with its declaration. They are checked here, since a specialisation replaces the declarations.
@@ -225,6 +241,12 @@ impl Signature {
                 _ if by_name.insert(&declared.name, input).is_some() => {
                     return refusal("is given twice".into());
                 }
+                _ if dtype == DType::Absent && declared.container.optional => {}
+                // As in ONNX Runtime, the shapes that a sequence declares do not bind its elements.
+                _ if dtype == DType::Sequence && declared.container.sequence => {}
+                _ if declared.container.sequence => {
+                    return refusal(format!("must be a sequence, and is {dtype}{shape:?}"));
+                }
                 (Some(own), _) if own != dtype => {
                     return refusal(format!("has the wrong type: it is {dtype}, and the model takes {own}"));
                 }
@@ -237,8 +259,12 @@ impl Signature {
                 _ => {}
             }
         }
-        let missing =
-            self.required.iter().map(|input| &input.name).filter(|name| !by_name.contains_key(name));
+        let missing = self
+            .required
+            .iter()
+            .filter(|input| !input.container.optional)
+            .map(|input| &input.name)
+            .filter(|name| !by_name.contains_key(name));
         let missing: Vec<_> = missing.cloned().collect();
         if !missing.is_empty() {
             return Err(Error::Input(are_missing(&missing)));
@@ -270,10 +296,35 @@ fn most(tried: &Specialisation, given: &[Input]) -> Result<Specialisation, Error
 }
 
 fn exact(given: &[Input]) -> Shapes {
-    Shapes::Exact(given.iter().map(|input| (input.name().into(), input.ty().1.into())).collect())
+    Shapes::Exact(given.iter().flat_map(shapes_in).collect())
 }
 
-/// Nothing, unless it is a tensor of numbers.
+/// The name and the shape of each tensor in an input: itself, or the elements of a sequence.
+fn shapes_in(input: &Input) -> Vec<(String, Vec<usize>)> {
+    let (name, (dtype, shape)) = (input.name(), input.ty());
+    if ![DType::Sequence, DType::Absent].contains(&dtype) {
+        return vec![(name.into(), shape.into())];
+    }
+    let value = input
+        .bytes()
+        .and_then(|bytes| Tensor::from_bytes(dtype, shape.into(), Bytes::copy_from_slice(bytes)).ok());
+    let elements = value.and_then(|value| value.elements()).unwrap_or_default();
+    elements.iter().enumerate().map(|(n, element)| (element_name(name, n), element.shape().into())).collect()
+}
+
+/// The rank of a sequence's elements, which leaves its length open, or if they differ in that, the rank of each.
+fn ranks_in(sequence: &Input) -> Vec<(String, Vec<Dimension>)> {
+    let open = |(name, shape): (String, Vec<usize>)| (name, vec![Dimension::Open; shape.len()]);
+    let ranks: Vec<_> = shapes_in(sequence).into_iter().map(open).collect();
+    match ranks.first() {
+        Some((_, first)) if ranks.iter().all(|(_, rank)| rank == first) => {
+            vec![(sequence.name().into(), first.clone())]
+        }
+        _ => ranks,
+    }
+}
+
+/// Nothing, unless precast has its type.
 fn declaration(input: &Declared) -> Option<Declaration> {
     let extent = |(axis, dimension): (usize, &Dimension)| match dimension {
         Dimension::Fixed(size) => Extent::Fixed(*size),
@@ -289,11 +340,14 @@ fn declaration(input: &Declared) -> Option<Declaration> {
             .as_ref()
             .map_or_else(any_shape, |shape| shape.iter().enumerate().map(extent).collect()),
         quantisation: input.quantisation,
+        container: input.container,
     })
 }
 
 fn may_hold_sizes((dtype, shape): (DType, &[usize])) -> bool {
-    !dtype.is_float() && shape.iter().copied().fold(1, usize::saturating_mul) <= MOST_SIZES
+    dtype.is_number()
+        && !dtype.is_float()
+        && shape.iter().copied().fold(1, usize::saturating_mul) <= MOST_SIZES
 }
 
 fn spelt(dimension: &Dimension) -> String {
@@ -345,7 +399,10 @@ fn pattern(inputs: &[(&Declared, &Input)]) -> BTreeMap<String, Vec<Dimension>> {
             given.ty().1.iter().enumerate().map(|(axis, &size)| dimension(input, axis, size)).collect(),
         )
     };
-    inputs.iter().map(shape).collect()
+    let is_tensor =
+        |(_, input): &&(&Declared, &Input)| ![DType::Sequence, DType::Absent].contains(&input.ty().0);
+    let (tensors, containers): (Vec<_>, Vec<_>) = inputs.iter().partition(is_tensor);
+    tensors.into_iter().map(shape).chain(containers.iter().flat_map(|(_, input)| ranks_in(input))).collect()
 }
 
 #[cfg(test)]
@@ -355,7 +412,14 @@ mod tests {
     fn signature(inputs: &[(&str, DType)]) -> Signature {
         let declare = |&(name, dtype): &(&str, DType)| {
             let shape = Some(vec![Dimension::Named("n".into())]);
-            Declared { name: name.into(), alias: None, dtype: Some(dtype), shape, quantisation: None }
+            Declared {
+                name: name.into(),
+                alias: None,
+                dtype: Some(dtype),
+                shape,
+                quantisation: None,
+                container: Default::default(),
+            }
         };
         Signature { required: inputs.iter().map(declare).collect(), ..Signature::default() }
     }

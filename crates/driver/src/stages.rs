@@ -11,6 +11,7 @@ use precast_graph::{Graph, Model, Op};
 use precast_kernel::Kernel;
 use precast_tensor::Size;
 
+use crate::containers::marshalled;
 use crate::dump::{self, write};
 use crate::{Error, Imported, Options};
 
@@ -180,7 +181,8 @@ pub(crate) fn package(imported: &Imported, variants: Vec<Variant>) -> Artifact {
     Artifact { interface: interface(imported, declared), variants }
 }
 
-pub(crate) fn interface(imported: &Imported, program: &Program) -> Interface {
+/// What the artifact of a model that was compiled to `program` declares.
+pub fn interface(imported: &Imported, program: &Program) -> Interface {
     let metadata = imported.model.metadata.clone();
     let (fixed, initialisers) = (imported.fixed.clone(), imported.initialisers.clone());
     let mut interface = Interface { fixed, initialisers, ..Interface::of(program, metadata) };
@@ -194,7 +196,7 @@ pub(crate) fn interface(imported: &Imported, program: &Program) -> Interface {
             }
         }
     }
-    interface
+    imported.model.marshalling.iter().fold(interface, marshalled)
 }
 
 /// The artifact's file, in memory.

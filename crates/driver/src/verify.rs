@@ -11,11 +11,10 @@ mod tests;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use precast_artifact::Target;
+use precast_artifact::{ArtifactFile, Interface, Target};
 use precast_device::Device;
 use precast_graph::{Graph, Model, interpret_versions};
-use precast_runtime::{Input, LoadOptions};
+use precast_runtime::{Input, LoadError};
 use precast_tensor::Tensor;
 
 use crate::compare::{Limits, WrongElements};
@@ -76,7 +75,11 @@ pub fn verify(
     inputs: &[Tensor],
     tolerance: f64,
 ) -> Result<Verification, Error> {
-    let (version, ordinary) = run_version(compile_cached(source, options)?, device, inputs, options.seed)?;
+    // Kernels and the interpreter know only the parts of strings, sequences and optionals.
+    let artifact = ArtifactFile::parse(compile_cached(source, options)?).map_err(LoadError::from)?;
+    let inputs = &parts_of(artifact.interface(), inputs)?;
+    let (version, ordinary) =
+        run_version(&precast_runtime::Model::load_parts(&artifact, device.clone())?, inputs, options.seed)?;
     let options = &Options { emit: None, ..options.clone() };
     isolated(|| {
         let imported = source.import(options, &[])?.only_version(version);
@@ -87,7 +90,10 @@ pub fn verify(
             lower_within_limits(&imported, &target, options, Winners::of(&target, options).load(), true)?;
         let (model, observed) = (std::mem::take(&mut compiled.model), std::mem::take(&mut compiled.observed));
         let variant = assemble(find_toolchain(options)?.as_ref(), compiled, target.clone(), options)?;
-        let results = run(to_bytes(&package(&imported, vec![variant]))?, device, inputs, options.seed)?;
+        let artifact =
+            ArtifactFile::parse(to_bytes(&package(&imported, vec![variant]))?).map_err(LoadError::from)?;
+        let results =
+            run(&precast_runtime::Model::load_parts(&artifact, device.clone())?, inputs, options.seed)?;
         let results = observed.iter().zip(&results[ordinary.len()..]);
         let results: Vec<_> = results.map(|(kernel, (_, result))| (kernel.value, result)).collect();
 
@@ -138,23 +144,20 @@ fn stages(model: &Model, target: &Target, options: &Options) -> Vec<(String, Mod
     stages
 }
 
-fn run(
-    artifact: Bytes,
-    device: &Arc<dyn Device>,
-    inputs: &[Tensor],
-    seed: u64,
-) -> Result<Vec<(String, Tensor)>, Error> {
-    Ok(run_version(artifact, device, inputs, seed)?.1)
+fn parts_of(interface: &Interface, inputs: &[Tensor]) -> Result<Vec<Tensor>, Error> {
+    Ok(interface.parts_of(inputs).map_err(precast_runtime::RunError::from)?)
+}
+
+fn run(model: &precast_runtime::Model, inputs: &[Tensor], seed: u64) -> Result<Vec<(String, Tensor)>, Error> {
+    Ok(run_version(model, inputs, seed)?.1)
 }
 
 /// The number of the version that takes these inputs, and its outputs.
 fn run_version(
-    artifact: Bytes,
-    device: &Arc<dyn Device>,
+    model: &precast_runtime::Model,
     inputs: &[Tensor],
     seed: u64,
 ) -> Result<(usize, Vec<(String, Tensor)>), Error> {
-    let model = precast_runtime::Model::load(artifact, device.clone(), &LoadOptions::default())?;
     // The interpreter draws the numbers of the first run of this seed.
     model.set_seed(seed);
     let interface = model.interface();

@@ -19,7 +19,8 @@ use precast_compiler::Compiled;
 use precast_device::Device;
 use precast_driver::{Difference, Error, Options, Source, match_inputs};
 use precast_emit::{BuildOptions, Toolchain};
-use precast_graph::to_f64;
+use precast_graph::import::Dimension;
+use precast_graph::{Need, to_f64};
 use precast_harness::{Preloaded, device_name, share};
 use precast_kernel::Kernel;
 use precast_runtime::{Input, LoadOptions, Model};
@@ -79,17 +80,23 @@ impl Case {
         let imported = loop {
             let (error, settled) = match source.import(&options, &[]) {
                 Ok(imported) => break imported,
-                Err(error) => (error, options.constants.len() + options.shapes.len()),
+                Err(error) => {
+                    (error, options.constants.len() + options.shapes.len() + options.declared.len())
+                }
             };
             for Stored { name, tensor, .. } in self.tensors(Role::Input) {
                 let name = name.unwrap_or_default();
-                if error.needs().contains(&Values(name.clone())) {
+                let is_needed = |need: fn(String) -> Need| error.needs().contains(&need(name.clone()));
+                let elements = tensor.elements();
+                if is_needed(Values) || is_needed(Rank) && !tensor.dtype().is_number() && tensor.is_empty() {
                     options.constants.insert(name, tensor);
-                } else if [Rank, Shape].iter().any(|need| error.needs().contains(&need(name.clone()))) {
+                } else if let (true, Some(elements)) = (is_needed(Rank), elements) {
+                    options.declared.insert(name, vec![Dimension::Open; elements[0].shape().len()]);
+                } else if is_needed(Rank) || is_needed(Shape) {
                     options.shapes.insert(name, tensor.shape().into());
                 }
             }
-            if options.constants.len() + options.shapes.len() == settled {
+            if options.constants.len() + options.shapes.len() + options.declared.len() == settled {
                 let Error::Import { cause, .. } = error else { return Err(wrong(error)) };
                 return Err(("refused", cause.to_string()));
             }
@@ -101,7 +108,7 @@ impl Case {
             kernel.name = format!("k{}", library.len());
             entry_point.clone_from(&library.entry(kernel.fingerprint()).or_insert(kernel).name);
         }
-        let interface = Interface { fixed: imported.fixed, ..Interface::of(&program, Vec::new()) };
+        let interface = precast_driver::interface(&imported, &program);
         Ok(Lowered { interface, program, constants })
     }
 
@@ -137,6 +144,16 @@ impl Case {
     /// ONNX's own rule, but that integers must be equal.
     fn compare(&self, found: &Tensor, expected: &Tensor) -> Result<(), Failure> {
         let (difference, dtype) = (Difference::between(found, expected), expected.dtype());
+        if !(dtype.is_number() && found.dtype().is_number()) {
+            let is_typed_alike = !matches!(difference, Difference::Type(_));
+            let [found, expected] = [found, expected].map(|value| value.elements().unwrap_or_default());
+            let mut pairs = found.iter().zip(&expected);
+            return if is_typed_alike {
+                pairs.try_for_each(|(a, b)| self.compare(a, b))
+            } else {
+                Err(wrong(difference))
+            };
+        }
         let rtol = if dtype == DType::BF16 { self.rtol.max(1.0 / 64.0) } else { self.rtol };
         let is_close = |a: f64, b: f64| {
             a == b

@@ -73,6 +73,7 @@ impl<'a> Export<'a> {
     pub fn folder(&self, answer: Option<&Answer>) -> Result<Folder, Error> {
         let mut files = sources::direct(self);
         files.extend(sources::executor(self));
+        files.extend(sources::strings(self));
         if self.options.microtvm {
             files.extend(sources::microtvm(self)?);
         }

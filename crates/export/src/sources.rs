@@ -5,6 +5,7 @@ mod example;
 mod executor;
 mod guide;
 mod microtvm;
+mod strings;
 
 use std::fmt::Display;
 
@@ -15,6 +16,7 @@ pub use example::example;
 pub use executor::executor;
 pub use guide::guide;
 pub use microtvm::microtvm;
+pub use strings::strings;
 
 use crate::Export;
 use crate::plan::Spot;

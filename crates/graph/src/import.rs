@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use precast_tensor::{DType, Quantisation, Tensor, listed};
+use precast_tensor::{Container, DType, Quantisation, Tensor, listed};
 
 /// What the user settles about a model that its file leaves open.
 #[derive(Clone, Debug, Default)]
@@ -48,12 +48,14 @@ pub struct Declared {
     pub name: String,
     /// Its other name, where a TFLite signature and the tensor have one each.
     pub alias: Option<String>,
-    /// Its element type, unless it is not a tensor of numbers.
+    /// Its element type, unless precast has none for it.
     pub dtype: Option<DType>,
     /// Its shape, unless even the rank is left open.
     pub shape: Option<Vec<Dimension>>,
     /// What its integers stand for, if the file says.
     pub quantisation: Option<Quantisation>,
+    /// Whether it is a sequence or an optional. The type and the shape are then those of its tensors.
+    pub container: Container,
 }
 
 impl Declared {

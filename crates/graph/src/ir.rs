@@ -3,7 +3,7 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use precast_tensor::{DType, Size, Tensor};
+use precast_tensor::{Container, DType, Size, Tensor};
 
 use crate::Op;
 
@@ -115,6 +115,31 @@ pub struct Model {
     /// Its other versions, in the order in which a run that fails a check on sizes tries them. They
     /// have its inputs, outputs and states, but the shapes may differ, and even an output's rank.
     pub fallbacks: Vec<Model>,
+    /// How callers see the inputs and outputs, unless all are tensors of numbers.
+    pub marshalling: Option<Marshalling>,
+}
+
+/// The inputs and outputs of a model that has strings, sequences or optionals among them. Those of the graph are
+/// their [parts](Container), in order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Marshalling {
+    /// The inputs.
+    pub inputs: Vec<Port>,
+    /// The outputs.
+    pub outputs: Vec<Port>,
+    /// The strings that the model knows. The graph has each as an `i32`: its position here.
+    pub strings: Vec<String>,
+}
+
+/// An input or an output as callers see it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    /// Its name.
+    pub name: String,
+    /// The element type of its tensors.
+    pub dtype: DType,
+    /// What holds those.
+    pub container: Container,
 }
 
 /// A symbol's name for messages, and where its value comes from.

@@ -12,8 +12,12 @@ use crate::sequence::{Layout, Sequence, Stack};
 
 #[derive(Clone, PartialEq)]
 enum Form {
-    Tensor,
+    /// The type and the rank are those of its placeholder, where it is held by an optional.
+    Tensor(DType, usize),
     Absent,
+    Strings(Box<Form>),
+    /// Whether it is present, and then what it holds.
+    Optional(Box<Form>),
     /// So many values, or if the length varies, the two of a stack.
     Sequence {
         length: Option<usize>,
@@ -38,7 +42,9 @@ impl Form {
     /// The form of an item, in words that hold where only the first `symbols` symbols exist.
     fn of(g: &Builder, item: &Item, symbols: usize) -> Result<Form> {
         Ok(match item {
-            Item::Tensor(_) => Form::Tensor,
+            Item::Tensor(value) => Form::Tensor(g.dtype(*value), g.rank(*value)),
+            Item::Strings(codes) => Form::Strings(Form::of(g, codes, symbols)?.into()),
+            Item::Optional(_, held) => Form::Optional(Form::of(g, held, symbols)?.into()),
             Item::Absent => Form::Absent,
             Item::Sequence(sequence) => {
                 let mut layout = sequence.layout(g)?;
@@ -56,18 +62,88 @@ impl Form {
     }
 
     fn join(self, other: Form) -> Result<Form> {
-        match (self, other) {
+        Ok(match (self, other) {
+            (form @ Form::Tensor(..), Form::Tensor(..)) | (form @ Form::Absent, Form::Absent) => form,
             (Form::Sequence { length, layout }, Form::Sequence { length: other_length, layout: other }) => {
-                Ok(Form::Sequence {
+                Form::Sequence {
                     length: length.filter(|_| length == other_length),
                     layout: Layout::join(layout, other)?,
-                })
+                }
             }
-            (a, b) if a == b => Ok(a),
-            _ => bail!(
-                "whether a value is a tensor, a sequence or an empty optional must be known when compiling"
-            ),
+            (Form::Strings(a), Form::Strings(b)) => Form::Strings(a.join(*b)?.into()),
+            (form, Form::Absent) | (Form::Absent, form) => Form::Optional(form.held().or_empty().into()),
+            (a @ Form::Optional(_), b) | (a, b @ Form::Optional(_)) => {
+                Form::Optional(a.held().join(b.held())?.into())
+            }
+            _ => bail!("whether a value is a tensor or a sequence, of strings or of numbers, must not vary"),
+        })
+    }
+
+    fn held(self) -> Form {
+        if let Form::Optional(held) = self { *held } else { self }
+    }
+
+    /// A form that also suits the [placeholder](Self::placeholder).
+    fn or_empty(self) -> Form {
+        match self {
+            Form::Sequence { length, layout } => {
+                Form::Sequence { length: length.filter(|&length| length == 0), layout }
+            }
+            Form::Strings(codes) => Form::Strings(codes.or_empty().into()),
+            form => form,
         }
+    }
+
+    /// What an empty optional carries in the place of an item of this form.
+    fn placeholder(&self, g: &mut Builder) -> Result<Item> {
+        Ok(match self {
+            Form::Tensor(dtype, rank) => Item::Tensor(g.full(*dtype, &vec![0.into(); *rank], 0)?),
+            Form::Strings(codes) => Item::Strings(codes.placeholder(g)?.into()),
+            _ => Item::Sequence(Sequence::List([].into())),
+        })
+    }
+
+    /// Appends the values that stand for an item that this form suits.
+    fn flatten(&self, g: &mut Builder, item: &Item, values: &mut Vec<Value>) -> Result<()> {
+        match (self, item) {
+            (Form::Optional(form), _) => {
+                let (is_present, held) = match item {
+                    Item::Optional(is_present, held) => (is_present.clone(), (**held).clone()),
+                    Item::Absent => (0.into(), form.placeholder(g)?),
+                    _ => (1.into(), item.clone()),
+                };
+                values.push(g.size_value(is_present));
+                form.flatten(g, &held, values)?;
+            }
+            (Form::Strings(form), Item::Strings(codes)) => form.flatten(g, codes, values)?,
+            (Form::Sequence { length: None, layout: Some(layout) }, Item::Sequence(sequence)) => {
+                let stack = sequence.stacked(g, layout)?;
+                values.extend([stack.data, stack.shapes]);
+            }
+            (_, Item::Sequence(Sequence::List(elements))) => values.extend(elements.iter()),
+            (_, Item::Tensor(value)) => values.push(*value),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The item that the first of `values` stand for, which are taken from it.
+    fn rebuild(&self, g: &mut Builder, values: &mut &[Value]) -> Result<Item> {
+        let mut take = |count| values.split_off(..count).expect("the values were made for the form");
+        Ok(match self {
+            Form::Tensor(..) => Item::Tensor(take(1)[0]),
+            Form::Absent => Item::Absent,
+            Form::Strings(codes) => Item::Strings(codes.rebuild(g, values)?.into()),
+            Form::Optional(held) => Item::Optional(g.size(take(1)[0])?, held.rebuild(g, values)?.into()),
+            Form::Sequence { length: None, layout: Some(layout) } => {
+                // The data and the shapes have each been given a length of its own.
+                let (data, shapes) = (take(1)[0], take(1)[0]);
+                let shape = [g.axis_size(data, 0)?, layout.sizes.len().into()];
+                let shapes = g.respell(shapes, &shape, "a sequence has two lengths")?;
+                Item::Sequence(Sequence::Stack(Stack { data, shapes, layout: layout.clone() }))
+            }
+            Form::Sequence { length, .. } => Item::Sequence(Sequence::List(take(length.unwrap_or(0)).into())),
+        })
     }
 }
 
@@ -100,41 +176,15 @@ impl Crossing {
         }
         let mut values = Vec::new();
         for (item, form) in items.iter().zip(joined) {
-            match (item, form) {
-                (Item::Sequence(sequence), Form::Sequence { length: None, layout: Some(layout) }) => {
-                    let stack = sequence.stacked(g, &layout)?;
-                    values.extend([stack.data, stack.shapes]);
-                }
-                (Item::Sequence(Sequence::List(elements)), _) => values.extend(elements.iter()),
-                (Item::Tensor(value), _) => values.push(*value),
-                _ => {}
-            }
+            form.flatten(g, item, &mut values)?;
         }
         Ok(values)
     }
 
     /// The items that the first of `values` stand for, followed by the rest as tensors.
     fn rebuild(&self, g: &mut Builder, mut values: &[Value]) -> Result<Vec<Item>> {
-        let mut items = Vec::new();
-        for form in self.forms.iter().flatten() {
-            let (item, count) = match form {
-                Form::Tensor => (Item::Tensor(values[0]), 1),
-                Form::Sequence { length: None, layout: Some(layout) } => {
-                    // The data and the shapes have each been given a length of its own.
-                    let shape = [g.axis_size(values[0], 0)?, layout.sizes.len().into()];
-                    let (data, shapes) =
-                        (values[0], g.respell(values[1], &shape, "a sequence has two lengths")?);
-                    (Item::Sequence(Sequence::Stack(Stack { data, shapes, layout: layout.clone() })), 2)
-                }
-                Form::Sequence { length, .. } => {
-                    let length = length.unwrap_or(0);
-                    (Item::Sequence(Sequence::List(values[..length].into())), length)
-                }
-                Form::Absent => (Item::Absent, 0),
-            };
-            items.push(item);
-            values = &values[count..];
-        }
+        let forms = self.forms.iter().flatten();
+        let items = forms.map(|form| form.rebuild(g, &mut values)).collect::<Result<Vec<_>>>()?;
         Ok(items.into_iter().chain(values.iter().copied().map(Item::Tensor)).collect())
     }
 }

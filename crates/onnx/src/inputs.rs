@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use precast_graph::{Builder, Error, SymbolSource, Type, bail, ensure};
-use precast_tensor::{Range, Size};
+use precast_graph::{Builder, Error, Port, SymbolSource, Type, bail, ensure};
+use precast_tensor::{Range, Size, split_element_name};
 
 use crate::error::{Result, known_names, within};
-use crate::node::Item;
+use crate::item::{Item, stored};
 use crate::proto::{GraphProto, text};
 use crate::scope::Scope;
 use crate::summary::{initialised_inputs, true_inputs};
-use crate::{Declared, Dimension, ImportOptions};
+use crate::{Declared, Dimension, ImportOptions, ports};
 
 /// Makes true inputs of those whose initialisers the options replace.
 pub(crate) fn drop_replaced_initialisers(graph: &mut GraphProto, options: &ImportOptions) {
@@ -23,29 +23,38 @@ pub(crate) fn drop_replaced_initialisers(graph: &mut GraphProto, options: &Impor
     graph.input.sort_by_key(|input| replaced.contains(&input.name));
 }
 
-/// Gives every input of the outermost graph a value in `scope`.
+/// Gives every input of the outermost graph a value in `scope`, and lists those that runs give.
 pub(crate) fn declare<'a>(
     graph: &'a GraphProto,
     options: &ImportOptions,
     scope: &mut Scope<'a>,
     g: &mut Builder,
-) -> Result<()> {
+) -> Result<Vec<Port>> {
     let mut inputs: Vec<_> = true_inputs(graph).map(Declared::from).collect();
     for input in &mut inputs {
         input.shape = given(&options.declared, &input.name).cloned().or(input.shape.take());
     }
     let named = settled_sizes(&inputs, options)?;
+    let mut listed = Vec::new();
     for (input, proto) in inputs.iter().zip(true_inputs(graph)) {
         let name = &input.name;
-        let Some(dtype) = input.dtype else {
-            bail!(
-                "input {name:?} is not a tensor of numbers: strings, sequences and optionals cannot be inputs"
-            );
+        let Some(own) = input.dtype else {
+            bail!("input {name:?} has a type that is not supported, such as a map or a complex number");
         };
-        let value = match (given(&options.constants, name), given(&options.shapes, name), &input.shape) {
-            (Some(tensor), ..) if tensor.dtype() == dtype => Ok(g.constant(tensor.clone())),
-            (Some(tensor), ..) => bail!("--const {name}: the input is {dtype}, not {}", tensor.dtype()),
-            (_, Some(shape), _) => {
+        let (dtype, place) = (stored(own), |error| within(format_args!("input {name:?}"), error));
+        if let Some(value) = given(&options.constants, name) {
+            let item = ports::constant(input, value, &scope.context.strings, g).map_err(place)?;
+            scope.define(&proto.name, item)?;
+            continue;
+        }
+        if !input.container.is_none() {
+            let item = ports::container(input, own, options, g).map_err(place)?;
+            listed.push(ports::describe(name, &item, None, g)?);
+            scope.define(&proto.name, item)?;
+            continue;
+        }
+        let value = match (given(&options.shapes, name), &input.shape) {
+            (Some(shape), _) => {
                 g.input(name, Type { dtype, shape: shape.iter().map(|&n| n.into()).collect() })
             }
             (.., Some(shape)) => {
@@ -66,10 +75,10 @@ pub(crate) fn declare<'a>(
                 needs: vec![precast_graph::Need::Rank(name.clone())],
             }),
         };
-        let value = value.map_err(|error| within(format_args!("input {name:?}"), error))?;
-        scope.define(&proto.name, Item::Tensor(value))?;
+        scope.define(&proto.name, Item::Tensor(value.map_err(place)?).of_type(own))?;
+        listed.push(Port { name: name.clone(), dtype: own, container: input.container });
     }
-    Ok(())
+    Ok(listed)
 }
 
 fn given<'a, T>(options: &'a [(String, T)], name: &str) -> Option<&'a T> {
@@ -90,11 +99,14 @@ fn settled_sizes(inputs: &[Declared], options: &ImportOptions) -> Result<HashMap
     let shapes = options.shapes.iter().map(|(name, shape)| ("--shape", name, &shape[..]));
     let constants = options.constants.iter().map(|(name, tensor)| ("--const", name, tensor.shape()));
     for (flag, name, shape) in shapes.chain(constants) {
-        let Some(input) = inputs.iter().find(|input| input.name == *name) else {
+        let sequence = split_element_name(name).filter(|_| flag == "--shape").map(|(sequence, _)| sequence);
+        let is_whole = |input: &&Declared| input.container.sequence && Some(&*input.name) == sequence;
+        let Some(input) = inputs.iter().find(|input| input.name == *name).or(inputs.iter().find(is_whole))
+        else {
             let known = known_names(inputs.iter().map(|input| input.name.clone()));
             bail!("{flag} {name}: the model has no input of that name; {known}");
         };
-        let Some(declared) = &input.shape else { continue };
+        let Some(declared) = input.shape.as_ref().filter(|_| input.container.is_none()) else { continue };
         ensure!(
             declared.len() == shape.len(),
             "{flag} {name}: it has {} axes, not {}",

@@ -7,13 +7,18 @@ mod error;
 mod external;
 mod flow;
 mod inputs;
+mod item;
+mod labels;
 mod node;
 mod operators;
 mod order;
+mod outputs;
+mod ports;
 pub mod proto;
 mod rewrite;
 mod scope;
 mod sequence;
+mod strings;
 mod summary;
 mod tensors;
 mod weights;
@@ -22,11 +27,11 @@ use bytes::Bytes;
 pub use external::external_locations;
 pub use operators::operator_manual;
 pub use precast_graph::import::{Declared, Dimension, Error, ImportOptions, OperatorUse, Refusal, Summary};
-use precast_graph::{Builder, Model, bail};
+use precast_graph::{Builder, Model};
 pub use summary::{initialised_inputs, summarise, true_inputs};
 pub use weights::{Standalone, standalone, with_initialisers};
 
-use crate::proto::{GraphProto, text};
+use crate::proto::GraphProto;
 use crate::scope::{Context, Scope};
 
 /// The model in an ONNX file. Its weights are slices of `bytes`, or of the whole files that
@@ -47,7 +52,7 @@ pub fn import(
     let is_costly = uses.iter().any(|operator| operators::is_costly(&operator.name));
     context.has_many_reshapes =
         is_costly && uses.iter().any(|operator| operator.name == "Reshape" && operator.count > 1);
-    let model = Model::in_versions(|g| {
+    let mut model = Model::in_versions(|g| {
         if is_costly {
             g.presume_modest_sizes();
         }
@@ -56,7 +61,8 @@ pub fn import(
         }
         build(&graph, Scope::outermost(&context, &file.opset_import), options, g)
     })?;
-    Ok(Model { metadata: summary::metadata(&file), ..model })
+    ports::unify_versions(&mut model, &context.strings);
+    Ok(Model { metadata: summary::metadata(&file, &graph), ..model })
 }
 
 /// One version of the model.
@@ -66,23 +72,9 @@ fn build<'a>(
     options: &ImportOptions,
     g: &mut Builder,
 ) -> error::Result<Model> {
-    inputs::declare(graph, options, &mut scope, g)?;
+    let inputs = inputs::declare(graph, options, &mut scope, g)?;
     g.declare_seed()?;
-    scope.import_graph(graph, g)?;
-
-    let mut outputs = Vec::new();
-    for output in &graph.output {
-        outputs.push((text(&output.name).into(), scope.output(&output.name)?));
-    }
-    for name in &options.extra_outputs {
-        let same = |known: &&Bytes| text(known) == **name;
-        let Some(known) = summary::tensor_names(graph).find(same) else {
-            let known = summary::tensor_names(graph).map(|name| text(name).into());
-            bail!("the model has no tensor {name:?}; {}", error::known_names(known));
-        };
-        if outputs.iter().all(|(output, _)| output != name) {
-            outputs.push((name.clone(), scope.output(known)?));
-        }
-    }
-    Ok(g.finish(outputs))
+    scope.import_graph(graph, g).map_err(|error| ports::in_users_terms(error, &inputs))?;
+    let (outputs, parts) = outputs::collect(graph, &options.extra_outputs, &scope, g)?;
+    Ok(Model { marshalling: ports::marshalling(inputs, outputs), ..g.finish(parts) })
 }

@@ -7,18 +7,10 @@ use precast_graph::{Builder, Value, bail, ensure, to_f64};
 use precast_tensor::{DType, Size, Tensor};
 
 use crate::error::{Result, invalid};
+pub(crate) use crate::item::Item;
 use crate::proto::{AttributeProto, NodeProto, text};
 use crate::scope::Scope;
-use crate::sequence::Sequence;
-
-/// What a name stands for. An optional that holds something is that thing.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Item {
-    Tensor(Value),
-    Sequence(Sequence),
-    /// An omitted input, or an empty optional.
-    Absent,
-}
+use crate::strings;
 
 pub(crate) type Attributes<'a> = HashMap<&'a [u8], &'a AttributeProto>;
 
@@ -40,6 +32,8 @@ pub(crate) struct Node<'a> {
     pub proto: &'a NodeProto,
     attributes: Attributes<'a>,
     pub items: Vec<Item>,
+    /// Whether it was given strings, of which `items` has the codes.
+    pub has_strings: bool,
     /// The version of the operator's domain that the model asks for.
     pub version: i64,
     pub scope: &'a Scope<'a>,
@@ -67,7 +61,7 @@ impl<'a> Node<'a> {
         version: i64,
         scope: &'a Scope<'a>,
     ) -> Self {
-        Self { proto, attributes, items, version, scope }
+        Self { proto, attributes, items, has_strings: false, version, scope }
     }
 
     /// An input that must be a tensor.
@@ -178,6 +172,31 @@ impl<'a> Node<'a> {
         Ok(attribute.map(|attribute| attribute.strings.iter().map(|string| text(string)).collect()))
     }
 
+    /// A list of strings as a tensor of rank 1, unless there are none.
+    pub fn string_vector(&self, name: &str) -> Result<Option<Tensor>> {
+        let list = self.attribute(name, Kind::Strings)?.map(|attribute| &attribute.strings);
+        list.filter(|list| !list.is_empty()).map(|list| strings::tensor(vec![list.len()], list)).transpose()
+    }
+
+    /// A string as a tensor of rank 0.
+    pub fn string_scalar(&self, name: &str) -> Result<Option<Tensor>> {
+        let attribute = self.attribute(name, Kind::String)?;
+        attribute.map(|attribute| strings::tensor(Vec::new(), std::slice::from_ref(&attribute.s))).transpose()
+    }
+
+    /// `tensor` with codes in the place of its strings, if it has any.
+    pub fn codes(&self, tensor: &Tensor) -> Tensor {
+        self.scope.context.strings.codes(tensor)
+    }
+
+    /// What the node looks for in its input, as [`codes`](Self::codes). Both must be strings, or neither.
+    pub fn keys(&self, keys: &Tensor) -> Result<Tensor> {
+        let kind = |is_text| if is_text { "strings" } else { "numbers" };
+        let (sought, given) = (kind(keys.dtype() == DType::String), kind(self.has_strings));
+        ensure!(sought == given, "it looks for {sought}, and is given {given}");
+        Ok(self.codes(keys))
+    }
+
     /// A list of floats that must be there, as a constant.
     pub fn float_vector(&self, name: &str, g: &mut Builder) -> Result<Value> {
         Ok(g.constant(Tensor::vector(self.required(name, Self::floats)?)))
@@ -208,6 +227,12 @@ impl<'a> Node<'a> {
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         let proto = self.attribute(name, Kind::Tensor)?.and_then(|attribute| attribute.t.as_ref());
         proto.map(|proto| self.scope.context.tensors.dense(proto)).transpose()
+    }
+
+    /// As [`tensor`](Self::tensor), but it may be of strings.
+    pub fn any_tensor(&self, name: &str) -> Result<Option<Tensor>> {
+        let proto = self.attribute(name, Kind::Tensor)?.and_then(|attribute| attribute.t.as_ref());
+        proto.map(|proto| self.scope.context.tensors.any(proto)).transpose()
     }
 
     /// The outputs of the graph in an attribute, when it is given `inputs`.

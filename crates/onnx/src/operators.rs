@@ -55,7 +55,8 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub use manual::operator_manual;
-use precast_graph::{Builder, Value};
+use precast_graph::{Builder, Value, ensure};
+use precast_tensor::DType;
 
 use crate::error::Result;
 use crate::node::{Item, Node};
@@ -122,8 +123,8 @@ const DOMAINS: &[(&str, i64)] = &[("", 29), (CLASSICAL, 5), ("ai.onnx.preview", 
 /// Operators that are left out on purpose, by the reason.
 const REFUSED: &[(&str, &[&str])] = &[
     (
-        "string tensors are not supported",
-        &["CategoryMapper", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"],
+        "tokenisers and regular expressions are not supported: prepare the text first, and export the rest",
+        &["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "Tokenizer"],
     ),
     (
         "maps are not supported as inputs: export the model for rows of numbers",
@@ -160,6 +161,7 @@ pub(crate) struct Operator {
     definition: Outputs,
     widens: bool,
     is_stepwise: bool,
+    unwraps: bool,
     /// How many leading results may be rounded back.
     narrowed: usize,
     /// What a user should know, for the manual.
@@ -190,6 +192,7 @@ impl Operator {
             definition,
             widens: true,
             is_stepwise: false,
+            unwraps: true,
             narrowed: usize::MAX,
             note: "",
         }
@@ -203,6 +206,12 @@ impl Operator {
     /// Takes inputs in the types that they have, as an operator that only moves elements can.
     const fn exact(self) -> Self {
         Self { widens: false, ..self }
+    }
+
+    /// Takes optionals and strings as they are. Any other definition is given what an optional holds, and the
+    /// [codes](crate::strings) of strings.
+    const fn wrapped(self) -> Self {
+        Self { unwraps: false, ..self }
     }
 
     /// Says that it compares or rounds its inputs, so that their last digit can change all of a result.
@@ -220,6 +229,18 @@ impl Operator {
     }
 
     pub fn import(&self, mut node: Node, g: &mut Builder) -> Result<Vec<Item>> {
+        if self.unwraps {
+            node.items = node.items.into_iter().map(|item| item.present(g)).collect::<Result<_>>()?;
+            node.has_strings = node.items.iter().any(|item| matches!(item, Item::Strings(_)));
+        }
+        if !node.has_strings || !crate::strings::unwrap(self.name, &mut node.items)? {
+            return self.apply(node, g);
+        }
+        ensure!(node.string("reduction")?.is_none_or(|how| how == "none"), "strings cannot be combined");
+        Ok(self.apply(node, g)?.into_iter().map(|codes| codes.of_type(DType::String)).collect())
+    }
+
+    fn apply(&self, mut node: Node, g: &mut Builder) -> Result<Vec<Item>> {
         let stored = node.optional(0).map(|first| g.dtype(first)).filter(|_| self.widens);
         for (item, name) in node.items.iter_mut().zip(&node.proto.input).filter(|_| self.widens) {
             if let Item::Tensor(value) = item {

@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use precast_tensor::Container;
 pub use precast_tensor::proto::TensorProto;
 use prost::Message;
 
@@ -188,11 +189,34 @@ pub struct ValueInfoProto {
     pub r#type: Option<TypeProto>,
 }
 
-/// A type. Sequences, maps and optionals are only told apart from tensors.
+/// A type. Maps are only told apart from the rest.
 #[derive(Clone, PartialEq, Message)]
 pub struct TypeProto {
     #[prost(message, optional, tag = "1")]
     pub tensor_type: Option<TensorTypeProto>,
+    #[prost(message, optional, boxed, tag = "4")]
+    pub sequence_type: Option<Box<ContainerTypeProto>>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional_type: Option<Box<ContainerTypeProto>>,
+}
+
+impl ValueInfoProto {
+    /// The type of its tensors and what holds them, unless that is a map or a sequence of sequences.
+    pub fn tensors(&self) -> Option<(&TensorTypeProto, Container)> {
+        let ty = self.r#type.as_ref()?;
+        let optional = ty.optional_type.as_ref().map(|optional| &optional.elem_type);
+        let sequence = optional.unwrap_or(ty).sequence_type.as_ref().map(|sequence| &sequence.elem_type);
+        let container =
+            Container { optional: optional.is_some(), sequence: sequence.is_some(), length: None };
+        Some((sequence.or(optional).unwrap_or(ty).tensor_type.as_ref()?, container))
+    }
+}
+
+/// `TypeProto.Sequence` and `TypeProto.Optional`.
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerTypeProto {
+    #[prost(message, required, tag = "1")]
+    pub elem_type: TypeProto,
 }
 
 #[derive(Clone, PartialEq, Message)]

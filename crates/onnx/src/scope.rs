@@ -10,6 +10,7 @@ use crate::error::{Result, invalid, within};
 use crate::node::{Attributes, Item, Node};
 use crate::operators::{self, domain_name};
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, text};
+use crate::strings::Strings;
 use crate::summary::true_inputs;
 use crate::tensors::{Fetch, Tensors};
 
@@ -36,6 +37,7 @@ pub(crate) fn opset_version(opsets: &[OperatorSetIdProto], domain: &str) -> Opti
 /// What is the same throughout a model.
 pub(crate) struct Context<'a> {
     pub tensors: Tensors<'a>,
+    pub strings: Strings,
     /// Whether costly operators may lie between reshapes, whose sizes must then stay plain.
     pub has_many_reshapes: bool,
     /// The tensors that the user has asked for as outputs.
@@ -49,7 +51,15 @@ impl<'a> Context<'a> {
     pub fn new(file: &'a ModelProto, fetch: Fetch<'a>, extra_outputs: &'a [String]) -> Self {
         let (tensors, functions) = (Tensors::new(fetch), functions(file));
         let (opsets, work) = (&file.opset_import, Cell::new(0));
-        Self { tensors, has_many_reshapes: false, extra_outputs, functions, opsets, work }
+        Self {
+            tensors,
+            strings: Strings::new(),
+            has_many_reshapes: false,
+            extra_outputs,
+            functions,
+            opsets,
+            work,
+        }
     }
 
     fn spend(&self, work: usize) -> Result<()> {
@@ -103,7 +113,7 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    fn get(&self, name: &[u8]) -> Result<Item> {
+    pub fn get(&self, name: &[u8]) -> Result<Item> {
         let mut scopes = std::iter::successors(Some(self), |scope| scope.parent);
         match scopes.find_map(|scope| scope.items.get(name)) {
             Some(item) => Ok(item.clone()),
@@ -124,14 +134,6 @@ impl<'a> Scope<'a> {
         self.unrounded.borrow().get(name).copied()
     }
 
-    /// The value of an output of the model.
-    pub fn output(&self, name: &[u8]) -> Result<Value> {
-        match self.get(name)? {
-            Item::Tensor(value) => Ok(value),
-            _ => bail!("output {:?} is not a tensor: sequences and optionals cannot be outputs", text(name)),
-        }
-    }
-
     /// Imports the initialisers and nodes of a graph whose inputs are defined.
     pub fn import_graph(&mut self, graph: &'a GraphProto, g: &mut Builder) -> Result<()> {
         let tensors = &self.context.tensors;
@@ -139,8 +141,8 @@ impl<'a> Scope<'a> {
         self.context.spend(graph.initializer.len())?;
         g.set_origin("".into());
         for proto in &graph.initializer {
-            let value = g.constant(tensors.dense(proto).map_err(place(&proto.name))?);
-            self.items.insert(&proto.name, Item::Tensor(value));
+            let tensor = tensors.any(proto).map_err(place(&proto.name))?;
+            self.items.insert(&proto.name, self.context.strings.constant(&tensor, g));
         }
         for proto in &graph.sparse_initializer {
             let value = tensors.sparse(proto, g).map_err(place(&proto.values.name))?;

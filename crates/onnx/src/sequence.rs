@@ -23,7 +23,7 @@ pub(crate) enum Sequence {
 pub(crate) struct Stack {
     /// `[length, sizes..]`
     pub data: Value,
-    /// The shape of each element, as `i64[length, rank]`.
+    /// The shape of each element, as `i64[length, rank]`, with -1 for each leading axis that it lacks.
     pub shapes: Value,
     pub layout: Layout,
 }
@@ -34,22 +34,31 @@ pub(crate) struct Layout {
     pub dtype: DType,
     /// The size of each axis, where it is the same in all.
     pub sizes: Vec<Option<Size>>,
+    /// Whether all have that many axes. Any that has fewer lies in a stack as if it began with axes of size 1.
+    pub has_one_rank: bool,
 }
 
 impl Layout {
     fn of(g: &Builder, element: Value) -> Self {
-        Self { dtype: g.dtype(element), sizes: g.shape(element).into_iter().map(Some).collect() }
+        Self::uniform(g.dtype(element), &g.shape(element))
+    }
+
+    fn uniform(dtype: DType, shape: &[Size]) -> Self {
+        Self { dtype, sizes: shape.iter().cloned().map(Some).collect(), has_one_rank: true }
     }
 
     /// What the elements of two sequences have in common. An empty list has no layout.
     pub fn join(a: Option<Self>, b: Option<Self>) -> Result<Option<Self>> {
-        let (Some(mut a), Some(b)) = (a.clone(), &b) else { return Ok(a.or(b)) };
-        let alike = (a.dtype, a.sizes.len()) == (b.dtype, b.sizes.len());
-        ensure!(
-            alike,
-            "a sequence that is indexed or grown at run time must have elements of one type and rank"
-        );
-        a.sizes.iter_mut().zip(&b.sizes).filter(|(a, b)| a != b).for_each(|(size, _)| *size = None);
+        let (mut a, b) = match (a, b) {
+            (Some(a), Some(b)) if a.sizes.len() < b.sizes.len() => (b, a),
+            (Some(a), Some(b)) => (a, b),
+            (a, b) => return Ok(a.or(b)),
+        };
+        ensure!(a.dtype == b.dtype, "a sequence has elements of {} and of {}", a.dtype, b.dtype);
+        let lacked = a.sizes.len() - b.sizes.len();
+        a.has_one_rank &= b.has_one_rank && lacked == 0;
+        let others = std::iter::repeat_n(None, lacked).chain(b.sizes);
+        a.sizes.iter_mut().zip(others).filter(|(a, b)| **a != *b).for_each(|(size, _)| *size = None);
         Ok(Some(a))
     }
 }
@@ -60,11 +69,7 @@ impl Stack {
         let shape = g.shape(data);
         let shapes = g.vector(&shape[1..]);
         let shapes = g.broadcast(shapes, &[shape[0].clone(), (shape.len() - 1).into()])?;
-        Ok(Self {
-            data,
-            shapes,
-            layout: Layout { dtype: g.dtype(data), sizes: shape[1..].iter().cloned().map(Some).collect() },
-        })
+        Ok(Self { data, shapes, layout: Layout::uniform(g.dtype(data), &shape[1..]) })
     }
 
     /// `x` cut along an axis into parts of the given `sizes`, however many there are.
@@ -108,7 +113,14 @@ impl Stack {
         Ok(Self { data, shapes, layout: self.layout.clone() })
     }
 
-    /// Some stacks, one after another. `layout` must hold for them all.
+    /// This with a layout that holds for it, and that may have more axes.
+    fn widened(&self, g: &mut Builder, layout: &Layout) -> Result<Self> {
+        let added = layout.sizes.len() - self.layout.sizes.len();
+        let data = g.reshape_axes(self.data, 1..1, &vec![1.into(); added])?;
+        Ok(Self { data, shapes: g.pad_axis(self.shapes, 1, added, 0, -1)?, layout: layout.clone() })
+    }
+
+    /// Some stacks, one after another. All must have the rank of `layout`, which must hold for them.
     fn chain(g: &mut Builder, parts: &[Stack], layout: &Layout) -> Result<Self> {
         let mut room: Vec<_> = layout.sizes.iter().map(|size| size.clone().unwrap_or_default()).collect();
         for part in parts {
@@ -130,6 +142,12 @@ impl Stack {
 
     /// The data without padding along every axis but `spared`. The elements must agree there.
     fn trimmed(&self, g: &mut Builder, spared: Option<usize>) -> Result<Value> {
+        if !self.layout.has_one_rank {
+            let least = g.reduce(Combine::Min, self.shapes, &[0, 1])?;
+            let least = g.min(least, 0)?;
+            let least = g.size(least)?;
+            g.require_equal(least, 0, "an element has fewer axes than others of its sequence")?;
+        }
         let mut data = self.data;
         for axis in
             (0..self.layout.sizes.len()).filter(|&n| self.layout.sizes[n].is_none() && Some(n) != spared)
@@ -169,12 +187,12 @@ impl Sequence {
             Sequence::List(values) => {
                 let row = |&value: &Value| {
                     let row = g.unsqueeze(value, 0)?;
-                    Stack::of_rows(g, row)
+                    Stack::of_rows(g, row)?.widened(g, layout)
                 };
                 let rows = values.iter().map(row).collect::<Result<Vec<_>>>()?;
                 Stack::chain(g, &rows, layout)
             }
-            Sequence::Stack(stack) => Ok(Stack { layout: layout.clone(), ..*stack }),
+            Sequence::Stack(stack) => stack.widened(g, layout),
         }
     }
 

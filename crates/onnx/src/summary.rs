@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
+use precast_tensor::DType;
+use precast_tensor::proto::{STRING, dtype};
 
+use crate::labels::labels;
 use crate::operators::{self, domain_name};
 use crate::proto::{self, DimensionProto, GraphProto, ModelProto, ValueInfoProto, text};
 use crate::scope::{functions, opset_version};
@@ -16,7 +19,7 @@ pub fn summarise(bytes: Bytes) -> Result<Summary, Error> {
         inputs: true_inputs(&graph).map(Declared::from).collect(),
         initialisers: initialised_inputs(&graph).map(Declared::from).collect(),
         outputs: graph.output.iter().map(Declared::from).collect(),
-        metadata: metadata(&file),
+        metadata: metadata(&file, &graph),
         operators: census(&file, &graph),
         intermediates: tensor_names(&graph).map(|name| text(name).into()).collect(),
     })
@@ -35,14 +38,16 @@ impl From<&DimensionProto> for Dimension {
 
 impl From<&ValueInfoProto> for Declared {
     fn from(info: &ValueInfoProto) -> Self {
-        let tensor = info.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
+        let (tensor, container) = info.tensors().unzip();
+        let dtype = |number| if number == STRING { Some(DType::String) } else { dtype(number).ok() };
         Declared {
             name: text(&info.name).into(),
             alias: None,
-            dtype: tensor.and_then(|tensor| precast_tensor::proto::dtype(tensor.elem_type).ok()),
+            dtype: tensor.and_then(|tensor| dtype(tensor.elem_type)),
             shape: tensor
                 .and_then(|tensor| Some(tensor.shape.as_ref()?.dim.iter().map(Into::into).collect())),
             quantisation: None,
+            container: container.unwrap_or_default(),
         }
     }
 }
@@ -69,12 +74,12 @@ pub(crate) fn tensor_names(graph: &GraphProto) -> impl Iterator<Item = &Bytes> {
     graph.node.iter().flat_map(|node| &node.output).filter(|name| !name.is_empty())
 }
 
-pub(crate) fn metadata(file: &ModelProto) -> Vec<(String, String)> {
+pub(crate) fn metadata(file: &ModelProto, graph: &GraphProto) -> Vec<(String, String)> {
     let producer = format!("{} {}", text(&file.producer_name), text(&file.producer_version));
     let own = [("producer", producer.trim()), ("description", &text(&file.doc_string))];
     let own = own.into_iter().filter(|(_, value)| !value.is_empty());
     let given = file.metadata_props.iter().map(|entry| (text(&entry.key).into(), text(&entry.value).into()));
-    own.map(|(key, value)| (key.into(), value.into())).chain(given).collect()
+    own.map(|(key, value)| (key.into(), value.into())).chain(given).chain(labels(graph)).collect()
 }
 
 pub(crate) fn census(file: &ModelProto, graph: &GraphProto) -> Vec<OperatorUse> {

@@ -27,7 +27,15 @@ impl<'a> Tensors<'a> {
         Self { fetch, files: RefCell::default(), read: RefCell::default() }
     }
 
+    /// A tensor of numbers.
     pub fn dense(&self, proto: &TensorProto) -> Result<Tensor> {
+        let tensor = self.any(proto)?;
+        ensure!(tensor.dtype().is_number(), "a tensor has strings where numbers are needed");
+        Ok(tensor)
+    }
+
+    /// A tensor of numbers or of strings.
+    pub fn any(&self, proto: &TensorProto) -> Result<Tensor> {
         if let Some(tensor) = self.read.borrow().get(&ptr::from_ref(proto)) {
             return Ok(tensor.clone());
         }

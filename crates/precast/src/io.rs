@@ -20,6 +20,10 @@ pub struct Port {
     pub shape: Vec<Dim>,
     /// Another name that runs accept for it, where a TFLite signature and the tensor have one each.
     pub alias: Option<String>,
+    /// Whether it is a [sequence](Tensor::sequence). The type and the shape are then those of its elements.
+    pub is_sequence: bool,
+    /// Whether it may be [absent](Tensor::absent).
+    pub is_optional: bool,
 }
 
 /// The declared size of an axis.
@@ -45,13 +49,15 @@ impl Port {
             dtype: DType(declared.dtype),
             shape: declared.shape.iter().map(dim).collect(),
             alias: declared.alias.clone(),
+            is_sequence: declared.container.sequence,
+            is_optional: declared.container.optional,
         }
     }
 
     /// One that no compile has settled.
     #[cfg(feature = "compiler")]
     pub(crate) fn declared(declared: &Declared) -> Self {
-        let Declared { name, alias, dtype, shape, .. } = declared;
+        let Declared { name, alias, dtype, shape, container, .. } = declared;
         let dim = |(axis, dimension): (usize, &Dimension)| match dimension {
             Dimension::Fixed(size) => Dim::Fixed(*size),
             Dimension::Named(name) => Dim::Symbolic(name.clone()),
@@ -64,6 +70,8 @@ impl Port {
                 .as_ref()
                 .map_or(vec![Dim::Axes], |shape| shape.iter().enumerate().map(dim).collect()),
             alias: alias.clone(),
+            is_sequence: container.sequence,
+            is_optional: container.optional,
         }
     }
 

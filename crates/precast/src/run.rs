@@ -137,7 +137,7 @@ impl WritableTensor {
         self.0.bytes()
     }
 
-    /// The same, to be changed.
+    /// The same, to be changed. There are none for strings or a sequence: make a [`Tensor`] of it to read those.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.0.bytes_mut()
     }

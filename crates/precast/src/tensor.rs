@@ -39,10 +39,13 @@ dtypes! {
     BF16 BF16 "The upper half of an `f32`.",
     F32 F32 "IEEE 754 single precision.",
     F64 F64 "IEEE 754 double precision.",
+    STRING String "Text, of any length.",
+    SEQUENCE Sequence "That of a [sequence](Tensor::sequence), whose elements are tensors.",
+    ABSENT Absent "That of [the value of an empty optional](Tensor::absent).",
 }
 
 impl DType {
-    /// How many bytes an element takes.
+    /// How many bytes an element takes, or 0 if it is no number.
     pub const fn bytes(self) -> usize {
         self.0.bytes()
     }
@@ -57,7 +60,8 @@ impl FromStr for DType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let dtype = inner::DType::ALL.iter().find(|dtype| dtype.name() == name);
+        let dtype =
+            inner::DType::ALL.iter().chain(&[inner::DType::String]).find(|dtype| dtype.name() == name);
         dtype
             .copied()
             .map(Self)
@@ -83,7 +87,8 @@ pub trait Element: inner::Element {}
 
 impl<T: inner::Element> Element for T {}
 
-/// A dense, row-major, immutable tensor. Clones share the data.
+/// A dense, row-major, immutable tensor. Clones share the data. It can also be a tensor of
+/// [strings](Self::from_strings), a [sequence](Self::sequence), or an [empty optional](Self::absent).
 ///
 /// ```
 /// let tensor = precast::Tensor::new([2, 2], vec![1.0f32, 2.0, 3.0, 4.0])?;
@@ -113,6 +118,43 @@ impl Tensor {
         tensor.map(Self).map_err(|error| Error::new(ErrorKind::Input, error))
     }
 
+    /// A tensor of strings, of which there must be as many as `shape` says.
+    ///
+    /// ```
+    /// let cities = precast::Tensor::from_strings([2, 1], ["Oslo", "東京"])?;
+    /// assert_eq!(cities.strings()?, ["Oslo", "東京"]);
+    /// # Ok::<(), precast::Error>(())
+    /// ```
+    pub fn from_strings(
+        shape: impl Into<Vec<usize>>,
+        strings: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Self> {
+        inner::Tensor::from_strings(shape.into(), strings)
+            .map(Self)
+            .map_err(|error| Error::new(ErrorKind::Input, error))
+    }
+
+    /// A sequence of copies of `elements`, which may differ in shape. Its own shape is its length.
+    ///
+    /// ```
+    /// use precast::Tensor;
+    ///
+    /// let rows = [Tensor::new([1], vec![1i64])?, Tensor::new([2], vec![2i64, 3])?];
+    /// assert_eq!(Tensor::sequence(&rows)?.elements()?, rows);
+    /// # Ok::<(), precast::Error>(())
+    /// ```
+    pub fn sequence(elements: &[Tensor]) -> Result<Self> {
+        let elements: Vec<_> = elements.iter().map(|element| element.0.clone()).collect();
+        let nested =
+            |_| Error::new(ErrorKind::Input, "a sequence can hold only tensors of numbers or of strings");
+        inner::Tensor::sequence(&elements).map(Self).map_err(nested)
+    }
+
+    /// The value of an optional that holds nothing. Leaving out an optional input means the same.
+    pub fn absent() -> Self {
+        Self(inner::Tensor::absent())
+    }
+
     /// Reads a file that holds one tensor: `.npy`, ONNX's `.pb`, `.npz` or `.safetensors`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         inner::file::read_tensor(path.as_ref()).map(Self).map_err(|error| Error::new(ErrorKind::Io, error))
@@ -128,17 +170,30 @@ impl Tensor {
         self.0.shape()
     }
 
-    /// The elements' bytes.
+    /// The elements' bytes. Unless they are numbers, their layout is not specified.
     pub fn bytes(&self) -> &[u8] {
         self.0.bytes()
     }
 
     /// The elements, which must be of type `T`. They are copied only if they lie unaligned, as a
-    /// model's outputs never do.
+    /// model's outputs never do, but for the elements of a sequence.
     pub fn values<T: Element>(&self) -> Result<Cow<'_, [T]>> {
-        let mismatch =
-            || Error::new(ErrorKind::Input, format!("the tensor holds {}, not {}", self.dtype(), T::DTYPE));
-        self.0.values().ok_or_else(mismatch)
+        self.0.values().ok_or_else(|| self.mismatch(T::DTYPE))
+    }
+
+    /// The elements, which must be strings, in row-major order.
+    pub fn strings(&self) -> Result<Vec<&str>> {
+        self.0.strings().map(Iterator::collect).ok_or_else(|| self.mismatch(inner::DType::String))
+    }
+
+    /// The tensors of a sequence. They share its data.
+    pub fn elements(&self) -> Result<Vec<Tensor>> {
+        let elements = self.0.elements().ok_or_else(|| self.mismatch(inner::DType::Sequence))?;
+        Ok(elements.into_iter().map(Self).collect())
+    }
+
+    fn mismatch(&self, wanted: inner::DType) -> Error {
+        Error::new(ErrorKind::Input, format!("the tensor holds {}, not {wanted}", self.dtype()))
     }
 }
 

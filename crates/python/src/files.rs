@@ -7,7 +7,8 @@ use precast::{LoadOptions, Source};
 use pyo3::prelude::*;
 
 use crate::arrays::Lent;
-use crate::settings::{Arrays, tensor};
+use crate::settings::Arrays;
+use crate::values::tensor;
 use crate::waiting;
 
 /// A model or an artifact.
@@ -92,7 +93,8 @@ impl Snapshot {
                 source = source.with_weights_files(files);
             }
             if !initialisers.is_empty() {
-                let values = initialisers.iter().map(|(name, array)| Ok((name.clone(), tensor(array)?)));
+                let values =
+                    initialisers.iter().map(|(name, array)| Ok((name.clone(), tensor(array.as_ref())?)));
                 (source, unknown) = source.with_initialisers(values.collect::<precast::Result<Vec<_>>>()?)?;
             }
             source.read_weights();

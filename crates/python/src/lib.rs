@@ -14,6 +14,7 @@ mod ports;
 mod reports;
 mod running;
 mod settings;
+mod values;
 mod waiting;
 
 use std::sync::atomic::AtomicBool;

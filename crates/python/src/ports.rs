@@ -1,14 +1,15 @@
 //! A model's inputs and outputs: from a dict of arrays to what a run takes, and back.
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use precast::{DType, Dim, ErrorKind, Input, WritableTensor};
+use precast::{DType, Dim, ErrorKind, Input, Tensor, WritableTensor};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString};
 
 use crate::arrays::{self, Lent};
 use crate::buffers::Operand;
-use crate::errors::failure;
+use crate::errors::{failure, from_precast};
+use crate::values::{self, Value};
 
 /// An input or an output, with the Python objects that a run needs made ahead.
 pub struct Port {
@@ -19,6 +20,8 @@ pub struct Port {
     pub dtype: Py<PyArrayDescr>,
     /// Whether an array of that type has the bytes that kernels read.
     is_laid_out_alike: bool,
+    is_sequence: bool,
+    is_optional: bool,
 }
 
 pub fn numpy_type(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
@@ -35,7 +38,19 @@ impl Port {
             key: PyString::intern(py, name).unbind(),
             dtype: numpy_type(py, own_dtype)?.unbind(),
             is_laid_out_alike: !tensors.getattr("SIGN_EXTENDED")?.contains(own_dtype.name())?,
+            is_sequence: declared.is_sequence,
+            is_optional: declared.is_optional,
         })
+    }
+
+    fn take(&self, value: &Bound<'_, PyAny>) -> PyResult<Taken> {
+        if !(self.is_sequence || self.own_dtype == DType::STRING || self.is_optional && value.is_none()) {
+            return Ok(Taken::Lent(self.own_dtype, self.borrow(value)?));
+        }
+        let (py, arguments) = (value.py(), (&self.key, value, &self.dtype, self.is_sequence));
+        let value: Option<Value> =
+            py.import("precast._values")?.call_method1("as_port_value", arguments)?.extract()?;
+        values::tensor(value.as_ref()).map(Taken::Copied).map_err(|error| from_precast(py, error))
     }
 
     /// The memory of a value for this input, which is the value's own if that will do.
@@ -67,7 +82,9 @@ impl Port {
                     _ => shape.append("...")?,
                 }
             }
-            Ok((port.key, port.dtype, shape.to_tuple(), port.alias).into_pyobject(py)?.into_any())
+            let fields =
+                (port.key, port.dtype, shape.to_tuple(), port.alias, port.is_sequence, port.is_optional);
+            Ok(fields.into_pyobject(py)?.into_any())
         };
         declared.iter().map(describe).collect()
     }
@@ -79,14 +96,27 @@ pub struct Ports {
     pub outputs: Vec<Port>,
 }
 
-/// A name from the caller, and if the model has such an input, its type and value.
-pub struct Given(PyBackedStr, pub Option<(DType, Operand)>);
+/// A value for an input.
+enum Taken {
+    Lent(DType, Operand),
+    /// Strings, a sequence or an empty optional.
+    Copied(Tensor),
+}
+
+/// A name from the caller, and if the model has such an input, its value.
+pub struct Given(PyBackedStr, Option<Taken>);
 
 impl Given {
+    /// The caller's memory that the run reads.
+    pub fn operand(&self) -> Option<&Operand> {
+        if let Some(Taken::Lent(_, operand)) = &self.1 { Some(operand) } else { None }
+    }
+
     /// An unknown name goes to the runtime too, which says what names there are.
     fn as_input(&self) -> Input<'_> {
         match &self.1 {
-            Some((dtype, operand)) => operand.as_input(&self.0, *dtype),
+            Some(Taken::Lent(dtype, operand)) => operand.as_input(&self.0, *dtype),
+            Some(Taken::Copied(tensor)) => Input::new(&self.0, tensor),
             None => Input::from_bytes(&self.0, DType::U8, &[0], &[]),
         }
     }
@@ -116,7 +146,7 @@ impl Ports {
             let (earlier, later) = self.inputs.split_at(position.min(self.inputs.len()));
             let port = later.iter().chain(earlier).find(|port| port.name == *name);
             let port = port.or_else(|| self.inputs.iter().find(|port| port.alias.as_deref() == Some(&name)));
-            let value = port.map(|port| PyResult::Ok((port.own_dtype, port.borrow(value)?)));
+            let value = port.map(|port| port.take(value));
             Ok(Given(name, value.transpose()?))
         };
         pairs.iter().enumerate().map(borrow).collect()
@@ -131,6 +161,10 @@ pub fn by_name<'a, 'py>(
 ) -> PyResult<Bound<'py, PyDict>> {
     let (arrays, mut aliases) = (PyDict::new(py), Vec::new());
     for (port, tensor) in ports.zip(tensors) {
+        if tensor.dtype().bytes() == 0 {
+            arrays.set_item(&port.key, values::from_tensor(py, &tensor.into())?)?;
+            continue;
+        }
         // Until a model has been compiled, the type is only what its file claims.
         let found = (tensor.dtype() != port.own_dtype).then(|| numpy_type(py, tensor.dtype())).transpose()?;
         arrays.set_item(

@@ -4,7 +4,8 @@ use precast::{LoadOptions, TensorSet, VerifyOptions};
 use pyo3::prelude::*;
 
 use crate::files::File;
-use crate::settings::{Arrays, Placement, Settings, tensor};
+use crate::settings::{Arrays, Placement, Settings};
+use crate::values::tensor;
 use crate::waiting;
 
 /// With settings, a model is compiled first.
@@ -20,7 +21,9 @@ pub fn inspect(py: Python<'_>, file: File, settings: Option<Settings>) -> PyResu
 }
 
 fn set(arrays: Arrays) -> precast::Result<TensorSet> {
-    arrays.iter().try_fold(TensorSet::new(), |set, (name, array)| Ok(set.with(Some(name), tensor(array)?)))
+    arrays
+        .iter()
+        .try_fold(TensorSet::new(), |set, (name, array)| Ok(set.with(Some(name), tensor(array.as_ref())?)))
 }
 
 /// The class of this name in `_reports.py`.

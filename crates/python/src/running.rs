@@ -11,7 +11,7 @@ use crate::buffers::{Memory, Operand};
 use crate::errors::{failure, from_precast};
 use crate::files::File;
 use crate::pending::PendingRun;
-use crate::ports::{Port, Ports, as_inputs, by_name, numpy_type};
+use crate::ports::{Given, Port, Ports, as_inputs, by_name, numpy_type};
 use crate::settings::{Placement, Settings};
 use crate::waiting::{self, Cancellation};
 
@@ -142,7 +142,7 @@ impl Session {
             |name: &str, why| failure(py, ErrorKind::Input, format!("the destination for {name:?} {why}"));
         let (given, mut state) = (self.ports.borrow(inputs)?, self.state(py)?);
         for (position, (name, destination)) in destinations.iter().enumerate() {
-            let inputs = given.iter().filter_map(|given| given.1.as_ref()).map(|(_, input)| input);
+            let inputs = given.iter().filter_map(Given::operand);
             if inputs
                 .chain(destinations[..position].iter().map(|(_, other)| other))
                 .any(|other| destination.overlaps(other))

@@ -4,20 +4,15 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use precast::{CompileOptions, ErrorKind, LoadOptions, Target, Tensor};
+use precast::{CompileOptions, ErrorKind, LoadOptions, Target};
 use pyo3::prelude::*;
 
-use crate::arrays::Lent;
 use crate::errors::{failure, from_precast};
+use crate::values::{Value, tensor};
 use crate::waiting;
 
-/// Arrays by name, each with precast's name for its type.
-pub type Arrays = BTreeMap<String, (String, Lent)>;
-
-/// A copy of one of those.
-pub fn tensor((dtype, array): &(String, Lent)) -> precast::Result<Tensor> {
-    Tensor::from_bytes(dtype.parse()?, &*array.shape, array.as_ref().to_vec())
-}
+/// Values by name.
+pub type Arrays = BTreeMap<String, Option<Value>>;
 
 /// The class of this name.
 #[derive(FromPyObject)]
@@ -64,7 +59,7 @@ impl Settings {
             options = options.shape(input, shape);
         }
         for (input, value) in self.constants {
-            options = options.constant(input, tensor(&value)?);
+            options = options.constant(input, tensor(value.as_ref())?);
         }
         if let Some(program) = self.cc {
             options = options.cc(program);

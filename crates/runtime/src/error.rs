@@ -1,6 +1,6 @@
 //! Why a model cannot be loaded or run.
 
-use precast_artifact::FormatError;
+use precast_artifact::{FormatError, Misfit};
 use precast_device::DeviceError;
 
 /// Why an artifact cannot be loaded.
@@ -40,6 +40,15 @@ pub enum RunError {
     /// The device failed, or has too little memory.
     #[error(transparent)]
     Device(#[from] DeviceError),
+}
+
+impl From<Misfit> for RunError {
+    fn from(misfit: Misfit) -> Self {
+        match misfit {
+            Misfit::Value(message) => Self::Argument(message),
+            Misfit::Sizes(message) => Self::Size(message),
+        }
+    }
 }
 
 /// `node "a"`, or `nodes "a", "b"`.

@@ -6,7 +6,7 @@ use precast_artifact::{
     BufferKind, Declaration, Fallback, Interface, Lifetimes, Plan, Port, Program, Variant,
 };
 use precast_device::{Buffer, Code, Device, DeviceError, Kernel};
-use precast_tensor::{Range, Size, listed};
+use precast_tensor::{Range, Size, StringTable, listed};
 
 use crate::RunError;
 use crate::schedule::Schedule;
@@ -17,6 +17,8 @@ pub(crate) const ARENA: usize = 0;
 pub(crate) struct Executable {
     pub device: Arc<dyn Device>,
     pub interface: Interface,
+    /// The model's strings, if its inputs and outputs are not just those of the program.
+    pub marshalling: Option<Arc<StringTable>>,
     /// The program without its steps, which are in `schedule`.
     pub program: Program,
     pub schedule: Schedule,
@@ -108,6 +110,7 @@ impl Executable {
         schedule.fix_threads(&program, threads);
         Self {
             device,
+            marshalling: interface.is_marshalled().then(|| Arc::new(interface.strings[..].into())),
             interface,
             program,
             schedule,
@@ -151,6 +154,18 @@ impl Executable {
     #[cold]
     fn unknown(&self, ports: &[Port], role: &str, name: &str) -> String {
         format!("the model has no {role} {name:?}; its {role}s are: {}", self.describe_all(ports))
+    }
+
+    /// Fails if an input or an output of this name must be converted on the host in each run.
+    pub fn check_plain(&self, name: &str) -> Result<(), RunError> {
+        let mut ports =
+            self.marshalling.iter().flat_map(|_| self.interface.inputs.iter().chain(&self.interface.outputs));
+        match ports.find(|port| port.name == name && !port.is_plain()) {
+            Some(port) => Err(RunError::Argument(format!(
+                "{name:?} is {port}, and only a tensor of numbers can be fed back or given a buffer"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Checks that the memory which a caller gives for a port is on the host or on this device.

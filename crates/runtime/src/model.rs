@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use precast_artifact::{ArtifactFile, Interface, Target, VariantSummary};
+use precast_artifact::{ArtifactFile, Interface, Program, Target, VariantSummary};
 use precast_device::{Cancellation, Device};
 use precast_tensor::Tensor;
 
@@ -45,6 +45,21 @@ impl Model {
         device: Arc<dyn Device>,
         options: &LoadOptions,
     ) -> Result<Self, LoadError> {
+        Self::load_as(file, device, options, |_| file.interface().clone())
+    }
+
+    /// Loads an artifact as a model whose inputs and outputs are those of its program: codes for strings, and the
+    /// parts of each sequence and optional.
+    pub fn load_parts(file: &ArtifactFile, device: Arc<dyn Device>) -> Result<Self, LoadError> {
+        Self::load_as(file, device, &LoadOptions::default(), |program| Interface::of(program, Vec::new()))
+    }
+
+    fn load_as(
+        file: &ArtifactFile,
+        device: Arc<dyn Device>,
+        options: &LoadOptions,
+        interface: impl FnOnce(&Program) -> Interface,
+    ) -> Result<Self, LoadError> {
         let mut variants = file.variants();
         let chosen = choice::choose_variant(&variants, device.attributes(), options.variant.as_ref())?;
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
@@ -52,7 +67,7 @@ impl Model {
         let plan = file.plan(chosen, &variant.program)?;
         let idle = IdleSessions::new(device.attributes().memory_bytes);
         Ok(Self {
-            executable: Arc::new(Executable::new(device, file.interface().clone(), variant, plan)?),
+            executable: Arc::new(Executable::new(device, interface(&variant.program), variant, plan)?),
             variant: variants.swap_remove(chosen),
             sequence: options.sequence.clone().unwrap_or_default(),
             idle,

@@ -5,6 +5,7 @@ mod fallback;
 mod feedback;
 mod hazards;
 mod inputs;
+mod marshal;
 mod outputs;
 mod profile;
 mod queue;
@@ -16,7 +17,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use precast_artifact::{ALIGNMENT, Arch, GPU_BINDING_ALIGNMENT};
+use precast_artifact::{ALIGNMENT, Arch, GPU_BINDING_ALIGNMENT, Marshaller};
 use precast_device::{Buffer, Cancellation, Device, DeviceError, Scope, Workspace};
 use precast_tensor::Tensor;
 
@@ -57,6 +58,8 @@ pub struct Session {
     inputs: Vec<InputPort>,
     /// The data of the inputs of a run that does not borrow them.
     retained: Vec<Bytes>,
+    /// What knows the strings of this run's inputs.
+    marshaller: Marshaller,
     outputs: Vec<OutputPort>,
     feeds: Vec<Feed>,
     /// The lists of each segment.
@@ -87,6 +90,7 @@ impl Session {
             slots,
             inputs: program.inputs.iter().map(|_| InputPort::default()).collect(),
             retained: Vec::new(),
+            marshaller: Marshaller::default(),
             outputs: program.outputs.iter().map(|_| OutputPort::default()).collect(),
             feeds: Vec::new(),
             recordings,
@@ -118,14 +122,14 @@ impl Session {
         self.want_tensors();
         self.accept_inputs(inputs)?;
         self.run_accepted(cancellation)?;
-        Ok(self.take_tensors())
+        self.take_tensors()
     }
 
     /// [`run_as`](Self::run_as) on the inputs that were [retained](Self::retain_inputs).
     pub(crate) fn run_retained(&mut self, cancellation: &Cancellation) -> Result<Vec<WritableTensor>> {
         self.want_tensors();
         self.run_accepted(Some(cancellation))?;
-        Ok(self.take_tensors())
+        self.take_tensors()
     }
 
     /// Runs the model into the caller's memory. Outputs that are given no buffer are dropped. With

@@ -11,20 +11,34 @@ macro_rules! dtypes {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum DType {
             $($(#[$doc])* #[serde(rename = $name)] $variant,)*
+            /// Text. Like the next two, it is only for a model's inputs and outputs, and no graph has it.
+            #[serde(rename = "string")]
+            String,
+            /// A tensor: the tensor of rank 1 that has such elements is a sequence.
+            #[serde(rename = "sequence")]
+            Sequence,
+            /// That of the value of an empty optional.
+            #[serde(rename = "absent")]
+            Absent,
         }
 
         impl DType {
-            /// Every element type.
+            /// Every type of number.
             pub const ALL: &[DType] = &[$(DType::$variant),*];
 
             /// The name that messages, the IR's text form and JSON use.
             pub const fn name(self) -> &'static str {
-                match self { $(DType::$variant => $name,)* }
+                match self {
+                    $(DType::$variant => $name,)*
+                    DType::String => "string",
+                    DType::Sequence => "sequence",
+                    DType::Absent => "absent",
+                }
             }
 
-            /// How many bits carry the value.
+            /// How many bits carry the value, or 0 if it is no number.
             pub const fn bits(self) -> usize {
-                match self { $(DType::$variant => $bits,)* }
+                match self { $(DType::$variant => $bits,)* _ => 0 }
             }
         }
     };
@@ -89,6 +103,11 @@ impl DType {
         self.bits().div_ceil(8)
     }
 
+    /// Whether kernels can have it. `Bool` counts as a number.
+    pub const fn is_number(self) -> bool {
+        self.bits() > 0
+    }
+
     /// Whether this is a signed integer.
     pub const fn is_signed(self) -> bool {
         matches!(self, Self::I2 | Self::I4 | Self::I8 | Self::I16 | Self::I32 | Self::I64)
@@ -106,7 +125,7 @@ impl DType {
 
     /// Whether this is a float of any width.
     pub const fn is_float(self) -> bool {
-        !self.is_integer() && !matches!(self, Self::Bool)
+        self.is_number() && !self.is_integer() && !matches!(self, Self::Bool)
     }
 
     /// The type in which arithmetic on this one is done. A type that differs from its own is

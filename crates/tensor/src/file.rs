@@ -5,18 +5,18 @@
 mod folder;
 mod npy;
 mod npz;
+mod pb;
 mod read;
 mod replace;
 mod safetensors;
 
-use std::io::{self, Write};
+use std::collections::HashSet;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use prost::Message;
 
-use crate::Tensor;
-use crate::proto::TensorProto;
+use crate::{DType, Tensor, element_name};
 
 pub use read::{Contents, read, read_open};
 pub use replace::Replacement;
@@ -106,23 +106,8 @@ pub fn decode(bytes: Bytes) -> Result<Vec<Stored>, Problem> {
     } else if safetensors::is_one(&bytes) {
         safetensors::read(&bytes)
     } else {
-        decode_proto(bytes).map(|stored| vec![stored])
+        pb::read(bytes).map(|stored| vec![stored])
     }
-}
-
-fn decode_proto(bytes: Bytes) -> Result<Stored, Problem> {
-    // A protobuf has no magic number, so only a message that names a type counts as one.
-    let Some(proto) = TensorProto::decode(bytes.clone()).ok().filter(|proto| proto.data_type != 0) else {
-        return Err(contents(match mistaken_for(&bytes) {
-            Some(what) => what.to_owned(),
-            None => "it is damaged, or is not a .npy, .npz, .safetensors or ONNX .pb tensor; \
-                     `numpy.save` writes an array as .npy"
-                .to_owned(),
-        }));
-    };
-    let tensor = proto.to_tensor().map_err(|error| contents(error.to_string()))?;
-    let name = (!proto.name.is_empty()).then(|| String::from_utf8_lossy(&proto.name).into_owned());
-    Ok(Stored { name, position: None, tensor })
 }
 
 /// What a file is, if it is one of those that a failed download or checkout leaves behind.
@@ -190,19 +175,33 @@ pub fn write_set(path: &Path, role: Role, tensors: &[(&str, &Tensor)]) -> Result
     let written = Format::of(path, tensors.len()).and_then(|format| match format {
         Format::Folder => folder::write(path, role, tensors),
         Format::Npy => replace(&|file| npy::write(file, tensors[0].1)),
-        Format::Npz => replace(&|file| npz::write(file, tensors)),
-        Format::Proto => replace(&|file| write_proto(file, tensors[0].0, tensors[0].1)),
-        Format::Safetensors => replace(&|file| safetensors::write(file, tensors)),
+        Format::Npz => replace(&|file| npz::write(file, &entries(tensors)?)),
+        Format::Proto => replace(&|file| pb::write(file, tensors[0].0, tensors[0].1)),
+        Format::Safetensors => replace(&|file| safetensors::write(file, &entries(tensors)?)),
     });
     written.map_err(|problem| FileError::writing(path, problem))
 }
 
-fn write_proto(file: &mut impl Write, name: &str, tensor: &Tensor) -> Result<(), Problem> {
-    Ok(file.write_all(&TensorProto::new(name, tensor).encode_to_vec())?)
-}
-
-/// The first tensor of each name. A model may list one output twice, and a keyed file cannot.
-fn distinct<'a>(tensors: &[(&'a str, &'a Tensor)]) -> impl Iterator<Item = (&'a str, &'a Tensor)> {
-    let mut seen = std::collections::HashSet::new();
-    tensors.iter().copied().filter(move |(name, _)| seen.insert(*name))
+/// The entries of a file that is keyed by name. A model may list one output twice, and such a file cannot.
+/// A sequence has an entry for each element, or if it has none, one with no rows. What is absent has no entry.
+fn entries(tensors: &[(&str, &Tensor)]) -> Result<Vec<(String, Tensor)>, Problem> {
+    let (mut names, mut keys, mut entries) = (HashSet::new(), HashSet::new(), Vec::new());
+    for &(name, tensor) in tensors.iter().filter(|(name, _)| names.insert(*name)) {
+        match tensor.elements() {
+            Some(elements) if elements.is_empty() => {
+                entries.push((name.into(), Tensor::vector::<f32>(Vec::new())))
+            }
+            Some(elements) => {
+                entries.extend((0..).map(|position| element_name(name, position)).zip(elements))
+            }
+            None if tensor.dtype() == DType::Absent => {}
+            None => entries.push((name.into(), tensor.clone())),
+        }
+    }
+    match entries.iter().find(|(key, _)| !keys.insert(key)) {
+        Some((key, _)) => {
+            Err(contents(format!("two tensors would be called {key:?}; end the name in / for a folder")))
+        }
+        None => Ok(entries),
+    }
 }

@@ -1,5 +1,7 @@
 //! Element types, symbolic sizes, host tensors, and the files that hold them.
 
+mod compound;
+mod container;
 mod dtype;
 #[cfg(feature = "files")]
 pub mod file;
@@ -11,6 +13,7 @@ mod quantisation;
 mod size;
 mod tensor;
 
+pub use container::{Container, StringTable, element_name, split_element_name};
 pub use dtype::{DType, Element};
 pub use listed::listed;
 pub use packing::packed_bytes;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::{DType, Tensor};
 
-fn elements(shape: &[usize]) -> Option<usize> {
+pub(crate) fn elements(shape: &[usize]) -> Option<usize> {
     match shape.contains(&0) {
         true => Some(0),
         false => shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size)),

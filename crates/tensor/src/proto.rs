@@ -26,6 +26,12 @@ pub enum ProtoError {
         /// The length of the data.
         found: usize,
     },
+    /// There are more or fewer strings than the shape says.
+    #[error("the shape {0:?} is not that of {1} strings")]
+    Count(Vec<usize>, usize),
+    /// A string is not UTF-8, as ONNX says that all are.
+    #[error("the string {0:?} is not UTF-8")]
+    Encoding(String),
     /// The data is in another file, and the caller did not fetch it.
     #[error("its data is in another file")]
     External,
@@ -42,7 +48,7 @@ pub struct Entry {
     pub value: String,
 }
 
-/// The fields of ONNX's `TensorProto` that carry numbers. Decoded from [`Bytes`], its raw data is
+/// The fields of ONNX's `TensorProto` that carry elements. Decoded from [`Bytes`], its raw data is
 /// a slice of them and no copy.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct TensorProto {
@@ -58,6 +64,9 @@ pub struct TensorProto {
     /// The bits of a tensor with no raw data, for every type that has no field of its own.
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    /// The elements of a tensor of strings.
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub string_data: Vec<Bytes>,
     /// The elements of an `i64` tensor with no raw data.
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
@@ -109,7 +118,19 @@ const TYPES: &[(i32, DType)] = &[
     (28, DType::F6E3M2),
 ];
 
-/// The element type that ONNX numbers so.
+/// ONNX's number for strings.
+pub const STRING: i32 = 8;
+
+/// A tensor of strings that a message holds as bytes.
+pub fn string_tensor(shape: Vec<usize>, strings: &[Bytes]) -> Result<Tensor, ProtoError> {
+    let text = |bytes| {
+        str::from_utf8(bytes).map_err(|_| ProtoError::Encoding(String::from_utf8_lossy(bytes).into()))
+    };
+    let texts = strings.iter().map(|bytes| text(bytes)).collect::<Result<Vec<_>, _>>()?;
+    Tensor::from_strings(shape.clone(), texts).map_err(|_| ProtoError::Count(shape, strings.len()))
+}
+
+/// The type of number that ONNX numbers so.
 pub fn dtype(number: i32) -> Result<DType, ProtoError> {
     TYPES.iter().find(|row| row.0 == number).map(|row| row.1).ok_or(ProtoError::Type(number))
 }
@@ -117,20 +138,22 @@ pub fn dtype(number: i32) -> Result<DType, ProtoError> {
 fn type_name(number: i32) -> String {
     match number {
         0 => "untyped".into(),
-        8 => "string".into(),
+        STRING => "string".into(),
         14 | 15 => "complex".into(),
         _ => format!("type-{number}"),
     }
 }
 
 impl TensorProto {
-    /// `tensor` as raw data.
+    /// A tensor of strings, or one of numbers as raw data.
     pub fn new(name: &str, tensor: &Tensor) -> Self {
+        let strings = tensor.strings().into_iter().flatten();
         Self {
             name: Bytes::copy_from_slice(name.as_bytes()),
             dims: tensor.shape().iter().map(|&size| size as i64).collect(),
-            data_type: TYPES.iter().find(|row| row.1 == tensor.dtype()).map_or(0, |row| row.0),
-            raw_data: tensor.packed(),
+            data_type: TYPES.iter().find(|row| row.1 == tensor.dtype()).map_or(STRING, |row| row.0),
+            raw_data: if tensor.dtype().is_number() { tensor.packed() } else { Bytes::new() },
+            string_data: strings.map(|string| tensor.bytes().slice_ref(string.as_bytes())).collect(),
             ..Self::default()
         }
     }
@@ -145,6 +168,9 @@ impl TensorProto {
         if self.is_external() {
             return Err(ProtoError::External);
         }
+        if self.data_type == STRING {
+            return string_tensor(self.shape()?, &self.string_data);
+        }
         let raw = match self.raw_data.is_empty() {
             true => self.listed_data(dtype(self.data_type)?),
             false => self.raw_data.clone(),
@@ -156,8 +182,7 @@ impl TensorProto {
     pub fn with_raw_data(&self, raw: Bytes) -> Result<Tensor, ProtoError> {
         let dtype = dtype(self.data_type)?;
         let impossible = || ProtoError::Shape(self.dims.clone());
-        let shape: Result<Vec<usize>, _> = self.dims.iter().map(|&size| size.try_into()).collect();
-        let shape = shape.map_err(|_| impossible())?;
+        let shape = self.shape()?;
         let (needed, found) = (packed_bytes(dtype, &shape).ok_or_else(impossible)?, raw.len());
         Tensor::from_packed(dtype, shape.clone(), raw).ok_or(ProtoError::Length {
             dtype,
@@ -165,6 +190,11 @@ impl TensorProto {
             needed,
             found,
         })
+    }
+
+    fn shape(&self) -> Result<Vec<usize>, ProtoError> {
+        let shape: Result<_, _> = self.dims.iter().map(|&size| size.try_into()).collect();
+        shape.map_err(|_| ProtoError::Shape(self.dims.clone()))
     }
 
     /// The typed field of `dtype`, laid out as raw data would be.

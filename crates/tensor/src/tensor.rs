@@ -36,11 +36,14 @@ impl<T: Pod> AsRef<[u8]> for Owner<T> {
 impl Tensor {
     /// A tensor over little-endian `data`, which must be exactly as long as the shape says.
     pub fn from_bytes(dtype: DType, shape: Vec<usize>, data: Bytes) -> Result<Self, TensorError> {
-        let needed = match shape.contains(&0) {
-            true => Some(0),
-            false => shape.iter().try_fold(dtype.bytes(), |bytes, &size| bytes.checked_mul(size)),
+        let is_whole = match dtype.bytes() {
+            0 => crate::compound::is_well_formed(dtype, &shape, &data),
+            width => {
+                crate::packing::elements(&shape).and_then(|count| count.checked_mul(width))
+                    == Some(data.len())
+            }
         };
-        match needed == Some(data.len()) {
+        match is_whole {
             true => Ok(Self { dtype, shape, data }),
             false => Err(TensorError { dtype, shape, bytes: data.len() }),
         }
@@ -73,12 +76,25 @@ impl Tensor {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.data.len() / self.dtype.bytes()
+        self.data
+            .len()
+            .checked_div(self.dtype.bytes())
+            .or_else(|| crate::packing::elements(&self.shape))
+            .unwrap_or(0)
     }
 
     /// Whether some axis has size 0.
     pub fn is_empty(&self) -> bool {
         self.data.is_empty()
+    }
+
+    /// Its type and shape, for a message: `f32[1, 3]`, `a sequence of 2` or `absent`.
+    pub fn describe(&self) -> String {
+        match self.dtype {
+            DType::Sequence => format!("a sequence of {}", self.len()),
+            DType::Absent => "absent".into(),
+            dtype => format!("{dtype}{:?}", self.shape),
+        }
     }
 
     /// The elements' bytes.
@@ -108,13 +124,14 @@ impl Tensor {
     /// `offset + index · strides`. Transposes, slices and broadcasts are all of this form.
     ///
     /// # Panics
-    /// If that reaches outside the tensor.
+    /// If that reaches outside the tensor, or its elements are no numbers.
     pub fn strided(&self, shape: Vec<usize>, offset: isize, strides: &[isize]) -> Self {
         let data = match self.dtype.bytes() {
             1 => copy_strided::<u8>(&self.words(), &shape, offset, strides),
             2 => copy_strided::<u16>(&self.words(), &shape, offset, strides),
             4 => copy_strided::<u32>(&self.words(), &shape, offset, strides),
-            _ => copy_strided::<u64>(&self.words(), &shape, offset, strides),
+            8 => copy_strided::<u64>(&self.words(), &shape, offset, strides),
+            _ => panic!("a tensor of {} has no strides", self.dtype),
         };
         Self { dtype: self.dtype, shape, data }
     }

@@ -100,7 +100,7 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
 
 #[test]
 fn a_file_of_another_kind_is_named() {
-    for (name, hint) in [("dict.npy", "numpy.savez"), ("text.npy", "text"), ("bf16.npy", "bfloat16")] {
+    for (name, hint) in [("dict.npy", "numpy.savez"), ("bf16.npy", "bfloat16")] {
         assert!(refusal(&fs::read(saved(name)).unwrap()).contains(hint), "{name}");
     }
     assert!(refusal(b"").contains("empty"));
@@ -132,4 +132,36 @@ fn a_cut_file_is_refused_and_a_damaged_one_does_not_panic() {
             decode(damaged.into()).ok();
         }
     }
+}
+
+#[test]
+fn strings_and_sequences_are_written_and_read_back() {
+    assert!(read_tensor(&saved("text.npy")).unwrap().strings().unwrap().eq(["seven"]));
+    let strings = Tensor::from_strings(vec![2, 2], ["007", "", "東京", "a\0b"]).unwrap();
+    let sequence = Tensor::sequence(&[ramp(), strings.clone()]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let again = |name: &str, value: &Tensor| {
+        let path = folder.path().join(name);
+        write_set(&path, Role::Output, &[("y", value)]).and_then(|()| read_set(&path, Role::Output))
+    };
+    for value in [&strings, &sequence, &Tensor::sequence(&[]).unwrap(), &Tensor::absent()] {
+        assert_eq!(again("y.pb", value).unwrap()[0].tensor, *value);
+    }
+    assert_eq!(again("y.npy", &strings).unwrap()[0].tensor, strings);
+    let second = again("y.npz", &sequence).unwrap().remove(1);
+    assert_eq!((second.name.as_deref(), second.tensor), (Some("y[1]"), strings));
+    let ends_in_zero = Tensor::from_strings(vec![], ["a\0"]).unwrap();
+    assert!(again("y.npy", &ends_in_zero).unwrap_err().to_string().contains("cut the end off"));
+}
+
+#[test]
+fn the_data_of_a_sequence_is_checked() {
+    let sequence = Tensor::sequence(&[Tensor::from_strings(vec![1], ["é"]).unwrap()]).unwrap();
+    let from = |data: Vec<u8>| Tensor::from_bytes(DType::Sequence, vec![1], data.into());
+    for n in 0..sequence.bytes().len() {
+        let mut damaged = sequence.bytes().to_vec();
+        damaged[n] = 0xff;
+        assert!(from(damaged).is_err() && from(sequence.bytes()[..n].to_vec()).is_err(), "{n}");
+    }
+    assert!(Tensor::sequence(&[sequence]).is_err());
 }

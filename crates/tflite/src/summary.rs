@@ -31,6 +31,7 @@ fn declared(port: &Port) -> Declared {
     let tensor = port.info;
     let coding = Coding::of(tensor).ok().filter(|_| tensor.scales.len() == 1);
     Declared {
+        container: Default::default(),
         name: port.name.into(),
         alias: port.alias.filter(|&alias| alias != port.name).map(Into::into),
         dtype: tensor.dtype().ok(),

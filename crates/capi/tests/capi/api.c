@@ -327,6 +327,37 @@ static void a_run_is_submitted_polled_and_cancelled(void) {
     precast_run_free(run), precast_run_free(NULL);
 }
 
+static void strings_sequences_and_optionals_go_in_and_out(void) {
+    precast_model *model = load("values.onnx");
+    CHECK(precast_model_input(model, 0)->dtype.code == PRECAST_STRING && !precast_model_input(model, 0)->is_sequence);
+    CHECK(precast_model_input(model, 2)->is_sequence && precast_model_input(model, 3)->is_optional);
+
+    precast_string left[] = {{"dogs", 3}, {NULL, 0}}, right[] = {{"dog", 3}, {"eel", 3}};
+    precast_tensor a = {left, {PRECAST_ON_HOST, 0}, 1, {PRECAST_STRING, 8 * sizeof *left, 1}, SIZES(2), NULL, 0}, b = a;
+    b.data = right;
+    const precast_tensor *elements[] = {&F32(FLOATS(1, 2), 1, 2), &F32(FLOATS(3, 4, 5, 6), 2, 2)};
+    precast_tensor rows = a;
+    rows.data = elements, rows.dtype = (precast_dtype){PRECAST_SEQUENCE, 8 * sizeof *elements, 1};
+    precast_result *out[5];
+    for (int has_bias = 0; has_bias < 2; has_bias++) {
+        const precast_tensor *bias = &F32(FLOATS(1, 2), 2);
+        OK(precast_model_run(model, TENSORS(&a, &b, &rows, has_bias ? bias : NULL), 4, out, 5));
+        const precast_string *chosen = out[1]->dl_tensor.data;
+        CHECK(!strcmp(chosen[0].data, "dog") && !strcmp(chosen[1].data, "cat") && chosen[1].size == 3);
+        const precast_tensor *const *doubled = out[2]->dl_tensor.data;
+        CHECK(out[2]->dl_tensor.shape[0] == 2 && doubled[0]->shape[0] == 1 && doubled[1]->shape[0] == 2);
+        HOLDS(doubled[1]->data, 6, 8, 10, 12);
+        CHECK(*(float *)out[3]->dl_tensor.data == (has_bias ? 1 : 7) && !out[4] == !has_bias);
+        for (int n = 0; n < 5; n++) precast_result_free(out[n]);
+    }
+    REFUSED(precast_model_run(model, TENSORS(&a, &b, elements[0], NULL), 4, out, 5), "sequence");
+    elements[1] = NULL;
+    REFUSED(precast_model_run(model, TENSORS(&a, &b, &rows, NULL), 4, out, 5), "null");
+    right[0].data = "\xff..";
+    REFUSED(precast_model_run(model, TENSORS(&a, &b, &rows, NULL), 4, out, 5), "UTF-8");
+    precast_model_free(model);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2 && !*precast_last_error() && strchr(precast_version(), '.'));
     devices_are_listed_and_opened();
@@ -337,6 +368,7 @@ int main(int argc, char **argv) {
     a_session_outlives_its_model_and_keeps_a_cache();
     tensors_stay_in_buffers_that_streams_fill();
     a_seed_repeats_a_sequence_of_runs();
+    strings_sequences_and_optionals_go_in_and_out();
     a_run_is_submitted_polled_and_cancelled();
     precast_result_free(NULL), precast_device_free(NULL), precast_model_free(NULL), precast_session_free(NULL);
     precast_buffer_free(NULL), precast_stream_free(NULL), precast_event_free(NULL), precast_options_free(NULL);

@@ -62,13 +62,28 @@ MODELS = {
         b = com.acme.Warp(a)
         y = Teleport(b)
     }""",
+    "values": """(string[n] a, string[n] b, seq(float[m, 2]) rows, optional(float[2]) bias) => (
+        bool[n] same, string[n] chosen, seq(float[m, 2]) doubled, float[2] shift, optional(float[2]) kept
+    ) <string cat = {"cat"}> {
+        same = Equal(a, b)
+        chosen = Where(same, a, cat)
+        doubled = SequenceMap(rows) <body = each (float[m, 2] row) => (float[m, 2] twice) {
+            twice = Add(row, row)
+        }>
+        has_bias = OptionalHasElement(bias)
+        shift = If(has_bias) <then_branch = given () => (float[2] own) { own = OptionalGetElement(bias) },
+            else_branch = lacking () => (float[2] usual) { usual = Constant<value = float[2] {7, 8}>() }>
+        kept = Identity(bias)
+    }""",
     "external": "(float[4] x) => (float[4] y) { y = Add(x, weights) }",
 }
 
 
 def main() -> None:
     for name, text in MODELS.items():
-        model = parser.parse_model(f"{HEADER} {name} {text}")
+        # `Equal` takes strings from opset 19.
+        header = HEADER.replace("18", "19") if name == "values" else HEADER
+        model = parser.parse_model(f"{header} {name} {text}")
         if name == "dense":
             values = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
             model.graph.initializer.append(numpy_helper.from_array(values, "weights"))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use precast_artifact::{ArtifactFile, Declaration, Extent, Interface, VariantSummary};
 use precast_onnx::{Declared, Dimension, OperatorUse, Summary};
 use precast_runtime::{LoadError, choose_variant, devices};
-use precast_tensor::{DType, Quantisation, listed};
+use precast_tensor::{Container, DType, Quantisation, listed};
 use serde_json::{Value, json};
 
 use super::text::{bytes, count, shortened, table};
@@ -31,22 +31,24 @@ struct Port {
     dtype: Option<DType>,
     shape: Option<Vec<Extent>>,
     quantisation: Option<Quantisation>,
+    container: Container,
 }
 
 impl From<&Declaration> for Port {
-    fn from(Declaration { name, alias, dtype, shape, quantisation }: &Declaration) -> Self {
+    fn from(Declaration { name, alias, dtype, shape, quantisation, container }: &Declaration) -> Self {
         Self {
             name: name.clone(),
             alias: alias.clone(),
             dtype: Some(*dtype),
             shape: Some(shape.clone()),
             quantisation: *quantisation,
+            container: *container,
         }
     }
 }
 
 impl From<&Declared> for Port {
-    fn from(Declared { name, alias, dtype, shape, quantisation }: &Declared) -> Self {
+    fn from(Declared { name, alias, dtype, shape, quantisation, container }: &Declared) -> Self {
         let extent = |dimension: &Dimension| match dimension {
             Dimension::Fixed(size) => Extent::Fixed(*size),
             Dimension::Named(name) => Extent::Named(name.clone()),
@@ -58,6 +60,7 @@ impl From<&Declared> for Port {
             dtype: *dtype,
             shape: shape.as_ref().map(|shape| shape.iter().map(extent).collect()),
             quantisation: *quantisation,
+            container: *container,
         }
     }
 }
@@ -119,7 +122,7 @@ impl Inspection {
             })
         };
         let variants = summaries.into_iter().enumerate().map(describe).collect::<Result<_, LoadError>>()?;
-        let Interface { inputs, outputs, metadata, fixed, initialisers } = file.interface();
+        let Interface { inputs, outputs, metadata, fixed, initialisers, .. } = file.interface();
         Ok(Self {
             inputs: ports(inputs),
             constant_inputs: fixed.iter().map(|input| input.name.clone()).collect(),
@@ -145,13 +148,16 @@ impl Inspection {
                 "code_bytes": summary.code_bytes, "weight_bytes": summary.constant_bytes, "arena_bytes": arena_bytes,
             })
         };
-        let port = |Port { name, alias, dtype, shape, quantisation }: &Port| {
+        let port = |Port { name, alias, dtype, shape, quantisation, container }: &Port| {
             let mut port = json!({ "name": name, "type": dtype, "shape": shape });
             if let Some(alias) = alias {
                 port["alias"] = json!(alias);
             }
             if let Some(quantisation) = quantisation {
                 port["quantisation"] = json!(quantisation);
+            }
+            if !container.is_none() {
+                port["container"] = json!(container);
             }
             port
         };
@@ -173,14 +179,18 @@ impl Inspection {
 
     /// As `precast inspect` prints it.
     pub fn text(&self) -> String {
-        let port = |Port { name, alias, dtype, shape, quantisation }: &Port| {
+        let port = |Port { name, alias, dtype, shape, quantisation, container }: &Port| {
             let meaning = quantisation.map_or(String::new(), |quantisation| format!(", {quantisation}"));
             let sizes = shape
                 .as_ref()
                 .map(|shape| shape.iter().map(Extent::to_string).collect::<Vec<_>>().join(", "));
             [
                 alias.as_ref().map_or(name.clone(), |alias| format!("{name} or {alias}")),
-                format!("{}[{}]{meaning}", dtype.map_or("?", DType::name), sizes.as_deref().unwrap_or("...")),
+                format!(
+                    "{container}{}[{}]{meaning}",
+                    dtype.map_or("?", DType::name),
+                    sizes.as_deref().unwrap_or("...")
+                ),
             ]
         };
         let operator = |OperatorUse { name, count, refusal, .. }: &OperatorUse| {

@@ -9,7 +9,7 @@ use std::iter::zip;
 use std::path::Path;
 
 use html::{Html, element, table, text, words};
-use precast_artifact::{ArtifactFile, Declaration, Program, SymbolDecl, SymbolSource};
+use precast_artifact::{ArtifactFile, Declaration, Interface, Program, SymbolDecl, SymbolSource};
 use precast_runtime::LoadError;
 use precast_tensor::Size;
 use timeline::{Timeline, Work};
@@ -38,7 +38,8 @@ pub fn write_page(artifact: &Source, options: &Options, out: &Path) -> Result<()
     if !artifact.is_compiled {
         note_idle_sizes(file.interface(), options);
     }
-    let (shapes, _) = seeded_shapes(file.interface(), options);
+    let parts = file.interface().is_marshalled().then(|| Interface::of(&programs[0], Vec::new()));
+    let (shapes, _) = seeded_shapes(parts.as_ref().unwrap_or(file.interface()), options);
     let fits = |(size, &given): (&Size, &usize)| size.fixed().is_none_or(|size| size == given as i64);
     let takes = |program: &&Program| {
         zip(&program.inputs, &shapes).all(|(port, shape)| zip(&port.shape, shape).all(fits))
@@ -143,9 +144,8 @@ impl Page<'_> {
     }
 
     fn ports(&self) -> Html {
-        let row = |(role, Declaration { name, dtype, shape, .. }): (&str, &Declaration)| {
-            let sizes: Vec<_> = shape.iter().map(ToString::to_string).collect();
-            (None, vec![text(role), text(name), text(format!("{dtype}[{}]", sizes.join(", ")))])
+        let row = |(role, port): (&str, &Declaration)| {
+            (None, vec![text(role), text(&port.name), text(port.to_string())])
         };
         let interface = self.file.interface();
         let ports = interface.inputs.iter().map(|port| ("input", port));

@@ -1,7 +1,7 @@
 //! A tensor in a few lines that a person can judge.
 
 use precast_graph::{integers, to_f64};
-use precast_tensor::Tensor;
+use precast_tensor::{DType, Tensor, element_name};
 
 use super::text::table;
 use crate::type_of;
@@ -13,6 +13,14 @@ const FEW: usize = 5;
 
 /// Its name and type, and its values or the most telling of them.
 pub fn summary(name: &str, tensor: &Tensor) -> String {
+    if let Some(elements) = tensor.elements() {
+        let shown = elements
+            .iter()
+            .take(SIDE)
+            .enumerate()
+            .map(|(n, element)| summary(&element_name(name, n), element));
+        return format!("{}: {}\n{}", name.replace('\n', "\\n"), type_of(tensor), shown.collect::<String>());
+    }
     let columns = tensor.shape().last().copied().unwrap_or(1);
     let body = match tensor.len() {
         0 => String::new(),
@@ -20,6 +28,7 @@ pub fn summary(name: &str, tensor: &Tensor) -> String {
         count if columns <= SIDE && count / columns <= SIDE => {
             table(&">".repeat(SIDE + 1), spell(tensor).chunks(columns).map(indented))
         }
+        _ if tensor.dtype() == DType::String => format!("  first  {} ...\n", spell(tensor)[..FEW].join("  ")),
         _ => digest(tensor),
     };
     format!("{}: {}\n{body}", name.replace('\n', "\\n"), type_of(tensor))
@@ -64,6 +73,7 @@ fn index(mut n: usize, shape: &[usize]) -> Vec<usize> {
 
 fn spell(tensor: &Tensor) -> Vec<String> {
     match tensor.dtype() {
+        DType::String => tensor.strings().into_iter().flatten().map(|string| format!("{string:?}")).collect(),
         dtype if dtype.is_float() => floats(&to_f64(tensor)),
         dtype if dtype.is_integer() => integers(tensor).iter().map(i128::to_string).collect(),
         _ => tensor.bytes().iter().map(|&byte| (byte != 0).to_string()).collect(),

@@ -2,27 +2,29 @@
 
 use std::sync::Arc;
 
+use precast_artifact::Declaration;
 use precast_device::Device;
 use precast_graph::import::Declared;
-use precast_tensor::Tensor;
+use precast_runtime::{LoadOptions, Model};
 use precast_tensor::file::Stored;
+use precast_tensor::{Container, Tensor, element_name};
 
 use super::allowance::{Against, Rounding};
 use super::reference::Reference;
-use super::{Comparison, run};
+use super::{Comparison, parts_of, run};
 use crate::build::build;
 use crate::compare::Limits;
-use crate::inputs::convert;
+use crate::containers::{conform, gather_sequences};
 use crate::isolate::isolated;
 use crate::stages::to_bytes;
-use crate::{Error, Options, Source, compile_cached};
+use crate::{Difference, Error, Options, Source, compile_cached};
 
 /// The tolerance is for a tensor as a whole. One element of another engine's may be off by this many times as much.
 const ONE_ELEMENT: f64 = 8.0;
 
 /// A tensor of the compiled model's, and the user's.
 struct Pair {
-    /// Its position among the outputs, with the intermediate tensors after the model's own.
+    /// Its position among the graph's outputs, where the intermediate tensors come after the model's own.
     output: usize,
     name: String,
     found: Tensor,
@@ -30,12 +32,33 @@ struct Pair {
 }
 
 impl Pair {
-    fn new(output: usize, (name, found): (String, Tensor), stored: &Stored) -> Self {
-        let expected = convert(&stored.tensor, found.dtype()).unwrap_or_else(|_| stored.tensor.clone());
-        Self { output, name, found, expected }
+    /// The pairs for output number `n`: one for each element, if both sides are sequences of one length.
+    fn all(ports: &[Declaration], n: usize, (name, found): (String, Tensor), stored: &Stored) -> Vec<Self> {
+        let (port, output) = (&ports[n], ports[..n].iter().map(|port| port.container.parts()).sum());
+        let container = Container { optional: true, ..port.container };
+        let expected =
+            conform(&stored.tensor, port.dtype, container).unwrap_or_else(|_| stored.tensor.clone());
+        let Some((found, expected)) =
+            found.elements().zip(expected.elements()).filter(|(a, b)| a.len() == b.len() && !a.is_empty())
+        else {
+            return vec![Self { output, name, found, expected }];
+        };
+        let pair = |(n, (found, expected))| {
+            let output = if port.container.length.is_some() { output + n } else { output };
+            Self { output, name: element_name(&name, n), found, expected }
+        };
+        found.into_iter().zip(expected).enumerate().map(pair).collect()
     }
 
     fn compare(&self, tolerance: f64, allowance: Option<&[f64]>) -> Comparison {
+        if !(self.found.dtype().is_number() && self.expected.dtype().is_number()) {
+            let difference = Difference::between(&self.found, &self.expected);
+            return Comparison {
+                name: self.name.clone(),
+                agrees: difference == Difference::Steps(0),
+                ..difference.into()
+            };
+        }
         let allowance = allowance.filter(|all| all.len() == self.expected.len());
         let limits = Limits::new(&self.expected, ONE_ELEMENT * tolerance, allowance);
         Comparison {
@@ -58,7 +81,10 @@ pub fn verify_outputs(
     if expected.is_empty() {
         return Err(Error::Input("the set of expected tensors is empty".into()));
     }
-    let outputs = run(compile_cached(source, options)?, device, inputs, options.seed)?;
+    let load = |artifact| Model::load(artifact, device.clone(), &LoadOptions::default());
+    let model = load(compile_cached(source, options)?)?;
+    let (outputs, interface) = (run(&model, inputs, options.seed)?, model.interface());
+    let expected = &gather_sequences(expected.into(), &interface.outputs).map_err(Error::Input)?;
     let declared = source.summary(options.signature.as_deref())?.outputs;
     let (mut pairs, mut inner) = (Vec::new(), Vec::new());
     for stored in expected {
@@ -67,7 +93,7 @@ pub fn verify_outputs(
         let by_name = outputs.iter().position(|(output, _)| Some(output.as_str()) == name);
         let is_lone = expected.len() == 1 && outputs.len() == 1 && matches!(name, None | Some("arr_0"));
         match (by_name.or(stored.position).or(is_lone.then_some(0)).filter(|&n| n < outputs.len()), name) {
-            (Some(n), _) => pairs.push(Pair::new(n, outputs[n].clone(), stored)),
+            (Some(n), _) => pairs.extend(Pair::all(&interface.outputs, n, outputs[n].clone(), stored)),
             (None, Some(name)) => inner.push((name.to_owned(), stored)),
             (None, None) => {
                 let problem = "an expected tensor has no name, and it is not clear which output it is for; \
@@ -85,10 +111,14 @@ pub fn verify_outputs(
             let imported = source.import(options, &names)?;
             Ok((to_bytes(&build(&imported, options)?)?, imported.model.graph.outputs))
         })?;
-        let found = run(artifact, device, inputs, options.seed)?.into_iter().enumerate().skip(outputs.len());
-        let mut first: Vec<_> =
-            found.zip(inner).map(|((n, found), (_, stored))| Pair::new(n, found, stored)).collect();
-        first.sort_by_key(|pair| values[pair.output]);
+        let model = load(artifact)?;
+        let (ports, found) = (&model.interface().outputs, run(&model, inputs, options.seed)?);
+        let found = found.into_iter().enumerate().skip(outputs.len());
+        let mut first: Vec<_> = found
+            .zip(inner)
+            .flat_map(|((n, found), (_, stored))| Pair::all(ports, n, found, stored))
+            .collect();
+        first.sort_by_key(|pair| values.get(pair.output));
         pairs.splice(..0, first);
     }
 
@@ -98,6 +128,7 @@ pub fn verify_outputs(
     }
     // Those elements may be sums that cancel, or come from a near tie. Only the interpreter can tell.
     isolated(|| {
+        let inputs = &parts_of(interface, inputs)?;
         let model = &super::version_for(source.import(options, &names)?.model, inputs);
         let (reference, rounding) = (
             Reference { model, inputs, progress: &options.progress },
@@ -105,7 +136,7 @@ pub fn verify_outputs(
         );
         let outcome = reference.run(Some(rounding), &mut |value, _, allowance| {
             for (pair, verdict) in pairs.iter().zip(&mut verdicts) {
-                if model.graph.outputs[pair.output] == value {
+                if model.graph.outputs.get(pair.output) == Some(&value) {
                     *verdict = pair.compare(tolerance, allowance);
                 }
             }

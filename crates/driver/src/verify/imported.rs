@@ -25,6 +25,10 @@ pub fn specialise(
     model: &Model,
     inputs: &[Tensor],
 ) -> Option<(Model, Vec<Tensor>)> {
+    // The options name whole inputs, and another import could give strings other codes.
+    if model.marshalling.is_some() {
+        return None;
+    }
     let (mut fixed, mut left) = (Options { notes: None, ..options.clone() }, Vec::new());
     for (number, (name, tensor)) in model.input_names.iter().zip(inputs).enumerate() {
         let is_read =

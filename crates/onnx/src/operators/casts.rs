@@ -1,7 +1,8 @@
 //! Conversions between element types.
 
-use precast_graph::{Binary, Builder, Value};
+use precast_graph::{Binary, Builder, Value, ensure};
 use precast_tensor::DType;
+use precast_tensor::proto::STRING;
 
 use super::{Operator, one};
 use crate::error::Result;
@@ -9,11 +10,18 @@ use crate::node::Node;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("BitCast", 26, |node, g| g.bitcast(node.input(0)?, node.required("to", Node::dtype)?)).exact(),
-    one("Cast", 6, |node, g| cast(node, g, node.required("to", Node::dtype)?)).exact().note(
-        "A float beyond an integer's range becomes the nearest end, or 0 in 2 and 4 bits. NaN becomes 0.",
+    one("Cast", 6, cast_to).exact().note(
+        "A float beyond an integer's range becomes the nearest end, or 0 in 2 and 4 bits. NaN becomes 0. \
+         Strings are not converted to numbers or from them.",
     ),
     one("CastLike", 15, |node, g| cast(node, g, g.dtype(node.input(1)?))).exact(),
 ];
+
+fn cast_to(node: &Node, g: &mut Builder) -> Result<Value> {
+    let gives_strings = node.int("to", 0)? == i64::from(STRING);
+    ensure!(gives_strings == node.has_strings, "strings are not converted to numbers or from them");
+    if gives_strings { node.input(0) } else { cast(node, g, node.required("to", Node::dtype)?) }
+}
 
 fn cast(node: &Node, g: &mut Builder, dtype: DType) -> Result<Value> {
     let (x, saturate) = (node.input(0)?, node.flag("saturate", true)?);

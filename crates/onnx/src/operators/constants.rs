@@ -3,12 +3,12 @@
 use precast_graph::{Builder, Unary, Value, bail};
 use precast_tensor::{DType, Range, Size, Tensor};
 
-use super::{MICROSOFT, Operator, one};
+use super::{MICROSOFT, Operator, items, one};
 use crate::error::Result;
-use crate::node::{Kind, Node};
+use crate::node::{Item, Kind, Node};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("Constant", 1, constant),
+    items("Constant", 1, constant),
     one("ConstantOfShape", 9, constant_of_shape),
     one("EyeLike", 9, eye_like).exact(),
     one("OneHot", 9, one_hot).exact(),
@@ -28,21 +28,23 @@ pub(super) fn extents(g: &mut Builder, value: Value) -> Result<Vec<Size>> {
     g.sizes(value)?.into_iter().map(|size| g.extent(size)).collect()
 }
 
-fn constant(node: &Node, g: &mut Builder) -> Result<Value> {
+fn constant(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
     let sparse = node.attribute("sparse_value", Kind::SparseTensor)?;
     if let Some(sparse) = sparse.and_then(|attribute| attribute.sparse_tensor.as_ref()) {
-        return node.scope.context.tensors.sparse(sparse, g);
+        return Ok(vec![Item::Tensor(node.scope.context.tensors.sparse(sparse, g)?)]);
     }
     let forms = [
-        node.tensor("value")?,
+        node.any_tensor("value")?,
+        node.string_scalar("value_string")?,
+        node.string_vector("value_strings")?,
         node.optional_int("value_int")?.map(Tensor::scalar),
         node.ints("value_ints")?.map(Tensor::vector),
         node.optional_float("value_float")?.map(Tensor::scalar),
         node.floats("value_floats")?.map(Tensor::vector),
     ];
     match forms.into_iter().flatten().next() {
-        Some(tensor) => Ok(g.constant(tensor)),
-        None => bail!("it holds no numbers, and string tensors are not supported"),
+        Some(tensor) => Ok(vec![node.scope.context.strings.constant(&tensor, g)]),
+        None => bail!("it holds no value"),
     }
 }
 

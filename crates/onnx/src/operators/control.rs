@@ -10,7 +10,7 @@ use crate::node::{Item, Node, axis};
 
 pub(super) const OPERATORS: &[Operator] = &[
     items("If", 1, choose),
-    items("Loop", 1, iterate).note("A carried value may change in size, but not in rank."),
+    items("Loop", 1, iterate).wrapped().note("A carried value may change in size, but not in rank."),
     many("Scan", 8, scan).exact(),
 ];
 
@@ -25,7 +25,7 @@ fn choose(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
 fn tensors(items: &[Item]) -> Result<Vec<Value>> {
     let tensor = |item: &Item| match *item {
         Item::Tensor(value) => Ok(value),
-        _ => bail!("its body gives a sequence or an optional where a tensor is needed"),
+        _ => bail!("its body gives strings, a sequence or an optional where a tensor of numbers is needed"),
     };
     items.iter().map(tensor).collect()
 }

@@ -7,18 +7,20 @@ use super::constants::positions;
 use super::padding::pad_or_crop;
 use super::predictions::feature_rows;
 use super::reductions::norm;
-use super::{CLASSICAL, Operator, one};
-use crate::error::Result;
-use crate::node::{Node, axis};
+use super::{CLASSICAL, Operator, items, one};
+use crate::error::{Result, invalid};
+use crate::node::{Item, Node, axis};
+use crate::strings;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("ArrayFeatureExtractor", 1, array_feature_extractor).domain(CLASSICAL).exact(),
     one("Binarizer", 1, binarizer).domain(CLASSICAL),
+    items("CategoryMapper", 1, category_mapper).domain(CLASSICAL),
     one("FeatureVectorizer", 1, feature_vectorizer).domain(CLASSICAL),
     one("Imputer", 1, imputer).domain(CLASSICAL),
-    one("LabelEncoder", 2, label_encoder).domain(CLASSICAL).note("Only from numbers to numbers."),
+    items("LabelEncoder", 1, label_encoder).domain(CLASSICAL),
     one("Normalizer", 1, normalizer).domain(CLASSICAL),
-    one("OneHotEncoder", 1, one_hot_encoder).domain(CLASSICAL).note("Only for integer categories."),
+    one("OneHotEncoder", 1, one_hot_encoder).domain(CLASSICAL),
     one("Scaler", 1, scaler).domain(CLASSICAL),
 ];
 
@@ -71,37 +73,72 @@ fn imputer(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 /// The `keys` or the `values` of a label encoder, in whichever form it has them.
-fn listed(node: &Node, g: &mut Builder, side: &str) -> Result<Value> {
+fn listed(node: &Node, side: &str) -> Result<Tensor> {
     let forms = [
-        node.tensor(&format!("{side}_tensor"))?,
+        node.any_tensor(&format!("{side}_tensor"))?,
+        node.string_vector(&format!("{side}_strings"))?,
         node.ints(&format!("{side}_int64s"))?.map(Tensor::vector),
         node.floats(&format!("{side}_floats"))?.map(Tensor::vector),
     ];
-    let Some(tensor) = forms.into_iter().flatten().next() else {
-        bail!("its {side} are not numbers, and string tensors are not supported")
-    };
-    let list = g.constant(tensor);
-    g.along(list, 0, 1)
+    let Some(tensor) = forms.into_iter().flatten().next() else { bail!("it has no {side}") };
+    tensor.reshaped(vec![tensor.len()]).map_err(invalid)
 }
 
-fn label_encoder(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (keys, values) = (listed(node, g, "keys")?, listed(node, g, "values")?);
-    let values = g.respell(values, &g.shape(keys), "it has {left} values for {right} keys")?;
-    let default = match node.tensor("default_tensor")? {
-        Some(default) => g.constant(default),
-        None if g.dtype(values).is_float() => {
-            g.scalar(g.dtype(values), node.float("default_float", -0.0)?)?
-        }
-        None => g.scalar(g.dtype(values), node.int("default_int64", -1)?)?,
-    };
-    let (table, rank) = (g.pad_axis(values, 0, 1, 0, default)?, g.rank(node.input(0)?));
-    let x = g.unsqueeze(node.input(0)?, rank)?;
+/// The position among `keys` of the last that each element of the node's input equals, counting from 1, or else 0.
+fn places(node: &Node, g: &mut Builder, keys: &Tensor) -> Result<Value> {
+    let (x, keys) = (node.input(0)?, node.keys(keys)?);
+    if node.has_strings
+        && let Some(places) = strings::places(g, x, &keys.words())?
+    {
+        return Ok(places);
+    }
+    let (keys, rank) = (g.constant(keys), g.rank(x));
+    let x = g.unsqueeze(x, rank)?;
     let (is_key, places) = (alike(g, x, keys)?, positions(g, keys, 0)?);
     let places = g.plus(places, 1)?;
     let places = g.select(is_key, places, 0)?;
     let last = g.reduce(Combine::Max, places, &[rank])?;
-    let last = g.squeeze(last, rank)?;
-    g.take(table, 0, last)
+    let last = g.max(last, 0)?;
+    g.squeeze(last, rank)
+}
+
+/// For each element of the node's input, the value of its key, or the node's default.
+fn look_up(node: &Node, g: &mut Builder, keys: &Tensor, values: &Tensor) -> Result<Vec<Item>> {
+    ensure!(values.len() == keys.len(), "it has {} values for {} keys", values.len(), keys.len());
+    let (places, dtype) = (places(node, g, keys)?, values.dtype());
+    let default = match node.any_tensor("default_tensor")? {
+        Some(default) => {
+            ensure!(default.dtype() == dtype, "its default is {}, and its values {dtype}", default.dtype());
+            g.constant(node.codes(&default))
+        }
+        None if dtype == DType::String => {
+            let unused = || Tensor::from_strings(Vec::new(), ["_Unused"]).map_err(invalid);
+            g.constant(node.codes(&node.string_scalar("default_string")?.map_or_else(unused, Ok)?))
+        }
+        None if dtype.is_float() => g.scalar(dtype, node.float("default_float", -0.0)?)?,
+        None => g.scalar(dtype, node.int("default_int64", -1)?)?,
+    };
+    let values = g.constant(node.codes(values));
+    let table = g.pad_axis(values, 0, 1, 0, default)?;
+    Ok(vec![Item::Tensor(g.take(table, 0, places)?).of_type(dtype)])
+}
+
+/// Maps strings to integers, or the other way if it is given integers.
+fn either_way(node: &Node, g: &mut Builder, strings: &Tensor, integers: Vec<i64>) -> Result<Vec<Item>> {
+    let integers = &Tensor::vector(integers);
+    if node.has_strings { look_up(node, g, strings, integers) } else { look_up(node, g, integers, strings) }
+}
+
+fn category_mapper(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
+    let strings = node.required("cats_strings", Node::string_vector)?;
+    either_way(node, g, &strings, node.required("cats_int64s", Node::ints)?)
+}
+
+fn label_encoder(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
+    match node.string_vector("classes_strings")? {
+        Some(classes) => either_way(node, g, &classes, (0..classes.len() as i64).collect()),
+        None => look_up(node, g, &listed(node, "keys")?, &listed(node, "values")?),
+    }
 }
 
 fn normalizer(node: &Node, g: &mut Builder) -> Result<Value> {
@@ -117,10 +154,12 @@ fn normalizer(node: &Node, g: &mut Builder) -> Result<Value> {
 }
 
 fn one_hot_encoder(node: &Node, g: &mut Builder) -> Result<Value> {
-    let Some(categories) = node.ints("cats_int64s")? else {
-        bail!("its categories are not integers, and string tensors are not supported")
+    let categories = match node.string_vector("cats_strings")? {
+        Some(categories) => categories,
+        None => Tensor::vector(node.required("cats_int64s", Node::ints)?),
     };
-    let (x, categories) = (g.cast(node.input(0)?, DType::I64)?, g.constant(Tensor::vector(categories)));
+    let categories = g.constant(node.keys(&categories)?);
+    let x = g.cast(node.input(0)?, g.dtype(categories))?;
     let (rank, x) = (g.rank(x), g.unsqueeze(x, g.rank(x))?);
     let is_hot = g.equal(x, categories)?;
     if !node.flag("zeros", true)? {

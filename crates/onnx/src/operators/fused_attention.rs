@@ -21,7 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     ),
     many("MultiHeadAttention", 1, multi_head_attention)
         .domain(MICROSOFT)
-        .note("Packed inputs, a shared buffer for the cache and the output `qk` are not supported."),
+        .note("Packed inputs and the output `qk` are not supported."),
     many("QAttention", 1, quantised_self_attention).domain(MICROSOFT).note(SELF_ATTENTION_LIMITS),
 ];
 
@@ -129,7 +129,6 @@ fn quantised_self_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> 
 }
 
 fn multi_head_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
-    node.refuse_inputs(8, &["past_sequence_length", "cache_indirection"])?;
     ensure!(node.optional(2).is_some(), "packed queries, keys and values are not supported");
     ensure!(!node.wants(3), "its output \"qk\" is not supported");
     let mut parts = [node.input(0)?, node.input(1)?, node.input(2)?];
@@ -146,10 +145,57 @@ fn multi_head_attention(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
         }
         *part = split_heads(g, *part, node.required("num_heads", Node::count)?)?;
     }
+    if node.optional(6).is_some() && node.optional(8).is_some() {
+        return attend_within_buffers(node, g, parts);
+    }
     let (keys, values) = (appended(g, node.optional(6), parts[1])?, appended(g, node.optional(7), parts[2])?);
     let masks = Masks { padding: node.optional(4), bias: node.optional(5), past: node.optional(6) };
     let y = attend(node, g, [parts[0], keys, values], masks)?;
     Ok(vec![y, keys, values])
+}
+
+/// The attention of a node whose caches keep their size. Their first `past_sequence_length` tokens count, and the
+/// new ones are written after those.
+fn attend_within_buffers(
+    node: &Node,
+    g: &mut Builder,
+    [queries, keys, values]: [Value; 3],
+) -> Result<Vec<Value>> {
+    let (held, tokens) = (g.extent_from(node.input(8)?)?, g.axis_size(keys, 2)?);
+    let end = &held + &tokens;
+    let mut cache = |buffer: Value, new: Value| -> Result<[Value; 3]> {
+        let room = g.axis_size(buffer, 2)?;
+        g.require_at_most(&end, &room, "{left} tokens do not fit a cache of {right}")?;
+        let spare = g.extent(&room - &end)?;
+        let (past, rest) = (g.slice_axis(buffer, 2, 0, &held)?, g.slice_axis(buffer, 2, &end, spare)?);
+        let present = g.concat(&[past, new, rest], 2)?;
+        let seen = node.optional(9).map_or(Ok(past), |sources| from_beams(g, past, sources, &tokens))?;
+        Ok([
+            past,
+            g.concat(&[seen, new], 2)?,
+            g.respell(present, &g.shape(buffer), "its cache changes in size")?,
+        ])
+    };
+    let ([past, keys, present_keys], [_, values, present_values]) =
+        (cache(node.input(6)?, keys)?, cache(node.input(7)?, values)?);
+    let masks = Masks { padding: node.optional(4), bias: node.optional(5), past: Some(past) };
+    Ok(vec![attend(node, g, [queries, keys, values], masks)?, present_keys, present_values])
+}
+
+/// Each token of a cache from the beam that `sources`, which is `[batch, beams, room]`, names for it. As in ONNX
+/// Runtime, that counts only in a step of one token, with several beams.
+fn from_beams(g: &mut Builder, past: Value, sources: Value, tokens: &Size) -> Result<Value> {
+    ensure!(g.rank(sources) == 3, "its input \"cache_indirection\" must have three axes");
+    let (shape, beams) = (g.shape(past), g.axis_size(sources, 1)?);
+    let sources = g.slice_axis(sources, 2, 0, &shape[2])?;
+    let (sources, own) = (g.cast(sources, DType::I64)?, positions(g, sources, 1)?);
+    let is_followed = g.less(0, tokens.equal_to(1) * (&beams - 1))?;
+    let sources = g.select(is_followed, sources, own)?;
+    let sources = g.guard_range(sources, 0, &beams - 1, "a token comes from a beam that there is not")?;
+    let items = positions(g, sources, 0)?;
+    let rows = g.mul_add(items, beams, sources)?;
+    let rows = g.reshape(rows, &[shape[0].clone(), 1.into(), shape[2].clone(), 1.into()])?;
+    g.gather(past, &g.indexed_along(past, 0), &[rows], &shape)
 }
 
 /// A cache of `length` tokens: for each item of the batch, the first `held` of `past`, then `new`,

@@ -3,13 +3,13 @@
 use precast_graph::{Builder, Value};
 use precast_tensor::{DType, Tensor};
 
-use super::predictions::{LABELS, Labels, Transform, both_classes, feature_rows};
-use super::{CLASSICAL, Operator, many, one};
+use super::predictions::{Labels, Transform, both_classes, feature_rows};
+use super::{CLASSICAL, Operator, items, one};
 use crate::error::Result;
-use crate::node::Node;
+use crate::node::{Item, Node};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    many("LinearClassifier", 1, classifier).domain(CLASSICAL).note(LABELS),
+    items("LinearClassifier", 1, classifier).domain(CLASSICAL),
     one("LinearRegressor", 1, regressor).domain(CLASSICAL),
 ];
 
@@ -29,7 +29,7 @@ fn scores(node: &Node, g: &mut Builder, count: usize) -> Result<Value> {
     g.plus(products, intercepts)
 }
 
-fn classifier(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+fn classifier(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
     let labels = Labels::read(node, "classlabels_ints")?;
     let has_one_margin = labels.count() == 2 && node.floats("intercepts")?.is_some_and(|all| all.len() == 1);
     let scores = if has_one_margin {
@@ -38,7 +38,7 @@ fn classifier(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
     } else {
         scores(node, g, labels.count())?
     };
-    Ok(vec![labels.best(g, scores)?, Transform::of(node)?.apply(g, scores)?])
+    Ok(vec![labels.best(node, g, scores)?, Item::Tensor(Transform::of(node)?.apply(g, scores)?)])
 }
 
 fn regressor(node: &Node, g: &mut Builder) -> Result<Value> {

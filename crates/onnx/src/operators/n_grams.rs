@@ -1,14 +1,13 @@
-//! Counts runs of integer tokens.
+//! Counts runs of tokens.
 
-use precast_graph::{Builder, Combine, Coordinate, Value, Window, bail, ensure};
+use precast_graph::{Builder, Combine, Coordinate, Value, Window, bail, ensure, integers};
 use precast_tensor::{DType, Tensor};
 
 use super::{Operator, one};
 use crate::error::Result;
 use crate::node::Node;
 
-pub(super) const OPERATORS: &[Operator] =
-    &[one("TfIdfVectorizer", 9, tf_idf).note("Only for integer tokens.")];
+pub(super) const OPERATORS: &[Operator] = &[one("TfIdfVectorizer", 9, tf_idf)];
 
 /// The greatest skip between the tokens of an n-gram, and the greatest n.
 const MAX_REACH: usize = 64;
@@ -31,9 +30,13 @@ fn tf_idf(node: &Node, g: &mut Builder) -> Result<Value> {
     let x = g.cast(node.input(0)?, DType::I64)?;
     let rows = if g.rank(x) == 1 { g.unsqueeze(x, 0)? } else { x };
     ensure!(g.rank(rows) == 2, "its input {} needs one or two axes", g.ty(x));
-    let [pool, starts, places] =
-        ["pool_int64s", "ngram_counts", "ngram_indexes"].map(|name| node.required(name, Node::ints));
-    let (pool, starts, places) = (pool?, starts?, places?);
+    let pool = match node.string_vector("pool_strings")? {
+        Some(pool) => pool,
+        None => Tensor::vector(node.required("pool_int64s", Node::ints)?),
+    };
+    let pool: Vec<_> = integers(&node.keys(&pool)?).into_iter().map(|token| token as i64).collect();
+    let (starts, places) =
+        (node.required("ngram_counts", Node::ints)?, node.required("ngram_indexes", Node::ints)?);
     let lengths =
         node.required("min_gram_length", Node::count)?..=node.required("max_gram_length", Node::count)?;
     let skips = node.required("max_skip_count", Node::optional_int)? as usize;

@@ -1,20 +1,17 @@
 //! What classical models share: rows of features going in, and scores and labels coming out.
 
-use precast_graph::{Builder, Combine, Unary, Value, bail, ensure};
+use precast_graph::{Builder, Combine, Unary, Value, bail};
 use precast_tensor::{DType, Tensor};
 
 use super::activations::softmax;
 use super::reductions::first_extreme;
 use super::{CLASSICAL, Operator, one};
 use crate::error::Result;
-use crate::node::Node;
+use crate::node::{Item, Node};
 
 pub(super) const OPERATORS: &[Operator] = &[one("ZipMap", 1, |node, _| node.input(0))
     .domain(CLASSICAL)
-    .note("Gives its input, with a column for each class, in place of a list of maps.")];
-
-/// What a user should know of every classifier.
-pub(super) const LABELS: &str = "Only for integer labels.";
+    .note("Gives its input, with a column for each class, in place of a list of maps. The metadata has the labels.")];
 
 /// `x` as `[rows, features]` of a type. A vector is one row.
 pub(super) fn feature_rows(g: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
@@ -65,17 +62,16 @@ impl Transform {
 }
 
 /// The label of each class of a classifier.
-pub(super) struct Labels(Vec<i64>);
+pub(super) struct Labels(Tensor);
 
 impl Labels {
-    pub fn read(node: &Node, name: &str) -> Result<Self> {
-        let labels = node.ints(name)?.unwrap_or_default();
-        ensure!(
-            !labels.is_empty(),
-            "its classes have no integer labels, and string tensors are not supported: \
-             train it on class numbers, as scikit-learn's `LabelEncoder` gives"
-        );
-        Ok(Self(labels))
+    /// `integers` is the name of the attribute that has them, unless they are strings.
+    pub fn read(node: &Node, integers: &str) -> Result<Self> {
+        let integers = node.ints(integers)?.filter(|labels| !labels.is_empty()).map(Tensor::vector);
+        match node.string_vector("classlabels_strings")?.or(integers) {
+            Some(labels) => Ok(Self(labels)),
+            None => bail!("its classes have no labels"),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -83,11 +79,11 @@ impl Labels {
     }
 
     /// For each row of `[rows, classes]`, the label of the first class that has the most.
-    pub fn best(&self, g: &mut Builder, merits: Value) -> Result<Value> {
+    pub fn best(&self, node: &Node, g: &mut Builder, merits: Value) -> Result<Item> {
         g.require_equal(g.axis_size(merits, 1)?, self.count(), "it has {left} scores for {right} classes")?;
         let (best, _) = first_extreme(g, merits, 1, Combine::Max, Combine::Min)?;
-        let (labels, best) = (g.constant(Tensor::vector(self.0.clone())), g.squeeze(best, 1)?);
-        g.take(labels, 0, best)
+        let (labels, best) = (g.constant(node.codes(&self.0)), g.squeeze(best, 1)?);
+        Ok(Item::Tensor(g.take(labels, 0, best)?).of_type(self.0.dtype()))
     }
 }
 

@@ -1,6 +1,7 @@
-//! Operators on sequences and optionals, which exist only inside a graph.
+//! Operators on sequences and optionals.
 
 use precast_graph::{Builder, Value, bail, ensure};
+use precast_tensor::proto::STRING;
 use precast_tensor::{DType, Size};
 
 use super::slicing::split_into;
@@ -12,13 +13,12 @@ use crate::sequence::{MAX_LIST, Sequence, Stack};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("ConcatFromSequence", 11, concat).exact(),
-    items("Optional", 15, |node, _| Ok(vec![node.items.first().cloned().unwrap_or(Item::Absent)])),
-    items("OptionalGetElement", 15, |node, _| optional_element(node)),
-    one("OptionalHasElement", 15, |node, g| g.scalar(DType::Bool, i32::from(optional_element(node).is_ok())))
-        .exact(),
+    items("Optional", 15, |node, _| Ok(vec![node.items.first().cloned().unwrap_or(Item::Absent)])).wrapped(),
+    items("OptionalGetElement", 15, optional_element).wrapped(),
+    one("OptionalHasElement", 15, has_element).exact().wrapped(),
     one("SequenceAt", 11, at).exact(),
     items("SequenceConstruct", 11, |node, _| Ok(vec![list(node.inputs()?)])),
-    items("SequenceEmpty", 11, |_, _| Ok(vec![list(Vec::new())])),
+    items("SequenceEmpty", 11, empty),
     items("SequenceErase", 11, erase),
     items("SequenceInsert", 11, insert),
     one("SequenceLength", 11, |node, g| Ok(g.size_value(sequence(node)?.length(g)))).exact(),
@@ -38,10 +38,24 @@ fn sequence<'a>(node: &'a Node) -> Result<&'a Sequence> {
     }
 }
 
-fn optional_element(node: &Node) -> Result<Vec<Item>> {
+fn empty(node: &Node, _: &mut Builder) -> Result<Vec<Item>> {
+    let is_text = node.int("dtype", 0)? == i64::from(STRING);
+    Ok(vec![if is_text { list(Vec::new()).of_type(DType::String) } else { list(Vec::new()) }])
+}
+
+fn has_element(node: &Node, g: &mut Builder) -> Result<Value> {
+    let is_present = g.size_value(match node.items.first() {
+        None | Some(Item::Absent) => 0.into(),
+        Some(Item::Optional(is_present, _)) => is_present.clone(),
+        Some(_) => Size::from(1),
+    });
+    g.cast(is_present, DType::Bool)
+}
+
+fn optional_element(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
     match node.items.first() {
         None | Some(Item::Absent) => bail!("the optional is empty"),
-        Some(item) => Ok(vec![item.clone()]),
+        Some(item) => Ok(vec![item.clone().present(g)?]),
     }
 }
 

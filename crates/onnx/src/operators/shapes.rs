@@ -13,7 +13,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("DepthToSpace", 1, depth_to_space).exact(),
     one("Expand", 8, expand).exact(),
     one("Flatten", 1, flatten).exact(),
-    items("Identity", 1, |node, _| Ok(node.items.clone())),
+    items("Identity", 1, |node, _| Ok(node.items.clone())).wrapped(),
     one("Shape", 1, shape).exact(),
     one("Size", 1, |node, g| Ok(g.size_value(g.ty(node.input(0)?).elements()))).exact(),
     one("SpaceToDepth", 1, space_to_depth).exact(),

@@ -4,14 +4,14 @@ use precast_graph::{Builder, Combine, Unary, Value, bail, ensure};
 use precast_tensor::{DType, Tensor};
 
 use super::constants::positions;
-use super::predictions::{LABELS, Labels, Transform, both_classes, feature_rows};
-use super::{CLASSICAL, MICROSOFT, Operator, many, one};
+use super::predictions::{Labels, Transform, both_classes, feature_rows};
+use super::{CLASSICAL, MICROSOFT, Operator, items, one};
 use crate::error::{Result, invalid};
-use crate::node::Node;
+use crate::node::{Item, Node};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("CDist", 1, distances).domain(MICROSOFT).note("Only the Euclidean distance and its square."),
-    many("SVMClassifier", 1, classifier).domain(CLASSICAL).note(LABELS),
+    items("SVMClassifier", 1, classifier).domain(CLASSICAL),
     one("SVMRegressor", 1, regressor).domain(CLASSICAL),
 ];
 
@@ -190,7 +190,7 @@ fn probabilities(node: &Node, g: &mut Builder, margins: Value, classes: usize) -
     couple(g, chances, classes)
 }
 
-fn classifier(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+fn classifier(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
     if node.floats("support_vectors")?.is_none() {
         bail!("it has no support vectors: export it as a LinearClassifier");
     }
@@ -206,5 +206,5 @@ fn classifier(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
         false if classes == 2 => both_classes(g, margins, 0)?,
         false => margins,
     };
-    Ok(vec![labels.best(g, votes)?, Transform::of(node)?.apply(g, scores)?])
+    Ok(vec![labels.best(node, g, votes)?, Item::Tensor(Transform::of(node)?.apply(g, scores)?)])
 }

@@ -6,14 +6,14 @@ use precast_graph::{Builder, Combine, Value, bail, ensure, tensor_of, to_f64};
 use precast_tensor::DType;
 
 use super::forest::{Decision, Forest, Vote};
-use super::predictions::{LABELS, Labels, Transform, both_classes, feature_rows};
-use super::{CLASSICAL, Operator, many, one};
+use super::predictions::{Labels, Transform, both_classes, feature_rows};
+use super::{CLASSICAL, Operator, items, one};
 use crate::error::Result;
-use crate::node::Node;
+use crate::node::{Item, Node};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("TreeEnsemble", 5, tree_ensemble).domain(CLASSICAL),
-    many("TreeEnsembleClassifier", 1, classifier).domain(CLASSICAL).note(LABELS),
+    items("TreeEnsembleClassifier", 1, classifier).domain(CLASSICAL),
     one("TreeEnsembleRegressor", 1, regressor).domain(CLASSICAL),
 ];
 
@@ -226,7 +226,7 @@ fn binary_scores(node: &Node, g: &mut Builder, mut forest: Forest, base: &[f64])
     Ok([both_classes(g, second, 1)?, both_classes(g, least, 1)?])
 }
 
-fn classifier(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
+fn classifier(node: &Node, g: &mut Builder) -> Result<Vec<Item>> {
     let labels = Labels::read(node, "classlabels_int64s")?;
     let (forest, base) = (named_forest(node, "class")?, reals(node, "base_values")?.unwrap_or_default());
     let voted: BTreeSet<_> = forest.leaves.iter().flatten().map(|vote| vote.target).collect();
@@ -236,5 +236,5 @@ fn classifier(node: &Node, g: &mut Builder) -> Result<Vec<Value>> {
         let scores = Aggregate::SUM.scores(node, g, &forest, labels.count())?;
         [based(g, scores, &base)?; 2]
     };
-    Ok(vec![labels.best(g, merits)?, Transform::of(node)?.apply(g, scores)?])
+    Ok(vec![labels.best(node, g, merits)?, Item::Tensor(Transform::of(node)?.apply(g, scores)?)])
 }

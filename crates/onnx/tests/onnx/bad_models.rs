@@ -29,7 +29,6 @@ fn broken_wiring_is_named() {
     refused(&["y z = Neg x"], "too many outputs");
     refused(&["y = Add x i"], "different element types, f32 and i64");
     refused(&["y = Cast x"], "its attribute \"to\" is missing");
-    refused(&["y = SequenceConstruct x"], "sequences and optionals cannot be outputs");
 }
 
 #[test]

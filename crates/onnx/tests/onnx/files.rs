@@ -147,7 +147,8 @@ fn unsupported_operators_are_listed_at_once_and_can_be_summarised() {
     ];
     let file = model(graph("x:f32[n,3] -> y", nodes));
     let expected = "it has 2 operators that precast cannot compile\n  \
-        StringNormalizer (opset 21), node \"c\": string tensors are not supported\n  \
+        StringNormalizer (opset 21), node \"c\": tokenisers and regular expressions are not supported: \
+        prepare the text first, and export the rest\n  \
         com.acme.Warp, nodes \"a\" and 1 more: unknown domain";
     assert_refused(&file, expected);
 

@@ -61,7 +61,7 @@ fn load(rng: &mut Rng, folder: &Path) -> ModelProto {
     let graph = file.graph.as_mut().unwrap();
     for number in (0..graph.input.len()).filter(|_| rng.bool()) {
         let tensor = fs::read(folder.join(format!("input_{number}.pb")));
-        graph.initializer.extend(tensor.ok().map(|tensor| TensorProto::decode(&tensor[..]).unwrap()));
+        graph.initializer.extend(tensor.ok().and_then(|tensor| TensorProto::decode(&tensor[..]).ok()));
     }
     file
 }

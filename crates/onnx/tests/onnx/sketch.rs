@@ -66,7 +66,10 @@ fn declared(text: &str) -> ValueInfoProto {
         elem_type: elem_type.unwrap() as i32,
         shape: sizes.map(|sizes| TensorShapeProto { dim: dim(sizes) }),
     };
-    ValueInfoProto { name: bytes(name), r#type: Some(TypeProto { tensor_type: Some(tensor) }) }
+    ValueInfoProto {
+        name: bytes(name),
+        r#type: Some(TypeProto { tensor_type: Some(tensor), ..Default::default() }),
+    }
 }
 
 /// A graph from `inputs -> outputs`.

@@ -15,7 +15,8 @@ import numpy as np
 
 from . import _native
 from ._errors import InputError, MissingFileError
-from ._tensors import Array, as_tensor
+from ._tensors import Array
+from ._values import Value, as_value
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -76,7 +77,7 @@ class Settings:
     signature: str | None
     dims: dict[str, int]
     shapes: dict[str, list[int]]
-    constants: dict[str, tuple[str, Array]]
+    constants: dict[str, Value]
     feed: list[str]
     precision: str
     direct: bool
@@ -100,7 +101,7 @@ class Settings:
                 for name, shape in (options.get("shapes") or {}).items()
             },
             constants={
-                name: as_tensor(f'the constant "{name}"', x)
+                name: as_value(f'the constant "{name}"', x)
                 for name, x in (options.get("constants") or {}).items()
             },
             feed=_names(options.get("feed")),
@@ -134,7 +135,7 @@ class Weights:
 
     folder: str | None = None
     files: dict[str, Array] = field(default_factory=dict)
-    initialisers: dict[str, tuple[str, Array]] = field(default_factory=dict)
+    initialisers: Mapping[str, Value] = field(default_factory=dict)
 
 
 def _names(names: str | Sequence[str] | None) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _native
 from ._compiling import File, Placement, Settings
-from ._tensors import OWN_NAMES
+from ._tensors import own_name
 
 # The names that the importer takes to say nothing of a size.
 _NO_NAMES = ("?", "-1", "None")
@@ -20,15 +20,20 @@ class Declared:
     name: str
     type: str | None
     shape: list[int | str | None] | None
+    is_sequence: bool
+    is_optional: bool
 
 
 def _declared(ports: list[dict[str, Any]]) -> list[Declared]:
-    return [Declared(port["name"], port["type"], port["shape"]) for port in ports]
+    return [
+        Declared(x["name"], x["type"], x["shape"], x["container"]["sequence"], x["container"]["optional"])
+        for x in ports
+    ]
 
 
 def _merged(declared: Declared, inferred: tuple[int | str, ...]) -> Declared:
     """An output with the sizes that compiling has found. Those that it declares are only hints."""
-    if inferred == ("...",):
+    if inferred == ("...",) or declared.is_sequence:
         return declared
     hints = declared.shape if declared.shape and len(declared.shape) == len(inferred) else None
     sizes = zip(inferred, hints or [None] * len(inferred), strict=True)
@@ -52,10 +57,13 @@ class DescribedModel:
         self.model = _native.Model(file, Placement(threads=threads), Settings.of({"dims": dims}))
         inputs, outputs = self.model.inputs(), self.model.outputs()
         if self.header:
-            inferred = {name: shape for name, _, shape, _ in outputs}
+            inferred = {name: shape for name, _, shape, *_ in outputs}
             self.outputs = [_merged(port, inferred[port.name]) for port in self.outputs]
         else:
             self.inputs, self.outputs = (
-                [Declared(name, OWN_NAMES[dtype.name], list(shape)) for name, dtype, shape, _ in ports]
+                [
+                    Declared(name, own_name(dtype), list(shape), *flags)
+                    for name, dtype, shape, _, *flags in ports
+                ]
                 for ports in (inputs, outputs)
             )

@@ -33,7 +33,7 @@ __all__ = [
 
 VERSION: str
 
-_Ports = list[tuple[str, np.dtype[Any], tuple[int | str, ...], str | None]]
+_Ports = list[tuple[str, np.dtype[Any], tuple[int | str, ...], str | None, bool, bool]]
 
 @final
 class Memory:

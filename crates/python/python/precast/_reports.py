@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._compiling import CompileOptions, Path, Placement, Settings, Source, as_file, as_seed, check_use_on
-from ._tensors import Array, as_tensor
+from ._values import Value, as_value
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -41,14 +41,14 @@ def inspect(source: Source, **options: Unpack[CompileOptions]) -> Report:
 class Trial:
     """What to verify a model on, as the extension module reads it."""
 
-    inputs: dict[str, tuple[str, Array]] | None
-    expected: dict[str, tuple[str, Array]] | None
+    inputs: dict[str, Value] | None
+    expected: dict[str, Value] | None
     tolerance: float | None
     seed: int
 
 
-def _tensors(values: Mapping[str, object] | None) -> dict[str, tuple[str, Array]] | None:
-    return None if values is None else {name: as_tensor(f'"{name}"', x) for name, x in values.items()}
+def _tensors(values: Mapping[str, object] | None) -> dict[str, Value] | None:
+    return None if values is None else {name: as_value(f'"{name}"', x) for name, x in values.items()}
 
 
 def verify(

@@ -43,7 +43,7 @@ class Port:
     name: str
     """Its name in the model."""
     dtype: np.dtype[Any]
-    """Its element type."""
+    """Its element type, which for strings is `object`."""
     shape: tuple[int | str, ...]
     """Its shape. A size that each run decides is a name such as `batch`, or an expression over names.
 
@@ -51,6 +51,10 @@ class Port:
     """
     alias: str | None = None
     """Another name that runs accept for it, where a TFLite signature and the tensor have one each."""
+    is_sequence: bool = False
+    """Whether it is a list of tensors. The type and the shape are then those of its elements."""
+    is_optional: bool = False
+    """Whether it may be `None`, or as an input, be left out."""
 
 
 def load(
@@ -124,6 +128,8 @@ class Model:
         An input is a NumPy array or a DLPack tensor, such as PyTorch's, of the input's type; it is
         read in place if it is row-major. Numbers and nested lists of them are converted. The
         outputs are the caller's to keep and to change. Other threads run meanwhile.
+
+        Strings are arrays or nested lists of `str`, a sequence is a list, and an empty optional is `None`.
 
         A run that feeds an initialiser, or whose inputs decide a rank or an axis, first compiles the
         model for that, through the cache.

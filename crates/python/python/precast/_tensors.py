@@ -68,9 +68,21 @@ class Aliased(dict[str, Any]):
 
 def numpy_type(name: str) -> np.dtype[Any]:
     """NumPy's type for one of precast's."""
+    if name == "string":
+        return np.dtype(object)
     if NUMPY_NAMES[name] not in np.sctypeDict:
         import ml_dtypes  # noqa: F401 - it tells NumPy its names
     return np.dtype(NUMPY_NAMES[name])
+
+
+def own_name(dtype: np.dtype[Any]) -> str:
+    """precast's name for the type of a port."""
+    return "string" if dtype.kind == "O" else OWN_NAMES[dtype.name]
+
+
+def over(name: str, shape: list[int], memory: bytearray) -> Array:
+    """An array over some elements of one of precast's types."""
+    return np.frombuffer(memory, numpy_type(name)).reshape(shape)
 
 
 @dataclass

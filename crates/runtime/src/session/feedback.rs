@@ -159,6 +159,7 @@ impl Session {
     fn find_pair(&self, output: &str, input: &str) -> Result<(usize, usize)> {
         let executable = &*self.executable;
         let Program { inputs, outputs, .. } = &executable.program;
+        [output, input].into_iter().try_for_each(|name| executable.check_plain(name))?;
         let (from, to) = (executable.find_output(output, 0)?, executable.find_input(input, 0)?);
         if outputs[from].dtype != inputs[to].dtype || outputs[from].shape.len() != inputs[to].shape.len() {
             let (output, input) = (executable.describe(&outputs[from]), executable.describe(&inputs[to]));
@@ -187,7 +188,7 @@ impl Session {
             self.queue.copy(&feed.memory.slice(n * stride, row), &pooled.slice(n * row, row));
         }
         self.queue.wait(&self.executable)?;
-        Ok(WritableTensor { dtype: port.dtype, shape: feed.shape.clone(), elements: Elements(pooled, bytes) })
+        Ok(WritableTensor::new(port.dtype, feed.shape.clone(), Elements(pooled, bytes)))
     }
 
     /// Fills both slots of each pair that grows in place, with the caller's value if one was given.

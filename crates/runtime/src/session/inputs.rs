@@ -1,7 +1,7 @@
 //! Checks the caller's inputs, binds the symbols that they give, and puts them where kernels can read.
 
 use bytes::Bytes;
-use precast_artifact::{ALIGNMENT, Port, SymbolSource};
+use precast_artifact::{ALIGNMENT, Marshaller, Port, SymbolSource};
 use precast_device::{Buffer, Scope};
 use precast_tensor::{DType, MAX_EXTENT};
 
@@ -55,7 +55,11 @@ fn misshapen(executable: &Executable, port: &Port, dtype: DType, shape: &[usize]
 impl Session {
     /// Takes the inputs of the next run, which must follow while they are still borrowed.
     pub(super) fn accept_inputs(&mut self, inputs: &[Input<'_>]) -> Result {
-        self.match_inputs(inputs).inspect_err(|_| self.release_ports())
+        let matched = match &self.executable.marshalling {
+            None => self.match_inputs(inputs),
+            Some(strings) => self.match_marshalled(inputs, Marshaller::new(strings.clone())),
+        };
+        matched.inspect_err(|_| self.release_ports())
     }
 
     /// Takes the inputs of the next run, which may follow at any time: a tensor's data is shared, and
@@ -82,7 +86,7 @@ impl Session {
     }
 
     /// Finds a value of the right type and rank for every input.
-    fn match_inputs(&mut self, inputs: &[Input<'_>]) -> Result {
+    pub(super) fn match_inputs(&mut self, inputs: &[Input<'_>]) -> Result {
         let executable = &*self.executable;
         let ports = &executable.program.inputs;
         for (guess, input @ Input { name, dtype, shape, data, .. }) in inputs.iter().enumerate() {

@@ -55,6 +55,12 @@ impl OutputPort {
         }
     }
 
+    /// The new tensor that it was delivered to, if it was.
+    pub fn take_tensor(&mut self, port: &Port) -> Option<WritableTensor> {
+        let Destination::Tensor(Some(pooled)) = std::mem::take(&mut self.destination) else { return None };
+        Some(WritableTensor::new(port.dtype, self.shape.clone(), Elements(pooled, self.bytes)))
+    }
+
     /// Works out the shape and the length from the symbols as they are now.
     pub fn measure(&mut self, executable: &Executable, port: &Port, sizes: &Sizes) -> Result {
         let owner = || format!("output {:?}", port.name);
@@ -101,6 +107,7 @@ impl Session {
     pub(super) fn want_outputs(&mut self, outputs: &[Output<'_>]) -> Result {
         self.outputs.iter_mut().for_each(|output| output.start(Destination::Nowhere));
         for (guess, Output { name, dtype, buffer, device, .. }) in outputs.iter().enumerate() {
+            self.executable.check_plain(name)?;
             let n = self.executable.find_output(name, guess)?;
             self.executable.check_device("output", name, *device)?;
             let (port, output) = (&self.executable.program.outputs[n], &mut self.outputs[n]);
@@ -177,14 +184,11 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn take_tensors<T: From<WritableTensor>>(&mut self) -> Vec<T> {
-        let tensor = |(port, output): (&Port, &mut OutputPort)| {
-            let Destination::Tensor(Some(pooled)) = std::mem::take(&mut output.destination) else {
-                return None;
-            };
-            let (shape, elements) = (output.shape.clone(), Elements(pooled, output.bytes));
-            Some(WritableTensor { dtype: port.dtype, shape, elements }.into())
-        };
-        self.executable.program.outputs.iter().zip(&mut self.outputs).filter_map(tensor).collect()
+    pub(super) fn take_tensors<T: From<WritableTensor>>(&mut self) -> Result<Vec<T>> {
+        if self.executable.marshalling.is_some() {
+            return Ok(self.take_marshalled()?.into_iter().map(T::from).collect());
+        }
+        let outputs = self.executable.program.outputs.iter().zip(&mut self.outputs);
+        Ok(outputs.filter_map(|(port, output)| output.take_tensor(port).map(T::from)).collect())
     }
 }

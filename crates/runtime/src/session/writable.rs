@@ -8,9 +8,15 @@ use precast_tensor::{DType, Tensor};
 /// A dense row-major output that may still be written, for handing to C or NumPy. A [`Tensor`] may
 /// not be, since its clones share its data. When it is dropped, its memory serves a later run.
 pub struct WritableTensor {
-    pub(super) dtype: DType,
-    pub(super) shape: Vec<usize>,
-    pub(super) elements: Elements,
+    dtype: DType,
+    shape: Vec<usize>,
+    data: Data,
+}
+
+enum Data {
+    Numbers(Elements),
+    /// That of strings, a sequence or an empty optional, which writing could only spoil.
+    Compound(Bytes),
 }
 
 /// The start of a pooled buffer of pinned memory, which no work names any more, and its length.
@@ -31,6 +37,18 @@ impl AsRef<[u8]> for Elements {
 }
 
 impl WritableTensor {
+    pub(super) fn new(dtype: DType, shape: Vec<usize>, elements: Elements) -> Self {
+        Self { dtype, shape, data: Data::Numbers(elements) }
+    }
+
+    pub(super) fn compound(tensor: Tensor) -> Self {
+        Self {
+            dtype: tensor.dtype(),
+            shape: tensor.shape().into(),
+            data: Data::Compound(tensor.bytes().clone()),
+        }
+    }
+
     /// The element type.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -43,25 +61,35 @@ impl WritableTensor {
 
     /// The elements' bytes.
     pub fn bytes(&self) -> &[u8] {
-        self.elements.as_ref()
+        match &self.data {
+            Data::Numbers(elements) => elements.as_ref(),
+            Data::Compound(bytes) => bytes,
+        }
     }
 
-    /// The elements' bytes, to be changed.
+    /// The elements' bytes, to be changed. There are none unless the elements are numbers.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let Data::Numbers(elements) = &self.data else { return &mut [] };
         // SAFETY: the buffer is at least as long, and is reached only through this tensor.
-        unsafe { std::slice::from_raw_parts_mut(self.elements.start(), self.elements.1) }
+        unsafe { std::slice::from_raw_parts_mut(elements.start(), elements.1) }
     }
 
     /// The address of the elements, which stays good when this is moved, until it is dropped or
     /// made a [`Tensor`].
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
-        self.elements.start()
+        match &self.data {
+            Data::Numbers(elements) => elements.start(),
+            Data::Compound(_) => std::ptr::dangling_mut(),
+        }
     }
 }
 
 impl From<WritableTensor> for Tensor {
-    fn from(WritableTensor { dtype, shape, elements }: WritableTensor) -> Self {
-        Self::from_bytes(dtype, shape, Bytes::from_owner(elements))
-            .expect("the length was found from the shape")
+    fn from(WritableTensor { dtype, shape, data }: WritableTensor) -> Self {
+        let bytes = match data {
+            Data::Numbers(elements) => Bytes::from_owner(elements),
+            Data::Compound(bytes) => bytes,
+        };
+        Self::from_bytes(dtype, shape, bytes).expect("the length was found from the shape")
     }
 }

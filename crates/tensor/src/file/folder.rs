@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{FileError, Problem, Replacement, Role, Stored, contents, read_one, write_proto};
+use super::{FileError, Problem, Replacement, Role, Stored, contents, pb, read_one};
 use crate::Tensor;
 
 fn prefix(role: Role) -> &'static str {
@@ -68,7 +68,7 @@ pub fn write(folder: &Path, role: Role, tensors: &[(&str, &Tensor)]) -> Result<(
     let mut files = Vec::new();
     for (number, (name, tensor)) in tensors.iter().enumerate() {
         let mut file = Replacement::of(&folder.join(role.file_name(number)))?;
-        write_proto(&mut file, name, tensor)?;
+        pb::write(&mut file, name, tensor)?;
         file.sync()?;
         files.push(file);
     }

@@ -5,7 +5,7 @@ use std::io::{Cursor, Write};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{Problem, Stored, contents, distinct, npy};
+use super::{Problem, Stored, contents, npy};
 use crate::Tensor;
 
 pub fn read(bytes: &[u8]) -> Result<Vec<Stored>, Problem> {
@@ -28,12 +28,12 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Stored>, Problem> {
     Ok(set)
 }
 
-pub fn write(to: &mut impl Write, tensors: &[(&str, &Tensor)]) -> Result<(), Problem> {
+pub fn write(to: &mut impl Write, tensors: &[(String, Tensor)]) -> Result<(), Problem> {
     // In memory first: a `ZipWriter` that is dropped after a failed write prints to standard error.
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     let refused = |error| contents(format!("{error}"));
-    for (name, tensor) in distinct(tensors) {
+    for (name, tensor) in tensors {
         archive.start_file(format!("{name}.npy"), options).map_err(refused)?;
         npy::write(&mut archive, tensor)?;
     }

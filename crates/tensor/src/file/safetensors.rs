@@ -6,7 +6,7 @@ use bytes::Bytes;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
-use super::{Problem, Stored, contents, distinct};
+use super::{Problem, Stored, contents};
 use crate::{DType, Tensor};
 
 const TYPES: &[(Dtype, DType)] = &[
@@ -48,10 +48,10 @@ pub fn read(bytes: &Bytes) -> Result<Vec<Stored>, Problem> {
     views.into_iter().map(stored).collect()
 }
 
-pub fn write(to: &mut impl Write, tensors: &[(&str, &Tensor)]) -> Result<(), Problem> {
+pub fn write(to: &mut impl Write, tensors: &[(String, Tensor)]) -> Result<(), Problem> {
     let refused = |error| contents(format!("{error}"));
     let mut views = Vec::new();
-    for (name, tensor) in distinct(tensors) {
+    for (name, tensor) in tensors {
         let dtype = tensor.dtype();
         let Some(&(stored, _)) = TYPES.iter().find(|(_, known)| *known == dtype) else {
             return Err(contents(format!(

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._tensors import OWN_NAMES, Array, as_array, numpy_type
+from .._tensors import Array, as_array, numpy_type, own_name
 from ._errors import InvalidArgument
 
 # precast's name for each of ONNX's numbered types, from 1 on, with a dash for those that it lacks.
 _NAMES = (
-    "f32 u8 i8 u16 i16 i32 i64 - bool f16 f64 u32 u64 - - bf16 "
+    "f32 u8 i8 u16 i16 i32 i64 string bool f16 f64 u32 u64 - - bf16 "
     "f8e4m3fn f8e4m3fnuz f8e5m2 f8e5m2fnuz u4 i4 f4e2m1 f8e8m0 u2 i2 f6e2m3 f6e3m2"
 )
 _TYPES = {number: name for number, name in enumerate(_NAMES.split(), 1) if name != "-"}
@@ -23,7 +23,7 @@ _NUMBERS = {name: number for number, name in _TYPES.items()}
 
 def type_name(numpy_name: str) -> str:
     """A type as ONNX Runtime spells it."""
-    name = {"float32": "float", "float64": "double"}.get(numpy_name, numpy_name)
+    name = {"float32": "float", "float64": "double", "object": "string"}.get(numpy_name, numpy_name)
     return f"tensor({name.replace('_', '')})"
 
 
@@ -43,6 +43,8 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
 
 def _at_address(element_type: Any, shape: Sequence[int], address: int) -> Array:
     dtype = _dtype(element_type)
+    if dtype.hasobject:
+        raise InvalidArgument("strings cannot be bound by address")
     if math.prod(shape) == 0:
         return np.empty(shape, dtype)
     if not address:
@@ -52,7 +54,7 @@ def _at_address(element_type: Any, shape: Sequence[int], address: int) -> Array:
 
 
 class OrtValue:
-    """A tensor, which shares its memory with a NumPy array."""
+    """A tensor, which shares its memory with a NumPy array. An output may also be a sequence, or empty."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -107,7 +109,7 @@ class OrtValue:
 
     def element_type(self) -> int:
         """ONNX's number for the type."""
-        return _NUMBERS[OWN_NAMES[self._array.dtype.name]]
+        return _NUMBERS[own_name(self._array.dtype)]
 
     def data_ptr(self) -> int:
         """The address of the first element."""
@@ -122,24 +124,29 @@ class OrtValue:
         return "cpu"
 
     def is_tensor(self) -> bool:
-        """True."""
-        return True
+        """Whether it is neither a sequence nor an empty optional."""
+        return isinstance(self._array, np.ndarray)
 
     def is_sparse_tensor(self) -> bool:
         """False."""
         return False
 
     def is_tensor_sequence(self) -> bool:
-        """False."""
-        return False
+        """Whether it is a sequence."""
+        return isinstance(contents(self), list)
 
     def has_value(self) -> bool:
-        """True."""
-        return True
+        """False only for an empty optional."""
+        return contents(self) is not None
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         """Copies as many elements, of the same type, into the tensor."""
         np.copyto(self._array, np.asarray(data).reshape(self._array.shape), casting="equiv")
+
+
+def contents(value: object) -> object:
+    """What a run takes for a value: an array, a list of them or `None`, if it is an `OrtValue`."""
+    return value._array if isinstance(value, OrtValue) else value
 
 
 class IOBinding:

@@ -1,5 +1,6 @@
 """`InferenceSession`, and what it says of its model."""
 
+import json
 import os
 import threading
 import warnings
@@ -17,7 +18,7 @@ from .._described import Declared, DescribedModel
 from .._errors import listed
 from .._tensors import NUMPY_NAMES, Array
 from ._allocators import OrtMemoryInfo
-from ._binding import IOBinding, OrtValue, type_name
+from ._binding import IOBinding, OrtValue, contents, type_name
 from ._devices import OrtEpDevice
 from ._environment import PROVIDER
 from ._errors import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, translated
@@ -26,6 +27,7 @@ from ._seeds import follow_seed
 
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 
+_LABELS = "precast.labels."
 _NO_VERSION = 2**63 - 1
 _TERMINATED = "the run's options have `terminate` set"
 
@@ -58,9 +60,17 @@ class ModelMetadata:
 
 
 def _node_arg(port: Declared) -> NodeArg:
-    return NodeArg(
-        port.name, type_name(NUMPY_NAMES.get(port.type or "", "undefined")), list(port.shape or [])
-    )
+    kind = type_name(NUMPY_NAMES.get(port.type or "", port.type or "undefined"))
+    kind = f"seq({kind})" if port.is_sequence else kind
+    shape = [] if port.is_sequence else list(port.shape or [])
+    return NodeArg(port.name, f"optional({kind})" if port.is_optional else kind, shape)
+
+
+def _labels(model: DescribedModel) -> dict[str, Any]:
+    """The keys of each output that ONNX Runtime gives as a list of maps."""
+    entries = dict(model.model.metadata())
+    labels = {port.name: entries.get(_LABELS + port.name) for port in model.outputs}
+    return {name: json.loads(keys) for name, keys in labels.items() if keys}
 
 
 def _map_arg(name: str, labels: list[int] | list[str]) -> NodeArg:
@@ -78,7 +88,7 @@ def _labelled(name: str, values: Array, labels: list[int] | list[str]) -> list[d
 
 def _metadata(model: DescribedModel) -> ModelMetadata:
     if not (file := model.header):
-        entries = dict(model.model.metadata())
+        entries = {key: value for key, value in model.model.metadata() if not key.startswith(_LABELS)}
         producer, description = entries.pop("producer", ""), entries.get("description", "")
         return ModelMetadata(producer, description=description, custom_metadata_map=entries)
     return ModelMetadata(
@@ -134,7 +144,7 @@ class InferenceSession:
                 file is None or not _native.onnx_header(file)
             )
             raise (InvalidProtobuf(*error.args) if is_unreadable else translated(error)) from None
-        self._model, maps = model.model, model.header.get("labels", {})
+        self._model, maps = model.model, _labels(model)
         self._labels = maps
         follow_seed(self._model)
         self._output_names = [port.name for port in model.outputs]
@@ -204,7 +214,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         """As `run`, with the outputs as `OrtValue`s."""
-        return [OrtValue(output) for output in self.run(output_names, input_dict_ort_values, run_options)]
+        inputs = {name: contents(value) for name, value in input_dict_ort_values.items()}
+        return [OrtValue(output) for output in self.run(output_names, inputs, run_options)]
 
     def io_binding(self) -> IOBinding:
         """A binding with nothing bound."""
