@@ -83,7 +83,7 @@ fn every_mode_decides_as_its_comparison_does_at_the_ends_of_the_numbers() {
 #[test]
 fn what_is_wrong_with_a_tree_is_named() {
     for (change, words) in [
-        (list("classlabels_int64s", &[]), "train it on class numbers"),
+        (list("classlabels_int64s", &[]), "its classes have no labels"),
         (list("nodes_truenodeids", &[0; 3]), "cycle"),
         (list("nodes_truenodeids", &[7; 3]), "tree 0 has no node 7"),
         (list("nodes_nodeids", &[0, 1, 1]), "one id"),
