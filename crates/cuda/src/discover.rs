@@ -20,6 +20,7 @@ pub struct Adapter {
     pub(crate) cu: &'static Loader,
     /// The driver's version.
     pub(crate) version: i32,
+    pub(crate) ordinal: i32,
     pub(crate) device: i32,
     /// The most shared memory that a kernel can be allowed.
     pub(crate) shared_bytes: usize,
@@ -68,6 +69,7 @@ fn describe(cu: &'static Loader, ordinal: i32) -> Result<(Properties, Adapter), 
     let adapter = Adapter {
         cu,
         version,
+        ordinal,
         device,
         shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         has_programmatic_edges: features.contains(&Feature::Sm90) && version >= since::PROGRAMMATIC_EDGES,

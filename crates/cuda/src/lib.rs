@@ -25,8 +25,8 @@ use context::{Context, Object};
 use discover::Adapter;
 use list::List;
 use module::{Kernel, Module};
-use precast_device::{DeviceError, Scope};
-use precast_gpu::{Api, ApiError, Built, GpuDriver, Image, KernelInfo, Memory, Op, Properties, QueueKind};
+use precast_device::{DeviceError, ForeignStream, Scope};
+use precast_gpu::{Api, ApiError, Built, GpuDriver, Handle, Image, KernelInfo, Memory, Op, Properties, QueueKind};
 use queue::{Fence, Queue};
 
 /// The driver of the devices called `cuda:N`.
@@ -77,6 +77,21 @@ impl Api for Cuda {
         self.context.memory(bytes, scope).map_err(|error| match error.result.as_str() {
             Self::TOO_LARGE => DeviceError::OutOfMemory { bytes, reason: error.to_string() },
             _ => error.into(),
+        })
+    }
+
+    fn shares(&self, address: Handle) -> Result<bool, ApiError> {
+        self.context.has_address(address)
+    }
+
+    fn fence_of(&self, stream: ForeignStream) -> Result<Option<Fence>, ApiError> {
+        let handle = Handle(std::ptr::with_exposed_provenance_mut(stream.raw()));
+        // SAFETY: whoever named the stream promised that it is this card's, and alive.
+        self.context.enter(|cu| unsafe {
+            match stream {
+                ForeignStream::ANY => cu.cuCtxSynchronize().map(|()| None),
+                _ => Fence::record(&self.context, handle).map(Some),
+            }
         })
     }
 

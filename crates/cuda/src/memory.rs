@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use precast_device::Scope;
-use precast_gpu::{ApiError, Memory};
+use precast_gpu::{ApiError, Handle, Memory};
 
 use crate::context::{Context, Object};
 use crate::sys::*;
@@ -19,6 +19,16 @@ impl Context {
         let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the two calls are a pair.
         unsafe { self.object(|cu, out| cu.cuMemHostAlloc(out, bytes, flags), Loader::cuMemFreeHost) }
+    }
+
+    /// Whether `address` is in this card's own memory, whoever allocated it.
+    pub fn has_address(&self, address: Handle) -> Result<bool, ApiError> {
+        let mut names = [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL];
+        let (mut kind, mut ordinal) = (0, 0);
+        let mut values = [&raw mut kind, &raw mut ordinal];
+        // SAFETY: both attributes are 32 bits long.
+        self.enter(|cu| unsafe { cu.cuPointerGetAttributes(2, names.as_mut_ptr(), values.as_mut_ptr(), address) })?;
+        Ok(kind == CU_MEMORYTYPE_DEVICE && ordinal == self.adapter.ordinal as u32)
     }
 
     /// Shared memory is pinned memory that kernels are bound to, across the bus. It is not managed

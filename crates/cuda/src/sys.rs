@@ -79,6 +79,9 @@ precast_gpu::bindings! {
         CU_COMPUTEMODE_PROHIBITED: usize = 2,
         CU_MEMHOSTALLOC_PORTABLE: u32 = 1,
         CU_MEMHOSTALLOC_DEVICEMAP: u32 = 2,
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE: u32 = 2,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: u32 = 9,
+        CU_MEMORYTYPE_DEVICE: u32 = 2,
         CU_JIT_INFO_LOG_BUFFER: u32 = 3,
         CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES: u32 = 4,
         CU_JIT_ERROR_LOG_BUFFER: u32 = 5,
@@ -124,11 +127,13 @@ precast_gpu::bindings! {
         fn cuDevicePrimaryCtxRelease_v2(device: i32);
         fn cuCtxPushCurrent_v2(context: Handle);
         fn cuCtxPopCurrent_v2(context: *mut Handle);
+        fn cuCtxSynchronize();
 
         fn cuMemAlloc_v2(address: *mut Handle, bytes: usize);
         fn cuMemFree_v2(address: Handle);
         fn cuMemHostAlloc(address: *mut Handle, bytes: usize, flags: u32);
         fn cuMemFreeHost(address: Handle);
+        fn cuPointerGetAttributes(count: u32, attributes: *mut u32, values: *mut *mut u32, address: Handle);
         fn cuMemcpyAsync(to: Handle, from: Handle, bytes: usize, stream: Handle);
         fn cuMemcpyDtoH_v2(to: *mut c_void, from: Handle, bytes: usize);
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use precast_artifact::{CodeFormat, KERNEL_ABI_VERSION, Source, Target, check_kernel_abi};
 
-use crate::{Buffer, CommandList, DeviceError, Result, Scope, Stream, StreamMode};
+use crate::{Buffer, CommandList, DeviceError, ForeignStream, Result, Scope, Stream, StreamMode};
 
 /// What a device is and can do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,6 +91,19 @@ pub trait Device: Send + Sync {
     /// A [constant](Self::constant) for each, which a distant device can make all at once.
     fn constants(&self, all: Vec<Bytes>) -> Result<Vec<Buffer>> {
         all.into_iter().map(|data| self.constant(data)).collect()
+    }
+
+    /// The device's memory that another library has allocated, and uses on `stream`. Only CUDA has any.
+    ///
+    /// # Safety
+    /// Those bytes must stay allocated for as long as the device uses the buffer.
+    unsafe fn import(&self, address: usize, _bytes: usize, _stream: ForeignStream) -> Result<Buffer> {
+        Err(DeviceError::foreign_address(address, self.attributes()))
+    }
+
+    /// The address at which another library can use one of its buffers, on `stream`, if there is one.
+    fn export(&self, _buffer: &Buffer, _stream: ForeignStream) -> Option<usize> {
+        None
     }
 
     /// Loads code that passes [`Code::check`]. The error of a failed build holds its log.

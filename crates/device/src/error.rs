@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Attributes;
+
 /// The result of a call to a device.
 pub type Result<T, E = DeviceError> = std::result::Result<T, E>;
 
@@ -54,5 +56,10 @@ impl DeviceError {
     /// The error for a buffer, kernel or list that some other device made.
     pub fn foreign(what: &str) -> Self {
         Self::Failed(format!("it was given another device's {what}"))
+    }
+
+    /// The error for an address that a device cannot [import](crate::Device::import).
+    pub fn foreign_address(address: usize, device: &Attributes) -> Self {
+        Self::Failed(format!("the address {address:#x} is not in CUDA memory of {}", device.name))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use precast_artifact::Feature;
-use precast_device::{DeviceError, Scope, Workgroup};
+use precast_device::{DeviceError, ForeignStream, Scope, Workgroup};
 
 use crate::{ApiError, Handle};
 
@@ -198,6 +198,17 @@ pub trait Api: Sized + Send + Sync + 'static {
 
     /// Memory of at least one byte and within the limit. What kernels can use is aligned to 64 bytes or more.
     fn allocate(&self, bytes: usize, scope: Scope) -> Result<Memory, DeviceError>;
+
+    /// Whether this is an address in the device's memory that other libraries can use too. An API that ever
+    /// says so must have lists that hold nothing of their memory but its address.
+    fn shares(&self, _address: Handle) -> Result<bool, ApiError> {
+        Ok(false)
+    }
+
+    /// A fence for the work that another library's stream has now, unless that has finished.
+    fn fence_of(&self, _stream: ForeignStream) -> Result<Option<Self::Fence>, ApiError> {
+        Ok(None)
+    }
 
     /// Builds code.
     fn build(&self, image: Image<'_>) -> Built<Self::Program>;

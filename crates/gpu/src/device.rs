@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use bytes::Bytes;
 use precast_artifact::ALIGNMENT;
 use precast_device::{
-    Attributes, Buffer, Code, CommandList, Device, Module, Result, Scope, Stream, StreamMode,
+    Attributes, Buffer, Code, CommandList, Device, ForeignStream, Module, Result, Scope, Stream, StreamMode,
 };
 
 use crate::hardware::Hardware;
@@ -52,6 +52,15 @@ impl<A: Api> Device for Gpu<A> {
         };
         let constants = all.iter().map(&mut upload).collect::<Result<_>>()?;
         stream.wait().map(|()| constants)
+    }
+
+    unsafe fn import(&self, address: usize, bytes: usize, stream: ForeignStream) -> Result<Buffer> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.import(address, bytes, stream) }
+    }
+
+    fn export(&self, buffer: &Buffer, stream: ForeignStream) -> Option<usize> {
+        self.0.export(buffer, stream)
     }
 
     unsafe fn load(&self, code: Code<'_>) -> Result<Module> {

@@ -13,6 +13,7 @@ mod hardware;
 mod list;
 mod memory;
 mod recording;
+mod sharing;
 mod stream;
 
 pub use api::{Address, Api, Argument, Built, Image, KernelInfo, Memory, Op, Properties, QueueKind};

@@ -9,10 +9,11 @@ use precast_artifact::ALIGNMENT;
 use precast_device::{Buffer, Device, DeviceError, Result, Scope};
 
 use crate::hardware::Hardware;
+use crate::sharing::Sharing;
 use crate::{Address, Api, Handle, Memory};
 
 /// A GPU of any API.
-trait AnyHardware: Any + Send + Sync {
+pub trait AnyHardware: Any + Send + Sync {
     fn device(self: Arc<Self>) -> Arc<dyn Device>;
 }
 
@@ -22,11 +23,19 @@ impl<A: Api> AnyHardware for Hardware<A> {
     }
 }
 
-struct Allocation {
+pub struct Allocation {
     /// Drivers give a freed allocation's handle to the next, but this number is never used again.
-    serial: u64,
-    memory: Memory,
-    hardware: Arc<dyn AnyHardware>,
+    pub serial: u64,
+    pub memory: Memory,
+    pub sharing: Sharing,
+    pub hardware: Arc<dyn AnyHardware>,
+}
+
+impl Allocation {
+    /// Its device, if that is of this API.
+    pub fn hardware<A: Api>(&self) -> Option<Arc<Hardware<A>>> {
+        (self.hardware.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
 }
 
 /// How a device copies to or from a buffer.
@@ -66,7 +75,8 @@ impl<A: Api> Hardware<A> {
         }
         let memory = self.api.allocate(padded.next_multiple_of(ALIGNMENT).min(limit), scope)?;
         let host = memory.host;
-        let allocation = Allocation { serial: SERIAL.fetch_add(1, Relaxed), memory, hardware: self.clone() };
+        let serial = SERIAL.fetch_add(1, Relaxed);
+        let allocation = Allocation { serial, memory, sharing: Sharing::default(), hardware: self.clone() };
         // SAFETY: the memory is as long as that, and lives as long as `allocation`.
         let whole = unsafe { Buffer::new(Arc::new(allocation), padded, host) };
         Ok(whole.slice(host.map_or(0, |host| host.align_offset(alignment)), bytes))
@@ -91,14 +101,14 @@ impl<A: Api> Hardware<A> {
         let Some(allocation) = buffer.allocation::<Allocation>() else {
             return host.map(|_| Route::Staged).ok_or_else(|| DeviceError::foreign("buffer"));
         };
-        let peer = (&*allocation.hardware as &dyn Any).downcast_ref::<Self>();
+        let is_peer = || allocation.hardware::<A>().is_some_and(|peer| self.api.reaches(&peer.api));
         Ok(match (allocation.memory.handle, host) {
             (None, Some(host)) if self.owns(allocation) => Route::Direct(Address::Host(Handle(host.cast()))),
             (Some(handle), _) if self.owns(allocation) => {
                 Route::Direct(Address::Device(handle, buffer.offset()))
             }
             (_, Some(_)) => Route::Staged,
-            (Some(handle), None) if peer.is_some_and(|peer| self.api.reaches(&peer.api)) => {
+            (Some(handle), None) if is_peer() => {
                 Route::Direct(Address::Peer(handle, buffer.offset()))
             }
             (_, None) => Route::Relayed(allocation.hardware.clone().device()),

@@ -141,7 +141,7 @@ impl<A: Api> Recorder<'_, A> {
         let located =
             bindings.iter().map(|location| operands.locate(location)).collect::<Result<Vec<_>>>()?;
         let first = located.first().copied().map_or_else(|| operands.bind(operands.scratch), Ok)?;
-        if located.iter().all(|binding| binding.serial == first.serial) {
+        if located.iter().all(|binding| (binding.serial, binding.handle) == (first.serial, first.handle)) {
             return Ok((first, located.iter().map(|binding| binding.offset as i64).collect()));
         }
         let mut starts = BTreeMap::new();

@@ -12,6 +12,7 @@ use super::submission::{Batch, Submission};
 use crate::hardware::{Hardware, Synchronize, TIMEOUT_VARIABLE};
 use crate::list::GpuList;
 use crate::recording::{Operands, Recording};
+use crate::sharing::foreign_streams;
 use crate::{Api, Op, QueueKind, lock};
 
 /// A long loop must not hold ever more memory. These bound the lists in a batch, the batches that
@@ -173,6 +174,11 @@ impl<A: Api> Engine<A> {
         let next = |&is_loose: &bool| if is_loose { loose.next() } else { recorded.next() };
         let lists: Vec<_> = is_loose.iter().filter_map(next).collect();
 
+        for (hardware, stream) in foreign_streams::<A>(&batch.buffers) {
+            if let Some(fence) = hardware.api.fence_of(stream)? {
+                batch.after.push(Arc::new(Submission::new(hardware, fence, Batch::default())));
+            }
+        }
         // The stream's own past is first, so that its failure is.
         batch.after.splice(..0, self.in_flight.back().cloned());
         let after = batch.after.iter().filter(|earlier| earlier.is_running());
