@@ -16,7 +16,11 @@ pub fn test(sh: &Shell) -> Result<()> {
     let devices = device::check_quickly(sh, &drivers).and(device::check_gpu_races(sh));
     // With these targets the crates have the features that they were just tested with, and are not built again.
     cmd!(sh, "cargo build --workspace --lib --tests").run()?;
-    let package = scripts::pytest(sh, &python, &build::folder("debug")?, "not ecosystem", &[]);
+    let package = scripts::pytest(sh, &python, &build::folder("debug")?, "not ecosystem and not cuda", &[]);
+    let package = package.and({
+        let _drivers: Vec<_> = drivers.iter().map(|(name, value)| sh.push_env(name, value)).collect();
+        scripts::pytest(sh, &python, &build::folder("debug")?, "cuda and not card", &[])
+    });
     if !setup::has_public_models(sh) {
         eprintln!("PRECAST_TEST_TFLITE_MODELS is not set, so these tests were skipped:");
         cmd!(sh, "cargo test --workspace --test cli --test tflite {PUBLIC_MODELS}").run()?;

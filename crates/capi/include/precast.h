@@ -56,8 +56,8 @@ typedef struct {
 typedef struct {
     void *data;
     struct {
-        int32_t device_type; /* PRECAST_ON_HOST or PRECAST_IN_BUFFER */
-        int32_t device_id;   /* 0 */
+        int32_t device_type; /* PRECAST_ON_HOST and so on */
+        int32_t device_id;   /* The N of "cuda:N", and otherwise 0. */
     } device;
     int32_t ndim;
     precast_dtype dtype;
@@ -80,11 +80,12 @@ typedef struct {
 } precast_string;
 
 enum {
-    PRECAST_ON_HOST = 1,   /* kDLCPU: `data` is an address. */
+    PRECAST_ON_HOST = 1,   /* kDLCPU: `data` is an address. kDLCUDAHost and kDLROCMHost are taken as this. */
+    PRECAST_ON_CUDA = 2,   /* kDLCUDA: `data` is an address on the card, and the tensor is dense. */
     PRECAST_IN_BUFFER = 12 /* kDLExtDev: `data` is a precast_buffer. */
 };
 
-/* A dense tensor on the host that is the caller's to keep, write, hand to another library or free. */
+/* A dense tensor that is the caller's to keep, write, hand to another library or free. */
 #if defined DLPACK_DLPACK_H_ && defined DLPACK_MAJOR_VERSION
 typedef struct DLManagedTensorVersioned precast_result;
 #else
@@ -184,6 +185,18 @@ precast_status precast_model_set_seed(precast_model *model, uint64_t seed);
  * gives one, or whose inputs decide a rank or an axis, first compiles the model for that, through the cache. */
 precast_status precast_model_run(const precast_model *model, const precast_tensor *const inputs[],
                                  size_t input_count, precast_result *outputs[], size_t output_count);
+
+/* ---- Sharing a card's memory ---- */
+
+/* Names the CUstream or cudaStream_t on which this thread uses its PRECAST_ON_CUDA tensors. Until it does,
+ * that is null, the legacy default stream. A run that is given such a tensor starts after the work that
+ * the stream then has. It has ended when it returns, so any stream can use what it wrote. */
+void precast_set_cuda_stream(void *stream);
+
+/* As precast_model_run, for a model on "cuda:N", with the outputs left there as PRECAST_ON_CUDA tensors.
+ * One may be freed while work that reads it is still queued on the thread's stream. */
+precast_status precast_model_run_on_cuda(const precast_model *model, const precast_tensor *const inputs[],
+                                         size_t input_count, precast_result *outputs[], size_t output_count);
 
 /* ---- Options for compiling ----
  *

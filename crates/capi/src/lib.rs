@@ -7,6 +7,7 @@ mod boundary;
 #[cfg(feature = "compiler")]
 mod compiling;
 mod compound;
+mod cuda;
 mod device;
 mod model;
 #[cfg(not(feature = "compiler"))]

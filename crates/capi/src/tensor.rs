@@ -3,12 +3,16 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use precast::{DType, DeviceBuffer, Tensor, WritableTensor};
+use precast::{DType, DeviceBuffer, DeviceTensor, Tensor, WritableTensor};
 
 use crate::boundary::{Result, array, bad_argument, free, needed};
 use crate::compound::{self, Copied, Text};
 
 const ON_HOST: i32 = 1;
+const ON_CUDA: i32 = 2;
+/// Pinned memory of NVIDIA's and of AMD's, which is the host's.
+const CUDA_HOST: i32 = 3;
+const ROCM_HOST: i32 = 11;
 const IN_BUFFER: i32 = 12;
 
 /// `DLDataType`.
@@ -164,8 +168,8 @@ impl DlTensor {
 
         let offset = self.byte_offset as usize;
         let elements = match (self.device[0], strides) {
-            (ON_HOST, _) if bytes == 0 => Elements::Host(ptr::dangling_mut(), 0),
-            (ON_HOST, _) => {
+            (ON_HOST | CUDA_HOST | ROCM_HOST, _) if bytes == 0 => Elements::Host(ptr::dangling_mut(), 0),
+            (ON_HOST | CUDA_HOST | ROCM_HOST, _) => {
                 let start = needed(ptr::NonNull::new(self.data), "its data")?
                     .as_ptr()
                     .cast::<u8>()
@@ -189,10 +193,16 @@ impl DlTensor {
                 // SAFETY: the caller's promise.
                 Elements::Device(unsafe { buffer.view(offset, bytes) }?)
             }
-            (IN_BUFFER, Some(_)) => return Err(bad_argument("a tensor in a buffer must be dense")),
+            (ON_CUDA, None) => {
+                let address = self.data.expose_provenance().wrapping_add(offset);
+                // SAFETY: the caller's promise.
+                Elements::Device(unsafe { crate::cuda::import(self.device[1], address, bytes) }?)
+            }
+            (IN_BUFFER | ON_CUDA, Some(_)) => return Err(bad_argument("a tensor on a device must be dense")),
             (other, _) => {
-                let message =
-                    format!("its device_type is {other}, and must be PRECAST_ON_HOST or PRECAST_IN_BUFFER");
+                let message = format!(
+                    "its device_type is {other}, and must be PRECAST_ON_HOST, PRECAST_ON_CUDA or PRECAST_IN_BUFFER"
+                );
                 return Err(bad_argument(message));
             }
         };
@@ -244,6 +254,7 @@ pub struct Owned {
 /// What keeps a result's elements.
 enum Storage {
     Output { _tensor: WritableTensor },
+    OnCard { _buffer: DeviceBuffer },
     Copied { _elements: Copied },
     Sequence { _elements: Vec<Owned>, _pointers: Vec<*mut DlTensor> },
 }
@@ -265,6 +276,14 @@ impl Owned {
                 Storage::Output { _tensor: values },
             )),
         }
+    }
+
+    pub fn on_card(tensor: DeviceTensor, card: usize, address: usize) -> Self {
+        let (data, storage) =
+            (ptr::with_exposed_provenance_mut(address), Storage::OnCard { _buffer: tensor.buffer });
+        let mut owned = Self::over(tensor.dtype, sizes(&tensor.shape), data, storage);
+        owned.tensor.device = [ON_CUDA, card as i32];
+        owned
     }
 
     fn copy(tensor: &Tensor) -> Self {

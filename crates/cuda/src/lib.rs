@@ -26,7 +26,9 @@ use discover::Adapter;
 use list::List;
 use module::{Kernel, Module};
 use precast_device::{DeviceError, ForeignStream, Scope};
-use precast_gpu::{Api, ApiError, Built, GpuDriver, Handle, Image, KernelInfo, Memory, Op, Properties, QueueKind};
+use precast_gpu::{
+    Api, ApiError, Built, GpuDriver, Handle, Image, KernelInfo, Memory, Op, Properties, QueueKind,
+};
 use queue::{Fence, Queue};
 
 /// The driver of the devices called `cuda:N`.

@@ -27,7 +27,9 @@ impl Context {
         let (mut kind, mut ordinal) = (0, 0);
         let mut values = [&raw mut kind, &raw mut ordinal];
         // SAFETY: both attributes are 32 bits long.
-        self.enter(|cu| unsafe { cu.cuPointerGetAttributes(2, names.as_mut_ptr(), values.as_mut_ptr(), address) })?;
+        self.enter(|cu| unsafe {
+            cu.cuPointerGetAttributes(2, names.as_mut_ptr(), values.as_mut_ptr(), address)
+        })?;
         Ok(kind == CU_MEMORYTYPE_DEVICE && ordinal == self.adapter.ordinal as u32)
     }
 

@@ -78,3 +78,9 @@ pub trait Stream: Send {
     /// Waits for the work so far, stops timing, and returns a timing for each command that ran.
     fn finish_timing(&mut self) -> Vec<Timing>;
 }
+
+impl std::fmt::Debug for dyn Stream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Stream")
+    }
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use precast_artifact::ALIGNMENT;
-use precast_device::{Buffer, Device, DeviceError, Result, Scope};
+use precast_device::{Buffer, Device, DeviceError, ForeignStream, Result, Scope};
 
 use crate::hardware::Hardware;
 use crate::sharing::Sharing;
@@ -15,11 +15,20 @@ use crate::{Address, Api, Handle, Memory};
 /// A GPU of any API.
 pub trait AnyHardware: Any + Send + Sync {
     fn device(self: Arc<Self>) -> Arc<dyn Device>;
+
+    /// Waits for the work that another library's stream has now. A failure is that library's to report.
+    fn wait_for(&self, stream: ForeignStream);
 }
 
 impl<A: Api> AnyHardware for Hardware<A> {
     fn device(self: Arc<Self>) -> Arc<dyn Device> {
         (self.as_device)(self)
+    }
+
+    fn wait_for(&self, stream: ForeignStream) {
+        if let Ok(Some(fence)) = self.api.fence_of(stream) {
+            self.api.wait(&fence, None).ok();
+        }
     }
 }
 
@@ -108,9 +117,7 @@ impl<A: Api> Hardware<A> {
                 Route::Direct(Address::Device(handle, buffer.offset()))
             }
             (_, Some(_)) => Route::Staged,
-            (Some(handle), None) if is_peer() => {
-                Route::Direct(Address::Peer(handle, buffer.offset()))
-            }
+            (Some(handle), None) if is_peer() => Route::Direct(Address::Peer(handle, buffer.offset())),
             (_, None) => Route::Relayed(allocation.hardware.clone().device()),
         })
     }

@@ -31,10 +31,24 @@ impl Sharing {
 /// The serial number of all that is imported, so that what was recorded for an address serves it again.
 const IMPORTED: u64 = u64::MAX;
 
+/// Whoever it was exported to may have let go of it with work still queued.
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if let Some(stream) = self.sharing.stream().filter(|_| self.serial != IMPORTED) {
+            self.hardware.wait_for(stream);
+        }
+    }
+}
+
 impl<A: Api> Hardware<A> {
     /// # Safety
     /// As for [`Device::import`](precast_device::Device::import).
-    pub unsafe fn import(self: &Arc<Self>, address: usize, bytes: usize, stream: ForeignStream) -> Result<Buffer> {
+    pub unsafe fn import(
+        self: &Arc<Self>,
+        address: usize,
+        bytes: usize,
+        stream: ForeignStream,
+    ) -> Result<Buffer> {
         // Nothing need lie behind an empty tensor.
         if bytes == 0 {
             return self.allocate(0, ALIGNMENT, Scope::Device);

@@ -31,6 +31,7 @@ mod artifact;
 mod buffer;
 #[cfg(feature = "compiler")]
 mod compile;
+mod cuda;
 mod device;
 mod error;
 #[cfg(feature = "compiler")]
@@ -65,9 +66,10 @@ mod tensor;
 #[cfg(feature = "compiler")]
 mod verify;
 
-pub use buffer::DeviceBuffer;
+pub use buffer::{DeviceBuffer, DeviceTensor};
 #[cfg(feature = "compiler")]
 pub use compile::{CompileOptions, Precision, register_compiler, register_linker};
+pub use cuda::CudaStream;
 #[cfg(feature = "remote")]
 pub use device::remote_devices;
 pub use device::{Device, DeviceInfo, devices};

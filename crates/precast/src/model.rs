@@ -1,7 +1,6 @@
 //! Loading a model, and running it from any thread.
 
 use std::path::Path;
-#[cfg(feature = "compiler")]
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,9 +10,10 @@ use precast_driver::{Retained, Signature, Specialisation};
 use precast_tensor::file::Contents;
 
 use crate::artifact::open_artifact;
+use crate::buffer::SharedStream;
 use crate::loaded::Loaded;
 use crate::{
-    Device, DeviceBuffer, Error, Input, LoadOptions, Port, Result, RunOptions, Session, Tensor,
+    Device, DeviceBuffer, DeviceTensor, Error, Input, LoadOptions, Port, Result, RunOptions, Session, Tensor,
     WritableTensor,
 };
 #[cfg(feature = "compiler")]
@@ -64,6 +64,8 @@ pub struct Model {
     inputs: Vec<Port>,
     initialisers: Vec<Port>,
     outputs: Vec<Port>,
+    /// For the outputs that are left on the device.
+    transfers: Arc<SharedStream>,
 }
 
 #[derive(Debug)]
@@ -188,6 +190,7 @@ impl Model {
             inputs,
             initialisers: Vec::new(),
             outputs,
+            transfers: Arc::default(),
         }
     }
 
@@ -255,14 +258,33 @@ impl Model {
         self.run_as(inputs, options).map(WritableTensor::all)
     }
 
+    /// [`run_with`](Self::run_with), with the outputs left on the device.
+    pub fn run_on_device(&self, inputs: &[Input<'_>], options: &RunOptions) -> Result<Vec<DeviceTensor>> {
+        self.serve(inputs, options, |Loaded { model, .. }, inputs| {
+            let outputs = model.run_on_device(Input::inner(inputs), options.cancellation.as_ref());
+            let tensor = |tensor| DeviceTensor::new(tensor, model.device(), &self.transfers);
+            Ok(outputs.map_err(Error::run)?.into_iter().map(tensor).collect())
+        })
+    }
+
     fn run_as<T: From<precast_runtime::WritableTensor>>(
         &self,
         inputs: &[Input<'_>],
         options: &RunOptions,
     ) -> Result<Vec<T>> {
-        let run = |loaded: &Loaded, inputs: &[Input<'_>]| {
+        self.serve(inputs, options, |loaded, inputs| {
             loaded.model.run_as(Input::inner(inputs), options.cancellation.as_ref()).map_err(Error::run)
-        };
+        })
+    }
+
+    /// Does `run` with a compile that serves these inputs.
+    #[cfg_attr(not(feature = "compiler"), allow(unused_variables))]
+    fn serve<T>(
+        &self,
+        inputs: &[Input<'_>],
+        options: &RunOptions,
+        run: impl Fn(&Loaded, &[Input<'_>]) -> Result<T>,
+    ) -> Result<T> {
         match &self.code {
             Code::Fixed(loaded) => run(loaded, inputs),
             #[cfg(feature = "compiler")]

@@ -37,7 +37,7 @@ mod _native {
     #[pymodule_export]
     use crate::compiling::{compile, compile_cached, export_c};
     #[pymodule_export]
-    use crate::dlpack::relabel_as_unsigned;
+    use crate::dlpack::{cuda_capsule, describe_capsule, relabel_as_unsigned};
     #[pymodule_export]
     use crate::files::{Snapshot, is_artifact, onnx_header, write_copy};
     #[pymodule_export]

@@ -53,6 +53,11 @@ impl Port {
         values::tensor(value.as_ref()).map(Taken::Copied).map_err(|error| from_precast(py, error))
     }
 
+    /// NumPy's type for an output's values. Until a model has been compiled, its own is only what its file claims.
+    pub fn numpy_type<'py>(&self, py: Python<'py>, found: DType) -> PyResult<Bound<'py, PyArrayDescr>> {
+        if found == self.own_dtype { Ok(self.dtype.bind(py).clone()) } else { numpy_type(py, found) }
+    }
+
     /// The memory of a value for this input, which is the value's own if that will do.
     fn borrow(&self, value: &Bound<'_, PyAny>) -> PyResult<Operand> {
         let (py, array) = (value.py(), value.cast::<PyUntypedArray>().ok());
@@ -165,12 +170,8 @@ pub fn by_name<'a, 'py>(
             arrays.set_item(&port.key, values::from_tensor(py, &tensor.into())?)?;
             continue;
         }
-        // Until a model has been compiled, the type is only what its file claims.
-        let found = (tensor.dtype() != port.own_dtype).then(|| numpy_type(py, tensor.dtype())).transpose()?;
-        arrays.set_item(
-            &port.key,
-            arrays::from_output(tensor, found.as_ref().unwrap_or(port.dtype.bind(py)))?,
-        )?;
+        let dtype = port.numpy_type(py, tensor.dtype())?;
+        arrays.set_item(&port.key, arrays::from_output(tensor, &dtype)?)?;
         aliases.extend(port.alias.as_ref().map(|alias| (alias, &port.key)));
     }
     match aliases.is_empty() {

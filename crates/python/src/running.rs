@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use precast::ErrorKind;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::arrays;
 use crate::buffers::{Memory, Operand};
@@ -49,7 +49,7 @@ impl Model {
     }
 
     fn buffer(&self, py: Python<'_>, bytes: usize) -> PyResult<Memory> {
-        waiting::run(py, || self.model.buffer(bytes)).map(Memory)
+        waiting::run(py, || self.model.buffer(bytes)).map(Memory::from)
     }
 
     /// Gives the report as JSON and as text.
@@ -80,6 +80,25 @@ impl Model {
         let tensors =
             waiting::run_model(py, cancellation, |options| self.model.run_with(&as_inputs(&given), options))?;
         by_name(py, self.ports.outputs.iter(), tensors)
+    }
+
+    /// Gives the name, the shape, the type and the memory of each output.
+    #[pyo3(signature = (inputs, cancellation = None))]
+    fn run_on_device<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: &Bound<'py, PyAny>,
+        cancellation: Option<&Bound<'py, Cancellation>>,
+    ) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        let given = self.ports.borrow(inputs)?;
+        let tensors = waiting::run_model(py, cancellation, |options| {
+            self.model.run_on_device(&as_inputs(&given), options)
+        })?;
+        let fields = |(port, tensor): (&Port, precast::DeviceTensor)| {
+            (&port.name, tensor.shape, port.numpy_type(py, tensor.dtype)?, Memory::from(tensor.buffer))
+                .into_pyobject(py)
+        };
+        self.ports.outputs.iter().zip(tensors).map(fields).collect()
     }
 
     fn session(&self, py: Python<'_>) -> PyResult<Session> {
@@ -132,11 +151,13 @@ impl Session {
     }
 
     /// Gives the shape of what was written to each destination.
+    #[pyo3(signature = (inputs, destinations, cancellation = None))]
     fn run_into(
         &self,
         py: Python<'_>,
         inputs: &Bound<'_, PyAny>,
         mut destinations: Vec<(String, Operand)>,
+        cancellation: Option<&Bound<'_, Cancellation>>,
     ) -> PyResult<Vec<Vec<usize>>> {
         let refusal =
             |name: &str, why| failure(py, ErrorKind::Input, format!("the destination for {name:?} {why}"));
@@ -159,7 +180,7 @@ impl Session {
             );
         }
         let session = &mut state.session;
-        waiting::run_model(py, None, |options| {
+        waiting::run_model(py, cancellation, |options| {
             session.run_into_with(&as_inputs(&given), &mut outputs, options)
         })?;
         drop(outputs);

@@ -63,8 +63,8 @@ def test_a_session_is_used_as_packages_use_it(ort: Any, tmp_path: Path) -> None:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_free_dimension_override_by_name("batch", 10)
     options.add_free_dimension_override_by_name("absent", 1)
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
-        providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
+    with pytest.warns(UserWarning, match="ROCMExecutionProvider"):
+        providers = [("ROCMExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
         session = ort.InferenceSession(DIGITS, sess_options=options, providers=providers)
     assert (ort.get_device(), session.get_inputs()[0].shape) == ("CPU", [10, 1, 8, 8])
 

@@ -162,7 +162,7 @@ impl Executable {
             self.marshalling.iter().flat_map(|_| self.interface.inputs.iter().chain(&self.interface.outputs));
         match ports.find(|port| port.name == name && !port.is_plain()) {
             Some(port) => Err(RunError::Argument(format!(
-                "{name:?} is {port}, and only a tensor of numbers can be fed back or given a buffer"
+                "{name:?} is {port}, and only a tensor of numbers can be fed back or given a buffer, or stay on the device"
             ))),
             None => Ok(()),
         }

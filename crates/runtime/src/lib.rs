@@ -25,7 +25,7 @@ pub use model::{LoadOptions, Model};
 pub use pending::{AsyncSession, PendingRun};
 use precast_device::Registry;
 pub use sequence::RandomSequence;
-pub use session::{ProfileEntry, Session, WritableTensor};
+pub use session::{DeviceTensor, ProfileEntry, Session, WritableTensor};
 
 /// The process's registry of devices. It starts with those that are built in, and takes others.
 pub fn devices() -> &'static Registry {

@@ -10,7 +10,7 @@ use precast_tensor::Tensor;
 
 use crate::executable::Executable;
 use crate::idle::IdleSessions;
-use crate::{Input, LoadError, RandomSequence, RunError, Session, WritableTensor, choice};
+use crate::{DeviceTensor, Input, LoadError, RandomSequence, RunError, Session, WritableTensor, choice};
 
 /// How to load a model.
 #[derive(Clone, Debug, Default)]
@@ -110,9 +110,23 @@ impl Model {
         inputs: &[Input<'_>],
         cancellation: Option<&Cancellation>,
     ) -> Result<Vec<T>, RunError> {
+        self.in_session(|session| session.run_as(inputs, cancellation))
+    }
+
+    /// [`run_as`](Self::run_as), with the outputs left on the device.
+    pub fn run_on_device(
+        &self,
+        inputs: &[Input<'_>],
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<DeviceTensor>, RunError> {
+        self.in_session(|session| session.run_on_device(inputs, cancellation))
+    }
+
+    /// Does a run in one of its idle sessions, from the initial state.
+    fn in_session<T>(&self, run: impl FnOnce(&mut Session) -> Result<T, RunError>) -> Result<T, RunError> {
         let mut session = self.idle.take().map_or_else(|| self.session().map(Box::new), Ok)?;
         session.reset();
-        let outputs = session.run_as(inputs, cancellation);
+        let outputs = run(&mut session);
         self.idle.put(session);
         outputs
     }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use precast_artifact::{ALIGNMENT, Arch, GPU_BINDING_ALIGNMENT, Marshaller};
-use precast_device::{Buffer, Cancellation, Device, DeviceError, Scope, Workspace};
+use precast_device::{Buffer, Cancellation, Device, DeviceError, Scope};
 use precast_tensor::Tensor;
 
 use crate::executable::Executable;
@@ -26,7 +26,8 @@ use crate::{Input, Output, RandomSequence, RunError};
 use fallback::{Refusal, Version};
 use feedback::Feed;
 use inputs::InputPort;
-use outputs::OutputPort;
+pub use outputs::DeviceTensor;
+use outputs::{OutputPort, Pools};
 pub use profile::ProfileEntry;
 use queue::Queue;
 use record::{Operands, Recording};
@@ -65,8 +66,7 @@ pub struct Session {
     /// The lists of each segment.
     recordings: Vec<Recording>,
     operands: Operands,
-    /// Host memory for the tensors that [`Session::run`] returns.
-    tensors: Workspace,
+    tensors: Pools,
     /// Whether the state must be restored before the next run.
     is_reset: bool,
     sequence: Arc<RandomSequence>,
@@ -95,7 +95,7 @@ impl Session {
             feeds: Vec::new(),
             recordings,
             operands: Operands::default(),
-            tensors: Workspace::new(device.clone(), Scope::Pinned, KEPT_OUTPUTS * program.outputs.len()),
+            tensors: Pools::new(device, KEPT_OUTPUTS * program.outputs.len()),
             is_reset: true,
             sequence,
             seed: [0; 2],
@@ -119,15 +119,33 @@ impl Session {
         inputs: &[Input<'_>],
         cancellation: Option<&Cancellation>,
     ) -> Result<Vec<T>> {
-        self.want_tensors();
+        self.want_tensors(Scope::Pinned);
         self.accept_inputs(inputs)?;
         self.run_accepted(cancellation)?;
         self.take_tensors()
     }
 
+    /// [`run_as`](Self::run_as), with the outputs left on the device.
+    pub fn run_on_device(
+        &mut self,
+        inputs: &[Input<'_>],
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<DeviceTensor>> {
+        self.executable
+            .interface
+            .outputs
+            .iter()
+            .try_for_each(|port| self.executable.check_plain(&port.name))?;
+        self.want_tensors(Scope::Device);
+        self.accept_inputs(inputs)?;
+        self.run_accepted(cancellation)?;
+        let outputs = self.executable.program.outputs.iter().zip(&mut self.outputs);
+        Ok(outputs.filter_map(|(port, output)| output.take_device_tensor(port)).collect())
+    }
+
     /// [`run_as`](Self::run_as) on the inputs that were [retained](Self::retain_inputs).
     pub(crate) fn run_retained(&mut self, cancellation: &Cancellation) -> Result<Vec<WritableTensor>> {
-        self.want_tensors();
+        self.want_tensors(Scope::Pinned);
         self.run_accepted(Some(cancellation))?;
         self.take_tensors()
     }

@@ -165,7 +165,7 @@ static void inputs_may_have_any_strides_and_are_checked(void) {
     REFUSED_WITH(bad.shape = SIZES(INT64_MAX), "no tensor has the shape");
     REFUSED_WITH(bad.shape = SIZES(2), "join");
     REFUSED_WITH(bad.data = NULL, "data is null");
-    REFUSED_WITH(bad.device.device_type = 2, "device_type is 2");
+    REFUSED_WITH(bad.device.device_type = 4, "device_type is 4");
     REFUSED(precast_model_run(model, TENSORS(&a, NULL), 2, &none, 1), "\"b\"");
     REFUSED(precast_model_run(model, TENSORS(&a), 1, &none, 1), "has 2 inputs, and 1");
     REFUSED(precast_model_run(model, TENSORS(&a, &b), 2, NULL, 0), "has 1 outputs, and 0");

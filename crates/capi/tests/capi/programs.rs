@@ -83,6 +83,17 @@ fn dlpacks_own_types_pass_from_cpp() {
 }
 
 #[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn tensors_on_a_card_pass_in_order_with_the_callers_stream() {
+    let drivers = env::var("LD_LIBRARY_PATH").expect("the test needs `cargo xtask gpu-env`");
+    shell(&format!(
+        r#"export LD_LIBRARY_PATH="$LD_LIBRARY_PATH:{drivers}" LIBRARY_PATH="$LIBRARY_PATH:{drivers}"
+        cc -std=c11 {STRICT} -isystem "$PRECAST_TEST_CUDA_INCLUDE" "$TESTS/cuda.c" -lprecast -l:libcuda.so.1 -o "$OUT/cuda"
+        "$OUT/cuda""#
+    ));
+}
+
+#[test]
 #[ignore = "needs the GNU C library, and is long"]
 fn memory_descriptors_and_threads_stay_flat_in_a_soak() {
     print!("{}", shell(r#"cc -O1 -pthread "$TESTS/soak.c" -lprecast -o "$OUT/soak"; "$OUT/soak" "$OUT""#));

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -12,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _native
-from ._buffers import DeviceBuffer, as_output, start_of
+from ._buffers import DeviceBuffer, as_output, new_buffer, outputs_on_device, start_of
 from ._compiling import (
     CompileOptions,
     File,
@@ -26,10 +24,9 @@ from ._compiling import (
     count,
     warn,
 )
-from ._errors import InputError
 from ._pending import PendingRun
 from ._reports import Report
-from ._tensors import OWN_NAMES, Array
+from ._tensors import Aliased, Array
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -126,8 +123,8 @@ class Model:
         """Runs the model from its initial state, and returns its outputs by name, in order.
 
         An input is a NumPy array or a DLPack tensor, such as PyTorch's, of the input's type; it is
-        read in place if it is row-major. Numbers and nested lists of them are converted. The
-        outputs are the caller's to keep and to change. Other threads run meanwhile.
+        read in place if it is row-major, and may be on the model's card. Numbers and nested lists of
+        them are converted. The outputs are the caller's to keep and to change. Other threads run meanwhile.
 
         Strings are arrays or nested lists of `str`, a sequence is a list, and an empty optional is `None`.
 
@@ -136,17 +133,19 @@ class Model:
         """
         return self._model.run(inputs)
 
+    def run_on_device(self, inputs: Mapping[str, object]) -> dict[str, DeviceBuffer]:
+        """As `run`, but leaves the outputs on the device."""
+        aliases = [(port.alias, port.name) for port in self.outputs if port.alias]
+        outputs = outputs_on_device(self._model, inputs)
+        return Aliased(outputs, aliases) if aliases else outputs
+
     def session(self) -> Session:
         """A new session, which may outlive the model."""
         return Session(self)
 
     def buffer(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceBuffer:
         """Allocates a tensor of zeros on its device."""
-        sizes, dtype = tuple(count("a size", size) for size in shape), np.dtype(dtype)
-        length = math.prod(sizes) * dtype.itemsize
-        if dtype.name not in OWN_NAMES or not dtype.isnative or length > sys.maxsize:
-            raise InputError(f"a device has no tensors of {dtype} in the shape {sizes}")
-        return DeviceBuffer(sizes, dtype, self._model.buffer(length))
+        return new_buffer(shape, dtype, self._model.buffer)
 
     def profile(self, inputs: Mapping[str, object], runs: int = 15) -> Report:
         """Each kernel's median time and speed over `runs` runs, as `precast bench --profile` gives them.

@@ -36,7 +36,7 @@ OWN_NAMES = {theirs: ours for ours, theirs in NUMPY_NAMES.items()}
 SIGN_EXTENDED = ("i2", "i4")
 
 # By type code and bits, the types of DLPack that NumPy cannot import.
-_BEYOND_NUMPY = {
+BEYOND_NUMPY = {
     (4, 16): "bf16",
     (10, 8): "f8e4m3fn",
     (11, 8): "f8e4m3fnuz",
@@ -98,15 +98,18 @@ class _Exported:
         return _DLPACK_CPU
 
 
+def exportable(tensor: Any) -> Any:
+    """PyTorch exports no tensor that records gradients, and drops a pending negation."""
+    return tensor.detach().resolve_neg() if hasattr(tensor, "resolve_neg") else tensor
+
+
 def _from_dlpack(tensor: Any) -> Array:
-    # PyTorch exports no tensor that records gradients, and drops a pending negation.
-    if hasattr(tensor, "resolve_neg"):
-        tensor = tensor.detach().resolve_neg()
+    tensor = exportable(tensor)
     try:
         return np.from_dlpack(tensor)
     except (BufferError, RuntimeError):
         capsule = tensor.__dlpack__()
-        if (name := _BEYOND_NUMPY.get(_native.relabel_as_unsigned(capsule))) is None:
+        if (name := BEYOND_NUMPY.get(_native.relabel_as_unsigned(capsule))) is None:
             raise
         return np.from_dlpack(_Exported(capsule)).view(numpy_type(name))
 

@@ -27,6 +27,10 @@ __all__ = ["predict"]
 # A column of random fractions, which is there only where `predict` has a seed.
 _SEEDS = "__precast_seeds"
 
+_GPUS = ("cuda", "level-zero", "opencl")
+# The driver may have no card to ask, so each is shaped for a large card of its generation.
+_CUDA_TARGETS = ("cuda-sm75+units=40", "cuda-sm80+units=108", "cuda-sm90+units=132")
+
 
 def predict(
     dataset: ray.data.Dataset,
@@ -36,6 +40,7 @@ def predict(
     outputs: Sequence[str] | None = None,
     batch_size: int = 32,
     cpus: float = 1,
+    gpus: float | None = None,
     workers: int | None = None,
     device: str = "cpu",
     artifact: bool = False,
@@ -44,10 +49,10 @@ def predict(
 ) -> ray.data.Dataset:
     """A dataset in which each row has the model's outputs in the place of its inputs.
 
-    The model is compiled once, here, by default for every CPU of this architecture. Workers need
-    precast, but no compiler and no file: each loads the artifact once from Ray's object store,
-    where those on one machine share its weights. Ray restarts a worker that dies, and gives its
-    rows to another.
+    The model is compiled once, here, by default for every CPU of this architecture, or for every
+    NVIDIA card. Workers need precast, but no compiler and no file: each loads the artifact once from
+    Ray's object store, where those on one machine share its weights. Ray restarts a worker that dies,
+    and gives its rows to another.
 
     Args:
         dataset: Its rows lie along the first axis of each input and output.
@@ -56,15 +61,23 @@ def predict(
         outputs: The outputs to keep, or else all.
         batch_size: The rows in one run, unless the model fixes that number.
         cpus: Each worker's share of its machine, and rounded down, its number of threads.
+        gpus: Each worker's share of a GPU. By default 1 if `device` is a GPU, and otherwise 0.
         workers: How many there are. By default Ray adds them as it has room.
-        device: The device of each worker. One that is no CPU needs `targets` to suit it.
+        device: The device of each worker. Ray shows a worker only its own GPU, so that is `cuda:0`.
+            A device that is neither that nor a CPU needs `targets` to suit it.
         artifact: Says that `model` is an artifact that you trust, as for `precast.load`.
         seed: Makes the model's random numbers repeatable, if the same blocks arrive in the same order.
         options: For a model, how to compile it: see `precast.CompileOptions`.
     """
     file = as_file(model, artifact)
     check_use_on(file, options)
-    options.setdefault("targets", "portable")
+    kind, _, number = device.partition(":")
+    gpus = float(kind in _GPUS) if gpus is None else gpus
+    if kind == "cuda" and 0 < gpus <= 1 and number not in ("", "0"):
+        raise InputError(
+            f'Ray chooses each worker\'s card and shows it no other, so use "cuda:0", not "{device}"'
+        )
+    options.setdefault("targets", _CUDA_TARGETS if kind == "cuda" else "portable")
     compiled = np.frombuffer(_native.compile_cached(file, Settings.of(options)), np.uint8)
     if seed is not None:
         from ray.data.expressions import random
@@ -85,6 +98,7 @@ def predict(
         batch_format="numpy",
         zero_copy_batch=True,
         num_cpus=cpus,
+        num_gpus=gpus or None,
         compute=ray.data.ActorPoolStrategy(size=workers),
     )
 

@@ -1,7 +1,7 @@
 //! Feeds outputs back to inputs with no copy: by swapping two buffers, or by growing one in place.
 
 use precast_artifact::{Growth, Port, Program};
-use precast_device::Buffer;
+use precast_device::{Buffer, Scope};
 use precast_tensor::{MAX_EXTENT, Tensor};
 
 use super::inputs::dense_bytes;
@@ -183,7 +183,7 @@ impl Session {
         let bytes = dense_bytes(port.dtype, &feed.shape).expect("the value is in memory");
         let (rows, row, stride) =
             feed.in_place.map_or((1, bytes, 0), |in_place| in_place.rows(port, &feed.shape));
-        let pooled = self.tensors.take(bytes)?;
+        let pooled = self.tensors.take(Scope::Pinned, bytes)?;
         for n in (0..rows).take_while(|_| bytes > 0) {
             self.queue.copy(&feed.memory.slice(n * stride, row), &pooled.slice(n * row, row));
         }

@@ -1,13 +1,45 @@
 //! Decides where each output is computed, and hands it to the caller.
 
+use std::sync::Arc;
+
 use precast_artifact::Port;
-use precast_device::{Buffer, PooledBuffer};
+use precast_device::{Buffer, Device, PooledBuffer, Scope, Workspace};
+use precast_tensor::DType;
 
 use super::inputs::dense_bytes;
 use super::writable::{Elements, WritableTensor};
 use super::{Result, Session, Sizes, is_bindable, reserve};
 use crate::executable::Executable;
 use crate::{Output, RunError};
+
+/// A dense row-major output in memory of the device's. When that is dropped, it serves a later run.
+pub struct DeviceTensor {
+    /// The element type.
+    pub dtype: DType,
+    /// The size of each axis.
+    pub shape: Vec<usize>,
+    /// The elements are at its start.
+    pub memory: PooledBuffer,
+    /// Their length.
+    pub bytes: usize,
+}
+
+/// Memory for the tensors that runs return.
+pub(super) struct Pools {
+    pinned: Workspace,
+    device: Workspace,
+}
+
+impl Pools {
+    pub fn new(device: &Arc<dyn Device>, most_idle: usize) -> Self {
+        let pool = |scope| Workspace::new(device.clone(), scope, most_idle);
+        Self { pinned: pool(Scope::Pinned), device: pool(Scope::Device) }
+    }
+
+    pub fn take(&self, scope: Scope, bytes: usize) -> Result<PooledBuffer> {
+        Ok(if scope == Scope::Device { &self.device } else { &self.pinned }.take(bytes)?)
+    }
+}
 
 /// Where the caller wants an output.
 #[derive(Default)]
@@ -16,7 +48,7 @@ enum Destination {
     Nowhere,
     Caller(Buffer),
     /// In a new tensor, whose memory is taken once its size is known.
-    Tensor(Option<PooledBuffer>),
+    Tensor(Scope, Option<PooledBuffer>),
 }
 
 #[derive(Default)]
@@ -43,7 +75,7 @@ impl OutputPort {
 
     /// Forgets what a program that has refused the run did with it.
     pub fn restart(&mut self) {
-        if let Destination::Tensor(pooled) = &mut self.destination {
+        if let Destination::Tensor(_, pooled) = &mut self.destination {
             *pooled = None;
         }
         self.is_measured = false;
@@ -56,9 +88,15 @@ impl OutputPort {
     }
 
     /// The new tensor that it was delivered to, if it was.
+    pub fn take_device_tensor(&mut self, port: &Port) -> Option<DeviceTensor> {
+        let Destination::Tensor(_, Some(memory)) = std::mem::take(&mut self.destination) else { return None };
+        Some(DeviceTensor { dtype: port.dtype, shape: self.shape.clone(), memory, bytes: self.bytes })
+    }
+
+    /// The same, after a run that wanted it in pinned memory.
     pub fn take_tensor(&mut self, port: &Port) -> Option<WritableTensor> {
-        let Destination::Tensor(Some(pooled)) = std::mem::take(&mut self.destination) else { return None };
-        Some(WritableTensor::new(port.dtype, self.shape.clone(), Elements(pooled, self.bytes)))
+        let DeviceTensor { dtype, shape, memory, bytes } = self.take_device_tensor(port)?;
+        Some(WritableTensor::new(dtype, shape, Elements(memory, bytes)))
     }
 
     /// Works out the shape and the length from the symbols as they are now.
@@ -98,9 +136,9 @@ impl Session {
         output.is_measured.then_some(&output.shape)
     }
 
-    pub(super) fn want_tensors(&mut self) {
+    pub(super) fn want_tensors(&mut self, scope: Scope) {
         for output in &mut self.outputs {
-            output.start(if output.is_fed { Destination::Nowhere } else { Destination::Tensor(None) });
+            output.start(if output.is_fed { Destination::Nowhere } else { Destination::Tensor(scope, None) });
         }
     }
 
@@ -142,8 +180,10 @@ impl Session {
                 Destination::Caller(given) if is_bindable(device, given, bytes, port.dtype.bytes()) => {
                     Some(given.clone())
                 }
-                Destination::Tensor(pooled) if device.attributes().shares_host_memory => {
-                    Some(Buffer::clone(pooled.insert(self.tensors.take(bytes)?)))
+                Destination::Tensor(scope, pooled)
+                    if *scope == Scope::Device || device.attributes().shares_host_memory =>
+                {
+                    Some(Buffer::clone(pooled.insert(self.tensors.take(*scope, bytes)?)))
                 }
                 _ => None,
             };
@@ -176,7 +216,7 @@ impl Session {
             output.most_bytes = output.most_bytes.max(bytes);
             let to = match &mut output.destination {
                 Destination::Caller(buffer) if !output.is_direct => &*buffer,
-                Destination::Tensor(pooled @ None) => pooled.insert(self.tensors.take(bytes)?),
+                Destination::Tensor(scope, pooled @ None) => pooled.insert(self.tensors.take(*scope, bytes)?),
                 _ => continue,
             };
             self.queue.copy(&self.slots[executable.slot(port)].slice(0, bytes), to);

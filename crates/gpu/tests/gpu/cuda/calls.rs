@@ -123,8 +123,9 @@ fn work() -> Result<()> {
 #[ignore = "needs the drivers of `cargo xtask gpu-env`"]
 fn any_call_may_run_out_of_memory_or_meet_a_sticky_error() {
     // Nothing can be done about a failure to release, or to enter the context for that.
-    let is_optional =
-        |call: &str| ["Destroy", "Free", "Unload", "Release", "cuCtxP"].iter().any(|part| call.contains(part));
+    let is_optional = |call: &str| {
+        ["Destroy", "Free", "Unload", "Release", "cuCtxP"].iter().any(|part| call.contains(part))
+    };
     alone(&[], || {
         work().unwrap();
         let calls = CUDA.report_of(|| work().unwrap()).calls;

@@ -1,4 +1,4 @@
-"""Stands in for the module `onnxruntime`, on the CPU.
+"""Stands in for the module `onnxruntime`, on the CPU or an NVIDIA card.
 
     import precast.onnxruntime as ort       # in your own code
     precast.onnxruntime.install()           # before importing a package that is built on it
@@ -15,7 +15,7 @@ from ._allocators import (
     create_and_register_allocator,
     create_and_register_allocator_v2,
 )
-from ._binding import IOBinding, OrtValue, copy_tensors
+from ._binding import IOBinding
 from ._devices import (
     OrtDevice,
     OrtDeviceMemoryType,
@@ -85,6 +85,7 @@ from ._lacking import (
 from ._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._seeds import set_seed
 from ._session import InferenceSession, ModelMetadata, NodeArg
+from ._values import OrtValue, copy_tensors
 
 __version__ = version = VERSION
 package_name = "onnxruntime"

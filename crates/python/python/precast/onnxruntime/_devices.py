@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from ._environment import PROVIDER, VERSION
+from ._environment import VERSION
 from ._errors import InvalidArgument
+from ._providers import CPU_PROVIDER
 
 
 class OrtHardwareDeviceType(IntEnum):
@@ -119,7 +120,7 @@ class OrtHardwareDevice:
 class OrtEpDevice:
     """A provider, and the hardware that it runs on."""
 
-    ep_name: str = PROVIDER
+    ep_name: str = CPU_PROVIDER
     ep_vendor: str = "precast"
     ep_metadata: dict[str, str] = field(default_factory=lambda: {"version": VERSION})
     ep_options: dict[str, str] = field(default_factory=dict)

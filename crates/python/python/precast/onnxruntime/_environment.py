@@ -2,24 +2,25 @@
 
 import precast
 
+from ._providers import CPU_PROVIDER, CUDA_PROVIDER, has_cuda_driver
+
 # The release whose interface this follows. Packages compare it with the least that they need.
 VERSION = "1.32.0"
-PROVIDER = "CPUExecutionProvider"
 
 
 def get_available_providers() -> list[str]:
-    """Only `CPUExecutionProvider`."""
-    return [PROVIDER]
+    """`CUDAExecutionProvider` if NVIDIA's driver is installed, and `CPUExecutionProvider`."""
+    return get_all_providers() if has_cuda_driver() else [CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
-    """Only `CPUExecutionProvider`."""
-    return [PROVIDER]
+    """`CUDAExecutionProvider` and `CPUExecutionProvider`."""
+    return [CUDA_PROVIDER, CPU_PROVIDER]
 
 
 def get_device() -> str:
-    """`CPU`."""
-    return "CPU"
+    """`GPU` if NVIDIA's driver is installed, and otherwise `CPU`."""
+    return "GPU" if has_cuda_driver() else "CPU"
 
 
 def get_version_string() -> str:

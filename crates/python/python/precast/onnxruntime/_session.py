@@ -3,29 +3,31 @@
 import json
 import os
 import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 import precast
 
 from .. import _native
+from .._buffers import outputs_on_device
 from .._compiling import File, Source, absolute, as_snapshot, count
 from .._described import Declared, DescribedModel
 from .._errors import listed
 from .._tensors import NUMPY_NAMES, Array
 from ._allocators import OrtMemoryInfo
-from ._binding import IOBinding, OrtValue, contents, type_name
+from ._binding import IOBinding
 from ._devices import OrtEpDevice
-from ._environment import PROVIDER
 from ._errors import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, translated
 from ._options import WEIGHTS_OF_COPY, RunOptions, SessionOptions
+from ._providers import Providers, choose
 from ._seeds import follow_seed
+from ._values import OrtValue, Tensor, contents, type_name
 
-Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
+_T = TypeVar("_T")
 
 _LABELS = "precast.labels."
 _NO_VERSION = 2**63 - 1
@@ -124,7 +126,10 @@ class InferenceSession:
         Its files are read now and never again. `artifact` is as for `precast.load`.
         """
         options = sess_options or SessionOptions()
-        self.set_providers(providers or options._providers, provider_options)
+        self._provider, self._is_artifact = (
+            choose(providers or options._providers, provider_options),
+            artifact,
+        )
         file: File | None = None
         try:
             file = as_snapshot(path_or_bytes, artifact, options._weights())
@@ -132,7 +137,7 @@ class InferenceSession:
             if absent := [name for name in unknown if name in options._external_initializers]:
                 raise precast.InputError(f"the model has no initialiser called {listed(absent)}")
             threads = count("intra_op_num_threads", max(options.intra_op_num_threads, 0))
-            model = DescribedModel(file, threads, options._dims)
+            model = DescribedModel(file, threads, options._dims, self._provider.device)
             if options.optimized_model_filepath:
                 _native.write_copy(
                     file,
@@ -152,7 +157,7 @@ class InferenceSession:
         self._model_path = absolute(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._model_bytes = None if self._model_path else path_or_bytes
         self._sess_options = options
-        self._providers = [PROVIDER]
+        self._providers = self.get_providers()
         self._provider_options = self.get_provider_options()
         self._inputs_meta = [_node_arg(port) for port in model.inputs]
         self._outputs_meta = [
@@ -169,24 +174,44 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The outputs of these names, or with none, all of them. Inputs are as for `precast.Model.run`."""
+        outputs: dict[str, Any] = self._attempt(self._model.run, input_feed, run_options)
+        if self._labels:
+            outputs |= {name: _labelled(name, outputs[name], keys) for name, keys in self._labels.items()}
+        return self._chosen(outputs, output_names)
+
+    def _attempt(
+        self,
+        run: Callable[[Mapping[str, object], _native.Cancellation | None], _T],
+        inputs: Mapping[str, object],
+        options: RunOptions | None,
+    ) -> _T:
+        """Does a run that `options` can stop, with ONNX Runtime's exceptions."""
         # The token is read first, so that no `terminate` can fall between the two.
-        cancellation = None if run_options is None else run_options._cancellation
-        if run_options is not None and run_options.terminate:
+        cancellation = None if options is None else options._cancellation
+        if options is not None and options.terminate:
             raise Fail(_TERMINATED)
+        if self._provider.card is not None and isinstance(inputs, Mapping):
+            inputs = {name: contents(x) for name, x in inputs.items()}
         try:
-            outputs: dict[str, Any] = self._model.run(input_feed, cancellation)
+            return run(inputs, cancellation)
         except precast.CancelledError:
             raise Fail(_TERMINATED) from None
         except precast.Error as error:
             raise translated(error) from None
-        if self._labels:
-            outputs |= {name: _labelled(name, outputs[name], keys) for name, keys in self._labels.items()}
+
+    def _chosen(self, outputs: Mapping[str, _T], names: Sequence[str] | None) -> list[_T]:
         try:
-            return [outputs[name] for name in output_names or self._output_names]
+            return [outputs[name] for name in names or self._output_names]
         except KeyError as name:
             raise InvalidArgument(
                 f"the model has no output {name}; it has {listed(self._output_names)}"
             ) from None
+
+    def _run_on_device(
+        self, names: Sequence[str], inputs: Mapping[str, object], options: RunOptions | None
+    ) -> list[Tensor]:
+        outputs = self._attempt(partial(outputs_on_device, self._model), inputs, options)
+        return list(self._chosen(outputs, names))
 
     def run_async(
         self,
@@ -223,7 +248,7 @@ class InferenceSession:
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         """Runs on the binding's inputs, and leaves the outputs with it."""
-        iobinding._run(lambda names, inputs: self.run(names, inputs, run_options))
+        iobinding._run(self, run_options)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs, in the model's order."""
@@ -258,26 +283,28 @@ class InferenceSession:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        """Only `CPUExecutionProvider`."""
-        return [PROVIDER]
+        """`CUDAExecutionProvider` if the model is on a card, and `CPUExecutionProvider`."""
+        return list(self._provider.options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        """`CPUExecutionProvider`'s, which are none."""
-        return {PROVIDER: {}}
+        """The options that take effect, for each of those."""
+        return self._provider.options()
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
     ) -> None:
-        """Warns of each provider but the CPU's, as ONNX Runtime does of one that it lacks."""
-        for provider in [providers] if isinstance(providers, str) else providers or []:
-            if (name := provider if isinstance(provider, str) else provider[0]) != PROVIDER:
-                warnings.warn(f"{name} is not available, so the model runs on the CPU", stacklevel=3)
+        """Loads the model again, as ONNX Runtime does, if these would put it elsewhere."""
+        if (provider := choose(providers, provider_options)) != self._provider:
+            source, entries = self._model_path or self._model_bytes, list(provider.options().items())
+            assert source is not None
+            loaded = InferenceSession(source, self._sess_options, entries, artifact=self._is_artifact)
+            vars(self).update(vars(loaded))
 
     def enable_fallback(self) -> None:
-        """Does nothing: there is one provider."""
+        """Does nothing: a run that fails is not tried on another provider."""
 
     def disable_fallback(self) -> None:
-        """Does nothing: there is one provider."""
+        """Does nothing: a run that fails is not tried on another provider."""
 
     def get_profiling_start_time_ns(self) -> int:
         """0, since no profile is made."""
