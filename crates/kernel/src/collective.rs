@@ -100,7 +100,7 @@ pub enum Transfer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Overlap {
     /// Waits until earlier kernels have ended. What stands before it touches no global memory but the
-    /// model's constants. A kernel without it waits before it does anything.
+    /// model's constants, though it may prefetch any. A kernel without it waits before it does anything.
     AwaitEarlier,
     /// Lets the next kernel start. A kernel without it does so as soon as it has waited.
     AdmitNext,

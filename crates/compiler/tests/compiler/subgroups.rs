@@ -253,7 +253,7 @@ fn few_rows_read_weights_of_every_width() {
         (F16, [77, 1, 16]),
         (I8, [700, 700, 19]),
         (U8, [96, 32, 33]),
-        (U4, [2400, 32, 20]),
+        (U4, [8800, 32, 17]),
         (U4, [36, 6, 16]),
         (U4, [35, 7, 16]),
     ] {
@@ -265,7 +265,7 @@ fn few_rows_read_weights_of_every_width() {
         });
     }
     suite.expect_kernel_on(HOPPER, "matmul_rows");
-    check(&suite, HOPPER);
+    [HOPPER, SMALL].into_iter().for_each(|target| check(&suite, target));
     check_other_choices(&mut suite, TURING, 1);
 }
 

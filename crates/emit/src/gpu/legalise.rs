@@ -20,7 +20,7 @@ use precast_kernel::collective::{self, Collective, Transfer};
 use precast_kernel::{
     Access, Builder, Expression, Kernel, Statement, TargetOp, Type, Value, Variable, expand,
 };
-use precast_tensor::{Range, Size, Symbol};
+use precast_tensor::{DType, Range, Size, Symbol};
 
 use memory::Arrays;
 use sizes::Sizes;
@@ -44,8 +44,14 @@ pub fn legalise(
         sizes.define(&mut b, symbol, value);
     }
     let arrays = Arrays::declare(&mut b, kernel);
-    let mut legaliser =
-        Legaliser { kernel, sizes, arrays, values: HashMap::new(), variables: HashMap::new() };
+    let mut legaliser = Legaliser {
+        kernel,
+        sizes,
+        arrays,
+        values: HashMap::new(),
+        variables: HashMap::new(),
+        narrow: HashMap::new(),
+    };
     legaliser.block(&mut b, &kernel.body);
     let (legal, _) = b.finish(kernel.name.clone());
     Kernel { scalars: kernel.scalars.clone(), arrays: legaliser.arrays.into_declarations(), ..legal }
@@ -62,6 +68,8 @@ struct Legaliser<'a> {
     arrays: Arrays,
     values: HashMap<Value, Pieces>,
     variables: HashMap<Variable, Vec<Variable>>,
+    /// The sizes that fit an `i32`, as that.
+    narrow: HashMap<Value, Value>,
 }
 
 impl Legaliser<'_> {
@@ -124,11 +132,26 @@ impl Legaliser<'_> {
         self.arrays.place(&mut self.sizes, access).start(b)
     }
 
+    /// A size or a constant of `i64` as an `i32`, if it fits. Comparing those takes one instruction and not three.
+    fn narrowed(&self, b: &mut Builder, value: Value) -> Option<Value> {
+        let wide = self.values[&value][0];
+        let Some(bits) = b.constant_bits(wide).filter(|_| b.ty(wide) == Type::scalar(DType::I64)) else {
+            return self.narrow.get(&value).copied();
+        };
+        Some(b.operand(i32::try_from(bits as i64).ok()?, Type::scalar(DType::I32)))
+    }
+
     fn expression(&mut self, b: &mut Builder, value: Value, expression: &Expression) -> Pieces {
         let ty = self.kernel.values[value.0 as usize];
+        if let Expression::Compare(op, x, y) = *expression
+            && let [Some(x), Some(y)] = [x, y].map(|operand| self.narrowed(b, operand))
+        {
+            return vec![b.compare(op, x, y)];
+        }
         match expression {
             Expression::Size(size) => {
                 let narrow = self.sizes.value(b, size);
+                self.narrow.extend((b.ty(narrow).dtype == DType::I32).then_some((value, narrow)));
                 vec![b.convert(narrow, ty.dtype)]
             }
             Expression::Read(variable) => {

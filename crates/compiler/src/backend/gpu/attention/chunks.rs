@@ -93,9 +93,7 @@ impl Shape<'_> {
             // Chunks take the rounds in turn.
             let rounds = b.index((&self.rounds - chunk).ceil_div(&self.chunks), &self.rounds + 1);
             let stride = b.index(self.chunks.clone(), &self.rounds + 2);
-            for matrix in [&keys, &values] {
-                self.prefetch(frame, b, item, matrix, &(chunk * (down * each)));
-            }
+            self.prefetch(frame, b, item, [&keys, &values], chunk);
             let scaled = |first: &Size| {
                 let part = queries.vector(frame, b, query, first);
                 b.mul(part, heads.attention.scale)
@@ -103,8 +101,11 @@ impl Shape<'_> {
             let scaled: Vec<Value> = self.parts(item, heads.depth).iter().map(scaled).collect();
 
             let running = Running::new(b, self.parts(item, heads.width).len(), VECTOR, LOG2_E);
-            let add = |b: &mut Builder, blocks: &Blocks, round: Size| {
-                let first = b.index(round * &stride + chunk, &self.rounds) * (down * each) + &item.y;
+            let mut add = |b: &mut Builder, blocks: &Blocks, round: Size| {
+                let round = b.index(round * &stride + chunk, &self.rounds);
+                let goes_on = b.size_less(&round + &stride, &self.rounds);
+                b.when(goes_on, |b| self.prefetch(frame, b, item, [&keys, &values], &(&round + &stride)));
+                let first = round * (down * each) + &item.y;
                 let rows: Vec<_> =
                     (0..each).map(|n| Clamped::new(b, heads.keys, &(&first + n * down), 1)).collect();
                 let [keys, values] =
@@ -130,7 +131,6 @@ impl Shape<'_> {
                 running.merge(b, blocks, &terms);
             };
             Blocks::sum(b, running.summed(), (&(&rounds * each), PRODUCT_BLOCK), |b, blocks| {
-                let mut add = add;
                 blocks.repeat(b, &rounds, each, |b, round| add(b, blocks, round));
             });
 
@@ -154,14 +154,24 @@ impl Shape<'_> {
         written.loading_early().finish(frame, "attention_single")
     }
 
-    /// Brings the rows of the round from `top` to the second-level cache, while the kernel before still runs.
-    fn prefetch(&self, frame: &mut Frame, b: &mut Builder, item: &Item, matrix: &Matrix, top: &Size) {
-        let Some((array, start, stride)) = matrix.locate(frame, b) else { return };
-        let each = PREFETCHED_BYTES / matrix.dtype.bytes();
-        let pieces = (matrix.length.bounds().1 as usize).div_ceil(each);
-        for ([row, piece], _) in each_in_turn(b, item, [self.down * self.each, pieces]) {
-            let row = (top + row).lesser(matrix.rows - 1).greater(0);
-            b.prefetch(array, &start + row * &stride + piece * each, Cache::L2);
+    /// Brings the rows of a `round` to the second-level cache, during the round or the kernel before it.
+    fn prefetch(
+        &self,
+        frame: &mut Frame,
+        b: &mut Builder,
+        item: &Item,
+        matrices: [&Matrix; 2],
+        round: &Size,
+    ) {
+        for matrix in matrices {
+            let Some((array, start, stride)) = matrix.locate(frame, b) else { continue };
+            let (rows, each) = (self.down * self.each, PREFETCHED_BYTES / matrix.dtype.bytes());
+            for ([row, piece], _) in
+                each_in_turn(b, item, [rows, (matrix.length.bounds().1 as usize).div_ceil(each)])
+            {
+                let row = (round * rows + row).lesser(matrix.rows - 1).greater(0);
+                b.prefetch(array, &start + row * &stride + piece * each, Cache::L2);
+            }
         }
     }
 

@@ -139,7 +139,7 @@ impl Workgroup<'_, '_> {
         let (parts, ty) = (self.share.columns.1.len(), Type::vector(DType::F32, self.share.lanes));
         let rows: Vec<_> =
             self.share.queries.1.iter().map(|_| Running::new(b, parts, ty, of_exponents)).collect();
-        let add = |b: &mut Builder, blocks: &Blocks, round: Size| {
+        let mut add = |b: &mut Builder, blocks: &Blocks, round: Size| {
             let scores = self.products.scores(b);
             let logits = self.logits(b, &scores, of_scores, &(&round * shape.block()));
             let weigh = |(row, logits): (&Running, &Vec<Value>)| {
@@ -158,7 +158,6 @@ impl Workgroup<'_, '_> {
         let terms = &rounds * shape.keys;
         let summed = rows.iter().flat_map(Running::summed).filter(|_| shape.core.is_none());
         Blocks::sum(b, summed, (&terms, block_for(&terms)), |b, blocks| {
-            let mut add = add;
             blocks.repeat(b, &rounds, shape.keys, |b, round| add(b, blocks, round));
         });
         self.set_aside(b, &rows);

@@ -3,6 +3,7 @@
 
 use precast_kernel::{Builder, TargetOp, Type, Value, Variable, maths};
 use precast_tensor::DType::{F32, I32};
+use precast_tensor::Size;
 
 use super::shape::TILE;
 use super::{Products, Share, Subgroup};
@@ -27,7 +28,7 @@ impl Cores<'_> {
     }
 
     /// Four matrices of a stage, as the words of fragments.
-    fn load(&self, b: &mut Builder, place: precast_tensor::Size, transposes: bool) -> Value {
+    fn load(&self, b: &mut Builder, place: Size, transposes: bool) -> Value {
         let words = b.load_matrices(4, (self.subgroup.shared, place), transposes);
         if self.core.types[0] != F32 {
             return words;

@@ -156,7 +156,7 @@ impl<'a> Work<'a> {
     }
 
     /// About how long the busiest unit takes. A unit has four schedulers, reads 128 bytes of shared memory in a
-    /// cycle, and gets about 48 from the second-level cache.
+    /// cycle, and gets about 40 from the second-level cache, or 24 when all the others ask too.
     fn cycles(&self, shape: &Shape, [count, queries, keys]: [usize; 3]) -> f64 {
         let (machine, &Shape { rows, depth, width, .. }) = (self.heads.context.machine, shape);
         let (bytes, scores) = (shape.dtype().bytes(), rows * shape.keys / SUBGROUP);
@@ -173,7 +173,7 @@ impl<'a> Work<'a> {
             }
         };
         let fetched = shape.block() * (depth + width) * bytes;
-        let copying = 4 * fetched / CHUNK_BYTES / SUBGROUP / shape.subgroups();
+        let copying = 5 * fetched / CHUNK_BYTES / SUBGROUP / shape.subgroups();
         let issue = multiplying + 8 * scores + rows * (width / SUBGROUP + 4) + copying;
 
         let groups = count.saturating_mul(queries.div_ceil(shape.height())).div_ceil(machine.workers);
@@ -184,12 +184,15 @@ impl<'a> Work<'a> {
         let limits = [
             subgroups.div_ceil(4) * issue,
             subgroups * loading + resident * fetched / 128,
-            resident * fetched / 48,
+            resident * fetched / if groups == 1 { 40 } else { 24 },
         ];
+        // The subgroups of one workgroup wait together, so only another workgroup hides that.
         let waiting = 3 * issue / 2 + 400;
+        let exposed = if resident == 1 { 300.0 } else { 0.0 };
         let round =
             limits.into_iter().chain([waiting]).map(|cycles| (cycles as f64).powi(3)).sum::<f64>().cbrt();
         let ends = 1200 + subgroups * rows * width / 12;
-        groups as f64 / resident as f64 * (keys.div_ceil(shape.block()) as f64 * round + ends as f64)
+        groups as f64 / resident as f64
+            * (keys.div_ceil(shape.block()) as f64 * (round + exposed) + ends as f64)
     }
 }

@@ -43,13 +43,10 @@ pub fn write(frame: &mut Frame, operands: &Operands, chooser: &mut Chooser) -> O
     let groups =
         |width: usize| [problem.matrices.clone(), problem.columns.ceil_div(width), problem.rows.clone()];
     let count = |width: usize| least(&groups(width).iter().product());
-    // Half a panel is worth a workgroup where units would be idle. Memory is read 32 bytes at a time.
-    let is_halved = 2 * count(PANEL) <= machine.workers && lanes < PANEL / 2;
-    let width = chooser.pick(
-        "width",
-        PANEL >> usize::from(is_halved),
-        [4, 8, 16].into_iter().filter(|&n| n >= lanes),
-    );
+    // A part of a panel is worth a workgroup where units would be idle.
+    let widths = [PANEL / 4, PANEL / 2, PANEL].into_iter().filter(|&width| width >= lanes);
+    let narrowest = widths.clone().find(|&width| count(width) <= machine.workers);
+    let width = chooser.pick("width", narrowest.unwrap_or(PANEL), widths);
     let across = width / lanes;
     let wanted = (machine.workers * ITEMS_PER_UNIT / count(width)).next_power_of_two().max(ITEMS);
     let items =
@@ -175,15 +172,19 @@ impl Stream<'_> {
 }
 
 /// For each byte of `words`, a power of two plus [`CODE_UNIT`] times its so many `bits` from the `first`. The power
-/// depends only on where those are, so the difference of two such numbers is exact. One instruction puts the bits into
-/// the power's fraction, where a conversion would take as long as eight.
+/// depends only on where those are, so the difference of two such numbers is exact.
+///
+/// Each two bytes go under an exponent of all ones. One mask then leaves the bits and the power, where a conversion
+/// would take as long as eight instructions.
 fn offset_numbers(b: &mut Builder, words: Value, bits: usize, first: usize) -> Value {
+    let halves = b.bitcast(words, DType::U16);
+    let (count, exponents) = (b.ty(halves).lanes, b.constant(b.ty(halves), 0x7f80));
+    let pairs = b.shuffle(halves, exponents, (0..count).flat_map(|half| [half, count]).collect());
+    let pairs = b.bitcast(pairs, DType::U32);
     let number = |byte: usize| {
-        let (word, place) = (b.extract(words, byte / 4), byte % 2 * 8 + first);
-        let half = if byte % 4 < 2 { word } else { b.shr(word, 16) };
+        let (pair, place) = (b.extract(pairs, byte / 2), byte % 2 * 8 + first);
         let power = (CODE_UNIT * f64::from(1 << (23 - place))) as f32;
-        let field = b.and(half, ((1_i64 << bits) - 1) << place);
-        let number = b.or(field, i64::from(power.to_bits()));
+        let number = b.and(pair, i64::from(power.to_bits() | ((1 << bits) - 1) << place));
         b.bitcast(number, F32)
     };
     let numbers: Vec<Value> = (0..LOAD_BYTES).map(number).collect();
