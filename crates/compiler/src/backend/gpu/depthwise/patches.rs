@@ -20,6 +20,12 @@ const MOST_TAPS: i64 = 7;
 /// What stands for a symbolic height or width.
 const USUAL_SIDE: usize = 64;
 
+/// The estimate of a patch's time, in instructions: of a load, of a vector's epilogue, and of a work-item's indices.
+/// They are reasoned from the kernels' machine code, and not measured.
+const LOAD_COST: usize = 12;
+const EPILOGUE_COST: usize = 60;
+const INDEX_COST: usize = 80;
+
 /// The subgroups of a unit that can all hold their weights and wait for the kernel before.
 const WAITING_SUBGROUPS: usize = 16;
 
@@ -46,10 +52,10 @@ pub fn schedule(
             .map(|(side, count)| side.fixed().map_or(USUAL_SIDE, |side| side as usize).div_ceil(count));
         least(&(batch * channels.floor_div(lanes))).saturating_mul(down * across).div_ceil(SUBGROUP)
     };
-    // A load of a vector takes as long as twelve instructions. A unit has four schedulers, which each need two subgroups.
+    // A unit has four schedulers, which each need two subgroups.
     let cycles = |&patch: &[usize; 2]| {
         let loads = axes[0].offsets(patch[0]).len() * axes[1].offsets(patch[1]).len() + taps;
-        let each = 12 * loads + patch[0] * patch[1] * (LANES * taps + 60) + 80;
+        let each = LOAD_COST * loads + patch[0] * patch[1] * (LANES * taps + EPILOGUE_COST) + INDEX_COST;
         subgroups(patch).div_ceil(4 * workers).max(2).saturating_mul(each)
     };
     let mut patches: Vec<_> =

@@ -26,6 +26,39 @@ const MOST_CHUNKS: usize = 16;
 /// What stands for a symbolic number of queries or keys.
 const USUAL_LENGTH: usize = 128;
 
+/// The figures of the estimate. They are reasoned from an H100's data sheet and from the kernels' machine code. None is measured.
+mod cost {
+    /// A unit's schedulers, its shared memory in 99ths of what one workgroup may have, and what the driver adds to each.
+    pub const SCHEDULERS: usize = 4;
+    pub const UNIT_MEMORY: [usize; 2] = [228, 99];
+    pub const RESERVED_BYTES: usize = 1024;
+
+    /// A work-item's registers for addresses and operands.
+    pub const OTHER_REGISTERS: usize = 80;
+
+    /// The bytes that a unit gets in a cycle: from shared memory, and from the second-level cache when
+    /// it has one workgroup and when all units are full.
+    pub const SHARED_RATE: usize = 128;
+    pub const LONE_RATE: usize = 40;
+    pub const CROWDED_RATE: usize = 24;
+
+    /// The bytes of keys and values that a tensor core takes in a cycle, for one score of each member.
+    pub const CORE_RATE: usize = 26;
+
+    /// A subgroup's instructions to weigh a score of each member, to find a query's peak, and to ask for a chunk each.
+    pub const PER_SCORE: usize = 8;
+    pub const PER_QUERY: usize = 4;
+    pub const PER_CHUNK: usize = 5;
+
+    /// The cycles of a round's barriers and copies, and those of them that only another workgroup could fill.
+    pub const ROUND_LATENCY: usize = 400;
+    pub const EXPOSED_LATENCY: usize = 300;
+
+    /// The cycles of a workgroup's start and end, and the sums that a unit sets aside and reads back in one more.
+    pub const ENDS: usize = 1200;
+    pub const MERGE_RATE: usize = 12;
+}
+
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub core: Option<TensorCore>,
@@ -155,44 +188,45 @@ impl<'a> Work<'a> {
             && shape.stages().iter().all(|stage| chunks(stage) <= MOST_CHUNKS * SUBGROUP * shape.subgroups())
     }
 
-    /// About how long the busiest unit takes. A unit has four schedulers, reads 128 bytes of shared memory in a
-    /// cycle, and gets about 40 from the second-level cache, or 24 when all the others ask too.
+    /// About how long the busiest unit takes.
     fn cycles(&self, shape: &Shape, [count, queries, keys]: [usize; 3]) -> f64 {
         let (machine, &Shape { rows, depth, width, .. }) = (self.heads.context.machine, shape);
         let (bytes, scores) = (shape.dtype().bytes(), rows * shape.keys / SUBGROUP);
         // For one subgroup and one block: the cycles of its scheduler, and those of shared memory.
         let (multiplying, loading) = match self.core {
             Some(_) => (
-                scores * (depth + width) * bytes / 26,
-                (shape.keys * (depth + width) + rows * depth) * bytes / 128,
+                scores * (depth + width) * bytes / cost::CORE_RATE,
+                (shape.keys * (depth + width) + rows * depth) * bytes / cost::SHARED_RATE,
             ),
             None => {
                 let vectors = depth / LANES * (rows / DOWN + shape.keys / ACROSS)
                     + shape.keys * (rows / DOWN + width / ACROSS) / LANES;
+                // A load of a vector takes two cycles at best.
                 (scores * (depth + width) + vectors, vectors * 5 / 2)
             }
         };
         let fetched = shape.block() * (depth + width) * bytes;
-        let copying = 5 * fetched / CHUNK_BYTES / SUBGROUP / shape.subgroups();
-        let issue = multiplying + 8 * scores + rows * (width / SUBGROUP + 4) + copying;
+        let copying = cost::PER_CHUNK * fetched / CHUNK_BYTES / SUBGROUP / shape.subgroups();
+        let issue =
+            multiplying + cost::PER_SCORE * scores + rows * (width / SUBGROUP + cost::PER_QUERY) + copying;
 
         let groups = count.saturating_mul(queries.div_ceil(shape.height())).div_ceil(machine.workers);
-        let registers = shape.subgroups() * SUBGROUP * (self.held(shape) + 80);
-        let by_memory = 228 * machine.shared_bytes / 99 / (shape.shared_bytes() + 1024);
+        let registers = shape.subgroups() * SUBGROUP * (self.held(shape) + cost::OTHER_REGISTERS);
+        let memory = machine.shared_bytes * cost::UNIT_MEMORY[0] / cost::UNIT_MEMORY[1];
+        let by_memory = memory / (shape.shared_bytes() + cost::RESERVED_BYTES);
         let resident = (machine.register_file.unwrap_or(0) / registers).min(by_memory).clamp(1, groups);
         let subgroups = resident * shape.subgroups();
         let limits = [
-            subgroups.div_ceil(4) * issue,
-            subgroups * loading + resident * fetched / 128,
-            resident * fetched / if groups == 1 { 40 } else { 24 },
+            subgroups.div_ceil(cost::SCHEDULERS) * issue,
+            subgroups * loading + resident * fetched / cost::SHARED_RATE,
+            resident * fetched / if groups == 1 { cost::LONE_RATE } else { cost::CROWDED_RATE },
+            // A subgroup by itself issues in two cycles of three.
+            3 * issue / 2 + cost::ROUND_LATENCY,
         ];
-        // The subgroups of one workgroup wait together, so only another workgroup hides that.
-        let waiting = 3 * issue / 2 + 400;
-        let exposed = if resident == 1 { 300.0 } else { 0.0 };
-        let round =
-            limits.into_iter().chain([waiting]).map(|cycles| (cycles as f64).powi(3)).sum::<f64>().cbrt();
-        let ends = 1200 + subgroups * rows * width / 12;
-        groups as f64 / resident as f64
-            * (keys.div_ceil(shape.block()) as f64 * (round + exposed) + ends as f64)
+        // The greatest limit counts most, but they never overlap perfectly.
+        let busy = limits.into_iter().map(|cycles| (cycles as f64).powi(3)).sum::<f64>().cbrt();
+        let round = busy + if resident == 1 { cost::EXPOSED_LATENCY as f64 } else { 0.0 };
+        let ends = cost::ENDS + subgroups * rows * width / cost::MERGE_RATE;
+        groups as f64 / resident as f64 * (keys.div_ceil(shape.block()) as f64 * round + ends as f64)
     }
 }
