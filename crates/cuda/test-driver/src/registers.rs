@@ -127,9 +127,10 @@ pub fn map<T: Copy + Default>(value: impl Fn(usize) -> T) -> Lanes<T> {
 /// The lanes for which `holds` does.
 #[inline(always)]
 pub fn ballot(holds: impl Fn(usize) -> bool) -> Mask {
-    let mut mask = 0;
+    // Written so that it compiles to vector instructions.
+    let (bits, mut mask) = (map(|lane| Mask::from(holds(lane)).wrapping_neg()), 0);
     for lane in 0..32 {
-        mask |= Mask::from(holds(lane)) << lane;
+        mask |= bits[lane] & 1 << lane;
     }
     mask
 }

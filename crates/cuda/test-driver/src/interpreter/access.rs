@@ -3,6 +3,7 @@
 use super::block::{Access, Block, Unfinished, Warp};
 use super::fault::{Cause, Result, fault};
 use super::order::{SEVERAL, UNFINISHED};
+use super::shadow::Places;
 use crate::ptx::{Address, Memory, SHARED_START, Semantics, Space, Transfer};
 use crate::registers::{Lanes, Mask, Row, ballot, lanes, map, vectorised};
 
@@ -90,12 +91,10 @@ impl Block<'_> {
             access: Access<'_>,
             payload: &mut Payload,
         ) -> Result {
-            let access =
-                Access { bytes: if BYTES == 0 { access.bytes } else { BYTES }, is_write: false, ..access };
             vectorised(
                 #[inline(always)]
                 || {
-                    block.access(warp, access, |lane, bytes| {
+                    block.access::<BYTES>(warp, Access { is_write: false, ..access }, |lane, bytes| {
                         payload[lane][..bytes.len()].copy_from_slice(bytes);
                         false
                     })
@@ -123,7 +122,7 @@ impl Block<'_> {
             vectorised(
                 #[inline(always)]
                 || {
-                    block.access(warp, Access { bytes: BYTES, is_write: true, ..access }, |lane, bytes| {
+                    block.access::<BYTES>(warp, Access { is_write: true, ..access }, |lane, bytes| {
                         let is_change = *bytes != payload[lane][..BYTES];
                         bytes.copy_from_slice(&payload[lane][..BYTES]);
                         is_change
@@ -149,7 +148,12 @@ impl Block<'_> {
         self.synchronise(transfer, &addresses, mask, true, false);
         let extend = transfer.element.extender();
         for (&(row, is_wide), at) in transfer.rows.iter().zip((0..).step_by(size)) {
-            let lower = map(|lane| extend((word(&payload[lane], at / 4) >> (at % 4 * 8)).into()) as u32);
+            let words = map(|lane| word(&payload[lane], at / 4 % 4));
+            let lower = if size >= 4 {
+                words
+            } else {
+                map(|lane| extend((words[lane] >> (at % 4 * 8)).into()) as u32)
+            };
             warp.registers.set_words(row, mask, &lower);
             if size == 8 {
                 warp.registers.set_words(row.upper(), mask, &map(|lane| word(&payload[lane], at / 4 + 1)));
@@ -196,7 +200,7 @@ impl Block<'_> {
             if size == 8 { warp.registers.read(row) } else { warp.registers.words(row).map(u64::from) }
         });
         let mut olds = [0; 32];
-        self.access(warp, addresses.write(mask, size, transfer.semantics), |lane, bytes| {
+        self.access::<0>(warp, addresses.write(mask, size, transfer.semantics), |lane, bytes| {
             olds[lane] = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
             bytes.copy_from_slice(&combine(olds[lane], b[lane], c[lane]).to_le_bytes()[..size]);
             true
@@ -242,12 +246,12 @@ impl Block<'_> {
     fn copy(
         &mut self,
         warp: &mut Warp,
-        addresses: [Address; 2],
+        [to, from]: [Address; 2],
         bytes: usize,
         taken: Row,
         mask: Mask,
     ) -> Result {
-        let [to, from] = addresses.map(|address| Addresses::new(warp, address, mask));
+        let (to, from) = (Addresses::new(warp, to, mask), Addresses::new(warp, from, mask));
         let (taken, mut payload, mut rest) = (*warp.registers.words(taken), [[0; 16]; 32], mask);
         while let Some(first) = lanes(rest).next() {
             let (size, alike) = (taken[first] as usize, rest & ballot(|lane| taken[lane] == taken[first]));
@@ -263,26 +267,20 @@ impl Block<'_> {
             rest &= !alike;
         }
         self.write(warp, Access { flags: UNFINISHED, ..to.write(mask, bytes, Semantics::Weak) }, &payload)?;
-        warp.copies.push(Unfinished { mask, to: to.1, bytes, group: warp.committed });
+        let to = Places { offsets: map(|lane| to.1[lane].wrapping_sub(SHARED_START) as u32), mask, bytes };
+        warp.copies.push(Unfinished { to, group: warp.committed });
         Ok(())
     }
 
-    /// A copy that has been waited for is a write by its thread at this moment.
     fn wait_for_copies(&mut self, warp: &mut Warp, groups: u32, mask: Mask) {
-        let (stamp, Some(shadow)) =
-            (self.times.stamp(self.line, warp.first_thread), self.shared.parts(true).1)
-        else {
-            return;
-        };
+        let stamp = self.times.stamp(self.line, warp.first_thread);
         warp.copies.retain_mut(|copy| {
-            let finished = copy.mask & mask & ballot(|lane| warp.committed[lane] - copy.group[lane] > groups);
-            for lane in lanes(finished) {
-                for cell in shadow.cells((copy.to[lane] - SHARED_START) as usize, copy.bytes) {
-                    cell.write = stamp + lane as u64;
-                }
+            let mask = copy.to.mask & mask & ballot(|lane| warp.committed[lane] - copy.group[lane] > groups);
+            if mask != 0 {
+                self.shared.finish_copy(Places { mask, ..copy.to }, stamp);
             }
-            copy.mask &= !finished;
-            copy.mask != 0
+            copy.to.mask &= !mask;
+            copy.to.mask != 0
         });
     }
 

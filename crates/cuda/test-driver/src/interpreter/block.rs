@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use super::counts::Counts;
 use super::fault::{Cause, Result, fault};
-use super::memory::{Memory, Region};
+use super::memory::Memory;
 use super::order::{Order, Overlap, Releases, STRONG, Stamp, Times, UNFINISHED};
-use super::shadow::Conflict;
-use crate::ptx::{Semantics, Space};
-use crate::registers::{Lanes, Mask, Registers, ballot, lanes};
+use super::shadow::{Conflict, Places};
+use super::shared::Shared;
+use crate::ptx::{SHARED_START, Semantics, Space};
+use crate::registers::{Lanes, Mask, Registers, ballot, lanes, map};
 
 /// Lanes that are all at one instruction.
 #[derive(Clone, Copy)]
@@ -19,9 +20,7 @@ pub struct Path {
 
 /// An asynchronous copy that some lanes have not waited for.
 pub struct Unfinished {
-    pub mask: Mask,
-    pub to: Lanes<u64>,
-    pub bytes: usize,
+    pub to: Places,
     /// How many groups each lane had committed before it.
     pub group: Lanes<u32>,
 }
@@ -44,7 +43,7 @@ pub struct Warp {
 pub struct Block<'a> {
     pub card: usize,
     pub global: &'a mut Memory,
-    pub shared: Region,
+    pub shared: Shared,
     pub times: Times,
     /// What may be running before `griddepcontrol.wait`, and after it.
     pub overlaps: [Overlap; 2],
@@ -72,6 +71,33 @@ pub struct Access<'a> {
 }
 
 impl Access<'_> {
+    /// Gives `visit` the bytes of those of some lanes that are within `memory`, which starts at `start`. The first
+    /// must be. Gives their places, and the lanes that changed them.
+    #[inline(always)]
+    fn visit<const BYTES: usize>(
+        self,
+        mask: Mask,
+        start: u64,
+        memory: &mut [u8],
+        visit: &mut impl FnMut(usize, &mut [u8]) -> bool,
+    ) -> Result<(Places, Mask)> {
+        let (offsets, first) =
+            (map(|lane| self.addresses[lane].wrapping_sub(start)), mask.trailing_zeros() as usize);
+        let end = (memory.len() + 1).saturating_sub(self.bytes) as u64;
+        let mask = mask & ballot(|lane| offsets[lane] < end);
+        if mask >> first & 1 == 0 {
+            self.stray(first, start..start + memory.len() as u64)?;
+        }
+        let mut changed = 0;
+        for lane in lanes(mask) {
+            changed |= Mask::from(visit(
+                lane,
+                &mut memory[offsets[lane] as usize..][..Places::width::<BYTES>(self.bytes)],
+            )) << lane;
+        }
+        Ok((Places { offsets: map(|lane| offsets[lane] as u32), mask, bytes: self.bytes }, changed))
+    }
+
     #[cold]
     fn fault(self, cause: Cause, lane: usize, what: &str) -> Result {
         let space = match self.space {
@@ -95,7 +121,7 @@ impl Access<'_> {
     }
 
     #[cold]
-    fn conflict(self, lane: usize, conflict: Conflict, order: Order<'_>) -> Result {
+    fn conflict(self, (lane, conflict): (usize, Conflict), order: Order<'_>) -> Result {
         let what = match conflict {
             Conflict::Unwritten => "finds what nothing has written".to_owned(),
             Conflict::Write(stamp) if stamp & UNFINISHED != 0 => {
@@ -114,7 +140,7 @@ impl Access<'_> {
 impl Block<'_> {
     /// Gives `visit` the bytes of each lane, and checks the access. `visit` says whether it changed them.
     #[inline(always)]
-    pub fn access(
+    pub fn access<const BYTES: usize>(
         &mut self,
         warp: &mut Warp,
         access: Access<'_>,
@@ -130,7 +156,11 @@ impl Block<'_> {
                 if addresses[lane].saturating_add(bytes as u64) > frame as u64 {
                     return access.stray(lane, 0..frame as u64);
                 }
-                visit(lane, &mut warp.local[lane * frame + addresses[lane] as usize..][..bytes]);
+                visit(
+                    lane,
+                    &mut warp.local[lane * frame + addresses[lane] as usize..]
+                        [..Places::width::<BYTES>(bytes)],
+                );
             }
             return Ok(());
         }
@@ -145,8 +175,6 @@ impl Block<'_> {
             (&self.overlaps[usize::from(is_coherent && mask & !warp.waited == 0)], self.times);
         let settled = if is_shared { times.barrier } else { overlap.start };
         let order = Order { times, settled, overlap, releases: &self.releases };
-        let allowed =
-            if is_shared { times.block } else { 0 }..if is_coherent { Stamp::MAX } else { times.launch };
         let strong = if matches!(access.semantics, Semantics::Strong { .. }) { STRONG } else { 0 };
         let stamp = times.stamp(self.line, warp.first_thread) | access.flags | strong;
         for copy in overlap.copies.iter().filter(|_| !is_shared) {
@@ -159,35 +187,44 @@ impl Block<'_> {
 
         let mut rest = mask;
         while let Some(first) = lanes(rest).next() {
-            let region =
-                if is_shared { Some(&mut self.shared) } else { self.global.before(addresses[first]) };
-            let Some(region) = region.filter(|region| region.is_pinned || region.card == self.card) else {
-                return access.fault(
-                    Cause::Stray,
-                    first,
-                    "is out of bounds: it is in none of this card's memory",
-                );
-            };
-            let (range, (memory, mut shadow)) = (region.addresses(), region.parts(is_write));
-            for lane in lanes(rest) {
-                let offset = addresses[lane].wrapping_sub(range.start) as usize;
-                let Some(place) = memory.get_mut(offset..offset.wrapping_add(bytes)) else {
-                    if lane == first { return access.stray(lane, range) } else { break }
-                };
-                rest &= rest - 1;
-                let (is_change, own) = (visit(lane, place), stamp + lane as Stamp);
-                let Some(shadow) = &mut shadow else { continue };
-                for cell in shadow.cells(offset, bytes) {
-                    let checked = if is_write {
-                        cell.write(own, &order, is_change)
+            let (lanes, checked) = if is_shared {
+                let (places, changed) =
+                    access.visit::<BYTES>(rest, SHARED_START, &mut self.shared.bytes, &mut visit)?;
+                let shared = &mut self.shared;
+                (
+                    places.mask,
+                    if is_write {
+                        shared.write(places, stamp, &order, changed)
                     } else {
-                        cell.read(own, &order, &allowed)
-                    };
-                    if let Err(conflict) = checked {
-                        return access.conflict(lane, conflict, order);
-                    }
-                }
-            }
+                        shared.read::<BYTES>(places, stamp, &order)
+                    },
+                )
+            } else {
+                let region = self.global.before(addresses[first]);
+                let Some(region) = region.filter(|region| region.is_pinned || region.card == self.card)
+                else {
+                    return access.fault(
+                        Cause::Stray,
+                        first,
+                        "is out of bounds: it is in none of this card's memory",
+                    );
+                };
+                let (start, (memory, shadow)) = (region.start, region.parts(is_write));
+                let (places, changed) = access.visit::<BYTES>(rest, start, memory, &mut visit)?;
+                let checked = match shadow {
+                    Some(shadow) if is_write => shadow.write(&places, stamp, &order, changed),
+                    Some(shadow) => shadow.read(
+                        &places,
+                        stamp,
+                        &order,
+                        0..if is_coherent { Stamp::MAX } else { times.launch },
+                    ),
+                    None => Ok(()),
+                };
+                (places.mask, checked)
+            };
+            checked.or_else(|conflict| access.conflict(conflict, order))?;
+            rest &= !lanes;
         }
         Ok(())
     }

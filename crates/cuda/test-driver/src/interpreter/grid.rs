@@ -6,8 +6,9 @@ use std::time::Instant;
 use super::block::{Block, Path, Warp};
 use super::counts::Counts;
 use super::fault::{Cause, Fault, Result, fault};
-use super::memory::{Memory, Region};
+use super::memory::Memory;
 use super::order::{Overlap, Releases, Times, Trace};
+use super::shared::Shared;
 use crate::ptx::{Kernel, Preset, SHARED_START};
 use crate::registers::{Registers, map};
 
@@ -62,7 +63,7 @@ impl Launch {
         let mut block = Block {
             card: self.card,
             global: memory,
-            shared: Region::new(Some(SHARED_START), self.card, self.shared_bytes()),
+            shared: Shared::new(self.shared_bytes()),
             times,
             overlaps: running.map(|traces| Overlap::new(traces.iter().cloned(), times.launch)),
             releases: Releases::default(),
@@ -154,10 +155,12 @@ impl Warps<'_> {
     fn run(&mut self, block: &mut Block<'_>, index: [u32; 3]) -> Result {
         (block.times.block, block.has_waited, block.has_launched_early) = (block.times.tick(), false, false);
         block.releases.start_block();
+        block.shared.start_block();
         let mut warps: Vec<Option<Warp>> = self.threads.chunks(32).map(|_| None).collect();
         loop {
             let (has_waited, mut first_stop) = (block.has_waited, None);
             block.times.barrier = block.times.tick();
+            block.shared.pass_barrier();
             for (slot, first_thread) in warps.iter_mut().zip((0..).step_by(32)) {
                 let warp = slot.get_or_insert_with(|| self.start(index, first_thread));
                 if has_waited {

@@ -25,11 +25,11 @@ pub struct Region {
     storage: Vec<u8>,
     /// What comes before the aligned start in `storage`.
     padding: usize,
-    pub shadow: Option<Shadow>,
+    shadow: Option<Shadow>,
 }
 
 impl Region {
-    pub fn new(start: Option<u64>, card: usize, bytes: usize) -> Self {
+    fn new(start: Option<u64>, card: usize, bytes: usize) -> Self {
         let mut storage = vec![0; bytes + ALIGNMENT];
         let padding = storage.as_ptr().align_offset(ALIGNMENT);
         storage.truncate(padding + bytes);
@@ -51,7 +51,7 @@ impl Region {
     }
 
     #[inline(always)]
-    pub fn parts(&mut self, is_write: bool) -> (&mut [u8], Option<&mut Shadow>) {
+    pub(super) fn parts(&mut self, is_write: bool) -> (&mut [u8], Option<&mut Shadow>) {
         let bytes = &mut self.storage[self.padding..];
         if is_write && self.shadow.is_none() {
             self.shadow = Some(Shadow::new(bytes.len()));

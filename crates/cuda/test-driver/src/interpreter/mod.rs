@@ -12,6 +12,7 @@ mod grid;
 mod memory;
 mod order;
 mod shadow;
+mod shared;
 mod warp;
 
 pub use counts::Counts;

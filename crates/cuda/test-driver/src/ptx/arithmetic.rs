@@ -389,11 +389,7 @@ pub fn compare(s: &mut Statement<'_, '_>) -> Result {
         ("xor", |a, b| a ^ b),
     ]);
     let logic = if let Some(function) = logic { Some((function, s.condition()?)) } else { None };
-    let conclude = move |registers: &mut Registers, mask, outcomes: [Mask; 3]| {
-        let [less, equal, greater] = outcomes;
-        let chosen = |bit: u32, lanes: Mask| if test & bit == 0 { 0 } else { lanes };
-        let holds =
-            chosen(1, less) | chosen(2, equal) | chosen(4, greater) | chosen(8, !(less | equal | greater));
+    let conclude = move |registers: &mut Registers, mask, holds: Mask| {
         let results =
             [holds, !holds].map(|holds| logic.map_or(holds, |(with, c)| with(holds, c.lanes(registers))));
         registers.set_predicate(d, mask, results[0]);
@@ -406,7 +402,11 @@ pub fn compare(s: &mut Statement<'_, '_>) -> Result {
         Signed(16) => i16, Signed(32) => i32, Signed(64) => i64, Type::F16 | Type::Bf16 | Type::F32 => f32, Type::F64 => f64
     ], compute!(|registers, mask| {
         let (a, b) = (registers.read::<T>(sources[0]), registers.read::<T>(sources[1]));
-        conclude(registers, mask, [ballot(|n| a[n] < b[n]), ballot(|n| a[n] == b[n]), ballot(|n| a[n] > b[n])]);
+        let [less, equal, greater, unordered] = [test & 1 != 0, test & 2 != 0, test & 4 != 0, test & 8 != 0];
+        conclude(registers, mask, ballot(|lane| {
+            let (a, b) = (a[lane], b[lane]);
+            less & (a < b) | equal & (a == b) | greater & (a > b) | unordered & a.partial_cmp(&b).is_none()
+        }));
     })))
 }
 

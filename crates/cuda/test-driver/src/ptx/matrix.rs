@@ -15,7 +15,7 @@ use super::syntax::Result;
 use super::types::Type::{self, Signed, Unsigned};
 use super::types::{B32, S32};
 use crate::float::{Bf16, F16, Half};
-use crate::registers::{Lanes, Registers, Row, Value, compute, map};
+use crate::registers::{Lanes, Registers, Row, Value, compute, map, vectorised};
 
 pub fn load(s: &mut Statement<'_, '_>) -> Result {
     s.needs(65, 75)?;
@@ -58,22 +58,19 @@ pub fn multiply_add(s: &mut Statement<'_, '_>) -> Result {
     let (d, a) = (s.results(sums, sum_register)?, s.sources(halves * depth, B32)?);
     let (b, c) = (s.sources(depth, B32)?, s.sources(sums, sum_register)?);
     let compute = compute!(|registers, mask| {
-        let products = product(registers, (&a, a_kind), (&b, b_kind));
-        let mut results = [[0; 32]; 4];
+        let (terms, mut results) = (product(registers, (&a, a_kind), (&b, b_kind)), [[0; 32]; 4]);
         for index in 0..c.len() {
-            let c = registers.words(c[index]);
-            let (pairs, term) =
-                (&products[index % 2], |lane: usize| products[index / 2][2 * lane + index % 2]);
+            let (c, term) = (registers.words(c[index]), &terms[index]);
             results[index] = match sum {
-                Type::F32 => map(|lane| (f32::from_bits(c[lane]) + term(lane)).encode() as u32),
+                Type::F32 => map(|lane| (f32::from_bits(c[lane]) + term[lane]).encode() as u32),
                 Type::F16 => map(|lane| {
                     let half = |at: usize| {
-                        F16::narrow(F16::widen(c[lane] >> (16 * at)) + pairs[2 * lane + at]) << (16 * at)
+                        F16::narrow(F16::widen(c[lane] >> (16 * at)) + terms[2 * index + at][lane])
                     };
-                    half(0) | half(1)
+                    half(0) | half(1) << 16
                 }),
-                _ if saturates => map(|lane| (c[lane] as i32).saturating_add(term(lane) as i32) as u32),
-                _ => map(|lane| c[lane].wrapping_add(term(lane) as i32 as u32)),
+                _ if saturates => map(|lane| (c[lane] as i32).saturating_add(term[lane] as i32) as u32),
+                _ => map(|lane| c[lane].wrapping_add(term[lane] as i32 as u32)),
             };
         }
         for (&row, result) in d.iter().zip(&results) {
@@ -97,38 +94,57 @@ fn element(words: &Lanes<u32>, kind: Type, index: usize) -> Lanes<f32> {
     }
 }
 
-/// A times B, row after row, in two halves of eight rows. An `f32` holds any sum of 32 products of bytes exactly.
+/// A times B, laid out as D is. An `f32` holds any sum of 32 products of bytes exactly.
 #[inline(always)]
 fn product(
     registers: &Registers,
     (a, a_kind): (&[Row], Type),
     (b, b_kind): (&[Row], Type),
-) -> [[f32; 64]; 2] {
-    let (halves, mut sums) = (a.len() / b.len(), [[0.0; 64]; 2]);
+) -> [Lanes<f32>; 4] {
+    let (halves, packed) = (a.len() / b.len(), 4 / a_kind.bytes());
+    let mut sums = [[[0.0; 8]; 8]; 2];
     for r in 0..b.len() {
-        for e in 0..4 / a_kind.bytes() {
+        let (mut left, mut right) = ([[0.0; 32]; 4], [[0.0; 8]; 16]);
+        for e in 0..packed {
             // Four rows of B, one from each thread of a group.
-            let (fragment, mut rows) = (element(registers.words(b[r]), b_kind, e), [[0.0; 8]; 4]);
+            let fragment = element(registers.words(b[r]), b_kind, e);
             for lane in 0..32 {
-                rows[lane % 4][lane / 4] = fragment[lane];
-            }
-            for half in 0..halves {
-                let factors = element(registers.words(a[r * halves + half]), a_kind, e);
-                accumulate(&mut sums[half], &factors, &rows);
+                right[4 * e + lane % 4][lane / 4] = fragment[lane];
             }
         }
+        for half in 0..halves {
+            for e in 0..packed {
+                left[e] = element(registers.words(a[r * halves + half]), a_kind, e);
+            }
+            accumulate(&mut sums[half], &left, &right[..4 * packed]);
+        }
     }
-    sums
+    let mut terms = [[0.0; 32]; 4];
+    for half in 0..2 {
+        for lane in 0..32 {
+            let pair = &sums[half].as_flattened()[2 * lane..];
+            (terms[2 * half][lane], terms[2 * half + 1][lane]) = (pair[0], pair[1]);
+        }
+    }
+    terms
 }
 
-/// Adds the product of an 8 by 4 matrix and a 4 by 8 one.
-#[inline(always)]
-fn accumulate(sums: &mut [f32; 64], a: &Lanes<f32>, b: &[[f32; 8]; 4]) {
-    for row in 0..8 {
-        for depth in 0..4 {
-            for column in 0..8 {
-                sums[8 * row + column] = a[4 * row + depth].mul_add(b[depth][column], sums[8 * row + column]);
+/// Adds eight rows of A, as matrices of 8 by 4 side by side, times B. Inlined, it would be vectorised worse.
+#[inline(never)]
+fn accumulate(product: &mut [[f32; 8]; 8], a: &[Lanes<f32>; 4], b: &[[f32; 8]]) {
+    vectorised(
+        #[inline(always)]
+        move || {
+            let mut sums = *product;
+            for (depth, b) in b.iter().enumerate() {
+                for row in 0..8 {
+                    let a = a[depth / 4 % 4][4 * row + depth % 4];
+                    for column in 0..8 {
+                        sums[row][column] = a.mul_add(b[column], sums[row][column]);
+                    }
+                }
             }
-        }
-    }
+            *product = sums;
+        },
+    );
 }
