@@ -9,7 +9,7 @@ use crate::{scripts, setup};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Suite {
-    /// Every operation of the kernel IR, through the GPU emitters, on `opencl:0`
+    /// Every operation of the kernel IR, through the GPU emitters, on `opencl:0` or `cuda:0`
     Emitters,
     /// Every schedule on random shapes, against the interpreter
     Schedules,
@@ -40,6 +40,7 @@ impl Suite {
             cmd!(sh, "cargo test --workspace --test {name} -- {runnable...} {filter...}")
         };
         let command = match self {
+            Self::Emitters if device.starts_with("cuda") => test("emit", "gpu::ptx"),
             // A machine's own drivers may take no SPIR-V, and have no second device.
             Self::Emitters if drivers.is_empty() => test("emit", "gpu::opencl_c --skip another_driver"),
             Self::Schedules if drivers.is_empty() => test("compiler", "--skip only_source"),
@@ -59,7 +60,7 @@ pub fn check(sh: &Shell, Args { device, mut suites, own_drivers }: Args) -> Resu
     let is_gpu = ["cuda", "level-zero", "opencl"].iter().any(|kind| device.starts_with(kind));
     let drivers = if is_gpu && !own_drivers { gpu_env::install(sh)? } else { Vec::new() };
     if suites.is_empty() {
-        let has_emitters = !drivers.is_empty() || device == "opencl:0";
+        let has_emitters = !drivers.is_empty() || ["opencl:0", "cuda:0"].contains(&&*device);
         suites.extend(
             Suite::value_variants().iter().filter(|suite| has_emitters || **suite != Suite::Emitters),
         );
@@ -80,6 +81,10 @@ pub fn check_quickly(sh: &Shell, drivers: &Variables) -> Result<()> {
     let shares = [
         Suite::Onnx.command(sh, "level-zero:0", drivers)?.env(share, "20"),
         Suite::Tflite.command(sh, "opencl:0", drivers)?.env(share, "6"),
+        // These are the test driver's sm_90, sm_80 and sm_75.
+        Suite::Schedules.command(sh, "cuda:0", drivers)?.args(["gpu::", "--skip", "only_source"]),
+        Suite::Onnx.command(sh, "cuda:2", drivers)?.env(share, "7/20"),
+        Suite::Tflite.command(sh, "cuda:3", drivers)?.env(share, "3/8"),
         Suite::Onnx.command(sh, "hexagon-sim", none)?.env(share, "30"),
         Suite::Tflite.command(sh, "hexagon-sim", none)?.env(only, "pools-int8,kws_ref_model-exposed"),
     ];

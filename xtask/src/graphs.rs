@@ -22,8 +22,8 @@ pub struct Args {
 
 /// How each 10,000 seeds are divided: a target, its number of seeds, and whether its kernels are
 /// optimised as users' are. That takes seven times as long, and a GPU's driver always does it.
-const SLICES: [(&str, u64, bool); 21] = [
-    ("x86-64-v4+vnni", 1700, false),
+const SLICES: [(&str, u64, bool); 24] = [
+    ("x86-64-v4+vnni", 1400, false),
     ("x86-64-v4", 500, false),
     ("x86-64-v3+avxvnni", 300, false),
     ("x86-64-v3", 1400, false),
@@ -43,6 +43,9 @@ const SLICES: [(&str, u64, bool); 21] = [
     ("spirv", 60, true),
     ("opencl", 40, true),
     ("opencl+units=132", 40, true),
+    ("cuda-sm75", 75, true),
+    ("cuda-sm80", 75, true),
+    ("cuda-sm90", 150, true),
     ("hexagon-v66", 40, true),
 ];
 

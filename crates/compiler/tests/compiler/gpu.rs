@@ -3,6 +3,7 @@
 use precast_artifact::Target;
 use precast_compiler::Precision;
 use precast_graph::{Combine, Coordinate, Unary, Window};
+use precast_harness::device_name;
 use precast_harness::gpu::{INTEL, POCL};
 use precast_kernel::Scope;
 use precast_tensor::DType::{Bool, F16, F32, I8, I32, I64, U8};
@@ -15,10 +16,12 @@ use crate::suite::Suite;
 /// A target whose schedules are those for wide GPUs.
 const WIDE: &str = "opencl+f64+units=132";
 
-/// Runs the cases as they are scheduled for `units`, whatever the device has.
+/// Runs the cases as they are scheduled for `units`, whatever the device has. That is a CUDA device if
+/// `PRECAST_TEST_DEVICE` names one.
 fn check_with(suite: &Suite, units: u16) {
-    let device = precast_runtime::devices().open(INTEL, &Default::default()).unwrap();
-    suite.check_for(&Target { units: units.try_into().ok(), ..device.attributes().target.clone() }, INTEL);
+    let name = Some(device_name()).filter(|name| name.starts_with("cuda")).unwrap_or_else(|| INTEL.into());
+    let device = precast_runtime::devices().open(&name, &Default::default()).unwrap();
+    suite.check_for(&Target { units: units.try_into().ok(), ..device.attributes().target.clone() }, &name);
 }
 
 /// Runs the cases as they are scheduled for a small GPU, and for a wide one.

@@ -44,6 +44,11 @@ fn machine(name: &str) -> Machine {
     }
     let target: Target = name.parse().unwrap();
     match target.arch {
+        Arch::Gpu if name.starts_with("cuda") => {
+            let mut machine = Machine::device("cuda:0");
+            machine.target = target;
+            machine
+        }
         Arch::Gpu => {
             let mut machine = Machine::device(INTEL);
             machine.target.features.retain(|&feature| feature != Feature::Spirv || target.has(feature));
@@ -190,6 +195,12 @@ fn on_aarch64() {
 #[ignore = "needs cargo xtask test"]
 fn on_gpus_in_both_languages() {
     check_share(9000, &["spirv", "opencl", "opencl+units=132"]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn on_cuda() {
+    check_share(15_000, &["cuda-sm75", "cuda-sm90"]);
 }
 
 #[test]

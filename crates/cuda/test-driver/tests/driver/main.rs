@@ -2,5 +2,8 @@
 #![allow(unsafe_code)]
 
 mod card;
+mod counts;
 mod faults;
+mod functions;
 mod product;
+mod toolkit;

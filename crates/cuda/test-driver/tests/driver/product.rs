@@ -1,7 +1,5 @@
 //! A product on tensor cores, as nvcc compiles it.
 
-use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 
 use half::f16;
@@ -13,21 +11,7 @@ type Tiling = [usize; 7];
 
 const TILINGS: [Tiling; 3] = [[1, 1, 4, 1, 1, 2, 4], [2, 2, 2, 2, 3, 2, 4], [2, 2, 1, 2, 2, 4, 3]];
 
-static PTX: LazyLock<String> = LazyLock::new(|| {
-    let tools =
-        PathBuf::from(std::env::var_os("PRECAST_TEST_CUDA_BIN").expect("it needs `cargo xtask gpu-env`"));
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("product.cu"), include_str!("../data/product.cu")).unwrap();
-    let mut nvcc = Command::new(tools.join("nvcc"));
-    assert!(
-        nvcc.args(["-O3", "-arch=sm_90", "--ptx", "product.cu"])
-            .current_dir(&folder)
-            .status()
-            .unwrap()
-            .success()
-    );
-    std::fs::read_to_string(folder.path().join("product.ptx")).unwrap()
-});
+static PTX: LazyLock<String> = LazyLock::new(|| crate::toolkit::ptx(include_str!("../data/product.cu")));
 
 /// Multiplies seeded rows by a square matrix, and the result by it again in a launch that starts early. Gives the
 /// violations, and if there are none checks the first product.
