@@ -1,5 +1,7 @@
 //! The tests and lints that a change must pass.
 
+use std::{panic, thread};
+
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -10,17 +12,27 @@ use crate::{build, device, gpu_env, scripts};
 /// neither. `PRECAST_TEST_HARNESS` tells the compiler's tests to run their kernels again under the
 /// sanitisers and on aarch64.
 pub fn test(sh: &Shell) -> Result<()> {
-    let (python, drivers, runnable) = (setup::tests(sh)?, gpu_env::install(sh)?, setup::runnable_tests(sh));
+    let install = || {
+        let needs = [setup::TOOLCHAINS, gpu_env::DEBIAN, &[device::OCLGRIND, scripts::NAMESPACES]];
+        setup::debian(sh, &needs.concat())?;
+        Ok((setup::tests(sh)?, gpu_env::install_without_building(sh)?))
+    };
+    // Beside the tests, the test drivers and the extension module have the same features, and share every crate.
+    let build = |sh: &Shell| Ok(cmd!(sh, "cargo build --workspace --lib --tests").run()?);
+    let (python, drivers) = install_and(sh, install, build)?;
+
+    let runnable = setup::runnable_tests(sh);
     let rust = cmd!(sh, "cargo test --workspace --no-fail-fast -- {runnable...}");
     let rust = rust.envs(drivers.clone()).env("PRECAST_TEST_HARNESS", "1").run();
-    let devices = device::check_quickly(sh, &drivers).and(device::check_gpu_races(sh));
-    // With these targets the crates have the features that they were just tested with, and are not built again.
-    cmd!(sh, "cargo build --workspace --lib --tests").run()?;
-    let package = scripts::pytest(sh, &python, &build::folder("debug")?, "not ecosystem and not cuda", &[]);
-    let package = package.and({
+    let package = || {
+        let pytest = |marks| scripts::pytest(sh, &python, &build::folder("debug")?, marks, &[]);
+        let on_the_cpu = pytest("not ecosystem and not cuda");
         let _drivers: Vec<_> = drivers.iter().map(|(name, value)| sh.push_env(name, value)).collect();
-        scripts::pytest(sh, &python, &build::folder("debug")?, "cuda and not card", &[])
-    });
+        on_the_cpu.and(pytest("cuda and not card"))
+    };
+    let devices = |sh: &Shell| device::check_gpu_races(sh).and(device::check_quickly(sh, &drivers));
+    // Each of those keeps about one core busy.
+    let (package, devices) = side_by_side(sh, package, devices);
     if !setup::has_public_models(sh) {
         eprintln!("PRECAST_TEST_TFLITE_MODELS is not set, so these tests were skipped:");
         cmd!(sh, "cargo test --workspace --test cli --test tflite {PUBLIC_MODELS}").run()?;
@@ -29,12 +41,42 @@ pub fn test(sh: &Shell) -> Result<()> {
 }
 
 pub fn lint(sh: &Shell) -> Result<()> {
-    let python = setup::TESTS.python(sh)?;
-    cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --workspace --all-targets -- --deny warnings").run()?;
-    cmd!(sh, "cargo clippy -p precast --no-default-features -- --deny warnings").run()?;
-    cmd!(sh, "cargo clippy -p precast-cli -p precast-capi --no-default-features -- --deny warnings").run()?;
+    let python = install_and(sh, || setup::TESTS.python(sh), lint_rust)?;
     cmd!(sh, "{python} -m ruff format --check --quiet").run()?;
     cmd!(sh, "{python} -m ruff check --quiet").run()?;
     Ok(cmd!(sh, "{python} -m mypy").run()?)
+}
+
+fn lint_rust(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --workspace --all-targets -- --deny warnings").run()?;
+    cmd!(sh, "cargo clippy -p precast --no-default-features -- --deny warnings").run()?;
+    Ok(cmd!(sh, "cargo clippy -p precast-cli -p precast-capi --no-default-features -- --deny warnings")
+        .run()?)
+}
+
+/// Installing uses one core at most, so `work` goes on meanwhile, unless its output could hide a question.
+fn install_and<T>(
+    sh: &Shell,
+    install: impl FnOnce() -> Result<T>,
+    work: impl FnOnce(&Shell) -> Result<()> + Send,
+) -> Result<T> {
+    if setup::asks_first() {
+        return install().and_then(|installed| work(sh).map(|()| installed));
+    }
+    let (installed, worked) = side_by_side(sh, install, work);
+    installed.and_then(|installed| worked.map(|()| installed))
+}
+
+/// Runs both at once. The second has a thread of its own, and a copy of the shell.
+fn side_by_side<A, B: Send>(
+    sh: &Shell,
+    first: impl FnOnce() -> A,
+    second: impl FnOnce(&Shell) -> B + Send,
+) -> (A, B) {
+    let copy = sh.clone();
+    thread::scope(|scope| {
+        let second = scope.spawn(move || second(&copy));
+        (first(), second.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+    })
 }

@@ -91,17 +91,21 @@ pub fn check_quickly(sh: &Shell, drivers: &Variables) -> Result<()> {
     Ok(shares.iter().map(Cmd::run).fold(Ok(()), Result::and)?)
 }
 
+pub const OCLGRIND: setup::Need = ("/usr/lib/oclgrind/liboclgrind-rt-icd.so", "oclgrind");
+
 /// The GPU schedules' tests on Oclgrind, a simulator that sees data races and accesses out of
 /// bounds. A driver for CPUs runs a workgroup's items in turn, which hides most races.
 pub fn check_gpu_races(sh: &Shell) -> Result<()> {
-    const DRIVER: &str = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
-    setup::debian(sh, &[(DRIVER, "oclgrind")])?;
     // It runs one kernel at a time, and counts the local memory of `conv_20` as that of `conv_2` too.
     let tests =
         cmd!(sh, "cargo test --workspace --test compiler -- --include-ignored --test-threads 1 gpu::")
             .args(["--skip", "only_source"])
             .env("OCLGRIND_LOCAL_MEM_SIZE", "1000000")
-            .envs([("OCL_ICD_VENDORS", DRIVER), ("OCLGRIND_DATA_RACES", "1"), ("OCLGRIND_MAX_ERRORS", "3")]);
+            .envs([
+                ("OCL_ICD_VENDORS", OCLGRIND.0),
+                ("OCLGRIND_DATA_RACES", "1"),
+                ("OCLGRIND_MAX_ERRORS", "3"),
+            ]);
     // A log file would not do, since each new context empties it.
     let ended = tests.ignore_status().output()?;
     print!("{}", String::from_utf8_lossy(&ended.stdout));

@@ -11,7 +11,7 @@ use crate::build;
 use crate::setup::{self, Need};
 
 /// PoCL, Intel's GPU compiler, the validator, and the real headers.
-const DEBIAN: &[Need] = &[
+pub const DEBIAN: &[Need] = &[
     ("/etc/OpenCL/vendors/pocl.icd", "pocl-opencl-icd ocl-icd-libopencl1"),
     ("/usr/bin/ocloc", "intel-opencl-icd"),
     ("/usr/bin/spirv-val", "spirv-tools"),
@@ -36,6 +36,13 @@ pub type Variables = Vec<(&'static str, OsString)>;
 
 /// Installs what is missing, and builds the test drivers of Level Zero and CUDA.
 pub fn install(sh: &Shell) -> Result<Variables> {
+    let variables = install_without_building(sh)?;
+    cmd!(sh, "cargo build --quiet --package ze-test-driver --package cuda-test-driver").run()?;
+    Ok(variables)
+}
+
+/// The same, for a caller that builds the whole workspace.
+pub fn install_without_building(sh: &Shell) -> Result<Variables> {
     setup::debian(sh, DEBIAN)?;
     let prefix = setup::cached("gpu-drivers")?;
     let own_vendors = prefix.join("etc/OpenCL/vendors");
@@ -50,7 +57,6 @@ pub fn install(sh: &Shell) -> Result<Variables> {
         (sh.create_dir(prefix.join("precast/lib"))?, sh.create_dir(prefix.join("precast/vendors"))?);
     link_all(&libraries, LIBRARIES.map(|name| prefix.join("lib").join(name)))?;
     link_all(&vendors, [sh.read_dir("/etc/OpenCL/vendors")?, sh.read_dir(own_vendors)?].concat())?;
-    cmd!(sh, "cargo build --quiet --package ze-test-driver --package cuda-test-driver").run()?;
     let (cuda_driver, toolkit) = (cuda_driver(sh)?, cuda_toolkit(sh)?);
     let earlier = sh.var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
     let mut variables = vec![

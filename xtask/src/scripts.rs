@@ -22,6 +22,9 @@ const GROUP_NEEDS: &[(&str, &[Need])] = &[
 ];
 const CLBLAST: Need = ("/usr/share/doc/libclblast1", "libclblast1");
 
+/// The Python package's tests make network namespaces.
+pub const NAMESPACES: Need = ("ip", "iproute2");
+
 fn has_option(words: &[String], option: &str) -> bool {
     words.iter().any(|word| word.starts_with(option))
 }
@@ -70,8 +73,7 @@ pub fn models<'a>(sh: &'a Shell, words: &[String]) -> Result<Cmd<'a>> {
 
 /// Runs the Python package's tests that have these marks, with the module that was built in `folder`.
 pub fn pytest(sh: &Shell, python: &Path, folder: &Path, marks: &str, words: &[String]) -> Result<()> {
-    // The tests make network namespaces.
-    setup::debian(sh, &[("ip", "iproute2")])?;
+    setup::debian(sh, &[NAMESPACES])?;
     build::provide_python_package(sh, folder)?;
     Ok(cmd!(sh, "{python} -m pytest --quiet -m {marks} {words...}").run()?)
 }

@@ -16,9 +16,14 @@ pub fn cached(name: &str) -> Result<PathBuf> {
 /// Whether `--yes` was given.
 pub static HAS_CONSENT: AtomicBool = AtomicBool::new(false);
 
-/// Asks before an installation, if there is someone to ask who has not yet agreed.
+/// Whether there is someone to ask who has not yet agreed.
+pub fn asks_first() -> bool {
+    !HAS_CONSENT.load(Ordering::Relaxed) && io::stdin().is_terminal()
+}
+
+/// Asks before an installation, if there is someone to ask.
 pub fn consent(action: &str) -> Result<()> {
-    if HAS_CONSENT.load(Ordering::Relaxed) || !io::stdin().is_terminal() {
+    if !asks_first() {
         eprintln!("Going to {action}.");
         return Ok(());
     }

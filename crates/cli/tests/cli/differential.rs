@@ -21,6 +21,8 @@ fn random_models_agree_with_onnx_runtime_and_the_reference_evaluator() {
                 "--precast",
                 env!("CARGO_BIN_EXE_precast"),
             ])
+            // What is in question is the meaning of operators. ONNX's own cases go through the optimiser.
+            .env("PRECAST_CC", concat!(env!("CARGO_MANIFEST_DIR"), "/../../tools/unoptimised-cc"))
             .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
             .output()
             .unwrap();

@@ -57,7 +57,9 @@ impl Build<'_> {
         let Dialect { target, options, family } = self.dialect;
         let mut command = self.compiler.compiling();
         command.args(LANGUAGE_FLAGS.split_whitespace());
-        command.arg(if options.portable || options.sanitise { "-O1" } else { "-O2" });
+        // Such kernels are for tests, where building them takes far longer than running them.
+        let is_for_tests = unit.kernels > 0 && (options.portable || options.sanitise);
+        command.arg(if is_for_tests { "-O0" } else { "-O2" });
         if !options.portable {
             command.args(machine_flags(target));
         }
