@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
-from . import beyond, detection, elements, layers, moves, recurrent, sizes, stablehlo, storage
+from . import beyond, detection, elements, hashes, layers, moves, recurrent, sizes, stablehlo, storage
 from .net import Net, Source, serialise
 from .oracles import record
 
@@ -50,6 +50,8 @@ LITERT_FAMILIES: list[tuple[Callable[[Net], None], tuple[str, ...], str]] = [
     (beyond.positions, ("float32",), "optimised"),
     (beyond.bits, ("float32",), "optimised"),
     (stablehlo.stablehlo, ("float32",), "optimised"),
+    (hashes.random_bits, ("float32",), "optimised"),
+    (hashes.projections, ("float32",), "optimised"),
     (detection.detectors, ("float32", "uint8"), "litert"),
     (detection.mediapipe_layers, ("float32",), "xnnpack"),
 ]

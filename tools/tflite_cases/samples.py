@@ -90,6 +90,30 @@ def unsupported(net: Net) -> None:
         net.info(y).name, net.model.operatorCodes[-1].customCode = name, "Warp"
 
 
+def customised(net: Net) -> None:
+    """Operators for the functions of the command's tests, with options stored in several ways."""
+
+    def custom(name: str, kind: str, inputs: list[Tensor], y: Tensor, options: bytes) -> None:
+        net.custom(kind, inputs, [y], options)
+        net.info(y).name = name
+        net.expose(y)
+
+    x, codes = net.input(3), net.feed(net.tensor([3], "int8", scale=0.5, zero=3))
+    net.info(x).name, net.info(codes).name = "x", "codes"
+    custom("line", "Affine", [x], net.tensor([3]), flexbuffers.Dumps({"gain": 2, "offsets": [1, 0.5, -1]}))
+    line, frame = flexbuffers.Builder(), flexbuffers.Builder()
+    with line.Map():
+        line.IndirectFloat("gain", 1.5)
+        line.FixedTypedVectorFromElements("offsets", [0.1, 0.0, 100.0])
+    with frame.Map():
+        frame.String("mode", "edge")
+        frame.TypedVectorFromElements("pads", [2, -1])
+    custom("coded", "Affine", [codes], net.tensor([3], "int8", scale=0.25, zero=-10), line.Finish())
+    custom("framed", "Frame", [x], net.tensor([4]), frame.Finish())
+    custom("warped", "Warp", [x], net.tensor([3]), b"")
+    custom("total", "Accumulate", [x, net.variable(net.tensor([3]))], net.tensor([3]), bytes([1, 2, 200]))
+
+
 def signatures(net: Net) -> None:
     """Two that can be compiled, and one that cannot."""
     net.model.signatureDefs = []
@@ -177,7 +201,7 @@ def swollen(net: Net) -> None:
 
 
 if __name__ == "__main__":
-    sound = [small, noise, checked, remembered, counter, signatures, switched, spread, landmarks]
+    sound = [small, noise, checked, remembered, counter, signatures, switched, spread, landmarks, customised]
     for sample in [*sound, unsupported, endless, spinning, swollen, hollow]:
         net = Net("int8" if sample is small else "float32", np.random.default_rng(0))
         sample(net)

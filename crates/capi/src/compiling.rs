@@ -59,12 +59,12 @@ extern "C" fn precast_options_set(options: Option<&mut CompileOptions>, name: Te
                 let bytes = text()?.parse().ok().filter(|&bytes| bytes <= 1 << 30);
                 options.vtcm(bytes.ok_or_else(|| must_be("a number of bytes, up to 2^30"))?)
             }
+            "functions" => options.functions_file(path()?)?,
             "cc" => options.cc(path()?),
             "linker" => options.linker(path()?),
             "emit" => options.emit(path()?),
             _ => {
-                let known =
-                    "target, signature, feed, precision, direct, debug, tune, vtcm, cc, linker and emit";
+                let known = "target, signature, feed, functions, precision, direct, debug, tune, vtcm, cc, linker and emit";
                 return Err(bad_argument(format!("there is no option {name:?}; there are {known}")));
             }
         })

@@ -123,6 +123,8 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
         constants,
         constant_files: _,
         fed,
+        functions,
+        function_files: _,
         precision,
         direct,
         debug,
@@ -141,7 +143,7 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
     let inputs = (signature, dims, shapes, declared, constants, fed);
     let how = (targets, choices, inputs, precision, direct, debug, cc);
     let linking = (linker, precast_emit::ambient_linker());
-    Key::of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, linking, model))
+    Key::of(&(env!("PRECAST_BUILD"), std::env::consts::OS, how, linking, model, functions))
 }
 
 fn key_of_artifact<'a>(index: &Key, external: impl IntoIterator<Item = &'a Weights>, compilers: &str) -> Key {

@@ -73,9 +73,15 @@ impl Error {
 
 fn import_help(name: &str, cause: &import::Error) -> String {
     match cause {
-        import::Error::Unsupported(_) => {
+        import::Error::Unsupported(refusals) => {
             let name = if name == NAMELESS { "MODEL" } else { name };
-            format!("\nhelp: `precast inspect {name}` lists all of its operators")
+            let way_out = match refusals.iter().any(import::Refusal::is_unknown) {
+                true => {
+                    "\nhelp: give an unknown operator's meaning as an ONNX function, with --functions FILE"
+                }
+                false => "",
+            };
+            format!("{way_out}\nhelp: `precast inspect {name}` lists all of its operators")
         }
         import::Error::Unreadable(_) => "\nhelp: download or export it again".into(),
         import::Error::Graph(_) => String::new(),

@@ -43,6 +43,7 @@ impl Files {
             .reading(model, "the model itself")
             .reading(programs, "a program that compiling runs")
             .reading(options.constant_files.iter().map(|(path, _)| path), "the value of a --const")
+            .reading(options.function_files.iter().map(|(path, _)| path), "a file of --functions")
     }
 
     /// The same, for a model that has been read.

@@ -81,6 +81,7 @@ impl Source {
             fed: options.fed.iter().cloned().collect(),
             extra_outputs: extra_outputs.into(),
             signature: options.signature.clone(),
+            functions: options.functions.clone(),
         };
 
         let external = RefCell::new(BTreeMap::new());

@@ -13,6 +13,7 @@ mod error;
 mod export;
 mod external;
 mod files;
+mod functions;
 mod import;
 mod inputs;
 mod isolate;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use precast_access::Readers;
 use precast_artifact::{Arch, Feature, Target};
 use precast_compiler::Precision;
@@ -36,6 +37,10 @@ pub struct Options {
     pub constant_files: Vec<(PathBuf, Readers)>,
     /// The inputs that runs give in the place of their initialisers.
     pub fed: BTreeSet<String>,
+    /// Serialised ONNX functions that give operators their meanings.
+    pub functions: Vec<Bytes>,
+    /// The files that those came from, if they did, and who can read each.
+    pub function_files: Vec<(PathBuf, Readers)>,
     /// The least precision that the operands of products may have.
     pub precision: Precision,
     /// Whether to do without Winograd's method.

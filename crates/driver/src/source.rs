@@ -24,7 +24,7 @@ pub struct Source {
     path: Option<PathBuf>,
     bytes: Bytes,
     key: LazyKey,
-    readers: Readers,
+    pub(crate) readers: Readers,
     pub(crate) external: Arc<ExternalFiles>,
     /// Whether the bytes are the artifact that this process made of the model at `path`.
     pub(crate) is_compiled: bool,
@@ -100,7 +100,7 @@ impl Source {
         let others = external
             .into_iter()
             .map(|file| &file.readers)
-            .chain(options.constant_files.iter().map(|(_, readers)| readers));
+            .chain(options.constant_files.iter().chain(&options.function_files).map(|(_, readers)| readers));
         others.fold(self.readers.clone(), Readers::and)
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bytes::Bytes;
 use precast_tensor::{Container, DType, Quantisation, Tensor, listed};
 
 /// What the user settles about a model that its file leaves open.
@@ -22,6 +23,8 @@ pub struct ImportOptions {
     pub extra_outputs: Vec<String>,
     /// The signature of a TFLite model to import, in place of its first subgraph.
     pub signature: Option<String>,
+    /// Files of ONNX functions that give operators their meanings. Of two for one operator, the later counts.
+    pub functions: Vec<Bytes>,
 }
 
 /// What a model's file says, whether or not it can be compiled.
@@ -138,8 +141,15 @@ pub struct Refusal {
     pub node: String,
     /// How many nodes use it.
     pub count: usize,
-    /// Why it is refused.
+    /// Why it is refused. It begins with `unknown` where precast has never heard of the operator.
     pub reason: String,
+}
+
+impl Refusal {
+    /// Whether all that is missing is its meaning, which a function could give.
+    pub fn is_unknown(&self) -> bool {
+        self.reason.starts_with("unknown")
+    }
 }
 
 impl fmt::Display for Refusal {

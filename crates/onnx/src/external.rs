@@ -4,19 +4,24 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-use crate::proto::{self, AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto};
+use crate::proto::{
+    self, AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto,
+};
 
 /// The locations of the external data of all tensors, used or not. Bytes that are no ONNX model have none.
 pub fn external_locations(bytes: Bytes) -> BTreeSet<String> {
     let mut found = Locations::default();
     if let Ok((file, graph)) = proto::decode(bytes) {
         found.graph(&graph);
-        for function in &file.functions {
-            found.nodes(&function.node);
-            function.attribute_proto.iter().for_each(|attribute| found.attribute(attribute));
-        }
+        file.functions.iter().for_each(|function| found.function(function));
     }
     found.0
+}
+
+pub(crate) fn has_external_data(function: &FunctionProto) -> bool {
+    let mut found = Locations::default();
+    found.function(function);
+    !found.0.is_empty()
 }
 
 #[derive(Default)]
@@ -27,6 +32,11 @@ impl Locations {
         graph.initializer.iter().for_each(|tensor| self.dense(tensor));
         graph.sparse_initializer.iter().for_each(|tensor| self.sparse(tensor));
         self.nodes(&graph.node);
+    }
+
+    fn function(&mut self, function: &FunctionProto) {
+        self.nodes(&function.node);
+        function.attribute_proto.iter().for_each(|attribute| self.attribute(attribute));
     }
 
     fn nodes(&mut self, nodes: &[NodeProto]) {

@@ -6,6 +6,7 @@
 mod error;
 mod external;
 mod flow;
+mod functions;
 mod inputs;
 mod item;
 mod labels;
@@ -25,6 +26,7 @@ mod weights;
 
 use bytes::Bytes;
 pub use external::external_locations;
+pub use functions::{Argument, Function, Functions};
 pub use operators::operator_manual;
 pub use precast_graph::import::{Declared, Dimension, Error, ImportOptions, OperatorUse, Refusal, Summary};
 use precast_graph::{Builder, Model};
@@ -41,8 +43,9 @@ pub fn import(
     options: &ImportOptions,
     external: impl Fn(&str) -> Result<Bytes, String>,
 ) -> Result<Model, Error> {
-    let (file, mut graph) = proto::decode(bytes)?;
+    let (mut file, mut graph) = proto::decode(bytes)?;
     inputs::drop_replaced_initialisers(&mut graph, options);
+    file.functions.extend(Functions::read(&options.functions)?.into_protos());
     let uses = summary::census(&file, &graph);
     let refusals: Vec<_> = uses.iter().cloned().filter_map(OperatorUse::into_refusal).collect();
     if !refusals.is_empty() {

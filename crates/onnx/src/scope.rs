@@ -212,7 +212,8 @@ impl<'a> Scope<'a> {
         Ok(outputs)
     }
 
-    fn call<'b>(
+    /// The outputs of a function, whose nodes' names follow `prefix`.
+    pub fn call<'b>(
         &'b self,
         function: &'b FunctionProto,
         inputs: Vec<Item>,

@@ -130,6 +130,21 @@ impl CompileOptions {
         self
     }
 
+    /// Gives custom operators their meanings, in a serialised ONNX `FunctionProto` or a model that holds some.
+    /// A function stands for the ONNX operator of its domain and name, or for the TFLite custom operator of its name.
+    pub fn functions(mut self, bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        let file = precast_driver::Source::from_bytes(bytes.into().into());
+        self.0.add_functions(&file).map_err(Error::driver)?;
+        Ok(self)
+    }
+
+    /// The same with those in a file, which is read now. What is compiled is then no more readable than that file.
+    pub fn functions_file(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        let file = precast_driver::Source::open(path.as_ref()).map_err(Error::driver)?;
+        self.0.add_functions(&file).map_err(Error::driver)?;
+        Ok(self)
+    }
+
     /// Trades accuracy for speed.
     pub fn precision(mut self, precision: Precision) -> Self {
         self.0.precision = match precision {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use precast::{CompileOptions, ErrorKind, LoadOptions, Target};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::errors::{failure, from_precast};
 use crate::values::{Value, tensor};
@@ -23,6 +24,7 @@ pub struct Settings {
     shapes: BTreeMap<String, Vec<usize>>,
     constants: Arrays,
     feed: Vec<String>,
+    functions: Vec<Functions>,
     precision: String,
     direct: bool,
     tune: Option<f64>,
@@ -30,6 +32,12 @@ pub struct Settings {
     cc: Option<PathBuf>,
     emit: Option<PathBuf>,
     notes: Py<PyAny>,
+}
+
+#[derive(FromPyObject)]
+enum Functions {
+    Bytes(PyBackedBytes),
+    File(PathBuf),
 }
 
 impl Settings {
@@ -60,6 +68,12 @@ impl Settings {
         }
         for (input, value) in self.constants {
             options = options.constant(input, tensor(value.as_ref())?);
+        }
+        for functions in self.functions {
+            options = match functions {
+                Functions::Bytes(bytes) => options.functions(&*bytes)?,
+                Functions::File(path) => options.functions_file(path)?,
+            };
         }
         if let Some(program) = self.cc {
             options = options.cc(program);

@@ -18,11 +18,13 @@ mod short_fixed_point;
 mod sparsity;
 mod state;
 mod summary;
+mod words;
 
 use bytes::Bytes;
 pub use ports::{default_sizes, signatures};
 use precast_graph::import::{Error, ImportOptions, known_names};
 use precast_graph::{Builder, Model, Value, bail};
+use precast_onnx::Functions;
 use precast_tensor::Size;
 pub use summary::summarise;
 
@@ -44,7 +46,7 @@ pub fn is_tflite(bytes: &[u8]) -> bool {
 /// The sizes that its signature leaves open are symbolic, unless only their defaults give a model. Most runs have
 /// the default batch, so the first version has that fixed.
 pub fn import(bytes: Bytes, options: &ImportOptions) -> Result<Model, Error> {
-    let file = File::read(&bytes)?;
+    let file = File { functions: Functions::read(&options.functions)?, ..File::read(&bytes)? };
     let entry = Entry::choose(&file, options.signature.as_deref())?;
     let refusals = summary::refusals(&file, &entry);
     if !refusals.is_empty() {

@@ -5,13 +5,16 @@ mod arithmetic;
 pub mod complex;
 mod conversions;
 mod convolution;
+pub mod custom;
 mod detection;
+mod hashing;
 mod indexing;
 mod linear;
 mod lstm;
 mod mediapipe;
 mod noise;
 mod pooling;
+mod random_bits;
 mod recurrent;
 mod reductions;
 mod resize;
@@ -25,6 +28,7 @@ mod tables;
 mod windows;
 
 use precast_graph::{Builder, Value, bail};
+use precast_onnx::{Function, Functions};
 
 use crate::node::Node;
 use crate::schema::{Operator, OperatorCode};
@@ -64,11 +68,13 @@ const FAMILIES: &[&[(&str, Rule)]] = &[
     convolution::OPERATORS,
     detection::OPERATORS,
     flow::OPERATORS,
+    hashing::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
     lstm::OPERATORS,
     noise::OPERATORS,
     pooling::OPERATORS,
+    random_bits::OPERATORS,
     recurrent::OPERATORS,
     reductions::OPERATORS,
     resize::OPERATORS,
@@ -86,8 +92,19 @@ fn find_in(families: &[&[(&str, Rule)]], name: &str) -> Option<Rule> {
     families.iter().copied().flatten().find(|(known, _)| *known == name).map(|&(_, rule)| rule)
 }
 
-pub fn find(code: &OperatorCode) -> Option<Rule> {
-    find_in(if code.is_custom { CUSTOM_FAMILIES } else { FAMILIES }, &code.name)
+/// Where an operator's meaning is written.
+pub enum Meaning<'a> {
+    Rule(Rule),
+    Function(Function<'a>),
+}
+
+/// The user's function for a custom operator goes before precast's own rule.
+pub fn find<'a>(code: &OperatorCode, functions: &'a Functions) -> Option<Meaning<'a>> {
+    let rule = |families| find_in(families, &code.name).map(Meaning::Rule);
+    match code.is_custom {
+        true => functions.named(&code.name).map(Meaning::Function).or_else(|| rule(CUSTOM_FAMILIES)),
+        false => rule(FAMILIES),
+    }
 }
 
 /// Whether an operator does no arithmetic on its data, so that the type of that does not matter.

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use precast_graph::import::{Error, within};
 use precast_graph::{bail, ensure};
+use precast_onnx::Functions;
 use precast_tensor::{DType, Tensor};
 
 use crate::flatbuffer::{Reader, Table, span};
@@ -21,6 +22,8 @@ pub struct File<'a> {
     pub metadata: Vec<(String, String)>,
     pub signatures: Vec<Signature>,
     pub length: usize,
+    /// What the user has given for its custom operators.
+    pub functions: Functions,
 }
 
 /// A subgraph that a caller may run, with other names for its inputs and outputs.
@@ -132,7 +135,14 @@ impl<'a> File<'a> {
             let (inputs, outputs) = (reader.tables(signature, 0, port)?, reader.tables(signature, 1, port)?);
             Ok(Signature { key, subgraph, inputs, outputs })
         })?;
-        Ok(Self { subgraphs, operator_codes, metadata, signatures, length: bytes.len() })
+        Ok(Self {
+            subgraphs,
+            operator_codes,
+            metadata,
+            signatures,
+            length: bytes.len(),
+            functions: Functions::default(),
+        })
     }
 
     /// The name of an operator's kind.

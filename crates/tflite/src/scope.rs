@@ -9,7 +9,7 @@ use precast_tensor::Tensor;
 
 use crate::coding::widened;
 use crate::node::{BlockCoding, Input, Node, sizes};
-use crate::operators::{self, Rule, complex};
+use crate::operators::{self, Meaning, Rule, complex, custom};
 use crate::schema::{File, Operator, Subgraph};
 use crate::state::{Key, States};
 use crate::{Result, flow};
@@ -143,13 +143,19 @@ impl<'a> Scope<'a> {
     fn apply(&mut self, operator: &'a Operator, states: &mut States, g: &mut Builder) -> Result<()> {
         ensure!(spend(&self.context.operators_left, 1), "subgraphs are used too many times over");
         let code = &self.context.file.operator_codes[operator.code];
-        let Some(rule) = operators::find(code) else { bail!("it is not supported") };
-        if let Rule::Flow(rule) = rule {
-            let results = rule(self, operator, states, g)?;
-            return operator.outputs.iter().zip(results).try_for_each(|(&n, value)| self.define(n, value, g));
-        }
-        let node = self.node(operator, states, g)?;
-        let (mut results, imaginary) = complex::apply(&code.name, rule, node, g)?;
+        let (mut results, imaginary) = match operators::find(code, &self.context.file.functions) {
+            Some(Meaning::Rule(Rule::Flow(rule))) => {
+                let mut results = operator.outputs.iter().zip(rule(self, operator, states, g)?);
+                return results.try_for_each(|(&tensor, value)| self.define(tensor, value, g));
+            }
+            Some(Meaning::Rule(rule)) => {
+                complex::apply(&code.name, rule, self.node(operator, states, g)?, g)?
+            }
+            Some(Meaning::Function(function)) => {
+                (custom::apply(function, &self.node(operator, states, g)?, g)?, Vec::new())
+            }
+            None => bail!("it is not supported"),
+        };
         let tensors = &self.subgraph.tensors;
         let variables = operator.inputs.iter().flatten().filter(|&&tensor| tensors[tensor].is_variable);
         let count = operator.outputs.len();

@@ -65,9 +65,9 @@ fn census(file: &File, entry: &Entry) -> Vec<OperatorUse> {
     for subgraph in reachable(file, entry) {
         for operator in &subgraph.operators {
             let code = &file.operator_codes[operator.code];
-            let refusal = match (operators::find(code), code.is_custom) {
+            let refusal = match (operators::find(code, &file.functions), code.is_custom) {
                 (Some(_), _) => None,
-                (None, true) => Some("custom operators of this kind are not supported"),
+                (None, true) => Some("unknown custom operator"),
                 (None, false) => Some("this built-in operator is not supported"),
             };
             let first = || OperatorUse {

@@ -92,6 +92,13 @@ static void options_fix_sizes_and_values(const char *folder) {
     FAILS(precast_model_load_with(path, NULL, options, &model), PRECAST_ERROR_MODEL, "an artifact");
     precast_options_free(options);
 
+    OK(precast_options_new(&options));
+    REFUSED(precast_options_set(options, "functions", "add.onnx"), "no function");
+    OK(precast_options_set(options, "functions", "functions.onnx"));
+    OK(precast_model_load_with("unsupported.onnx", NULL, options, &model));
+    precast_model_free(model);
+    precast_options_free(options);
+
     precast_tensor axes = F32(SIZES(1), 1);
     axes.dtype.code = PRECAST_INT, axes.dtype.bits = 64;
     OK(precast_options_new(&options));

@@ -33,6 +33,9 @@ pub struct Compiling {
     /// Let runs give this input, in the place of its initialiser. Only an artifact needs this
     #[arg(long = "feed", value_name = "INPUT")]
     fed: Vec<String>,
+    /// Give custom operators their meanings, from a file of ONNX functions. Repeat it for several files
+    #[arg(long, value_name = "FILE")]
+    functions: Vec<PathBuf>,
     /// The least precision that products may have. f16 is faster on GPUs, tf32 on NVIDIA's, and bf16 on
     /// those and where the target has +bf16
     #[arg(long, value_name = "P", default_value = "f32")]
@@ -96,6 +99,7 @@ impl Compiling {
             options = options.constant_file(input, path)?;
         }
         options = self.fed.iter().fold(options, CompileOptions::feed);
+        options = self.functions.iter().try_fold(options, CompileOptions::functions_file)?;
         if let Some(budget) = self.tune {
             options = match inputs {
                 Some(inputs) => options.tune_on(budget, inputs.clone()),

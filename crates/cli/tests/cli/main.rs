@@ -8,6 +8,7 @@ mod commands;
 mod differential;
 mod export;
 mod firmware;
+mod functions;
 mod gpus;
 mod hexagon;
 mod inputs;

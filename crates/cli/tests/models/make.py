@@ -78,8 +78,51 @@ MODELS = {
     "external": "(float[4] x) => (float[4] y) { y = Add(x, weights) }",
 }
 
+# The meanings of the operators in `unsupported.onnx` and `customised.tflite`, by domain.
+FUNCTIONS = {
+    """Warp <gain: float = 2.0> (x) => (y) {
+        g = Constant<value_float: float = @gain>()
+        y = Mul(x, g)
+    }""": "com.acme",
+    "Teleport (x) => (y) { y = Neg(x) }": "",
+    """Affine <gain, offsets> (x) => (y) {
+        scaled = com.acme.Warp<gain: float = @gain>(x)
+        offsets = Constant<value_floats: floats = @offsets>()
+        y = Add(scaled, offsets)
+    }""": "lite",
+    """Frame <mode, pads> (x) => (y) {
+        pads = Constant<value_ints: ints = @pads>()
+        y = Pad<mode: string = @mode>(x, pads)
+    }""": "lite",
+    """Accumulate <custom_options> (x, before) => (y, after) {
+        bytes = Constant<value_ints: ints = @custom_options>()
+        after = Add(before, x)
+        offsets = CastLike(bytes, x)
+        y = Add(after, offsets)
+    }""": "lite",
+}
+
+
+def write_functions() -> None:
+    """A model that holds them all, and two single functions that say otherwise."""
+
+    def parse(text: str, domain: str) -> onnx.FunctionProto:
+        return parser.parse_function(f'<domain: "{domain}", opset_import: ["" : 18, "com.acme" : 1]> {text}')
+
+    library = onnx.ModelProto(ir_version=9, functions=[parse(*function) for function in FUNCTIONS.items()])
+    (HERE / "functions.onnx").write_bytes(library.SerializeToString())
+    for name, text in [
+        ("square", "Warp (x) => (y) { y = Mul(x, x) }"),
+        (
+            "misspelt",
+            "Frame <pad> (x) => (y) { pads = Constant<value_ints: ints = @pad>() y = Pad(x, pads) }",
+        ),
+    ]:
+        (HERE / f"{name}.function").write_bytes(parse(text, "com.acme").SerializeToString())
+
 
 def main() -> None:
+    write_functions()
     for name, text in MODELS.items():
         # `Equal` takes strings from opset 19.
         header = HEADER.replace("18", "19") if name == "values" else HEADER

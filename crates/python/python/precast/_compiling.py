@@ -53,6 +53,8 @@ class CompileOptions(TypedDict, total=False):
     """Values for inputs, which runs leave out. An artifact needs those that decide a rank or an axis."""
     feed: str | Sequence[str]
     """Inputs that every run gives, in the place of their initialisers. Only an artifact needs this."""
+    functions: Source | Sequence[Source]
+    """The meanings of custom operators: paths or bytes of ONNX functions, or of models that hold some."""
     precision: Literal["f32", "tf32", "bf16", "f16"]
     """The least precision that the operands of products may have."""
     direct: bool
@@ -79,6 +81,7 @@ class Settings:
     shapes: dict[str, list[int]]
     constants: dict[str, Value]
     feed: list[str]
+    functions: list[str | bytes]
     precision: str
     direct: bool
     tune: float | None
@@ -105,6 +108,7 @@ class Settings:
                 for name, x in (options.get("constants") or {}).items()
             },
             feed=_names(options.get("feed")),
+            functions=function_files(options.get("functions")),
             precision=options.get("precision") or "f32",
             direct=bool(options.get("direct")),
             tune=options.get("tune"),
@@ -165,6 +169,18 @@ def path_or_none(path: Path | None) -> str | None:
     return None if path is None else os.fsdecode(path)
 
 
+def function_files(given: Source | Sequence[Source] | None) -> list[str | bytes]:
+    if given is None:
+        return []
+    if isinstance(given, str | os.PathLike):
+        return [absolute(given)]
+    if isinstance(given, bytes | bytearray | memoryview):
+        return [bytes(given)]
+    if not isinstance(given, Sequence):
+        raise TypeError(f"functions must be paths or serialised bytes, not {type(given).__name__}")
+    return [file for part in given for file in function_files(part)]
+
+
 def as_file(source: Source, artifact: bool = False) -> File:
     """`artifact` is the caller's word that it is one."""
     if not isinstance(source, bytes | bytearray | memoryview):
@@ -217,7 +233,7 @@ def compile(model: Source, output: Path, **options: Unpack[CompileOptions]) -> N
     given as bytes, only this user.
 
     The options are those of `CompileOptions`: `targets`, `signature`, `dims`, `shapes`,
-    `constants`, `feed`, `precision`, `direct`, `tune`, `debug`, `cc`, `emit` and `notes`.
+    `constants`, `feed`, `functions`, `precision`, `direct`, `tune`, `debug`, `cc`, `emit` and `notes`.
     """
     _native.compile(as_file(model), os.fsdecode(output), Settings.of(options))
 

@@ -5,9 +5,10 @@ use precast_tensor::{DType, Tensor};
 
 use super::Rule;
 use crate::Result;
-use crate::coding::Activation;
+use crate::coding::{Activation, Coding};
 use crate::fixed_point::FixedPoint;
 use crate::node::Node;
+use crate::schema::TensorInfo;
 
 pub const OPERATORS: &[(&str, Rule)] = &[
     ("BITCAST", Rule::One(bitcast)),
@@ -29,24 +30,29 @@ pub fn round_away(x: Value, g: &mut Builder) -> Result<Value> {
 
 fn quantise(node: &Node, g: &mut Builder) -> Result<Value> {
     let (input, to) = (node.input(0)?, node.coding()?);
-    if node.output.scales.len() > 1 {
-        let (info, x) = (node.output, input.floats()?);
-        let mut each = |tensor: Tensor| {
-            let vector = g.constant(tensor);
-            g.along(vector, info.quantised_axis, input.rank())
-        };
-        let zeros = (0..info.scales.len())
-            .map(|n| info.zero_points.get(n).map_or(to.zero as f32, |&zero| zero as f32));
-        let (scales, zeros) =
-            (each(Tensor::vector(info.scales.clone()))?, each(Tensor::vector(zeros.collect()))?);
-        let steps = round_away(g.divide(x, scales)?, g)?;
-        return to.hold(g.plus(steps, zeros)?, Activation::default(), g);
-    }
-    if input.dtype.is_float() {
-        let steps = g.divide(input.floats()?, to.scale)?;
-        return to.encode(round_away(steps, g)?, Activation::default(), g);
+    if input.dtype.is_float() || node.output.scales.len() > 1 {
+        return quantised(input.floats()?, node.output, g);
     }
     to.rescale(input.centred(g)?, input.coding()?.wide_scale() / to.wide_scale(), Activation::default(), g)
+}
+
+/// The codes of a tensor that are nearest to some floats.
+pub fn quantised(x: Value, info: &TensorInfo, g: &mut Builder) -> Result<Value> {
+    let (to, rank) = (Coding::of(info)?, g.rank(x));
+    if info.scales.len() == 1 {
+        let steps = g.divide(x, to.scale)?;
+        return to.encode(round_away(steps, g)?, Activation::default(), g);
+    }
+    let mut each = |tensor: Tensor| {
+        let vector = g.constant(tensor);
+        g.along(vector, info.quantised_axis, rank)
+    };
+    let zeros =
+        (0..info.scales.len()).map(|n| info.zero_points.get(n).map_or(to.zero as f32, |&zero| zero as f32));
+    let (scales, zeros) =
+        (each(Tensor::vector(info.scales.clone()))?, each(Tensor::vector(zeros.collect()))?);
+    let steps = round_away(g.divide(x, scales)?, g)?;
+    to.hold(g.plus(steps, zeros)?, Activation::default(), g)
 }
 
 /// Floats rounded to a grid that spans a range, and that is moved so that 0 lies on it.
@@ -64,11 +70,14 @@ fn fake_quantise(node: &Node, g: &mut Builder) -> Result<Value> {
     g.mul_add(steps, step, low)
 }
 
-/// Between types of two widths, the narrow elements of a wide one lie along the last axis, the lowest first.
 fn bitcast(node: &Node, g: &mut Builder) -> Result<Value> {
-    let (input, to) = (node.input(0)?, node.output.dtype()?);
-    let (from, rank) = (input.info.dtype()?, input.rank());
-    let x = g.cast(input.value, from)?;
+    let input = node.input(0)?;
+    reinterpret(g.cast(input.value, input.info.dtype()?)?, node.output.dtype()?, g)
+}
+
+/// The same bits as another type. The narrow elements of a wide one lie along the last axis, the lowest first.
+pub fn reinterpret(x: Value, to: DType, g: &mut Builder) -> Result<Value> {
+    let (from, rank) = (g.dtype(x), g.rank(x));
     if from.bits() == to.bits() {
         return g.bitcast(x, to);
     }
@@ -81,7 +90,7 @@ fn bitcast(node: &Node, g: &mut Builder) -> Result<Value> {
         let parts = g.unsqueeze(x, rank).and_then(|x| g.binary(Binary::Shr, x, shifts))?;
         g.cast(parts, unsigned(narrow))?
     } else {
-        ensure!(input.shape.last() == Some(&(wide / narrow).into()), "its last axis does not hold one {to}");
+        ensure!(g.shape(x).last() == Some(&(wide / narrow).into()), "its last axis does not hold one {to}");
         let parts = g.cast(x, unsigned(wide)).and_then(|x| g.binary(Binary::Shl, x, shifts))?;
         g.reduce(Combine::Sum, parts, &[rank - 1]).and_then(|sum| g.squeeze(sum, rank - 1))?
     };

@@ -19,7 +19,8 @@ pub fn assert_refused(bytes: Vec<u8>, options: &ImportOptions, phrases: &[&str])
 
 #[test]
 fn unsupported_operators_are_all_named() {
-    let phrases = ["2 operators", "Warp, nodes \"warped\" and 1 more: custom", "SKIP_GRAM, node \"best\""];
+    let phrases =
+        ["2 operators", "Warp, nodes \"warped\" and 1 more: unknown custom", "SKIP_GRAM, node \"best\""];
     assert_refused(sample("unsupported"), &ImportOptions::default(), &phrases);
 }
 
@@ -60,6 +61,9 @@ fn a_file_that_is_cut_off_is_unreadable() {
 /// Damages a file many times over. Some of the results must import, and some must not.
 fn survives_damage(original: &[u8], rounds: usize) {
     let (mut random, mut imported) = (fastrand::Rng::with_seed(5), 0);
+    let functions =
+        fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/tests/models/functions.onnx")).unwrap();
+    let options = ImportOptions { functions: vec![functions.into()], ..Default::default() };
     for _ in 0..rounds {
         let mut bytes = original.to_vec();
         for _ in 0..random.usize(1..4) {
@@ -71,7 +75,7 @@ fn survives_damage(original: &[u8], rounds: usize) {
             }
         }
         summarise(bytes.clone().into(), None).ok();
-        if let Ok(model) = import(bytes.into(), &Default::default()) {
+        if let Ok(model) = import(bytes.into(), &options) {
             precast_graph::verify(&model.graph).unwrap();
             imported += 1;
         }
@@ -85,6 +89,7 @@ fn damage_gives_a_sound_graph_or_an_error() {
     survives_damage(&sample("counter"), 1000);
     survives_damage(&sample("landmarks"), 300);
     survives_damage(&sample("signatures"), 300);
+    survives_damage(&sample("customised"), 600);
 }
 
 #[test]
