@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 
@@ -169,16 +169,15 @@ def path_or_none(path: Path | None) -> str | None:
     return None if path is None else os.fsdecode(path)
 
 
-def function_files(given: Source | Sequence[Source] | None) -> list[str | bytes]:
-    if given is None:
-        return []
+def function_files(given: Any) -> list[str | bytes]:
+    """Each is the path of a file, or its contents."""
     if isinstance(given, str | os.PathLike):
         return [absolute(given)]
     if isinstance(given, bytes | bytearray | memoryview):
         return [bytes(given)]
-    if not isinstance(given, Sequence):
+    if not isinstance(given, Sequence | None):
         raise TypeError(f"functions must be paths or serialised bytes, not {type(given).__name__}")
-    return [file for part in given for file in function_files(part)]
+    return [file for part in given or [] for file in function_files(part)]
 
 
 def as_file(source: Source, artifact: bool = False) -> File:

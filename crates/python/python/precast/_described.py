@@ -1,12 +1,12 @@
 """A model, with its ports as ONNX Runtime and `onnx.backend` describe them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from . import _native
-from ._compiling import File, Placement, Settings
+from ._compiling import File, Path, Placement, Settings
 from ._tensors import own_name
 
 # The names that the importer takes to say nothing of a size.
@@ -43,7 +43,14 @@ def _merged(declared: Declared, inferred: tuple[int | str, ...]) -> Declared:
 class DescribedModel:
     """A model, an artifact or their bytes. Any number of threads can run `model` at once."""
 
-    def __init__(self, file: File, threads: int, dims: Mapping[str, int], device: str = "cpu") -> None:
+    def __init__(
+        self,
+        file: File,
+        threads: int,
+        dims: Mapping[str, int],
+        device: str = "cpu",
+        functions: Sequence[Path] = (),
+    ) -> None:
         """`file` is from `as_snapshot`. `dims` fixes named sizes, and may name some that the model lacks."""
         self.header: dict[str, Any] = json.loads(_native.onnx_header(file) or "{}")
         self.inputs, self.optional_inputs, self.outputs = (
@@ -54,7 +61,9 @@ class DescribedModel:
         for shape in (port.shape for port in self.inputs if port.shape):
             shape[:] = [dims.get(size, size) if isinstance(size, str) else size for size in shape]
 
-        self.model = _native.Model(file, Placement(device, threads), Settings.of({"dims": dims}))
+        self.model = _native.Model(
+            file, Placement(device, threads), Settings.of({"dims": dims, "functions": functions})
+        )
         inputs, outputs = self.model.inputs(), self.model.outputs()
         if self.header:
             inferred = {name: shape for name, _, shape, *_ in outputs}

@@ -1,8 +1,10 @@
 """The options of a session and of a run."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,6 +72,7 @@ class SessionOptions:
     profile_file_prefix: str = "onnxruntime_profile_"
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
+    _functions: list[Path] = field(default_factory=list, repr=False)
     _dims: dict[str, int] = field(default_factory=dict, repr=False)
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
     _providers: list[tuple[str, Mapping[str, str]]] = field(default_factory=list, repr=False)
@@ -112,7 +115,14 @@ class SessionOptions:
         """Does nothing."""
 
     def register_custom_ops_library(self, path: str) -> None:
-        """Does nothing. A model that uses the library's operators is refused, with their names."""
+        """Takes a file of ONNX functions. For a library, it takes `path + ".onnx"` if that exists."""
+        file = Path(os.fsdecode(path)).absolute()
+        if (beside := Path(f"{file}.onnx")).is_file():
+            self._functions.append(beside)
+        elif file.is_file():
+            with file.open("rb") as contents:
+                if contents.read(4) != b"\x7fELF":
+                    self._functions.append(file)
 
     def add_initializer(self, name: str, value: object) -> None:
         """Replaces the initialiser of this name, in any model that has one, with an `OrtValue`."""

@@ -137,7 +137,7 @@ class InferenceSession:
             if absent := [name for name in unknown if name in options._external_initializers]:
                 raise precast.InputError(f"the model has no initialiser called {listed(absent)}")
             threads = count("intra_op_num_threads", max(options.intra_op_num_threads, 0))
-            model = DescribedModel(file, threads, options._dims, self._provider.device)
+            model = DescribedModel(file, threads, options._dims, self._provider.device, options._functions)
             if options.optimized_model_filepath:
                 _native.write_copy(
                     file,
