@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::iter::successors;
 
-use precast_graph::{Builder, Error, Graph, Map, Node, Op, Type, Value};
+use precast_graph::{Builder, Error, Graph, Map, Node, Op, Type, Value, View};
 use precast_tensor::{DType, Size};
 
 use super::ranges::constant_magnitude;
@@ -52,8 +52,11 @@ fn multiply_in(dtype: DType, greatest: f64, graph: &Graph) -> Result<Graph, Erro
 pub(super) fn rounded(b: &mut Builder, value: Value, dtype: DType) -> Value {
     let Node { op, inputs, ty, .. } = b.node(value).clone();
     let ty = Type { dtype, ..ty };
+    // A reduction's kernel also drops the axes that it has reduced.
+    let is_moved =
+        |input: Value| !matches!(b.node(input).op, Op::Reduce(..)) || op != Op::View(View::Reshape);
     match op {
-        Op::View(_) | Op::Pad(_) => {
+        Op::View(_) | Op::Pad(_) if is_moved(inputs[0]) => {
             let inputs: Vec<Value> = inputs.into_iter().map(|input| rounded(b, input, dtype)).collect();
             b.add(op, &inputs, ty)
         }

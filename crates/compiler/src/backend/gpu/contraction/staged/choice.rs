@@ -147,12 +147,12 @@ impl<'a> Work<'a> {
 
         // For one subgroup and one slab: the cycles of its scheduler, and those of shared memory.
         let (multiplying, loads) = match self.core {
-            Some(_) => ((sums * terms) as f64, ((shape.rows + shape.lanes) / 4 * terms) as f64),
+            Some(_) => (1.6 * (sums * terms) as f64, ((shape.rows + shape.lanes) / 4 * terms) as f64),
             None => ((sums * terms) as f64, ((shape.rows + shape.lanes) * terms) as f64 / 2.0),
         };
         let issue = multiplying + loads / 2.0 + 6.0 * chunks + 20.0;
         let words = (shape.height.min(self.rows) * shape.depth() + shape.right_words()) as f64;
-        let fetching = (words * groups / 12.0).max(words * all / 700.0);
+        let fetching = (words * groups / 13.0).max(words * all / 1000.0);
         let busy = [(groups * warps / 4.0).ceil() * issue, groups * (warps * loads + words / 32.0), fetching];
         let waiting = waves * (100.0 + 500.0 / (shape.stages - 1) as f64);
         let slab = busy.into_iter().chain([waiting]).map(|cycles| cycles.powi(3)).sum::<f64>().cbrt();
