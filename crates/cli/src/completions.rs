@@ -16,7 +16,7 @@ pub struct Args {
 
 /// What is offered for the options that take too many names to list, in the place of files.
 const TARGETS: &str = "host portable x86-64 x86-64-v3 x86-64-v4 aarch64 spirv opencl \
-                       hexagon-v66 hexagon-v68 hexagon-v69 hexagon-v73";
+                       cuda-sm75 cuda-sm80 cuda-sm90 hexagon-v66 hexagon-v68 hexagon-v69 hexagon-v73";
 const BOARDS: &str = "c99 cortex-m4 cortex-m55";
 const DEVICES: &str = "cpu cuda:0 level-zero:0 opencl:0 hexagon hexagon-sim";
 

@@ -14,8 +14,8 @@ use crate::terminal;
 #[command(next_help_heading = "Compiling")]
 pub struct Compiling {
     /// Compile for T: host, portable (any CPU of this architecture), x86-64, x86-64-v3, x86-64-v4 or
-    /// aarch64, with features as in x86-64-v4+vnni or aarch64+dotprod+i8mm; spirv or opencl for GPUs; hexagon-v66, -v68, -v69 or
-    /// -v73 for a DSP. Repeat it for several variants [default: host]
+    /// aarch64, with features as in x86-64-v4+vnni or aarch64+dotprod+i8mm; cuda-sm75, -sm80, -sm90, spirv or opencl
+    /// for GPUs; hexagon-v66, -v68, -v69 or -v73 for a DSP. Repeat it for several variants [default: host]
     #[arg(long = "target", value_name = "T", value_parser = targets)]
     targets: Vec<Targets>,
     /// Compile this signature of a TFLite model, and use its names for inputs and outputs
