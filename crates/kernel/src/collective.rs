@@ -1,14 +1,11 @@
 //! What the work-items of a GPU do together, or leave to go on while they do something else.
 //!
 //! A *subgroup* is [`SUBGROUP`] work-items in a row, counted along the workgroup's first axis first. Its
-//! members are numbered from 0. A *word* is 32 bits. [`define`] spells all of this with plain loads, stores
-//! and barriers, for a target that lacks it.
-
-mod define;
+//! members are numbered from 0. A *word* is 32 bits. [`expand_collectives`](crate::expand_collectives) spells all of
+//! this with plain loads, stores and barriers, for a target that lacks it.
 
 use precast_tensor::DType::{self, F32, I32};
 
-pub use self::define::define;
 use crate::{Access, Type, Value};
 
 /// The work-items in a subgroup.

@@ -1,7 +1,10 @@
 //! The portable definition of each target operation, and its expansion for a target that lacks it.
 
+mod collectives;
+
 use precast_tensor::DType::{self, BF16, F16, F32, I8, I16, I32, I64, U8, U64};
 
+pub use self::collectives::expand_collectives;
 use crate::maths::{exp2_nonpositive, fold_lanes, join_lanes, round_in_integers};
 use crate::{Builder, Expression, Kernel, Statement, TargetOp, Type, Unary, Value};
 

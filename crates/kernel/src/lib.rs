@@ -11,6 +11,6 @@ mod verify;
 pub mod vtcm;
 
 pub use builder::{Builder, Operand};
-pub use expand::expand;
+pub use expand::{expand, expand_collectives};
 pub use ir::*;
 pub use verify::{VerifyError, verify};

@@ -16,9 +16,10 @@ mod wide;
 
 use std::collections::HashMap;
 
-use precast_kernel::collective::{self, Collective, Transfer};
+use precast_kernel::collective::{Collective, Transfer};
 use precast_kernel::{
     Access, Builder, Expression, Kernel, Statement, TargetOp, Type, Value, Variable, expand,
+    expand_collectives,
 };
 use precast_tensor::{DType, Range, Size, Symbol};
 
@@ -28,13 +29,13 @@ use values::Pieces;
 
 /// The legal kernel that does what `kernel` does, and has the same arguments, for a printer that
 /// `has` these target operations, which must work lane by lane, and `takes` these of the statements that
-/// [`collective::define`] asks about.
+/// [`expand_collectives`] asks about.
 pub fn legalise(
     kernel: &Kernel,
     has: impl Fn(TargetOp, Type) -> bool,
     takes: impl Fn(&Statement) -> bool,
 ) -> Kernel {
-    let kernel = &expand(&collective::define(kernel, takes), has);
+    let kernel = &expand(&expand_collectives(kernel, takes), has);
     let mut b = Builder::new(&kernel.workgroup.each_ref().map(|index| end(index).clone()));
     let mut sizes = Sizes::default();
     let items: Vec<Size> = kernel.workgroup_size().iter().map(|&count| b.work_items(count)).collect();

@@ -4,11 +4,11 @@
 use precast_tensor::DType::{BF16, F16, F32, I32, U16};
 use precast_tensor::Size;
 
-use super::{Collective, Factors, SUBGROUP, Transfer};
+use crate::collective::{Collective, Factors, SUBGROUP, Transfer};
 use crate::{Array, Builder, Expression, Kernel, Statement, TargetOp, Type, Value, maths};
 
 /// `kernel` with each collective, transfer, overlap and prefetch replaced by its definition, unless the target `has` it.
-pub fn define(kernel: &Kernel, has: impl Fn(&Statement) -> bool) -> Kernel {
+pub fn expand_collectives(kernel: &Kernel, has: impl Fn(&Statement) -> bool) -> Kernel {
     let (mut kernel, mut b) = (kernel.clone(), Builder::continuing(kernel));
     let along = kernel.items.iter().zip(kernel.workgroup_size());
     let (item, items) = along.fold((Size::from(0), 1), |(item, items), (axis, count)| {
