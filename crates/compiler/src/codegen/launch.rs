@@ -45,20 +45,25 @@ pub fn by_count(count: &Size, limit: usize, mut write: impl FnMut(bool) -> Launc
     by_ranges(count, &[limit], |range| write(*range.end() == limit))
 }
 
-/// A kernel for each range of `count` that can happen, where the ascending `limits` end all but the last.
+/// A kernel for each of the [`ranges`].
 pub fn by_ranges(
     count: &Size,
     limits: &[usize],
     mut write: impl FnMut(RangeInclusive<usize>) -> Launch,
 ) -> Vec<Launch> {
-    let (mut launches, mut start, mut is_below) = (Vec::new(), 1, Size::from(0));
+    ranges(count, limits).into_iter().map(|(range, condition)| write(range).when(&condition)).collect()
+}
+
+/// Each range of `count` that can happen, with what is not 0 where it does. The ascending `limits` end all but the last.
+pub fn ranges(count: &Size, limits: &[usize]) -> Vec<(RangeInclusive<usize>, Size)> {
+    let (mut ranges, mut start, mut is_below) = (Vec::new(), 1, Size::from(0));
     for &end in limits.iter().chain(&[usize::MAX]) {
         let is_within = if end == usize::MAX { 1.into() } else { count.less_than(end + 1) };
         let condition = &is_within - is_below;
         if !condition.is(0) {
-            launches.push(write(start..=end).when(&condition));
+            ranges.push((start..=end, condition));
         }
         (start, is_below) = (end.saturating_add(1), is_within);
     }
-    launches
+    ranges
 }

@@ -15,7 +15,7 @@ pub mod summation;
 pub use context::{Context, Temporaries};
 pub use frame::{Frame, Survey, stores_whole};
 pub use lanes::Lanes;
-pub use launch::{Launch, by_count, by_ranges};
+pub use launch::{Launch, by_count, by_ranges, ranges};
 pub use packed::{Matrices, PANEL, Packed};
 pub use packing::{Contents, Layout, Packing};
 pub use storage::{Memory, Storage};

@@ -25,7 +25,7 @@ use super::tile::Cover;
 use crate::choices::Chooser;
 use crate::codegen::grid::{Part, Span, Workgroup};
 use crate::codegen::summation::Totals;
-use crate::codegen::{Context, Frame, Launch, Packed, UNBOUNDED, by_ranges};
+use crate::codegen::{Context, Frame, Launch, Packed, UNBOUNDED, ranges};
 use crate::fuse::Epilogue;
 use crate::index;
 use crate::schedule::panels::{Corner, Panels};
@@ -51,15 +51,19 @@ pub fn schedule(context: &Context, epilogue: &Epilogue, chooser: &mut Chooser) -
     // With few registers, a tile that has room for three rows reads too few streams of weights for one.
     let is_cramped = context.machine.registers < 32 && problem.rows.fixed().is_none();
     let limits: &[usize] = if is_cramped { &[1, FEW_ROWS] } else { &[FEW_ROWS] };
-    Some(by_ranges(&problem.rows, limits, |rows| {
+    // The rows of a symbolic batch of images are many, or none.
+    let mut ranges = ranges(&problem.rows, limits);
+    ranges.retain(|(rows, _)| problem.rows.common_factor() <= *rows.end() as u64);
+    let launch = |(rows, condition): (RangeInclusive<usize>, Size)| {
         let blocking = match *rows.end() {
             usize::MAX => Blocking::for_many_rows(&problem, context.machine, packed.is_some(), chooser),
             few => Blocking::for_few_rows(&problem, context, packed.is_some(), few, chooser),
         };
         Contraction::new(context, epilogue, &problem, packed.as_ref(), blocking, rows)
             .write(split_off.as_ref())
-            .when(&problem.rows.lesser(1))
-    }))
+            .when(&(problem.rows.lesser(1) * condition))
+    };
+    Some(ranges.into_iter().map(launch).collect())
 }
 
 /// Packs the weights if they are constant, moving to a faster step where they and the rows allow it.
