@@ -101,11 +101,17 @@ impl TensorCore {
         [row, depth]
     }
 
+    /// The row, the column and the depth of an element that `member` holds of one of the three fragments.
+    pub fn position(&self, fragment: usize, member: &Size, element: usize) -> [Size; 3] {
+        let fragment = self.fragments[fragment];
+        let (first, own) = (spread(fragment.lane_bits, member), fragment.position(0, element));
+        [0, 1, 2].map(|axis| &first[axis] + own[axis])
+    }
+
     /// The row and the column of one of the sums that `member` holds.
     pub fn sum_at(&self, member: &Size, element: usize) -> [Size; 2] {
-        let ([row, column, _], own) =
-            (spread(self.fragments[2].lane_bits, member), self.fragments[2].position(0, element));
-        [row + own[0], column + own[1]]
+        let [row, column, _] = self.position(2, member, element);
+        [row, column]
     }
 }
 

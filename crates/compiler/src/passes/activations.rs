@@ -1,4 +1,4 @@
-//! `--precision f16` and `bf16` with tensor cores: stores narrow what attention and depthwise convolutions read.
+//! `--precision f16` and `bf16` with tensor cores: stores narrow what attention and convolutions of few channels read.
 
 use std::collections::HashMap;
 use std::iter::successors;
@@ -6,29 +6,31 @@ use std::iter::successors;
 use precast_graph::{Builder, Error, Graph, Node, Op, Value};
 use precast_tensor::DType;
 
-use super::precision::rounded;
-use super::ranges::constant_magnitude;
+use super::precision::{FEWEST_TERMS, can_be_rounded, rounded};
 use super::rewrite::{Required, require, rewrite};
 use crate::fuse::{self, Priorities};
 use crate::pattern::Nodes;
 
-/// Gives attention and depthwise convolutions `f16` operands.
+/// Gives attention and convolutions of few channels `f16` operands.
 pub fn store_in_f16(graph: &Graph) -> Result<Graph, Error> {
-    round_depthwise(DType::F16, 65504.0, &round_attention(DType::F16, graph)?)
+    round_convolutions(DType::F16, &round_attention(DType::F16, graph)?)
 }
 
-/// Gives attention and depthwise convolutions `bf16` operands.
+/// Gives attention and convolutions of few channels `bf16` operands.
 pub fn store_in_bf16(graph: &Graph) -> Result<Graph, Error> {
-    round_depthwise(DType::BF16, 3.38e38, &round_attention(DType::BF16, graph)?)
+    round_convolutions(DType::BF16, &round_attention(DType::BF16, graph)?)
 }
 
-/// Weights beyond the `greatest` number of `dtype` would become infinite, so they stay as they are.
-fn round_depthwise(dtype: DType, greatest: f64, graph: &Graph) -> Result<Graph, Error> {
+/// Depthwise convolutions gain from reading less, and those of a few channels in pairs from a tensor core.
+fn round_convolutions(dtype: DType, graph: &Graph) -> Result<Graph, Error> {
     rewrite(graph, |b, node| {
         require(matches!(node.op, Op::Conv(_)) && b.dtype(node.inputs[0]) == DType::F32)?;
         let conv = b.add(node.op.clone(), &node.inputs, node.ty.clone());
-        b.depthwise_taps(conv).required()?;
-        require(constant_magnitude(b, node.inputs[1]).is_some_and(|most| most <= greatest))?;
+        let has_pairs = b.depths(conv).last().is_some_and(|channels| channels.modulo(2).is(0));
+        require(
+            b.depthwise_taps(conv).is_some() || has_pairs && b.depth(conv).fixed() >= Some(FEWEST_TERMS),
+        )?;
+        require(can_be_rounded(b, node.inputs[1], dtype))?;
         let operands = [0, 1].map(|n| rounded(b, node.inputs[n], dtype));
         Ok(b.add(node.op.clone(), &operands, node.ty.clone()))
     })

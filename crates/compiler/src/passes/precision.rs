@@ -3,45 +3,46 @@
 use std::collections::HashMap;
 use std::iter::successors;
 
-use precast_graph::{Builder, Error, Graph, Map, Node, Op, Type, Value, View};
+use precast_graph::{Binary, Builder, Error, Graph, Map, Node, Op, Type, Value, View};
 use precast_tensor::{DType, Size};
 
 use super::ranges::constant_magnitude;
 use super::rewrite::{Miss, Required, require, rewrite};
 use crate::pattern::Nodes;
 
-/// A product with fewer channels than this, and fewer terms too, gains too little to be worth its error. An odd
-/// number of channels cannot be taken in pairs.
+/// A product with fewer channels than this gains too little to be worth its error. An odd number
+/// of them cannot be taken in pairs.
 const FEWEST_CHANNELS: i64 = 8;
-const FEWEST_TERMS: i64 = 32;
+
+/// On a tensor core, a convolution of fewer channels gains too if its sums have this many terms.
+pub(super) const FEWEST_TERMS: i64 = 32;
 
 /// Gives products `bf16` operands.
 pub fn multiply_in_bf16(graph: &Graph) -> Result<Graph, Error> {
-    multiply_in(DType::BF16, 3.38e38, graph)
+    multiply_in(DType::BF16, graph)
 }
 
 /// Gives products `f16` operands.
 pub fn multiply_in_f16(graph: &Graph) -> Result<Graph, Error> {
-    multiply_in(DType::F16, 65504.0, graph)
+    multiply_in(DType::F16, graph)
 }
 
-/// Weights beyond the `greatest` number of `dtype` would become infinite, so they stay as they are.
-fn multiply_in(dtype: DType, greatest: f64, graph: &Graph) -> Result<Graph, Error> {
+/// Whether `weights` are constants of which none would become infinite as `dtype`.
+pub(super) fn can_be_rounded(b: &Builder, weights: Value, dtype: DType) -> bool {
+    let greatest = if dtype == DType::F16 { 65504.0 } else { 3.38e38 };
+    constant_magnitude(b, weights).is_some_and(|most| most <= greatest)
+}
+
+fn multiply_in(dtype: DType, graph: &Graph) -> Result<Graph, Error> {
     rewrite(graph, |b, node| {
         let (Op::MatMul | Op::Conv(_), &[x, weights]) = (&node.op, &node.inputs[..]) else {
             return Err(Miss::NoMatch);
         };
         let channels = b.shape(weights).iter().nth_back(1).and_then(Size::fixed).required()?;
-        let taps = b.shape(weights).into_iter().rev().skip(2).take(if let Op::Conv(windows) = &node.op {
-            windows.len()
-        } else {
-            0
-        });
         let applies = b.dtype(x) == DType::F32
-            && (channels >= FEWEST_CHANNELS
-                || Size::from(FEWEST_TERMS).known_at_most(taps.product::<Size>() * channels))
+            && channels >= FEWEST_CHANNELS
             && channels % 2 == 0
-            && constant_magnitude(b, weights).is_some_and(|most| most <= greatest);
+            && can_be_rounded(b, weights, dtype);
         require(applies)?;
         let operands = [x, weights].map(|operand| rounded(b, operand, dtype));
         Ok(b.add(node.op.clone(), &operands, node.ty.clone()))
@@ -64,32 +65,42 @@ pub(super) fn rounded(b: &mut Builder, value: Value, dtype: DType) -> Value {
     }
 }
 
-/// Where a product reads a value that has been rounded for it, lets everything else read that too. The value is then
-/// stored once, and narrow, with no kernel of its own for the rounding.
+/// Where a product reads all of a value that has been rounded for it, lets sums and products elsewhere read that too.
+/// The value is then stored once, and narrow, with no kernel of its own for the rounding.
 pub fn reuse_rounded(graph: &Graph) -> Result<Graph, Error> {
-    let products = graph.nodes.iter().filter(|node| matches!(node.op, Op::MatMul | Op::Conv(_)));
+    // An output, a comparison or a cast to an integer could turn a rounding into another answer.
+    let mut must_be_exact = vec![false; graph.nodes.len()];
+    graph.outputs.iter().for_each(|output| must_be_exact[output.index()] = true);
+    for (value, node) in graph.values().rev().map(|value| (value, &graph[value])) {
+        let is_tolerant = match node.op {
+            Op::View(_) | Op::Pad(_) | Op::Concat(_) => !must_be_exact[value.index()],
+            Op::Map(Map::Cast) => node.ty.dtype.is_float(),
+            Op::Map(Map::MulAdd | Map::Binary(Binary::Add | Binary::Sub | Binary::Mul)) => true,
+            Op::MatMul | Op::Conv(_) | Op::Reduce(..) => true,
+            _ => false,
+        };
+        node.inputs.iter().for_each(|input| must_be_exact[input.index()] |= !is_tolerant);
+    }
+
     let rounding = |&operand: &Value| {
-        let is_moved = |value: &Value| matches!(graph[*value].op, Op::View(_) | Op::Pad(_));
-        let narrow =
-            successors(Some(operand), |value| is_moved(value).then(|| graph[*value].inputs[0])).last()?;
+        let whole = |&value: &Value| match graph[value].op {
+            Op::View(View::Slice(_) | View::Windows(..)) => None,
+            Op::View(_) | Op::Pad(_) => Some(graph[value].inputs[0]),
+            _ => None,
+        };
+        let narrow = successors(Some(operand), whole).last()?;
         let ([wide], dtype) = (graph.map_operands(narrow, Map::Cast)?, graph[narrow].ty.dtype);
-        let is_temporary =
-            !matches!(graph[wide].op, Op::Input(_) | Op::Constant(_)) && !graph.outputs.contains(&wide);
+        let is_temporary = !matches!(graph[wide].op, Op::Input(_) | Op::Constant(_));
         let is_rounded = graph[wide].ty.dtype == DType::F32 && matches!(dtype, DType::F16 | DType::BF16);
-        (is_temporary && is_rounded).then_some((wide, dtype))
+        (is_temporary && is_rounded && !must_be_exact[wide.index()]).then_some((wide, dtype))
     };
+    let products = graph.nodes.iter().filter(|node| matches!(node.op, Op::MatMul | Op::Conv(_)));
     let narrowed: HashMap<Value, DType> =
         products.flat_map(|node| &node.inputs).filter_map(rounding).collect();
 
     let mut values = graph.values();
     rewrite(graph, |b, node| {
-        let Some(&dtype) = values.next().and_then(|value| narrowed.get(&value)) else {
-            // The product's own rounding now finds a value that has just been widened.
-            require(node.op == Op::Map(Map::Cast) && matches!(node.ty.dtype, DType::F16 | DType::BF16))?;
-            let [narrow] = b.map_operands(node.inputs[0], Map::Cast).required()?;
-            require(*b.ty(narrow) == node.ty && b.dtype(node.inputs[0]) == DType::F32)?;
-            return Ok(narrow);
-        };
+        let &dtype = values.next().and_then(|value| narrowed.get(&value)).required()?;
         let wide = b.add(node.op.clone(), &node.inputs, node.ty.clone());
         let narrow = b.cast(wide, dtype)?;
         Ok(b.cast(narrow, DType::F32)?)

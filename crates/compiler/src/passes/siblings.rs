@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use precast_graph::{Binary, Builder, Error, Graph, Op, Value, View};
+use precast_graph::{Binary, Builder, Error, Graph, Map, Op, Value, View};
 use precast_tensor::{DType, Size};
 
 use super::rewrite::{Required, rewrite};
@@ -15,35 +15,38 @@ const COLUMNS: usize = 16;
 
 /// A product with constant weights, and the bias that is added to it.
 struct Sibling {
-    rows: Value,
+    product: Value,
     weights: Value,
     bias: Option<Value>,
-    /// The product with its bias.
+    /// The product with its bias, in the type in which the model keeps it.
     end: Value,
 }
 
 /// Makes one product of each set of siblings. Each of them becomes a slice of it.
 pub fn join_siblings(graph: &Graph) -> Result<Graph, Error> {
-    let (users, mut families) = (users(graph), HashMap::<Value, Vec<Sibling>>::new());
+    let (users, mut families) = (users(graph), HashMap::<(Value, DType), Vec<Sibling>>::new());
     for sibling in graph.values().filter_map(|value| Sibling::of(graph, &users, value)) {
-        families.entry(sibling.rows).or_default().push(sibling);
+        families
+            .entry((graph[sibling.product].inputs[0], graph[sibling.end].ty.dtype))
+            .or_default()
+            .push(sibling);
     }
     let large = families.values().filter(|family| family.len() > 1);
-    let places: HashMap<Value, (&[Sibling], usize)> = large
-        .flat_map(|family| family.iter().enumerate().map(|(n, sibling)| (sibling.end, (&family[..], n))))
+    let firsts: HashMap<Value, &[Sibling]> = large.map(|family| (family[0].product, &family[..])).collect();
+    let places: HashMap<Value, (&[Sibling], usize)> = firsts
+        .values()
+        .flat_map(|&family| family.iter().enumerate().map(move |(n, sibling)| (sibling.end, (family, n))))
         .collect();
 
     let (mut values, mut joined) = (graph.values(), HashMap::new());
     rewrite(graph, |b, node| {
-        let &(family, place) = values.next().and_then(|value| places.get(&value)).required()?;
-        let is_product = |&value: &Value| b.node(value).op == Op::MatMul;
-        let product = node.inputs.iter().copied().find(is_product).filter(|_| family[place].bias.is_some());
-        let rows = product.map_or(node.inputs[0], |product| b.node(product).inputs[0]);
-        let whole = match joined.get(&family[0].end) {
-            Some(&whole) => whole,
-            None => join(b, graph, family, rows)?,
-        };
-        joined.insert(family[0].end, whole);
+        let value = values.next().expect("the rule sees each node once");
+        if let Some(family) = firsts.get(&value) {
+            let whole = join(b, graph, family, node.inputs[0])?;
+            joined.insert(value, b.cast(whole, graph[family[0].end].ty.dtype)?);
+        }
+        let &(family, place) = places.get(&value).required()?;
+        let whole = joined[&family[0].product];
         let start: Size = family[..place].iter().map(|sibling| sibling.columns(graph)).sum();
         Ok(b.slice_axis(whole, node.ty.rank() - 1, start, family[place].columns(graph))?)
     })
@@ -52,7 +55,7 @@ pub fn join_siblings(graph: &Graph) -> Result<Graph, Error> {
 impl Sibling {
     /// Where more than a factor follows before the result is cut into heads, that is better off as its epilogue.
     fn of(graph: &Graph, users: &[Vec<Value>], product: Value) -> Option<Self> {
-        let (Op::MatMul, &[rows, right]) = (&graph[product].op, &graph[product].inputs[..]) else {
+        let (Op::MatMul, &[_, right]) = (&graph[product].op, &graph[product].inputs[..]) else {
             return None;
         };
         // A constant that has only so many last axes, and is repeated along the others.
@@ -72,12 +75,9 @@ impl Sibling {
             let bias = graph.binary_operands(sum, Binary::Add)?.into_iter().find(|&term| term != product)?;
             Some((sum, constant(bias, 1)?))
         });
-        let sibling = Self {
-            rows,
-            weights: constant(right, 2)?,
-            bias: biased.unzip().1,
-            end: biased.map_or(product, |(sum, _)| sum),
-        };
+        let sum = biased.map_or(product, |(sum, _)| sum);
+        let end = only_user(sum).filter(|&user| graph[user].op == Op::Map(Map::Cast)).unwrap_or(sum);
+        let sibling = Self { product, weights: constant(right, 2)?, bias: biased.unzip().1, end };
         let scaled = only_user(sibling.end).filter(|&user| graph.scaled(user).is_some());
         let is_cut = only_user(scaled.unwrap_or(sibling.end))
             .is_some_and(|user| graph[user].op == Op::View(View::Reshape));

@@ -14,6 +14,9 @@ pub const ITEMS: usize = 64;
 /// The lanes of a work-item's loads and stores: 16 bytes of `f32`, the widest that GPUs move at once.
 pub const LANES: usize = 4;
 
+/// The bytes that one prefetch is sure to bring.
+pub const PREFETCHED_BYTES: usize = 64;
+
 /// A work-item's place in a workgroup that is `across` by `down`. Neighbours across run in step.
 pub struct Item {
     pub x: Size,

@@ -173,7 +173,7 @@ impl Gpu {
                     Some(attention::schedule(context, attention, epilogue, is_tiled, temporaries, chooser))
                 }
                 None if is_tiled => depthwise::schedule(context, epilogue, chooser)
-                    .or_else(|| contraction::schedule(context, epilogue, chooser)),
+                    .or_else(|| contraction::schedule(context, epilogue, temporaries, chooser)),
                 None => Some(vec![self.compute(context, group.root, context.storage(group.root))]),
             }
         })

@@ -12,7 +12,7 @@ use precast_tensor::{DType, Size};
 
 use super::running::{Partial, Running, greater};
 use super::{FEW_QUERIES, Matrix};
-use crate::backend::gpu::grid::{Clamped, Item, LANES, each_in_turn, each_workgroup};
+use crate::backend::gpu::grid::{Clamped, Item, LANES, PREFETCHED_BYTES, each_in_turn, each_workgroup};
 use crate::backend::gpu::team::Team;
 use crate::choices::Chooser;
 use crate::codegen::summation::{Blocks, PRODUCT_BLOCK};
@@ -24,9 +24,6 @@ const VECTOR: Type = Type::vector(DType::F32, LANES);
 
 /// The vectors of keys that a work-item has on their way at once, and as many of values.
 const IN_FLIGHT: usize = 8;
-
-/// The bytes that one prefetch is sure to bring.
-const PREFETCHED_BYTES: usize = 64;
 
 /// The dispatches for up to [`FEW_QUERIES`] queries of each head.
 pub(super) fn schedule(heads: &Heads, temporaries: Temporaries, chooser: &mut Chooser) -> Vec<Launch> {

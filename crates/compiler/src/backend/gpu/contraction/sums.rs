@@ -5,6 +5,7 @@ use precast_kernel::{Array, Builder, Type, Value};
 use precast_tensor::Size;
 
 use super::operands::Operands;
+use super::parts::Parts;
 use crate::backend::gpu::grid::{Clamped, Item, LANES, split};
 use crate::codegen::{Frame, Lanes};
 
@@ -35,6 +36,7 @@ impl Layout {
 struct Spot {
     /// Where its first layer is.
     offset: Size,
+    row: Size,
     index: Vec<Size>,
     columns: Lanes,
     exists: Value,
@@ -88,6 +90,7 @@ impl<'a> Sums<'a> {
             Spot {
                 offset: self.layout.offset(&0.into(), &row, &(vector * LANES)),
                 index: problem.result_index(matrix, &rows.lanes.first, columns.lanes.position()),
+                row: rows.lanes.first,
                 columns: columns.lanes,
                 exists: b.and(exists, is_inside),
             }
@@ -105,24 +108,41 @@ impl<'a> Sums<'a> {
         }
     }
 
+    fn add_layers(&self, b: &mut Builder, shared: Array, spot: &Spot) -> Value {
+        let (Layout { layers, height, pitch, .. }, ty) =
+            (self.layout, Type::vector(self.operands.problem.dtype(), LANES));
+        let layers: Vec<_> =
+            (0..layers).map(|n| b.load(ty, shared, &spot.offset + n * height * pitch)).collect();
+        layers.into_iter().reduce(|x, y| b.add(x, y)).expect("there is a layer")
+    }
+
     /// Takes the sums in `shared` through the epilogue, and stores the results.
     pub fn conclude(mut self, frame: &mut Frame, b: &mut Builder, shared: Array) {
-        let (Layout { layers, height, pitch, .. }, operands) = (self.layout, self.operands);
-        let (ty, storage) = (
-            Type::vector(operands.problem.dtype(), LANES),
-            operands.context.storage(operands.epilogue.end()),
-        );
+        let Operands { context, epilogue, .. } = self.operands;
         b.repeat(self.rounds().1, |b, round| {
             let spots = self.spots.take().unwrap_or_else(|| self.spots(b, &round));
             let result = |spot: &Spot| {
-                let parts: Vec<_> =
-                    (0..layers).map(|n| b.load(ty, shared, &spot.offset + n * height * pitch)).collect();
-                let sums = parts.into_iter().reduce(|x, y| b.add(x, y)).expect("there is a layer");
-                frame.apply(b, operands.epilogue, sums, &spot.index, &spot.columns)
+                let sums = self.add_layers(b, shared, spot);
+                frame.apply(b, epilogue, sums, &spot.index, &spot.columns)
             };
             let results: Vec<_> = spots.iter().map(result).collect();
             for (spot, (result, index)) in spots.iter().zip(results) {
-                b.when(spot.exists, |b| frame.store(b, storage, &index, &spot.columns, result));
+                b.when(spot.exists, |b| {
+                    frame.store(b, context.storage(epilogue.end()), &index, &spot.columns, result)
+                });
+            }
+        });
+    }
+
+    /// Stores the sums in `shared` as those of one part of the depth.
+    pub fn leave(self, frame: &mut Frame, b: &mut Builder, shared: Array, (parts, part): (&Parts, &Size)) {
+        frame.credit(self.operands.epilogue.source);
+        b.repeat(self.rounds().1, |b, round| {
+            for spot in self.spots(b, &round) {
+                let sums = self.add_layers(b, shared, &spot);
+                let (array, offset) =
+                    parts.locate(frame, b, [part, &self.corner[0], &spot.row, &spot.columns.first], true);
+                b.when(spot.exists, |b| b.store(array, offset, sums));
             }
         });
     }

@@ -4,8 +4,10 @@
 use precast_kernel::{Builder, Type, Value, Variable, maths};
 use precast_tensor::{DType, Size};
 
-use super::shape::Workgroup;
+use super::shape::{Right, Workgroup};
+use super::tiles::round_to_tf32;
 use crate::backend::gpu::grid::{Clamped, each_in_turn};
+use crate::backend::gpu::slab::Along;
 use crate::codegen::{Frame, PANEL};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -13,6 +15,8 @@ enum Operand {
     /// With whether each chunk is aligned, and lies in one piece.
     Rows(bool),
     Weights,
+    /// With the way in which its elements are neighbours in memory.
+    Computed(Along),
 }
 
 /// One work-item's share in bringing the slabs of one operand.
@@ -34,10 +38,21 @@ impl<'a> Feed<'a> {
         Self::new(b, workgroup, Operand::Rows(bytes.is_some()), words, [shape.height, shape.depth() / words])
     }
 
-    /// A line of fragments is a panel, and a line of plain weights is a step.
-    pub fn of_weights(b: &mut Builder, workgroup: &'a Workgroup<'a>) -> Self {
+    /// A line of fragments is a panel. Any other is a step, or a column if its steps are neighbours.
+    pub fn of_right(b: &mut Builder, workgroup: &'a Workgroup<'a>) -> Self {
         let shape = workgroup.shape;
-        let lines = if shape.core.is_some() { shape.width / PANEL } else { shape.depth() };
+        let lines = match (shape.right, workgroup.operands.right_vectors) {
+            (Right::Fragments(_), _) => shape.width / PANEL,
+            (Right::Panels(_), _) => shape.depth(),
+            (Right::Computed(_), (along, words)) => {
+                let sizes = if along == Along::Steps {
+                    [shape.width, shape.depth()]
+                } else {
+                    [shape.depth(), shape.width / words]
+                };
+                return Self::new(b, workgroup, Operand::Computed(along), words, sizes);
+            }
+        };
         Self::new(b, workgroup, Operand::Weights, 4, [lines, shape.right_words() / 4 / lines])
     }
 
@@ -49,7 +64,8 @@ impl<'a> Feed<'a> {
         sizes: [usize; 2],
     ) -> Self {
         let chunks = each_in_turn(b, workgroup.item, sizes);
-        let is_held = operand == Operand::Rows(false) || !workgroup.operands.context.machine.copies_ahead;
+        let is_held = matches!(operand, Operand::Rows(false) | Operand::Computed(_))
+            || !workgroup.operands.context.machine.copies_ahead;
         let zero = b.constant(Type::vector(DType::I32, words), 0);
         let held = is_held.then(|| chunks.iter().map(|_| b.variable(zero)).collect());
         Self { workgroup, operand, words, chunks, held }
@@ -90,6 +106,9 @@ impl<'a> Feed<'a> {
         for (n, (at, is_own)) in self.chunks.iter().enumerate() {
             let words = match (self.operand, &self.held) {
                 (Operand::Rows(false), _) => self.gather(frame, b, slab, at),
+                (Operand::Computed(along), _) => {
+                    self.compute(frame, b, slab, self.step_and_column(along, at))
+                }
                 (_, Some(_)) => {
                     let ((array, offset), exists) = self.source(frame, b, slab, at);
                     let words = b.load(ty, array, offset);
@@ -108,15 +127,31 @@ impl<'a> Feed<'a> {
         }
     }
 
-    fn destination(&self, stage: &Size, [line, place]: &[Size; 2]) -> Size {
+    fn destination(&self, stage: &Size, at @ [line, place]: &[Size; 2]) -> Size {
         let (workgroup, shape) = (self.workgroup, self.workgroup.shape);
-        match (self.operand, shape.core) {
+        match (self.operand, shape.right.core()) {
             (Operand::Rows(_), _) => workgroup.left().offset(place * self.words, stage * shape.height + line),
             (Operand::Weights, Some(_)) => workgroup.fragment(stage, line, &(place * 4)),
-            (Operand::Weights, None) => {
-                workgroup.right().offset(stage * shape.depth() + line, place * (16 / shape.weights.bytes()))
+            (Operand::Weights, None) => workgroup
+                .right()
+                .offset(stage * shape.depth() + line, place * (16 / shape.right.stored().bytes())),
+            (Operand::Computed(along), _) => {
+                let [step, column] = self.step_and_column(along, at);
+                workgroup.right().offset(stage * shape.depth() + step, column)
             }
         }
+    }
+
+    fn step_and_column(&self, along: Along, [line, place]: &[Size; 2]) -> [Size; 2] {
+        if along == Along::Steps { [place.clone(), line.clone()] } else { [line.clone(), place * self.words] }
+    }
+
+    fn compute(&self, frame: &mut Frame, b: &mut Builder, slab: &Size, [step, column]: [Size; 2]) -> Value {
+        let Workgroup { operands, weights, corner: [matrix, _, edge], .. } = self.workgroup;
+        let at = [matrix, &(self.workgroup.first_word(slab) + step), &(edge + column)];
+        let numbers = operands.right_or_zero(frame, b, *weights, at);
+        let numbers = b.splat(numbers, self.words);
+        round_to_tf32(b, numbers)
     }
 
     /// Where a chunk is, and whether it exists. If not, the place is that of some other.
@@ -127,40 +162,47 @@ impl<'a> Feed<'a> {
         slab: &Size,
         [line, place]: &[Size; 2],
     ) -> ((precast_kernel::Array, Size), Value) {
-        let Workgroup { shape, operands, packed, weights, corner: [matrix, top, edge], .. } = self.workgroup;
+        let Workgroup { shape, operands, corner: [matrix, top, edge], .. } = self.workgroup;
+        let first = self.workgroup.first_word(slab);
         if self.operand != Operand::Weights {
             let per_word = 4 / operands.step_bytes();
-            let step = (slab * shape.depth() + place * self.words) * per_word;
+            let step = (first + place * self.words) * per_word;
             let step = Clamped::new(b, &operands.steps, &step, self.words * per_word);
             let row = Clamped::new(b, &operands.problem.rows, &(top + line), 1);
             let start = operands.locate_left(frame, b, matrix, &row.lanes.first, &step.lanes.first);
             return (start, b.and(row.exists, step.exists));
         }
         // Columns past the last panel may hold anything, as nothing comes of their sums.
+        let (packed, weights) = self.workgroup.packed();
         let each = 16 / packed.dtype.bytes();
-        let (panel, offset, exists) = match shape.core {
+        let (panel, offset, exists) = match shape.right.core() {
             Some(_) => {
-                let word = slab * (shape.depth() * PANEL) + place * each;
+                let word = first * PANEL + place * each;
                 let word = Clamped::new(b, &(packed.rows * PANEL).into(), &word, each);
                 (edge.floor_div(PANEL) + line, word.lanes.first, word.exists)
             }
             None => {
-                let step = Clamped::new(b, &packed.rows.into(), &(slab * shape.depth() + line), 1);
+                let step = Clamped::new(b, &packed.rows.into(), &(first + line), 1);
                 let offset = step.lanes.first * PANEL + place.modulo(PANEL / each) * each;
                 (edge.floor_div(PANEL) + place.floor_div(PANEL / each), offset, step.exists)
             }
         };
         let panel = matrix * packed.panels + Clamped::new(b, &packed.panels.into(), &panel, 1).lanes.first;
-        ((*weights, panel * (packed.rows * PANEL) + offset), exists)
+        ((weights, panel * (packed.rows * PANEL) + offset), exists)
     }
 
     /// One word of a row, a step at a time.
     fn gather(&self, frame: &mut Frame, b: &mut Builder, slab: &Size, [line, place]: &[Size; 2]) -> Value {
-        let Workgroup { shape, operands, corner: [matrix, top, _], .. } = self.workgroup;
+        let Workgroup { operands, corner: [matrix, top, _], .. } = self.workgroup;
         let (row, per_word) =
             (Clamped::new(b, &operands.problem.rows, &(top + line), 1), 4 / operands.step_bytes());
         let step = |n: usize| {
-            let step = Clamped::new(b, &operands.steps, &((slab * shape.depth() + place) * per_word + n), 1);
+            let step = Clamped::new(
+                b,
+                &operands.steps,
+                &((self.workgroup.first_word(slab) + place) * per_word + n),
+                1,
+            );
             let stored = operands.left_as_stored(frame, b, [matrix, &row.lanes.first, &step.lanes.first], 1);
             step.or_zero(b, stored)
         };

@@ -10,9 +10,38 @@ use crate::backend::gpu::grid::Item;
 use crate::backend::gpu::slab::{Along, Layout, Slab};
 use crate::codegen::{PANEL, Packed};
 use crate::machine::TensorCore;
+use crate::schedule::panels::Panels;
 
 /// The words of a row that a tensor core takes at once.
 pub const CORE_WORDS: usize = 8;
+
+/// Columns that are added to a row in shared memory, to keep the quads of a subgroup out of each other's banks.
+const GAP: usize = 8;
+
+/// What the right operand is, and what multiplies it.
+#[derive(Clone, Copy)]
+pub enum Right {
+    /// Weights in plain panels of this type, for multiply-adds.
+    Panels(DType),
+    /// Weights in the order of this tensor core's fragments.
+    Fragments(TensorCore),
+    /// Any `f32`, such as dequantised weights, which is rounded for this tensor core as it is read.
+    Computed(TensorCore),
+}
+
+impl Right {
+    pub fn core(self) -> Option<TensorCore> {
+        match self {
+            Self::Panels(_) => None,
+            Self::Fragments(core) | Self::Computed(core) => Some(core),
+        }
+    }
+
+    /// What lies in shared memory for a column and one word of a row.
+    pub fn stored(self) -> DType {
+        if let Self::Panels(dtype) = self { dtype } else { DType::I32 }
+    }
+}
 
 /// A workgroup takes `height` rows and `width` columns. Each of its layers covers them with tiles of `rows` by
 /// `lanes`, and takes `steps` words of each row of a slab. A tile is a subgroup's if there is a tensor core, and
@@ -27,13 +56,12 @@ pub struct Shape {
     pub steps: usize,
     /// One slab is multiplied while the others of so many are on their way.
     pub stages: usize,
-    /// How many slabs the depth has.
+    /// How many workgroups share the depth, and how many slabs each has.
+    pub parts: usize,
     pub slabs: usize,
-    pub core: Option<TensorCore>,
+    pub right: Right,
     /// The type of the sums.
     pub dtype: DType,
-    /// How the weights of one word of a row are stored.
-    pub weights: DType,
 }
 
 impl Shape {
@@ -45,7 +73,7 @@ impl Shape {
     /// How many work-items a workgroup has across and down.
     pub fn items(&self) -> [usize; 2] {
         let [across, down] = self.tiles();
-        if self.core.is_some() {
+        if self.right.core().is_some() {
             [SUBGROUP, across * down * self.layers]
         } else {
             [across, down * self.layers]
@@ -71,15 +99,24 @@ impl Shape {
         Layout::staggered(self.depth(), self.buffers() * self.height, Along::Steps)
     }
 
-    /// The words in a buffer of weights.
-    pub fn right_words(&self) -> usize {
-        self.depth() * self.width * self.weights.bytes() / 4
+    /// The columns in a buffer of the right operand.
+    fn right_pitch(&self) -> usize {
+        self.width + if matches!(self.right, Right::Computed(_)) { GAP } else { 0 }
     }
 
-    /// A gap between rows keeps the quads of a subgroup out of each other's banks.
+    /// The words in that.
+    pub fn right_words(&self) -> usize {
+        self.depth() * self.right_pitch() * self.right.stored().bytes() / 4
+    }
+
     pub fn sums(&self) -> sums::Layout {
         let Self { layers, height, width, .. } = *self;
-        sums::Layout { layers, height, width, pitch: width + if self.core.is_some() { 8 } else { 0 } }
+        sums::Layout {
+            layers,
+            height,
+            width,
+            pitch: width + if self.right.core().is_some() { GAP } else { 0 },
+        }
     }
 
     /// The sums take the place of the slabs.
@@ -92,26 +129,37 @@ impl Shape {
 pub struct Workgroup<'a> {
     pub shape: Shape,
     pub operands: &'a Operands<'a>,
-    pub packed: &'a Packed,
-    pub weights: Array,
+    pub weights: Option<Panels<'a>>,
     pub item: &'a Item,
     /// Its matrix, its first row and its first column.
     pub corner: &'a [Size; 3],
+    /// Its part of the depth.
+    pub part: &'a Size,
     pub shared: Array,
 }
 
 impl Workgroup<'_> {
+    /// The weights and their array, unless the right operand is computed.
+    pub fn packed(&self) -> (&Packed, Array) {
+        self.operands.packed.zip(self.weights.map(|weights| weights.array())).expect("the weights are packed")
+    }
+
+    /// The first word of a row that one of its slabs has.
+    pub fn first_word(&self, slab: &Size) -> Size {
+        (self.part * self.shape.slabs + slab) * self.shape.depth()
+    }
+
     /// The rows, buffer below buffer.
     pub fn left(&self) -> Slab {
-        let dtype = if self.shape.core.is_some() { DType::I32 } else { DType::F32 };
+        let dtype = if self.shape.right.core().is_some() { DType::I32 } else { DType::F32 };
         self.shape.left().within(self.shared, dtype, 0)
     }
 
-    /// Plain weights, buffer after buffer along the steps.
+    /// A right operand that is not in fragments, buffer after buffer along the steps.
     pub fn right(&self) -> Slab {
-        let Shape { width, weights, .. } = self.shape;
-        let layout = Layout::dense(self.shape.buffers() * self.shape.depth(), width);
-        layout.within(self.shared, weights, self.shape.left().elements())
+        let shape = &self.shape;
+        let layout = Layout::dense(shape.buffers() * shape.depth(), shape.right_pitch());
+        layout.within(self.shared, shape.right.stored(), shape.left().elements())
     }
 
     /// Where a word of the fragments of one panel is. They lie as they were packed.

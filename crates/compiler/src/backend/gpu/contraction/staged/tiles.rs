@@ -4,7 +4,7 @@ use precast_kernel::collective::Factors;
 use precast_kernel::{Builder, TargetOp, Type, Value};
 use precast_tensor::{DType, Size};
 
-use super::shape::{CORE_WORDS, Workgroup};
+use super::shape::{CORE_WORDS, Right, Workgroup};
 use crate::backend::gpu::grid::{LANES, split};
 use crate::backend::gpu::tile::{Corner, Tile};
 use crate::codegen::PANEL;
@@ -22,7 +22,7 @@ impl<'a> Tiles<'a> {
     pub fn new(b: &mut Builder, workgroup: &'a Workgroup<'a>) -> Self {
         let Workgroup { shape, item, .. } = workgroup;
         let [across, down] = shape.tiles();
-        let (vectors, lanes, place) = match shape.core {
+        let (vectors, lanes, place) = match shape.right.core() {
             Some(TensorCore { shape: [rows, columns, _], .. }) => {
                 let place = split(b, &item.y, &[shape.layers, down, across].map(Size::from));
                 (shape.rows / rows * (shape.lanes / columns), LANES, place)
@@ -39,14 +39,14 @@ impl<'a> Tiles<'a> {
     /// Runs `body` for each slab. What a tensor core adds at once counts as one term of a sum.
     pub fn each_slab(&self, b: &mut Builder, body: impl FnOnce(&mut Builder, Size)) {
         let shape = self.workgroup.shape;
-        let terms = if shape.core.is_some() { shape.steps / CORE_WORDS } else { shape.steps };
+        let terms = if shape.right.core().is_some() { shape.steps / CORE_WORDS } else { shape.steps };
         self.tile.each_slab(b, &shape.slabs.into(), terms, body);
     }
 
     /// Adds its layer's steps of the slab in one buffer.
     pub fn add(&self, b: &mut Builder, stage: &Size) {
         let (workgroup, shape, [layer, y, x]) = (self.workgroup, self.workgroup.shape, &self.place);
-        if let Some(core) = shape.core {
+        if let Some(core) = shape.right.core() {
             return self.add_fragments(b, core, stage);
         }
         let ([across, down], step) = (shape.tiles(), layer * shape.steps);
@@ -75,7 +75,16 @@ impl<'a> Tiles<'a> {
                 let words = b.load(Type::vector(DType::I32, 4), *shared, offset);
                 [0, 2].map(|first| b.shuffle(words, words, vec![first, first + 1]))
             };
-            let rights: Vec<Value> = (0..panels).flat_map(pair).collect();
+            let rights: Vec<Value> = match shape.right {
+                Right::Computed(_) => {
+                    let corner = [stage * shape.depth() + &step, x * shape.lanes];
+                    (0..shape.lanes)
+                        .step_by(core.shape[1])
+                        .map(|first| self.gather(b, core, &corner, first))
+                        .collect()
+                }
+                _ => (0..panels).flat_map(pair).collect(),
+            };
             for (sums, &left) in sums.chunks_mut(rights.len()).zip(&lefts) {
                 for (sum, &right) in sums.iter_mut().zip(&rights) {
                     *sum = b.multiply(core.factors, *sum, left, right);
@@ -85,12 +94,21 @@ impl<'a> Tiles<'a> {
         self.tile.sums.iter().zip(sums).for_each(|(&variable, sum)| b.assign(variable, sum));
     }
 
+    /// The fragment of a plain right operand that starts `first` columns after a step and a column.
+    fn gather(&self, b: &mut Builder, core: TensorCore, [step, column]: &[Size; 2], first: usize) -> Value {
+        let words = [0, 1].map(|element| {
+            let [_, across, deep] = core.position(1, &self.workgroup.item.x, element);
+            self.workgroup.right().load(b, step + deep, column + across + first, 1)
+        });
+        b.shuffle(words[0], words[1], vec![0, 1])
+    }
+
     /// Leaves the sums in shared memory.
     pub fn store(&self, b: &mut Builder) {
         let (Workgroup { shape, shared, item, .. }, [layer, y, x]) = (self.workgroup, &self.place);
         let (layout, [across, down]) = (shape.sums(), shape.tiles());
         for (n, sums) in self.tile.vectors(b).into_iter().enumerate() {
-            let Some(core @ TensorCore { shape: [rows, columns, _], .. }) = shape.core else {
+            let Some(core @ TensorCore { shape: [rows, columns, _], .. }) = shape.right.core() else {
                 let parts = shape.lanes / LANES;
                 b.store(
                     *shared,
@@ -111,7 +129,7 @@ impl<'a> Tiles<'a> {
 }
 
 /// A tensor core would cut the last bits off, which errs always towards zero.
-fn round_to_tf32(b: &mut Builder, words: Value) -> Value {
+pub fn round_to_tf32(b: &mut Builder, words: Value) -> Value {
     let numbers = b.bitcast(words, DType::F32);
     let rounded = b.target_op(TargetOp::RoundTf32, &[numbers]);
     b.bitcast(rounded, DType::I32)
