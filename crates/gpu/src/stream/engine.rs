@@ -197,6 +197,10 @@ impl<A: Api> Engine<A> {
         let word = self.staging.take(FAULT_BYTES)?;
         // SAFETY: both words are this stream's alone.
         unsafe { self.copy(&self.fault.clone(), &word.slice(0, FAULT_BYTES)) }?;
+        // It goes straight after the last list, since a long download may be left to another engine.
+        if let Some(Part::Loose(ops)) = self.parts.last_mut() {
+            ops.rotate_right(1);
+        }
         self.batch.fault = Some(word);
         Ok(())
     }

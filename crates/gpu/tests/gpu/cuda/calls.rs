@@ -96,6 +96,20 @@ fn long_uploads_go_in_pieces_and_cards_copy_between_each_other_in_one_call() {
     });
 }
 
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn a_long_download_follows_the_one_graph() {
+    alone(&[], || {
+        let mut rig = Rig::new(open(0)).unwrap();
+        let long = rig.upload(&vec![1; 300_000], Scope::Device).unwrap();
+        let report = CUDA.report_of(|| {
+            rig.submit(&*rig.list("add", 3, &[], 1), &[long.clone(), long.clone(), long.clone()]);
+            assert_eq!(rig.download(&long).unwrap()[..2], [2, 1]);
+        });
+        assert_eq!(["cuGraphLaunch", "cuMemcpyAsync"].map(|call| report.count(call)), [1, 1]);
+    });
+}
+
 /// Calls nearly every function that the device uses.
 fn work() -> Result<()> {
     let mut rig = Rig::new(DRIVER.open("cuda:0", &OpenOptions::default())?)?;
