@@ -6,7 +6,7 @@ use bytes::Bytes;
 use precast_tensor::{Container, DType, Quantisation, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::{CodeFormat, FormatError, KERNEL_ABI_VERSION, Port, Program, Target};
+use crate::{CodeFormat, KERNEL_ABI_VERSION, Port, Program, Target};
 
 /// A compiled model, ready to be written.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -189,13 +189,6 @@ pub struct Variant {
 }
 
 impl Variant {
-    /// Its first program, and then its fallbacks.
-    pub fn programs(&self) -> Result<Vec<Program>, FormatError> {
-        let lengths: Vec<_> = self.constants.iter().map(Bytes::len).collect();
-        let fallbacks = self.fallbacks.iter().map(|fallback| fallback.program(&self.program, &lengths));
-        [Ok(self.program.clone())].into_iter().chain(fallbacks).collect()
-    }
-
     /// A variant for this operating system, with no debug information.
     pub fn new(target: Target, code: Bytes, program: Program, constants: Vec<Bytes>) -> Self {
         let (os, format) = (target.os().to_owned(), target.code_format());
@@ -221,14 +214,6 @@ impl Fallback {
     /// The stored form of `program`.
     pub fn new(program: &Program) -> Self {
         Self(serde_json::to_vec(program).expect("a program is plain data").into())
-    }
-
-    /// The program, validated against the `first` of its variant and the lengths of their constants.
-    pub fn program(&self, first: &Program, constants: &[usize]) -> Result<Program, FormatError> {
-        let program: Program = crate::file::parse_json(&self.0, "program")?;
-        program.validate(constants)?;
-        program.validate_beside(first)?;
-        Ok(program)
     }
 }
 

@@ -9,7 +9,6 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::{Interface, InvalidProgram};
-pub(crate) use read::parse_json;
 pub use read::{ArtifactFile, VariantSummary};
 
 /// The version of the format that is written. [Version 1](crate::version1) is read too.

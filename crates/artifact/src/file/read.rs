@@ -116,9 +116,28 @@ impl Section {
     }
 }
 
-pub(crate) fn parse_json<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T, FormatError> {
+fn parse_json<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T, FormatError> {
     serde_json::from_slice(text)
         .map_err(|error| FormatError::Unknown(format!("{what} is not one that this precast reads ({error})")))
+}
+
+impl Variant {
+    /// Its first program, and then its fallbacks.
+    pub fn programs(&self) -> Result<Vec<Program>, FormatError> {
+        let lengths: Vec<_> = self.constants.iter().map(Bytes::len).collect();
+        let fallbacks = self.fallbacks.iter().map(|fallback| fallback.program(&self.program, &lengths));
+        [Ok(self.program.clone())].into_iter().chain(fallbacks).collect()
+    }
+}
+
+impl Fallback {
+    /// The program, validated against the `first` of its variant and the lengths of their constants.
+    pub fn program(&self, first: &Program, constants: &[usize]) -> Result<Program, FormatError> {
+        let program: Program = parse_json(&self.0, "program")?;
+        program.validate(constants)?;
+        program.validate_beside(first)?;
+        Ok(program)
+    }
 }
 
 impl VariantEntry {
