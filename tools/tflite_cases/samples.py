@@ -82,6 +82,18 @@ def remembered(net: Net) -> None:
     net.check("IF", [flag, x], net.tensor([1]), "If", thenSubgraphIndex=1, elseSubgraphIndex=2)
 
 
+def twins(net: Net) -> None:
+    """Two states that begin equal: the running sum of a running sum, which is added to an open batch."""
+    x, batch = net.input(1, 1), net.feed(net.open(net.tensor([1, 1]), 0))
+    one, zero = net.fill(net.tensor([1, 1]), 1), net.fill(net.tensor([1]), 0)
+    net.info(x).name, net.info(batch).name = "x", "batch"
+    for _ in range(2):
+        total = net.tensor([1, 1])
+        net.apply("RNN", [x, one, one, zero, net.variable(net.tensor([1, 1]))], [total], "RNN")
+        x = total
+    net.check("ADD", [batch, x], net.tensor([1, 1]), "Add")
+
+
 def unsupported(net: Net) -> None:
     x = net.input(2)
     for kind, name in [("CUSTOM", "warped"), ("CUSTOM", "again"), ("SKIP_GRAM", "best")]:
@@ -202,7 +214,7 @@ def swollen(net: Net) -> None:
 
 if __name__ == "__main__":
     sound = [small, noise, checked, remembered, counter, signatures, switched, spread, landmarks, customised]
-    for sample in [*sound, unsupported, endless, spinning, swollen, hollow]:
+    for sample in [*sound, twins, unsupported, endless, spinning, swollen, hollow]:
         net = Net("int8" if sample is small else "float32", np.random.default_rng(0))
         sample(net)
         Path(f"crates/tflite/tests/models/{sample.__name__}.tflite").write_bytes(serialise(net.model))

@@ -24,13 +24,22 @@ impl Compiled {
         program.for_each_dispatch(|dispatch| dispatch.entry_point = entry_points[dispatch.entry_point]);
 
         let mut known: HashMap<_, _> = self.constants.iter().cloned().map(Contents).zip(0..).collect();
+        // States may begin equal and are still distinct, so they are matched by their order.
+        let kinds = self.program.buffers.iter().map(|buffer| &buffer.kind);
+        let mut states = kinds.filter(|kind| matches!(kind, BufferKind::State(_)));
         for buffer in &mut program.buffers {
-            if let BufferKind::Constant(number) | BufferKind::State(number) = &mut buffer.kind {
-                let bytes = &constants[*number];
-                *number = *known.entry(Contents(bytes.clone())).or_insert_with(|| {
-                    self.constants.push(bytes.clone());
-                    self.constants.len() - 1
-                });
+            match &mut buffer.kind {
+                BufferKind::Constant(number) => {
+                    let bytes = &constants[*number];
+                    *number = *known.entry(Contents(bytes.clone())).or_insert_with(|| {
+                        self.constants.push(bytes.clone());
+                        self.constants.len() - 1
+                    });
+                }
+                kind @ BufferKind::State(_) => {
+                    kind.clone_from(states.next().expect("all versions have the same states"));
+                }
+                _ => {}
             }
         }
 

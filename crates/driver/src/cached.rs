@@ -122,6 +122,7 @@ fn key_of_index(model: &Key, choices: &[Choices], options: &Options) -> Key {
         declared,
         constants,
         constant_files: _,
+        has_run_values: _,
         fed,
         functions,
         function_files: _,

@@ -35,6 +35,8 @@ pub struct Options {
     pub constants: BTreeMap<String, Tensor>,
     /// The files that those values came from, if they did, and who can read each.
     pub constant_files: Vec<(PathBuf, Readers)>,
+    /// Whether some of those values are a run's inputs. What is compiled is then for this user alone.
+    pub has_run_values: bool,
     /// The inputs that runs give in the place of their initialisers.
     pub fed: BTreeSet<String>,
     /// Serialised ONNX functions that give operators their meanings.

@@ -97,6 +97,9 @@ impl Source {
         options: &Options,
         external: impl IntoIterator<Item = &'a Weights>,
     ) -> Readers {
+        if options.has_run_values {
+            return Readers::default();
+        }
         let others = external
             .into_iter()
             .map(|file| &file.readers)

@@ -62,10 +62,17 @@ impl Specialisation {
         })
     }
 
+    /// Itself, with every shape of `given`, and every input that sizes may be computed from.
+    pub fn fullest(&self, given: &[Input]) -> Result<Self, Error> {
+        let small = given.iter().filter(|input| may_hold_sizes(input.ty()));
+        fixing(Self { shapes: exact(given), ..self.clone() }, small)
+    }
+
     /// Adds it to `options`.
     pub fn apply(&self, options: &mut Options) {
         options.fed.extend(self.fed.clone());
         options.constants.extend(self.values.clone());
+        options.has_run_values |= !self.values.is_empty();
         match &self.shapes {
             Shapes::AsDeclared => {}
             // The pattern has the values of `dims` in the place of their names.
@@ -157,15 +164,72 @@ impl Signature {
         Interface { initialisers: Vec::new(), ..interface }
     }
 
-    /// Whether `given` has a size that the model leaves open, but that `general` has fixed at another.
-    pub fn is_narrowed_by(&self, general: &Interface, given: &[Input]) -> bool {
+    /// Why `general` refuses `given`, if they have a size that the model leaves open and it has fixed at another.
+    pub fn narrowing(&self, general: &Interface, given: &[Input]) -> Option<String> {
+        given.iter().find_map(|input| {
+            let (name, (dtype, shape)) = (input.name(), input.ty());
+            let port = self.narrowed(general, name, shape)?;
+            Some(format!(
+                "input {name:?} has the wrong shape: it is {dtype}{shape:?}, and the model takes {port}"
+            ))
+        })
+    }
+
+    fn narrowed<'a>(&self, general: &'a Interface, name: &str, shape: &[usize]) -> Option<&'a Declaration> {
         let differs = |(extent, size): (&Extent, &usize)| matches!(extent, Extent::Fixed(own) if own != size);
-        let is_refused = |input: &Input| {
-            let name = self.input(input.name()).map(|declared| &declared.name);
-            let compiled = general.inputs.iter().find(|port| Some(&port.name) == name);
-            compiled.is_some_and(|port| port.shape.iter().zip(input.ty().1).any(differs))
+        let declared = self.is_tflite.then(|| self.input(name))??;
+        let port = general.inputs.iter().find(|port| port.name == declared.name)?;
+        (port.shape.iter().zip(shape).any(differs) && self.allows(name, shape)).then_some(port)
+    }
+
+    /// Whether the model's own declaration of the tensor of this name, if it has one, allows this shape.
+    fn allows(&self, name: &str, shape: &[usize]) -> bool {
+        self.input(name).and_then(|input| input.shape.as_ref()).is_none_or(|own| allows(own, shape))
+    }
+
+    /// Whether the compile for `known` has ruled out a shape that the model allows, of `given` or of the inputs that a
+    /// session has `held` in the place of those that are not given. `general` is as for [`interface`](Self::interface).
+    pub fn rules_out<'a>(
+        &self,
+        known: &Specialisation,
+        general: Option<&Interface>,
+        given: &[Input],
+        mut held: impl Iterator<Item = (&'a str, &'a [usize])>,
+    ) -> bool {
+        let is_same = |a: &str, b: &str| self.input(a).is_some_and(|input| self.input(b) == Some(input));
+        let is_ruled_out = |name: &str, shape: &[usize]| match &known.shapes {
+            Shapes::AsDeclared => {
+                general.is_some_and(|general| self.narrowed(general, name, shape).is_some())
+            }
+            Shapes::Pattern(pattern) => {
+                pattern.get(name).is_some_and(|own| !allows(own, shape)) && self.allows(name, shape)
+            }
+            Shapes::Exact(shapes) => {
+                let by_alias = || shapes.iter().find(|(other, _)| is_same(other, name)).map(|(_, own)| own);
+                shapes.get(name).or_else(by_alias).is_some_and(|own| own != shape) && self.allows(name, shape)
+            }
         };
-        self.is_tflite && given.iter().any(is_refused)
+        let is_refused = |input: &Input| match input.ty() {
+            (DType::Sequence | DType::Absent, _) => {
+                known.shapes != Shapes::AsDeclared
+                    && shapes_in(input).iter().any(|(element, shape)| is_ruled_out(element, shape))
+            }
+            (_, shape) => is_ruled_out(input.name(), shape),
+        };
+        let is_given = |name: &str| given.iter().any(|input| is_same(input.name(), name));
+        given.iter().any(is_refused) || held.any(|(name, shape)| is_ruled_out(name, shape) && !is_given(name))
+    }
+
+    /// Whether inputs of these names may need a compile that takes other tensors than the one for `known` does: they feed
+    /// other initialisers, or it may have fixed the length of a sequence or the presence of an optional.
+    pub fn may_need_other_ports<'a>(
+        &self,
+        known: &Specialisation,
+        names: impl Iterator<Item = &'a str>,
+    ) -> bool {
+        let fed: BTreeSet<_> = names.filter(|name| self.is_optional(name)).collect();
+        let has_containers = self.required.iter().any(|input| !input.container.is_none());
+        !known.fed.iter().eq(fed) || (has_containers && known.shapes != Shapes::AsDeclared)
     }
 
     /// The least that a compile for `given` can be told.
@@ -203,7 +267,7 @@ impl Signature {
         Ok(match tried.shapes {
             Shapes::AsDeclared if !self.is_tflite => Some(with(Shapes::Pattern(pattern(&inputs)))),
             Shapes::AsDeclared | Shapes::Pattern(_) => Some(with(exact(given))),
-            Shapes::Exact(_) => Some(most(tried, given)?).filter(|last| last != tried),
+            Shapes::Exact(_) => Some(tried.fullest(given)?).filter(|last| last != tried),
         })
     }
 
@@ -235,8 +299,6 @@ impl Signature {
                     "the model has no input {name:?}; its inputs are: {known}"
                 )));
             };
-            let allows =
-                |(dimension, size): (&_, &_)| !matches!(dimension, Dimension::Fixed(fixed) if fixed != size);
             match (declared.dtype, &declared.shape) {
                 _ if by_name.insert(&declared.name, input).is_some() => {
                     return refusal("is given twice".into());
@@ -250,7 +312,7 @@ impl Signature {
                 (Some(own), _) if own != dtype => {
                     return refusal(format!("has the wrong type: it is {dtype}, and the model takes {own}"));
                 }
-                (_, Some(own)) if own.len() != shape.len() || !own.iter().zip(shape).all(allows) => {
+                (_, Some(own)) if !allows(own, shape) => {
                     let own = own.iter().map(spelt).collect::<Vec<_>>().join(", ");
                     return refusal(format!(
                         "has the wrong shape: it is {shape:?}, and the model takes [{own}]"
@@ -275,11 +337,11 @@ impl Signature {
 }
 
 impl Source {
-    /// Why the model cannot work on `given`, if importing it with all known of them shows that. It takes far less
-    /// time than the compiles that would fail one after another.
-    pub fn refusal_of(&self, tried: &Specialisation, given: &[Input], options: &Options) -> Option<String> {
+    /// Why the model cannot work on some inputs, if importing it with the [`fullest`](Specialisation::fullest) that
+    /// can be told of them shows that. It takes far less time than the compiles that would fail one after another.
+    pub fn refusal_of(&self, fullest: &Specialisation, options: &Options) -> Option<String> {
         let mut options = Options { emit: None, progress: Default::default(), ..options.clone() };
-        most(tried, given).ok()?.apply(&mut options);
+        fullest.apply(&mut options);
         match isolated(|| self.import(&options, &[]).map(drop)) {
             Err(Error::Import {
                 cause: import::Error::Graph(precast_graph::Error::Invalid(why)), ..
@@ -289,10 +351,10 @@ impl Source {
     }
 }
 
-/// `tried`, with every shape, and every input that sizes may be computed from.
-fn most(tried: &Specialisation, given: &[Input]) -> Result<Specialisation, Error> {
-    let small = given.iter().filter(|input| may_hold_sizes(input.ty()));
-    fixing(Specialisation { shapes: exact(given), ..tried.clone() }, small)
+/// Whether a tensor that is declared so may have this shape.
+fn allows(declared: &[Dimension], shape: &[usize]) -> bool {
+    let fits = |(dimension, size): (&_, &_)| !matches!(dimension, Dimension::Fixed(fixed) if fixed != size);
+    declared.len() == shape.len() && declared.iter().zip(shape).all(fits)
 }
 
 fn exact(given: &[Input]) -> Shapes {

@@ -113,6 +113,10 @@ fn settled_sizes(inputs: &[Declared], options: &ImportOptions) -> Result<HashMap
             declared.len(),
             shape.len()
         );
+        // A constant is no longer an input, and its sizes say nothing of those that it shared a name with.
+        if flag == "--const" {
+            continue;
+        }
         for (dimension, &size) in declared.iter().zip(shape) {
             if let Dimension::Named(dimension) = dimension {
                 let agrees = given(&options.dims, dimension).is_none_or(|&other| other == size);

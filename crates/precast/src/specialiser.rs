@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
-use std::{panic, thread};
+use std::{panic, process, thread};
 
 use precast_driver::{Need, Progress, Retained, Signature, Specialisation};
 use precast_runtime::RandomSequence;
@@ -16,6 +16,9 @@ use crate::{Device, Error, ErrorKind, Input, LoadOptions, Result, RunOptions, So
 /// How many ways of compiling a model are remembered. Beyond that there is the cache on disk.
 const MOST_LOADED: usize = 32;
 
+/// How many sets of inputs that the model cannot work on are remembered.
+const MOST_REFUSED: usize = 64;
+
 /// How often a run that waits for a compile asks whether it has been cancelled.
 const BETWEEN_CHECKS: Duration = Duration::from_millis(50);
 
@@ -24,6 +27,14 @@ const TIME_TO_TIDY: Duration = Duration::from_secs(1);
 
 /// The one that was used last comes first. What the importer refused is remembered too.
 type Compiles = Vec<(Specialisation, Result<Arc<Loaded>>)>;
+
+/// One reading of a model's files, which the threads that need it at one time share.
+#[derive(Debug)]
+struct Reading {
+    /// The child of a `fork` cannot wait for a thread of its parent's.
+    process: u32,
+    source: OnceLock<Result<precast_driver::Source>>,
+}
 
 /// A model, and the compiles that have been made of it. Each fixes as little as will do.
 #[derive(Debug)]
@@ -36,6 +47,9 @@ pub(crate) struct Specialiser {
     source: Retained,
     options: LoadOptions,
     compiles: Mutex<Compiles>,
+    /// The inputs that were found to be simply wrong, the latest first. They are apart so that they push out no compile.
+    refusals: Mutex<Vec<(Specialisation, Error)>>,
+    reading: Mutex<Weak<Reading>>,
     /// The variant and the time of loading of the first compile that a run has needed.
     pub first: OnceLock<(String, Duration)>,
     /// The variant that is expected until then.
@@ -58,7 +72,20 @@ impl Specialiser {
         let target = options.compile_for(&device)?.distinct_targets()[0].to_string();
         let (sequence, compiles, first) =
             (options.sequence.clone().unwrap_or_default(), Mutex::default(), OnceLock::new());
-        Ok(Self { general, signature, device, sequence, source, options, compiles, first, target })
+        let (refusals, reading) = Default::default();
+        Ok(Self {
+            general,
+            signature,
+            device,
+            sequence,
+            source,
+            options,
+            compiles,
+            refusals,
+            reading,
+            first,
+            target,
+        })
     }
 
     /// Calls `run` with one compile after another, and the inputs that it takes, until one serves.
@@ -88,7 +115,7 @@ impl Specialiser {
                 Err(failure) => failure,
             };
             let is_narrowed =
-                |general: &Loaded| self.signature.is_narrowed_by(general.model.interface(), given);
+                |general: &Loaded| self.signature.narrowing(general.model.interface(), given).is_some();
             let needs = match known.is_empty() && self.general.as_ref().is_ok_and(is_narrowed) {
                 true => &[Need::Shapes],
                 false => failure.needs(),
@@ -105,12 +132,20 @@ impl Specialiser {
 
     /// How many compiles runs have needed, of those that are still loaded.
     pub(crate) fn count(&self) -> usize {
-        self.compiles().map_or(0, |compiles| compiles.iter().filter(|(_, loaded)| loaded.is_ok()).count())
+        briefly(&self.compiles)
+            .map_or(0, |compiles| compiles.iter().filter(|(_, loaded)| loaded.is_ok()).count())
     }
 
-    /// The lock is held only for moments, but the child of a `fork` may find it held for ever. It then does without.
-    fn compiles(&self) -> Option<MutexGuard<'_, Compiles>> {
-        (0..1000).find_map(|_| self.compiles.try_lock().inspect_err(|_| thread::yield_now()).ok())
+    /// The reading that another thread has in hand, or else a new one.
+    fn reading(&self) -> Arc<Reading> {
+        let (mut shared, process) = (briefly(&self.reading), process::id());
+        let begun =
+            shared.as_ref().and_then(|shared| shared.upgrade()).filter(|begun| begun.process == process);
+        let reading = begun.unwrap_or_else(|| Arc::new(Reading { process, source: OnceLock::new() }));
+        if let Some(shared) = &mut shared {
+            **shared = Arc::downgrade(&reading);
+        }
+        reading
     }
 
     /// If a run `has_refused` these inputs, they are more likely wrong than unusual.
@@ -121,30 +156,37 @@ impl Specialiser {
         has_refused: bool,
         run: &RunOptions,
     ) -> Result<Arc<Loaded>> {
-        if let Some(mut compiles) = self.compiles()
-            && let Some(position) = compiles.iter().position(|(other, _)| other == known)
-        {
-            compiles[..=position].rotate_right(1);
-            return compiles[0].1.clone();
+        if let Some(loaded) = briefly(&self.compiles).and_then(|mut compiles| recall(&mut compiles, known)) {
+            return loaded;
         }
-        let (source, mut options) =
-            (Source(self.source.source().map_err(Error::driver)?), self.options.clone());
+        let suspect = has_refused.then(|| known.fullest(Input::inner(inputs)).ok()).flatten();
+        if let Some(suspect) = &suspect
+            && let Some(refusal) =
+                briefly(&self.refusals).and_then(|mut refusals| recall(&mut refusals, suspect))
+        {
+            return Err(refusal);
+        }
+        let (reading, mut options) = (self.reading(), self.options.clone());
+        let source = reading.source.get_or_init(|| self.source.source().map_err(Error::driver)).clone()?;
         known.apply(&mut options.compile.0);
-        if has_refused && let Some(why) = source.0.refusal_of(known, Input::inner(inputs), &options.compile.0)
+        if let Some(suspect) = suspect
+            && let Some(why) = source.refusal_of(&suspect, &options.compile.0)
         {
-            return Err(Error::new(ErrorKind::Model, format!("the inputs do not suit the model: {why}")));
+            let refusal = Error::new(ErrorKind::Model, format!("the inputs do not suit the model: {why}"));
+            if let Some(mut refusals) = briefly(&self.refusals) {
+                remember(&mut refusals, suspect, refusal.clone(), MOST_REFUSED);
+            }
+            return Err(refusal);
         }
-        let loaded = self.compile(source, options, run).map(Arc::new);
+        let loaded = self.compile(Source(source), options, run).map(Arc::new);
         self.options.compile.0.progress.report("", 0, 0);
         if let Ok(loaded) = &loaded {
             self.first.set((loaded.model.variant().name.clone(), loaded.time)).ok();
         }
         if loaded.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Model)
-            && let Some(mut compiles) = self.compiles()
+            && let Some(mut compiles) = briefly(&self.compiles)
         {
-            compiles.retain(|(other, _)| other != known);
-            compiles.truncate(MOST_LOADED - 1);
-            compiles.insert(0, (known.clone(), loaded.clone()));
+            remember(&mut compiles, known.clone(), loaded.clone(), MOST_LOADED);
         }
         loaded
     }
@@ -180,6 +222,25 @@ impl Specialiser {
         receiver.recv_timeout(TIME_TO_TIDY).ok();
         Err(Error::run(precast_runtime::RunError::Cancelled))
     }
+}
+
+/// A lock that is held only for moments. The child of a `fork` may find it held for ever, and then does without.
+fn briefly<T>(lock: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    (0..1000).find_map(|_| lock.try_lock().inspect_err(|_| thread::yield_now()).ok())
+}
+
+/// What came of `known`, which becomes the first of the `recent`.
+fn recall<T: Clone>(recent: &mut [(Specialisation, T)], known: &Specialisation) -> Option<T> {
+    let position = recent.iter().position(|(other, _)| other == known)?;
+    recent[..=position].rotate_right(1);
+    Some(recent[0].1.clone())
+}
+
+/// Makes `known` the first of at `most` so many.
+fn remember<T>(recent: &mut Vec<(Specialisation, T)>, known: Specialisation, outcome: T, most: usize) {
+    recent.retain(|(other, _)| *other != known);
+    recent.truncate(most - 1);
+    recent.insert(0, (known, outcome));
 }
 
 /// The inputs that a compile for `known` still takes.

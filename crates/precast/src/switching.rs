@@ -43,17 +43,23 @@ impl Switching {
         options: &RunOptions,
         mut run: impl FnMut(&mut AsyncSession, &[Input<'_>]) -> Result<T, RunError>,
     ) -> Result<T> {
-        let mut held = Vec::new();
+        let (signature, given, mut held) = (&self.model.signature, Input::inner(inputs), Vec::new());
         if let Some(session) = present {
-            let has_state = session.get_mut().map_err(Error::run)?.has_state();
-            if self.known.has_values_of(Input::inner(inputs)) {
-                match run(session, &not_fixed(&self.known, inputs)) {
-                    Err(RunError::Argument(_) | RunError::Size(_)) if !has_state => {}
-                    outcome => return outcome.map_err(Error::run),
-                }
-            } else if has_state {
+            let general = self.model.general.as_ref().ok().map(|general| general.model.interface());
+            let inner = session.get_mut().map_err(Error::run)?;
+            let (has_state, has_values) = (inner.has_state(), self.known.has_values_of(given));
+            if has_state && !has_values {
                 let message = "these inputs need another compile, which would lose the model's state; reset the session first";
                 return Err(Error::new(ErrorKind::Input, message));
+            }
+            // A run that is submitted finds a wrong shape too late to be moved, so the shapes are looked at first.
+            if has_state
+                || (has_values && !signature.rules_out(&self.known, general, given, inner.held_shapes()))
+            {
+                match run(session, &not_fixed(&self.known, inputs)) {
+                    Err(error) if !has_state && self.may_be_served(&error, session, inputs) => {}
+                    outcome => return outcome.map_err(Error::run),
+                }
             }
             held = self.held(session.get_mut().map_err(Error::run)?, inputs)?;
         }
@@ -62,6 +68,11 @@ impl Switching {
         let inputs: Vec<_> = inputs.iter().cloned().chain(held).collect();
         let pairs: Vec<_> = self.pairs.iter().map(|(output, input)| (&**output, &**input)).collect();
         let (outputs, session, known) = self.model.search(&inputs, options, |loaded, known, inputs| {
+            if known.is_empty()
+                && let Some(why) = signature.narrowing(loaded.model.interface(), Input::inner(inputs))
+            {
+                return Err(Error::new(ErrorKind::Input, why));
+            }
             let is_constant = |input: &str| {
                 known.fixes(input) || loaded.model.interface().initialisers.iter().any(|name| name == input)
             };
@@ -79,6 +90,19 @@ impl Switching {
         })?;
         (*present, self.known) = (Some(session), known);
         Ok(outputs)
+    }
+
+    /// Whether another compile might take a run that the present one has refused with `error`.
+    fn may_be_served(&self, error: &RunError, session: &AsyncSession, inputs: &[Input<'_>]) -> bool {
+        match error {
+            RunError::Size(_) => true,
+            RunError::Argument(_) => {
+                let held = session.get().into_iter().flat_map(precast_runtime::Session::held_shapes);
+                let names = inputs.iter().map(|input| input.name()).chain(held.map(|(name, _)| name));
+                self.model.signature.may_need_other_ports(&self.known, names)
+            }
+            _ => false,
+        }
     }
 
     /// A copy of each value that is fed back to an input which is not among `inputs`.

@@ -23,6 +23,7 @@ mod released;
 mod remote;
 mod rewritten;
 mod sandbox;
+mod specialising;
 mod tflite;
 mod trust;
 mod tuning;

@@ -61,6 +61,19 @@ fn a_variable_can_decide_a_branch() {
 }
 
 #[test]
+fn states_that_begin_equal_stay_apart_whatever_the_batch() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("precast compile twins.tflite -o twins.precast");
+    let mut session = precast::Model::load(sandbox.path("twins.precast")).unwrap().session().unwrap();
+    for (rows, expected) in [(1, 1f32), (2, 3.0), (3, 6.0), (1, 10.0)] {
+        let (shape, zeros) = ([rows, 1], vec![0f32; rows]);
+        let x = precast::Input::from_slice("x", &[1, 1], &[1f32]);
+        let outputs = session.run(&[x, precast::Input::from_slice("batch", &shape, &zeros)]).unwrap();
+        assert_eq!(*outputs[0].values::<f32>().unwrap(), vec![expected; rows]);
+    }
+}
+
+#[test]
 fn a_signature_is_chosen_by_name() {
     let sandbox = Sandbox::new();
     sandbox.save("in.npy", &[("", &Tensor::vector(vec![2f32, -3.0]))]);

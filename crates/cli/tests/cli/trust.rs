@@ -74,6 +74,19 @@ fn a_private_constant_makes_a_private_artifact() {
 }
 
 #[test]
+fn a_compile_for_the_values_of_a_run_is_private() {
+    let sandbox = sandbox();
+    sandbox.save("x.npy", &[("", &precast_tensor::Tensor::from_vec(vec![2, 3], vec![1f32; 6]).unwrap())]);
+    sandbox.save_vector("axes.npy", &[1i64]);
+    sandbox.ok("chmod 644 reduce.onnx x.npy axes.npy");
+    // With no C compiler, the second run can only find what the first has stored.
+    for prefix in ["", "PATH="] {
+        sandbox.ok(&format!("umask 022; {prefix} precast run reduce.onnx -i x=x.npy -i axes=axes.npy"));
+        assert_eq!(modes(&sandbox, "cache"), [0o600], "{prefix}");
+    }
+}
+
+#[test]
 fn what_is_made_of_a_model_is_no_more_readable_than_its_files() {
     let sandbox = sandbox();
     let make_all = || {

@@ -48,6 +48,11 @@ MODELS = {
     "nonzero": "(float[2] x) => (int64[1, ?] y) { y = NonZero(x) }",
     "scale": "(float[n] x, float[1] gain) => (float[n] y) <float[1] gain = {2}> { y = Mul(x, gain) }",
     "reduce": "(int64[1] axes, float[2, 3] x) => (float[?] y) { y = ReduceSum<keepdims = 0>(x, axes) }",
+    "namesakes": "(float[N, M] x, int64[N] axes) => (float[?] y) { y = ReduceSum<keepdims = 0>(x, axes) }",
+    "unranked": """(float[] past, float[] new) => (float[] present, float total) {
+        present = Concat<axis = 1>(past, new)
+        total = ReduceSum<keepdims = 0>(present)
+    }""",
     "rounds": """(int64 trips) => (float count) <float zero = {0}, bool yes = {1}> {
         count = Loop(trips, yes, zero) <body = round (int64 n, bool go, float before) => (
             bool on, float after

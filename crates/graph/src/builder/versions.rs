@@ -14,7 +14,7 @@ use precast_tensor::{Range, Size, Symbol, Tensor};
 
 use super::{Builder, no_result};
 use crate::error::Result;
-use crate::{Check, Error, Model, Op, SymbolSource, Value};
+use crate::{Check, Error, Graph, Model, Op, SymbolSource, Value};
 
 /// The length that an axis is presumed to have.
 const LONG: i64 = 4096;
@@ -22,7 +22,7 @@ const LONG: i64 = 4096;
 /// The most outcomes that are imported.
 const MOST_OUTCOMES: usize = 16;
 
-/// Once the fallbacks for other ranks have this many nodes, no more are made.
+/// Once the fallbacks for other ranks have this many nodes, with those of their bodies, no more are made.
 const MOST_NODES: usize = 10_000;
 
 /// What one version presumes.
@@ -81,6 +81,16 @@ impl Outcomes {
     }
 }
 
+/// With those of its bodies, however deep.
+fn count_nodes(graph: &Graph) -> usize {
+    let inside = |op: &Op| match op {
+        Op::If(branches) => count_nodes(&branches.then) + count_nodes(&branches.otherwise),
+        Op::Loop(rounds) => count_nodes(&rounds.body),
+        _ => 0,
+    };
+    graph.nodes.iter().map(|node| 1 + inside(&node.op)).sum()
+}
+
 impl Model {
     /// The usual version of the model that `build` [finishes](Builder::finish), with its fallbacks.
     /// An outcome for which the model makes no sense has no version.
@@ -103,7 +113,7 @@ impl Model {
             let Ok(version) = version else { continue };
             let own = &g.presumptions;
             if (&own.reversed, own.decisions.len()) != (&usual.reversed, usual.decisions.len()) {
-                nodes += version.graph.nodes.len();
+                nodes += count_nodes(&version.graph);
             } else if !own.meets_one && own.namesakes.values().all(|sizes| g.are_tied(sizes)) {
                 continue;
             }

@@ -120,6 +120,12 @@ fn growth_of<'a>(program: &'a Program, pair: (usize, usize), all: &[(usize, usiz
 }
 
 impl Session {
+    /// The name of each input that it holds a value for, and the shape of that value.
+    pub fn held_shapes(&self) -> impl Iterator<Item = (&str, &[usize])> {
+        let held = self.feeds.iter().filter(|feed| feed.is_held);
+        held.map(|feed| (&*self.executable.program.inputs[feed.input].name, &feed.shape[..]))
+    }
+
     /// From now on keeps each of these `(output, input)` pairs' outputs in the session, as the next
     /// run's input. The caller gives such an input in the first run, in the first after a
     /// [reset](Self::reset), and whenever it wants to replace the value. Earlier pairs are dropped.
