@@ -199,10 +199,10 @@ pub fn write(to: &mut impl Write, tensor: &Tensor) -> Result<(), Problem> {
     let length = (preamble + header.len() + 1).next_multiple_of(64) - preamble;
     to.write_all(&[MAGIC, &[1, 0], &(length as u16).to_le_bytes()].concat())?;
     writeln!(to, "{header:0$}", length - 1)?;
-    let Some(strings) = tensor.strings() else { return Ok(to.write_all(tensor.bytes())?) };
+    let Some(mut strings) = tensor.strings() else { return Ok(to.write_all(tensor.bytes())?) };
     let padded = |string: &str| {
         let characters = string.chars().map(u32::from).chain(std::iter::repeat(0)).take(width);
         characters.flat_map(u32::to_le_bytes).collect::<Vec<_>>()
     };
-    Ok(to.write_all(&strings.flat_map(padded).collect::<Vec<_>>())?)
+    Ok(strings.try_for_each(|string| to.write_all(&padded(string)))?)
 }
