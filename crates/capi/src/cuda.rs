@@ -30,10 +30,24 @@ pub unsafe fn import(card: i32, address: usize, bytes: usize) -> Result<DeviceBu
     Ok(unsafe { DeviceBuffer::from_cuda(card, address, bytes, STREAM.get()) }?)
 }
 
-fn export(tensor: DeviceTensor) -> Result<Owned> {
-    // Its memory is reused after it has been freed, and by then any other stream may be gone.
+/// The address of a result, whose memory is not reused while this thread's stream has work on it.
+fn share(buffer: &DeviceBuffer) -> Option<usize> {
+    // By the time that it is reused, any stream but the default one may be gone.
     let stream = if STREAM.get() == CudaStream::DEFAULT { CudaStream::DEFAULT } else { CudaStream::ANY };
-    let place = tensor.buffer.cuda_card().zip(tensor.buffer.cuda_address(stream));
+    buffer.cuda_address(stream)
+}
+
+/// A result's memory. The thread that frees it may have another stream than the run had.
+pub struct Exported(pub DeviceBuffer);
+
+impl Drop for Exported {
+    fn drop(&mut self) {
+        share(&self.0);
+    }
+}
+
+fn export(tensor: DeviceTensor) -> Result<Owned> {
+    let place = tensor.buffer.cuda_card().zip(share(&tensor.buffer));
     let (card, address) =
         place.ok_or_else(|| bad_argument("the model is not on a CUDA device of this machine"))?;
     Ok(Owned::on_card(tensor, card, address))

@@ -7,6 +7,7 @@ use precast::{DType, DeviceBuffer, DeviceTensor, Tensor, WritableTensor};
 
 use crate::boundary::{Result, array, bad_argument, free, needed};
 use crate::compound::{self, Copied, Text};
+use crate::cuda::Exported;
 
 const ON_HOST: i32 = 1;
 const ON_CUDA: i32 = 2;
@@ -254,7 +255,7 @@ pub struct Owned {
 /// What keeps a result's elements.
 enum Storage {
     Output { _tensor: WritableTensor },
-    OnCard { _buffer: DeviceBuffer },
+    OnCard { _buffer: Exported },
     Copied { _elements: Copied },
     Sequence { _elements: Vec<Owned>, _pointers: Vec<*mut DlTensor> },
 }
@@ -280,7 +281,7 @@ impl Owned {
 
     pub fn on_card(tensor: DeviceTensor, card: usize, address: usize) -> Self {
         let (data, storage) =
-            (ptr::with_exposed_provenance_mut(address), Storage::OnCard { _buffer: tensor.buffer });
+            (ptr::with_exposed_provenance_mut(address), Storage::OnCard { _buffer: Exported(tensor.buffer) });
         let mut owned = Self::over(tensor.dtype, sizes(&tensor.shape), data, storage);
         owned.tensor.device = [ON_CUDA, card as i32];
         owned

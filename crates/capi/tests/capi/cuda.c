@@ -41,8 +41,11 @@ int main(void) {
     CU(cuMemcpyDtoH(values, found, 8));
     CHECK(values[0] == 10 && values[1] == 30);
 
-    /* The first result is freed while a copy of it is queued, and the second takes its memory. */
+    /* The first result is freed while a copy of it is queued, and the second takes its memory.
+     * The stream of that copy is named only after the run. */
+    precast_set_cuda_stream(NULL);
     OK(precast_model_run_on_cuda(model, &inputs, 1, &result, 1));
+    precast_set_cuda_stream(stream);
     CUdeviceptr first = (CUdeviceptr)result->dl_tensor.data;
     CHECK(result->dl_tensor.device.device_type == PRECAST_ON_CUDA && result->dl_tensor.shape[0] == 2);
     CU(cuMemsetD8Async(found, 0, 8, stream));
