@@ -101,6 +101,12 @@ pub trait Device: Send + Sync {
         Err(DeviceError::foreign_address(address, self.attributes()))
     }
 
+    /// Whether a kernel could still be running when a wait has timed out, and the owner of an
+    /// [imported](Self::import) buffer has taken it back. Only copies and fills may write to such a buffer.
+    fn may_outlast(&self, _buffer: &Buffer) -> bool {
+        false
+    }
+
     /// The address at which another library can use one of its buffers, on `stream`, if there is one.
     fn export(&self, _buffer: &Buffer, _stream: ForeignStream) -> Option<usize> {
         None

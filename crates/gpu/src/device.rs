@@ -59,6 +59,10 @@ impl<A: Api> Device for Gpu<A> {
         unsafe { self.0.import(address, bytes, stream) }
     }
 
+    fn may_outlast(&self, buffer: &Buffer) -> bool {
+        self.0.may_outlast(buffer)
+    }
+
     fn export(&self, buffer: &Buffer, stream: ForeignStream) -> Option<usize> {
         self.0.export(buffer, stream)
     }

@@ -66,6 +66,11 @@ impl<A: Api> Hardware<A> {
         Ok(unsafe { Buffer::new(Arc::new(allocation), offset + bytes, None) }.slice(offset, bytes))
     }
 
+    /// As for [`Device::may_outlast`](precast_device::Device::may_outlast).
+    pub fn may_outlast(&self, buffer: &Buffer) -> bool {
+        self.timeout.is_some() && self.binding(buffer).is_some_and(|binding| binding.serial == IMPORTED)
+    }
+
     pub fn export(&self, buffer: &Buffer, stream: ForeignStream) -> Option<usize> {
         let binding = self.binding(buffer)?;
         let (allocation, address) = (buffer.allocation::<Allocation>()?, binding.address(0).pointer());

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use precast_artifact::ALIGNMENT;
 use precast_device::{Buffer, DeviceError, Event, Result, Scope, Signal, Trigger, Workspace};
@@ -81,11 +82,23 @@ impl<A: Api> Engine<A> {
     }
 
     /// Adds a copy or a fill to the batch.
-    pub(super) fn push(&mut self, op: Op<A::Kernel>) {
+    fn push(&mut self, op: Op<A::Kernel>) {
         match self.parts.last_mut() {
             Some(Part::Loose(ops)) => ops.push(op),
             _ => self.parts.push(Part::Loose(vec![op])),
         }
+    }
+
+    /// Adds a copy or a fill that writes to `to`. One that must not be given up starts only when all
+    /// before it has ended in time, and is then waited for without limit.
+    pub(super) fn write(&mut self, to: &Buffer, op: Op<A::Kernel>) -> Result<()> {
+        let must_end = self.hardware.may_outlast(to);
+        if must_end {
+            self.drain()?;
+        }
+        self.batch.buffers.push(to.clone());
+        self.push(op);
+        if must_end { self.drain_within(None) } else { Ok(()) }
     }
 
     /// Adds a list to the batch.
@@ -155,7 +168,7 @@ impl<A: Api> Engine<A> {
         self.abandoned = self.abandoned.take().filter(|abandoned| abandoned.is_running());
         self.abandoned.as_ref().and_then(|abandoned| abandoned.outcome()).unwrap_or(Ok(()))?;
         if self.in_flight.len() == MOST_IN_FLIGHT {
-            self.retire()?;
+            self.retire(self.hardware.timeout)?;
         }
         let only_copies = |part: &Part<A>| match part {
             Part::Loose(ops) => ops.iter().all(|op| matches!(op, Op::Copy { .. })),
@@ -206,9 +219,9 @@ impl<A: Api> Engine<A> {
     }
 
     /// Waits for the oldest submission. If it takes too long, all are given up.
-    fn retire(&mut self) -> Result<()> {
+    fn retire(&mut self, limit: Option<Duration>) -> Result<()> {
         let Some(oldest) = self.in_flight.pop_front() else { return Ok(()) };
-        match oldest.wait(self.hardware.timeout) {
+        match oldest.wait(limit) {
             Err(DeviceError::TimedOut(timeout)) if oldest.is_running() => {
                 let failure = DeviceError::Failed(format!(
                     "{}: it did not finish within the {timeout:?} that {TIMEOUT_VARIABLE} allows",
@@ -226,9 +239,13 @@ impl<A: Api> Engine<A> {
 
     /// Submits the batch, waits for all that is in flight, and gives the first failure.
     pub(super) fn drain(&mut self) -> Result<()> {
+        self.drain_within(self.hardware.timeout)
+    }
+
+    fn drain_within(&mut self, limit: Option<Duration>) -> Result<()> {
         let (flushed, mut outcome) = (self.flush(), Ok(()));
         while !self.in_flight.is_empty() {
-            outcome = outcome.and(self.retire());
+            outcome = outcome.and(self.retire(limit));
         }
         self.writes_host = false;
         outcome.and(flushed)

@@ -34,8 +34,8 @@ impl<A: Api> Engine<A> {
         }
         match (self.hardware.route(from)?, self.hardware.route(to)?) {
             (Route::Direct(source), Route::Direct(destination)) => {
-                self.batch.buffers.extend([from.clone(), to.clone()]);
-                self.push(Op::Copy { from: source, to: destination, bytes });
+                self.batch.buffers.push(from.clone());
+                self.write(to, Op::Copy { from: source, to: destination, bytes })?;
             }
             // SAFETY: the caller's promise.
             (Route::Staged, Route::Direct(_)) => unsafe { self.upload(from, to) }?,
@@ -81,9 +81,7 @@ impl<A: Api> Engine<A> {
     pub unsafe fn fill(&mut self, to: &Buffer, value: u8) -> Result<()> {
         let bytes @ 1.. = to.len() else { return Ok(()) };
         if let Some(Binding { handle, offset, .. }) = self.hardware.binding(to) {
-            self.batch.buffers.push(to.clone());
-            self.push(Op::Fill { to: handle, offset, bytes, value });
-            return Ok(());
+            return self.write(to, Op::Fill { to: handle, offset, bytes, value });
         }
         let to = to.host_address().ok_or_else(|| DeviceError::foreign("buffer"))?;
         // SAFETY: the caller's promise, and nothing is in flight.

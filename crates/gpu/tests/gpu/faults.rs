@@ -222,7 +222,7 @@ fn a_stream_outlives_a_lack_of_memory_and_a_lost_device_can_be_opened_again() {
 }
 
 /// Waits for the thread that cleans up after a time-out.
-fn until(mut is_done: impl FnMut() -> bool) {
+pub fn until(mut is_done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_done() {
         assert!(start.elapsed() < Duration::from_secs(300));

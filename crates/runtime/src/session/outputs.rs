@@ -177,7 +177,10 @@ impl Session {
             }
             let bytes = self.sizes.buffer_length(executable, buffer, || format!("output {:?}", port.name))?;
             let direct = match &mut output.destination {
-                Destination::Caller(given) if is_bindable(device, given, bytes, port.dtype.bytes()) => {
+                Destination::Caller(given)
+                    if is_bindable(device, given, bytes, port.dtype.bytes())
+                        && !device.may_outlast(given) =>
+                {
                     Some(given.clone())
                 }
                 Destination::Tensor(scope, pooled)

@@ -1,9 +1,11 @@
 //! What the device asks of the test driver, by count, and what it does when a call fails.
 
-use precast_device::{Buffer, CodeFormat, DeviceError, Driver, OpenOptions, Result, Scope, conformance};
+use precast_device::{
+    Buffer, CodeFormat, DeviceError, Driver, ForeignStream, OpenOptions, Result, Scope, conformance,
+};
 
 use super::{DRIVER, open};
-use crate::faults::assert_says;
+use crate::faults::{assert_says, until};
 use crate::kernels::{Rig, ptx};
 use crate::probe::{CUDA, alone};
 
@@ -190,5 +192,29 @@ fn a_wait_can_time_out() {
         while !CUDA.report().live.is_empty() {
             std::thread::yield_now();
         }
+    });
+}
+
+#[test]
+#[ignore = "needs the drivers of `cargo xtask gpu-env`"]
+fn work_that_times_out_leaves_imported_memory_alone() {
+    alone(&[("PRECAST_GPU_TIMEOUT", "0.05")], || {
+        let mut rig = Rig::new(open(0)).unwrap();
+        let [from, between, theirs] = [5, 6, 7].map(|value| rig.upload(&[value], Scope::Device).unwrap());
+        let address = rig.device.export(&theirs, ForeignStream::DEFAULT).unwrap();
+        // SAFETY: `theirs` keeps it allocated.
+        let imported = unsafe { rig.device.import(address, 4, ForeignStream::DEFAULT) }.unwrap();
+        assert!(rig.device.may_outlast(&imported) && !rig.device.may_outlast(&theirs));
+
+        CUDA.stall(true);
+        rig.copy(&from, &between);
+        rig.copy(&between, &imported);
+        assert_says(rig.stream.wait(), &["CUDA_ERROR_NOT_READY", "50ms"]);
+        CUDA.stall(false);
+        until(|| rig.download(&between) == Ok(vec![5]));
+        assert_eq!(rig.download(&theirs), Ok(vec![7]));
+
+        rig.copy(&between, &imported);
+        assert_eq!(rig.download(&theirs), Ok(vec![5]));
     });
 }
