@@ -3,21 +3,58 @@
 import importlib
 import sys
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
+import numpy as np
 import pytest
-from models import COMMANDS
+from models import COMMANDS, written
 from processes import OFFLINE, SECONDS, run
 
 import precast
 
 
-def test_a_worker_on_a_gpu_asks_for_one(monkeypatch: pytest.MonkeyPatch) -> None:
-    ray, dataset, model = mock.Mock(), mock.Mock(), COMMANDS / "lookup.onnx"
-    monkeypatch.setattr(precast, "ray", None, raising=False)
+@pytest.fixture
+def mocked(monkeypatch: pytest.MonkeyPatch) -> tuple[mock.Mock, Any]:
+    """A mock of Ray, and a `predict` that uses it."""
+    ray = mock.Mock()
+    monkeypatch.setitem(vars(precast), "ray", None)
     with mock.patch.dict(sys.modules, {"ray": ray, "ray.data": ray.data}):
         sys.modules.pop("precast.ray", None)
-        predict = importlib.import_module("precast.ray").predict
+        return ray, importlib.import_module("precast.ray").predict
+
+
+def test_a_worker_takes_optionals_and_strings_and_refuses_the_rest(mocked: tuple[mock.Mock, Any]) -> None:
+    (ray, predict), dataset = mocked, mock.Mock()
+    ray.put.side_effect = ray.get.side_effect = lambda value: value
+    model = written(
+        """(string[n] name, optional(float[2]) x)
+        => (string[n] label, seq(string[n]) all, optional(float[2]) y) {
+            label = Identity(name)
+            all = SequenceConstruct(name)
+            y = Identity(x)
+        }"""
+    )
+
+    def mapped(batch: dict[str, Any], **options: object) -> dict[str, Any]:
+        predict(dataset, model, targets="host", **options)
+        [worker], given = dataset.map_batches.call_args
+        return {name: x.tolist() for name, x in worker(*given["fn_constructor_args"])(batch).items()}
+
+    names, wanted = np.array(["a\0", "5"], object), ["label", "y"]
+    assert mapped({"name": names}, outputs=wanted) == {"label": ["a\0", "5"]}
+    assert mapped({"name": names, "x": np.array([1, 2])}, outputs=["y"]) == {"y": [1, 2]}
+    with pytest.raises(precast.InputError, match='output "all" is a sequence'):
+        mapped({"name": names})
+    with pytest.raises(precast.InputError, match='no column "z"'):
+        mapped({"name": names}, outputs=wanted, columns={"x": "z"})
+    for column, kind in [(np.array([5]), "int"), (np.array(["a", None], object), "NoneType")]:
+        with pytest.raises(precast.InputError, match=f'column "name" holds {kind}'):
+            mapped({"name": column}, outputs=wanted)
+
+
+def test_a_worker_on_a_gpu_asks_for_one(mocked: tuple[mock.Mock, Any]) -> None:
+    (ray, predict), dataset, model = mocked, mock.Mock(), COMMANDS / "lookup.onnx"
 
     def asked(**options: object) -> object:
         predict(dataset, model, **options)

@@ -27,6 +27,8 @@ __all__ = ["predict"]
 # A column of random fractions, which is there only where `predict` has a seed.
 _SEEDS = "__precast_seeds"
 
+_OTHERS = "\nhelp: name the others in `outputs`"
+
 _GPUS = ("cuda", "level-zero", "opencl")
 # The driver may have no card to ask, so each is shaped for a large card of its generation.
 _CUDA_TARGETS = ("cuda-sm75+units=40", "cuda-sm80+units=108", "cuda-sm90+units=132")
@@ -105,20 +107,28 @@ def predict(
 
 def _stacked(values: Any) -> Any:
     """A column of nested lists arrives as an array of arrays, to any depth."""
-    is_nested = isinstance(values, np.ndarray) and values.dtype == object
+    is_objects = isinstance(values, np.ndarray) and values.dtype == object
+    is_nested = is_objects and any(isinstance(value, np.ndarray | list | tuple) for value in values)
     return np.stack([_stacked(value) for value in values]) if is_nested else values
 
 
 def _as_input(port: Port, column: str, batch: Mapping[str, Array]) -> Array:
+    if port.is_sequence:
+        raise InputError(f'input "{port.name}" is a sequence, which has no axis for the rows to lie along')
     if column not in batch:
         raise InputError(
             f'the dataset has no column "{column}" for input "{port.name}"; it has {list(batch)}'
         )
     what, values = f'column "{column}"', batch[column]
     try:
-        return converted(what, _stacked(values), port.dtype)
+        array = converted(what, _stacked(values), port.dtype)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} does not hold {port.dtype} tensors of one shape: {error}") from error
+    if port.dtype.hasobject and (
+        others := {type(x).__name__ for x in array.flat if not isinstance(x, str | bytes)}
+    ):
+        raise InputError(f'{what} holds {min(others)}, and input "{port.name}" takes strings')
+    return array
 
 
 class _Predictor:
@@ -134,20 +144,29 @@ class _Predictor:
     ) -> None:
         self.model = load(ray.get(artifact[0]).data, artifact=True, device=device, threads=threads)
         self.columns = {port.name: port.name for port in self.model.inputs} | columns
+        # An optional input that the caller has given a column must find it.
+        self.optional = {port.name for port in self.model.inputs if port.is_optional} - columns.keys()
         self.outputs = list(outputs or (port.name for port in self.model.outputs))
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
         if _SEEDS in batch:
             self.model.set_seed(int(batch[_SEEDS][0] * 2**53))
-        inputs = {port.name: _as_input(port, self.columns[port.name], batch) for port in self.model.inputs}
+        ports = [port for port in self.model.inputs if port.name in batch or port.name not in self.optional]
+        inputs = {port.name: _as_input(port, self.columns[port.name], batch) for port in ports}
         rows = len(next(iter(batch.values())))
-        fixed = [size for port in self.model.inputs for size in port.shape[:1] if isinstance(size, int)]
+        fixed = [size for port in ports for size in port.shape[:1] if isinstance(size, int)]
         step = fixed[0] if fixed else rows
         parts = [self._run(inputs, start, step) for start in range(0, rows, step)]
         kept = {
             name: values for name, values in batch.items() if name not in (*self.columns.values(), _SEEDS)
         }
-        return kept | {name: np.concatenate([part[name] for part in parts])[:rows] for name in self.outputs}
+        for name in self.outputs:
+            present = [part[name] for part in parts if part[name] is not None]
+            if len(present) == len(parts):
+                kept[name] = np.concatenate(present)[:rows]
+            elif present:
+                raise InputError(f'output "{name}" is empty for only some rows of a batch{_OTHERS}')
+        return kept
 
     def _run(self, inputs: dict[str, Array], start: int, step: int) -> dict[str, Array]:
         """The outputs for `step` rows. Where there are fewer, the last is repeated."""
@@ -161,9 +180,11 @@ class _Predictor:
         for name in self.outputs:
             if name not in outputs:
                 raise InputError(f'the model has no output "{name}"; it has {list(outputs)}')
-            if outputs[name].shape[:1] != (step,):
+            if isinstance(outputs[name], list):
+                raise InputError(f'output "{name}" is a sequence, not an entry for each row{_OTHERS}')
+            if outputs[name] is not None and outputs[name].shape[:1] != (step,):
                 raise InputError(
                     f'output "{name}" has shape {list(outputs[name].shape)}, not an entry for each of '
-                    f"{step} rows\nhelp: name the others in `outputs`"
+                    f"{step} rows{_OTHERS}"
                 )
         return outputs
