@@ -8,13 +8,16 @@ from __future__ import annotations
 import ctypes
 import gc
 import importlib
+import sys
 from collections.abc import Iterator
 from ctypes import byref, c_size_t, c_uint64, c_void_p
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pytest
-from models import COMMANDS
+from models import COMMANDS, written
 
 import precast
 import precast.onnxruntime as ort
@@ -120,8 +123,8 @@ def test_tensors_go_in_and_out_after_the_callers_work(lookup: precast.Model, car
     for offset in (0, 4):
         assert lookup.run({ids: card.tensor([2, 0, 1], offset=offset)})[found].tolist() == [30, 10, 20]
         destination = card.tensor([-1] * 3, "float32", offset)
-        written = session.run_into({ids: card.tensor([1, 2])}, {found: destination})[found]
-        assert (destination.read(), written.read().tolist()) == ([20, 30, -1], [20, 30])
+        start = session.run_into({ids: card.tensor([1, 2])}, {found: destination})[found]
+        assert (destination.read(), start.read().tolist()) == ([20, 30, -1], [20, 30])
     assert session.submit({ids: card.tensor([1])}).result()[found].tolist() == [20]
     assert lookup.run({ids: Tensor(card, 0, np.zeros(0, np.int32))})[found].shape == (0,)
     assert card.make("cuCtxGetCurrent").value == card.context.value
@@ -213,6 +216,82 @@ def test_a_binding_takes_addresses_and_values_on_the_card(
     binding.bind_output(found, "cuda", 0, np.float32, [2], value.data_ptr())
     session.run_with_iobinding(binding)
     assert value.numpy().view(np.float32).tolist() == [20, 10]
+
+
+def test_each_run_waits_for_what_has_since_been_queued_for_a_value(lookup: precast.Model, card: Card) -> None:
+    (ids, found), session = names(lookup), ort.InferenceSession(LOOKUP, providers=CUDA)
+    binding, given = session.io_binding(), card.tensor([0])
+    binding.bind_ortvalue_input(ids, ort.OrtValue.from_dlpack(given))
+    binding.bind_output(found)
+    for index in (1, 2, 0):
+        card.call("cuMemsetD8Async", c_uint64(given.address), index, c_size_t(1), card.stream)
+        session.run_with_iobinding(binding)
+        assert binding.copy_outputs_to_cpu()[0].tolist() == [10 * index + 10]
+
+
+def test_pytorch_exports_a_tensor_with_its_card_current(lookup: precast.Model, card: Card) -> None:
+    (ids, found), torch, given = names(lookup), mock.MagicMock(Tensor=Tensor), card.tensor([1])
+    scope, export = torch.cuda.device.return_value, given.__dlpack__
+
+    def exported(**options: Any) -> object:
+        torch.cuda.device.assert_called_with(0)
+        assert scope.__enter__.call_count == scope.__exit__.call_count + 1
+        return export(**options)
+
+    scope.__exit__.return_value = False
+    with mock.patch.dict(sys.modules, torch=torch), mock.patch.object(given, "__dlpack__", exported):
+        assert lookup.run({ids: given})[found].tolist() == [20]
+
+
+def test_a_model_that_the_card_cannot_load_goes_to_the_cpu(lookup: precast.Model, tmp_path: Path) -> None:
+    precast.compile(LOOKUP, artifact := tmp_path / "cpu.precast")
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider is not available.*cannot run") as caught:
+        session = ort.InferenceSession(artifact, providers=CUDA)
+    assert ([warning.filename for warning in caught], session.get_providers()) == ([__file__], CUDA[1:])
+    assert session.run(None, {names(lookup)[0]: [1]})[0].tolist() == [20]
+
+
+def test_a_card_is_listed_only_if_it_can_be_seen(monkeypatch: pytest.MonkeyPatch) -> None:
+    def device(visible: str) -> str:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        assert (CUDA[0] in ort.get_available_providers()) == (ort.get_device() == "GPU")
+        return ort.get_device()
+
+    assert [device(visible) for visible in ("", "-1", "-1,0", "0,-1")] == ["CPU", "CPU", "CPU", "GPU"]
+    nvml, count = mock.Mock(), ort._providers._card_count.__wrapped__
+    nvml.nvmlDeviceGetCount_v2.side_effect = lambda out: setattr(out.contents, "value", 2)
+    monkeypatch.setattr(ort._providers, "_card_count", count)
+    with mock.patch("ctypes.CDLL", return_value=nvml):
+        nvml.nvmlInit_v2.return_value = 0
+        assert [device(visible) for visible in ("1", "2", "GPU-8f")] == ["GPU", "CPU", "GPU"]
+        # NVML_ERROR_DRIVER_NOT_LOADED
+        nvml.nvmlInit_v2.return_value = 9
+        assert device("0") == "CPU"
+
+
+def test_numbers_stay_on_the_card_beside_outputs_that_cannot() -> None:
+    model = written(
+        """(float[2] x, string[1] name)
+        => (float[2] y, string[1] label, seq(float[2]) all, optional(float[2]) none) {
+            y = Neg(x)
+            label = Identity(name)
+            all = SequenceConstruct(x, y)
+            none = Optional<type = float[2]>()
+        }"""
+    )
+    session = ort.InferenceSession(model, providers=CUDA)
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", ort.OrtValue.ortvalue_from_numpy(np.array([1, 2], np.float32), "cuda"))
+    binding.bind_cpu_input("name", np.array(["a"], object))
+    for port in session.get_outputs():
+        binding.bind_output(port.name, "cuda")
+    session.run_with_iobinding(binding)
+    assert [output.device_name() for output in binding.get_outputs()] == ["cuda", "cpu", "cpu", "cpu"]
+    y, label, both, none = binding.copy_outputs_to_cpu()
+    assert (y.tolist(), label.tolist(), len(both), none is None) == ([-1, -2], ["a"], 2, True)
+    binding.bind_ortvalue_output("none", binding.get_outputs()[0])
+    with pytest.raises(ort.InvalidArgument, match='"none" is an empty optional'):
+        session.run_with_iobinding(binding)
 
 
 @pytest.mark.card

@@ -80,7 +80,7 @@ def new_buffer(
     return DeviceBuffer(sizes, dtype, memory(length))
 
 
-def on_device(what: str, value: Any, *, may_copy: bool) -> DeviceBuffer | None:
+def on_device(what: str, value: Any, *, may_copy: bool, is_kept: bool = False) -> DeviceBuffer | None:
     """`value` as a buffer, if it is one or is a DLPack tensor on a card."""
     if isinstance(value, DeviceBuffer):
         return value
@@ -88,7 +88,7 @@ def on_device(what: str, value: Any, *, may_copy: bool) -> DeviceBuffer | None:
         return None
     if may_copy and hasattr(value, "contiguous"):
         value = value.contiguous()
-    return DeviceBuffer(*_cuda.imported(what, value, card))
+    return DeviceBuffer(*_cuda.imported(what, value, card, is_kept=is_kept))
 
 
 def outputs_on_device(

@@ -1,7 +1,9 @@
 """Tensors on an NVIDIA card, to and from DLPack's capsules."""
 
 import math
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -37,13 +39,27 @@ def _dense_strides(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def imported(what: str, tensor: Any, card: int) -> tuple[tuple[int, ...], np.dtype[Any], _native.Memory]:
+def _as_current(tensor: Any, card: int) -> AbstractContextManager[object]:
+    """PyTorch exports tensors only from its current card, and CuPy looks there for their stream."""
+    scope: AbstractContextManager[object] = nullcontext()
+    if (torch := sys.modules.get("torch")) and isinstance(tensor, torch.Tensor):
+        scope = torch.cuda.device(card)
+    elif (cupy := sys.modules.get("cupy")) and isinstance(tensor, cupy.ndarray):
+        scope = cupy.cuda.Device(card)
+    return scope
+
+
+def imported(
+    what: str, tensor: Any, card: int, *, is_kept: bool
+) -> tuple[tuple[int, ...], np.dtype[Any], _native.Memory]:
     """The shape, the type and the very memory of a tensor on a card.
 
-    Its library makes the default stream wait for the tensor, and runs wait for that stream.
+    Its library makes the default stream wait for the tensor, and runs wait for that stream. That
+    covers only the work so far, so if the memory is kept for later calls, they wait for every stream.
     """
     try:
-        capsule = exportable(tensor).__dlpack__(stream=DEFAULT_STREAM)
+        with _as_current(tensor, card):
+            capsule = exportable(tensor).__dlpack__(stream=DEFAULT_STREAM)
         address, code, shape, strides = _native.describe_capsule(capsule)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{what} cannot be read as a tensor on cuda:{card}: {error}") from error
@@ -53,8 +69,8 @@ def imported(what: str, tensor: Any, card: int) -> tuple[tuple[int, ...], np.dty
     if 0 not in shape and any(size > 1 and stride != dense for size, stride, dense in axes):
         raise InputError(f"{what} must be contiguous and row-major, since it is on a card")
     dtype = numpy_type(_TYPES[code])
-    length = math.prod(shape) * dtype.itemsize
-    return tuple(shape), dtype, _native.Memory.from_cuda(capsule, card, address, length, DEFAULT_STREAM)
+    length, stream = math.prod(shape) * dtype.itemsize, None if is_kept else DEFAULT_STREAM
+    return tuple(shape), dtype, _native.Memory.from_cuda(capsule, card, address, length, stream)
 
 
 def exported(

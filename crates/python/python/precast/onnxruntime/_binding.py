@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from .. import _native
 from .._buffers import DeviceBuffer
@@ -95,7 +98,7 @@ class IOBinding:
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         """Copies of the last run's outputs, in the order in which they were bound."""
-        return [on_host(x) if isinstance(x, DeviceBuffer) else x.copy() for x in self._outputs]
+        return [on_host(x) if isinstance(x, DeviceBuffer) else deepcopy(x) for x in self._outputs]
 
     def clear_binding_inputs(self) -> None:
         """Forgets the inputs."""
@@ -117,19 +120,29 @@ class IOBinding:
             raise InvalidArgument("no output is bound")
         names, wanted = list(self._destinations), list(self._destinations.values())
         given = {name: x for name, x in self._destinations.items() if isinstance(x, DeviceBuffer)}
-        if len(given) == len(names) and not self._feeds_on(given):
+        if len(given) == len(names) and session._host_outputs.isdisjoint(names) and not self._feeds_on(given):
             self._outputs = self._run_into(session, given, options)
             return
         stays = bool(given) or any(isinstance(x, str) and x == "cuda" for x in wanted)
-        outputs = (session._run_on_device if stays else session.run)(names, self._inputs, options)
+        run = session._run_on_device if stays and not session._host_outputs else session.run
+        outputs = run(names, self._inputs, options)
         for position, (name, output, destination) in enumerate(zip(names, outputs, wanted, strict=True)):
             if isinstance(destination, str):
-                outputs[position] = output if destination == "cuda" else on_host(output)
+                outputs[position] = self._on_card(output) if destination == "cuda" else on_host(output)
+            elif not isinstance(output, np.ndarray | DeviceBuffer):
+                kind = "an empty optional" if output is None else "a sequence"
+                raise InvalidArgument(f'output "{name}" is {kind}, and is bound to a tensor')
             else:
                 _check_fits(name, output.dtype, output.shape, destination)
                 copy_into(destination, output)
                 outputs[position] = destination
         self._outputs = outputs
+
+    def _on_card(self, output: Tensor) -> Tensor:
+        """Uploads an array of numbers. Strings, sequences and empty optionals stay on the host."""
+        if isinstance(output, np.ndarray) and not output.dtype.hasobject:
+            return OrtValue.ortvalue_from_numpy(output, "cuda", self._provider.card or 0)._tensor
+        return output
 
     def _feeds_on(self, destinations: Mapping[str, DeviceBuffer]) -> bool:
         """Whether an output is to replace an input, as a decoder's cache may."""

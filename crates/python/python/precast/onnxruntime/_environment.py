@@ -2,15 +2,15 @@
 
 import precast
 
-from ._providers import CPU_PROVIDER, CUDA_PROVIDER, has_cuda_driver
+from ._providers import CPU_PROVIDER, CUDA_PROVIDER, has_card
 
 # The release whose interface this follows. Packages compare it with the least that they need.
 VERSION = "1.32.0"
 
 
 def get_available_providers() -> list[str]:
-    """`CUDAExecutionProvider` if NVIDIA's driver is installed, and `CPUExecutionProvider`."""
-    return get_all_providers() if has_cuda_driver() else [CPU_PROVIDER]
+    """`CUDAExecutionProvider` if this process can see an NVIDIA card, and `CPUExecutionProvider`."""
+    return get_all_providers() if has_card() else [CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
@@ -19,8 +19,8 @@ def get_all_providers() -> list[str]:
 
 
 def get_device() -> str:
-    """`GPU` if NVIDIA's driver is installed, and otherwise `CPU`."""
-    return "GPU" if has_cuda_driver() else "CPU"
+    """`GPU` if this process can see an NVIDIA card, and otherwise `CPU`."""
+    return "GPU" if has_card() else "CPU"
 
 
 def get_version_string() -> str:

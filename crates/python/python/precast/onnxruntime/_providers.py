@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,13 +22,30 @@ Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 
 
 @functools.cache
-def has_cuda_driver() -> bool:
-    """Whether it is installed. It is not started, so the process may still fork."""
+def _card_count() -> int | None:
+    """How many cards NVIDIA's driver has, or None if it lacks NVML, its library that would say."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
+        return 0
+    try:
+        nvml, count = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_uint(0)
+    except OSError:
+        return None
+    if nvml.nvmlInit_v2() == 0:
+        nvml.nvmlDeviceGetCount_v2(ctypes.pointer(count))
+        nvml.nvmlShutdown()
+    return count.value
+
+
+def has_card() -> bool:
+    """Whether CUDA would show one. It is not started to ask, so the process may still fork."""
+    # CUDA reads the list as far as the first entry that names no card.
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    if not (first.isdecimal() or first.startswith(("GPU-", "MIG-"))):
         return False
-    return True
+    count = _card_count()
+    return count is None or count > (int(first) if first.isdecimal() else 0)
 
 
 @dataclass(frozen=True)
@@ -64,8 +82,14 @@ def _opened(provider: Provider) -> Provider:
     return replace(provider, _opened=_native.Memory.zeros(provider.device, 0))
 
 
-def choose(providers: Providers | None, options: Sequence[Mapping[Any, Any]] | None) -> Provider:
-    """The first that can be used, or else the CPU. As ONNX Runtime does, it warns of those that it skips."""
+def warn_skipped(name: str, why: object, stacklevel: int) -> None:
+    """Warns, as ONNX Runtime does. `stacklevel` counts from the caller."""
+    message = f"{name} is not available, so the model does not run on it: {why}"
+    warnings.warn(message, stacklevel=stacklevel + 1)
+
+
+def usable(providers: Providers | None, options: Sequence[Mapping[Any, Any]] | None) -> Iterator[Provider]:
+    """Each that can be opened, in order, and last the CPU. It warns of the others as it passes them."""
     for position, entry in enumerate([providers] if isinstance(providers, str) else providers or []):
         name, given = (entry, {}) if isinstance(entry, str) else entry
         if name == CPU_PROVIDER:
@@ -73,8 +97,9 @@ def choose(providers: Providers | None, options: Sequence[Mapping[Any, Any]] | N
         why = f"precast has only {CUDA_PROVIDER} and {CPU_PROVIDER}"
         if name == CUDA_PROVIDER:
             try:
-                return _opened(_cuda(options[position] if options and position < len(options) else given))
+                yield _opened(_cuda(options[position] if options and position < len(options) else given))
+                continue
             except precast.DeviceError as error:
                 why = str(error)
-        warnings.warn(f"{name} is not available, so the model does not run on it: {why}", stacklevel=3)
-    return Provider()
+        warn_skipped(name, why, stacklevel=3)
+    yield Provider()

@@ -23,7 +23,7 @@ from ._binding import IOBinding
 from ._devices import OrtEpDevice
 from ._errors import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, translated
 from ._options import WEIGHTS_OF_COPY, RunOptions, SessionOptions
-from ._providers import Providers, choose
+from ._providers import CUDA_PROVIDER, Providers, usable, warn_skipped
 from ._seeds import follow_seed
 from ._values import OrtValue, Tensor, contents, type_name
 
@@ -126,10 +126,7 @@ class InferenceSession:
         Its files are read now and never again. `artifact` is as for `precast.load`.
         """
         options = sess_options or SessionOptions()
-        self._provider, self._is_artifact = (
-            choose(providers or options._providers, provider_options),
-            artifact,
-        )
+        self._is_artifact = artifact
         file: File | None = None
         try:
             file = as_snapshot(path_or_bytes, artifact, options._weights())
@@ -137,7 +134,14 @@ class InferenceSession:
             if absent := [name for name in unknown if name in options._external_initializers]:
                 raise precast.InputError(f"the model has no initialiser called {listed(absent)}")
             threads = count("intra_op_num_threads", max(options.intra_op_num_threads, 0))
-            model = DescribedModel(file, threads, options._dims, self._provider.device, options._functions)
+            for provider in usable(providers or options._providers, provider_options):
+                try:
+                    model = DescribedModel(file, threads, options._dims, provider.device, options._functions)
+                    break
+                except (precast.ArtifactError, precast.DeviceError, precast.ModelError) as error:
+                    if provider.card is None:
+                        raise
+                    warn_skipped(CUDA_PROVIDER, error, stacklevel=2)
             if options.optimized_model_filepath:
                 _native.write_copy(
                     file,
@@ -150,7 +154,13 @@ class InferenceSession:
             )
             raise (InvalidProtobuf(*error.args) if is_unreadable else translated(error)) from None
         self._model, maps = model.model, _labels(model)
-        self._labels = maps
+        self._provider, self._labels = provider, maps
+        # The outputs that a run cannot leave on a card.
+        self._host_outputs = maps.keys() | {
+            name
+            for name, dtype, _, _, *containers in self._model.outputs()
+            if dtype.hasobject or any(containers)
+        }
         follow_seed(self._model)
         self._output_names = [port.name for port in model.outputs]
         # ONNX Runtime's names, which some packages read.
@@ -294,7 +304,7 @@ class InferenceSession:
         self, providers: Providers | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
     ) -> None:
         """Loads the model again, as ONNX Runtime does, if these would put it elsewhere."""
-        if (provider := choose(providers, provider_options)) != self._provider:
+        if (provider := next(usable(providers, provider_options))) != self._provider:
             source, entries = self._model_path or self._model_bytes, list(provider.options().items())
             assert source is not None
             loaded = InferenceSession(source, self._sess_options, entries, artifact=self._is_artifact)

@@ -133,6 +133,8 @@ class OrtValue:
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
         """A tensor of zeros."""
+        if _dtype(element_type).hasobject:
+            raise InvalidArgument("a tensor of strings cannot be made from a shape; use ortvalue_from_numpy")
         if not is_cuda(device_type):
             return cls(np.zeros(shape, _dtype(element_type)))
         with _translating():
@@ -143,7 +145,7 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: object) -> OrtValue:
         """A tensor over the memory of a DLPack tensor, if that is row-major."""
-        buffer = on_device("the value", data, may_copy=True)
+        buffer = on_device("the value", data, may_copy=True, is_kept=True)
         return cls(buffer) if buffer else cls.ortvalue_from_numpy(as_array("the value", data))
 
     def numpy(self) -> Array:
