@@ -120,7 +120,7 @@ fn nonsense_under_a_good_checksum_is_an_error() {
         ("\"offsets\":[0", "\"offsets\":[8", "memory plan"),
         ("\"arena_bytes\":192", "\"arena_bytes\":128", "memory plan"),
         ("\"program\":1,\"plan\":2,", "\"program\":999999999, ", "names a section"),
-        ("\"format\":\"elf\"", "\"format\":\"ptx\"", "code format \"ptx\" is unknown"),
+        ("\"format\":\"elf\"", "\"format\":\"msl\"", "code format \"msl\" is unknown"),
         ("\"size\":[8", "\"size\":[0", "no work-items"),
     ] {
         let error = read(&edited(from, to)).unwrap_err().to_string();

@@ -88,7 +88,7 @@ fn bash_completes_commands_and_options() {
         sandbox.ok("bash script")
     };
     assert_eq!([complete("ins", 1), complete("bench --ht", 2)], ["inspect\n", "--html\n"]);
-    assert_eq!([complete("run --device c", 3), complete("export-c --target c9", 3)], ["cpu\n", "c99\n"]);
+    assert_eq!([complete("run --device cp", 3), complete("export-c --target c9", 3)], ["cpu\n", "c99\n"]);
     let targets = complete("compile --target \"\"", 3);
     assert!(targets.split_whitespace().all(|name| precast::Target::named(name).is_ok()), "{targets}");
     assert_mentions(&sandbox.ok("precast completions zsh"), &["#compdef precast", "--keys"]);
