@@ -312,6 +312,10 @@ impl<'a> Printer<'a> {
             self.code.line(format_args!("@!{has_rounds} bra {done}"));
         }
         self.code.place(&top);
+        // Its schedule has unrolled such a loop as far as there are registers for. More would spill.
+        if body.contains(&Statement::Barrier) {
+            self.code.line(r#".pragma "nounroll""#);
+        }
         self.indices.insert(index, (counter, dtype));
         self.block(body);
         self.code.line(format_args!("add.s{bits} {counter}, {counter}, 1"));
