@@ -183,7 +183,9 @@ impl<'a> Work<'a> {
 
     fn fits(&self, shape: &Shape) -> bool {
         let chunks = |stage: &Stage| stage.rows * stage.length * shape.dtype().bytes() / CHUNK_BYTES;
-        self.held(shape) <= MOST_HELD
+        // A symbolic number of keys takes registers for addresses and bounds, which a tall tile must leave.
+        let is_cramped = self.core.is_some() && shape.rows > TILE && self.heads.keys.fixed().is_none();
+        self.held(shape) <= if is_cramped { MOST_HELD * 3 / 4 } else { MOST_HELD }
             && shape.shared_bytes() <= self.heads.context.machine.shared_bytes
             && shape.stages().iter().all(|stage| chunks(stage) <= MOST_CHUNKS * SUBGROUP * shape.subgroups())
     }
