@@ -8,6 +8,7 @@ mod boundary;
 mod compiling;
 mod compound;
 mod cuda;
+mod cuda_memory;
 mod device;
 mod model;
 #[cfg(not(feature = "compiler"))]

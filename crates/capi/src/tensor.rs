@@ -7,7 +7,7 @@ use precast::{DType, DeviceBuffer, DeviceTensor, Tensor, WritableTensor};
 
 use crate::boundary::{Result, array, bad_argument, free, needed};
 use crate::compound::{self, Copied, Text};
-use crate::cuda::Exported;
+use crate::cuda_memory::Exported;
 
 const ON_HOST: i32 = 1;
 const ON_CUDA: i32 = 2;
@@ -197,7 +197,7 @@ impl DlTensor {
             (ON_CUDA, None) => {
                 let address = self.data.expose_provenance().wrapping_add(offset);
                 // SAFETY: the caller's promise.
-                Elements::Device(unsafe { crate::cuda::import(self.device[1], address, bytes) }?)
+                Elements::Device(unsafe { crate::cuda_memory::import(self.device[1], address, bytes) }?)
             }
             (IN_BUFFER | ON_CUDA, Some(_)) => return Err(bad_argument("a tensor on a device must be dense")),
             (other, _) => {

@@ -3,13 +3,12 @@
 use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use precast_artifact::ALIGNMENT;
 use precast_device::{Buffer, Device, DeviceError, ForeignStream, Result, Scope};
 
 use crate::hardware::Hardware;
-use crate::sharing::Sharing;
 use crate::{Address, Api, Handle, Memory};
 
 /// A GPU of any API.
@@ -29,6 +28,24 @@ impl<A: Api> AnyHardware for Hardware<A> {
         if let Ok(Some(fence)) = self.api.fence_of(stream) {
             self.api.wait(&fence, None).ok();
         }
+    }
+}
+
+/// The stream on which others may be using an allocation, or 0.
+#[derive(Default)]
+pub struct Sharing(AtomicUsize);
+
+impl Sharing {
+    pub fn add(&self, stream: ForeignStream) {
+        if self.0.compare_exchange(0, stream.raw(), Relaxed, Relaxed).is_err_and(|raw| raw != stream.raw()) {
+            self.0.store(ForeignStream::ANY.raw(), Relaxed);
+        }
+    }
+
+    pub fn stream(&self) -> Option<ForeignStream> {
+        let raw = self.0.load(Relaxed);
+        // SAFETY: it was one when it was added.
+        (raw != 0).then(|| unsafe { ForeignStream::from_raw(raw) })
     }
 }
 

@@ -1,32 +1,13 @@
 //! Memory that other libraries use too, and the order of their work on it and the device's.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use precast_artifact::ALIGNMENT;
 use precast_device::{Buffer, DeviceError, ForeignStream, Result, Scope};
 
 use crate::hardware::Hardware;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, Sharing};
 use crate::{Api, Handle, Memory};
-
-/// The stream on which others may be using an allocation, or 0.
-#[derive(Default)]
-pub struct Sharing(AtomicUsize);
-
-impl Sharing {
-    fn add(&self, stream: ForeignStream) {
-        if self.0.compare_exchange(0, stream.raw(), Relaxed, Relaxed).is_err_and(|raw| raw != stream.raw()) {
-            self.0.store(ForeignStream::ANY.raw(), Relaxed);
-        }
-    }
-
-    fn stream(&self) -> Option<ForeignStream> {
-        let raw = self.0.load(Relaxed);
-        // SAFETY: it was one when it was added.
-        (raw != 0).then(|| unsafe { ForeignStream::from_raw(raw) })
-    }
-}
 
 /// The serial number of all that is imported, so that what was recorded for an address serves it again.
 const IMPORTED: u64 = u64::MAX;
@@ -60,7 +41,8 @@ impl<A: Api> Hardware<A> {
         // An allocation starts on a boundary, so that a buffer's offset shows how it is aligned.
         let offset = address % ALIGNMENT;
         let memory = Memory { handle: Some(handle(address - offset)), host: None, owner: Box::new(()) };
-        let sharing = Sharing(stream.raw().into());
+        let sharing = Sharing::default();
+        sharing.add(stream);
         let allocation = Allocation { serial: IMPORTED, memory, sharing, hardware: self.clone() };
         // SAFETY: it has no host address.
         Ok(unsafe { Buffer::new(Arc::new(allocation), offset + bytes, None) }.slice(offset, bytes))

@@ -1,6 +1,5 @@
 //! Element types, symbolic sizes, host tensors, and the files that hold them.
 
-mod compound;
 mod container;
 mod dtype;
 #[cfg(feature = "files")]

@@ -2,14 +2,8 @@
 
 use bytes::Bytes;
 
+use crate::tensor::elements;
 use crate::{DType, Tensor};
-
-pub(crate) fn elements(shape: &[usize]) -> Option<usize> {
-    match shape.contains(&0) {
-        true => Some(0),
-        false => shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size)),
-    }
-}
 
 /// How many bytes a file needs for a tensor, or `None` if that overflows.
 pub fn packed_bytes(dtype: DType, shape: &[usize]) -> Option<usize> {

@@ -1,5 +1,7 @@
 //! A dense, row-major, immutable tensor in host memory.
 
+mod compound;
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -7,6 +9,14 @@ use bytemuck::Pod;
 use bytes::Bytes;
 
 use crate::{DType, Element};
+
+/// How many elements a shape has, unless that overflows.
+pub(crate) fn elements(shape: &[usize]) -> Option<usize> {
+    match shape.contains(&0) {
+        true => Some(0),
+        false => shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size)),
+    }
+}
 
 /// Why bytes and a shape do not make a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,11 +47,8 @@ impl Tensor {
     /// A tensor over little-endian `data`, which must be exactly as long as the shape says.
     pub fn from_bytes(dtype: DType, shape: Vec<usize>, data: Bytes) -> Result<Self, TensorError> {
         let is_whole = match dtype.bytes() {
-            0 => crate::compound::is_well_formed(dtype, &shape, &data),
-            width => {
-                crate::packing::elements(&shape).and_then(|count| count.checked_mul(width))
-                    == Some(data.len())
-            }
+            0 => compound::is_well_formed(dtype, &shape, &data),
+            width => elements(&shape).and_then(|count| count.checked_mul(width)) == Some(data.len()),
         };
         match is_whole {
             true => Ok(Self { dtype, shape, data }),
@@ -76,11 +83,7 @@ impl Tensor {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.data
-            .len()
-            .checked_div(self.dtype.bytes())
-            .or_else(|| crate::packing::elements(&self.shape))
-            .unwrap_or(0)
+        self.data.len().checked_div(self.dtype.bytes()).or_else(|| elements(&self.shape)).unwrap_or(0)
     }
 
     /// Whether some axis has size 0.

@@ -189,10 +189,7 @@ fn sizes_that_may_differ_are_checked_and_do_not_broadcast() -> Outcome {
     let (model, pair) = (finish(g, &[sum]), floats(&[2], &[1.0, 2.0]));
     assert_eq!(run(&model, &[pair.clone(), pair.clone()])?[0].1, [2.0, 4.0]);
     let message = run(&model, &[pair, floats(&[1], &[1.0])]).unwrap_err().to_string();
-    assert!(
-        message.starts_with("node \"sum\": the sizes 1 and 2") && message.contains("--shape"),
-        "{message}"
-    );
+    assert_eq!(message, "node \"sum\": the sizes 1 and 2 do not broadcast");
     Ok(())
 }
 

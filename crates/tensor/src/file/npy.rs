@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 
 use super::{Problem, contents};
-use crate::packing::elements;
+use crate::tensor::elements;
 use crate::{DType, Tensor, dense_strides};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";

@@ -5,7 +5,8 @@
 
 use bytes::Bytes;
 
-use crate::{DType, Tensor, TensorError};
+use super::{Tensor, TensorError, elements};
+use crate::DType;
 
 fn push_word(data: &mut Vec<u8>, word: usize) {
     data.extend((word as u64).to_le_bytes());
@@ -38,16 +39,14 @@ fn element(whole: &Bytes, mut record: &[u8]) -> Option<Tensor> {
 }
 
 /// Whether `data` is that of a tensor of this type, which is no number, and this shape.
-pub(crate) fn is_well_formed(dtype: DType, shape: &[usize], data: &Bytes) -> bool {
+pub(super) fn is_well_formed(dtype: DType, shape: &[usize], data: &Bytes) -> bool {
     let is_element = |record: &[u8]| match dtype {
         DType::String => str::from_utf8(record).is_ok(),
         DType::Sequence => element(data, record).is_some(),
         _ => false,
     };
     let count = records(data).try_fold(0, |count, record| is_element(record?).then_some(count + 1));
-    count.is_some()
-        && count == crate::packing::elements(shape)
-        && (dtype == DType::String || shape.len() == 1)
+    count.is_some() && count == elements(shape) && (dtype == DType::String || shape.len() == 1)
 }
 
 impl Tensor {
