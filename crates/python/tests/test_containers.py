@@ -82,6 +82,11 @@ def test_a_filled_cache_serves_a_locked_down_container(target: str, tmp_path: Pa
     root, cache = tmp_path / "root", tmp_path / "cache"
     root.mkdir()
     python(f"import os; os.umask(0o22){SERVE}", *FILES, PRECAST_CACHE=cache, PRECAST_TARGET=target)
+    # Only the two files of the compile that holds a run's axes are private, until they are opened.
+    private = [path for path in cache.iterdir() if not path.stat().st_mode & 0o004]
+    assert len(private) == 2
+    for path in private:
+        path.chmod(0o644)
     output = in_container(root, cache, sys.executable, "-c", LOCKED_DOWN, *FILES, PRECAST_TARGET=target)
     assert "needs a C compiler" in output
 
