@@ -46,6 +46,7 @@ pub const TOOLCHAINS: &[Need] = &[
     ("clang-22", "clang-22"),
     ("ld.lld-22", "lld-22"),
     ("qemu-hexagon", "qemu-user"),
+    ("gdb", "gdb"),
     ("objdump", "binutils"),
     ("qemu-aarch64", "qemu-user"),
     ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"),

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CodeFormat, KERNEL_ABI_VERSION, Port, Program, Target};
 
+/// In the place of an operating system's name, for code that needs no particular one.
+pub const NO_OS: &str = "none";
+
 /// A compiled model, ready to be written.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Artifact {
@@ -170,7 +173,8 @@ impl fmt::Display for Extent {
 pub struct Variant {
     /// The machine that its code needs.
     pub target: Target,
-    /// The operating system that its code needs, as [`std::env::consts::OS`] spells it.
+    /// [`NO_OS`], or the one system whose conventions its code for a CPU keeps to, as
+    /// [`std::env::consts::OS`] spells it.
     pub os: String,
     /// Its kernels.
     pub code: Bytes,
@@ -189,12 +193,11 @@ pub struct Variant {
 }
 
 impl Variant {
-    /// A variant for this operating system, with no debug information.
+    /// A variant for any operating system, with no debug information.
     pub fn new(target: Target, code: Bytes, program: Program, constants: Vec<Bytes>) -> Self {
-        let (os, format) = (target.os().to_owned(), target.code_format());
         Self {
-            os,
-            format,
+            os: NO_OS.to_owned(),
+            format: target.code_format(),
             abi: KERNEL_ABI_VERSION,
             target,
             code,

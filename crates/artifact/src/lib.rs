@@ -12,7 +12,7 @@ pub mod version1;
 mod walk;
 
 pub use code::{CodeFormat, KERNEL_ABI_VERSION, check_kernel_abi};
-pub use contents::{Artifact, Declaration, Extent, Fallback, FixedInput, Interface, Source, Variant};
+pub use contents::{Artifact, Declaration, Extent, Fallback, FixedInput, Interface, NO_OS, Source, Variant};
 pub use file::{ArtifactFile, FORMAT_VERSION, FormatError, VariantSummary, is_artifact, is_artifact_name};
 pub use marshal::{Marshaller, Misfit};
 pub use plan::{ALIGNMENT, Lifetimes, Plan};

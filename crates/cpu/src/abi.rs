@@ -28,5 +28,12 @@ pub struct Dispatch {
     pub runtime: *const Runtime,
 }
 
-/// `precast_kernel`.
+/// How much of a thread's stack a kernel may use.
+pub const STACK_BYTES: usize = 256 << 10;
+
+/// `precast_kernel`. Its calling convention is System V's on Windows too.
+#[cfg(target_arch = "x86_64")]
+pub type Function = unsafe extern "sysv64" fn(*const Dispatch, scratch: *mut u8, x: u32, y: u32, z: u32);
+/// `precast_kernel`. Arm's systems all pass these arguments alike.
+#[cfg(target_arch = "aarch64")]
 pub type Function = unsafe extern "C" fn(*const Dispatch, scratch: *mut u8, x: u32, y: u32, z: u32);

@@ -93,6 +93,7 @@ impl<'a> Replay<'a> {
             start => (start % width, start / width % height, start / width / height),
         };
         let scratch = self.scratch.wrapping_add(thread * self.scratch_stride);
+        precast_os::code::prepare_stack(abi::STACK_BYTES);
         for _ in workgroups {
             // SAFETY: the promise made to `new`, and the pool gives each thread its own number.
             unsafe { (call.function)(&dispatch, scratch, x, y, z) };

@@ -36,7 +36,8 @@ impl Toolchain {
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Library, Error> {
         let host = if cfg!(target_arch = "aarch64") { Arch::Aarch64 } else { Arch::X86_64 };
-        let compiler = self.compiler_for(if options.portable { host } else { target.arch })?;
+        let arch = if options.portable { host } else { target.arch };
+        let compiler = self.compiler_for(arch)?;
         let dialect = Dialect { target, options, family: compiler.family };
         let (mut sources, mut units, mut linker) = (c::headers(dialect), c::units(kernels, dialect), None);
         if target.arch == Arch::Hexagon && !options.portable {
@@ -49,7 +50,7 @@ impl Toolchain {
 
         let folder = Scratch::new().map_err(folder_error)?;
         let folder = &folder.path().canonicalize().map_err(folder_error)?;
-        let build = Build { compiler, dialect, folder, listener: self.listener.clone() };
+        let build = Build { compiler, arch, dialect, folder, listener: self.listener.clone() };
         for source in &sources {
             fs::write(build.folder.join(&source.name), &source.text).map_err(folder_error)?;
         }

@@ -52,7 +52,7 @@ impl<R: Route> HexagonDriver<R> {
         Attributes {
             name: R::NAME.to_owned(),
             description: R::DESCRIPTION.to_owned(),
-            os: target.os().to_owned(),
+            os: precast_artifact::NO_OS.to_owned(),
             compute_units: threads
                 .map_or(MOST_THREADS, NonZeroUsize::get)
                 .min(target.hvx_contexts())

@@ -19,8 +19,8 @@ fn obstacle(variant: &VariantSummary, device: &Attributes) -> Option<String> {
     let missing: Vec<_> = target.missing_on(machine).iter().map(ToString::to_string).collect();
     if target.arch != device.target.arch {
         Some(format!("is for the {} architecture, not {}", target.arch, device.target.arch))
-    } else if variant.os != device.os {
-        Some(format!("is for {}, not {}", variant.os.escape_debug(), device.os))
+    } else if let Some(os) = variant.required_os().filter(|&os| os != device.os) {
+        Some(format!("is for {}, not {}", os.escape_debug(), device.os))
     } else if !missing.is_empty() {
         Some(format!("needs {}, which this processor lacks", missing.join(", ")))
     } else if !device.code_formats.contains(&format) {

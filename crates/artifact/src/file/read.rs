@@ -19,7 +19,7 @@ pub struct VariantSummary {
     pub name: String,
     /// Its target, unless that is one that only a later precast knows.
     pub target: Option<Target>,
-    /// The operating system that it needs.
+    /// See [`Variant::os`].
     pub os: String,
     /// The form of its code, unless that is one that only a later precast knows.
     pub format: Option<CodeFormat>,
@@ -31,6 +31,14 @@ pub struct VariantSummary {
     pub constant_bytes: usize,
     /// Whether it has debug information.
     pub debug: bool,
+}
+
+impl VariantSummary {
+    /// The one operating system that it runs under, if it does not run under all. Version 1 of the
+    /// format names a system for a GPU's code too, which has no bearing on it.
+    pub fn required_os(&self) -> Option<&str> {
+        (self.os != crate::NO_OS && self.target.as_ref().is_none_or(Target::is_cpu)).then_some(&self.os)
+    }
 }
 
 /// Gives a range of a file's bytes.

@@ -10,12 +10,6 @@ impl Target {
         matches!(self.arch, Arch::X86_64 | Arch::Aarch64)
     }
 
-    /// The operating system that its code needs, as [`std::env::consts::OS`] spells it. Code for a
-    /// DSP is the same whatever system its host has.
-    pub fn os(&self) -> &'static str {
-        if self.arch == Arch::Hexagon { "none" } else { std::env::consts::OS }
-    }
-
     /// The capacity of VTCM, the memory that lies beside a Hexagon's vector unit. Unless it is given, it is
     /// the least that a chip of the architecture is known to have.
     pub fn vtcm_bytes(&self) -> usize {

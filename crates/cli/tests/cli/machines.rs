@@ -58,6 +58,39 @@ fn one_artifact_can_hold_two_architectures() {
 
 #[test]
 #[ignore = "needs cargo xtask test"]
+fn kernels_leave_alone_what_other_systems_keep_for_themselves() {
+    let sandbox = Sandbox::new();
+    for cc in ["", "--cc clang"] {
+        let code = |target: &str, objdump: &str| {
+            sandbox.ok(&format!("precast compile model.onnx --target {target} {cc} --emit e -o a.precast"));
+            let code =
+                sandbox.ok(&format!("{objdump} -d --no-show-raw-insn $(find e -name '*.so'); rm -r e"));
+            assert_mentions(&code, &["ret"]);
+            code
+        };
+        let arm = code("aarch64", "aarch64-linux-gnu-objdump");
+        let mut words = arm.split(|letter: char| !letter.is_alphanumeric());
+        assert!(!words.any(|word| ["x18", "w18"].contains(&word)), "{cc}");
+
+        let is_below_the_stack = |operand: &str| operand.starts_with("-0x") && operand.contains("(%rsp");
+        assert!(!code("x86-64", "objdump").split([' ', ',']).any(is_below_the_stack), "{cc}");
+    }
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn gdb_stops_in_a_kernel_that_has_debug_information_and_knows_its_line() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("precast compile add.onnx --debug --emit e -o a.precast");
+    let symbols = sandbox.ok("nm -D --defined-only $(find e -name '*.so')");
+    let kernel = symbols.split_whitespace().nth(2).unwrap();
+    let script = format!("-ex 'set breakpoint pending on' -ex 'break {kernel}' -ex run -ex backtrace");
+    let said = sandbox.ok(&format!("gdb -nx -batch {script} --args precast bench a.precast --seconds 0"));
+    assert_mentions(&said, &[&format!("#0  {kernel} ()"), "kernels_0.c:", "Replay"]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
 fn the_number_of_cores_and_the_temporary_folder_change_no_byte() {
     let sandbox = Sandbox::new();
     let line = "precast compile model.onnx --debug --target portable -o";

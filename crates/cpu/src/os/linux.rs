@@ -1,50 +1,20 @@
-//! Linux: files in memory, huge pages, memory limits, cores and `fork`.
+//! Linux: huge pages, memory limits, cores and `fork`.
 
 mod cpus;
 mod fork;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
 use memmap2::{Advice, MmapMut};
-use rustix::fs::{MemfdFlags, memfd_create};
 
 pub use cpus::{Affinity, current_cpu, move_to};
 pub use fork::{PerProcess, generation};
 
 /// The size of a transparent huge page.
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
-
-/// Loads a shared library, binding all of its symbols now.
-///
-/// # Safety
-/// Its initialisers run.
-pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloading::Error> {
-    // SAFETY: the caller's promise.
-    unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map(Into::into)
-}
-
-/// A file with these contents that is in no folder, and a path that opens it while it stays open.
-pub fn anonymous_file(contents: &[u8]) -> io::Result<(File, PathBuf)> {
-    let mut file = File::from(memfd_create(c"precast-kernels", MemfdFlags::CLOEXEC)?);
-    file.write_all(contents)?;
-    // A debugger opens this path too, and to it `/proc/self` is another process.
-    let mut folder = Path::new("/proc").join(fs::read_link("/proc/self")?).join("fd");
-    loop {
-        let path = folder.join(file.as_raw_fd().to_string());
-        // The loader knows libraries by name, and one may have outlived an earlier file with this
-        // number. Another spelling of the path is another name.
-        // SAFETY: nothing is loaded, so nothing runs.
-        if unsafe { Library::open(Some(&path), RTLD_LAZY | libc::RTLD_NOLOAD) }.is_err() {
-            return Ok((file, path));
-        }
-        folder.push(".");
-    }
-}
 
 /// A lasting folder among the temporary files, in which no other user can put anything.
 pub fn private_folder(name: &str) -> io::Result<PathBuf> {
@@ -114,11 +84,5 @@ mod tests {
         assert_eq!(group_memory_limit("0::/pod/job\n", root.path()), Some(1000));
         assert_eq!(group_memory_limit("4:memory:/hidden\n0::/pod/job\n", root.path()), Some(500));
         assert_eq!(group_memory_limit("3:cpu:/pod\n0::/\n", root.path()), None);
-    }
-
-    #[test]
-    fn a_file_in_memory_is_opened_by_its_path() {
-        let (_file, path) = anonymous_file(b"kernels").unwrap();
-        assert_eq!(fs::read(path).unwrap(), b"kernels");
     }
 }

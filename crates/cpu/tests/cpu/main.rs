@@ -3,6 +3,7 @@
 
 mod cc;
 mod interleavings;
+mod loading;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;

@@ -219,7 +219,8 @@ impl Inspection {
                 }
                 None => "for a later release of precast".into(),
             };
-            [format!("{} {}", summary.name, summary.os), sizes]
+            let system = summary.required_os().map_or(String::new(), |os| format!(" for {os}"));
+            [format!("{}{system}", summary.name), sizes]
         };
         let initialisers = listed(self.initialisers.clone(), 6, ", ");
         let initialisers = (!initialisers.is_empty()).then(|| [initialisers, String::new()]);

@@ -163,7 +163,8 @@ impl Page<'_> {
         let variants = self.file.variants().into_iter().map(|variant| {
             let [code, weights] =
                 [variant.code_bytes, variant.constant_bytes].map(|count| text(bytes(count as u64)));
-            (None, vec![text(variant.name), code, weights, text(variant.os)])
+            let system = text(variant.required_os().unwrap_or("any"));
+            (None, vec![text(variant.name), code, weights, system])
         });
         let metadata = &self.file.interface().metadata;
         let entries = metadata.iter().map(|(key, value)| (None, vec![text(key), text(shortened(value))]));

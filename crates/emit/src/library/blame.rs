@@ -51,7 +51,7 @@ impl Build<'_> {
         target.features.retain(|&feature| extensions.iter().all(|extension| extension.feature != feature));
         let builds = |target: &Target, text: &str| {
             let (dialect, compiler) = (Dialect { target, ..self.dialect }, self.compiler.clone());
-            Build { dialect, compiler, folder: self.folder, listener: None }.builds(text, false)
+            Build { dialect, compiler, listener: None, ..*self }.builds(text, false)
         };
         (!extensions.is_empty() && !self.dialect.options.portable && builds(&target, PROBE)).then_some(())?;
         extensions.into_iter().find_map(|&Extension { feature, instruction, .. }| {

@@ -26,6 +26,8 @@ const LOG_LINES: usize = 20;
 /// One build, in its temporary folder.
 pub struct Build<'a> {
     pub compiler: Compiler,
+    /// What it builds for, which for portable code is not the target's architecture.
+    pub arch: Arch,
     pub dialect: Dialect<'a>,
     pub folder: &'a Path,
     pub listener: Option<crate::Listener>,
@@ -63,6 +65,7 @@ impl Build<'_> {
         if !options.portable {
             command.args(machine_flags(target));
         }
+        command.args(convention_flags(self.arch));
         command.arg(match family {
             // Short copy loops would become calls.
             Family::Gcc(_) => "-fno-tree-loop-distribute-patterns",
@@ -90,6 +93,8 @@ impl Build<'_> {
         let symbols = if options.debug { "--build-id=sha1" } else { "--build-id=none -s" };
         let flags =
             symbols.split(' ').chain(["-znoexecstack"]).chain((!options.sanitise).then_some("-zdefs"));
+        // Code and data must not share a page, and Arm's have up to 64 KiB.
+        let flags = flags.chain((self.arch == Arch::Aarch64).then_some("-zmax-page-size=65536"));
         let mut command = self.compiler.linking(flags);
         self.log_link(command.args(["-o", "kernels.so"]).args(units.iter().map(object_name)));
         self.run(&mut command)?;
@@ -125,6 +130,17 @@ impl Build<'_> {
 
 pub fn object_name(unit: &Unit) -> String {
     unit.source.name.replace(".c", ".o")
+}
+
+/// What lets one library run under every operating system.
+fn convention_flags(arch: Arch) -> Option<&'static str> {
+    match arch {
+        // Windows may overwrite what lies below the stack pointer.
+        Arch::X86_64 => Some("-mno-red-zone"),
+        // macOS, Windows and Android each keep something of their own in this register.
+        Arch::Aarch64 => Some("-ffixed-x18"),
+        Arch::Hexagon | Arch::Gpu | Arch::Microcontroller => None,
+    }
 }
 
 fn machine_flags(target: &Target) -> Vec<String> {

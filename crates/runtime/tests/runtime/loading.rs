@@ -12,7 +12,7 @@ use crate::programs::*;
 fn choice(targets: &[&str], machine: &str, forced: Option<&str>) -> Result<String, String> {
     let variant = |name: &&str| {
         let variant = layers().variant(name.parse().unwrap());
-        Variant { os: if name.starts_with("aarch64") { "macos" } else { "linux" }.to_owned(), ..variant }
+        if name.starts_with("aarch64") { Variant { os: "plan9".to_owned(), ..variant } } else { variant }
     };
     let mut device = Discrete::default();
     device.attributes.target = machine.parse().unwrap();
@@ -41,7 +41,7 @@ fn a_variant_that_cannot_run_is_refused_with_the_reason() {
          compile the model with `--target x86-64-v3`, or with `--target portable` for mixed machines"
     );
     assert!(choice(&["spirv"], "x86-64", None).unwrap_err().contains("with `--device`"));
-    assert!(choice(&["aarch64"], "aarch64", None).unwrap_err().contains("is for macos, not linux"));
+    assert!(choice(&["aarch64"], "aarch64", None).unwrap_err().contains("is for plan9, not "));
     assert!(
         choice(&["x86-64", "x86-64-v3"], "x86-64", Some("x86-64-v3")).unwrap_err().contains("needs AVX2")
     );
