@@ -143,7 +143,12 @@ def main() -> int:
     )
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument(
-        "--only", nargs="+", default=[], help="the steps to draw from, by their functions' names"
+        "--only",
+        nargs="+",
+        default=[],
+        choices=sorted({step.draw.__name__ for step in STEPS}),
+        metavar="STEP",
+        help="the steps to draw from, by their functions' names",
     )
     parser.add_argument("--keep", type=Path, help="a folder for the model, inputs and answers of odd cases")
     arguments = parser.parse_args()
