@@ -11,8 +11,8 @@ use crate::node::Node;
 pub(super) const OPERATORS: &[Operator] = &[
     one("BitCast", 26, |node, g| g.bitcast(node.input(0)?, node.required("to", Node::dtype)?)).exact(),
     one("Cast", 6, cast_to).exact().note(
-        "A float beyond an integer's range becomes the nearest end, or 0 in 2 and 4 bits. NaN becomes 0. \
-         Strings are not converted to numbers or from them.",
+        "A float outside an integer type's range is clamped, or becomes 0 for 2- and 4-bit types. NaN becomes 0. \
+         Casts between strings and numbers are not supported.",
     ),
     one("CastLike", 15, |node, g| cast(node, g, g.dtype(node.input(1)?))).exact(),
 ];

@@ -10,7 +10,7 @@ use crate::node::{Item, Node, axis};
 
 pub(super) const OPERATORS: &[Operator] = &[
     items("If", 1, choose),
-    items("Loop", 1, iterate).wrapped().note("A carried value may change in size, but not in rank."),
+    items("Loop", 1, iterate).wrapped().note("A loop-carried value may change its shape, but not its rank."),
     many("Scan", 8, scan).exact(),
 ];
 

@@ -26,7 +26,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 const SELF_ATTENTION_LIMITS: &str =
-    "`do_rotary`, a mask of four axes and a shared buffer for the cache are not supported.";
+    "`do_rotary`, a 4-D mask and a shared buffer for the KV cache are not supported.";
 
 /// The bias of a hidden key. It is finite, so that a query that is only padding gives no NaN.
 const HIDDEN: f64 = f32::MIN as f64;

@@ -5,11 +5,16 @@ use super::{DOMAINS, FAMILIES, REFUSED};
 const INTRODUCTION: &str = "\
 # Operators
 
-These are the ONNX operators that precast compiles. Each has the meaning that the model's opset gives
-it, from the opset in the table up to the newest one of its domain. [ONNX models](onnx.md) has the rules
-that hold for all of them.
+These tables list the ONNX operators that precast supports, by domain. Each operator is supported from
+the opset in its row up to the one in the table's heading, and follows its definition in the model's
+own opset. To check a model against this list, run `precast inspect model.onnx`. You can
+[define a missing operator yourself](custom-operators.md). [ONNX models](onnx.md) has the rules that
+apply to all operators.
 
-This page is generated from the importer's table: `UPDATE_DOCS=1 cargo test -p precast-onnx manual`.
+Where a note says that `axis` or `axes` must be known, precast needs that value
+[at compile time](onnx.md#what-must-be-known-at-compile-time).
+
+This page is generated from the source by `UPDATE_DOCS=1 cargo test -p precast-onnx manual`.
 ";
 
 /// The page of the manual that lists the operators.

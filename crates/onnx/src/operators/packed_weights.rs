@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("MatMulBnb4", 1, matmul_bnb4).domain(MICROSOFT),
     one("MatMulNBits", 1, matmul_n_bits)
         .domain(MICROSOFT)
-        .note("At `accuracy_level` 4, a CPU quantises the activations to bytes. At the others they stay `f32`. `weight_prepacked` is not supported."),
+        .note("At `accuracy_level` 4, a CPU quantises the activations to int8. At other levels they stay `f32`. `weight_prepacked` is not supported."),
 ];
 
 fn code_type(node: &Node) -> Result<DType> {

@@ -12,7 +12,7 @@ use crate::node::Node;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("AveragePool", 1, |node, g| average_pool(node, g, node.input(0)?))
-        .note("Taps that `ceil_mode` puts beyond the pads never count, as in PyTorch."),
+        .note("With `ceil_mode`, positions beyond the padding are never counted, as in PyTorch."),
     one("GlobalAveragePool", 1, |node, g| g.mean(node.input(0)?, &spatial_axes(node, g)?)),
     one("GlobalLpPool", 2, |node, g| {
         norm(g, node.input(0)?, &spatial_axes(node, g)?, node.count("p")?.unwrap_or(2))

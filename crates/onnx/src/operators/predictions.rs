@@ -11,7 +11,7 @@ use crate::node::{Item, Node};
 
 pub(super) const OPERATORS: &[Operator] = &[one("ZipMap", 1, |node, _| node.input(0))
     .domain(CLASSICAL)
-    .note("Gives its input, with a column for each class, in place of a list of maps. The metadata has the labels.")];
+    .note("Returns a tensor with one column per class, not a list of maps. The model's metadata has the labels.")];
 
 /// `x` as `[rows, features]` of a type. A vector is one row.
 pub(super) fn feature_rows(g: &mut Builder, x: Value, dtype: DType) -> Result<Value> {

@@ -16,8 +16,12 @@ macro_rules! reduction {
 }
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("ArgMax", 1, |node, g| arg_extreme(node, g, Combine::Max)).stepwise().note("NaN wins."),
-    one("ArgMin", 1, |node, g| arg_extreme(node, g, Combine::Min)).stepwise().note("NaN wins."),
+    one("ArgMax", 1, |node, g| arg_extreme(node, g, Combine::Max))
+        .stepwise()
+        .note("A NaN is chosen over any number."),
+    one("ArgMin", 1, |node, g| arg_extreme(node, g, Combine::Min))
+        .stepwise()
+        .note("A NaN is chosen over any number."),
     one("CumProd", 26, |node, g| cumulative(node, g, Combine::Product)).note("`axis` must be known."),
     one("CumSum", 11, |node, g| cumulative(node, g, Combine::Sum)).note("`axis` must be known."),
     one("LogCumSumExp", 29, log_cumulative_sum_exp),

@@ -10,7 +10,8 @@ use crate::error::Result;
 use crate::node::{Node, axes};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("Resize", 10, resize).note("A size is the `f32` product of a size and a scale, rounded down."),
+    one("Resize", 10, resize)
+        .note("With `scales`, an output dimension is `floor(size * scale)`, computed in `f32`."),
     one("Upsample", 7, resize),
 ];
 

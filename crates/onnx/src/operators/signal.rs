@@ -12,7 +12,8 @@ use crate::node::{Node, axis};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("BlackmanWindow", 17, |node, g| cosine_window(node, g, &[0.42, -0.5, 0.08])),
-    one("DFT", 17, dft).note("`axis` must be known. The time is quadratic in a prime or symbolic length."),
+    one("DFT", 17, dft)
+        .note("`axis` must be known. It takes quadratic time if the length is prime or dynamic."),
     one("HammingWindow", 17, |node, g| {
         let (alpha, beta) = if node.version < 29 { (25.0 / 46.0, 21.0 / 46.0) } else { (0.54, 0.46) };
         cosine_window(node, g, &[node.float("alpha", alpha)?, -node.float("beta", beta)?].map(f64::from))
