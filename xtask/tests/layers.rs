@@ -146,7 +146,7 @@ fn dependencies(name: &str) -> Vec<String> {
 #[test]
 fn the_fronts_use_only_the_public_crate() {
     assert_eq!(dependencies("cli"), ["precast"]);
-    assert_eq!(dependencies("capi"), ["precast"]);
+    assert_eq!(dependencies("capi"), ["precast", "precast-os"]);
     // The package holds the command too.
     assert_eq!(dependencies("python"), ["precast", "precast-cli"]);
 }

@@ -2,9 +2,10 @@
 //!
 //! `docs/trust.md` gives the rules as users meet them.
 
-mod linux;
 mod readers;
+mod temporary;
 mod writers;
 
 pub use readers::Readers;
-pub use writers::{Untrusted, check_file, check_path, temporary_folders};
+pub use temporary::{PrivateFolder, lasting_private_folder, private_folder_in, temporary_folders};
+pub use writers::{Untrusted, check_file, check_path};

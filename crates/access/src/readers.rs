@@ -1,65 +1,39 @@
 //! Lets no more users read a file than can read those that it was made from.
 
-use std::fs::{self, File, Metadata, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use crate::linux as os;
-
-const READ: u32 = 0o4;
-const SEARCH: u32 = 0o1;
-const USUAL_UMASK: u32 = 0o022;
-
-/// Who may do something, as far as a mode can say it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Class {
-    #[default]
-    Owner,
-    Group(u32),
-    Everyone,
-}
-
-impl Class {
-    fn of(file: &Metadata, right: u32, has_acl: bool) -> Self {
-        match (file.mode() >> 3 & right != 0 && !has_acl, file.mode() & right != 0) {
-            (true, true) => Self::Everyone,
-            (true, false) => Self::Group(file.gid()),
-            (false, _) => Self::Owner,
-        }
-    }
-
-    fn and(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Everyone, class) | (class, Self::Everyone) => class,
-            _ if self == other => self,
-            _ => Self::Owner,
-        }
-    }
-}
+use precast_os::files::Kind;
+use precast_os::permissions::{Audience, Permissions, share};
 
 /// The users who can read some data. By default that is this user alone.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Readers {
-    files: Class,
+    files: Audience,
     /// The folders above its files that some users cannot enter.
-    folders: Vec<(PathBuf, Class)>,
+    folders: Vec<(PathBuf, Audience)>,
+}
+
+impl Default for Readers {
+    fn default() -> Self {
+        Self { files: Audience::NOBODY, folders: Vec::new() }
+    }
 }
 
 impl Readers {
     /// For data that is no secret.
-    pub const EVERYONE: Self = Self { files: Class::Everyone, folders: Vec::new() };
+    pub const EVERYONE: Self = Self { files: Audience::Everyone, folders: Vec::new() };
 
     /// Those of `file`, which was opened as `path`. A pipe has only this user.
     pub fn of(file: &File, path: &Path) -> Self {
         let find = || {
-            let (metadata, path) =
-                (file.metadata().ok().filter(Metadata::is_file)?, path.canonicalize().ok()?);
-            let mut folders = Vec::new();
+            Kind::of(file).ok()?.regular()?;
+            let (path, mut folders) = (path.canonicalize().ok()?, Vec::new());
             for folder in path.ancestors().skip(1) {
-                let class = Class::of(&fs::metadata(folder).ok()?, SEARCH, os::path_has_acl(folder));
-                folders.extend((class != Class::Everyone).then(|| (folder.to_owned(), class)));
+                let readers = Permissions::of_path(folder, &fs::metadata(folder).ok()?).ok()?.readers;
+                folders.extend((readers != Audience::Everyone).then(|| (folder.to_owned(), readers)));
             }
-            Some(Self { files: Class::of(&metadata, READ, os::file_has_acl(file)), folders })
+            Some(Self { files: Permissions::of_file(file).ok()?.readers, folders })
         };
         find().unwrap_or_default()
     }
@@ -67,35 +41,27 @@ impl Readers {
     /// Those who can read both.
     pub fn and(mut self, other: &Self) -> Self {
         self.folders.extend_from_slice(&other.folders);
-        Self { files: self.files.and(other.files), ..self }
+        Self { files: self.files.and(&other.files), ..self }
     }
 
-    /// Lets them read `file`, which lies in `folder`, as far as the umask or the `old` file that it
+    /// Lets them read `file`, which lies in `folder`, as far as any new file there or the `old` file that it
     /// replaces would let them. Only its owner can write it.
     ///
-    /// A new file should be made with mode 0600, since whoever opens it earlier can go on reading.
-    /// Some file systems have no modes, so a refusal is no error.
-    pub fn grant(&self, file: &File, folder: &Path, old: Option<&Metadata>) {
+    /// A new file should be made private, since whoever opens it earlier can go on reading.
+    /// Some file systems have no permissions, so a refusal is no error.
+    pub fn grant(&self, file: &File, folder: &Path, old: Option<&Permissions>) {
         // A folder that is above the new file too keeps the same users from both.
-        let folder = folder.canonicalize().unwrap_or_default();
-        let apart = self.folders.iter().filter(|(closed, _)| !folder.starts_with(closed));
-        let class = apart.fold(self.files, |class, (_, other)| class.and(*other));
-        let class = class.and(old.map_or(Class::Everyone, |old| Class::of(old, READ, false)));
-        let most = match class {
-            Class::Everyone => 0o755,
-            Class::Group(group) if fchown(file, None, Some(group)).is_ok() => {
-                os::remove_acl(file);
-                0o750
-            }
-            _ => 0o700,
-        };
-        let usual = old.map_or_else(|| 0o666 & !os::umask().unwrap_or(USUAL_UMASK), Metadata::mode);
-        file.set_permissions(Permissions::from_mode(usual & most)).ok();
+        let resolved = folder.canonicalize().unwrap_or_default();
+        let apart = self.folders.iter().filter(|(closed, _)| !resolved.starts_with(closed));
+        let readers = apart.fold(self.files.clone(), |readers, (_, others)| readers.and(others));
+        share(file, &readers, folder, old).ok();
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+
     use super::*;
 
     struct Tree(tempfile::TempDir);
@@ -103,13 +69,13 @@ mod tests {
     impl Tree {
         fn folder(&self, name: &str, mode: u32) -> &Self {
             fs::create_dir(self.0.path().join(name)).unwrap();
-            fs::set_permissions(self.0.path().join(name), Permissions::from_mode(mode)).unwrap();
+            fs::set_permissions(self.0.path().join(name), fs::Permissions::from_mode(mode)).unwrap();
             self
         }
 
         fn file(&self, name: &str, mode: u32) -> File {
             let file = File::create(self.0.path().join(name)).unwrap();
-            file.set_permissions(Permissions::from_mode(mode)).unwrap();
+            file.set_permissions(fs::Permissions::from_mode(mode)).unwrap();
             file
         }
 
@@ -119,7 +85,7 @@ mod tests {
 
         /// The mode of a file in `folder` that replaces one of mode `old`.
         fn granted(&self, readers: &Readers, folder: &str, old: u32) -> u32 {
-            let (old, new) = (self.file("old", old).metadata().unwrap(), self.file("new", 0o600));
+            let (old, new) = (Permissions::of_file(&self.file("old", old)).unwrap(), self.file("new", 0o600));
             readers.grant(&new, &self.0.path().join(folder), Some(&old));
             new.metadata().unwrap().mode() & 0o777
         }
@@ -140,7 +106,13 @@ mod tests {
         }
         let both = tree.readers("model", 0o644).and(&tree.readers("weights", 0o600));
         assert_eq!(tree.granted(&both, "", 0o644), 0o600);
-        assert_eq!(Class::Group(1).and(Class::Group(2)), Class::Owner);
+
+        // Only root can give a file to any group.
+        let theirs = tree.file("theirs", 0o640);
+        if fchown(&theirs, None, Some(54321)).is_ok() {
+            let both = Readers::of(&theirs, &tree.0.path().join("theirs")).and(&tree.readers("model", 0o640));
+            assert_eq!(tree.granted(&both, "", 0o644), 0o600);
+        }
     }
 
     #[test]

@@ -1,16 +1,11 @@
-//! Finds whether anyone but this user and root could have written a file that holds code.
+//! Finds whether anyone but this user and the system could have written a file that holds code.
 
-use std::fs::{self, File, Metadata};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::{env, fmt, io};
+use std::fs::{self, File};
+use std::path::{Component, Path, PathBuf};
+use std::{fmt, io};
 
-use crate::linux as os;
-
-const ROOT: u32 = 0;
-const GROUP_WRITES: u32 = 0o020;
-const OTHERS_WRITE: u32 = 0o002;
-const STICKY: u32 = 0o1000;
+use precast_os::files::{canonicalize, link_target};
+use precast_os::permissions::{HIDES_SYSTEM_FOLDERS, Party, Permissions};
 
 /// A file or a folder that another user could have written, and how.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,34 +24,36 @@ impl std::error::Error for Untrusted {}
 
 /// What is asked of a file or a folder.
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+pub(crate) enum Role {
     /// Nobody else can change it.
     Own,
     /// Nobody else can move what is in it, as in /tmp.
     Ancestor,
 }
 
-fn judge(path: &Path, file: &Metadata, role: Role, has_acl: &dyn Fn() -> bool) -> Result<(), Untrusted> {
-    // In a user namespace the system's folders have another owner than root: that of `/`.
-    let is_systems = || role == Role::Ancestor && fs::metadata("/").is_ok_and(|top| top.uid() == file.uid());
-    let is_shared = |group| has_acl() || (group != ROOT && !os::is_private_group(group));
-    let reason = if ![ROOT, os::user()].contains(&file.uid()) && !is_systems() {
-        "belongs to another user"
-    } else if file.is_symlink() || (role == Role::Ancestor && file.mode() & STICKY != 0) {
-        return Ok(());
-    } else if file.mode() & OTHERS_WRITE != 0 {
-        "can be written by every user"
-    } else if file.mode() & GROUP_WRITES != 0 && is_shared(file.gid()) {
-        "can be written by a group of users"
-    } else {
-        return Ok(());
+fn judge(
+    path: &Path,
+    permissions: io::Result<Permissions>,
+    role: Role,
+    is_link: bool,
+) -> Result<(), Untrusted> {
+    let untrusted = |reason| Err(Untrusted { path: path.into(), reason });
+    let Ok(Permissions { owner, writers, replacers, .. }) = permissions else {
+        return untrusted("has permissions that cannot be read");
     };
-    Err(Untrusted { path: path.into(), reason })
+    if owner > if role == Role::Ancestor { Party::Host } else { Party::System } {
+        return untrusted("belongs to another user");
+    }
+    match if role == Role::Ancestor && !is_link { replacers } else { writers } {
+        Party::ThisUser | Party::System => Ok(()),
+        Party::Host | Party::Others => untrusted("can be written by other users"),
+        Party::Everyone => untrusted("can be written by every user"),
+    }
 }
 
 /// Checks who could have written the contents of `file`, which was opened as `path`.
-pub fn check_file(file: &File, path: &Path) -> io::Result<Result<(), Untrusted>> {
-    Ok(judge(path, &file.metadata()?, Role::Own, &|| os::file_has_acl(file)))
+pub fn check_file(file: &File, path: &Path) -> Result<(), Untrusted> {
+    judge(path, Permissions::of_file(file), Role::Own, false)
 }
 
 /// Checks a file or a folder, and every folder and link on the way to it, so that nobody else can
@@ -67,36 +64,43 @@ pub fn check_path(path: &Path) -> io::Result<Result<(), Untrusted>> {
 }
 
 /// From the top down, so that nobody else can change a step once the one above has passed.
-fn walk(path: &Path, last: Role) -> io::Result<Result<(), Untrusted>> {
+pub(crate) fn walk(path: &Path, last: Role) -> io::Result<Result<(), Untrusted>> {
     let mut reached = PathBuf::new();
     let path = std::path::absolute(path)?;
     let mut steps = path.components().peekable();
     while let Some(step) = steps.next() {
-        let next = reached.join(step);
-        let role = if steps.peek().is_some() { Role::Ancestor } else { last };
-        let file = fs::symlink_metadata(&next)?;
-        let mut verdict = judge(&next, &file, role, &|| os::path_has_acl(&next));
-        if verdict.is_ok() && file.is_symlink() {
+        reached.push(step);
+        let is_last = steps.peek().is_none();
+        // Without the separator that follows it, `C:` is not the drive's root.
+        if matches!(step, Component::Prefix(_)) && !is_last {
+            continue;
+        }
+        let role = if is_last { last } else { Role::Ancestor };
+        let file = match fs::symlink_metadata(&reached) {
+            Err(error)
+                if HIDES_SYSTEM_FOLDERS && !is_last && error.kind() == io::ErrorKind::PermissionDenied =>
+            {
+                continue;
+            }
+            file => file?,
+        };
+        let mut verdict = judge(&reached, Permissions::of_path(&reached, &file), role, file.is_symlink());
+        if verdict.is_ok()
+            && let Some(target) = link_target(&reached, &file)?
+        {
             // This fails if links go round in a circle.
-            fs::metadata(&next)?;
-            verdict = walk(&reached.join(fs::read_link(&next)?), role)?;
+            fs::metadata(&reached)?;
+            verdict = walk(&target, role)?;
+            reached = canonicalize(&reached)?;
         }
         if verdict.is_err() {
             return Ok(verdict);
         }
-        reached = if file.is_symlink() { next.canonicalize()? } else { next };
     }
     Ok(Ok(()))
 }
 
-/// The folders for temporary files, best first, without those in which another user could
-/// replace one of this user's files.
-pub fn temporary_folders() -> impl Iterator<Item = PathBuf> {
-    let usual = [env::temp_dir(), "/dev/shm".into(), "/var/tmp".into()];
-    usual.into_iter().filter(|folder| !matches!(walk(folder, Role::Ancestor), Ok(Err(_))))
-}
-
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::fs::Permissions;
     use std::os::unix::fs::{PermissionsExt, chown, lchown, symlink};
@@ -135,14 +139,13 @@ mod tests {
         assert_eq!([blamed("a/b"), blamed("a")], [None, Some("a".into())]);
 
         // Only root can give files away.
-        if os::user() == ROOT {
+        if precast_os::permissions::user_id().unwrap() == "0" {
             chmod("a/b", 0o775);
             assert_eq!(blamed("a/b"), None);
             chown(top.join("a/b"), None, Some(STRANGER)).unwrap();
             assert_eq!(blamed("a/b/code").as_deref(), Some("a/b"));
             lchown(top.join("link"), Some(STRANGER), None).unwrap();
             assert_eq!(blamed("link/code").as_deref(), Some("link"));
-            assert!(os::is_private_group(ROOT) && !os::is_private_group(STRANGER));
         }
     }
 }

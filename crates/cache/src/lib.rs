@@ -8,14 +8,14 @@
 mod key;
 
 use std::env;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use precast_access::{Readers, Untrusted, check_path};
+use precast_os::permissions::{Access, create_folders, make_private};
 use precast_tensor::file::{Contents, Replacement};
 
 pub use key::Key;
@@ -37,10 +37,8 @@ impl Cache {
     /// The cache that `PRECAST_CACHE` and `PRECAST_CACHE_MB` describe, by default in the user's
     /// cache folder. With no home there is none: its files are code, and others can write to /tmp.
     pub fn from_environment() -> Option<Self> {
-        let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let folder = path("PRECAST_CACHE")
-            .or_else(|| Some(path("XDG_CACHE_HOME")?.join("precast")))
-            .or_else(|| Some(path("HOME")?.join(".cache/precast")))?;
+        let named = env::var_os("PRECAST_CACHE").filter(|value| !value.is_empty()).map(PathBuf::from);
+        let folder = named.or_else(|| Some(precast_os::folders::caches()?.join("precast")))?;
         let limit_mb = env::var("PRECAST_CACHE_MB").ok().and_then(|text| text.parse().ok());
         Some(Self { folder, limit_bytes: limit_mb.unwrap_or(DEFAULT_LIMIT_MB).saturating_mul(1_000_000) })
     }
@@ -49,7 +47,7 @@ impl Cache {
     pub fn private(self, name: &str) -> Option<Self> {
         let inner = Self { folder: self.folder.join(name), ..self };
         inner.make_folder()?;
-        fs::set_permissions(&inner.folder, Permissions::from_mode(0o700)).ok()?;
+        make_private(&inner.folder).ok()?;
         Some(inner)
     }
 
@@ -110,7 +108,7 @@ impl Cache {
 
     fn make_folder(&self) -> Option<()> {
         self.untrusted().is_none().then_some(())?;
-        DirBuilder::new().recursive(true).mode(0o755).create(&self.folder).ok()?;
+        create_folders(&self.folder, Access::ReadOnly).ok()?;
         is_trusted(&self.folder).then_some(())
     }
 
@@ -179,7 +177,7 @@ fn is_trusted(path: &Path) -> bool {
 fn open_entry(path: &Path) -> Option<File> {
     // Opening a pipe would wait for ever.
     let file = path.symlink_metadata().ok()?.is_file().then(|| File::open(path))?.ok()?;
-    file.set_modified(SystemTime::now()).ok();
+    precast_os::files::touch(&file).ok();
     Some(file)
 }
 
@@ -194,6 +192,8 @@ fn is_entry(path: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::time::SystemTime;
+
     use super::*;
 
     fn put(cache: &Cache, key: u128, bytes: usize) -> Option<Bytes> {
@@ -206,7 +206,9 @@ mod tests {
     }
 
     fn age(path: &Path, hours: u64) {
-        File::open(path)
+        File::options()
+            .write(true)
+            .open(path)
             .unwrap()
             .set_modified(SystemTime::now() - Duration::from_secs(3600 * hours))
             .unwrap();
@@ -233,7 +235,11 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn what_others_could_write_is_neither_used_nor_written_through() {
+        use std::fs::Permissions;
+        use std::os::unix::fs::PermissionsExt;
+
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache { folder: folder.path().join("cache"), limit_bytes: 250 };
         let chmod = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();

@@ -1,14 +1,14 @@
 //! What every function does at the boundary: checks pointers, stops panics, and keeps the last error.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, OsStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use precast::ErrorKind;
+use precast_os::files::path_from_bytes;
 
 #[derive(Clone, Copy)]
 #[repr(i32)]
@@ -108,8 +108,14 @@ impl<'a> Text<'a> {
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 
-    pub fn path(self) -> Option<&'a Path> {
-        self.bytes().map(|bytes| OsStr::from_bytes(bytes).as_ref())
+    /// A path that may be null. It is any bytes on Unix, and UTF-8 on Windows.
+    pub fn path(self, name: &str) -> Result<Option<&'a Path>> {
+        let path = |bytes| path_from_bytes(bytes).ok_or_else(|| bad_argument(format!("{name} is not UTF-8")));
+        self.bytes().map(path).transpose()
+    }
+
+    pub fn needed_path(self, name: &str) -> Result<&'a Path> {
+        needed(self.path(name)?, name)
     }
 
     pub fn needed(self, name: &str) -> Result<&'a str> {

@@ -40,7 +40,7 @@ extern "C" fn precast_options_free(options: Option<Box<CompileOptions>>) {
 extern "C" fn precast_options_set(options: Option<&mut CompileOptions>, name: Text, value: Text) -> Status {
     change(options, |options| {
         let name = name.needed("name")?;
-        let (text, path) = (|| value.needed("value"), || needed(value.path(), "value"));
+        let (text, path) = (|| value.needed("value"), || value.needed_path("value"));
         let must_be = |what| bad_argument(format!("the option {name:?} must be {what}"));
         let switch = || text()?.parse().map_err(|_| must_be("\"true\" or \"false\""));
         Ok(match name {
@@ -120,7 +120,7 @@ extern "C" fn precast_compile_with(path: Text, out: Text, options: Option<&Compi
 }
 
 fn compile(path: Text, out: Text, options: &CompileOptions) -> Result {
-    Ok(precast::compile(needed(path.path(), "path")?, needed(out.path(), "out")?, options)?)
+    Ok(precast::compile(path.needed_path("path")?, out.needed_path("out")?, options)?)
 }
 
 #[unsafe(no_mangle)]
@@ -131,7 +131,7 @@ extern "C" fn precast_model_load_with(
     model: Out<Model>,
 ) -> Status {
     make(model, || {
-        let path = needed(path.path(), "path")?;
+        let path = path.needed_path("path")?;
         // A source is never run as an artifact, but is kept in memory, as a model that is loaded by its path is not.
         load(device, options, |load| match load.is_artifact(path) {
             true => precast::Model::from_source(&precast::Source::open(path)?, &load),

@@ -50,7 +50,7 @@ extern "C" fn precast_devices(
 extern "C" fn precast_device_open(name: Text, threads: usize, keys: Text, device: Out<Device>) -> Status {
     make(device, || {
         let mut options = LoadOptions::new().device(name.needed("the device's name")?).threads(threads);
-        if let Some(keys) = keys.path() {
+        if let Some(keys) = keys.path("keys")? {
             options = options.keys(keys);
         }
         let opened = options.open_device()?;

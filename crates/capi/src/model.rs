@@ -34,7 +34,7 @@ impl Model {
 }
 
 fn load(path: Text, device: Option<&Device>, is_artifact: bool) -> Result<Model> {
-    let path = needed(path.path(), "path")?;
+    let path = path.needed_path("path")?;
     Model::new(device, |options| precast::Model::load_with(path, &options.artifact(is_artifact)))
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use precast_access::Readers;
 use precast_onnx::ExternalFile;
+use precast_os::files::{Identity, is_ordinary_name};
 use precast_tensor::file::mistaken_for;
 
 use crate::weight_file::WeightFile;
@@ -50,8 +50,8 @@ pub struct Places {
 pub struct ExternalFiles {
     pub places: Places,
     by_location: Mutex<BTreeMap<String, Result<Weights, String>>>,
-    /// By device and inode, since a model can spell one file in any number of ways.
-    by_file: Mutex<BTreeMap<(u64, u64), Arc<WeightFile>>>,
+    /// By identity, since a model can spell one file in any number of ways.
+    by_file: Mutex<BTreeMap<Identity, Arc<WeightFile>>>,
 }
 
 impl ExternalFiles {
@@ -91,7 +91,7 @@ impl ExternalFiles {
         let path = locate(folder, model, location)?;
         let read = || {
             let file = File::open(&path)?;
-            let identity = file.metadata().map(|file| (file.dev(), file.ino()))?;
+            let identity = Identity::of_file(&file, &path)?;
             let known = lock(&self.by_file).get(&identity).cloned();
             let stays_open = lock(&self.by_file).len() < MOST_OPEN_FILES;
             let open = || WeightFile::new(&file, path.clone(), stays_open).map(Arc::new);
@@ -113,8 +113,9 @@ fn lock<T>(map: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// The paths that a location may mean: itself, and what it says if it was written on Windows.
-pub fn spellings(location: &str) -> [String; 2] {
-    [location.into(), location.replace('\\', "/")]
+/// There are none if even to look for it could do harm.
+pub fn spellings(location: &str) -> Vec<String> {
+    if is_ordinary_name(location) { vec![location.into(), location.replace('\\', "/")] } else { Vec::new() }
 }
 
 /// Finds the file that a model calls `location`.
@@ -122,6 +123,12 @@ pub fn spellings(location: &str) -> [String; 2] {
 /// With every link followed, the file must lie in `folder`, or in the folder that the
 /// model's own file resolves to: in a Hugging Face snapshot both are links into `blobs/`.
 fn locate(folder: &Path, model: Option<&Path>, location: &str) -> Result<PathBuf, String> {
+    let outside = || {
+        format!("its weights are in {location:?}, which is outside the model's folder; copy the file into it")
+    };
+    if !is_ordinary_name(location) {
+        return Err(outside());
+    }
     let folder = if folder == Path::new("") { Path::new(".") } else { folder };
     let resolved_folder = model.and_then(|model| fs::canonicalize(model).ok()?.parent().map(Path::to_owned));
     let allowed: Vec<PathBuf> = fs::canonicalize(folder).into_iter().chain(resolved_folder).collect();
@@ -140,9 +147,7 @@ fn locate(folder: &Path, model: Option<&Path>, location: &str) -> Result<PathBuf
         )
     })?;
     if !allowed.iter().any(|folder| path.starts_with(folder)) {
-        return Err(format!(
-            "its weights are in {location:?}, which is outside the model's folder; copy the file into it"
-        ));
+        return Err(outside());
     }
     // Opening a pipe would wait for ever.
     if !path.is_file() {
@@ -151,14 +156,35 @@ fn locate(folder: &Path, model: Option<&Path>, location: &str) -> Result<PathBuf
     Ok(path)
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
 mod tests {
-    use std::os::unix::fs::symlink;
-
     use super::*;
 
     #[test]
+    #[cfg(windows)]
+    fn no_drive_device_or_stream_can_be_named() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |path: &str| root.path().join(path);
+        fs::create_dir_all(at("model/parts")).unwrap();
+        ["model/parts/0", "secret"].into_iter().for_each(|file| fs::write(at(file), file).unwrap());
+        let files = ExternalFiles::default();
+        let read = |location: &str| {
+            files.get(Some(&at("model/model.onnx")), location).map(|file| file.contents.hold().clone())
+        };
+        assert_eq!(read("parts/0").unwrap(), "model/parts/0");
+        assert_eq!(read(r".\PARTS\0").unwrap().as_ptr(), read("parts/0").unwrap().as_ptr());
+        let secret = at("secret").to_str().unwrap().to_owned();
+        let verbatim = format!(r"\\?\{secret}");
+        for outside in [r"..\secret", &secret, &secret[2..], &verbatim, "C:secret", "parts/0:stream", "NUL"] {
+            assert!(read(outside).unwrap_err().contains("outside the model's folder"), "{outside}");
+        }
+    }
+
+    #[test]
+    #[cfg(unix)]
     fn links_are_followed_but_not_out_of_the_two_folders() {
+        use std::os::unix::fs::symlink;
+
         let root = tempfile::tempdir().unwrap();
         let at = |path: &str| root.path().join(path);
         ["blobs", "snapshot/parts"].into_iter().for_each(|folder| fs::create_dir_all(at(folder)).unwrap());

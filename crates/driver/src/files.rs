@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{self, Component, Path, PathBuf};
+
+use precast_os::files::{self, fold_case, is_device_name};
 
 use crate::external::spellings;
 use crate::{Error, Options, Source, dump};
@@ -88,9 +89,9 @@ impl Files {
 
     /// Fails if doing the job would lose a file.
     pub fn check(mut self) -> Result<(), Error> {
-        let named: Vec<_> = self.outputs.iter().map(|path| resolve(path)).collect();
+        let named: Vec<_> = self.outputs.iter().map(|path| fold_case(&resolve(path))).collect();
         for (folder, names) in &self.folders {
-            let resolved = resolve(folder);
+            let resolved = fold_case(&resolve(folder));
             for (path, given) in named.iter().zip(&self.outputs) {
                 let is_within = path.parent() == Some(&resolved) && is_named(path, *names);
                 if is_within || (resolved.starts_with(path) && !path.exists()) {
@@ -112,7 +113,7 @@ impl Files {
             }
         }
         // Finding the weights takes a pass over the model, which a new file cannot need.
-        let replaces = outputs.keys().any(|identity| matches!(identity, Identity::Present { .. }));
+        let replaces = outputs.keys().any(|identity| matches!(identity, Identity::Present(_)));
         let weights = self.model.filter(|_| replaces).map(|model| weights_of(&model, self.source));
         let weights = weights.into_iter().flatten().map(|path| (path, WEIGHTS));
         for (input, what) in self.inputs.into_iter().chain(weights).filter(|(input, _)| input.is_file()) {
@@ -140,17 +141,21 @@ fn twice(path: &Path, other: &Path) -> Error {
 /// What all the paths to one file have in common.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
-    Present { device: u64, inode: u64 },
+    Present(files::Identity),
     Absent(PathBuf),
 }
 
 impl Identity {
     /// None for what has no contents to lose: a folder, a pipe or a device.
     fn of(path: &Path) -> Option<Self> {
+        if is_device_name(path) {
+            return None;
+        }
         let resolved = resolve(path);
-        match fs::metadata(path).or_else(|_| fs::metadata(&resolved)) {
-            Ok(file) => file.is_file().then(|| Self::Present { device: file.dev(), inode: file.ino() }),
-            Err(_) => Some(Self::Absent(resolved)),
+        match [path, &resolved].into_iter().find(|path| path.exists()) {
+            Some(path) if path.is_file() => files::Identity::of_path(path).ok().map(Self::Present),
+            Some(_) => None,
+            None => Some(Self::Absent(fold_case(&resolved))),
         }
     }
 }
@@ -164,7 +169,9 @@ fn resolve(path: &Path) -> PathBuf {
                 continue;
             }
             resolved.push(part);
-            if let (Ok(target), ..MOST_LINKS) = (fs::read_link(&resolved), *links) {
+            if matches!(part, Component::Normal(_))
+                && let (Ok(target), ..MOST_LINKS) = (fs::read_link(&resolved), *links)
+            {
                 *links += 1;
                 resolved.pop();
                 follow(resolved, &target, links);
@@ -177,7 +184,7 @@ fn resolve(path: &Path) -> PathBuf {
 }
 
 fn is_named(path: &Path, names: Names) -> bool {
-    path.file_name().and_then(|name| name.to_str()).is_some_and(names)
+    fold_case(path).file_name().and_then(|name| name.to_str()).is_some_and(names)
 }
 
 fn entries(folder: &Path, names: Names) -> impl Iterator<Item = PathBuf> + use<> {

@@ -5,13 +5,13 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use precast_access::{Readers, temporary_folders};
 use precast_artifact::{Extent, Interface};
 use precast_cache::Key;
+use precast_os::files::read_exact_at;
 use precast_tensor::file::{Role, Stored, read_set};
 use precast_tensor::{DType, Tensor};
 
@@ -214,7 +214,7 @@ impl Samples {
 
     fn tensor(&self, dtype: DType, shape: Vec<usize>, offset: usize, length: usize) -> Result<Tensor, Error> {
         let mut bytes = vec![0; length];
-        self.copy.file.read_exact_at(&mut bytes, offset as u64).map_err(Error::reading(Path::new(COPY)))?;
+        read_exact_at(&self.copy.file, &mut bytes, offset as u64).map_err(Error::reading(Path::new(COPY)))?;
         Tensor::from_bytes(dtype, shape, bytes.into()).map_err(|error| Error::Internal(error.to_string()))
     }
 }

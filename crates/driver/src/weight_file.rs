@@ -141,7 +141,7 @@ impl Hash for WeightFile {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::os::unix::fs::FileExt;
+    use std::io::{Seek, SeekFrom, Write};
     use std::path::Path;
 
     use super::*;
@@ -167,9 +167,10 @@ mod tests {
 
     #[test]
     fn parts_are_as_they_first_were_or_else_an_error() {
-        let stealthily = |file: &File, _: &Path| {
+        let stealthily = |mut file: &File, _: &Path| {
             let time = file.metadata().unwrap().modified().unwrap();
-            file.write_all_at(b"other weights", 50).and_then(|()| file.set_modified(time)).unwrap();
+            file.seek(SeekFrom::Start(50)).unwrap();
+            file.write_all(b"other weights").and_then(|()| file.set_modified(time)).unwrap();
         };
         let cut = |file: &File, _: &Path| file.set_len(10).unwrap();
         let delete = |_: &File, path: &Path| fs::remove_file(path).unwrap();
@@ -179,6 +180,6 @@ mod tests {
             assert!(reread(stays_open, cut).1.unwrap().contains("weights: it changed"));
         }
         assert_eq!(reread(true, delete), (true, None));
-        assert!(reread(false, delete).1.unwrap().contains("No such file"));
+        assert!(reread(false, delete).1.unwrap().contains("os error"));
     }
 }

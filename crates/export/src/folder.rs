@@ -1,11 +1,11 @@
 //! Puts an export on the disk in place of the last one, and leaves the user's own files alone.
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use precast_access::Readers;
+use precast_access::{Readers, private_folder_in};
+use precast_os::files::is_ordinary_name;
 
 use crate::Error;
 
@@ -43,8 +43,7 @@ impl Folder {
 
     fn replace(&self, root: &Path, old: &[String], readers: &Readers) -> io::Result<Vec<String>> {
         fs::create_dir_all(root)?;
-        let private = fs::Permissions::from_mode(0o700);
-        let aside = tempfile::Builder::new().prefix(".precast-").permissions(private).tempdir_in(root)?;
+        let aside = private_folder_in(root, ".precast-")?;
         let names: Vec<&str> = self.files.iter().map(|(name, _)| name.as_str()).collect();
         let stale: Vec<&str> = old
             .iter()
@@ -85,7 +84,8 @@ fn written_before(root: &Path) -> Vec<String> {
     let text = fs::read_to_string(root.join(MANIFEST)).unwrap_or_default();
     let is_inside = |name: &&str| {
         let mut folders = Path::new(name).ancestors().skip(1).filter(|folder| *folder != Path::new(""));
-        Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+        is_ordinary_name(name)
+            && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
             && !folders.any(|folder| root.join(folder).is_symlink())
     };
     let names = text.lines().filter(|line| !line.starts_with('#') && !line.is_empty());

@@ -2,3 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod code;
+pub mod files;
+pub mod folders;
+pub mod huge_pages;
+pub mod permissions;

@@ -32,10 +32,10 @@ pub(crate) fn open_artifact(path: &Path, is_declared: bool) -> Result<Option<Con
     }
     let unreadable = |error| unreadable(path, error);
     let file = File::open(path).map_err(unreadable)?;
-    if !is_declared && let Err(untrusted) = precast_access::check_file(&file, path).map_err(unreadable)? {
+    if !is_declared && let Err(untrusted) = precast_access::check_file(&file, path) {
         let message = format!(
             "an artifact holds native code, and {untrusted}\n\
-             help: make it yours or root's, and writable only by its owner; or if you trust those who \
+             help: make it yours or the system's, and writable only by its owner; or if you trust those who \
              could have written it, say that it is an artifact: {HOW_TO_SAY}"
         );
         return Err(Error::new(ErrorKind::Artifact, message));

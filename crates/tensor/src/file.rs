@@ -156,7 +156,7 @@ impl Format {
 
 /// Whether [`write_set`] makes a folder of this name.
 pub fn names_folder(path: &Path) -> bool {
-    path.as_os_str().as_encoded_bytes().ends_with(b"/")
+    path.as_os_str().as_encoded_bytes().last().is_some_and(|&last| std::path::is_separator(last.into()))
 }
 
 /// Fails if [`write_set`] has no format for this name, so that a caller can say so before the work.

@@ -1,11 +1,11 @@
 //! Makes keys, and never in place of others.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use precast_os::permissions::{Access, create_file, create_folders};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd};
 
@@ -16,15 +16,15 @@ use super::{CLIENT_CERTIFICATE, CLIENT_KEY, KeyError, SERVER_CERTIFICATE, SERVER
 struct NewFile {
     path: PathBuf,
     text: String,
-    mode: u32,
+    access: Access,
 }
 
 fn secret(path: PathBuf, text: String) -> NewFile {
-    NewFile { path, text, mode: 0o600 }
+    NewFile { path, text, access: Access::Private }
 }
 
 fn public(path: PathBuf, text: String) -> NewFile {
-    NewFile { path, text, mode: 0o644 }
+    NewFile { path, text, access: Access::ReadOnly }
 }
 
 /// Makes the keys of a server and of its first client, which is called `client`, in `folder`.
@@ -89,10 +89,10 @@ fn write_all(files: Vec<NewFile>) -> Result<(), KeyError> {
         return Err(blame(&taken.path)("it exists, and keys are never overwritten"));
     }
     let mut made = Vec::new();
-    for NewFile { path, text, mode } in &files {
+    for NewFile { path, text, access } in &files {
         let mut write = || -> io::Result<()> {
-            DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-            let mut file = File::options().write(true).create_new(true).mode(*mode).open(path)?;
+            create_folders(path.parent().unwrap_or(path), Access::Private)?;
+            let mut file = create_file(path, *access)?;
             made.push(path);
             file.write_all(text.as_bytes())?;
             file.sync_all()

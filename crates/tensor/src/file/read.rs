@@ -3,20 +3,18 @@
 //! Nothing is mapped. A mapping shows whatever is later written to its file, and a file that is
 //! cut short kills the process that touches the rest.
 
-mod linux;
-
 use std::fs::File;
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::Path;
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use bytes::Bytes;
-use linux::{HUGE_PAGE_BYTES, HugePages};
 use memmap2::MmapMut;
+use precast_os::files::{Kind, read_exact_at};
+use precast_os::huge_pages::{HUGE_PAGE_BYTES, HugePages};
 
 /// From this size on a copy starts on a page of its own.
 const LEAST_PAGED_BYTES: usize = 64 << 10;
@@ -41,17 +39,18 @@ pub fn changed() -> io::Error {
 impl Contents {
     /// Those of a file that is open for reading. A pipe is read to its end at once.
     pub fn of(mut file: &File) -> io::Result<Self> {
-        let metadata = file.metadata()?;
-        if metadata.is_file() && metadata.len() > 0 {
-            return Ok(Self::File(file.try_clone()?, metadata.len().try_into().map_err(io::Error::other)?));
+        match Kind::of(file)? {
+            Kind::Regular(metadata) if metadata.len() > 0 => {
+                Ok(Self::File(file.try_clone()?, metadata.len().try_into().map_err(io::Error::other)?))
+            }
+            // A device such as /dev/zero has no end.
+            Kind::Device => Err(io::Error::other("it is a device, not a file")),
+            _ => {
+                let mut bytes = Vec::new();
+                file.read_to_end(&mut bytes)?;
+                Ok(Self::Memory(bytes.into()))
+            }
         }
-        // A device such as /dev/zero has no end.
-        if metadata.file_type().is_char_device() {
-            return Err(io::Error::other("it is a device, not a file"));
-        }
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        Ok(Self::Memory(bytes.into()))
     }
 
     /// The number of bytes.
@@ -90,10 +89,7 @@ pub fn read(path: &Path) -> io::Result<Bytes> {
 /// [`read`] for a file that is open. One that is written meanwhile is an error, since a mixture
 /// of two models could well pass for a model.
 pub fn read_open(file: &File) -> io::Result<Bytes> {
-    let version = || {
-        let metadata = file.metadata()?;
-        io::Result::Ok(metadata.is_file().then(|| (metadata.len(), metadata.modified().ok())))
-    };
+    let version = || Kind::of(file).map(|kind| kind.regular().map(|file| (file.len(), file.modified().ok())));
     let (before, bytes) = (version()?, Contents::of(file)?.all()?);
     if version()? == before { Ok(bytes) } else { Err(changed()) }
 }
@@ -101,7 +97,7 @@ pub fn read_open(file: &File) -> io::Result<Bytes> {
 fn copy(file: &File, range: Range<usize>, threads: Option<NonZeroUsize>) -> io::Result<Bytes> {
     if range.len() < LEAST_PAGED_BYTES {
         let mut bytes = vec![0; range.len()];
-        return file.read_exact_at(&mut bytes, range.start as u64).map(|()| bytes.into());
+        return read_exact_at(file, &mut bytes, range.start as u64).map(|()| bytes.into());
     }
     let mut memory = MmapMut::map_anon(range.len().saturating_add(HUGE_PAGE_BYTES))?;
     let start = memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
@@ -113,7 +109,7 @@ fn copy(file: &File, range: Range<usize>, threads: Option<NonZeroUsize>) -> io::
     let work = || {
         while let Some((number, piece)) = next() {
             pages.populate(piece);
-            if let Err(error) = file.read_exact_at(piece, (range.start + number * HUGE_PAGE_BYTES) as u64) {
+            if let Err(error) = read_exact_at(file, piece, (range.start + number * HUGE_PAGE_BYTES) as u64) {
                 return drop(failure.set(error));
             }
         }
@@ -132,7 +128,7 @@ fn copy(file: &File, range: Range<usize>, threads: Option<NonZeroUsize>) -> io::
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::io::{Seek, Write};
 
     use super::*;
 
@@ -147,7 +143,7 @@ mod tests {
         let parts = ranges.clone().map(|range| contents.part(range, NonZeroUsize::new(3)).unwrap());
 
         file.set_len(10).unwrap();
-        file.write_all_at(&[0; 10], 0).unwrap();
+        file.rewind().and_then(|()| file.write_all(&[0; 10])).unwrap();
         assert!(parts.iter().zip(ranges).all(|(part, range)| *part == data[range]));
         assert!(parts[3].as_ptr().addr().is_multiple_of(64));
         for range in [0..data.len(), 5..100] {

@@ -1,20 +1,18 @@
 //! Writing a file so that a reader sees the old contents or the new, and never a part.
 
-mod linux;
-
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use linux as os;
 use precast_access::Readers;
+use precast_os::files::{give_name, is_device_name, nameless_file, reserve};
+use precast_os::permissions::{Access, Permissions, create_file};
 use tempfile::{NamedTempFile, TempPath};
 
 const TEMPORARY_PREFIX: &str = ".precast-";
 
 /// The next contents of a file. Dropped before [`Replacement::commit`], it leaves no trace, and on
-/// most file systems neither does a process that is killed.
+/// most of Linux's file systems neither does a process that is killed.
 #[derive(Debug)]
 pub struct Replacement {
     file: BufWriter<File>,
@@ -47,24 +45,25 @@ impl Replacement {
     }
 
     fn start(path: &Path, readers: Option<&Readers>) -> io::Result<Self> {
-        let old = fs::metadata(path).ok();
-        if old.as_ref().is_some_and(|old| !old.is_file()) {
+        let old = (!is_device_name(path)).then(|| fs::metadata(path).ok());
+        let Some(old) = old.filter(|old| old.as_ref().is_none_or(Metadata::is_file)) else {
             return Ok(Self { file: BufWriter::new(File::options().write(true).open(path)?), rename: None });
-        }
+        };
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        // Whoever opens the file now can read it later, so a mode that is still to be set starts narrow.
-        let mode = if readers.is_some() || old.is_some() { 0o600 } else { 0o666 };
-        let create =
-            |name: &Path| File::options().read(true).write(true).create_new(true).mode(mode).open(name);
-        let (file, temporary) = match os::nameless_file(folder_of(&path), mode) {
+        // Whoever opens the file now can read it later, so permissions that are still to be set start narrow.
+        let is_private = readers.is_some() || old.is_some();
+        let create = |name: &Path| {
+            if is_private { create_file(name, Access::Private) } else { File::create_new(name) }
+        };
+        let (file, temporary) = match nameless_file(folder_of(&path), is_private) {
             Some(file) => (file, None),
             None => beside(&path, create).map(|(file, name)| (file, Some(name)))?,
         };
-        match (readers, old) {
-            (Some(readers), old) => readers.grant(&file, folder_of(&path), old.as_ref()),
+        match (readers, old.map(|old| Permissions::of_path(&path, &old)).transpose()) {
+            (Some(readers), Ok(old)) => readers.grant(&file, folder_of(&path), old.as_ref()),
             // Some file systems have no permissions to keep.
-            (None, Some(old)) => drop(file.set_permissions(old.permissions())),
-            (None, None) => {}
+            (None, Ok(Some(old))) => drop(old.copy_to(&file)),
+            (None, Ok(None)) | (_, Err(_)) => {}
         }
         Ok(Self { file: BufWriter::new(file), rename: Some((temporary, path)) })
     }
@@ -76,7 +75,7 @@ impl Replacement {
 
     /// Sets aside room for `bytes` bytes, where the file system can, so that a full disk shows at once.
     pub fn reserve(&mut self, bytes: u64) -> io::Result<()> {
-        os::reserve(self.file.get_ref(), bytes)
+        reserve(self.file.get_ref(), bytes)
     }
 
     /// Waits until all that was written is on the disk, which is when a full one may first show.
@@ -96,8 +95,11 @@ impl Replacement {
     pub fn commit_unsynced(self) -> io::Result<File> {
         let file = self.file.into_inner()?;
         if let Some((temporary, path)) = self.rename {
-            let name = || beside(&path, |name| os::give_name(&file, name)).map(|((), name)| name);
-            temporary.map_or_else(name, Ok)?.persist(&path)?;
+            let name = || beside(&path, |name| give_name(&file, name)).map(|((), name)| name);
+            let mut temporary = temporary.map_or_else(name, Ok)?;
+            // On Windows, `TempPath::persist` cannot replace a file that someone has open.
+            fs::rename(&temporary, path)?;
+            temporary.disable_cleanup(true);
         }
         Ok(file)
     }

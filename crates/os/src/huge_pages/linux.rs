@@ -1,12 +1,10 @@
-//! Gets the pages for a copy. Page faults are most of its cost, and a huge page takes one for 512.
-#![allow(unsafe_code)]
+//! Linux's transparent huge pages.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-/// A transparent huge page.
-pub const HUGE_PAGE_BYTES: usize = 2 << 20;
+use super::HUGE_PAGE_BYTES;
 
 /// A huge page takes about 0.1 ms, and as many small ones under 1 ms. But it takes 6 ms where a
 /// hypervisor has taken free memory back, and may take more where the system must first compact it.
