@@ -15,7 +15,7 @@ use crate::terminal;
 pub struct Args {
     /// An ONNX or TFLite model
     model: PathBuf,
-    /// The artifact to write, which runs as it is if it is named NAME.precast
+    /// The artifact to write. Name it NAME.precast, or running it will need --artifact
     #[arg(short, value_name = "OUT", required_unless_present = "outputs")]
     output: Option<PathBuf>,
     #[command(flatten, next_help_heading = "The device to compile and tune for")]

@@ -22,13 +22,14 @@ pub struct Args {
     /// The C identifier that files and functions begin with [default: model, or with --microtvm default]
     #[arg(long)]
     name: Option<String>,
-    /// A pool of RAM and the most to use of it, as in dtcm=64K. Repeat it, fastest first. Layers run in patches if they must
+    /// A pool of RAM and its size, as in dtcm=64K. Repeat it for several, fastest first. If the model does not
+    /// fit, its layers run a few rows at a time
     #[arg(long = "pool", value_name = "NAME=BYTES", value_parser = pool)]
     pools: Vec<(String, usize)>,
     /// The same for the weights, as in flash=1M
     #[arg(long = "constant-pool", value_name = "NAME=BYTES", value_parser = pool)]
     constant_pools: Vec<(String, usize)>,
-    /// Keep float inputs and outputs, where --precision int8 --calibrate would make bytes of them
+    /// Keep float inputs and outputs, which --precision int8 --calibrate would otherwise quantise
     #[arg(long)]
     float_io: bool,
     /// Add tvmgen_NAME.h, the interface that microTVM generated

@@ -27,7 +27,7 @@ pub struct Args {
     /// The most memory that one client may hold, in millions of bytes [default: all that its device has]
     #[arg(long, value_name = "MB")]
     memory: Option<NonZeroUsize>,
-    /// After how long a silence either end gives up. Both send heartbeats, so a run may take longer
+    /// How long either end waits for a message before it disconnects. Both send heartbeats, so a run may take longer
     #[arg(long, value_name = "SECONDS", default_value = "10")]
     timeout: NonZeroU16,
 }

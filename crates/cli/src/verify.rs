@@ -23,7 +23,7 @@ pub struct Args {
     expected: Option<PathBuf>,
     /// The relative L2 distance allowed to f32 tensors, which also sets the limit for each element. Narrower floats
     /// and quantised values may be one step off
-    /// [default: 1e-4, or 2e-2 with --precision tf32, bf16 or f16]
+    /// [default: 1e-4, or 2e-2 with any --precision other than f32]
     #[arg(long, value_name = "E", value_parser = amount)]
     tolerance: Option<f64>,
     /// Print JSON

@@ -26,7 +26,7 @@ pub struct Compiling {
     /// as in 'present.*'. Repeat it for several
     #[arg(long = "output", value_name = "TENSOR")]
     outputs: Vec<OsString>,
-    /// Fix a named size, as in batch=1
+    /// Fix a named dynamic dimension, as in batch=1
     #[arg(long = "dim", value_name = "NAME=N", value_parser = dim)]
     dims: Vec<(String, usize)>,
     /// Fix an input's shape, as in image=1x3x224x224
@@ -35,30 +35,31 @@ pub struct Compiling {
     /// Fix an input's value, from a .npy or .pb file
     #[arg(long = "const", value_name = "INPUT=TENSOR", value_parser = constant)]
     constants: Vec<(String, PathBuf)>,
-    /// Let runs give this input, in the place of its initialiser. Only an artifact needs this
+    /// Turn this input, which has an initialiser, into one that every run supplies. Only an artifact needs this
     #[arg(long = "feed", value_name = "INPUT")]
     fed: Vec<String>,
-    /// Give custom operators their meanings, from a file of ONNX functions. Repeat it for several files
+    /// Read the definitions of custom operators from a file of ONNX functions. Repeat it for several files
     #[arg(long, value_name = "FILE")]
     functions: Vec<PathBuf>,
-    /// The least precision that products may have. f16 is faster on GPUs, tf32 on NVIDIA's, and bf16 on
-    /// those and where the target has +bf16. int8 and int4 quantise the model, for any target
+    /// The precision of matrix multiplications and convolutions. f16 is faster on GPUs, tf32 on NVIDIA GPUs, and
+    /// bf16 on NVIDIA GPUs and on CPUs with +bf16. int8 and int4 quantise the model, for any target
     #[arg(long, value_name = "P", default_value = "f32")]
     #[arg(value_parser = PossibleValuesParser::new(["f32", "tf32", "bf16", "f16", "int8", "int4"]).try_map(|name| name.parse::<Precision>()))]
     precision: Precision,
-    /// Learn how to quantise from typical inputs: a folder of input sets, or one set whose first axis counts samples
+    /// Calibrate quantisation on typical inputs: a folder with a file for each sample, or one file with the
+    /// samples stacked along the first axis
     #[arg(long, value_name = "SAMPLES")]
     calibrate: Option<PathBuf>,
     /// Leave this node in float when quantising. Repeat it for several nodes
     #[arg(long, value_name = "NODE")]
     keep_float: Vec<String>,
-    /// Do without Winograd's method, which makes 3×3 convolutions faster and their weights larger
+    /// Do not use Winograd's method for 3×3 convolutions. They are then slower, but the artifact is smaller
     #[arg(long)]
     direct: bool,
-    /// First measure other schedules on the device for this long. Later compiles reuse the winners
+    /// First spend this long searching for faster schedules on the device. Later compiles reuse the results
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     tune: Option<Duration>,
-    /// The C compiler [default: $PRECAST_CC, else gcc, cc or clang]
+    /// The C compiler [default: $PRECAST_CC, else gcc, cc, clang or zig]
     #[arg(long, value_name = "PROGRAM")]
     cc: Option<PathBuf>,
     /// The linker for Hexagon [default: $HEXAGON_TOOLCHAIN/bin/hexagon-link, else lld]
@@ -67,7 +68,7 @@ pub struct Compiling {
     /// How much VTCM a Hexagon target may use [default: the least that a chip of its architecture has]
     #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(..=1 << 30))]
     vtcm: Option<u32>,
-    /// Show the linker, the library and its objects
+    /// Print each link command
     #[arg(short, long)]
     verbose: bool,
     /// Write the IR after each pass, and the generated code, into DIR

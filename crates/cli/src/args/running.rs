@@ -17,7 +17,7 @@ pub struct DeviceChoice {
     /// The folder of keys for a remote device
     #[arg(long, value_name = "DIR")]
     keys: Option<PathBuf>,
-    /// How many threads to use [default: one for each core that the process may use]
+    /// The most threads for one run [default: one for each physical core that the process may use]
     #[arg(long, value_name = "N", value_parser = threads)]
     threads: Option<NonZeroUsize>,
 }
@@ -53,10 +53,10 @@ pub struct Running {
     /// Use the variant for this target, and not the best one that the device can run
     #[arg(long, value_name = "T")]
     variant: Option<Target>,
-    /// Make the numbers that the model's random operators draw repeatable [default: new ones every time]
+    /// Seed the model's random operators [default: a new seed every time]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Run the file as an artifact, though it is not named NAME.precast or another user could have
+    /// Run the file as an artifact, even if it is not named NAME.precast or another user could have
     /// written it. An artifact is native code, so say this only of one that you trust
     #[arg(long)]
     artifact: bool,
