@@ -1,4 +1,4 @@
-//! Compiles a trained model ahead of time into one file, and runs that file.
+//! Compiles a trained ONNX or TFLite model ahead of time into one file, called an artifact, and runs it.
 //!
 //! ```
 //! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits"))?;
@@ -17,15 +17,21 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A [`Model`] can be run from many threads at once. A [`Session`] is for one caller that wants
-//! more: outputs in its own memory or in a [`DeviceBuffer`], a key/value cache kept from run to run, or a
-//! [`PendingRun`] that goes on in the background.
+//! Many threads can run one [`Model`] at once. Create a [`Session`] to write outputs into your own memory
+//! or into a [`DeviceBuffer`], to keep a KV cache from one run to the next, or to start a [`PendingRun`] in
+//! the background.
 //!
-//! A [`Source`] is a model that has been read. It can be inspected, verified, compiled and exported as C.
+//! A [`Source`] is a model file that has been read but not compiled. You can inspect it, verify it, compile
+//! it, or export it as C.
 //!
-//! Without the default feature `compiler`, the crate only loads and runs artifacts. Without the
-//! default feature `remote`, it has no devices on other machines, and without `accelerators`, no GPU or DSP.
-//! The feature `server` adds the other end of a remote device.
+//! | feature | on by default | what it adds |
+//! |---|---|---|
+//! | `compiler` | yes | ONNX and TFLite models. Without it, the crate only loads and runs artifacts. |
+//! | `accelerators` | yes | GPUs and the Hexagon DSP. |
+//! | `remote` | yes | Devices on other machines. |
+//! | `server` | no | Offering this machine's devices to others. |
+//!
+//! `docs/rust.md` in the repository is a longer guide.
 
 mod artifact;
 mod buffer;
@@ -98,3 +104,8 @@ pub use target::Target;
 pub use tensor::{DType, Element, Tensor};
 #[cfg(feature = "compiler")]
 pub use verify::{Verification, VerifyOptions};
+
+// Makes doctests of the guide's examples.
+#[cfg(all(doctest, feature = "compiler"))]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Guide;
