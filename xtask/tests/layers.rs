@@ -145,10 +145,62 @@ fn dependencies(name: &str) -> Vec<String> {
 
 #[test]
 fn the_fronts_use_only_the_public_crate() {
-    assert_eq!(dependencies("cli"), ["precast"]);
     assert_eq!(dependencies("capi"), ["precast", "precast-os"]);
+    assert_eq!(dependencies("cli"), ["precast", "precast-os"]);
     // The package holds the command too.
     assert_eq!(dependencies("python"), ["precast", "precast-cli"]);
+}
+
+/// The words in `text`, before its unit tests, that tie it to an operating system.
+fn names_of_systems(text: &str) -> Vec<String> {
+    fn conditions(tokens: TokenStream, is_condition: bool) -> Vec<String> {
+        const SYSTEMS: [&str; 6] =
+            ["unix", "windows", "target_os", "target_family", "target_vendor", "target_env"];
+        let (mut found, mut follows_cfg) = (Vec::new(), false);
+        for token in tokens {
+            match token {
+                TokenTree::Ident(name) => {
+                    follows_cfg = name == "cfg" || name == "cfg_attr";
+                    found.extend(
+                        Some(name.to_string()).filter(|name| is_condition && SYSTEMS.contains(&&**name)),
+                    );
+                }
+                TokenTree::Group(group) => {
+                    found
+                        .extend(conditions(group.stream(), std::mem::take(&mut follows_cfg) || is_condition));
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+    let before_tests = text.split_once("\nmod tests {").and_then(|(before, _)| before.rsplit_once("\n\n"));
+    let tokens: TokenStream = before_tests.map_or(text, |(before, _attributes)| before).parse().unwrap();
+    let is_systems = |path: &String| {
+        ["std::os::", "libc::", "rustix::", "windows_sys::", "libloading::os::"]
+            .iter()
+            .any(|start| path.starts_with(start))
+    };
+    let paths = paths(tokens.clone(), &[]).into_iter().map(|path| path.join("::"));
+    paths.filter(is_systems).chain(conditions(tokens, false)).collect()
+}
+
+#[test]
+fn only_one_crate_names_an_operating_system() {
+    for name in fs::read_dir(crates()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap())
+    {
+        for (module, text) in files(&name).into_iter().filter(|_| name != "os" && name != "harness") {
+            let named = names_of_systems(&text);
+            assert!(named.is_empty(), "{name}/{} names {named:?}; ask precast-os", module.join("/"));
+        }
+    }
+}
+
+#[test]
+fn a_system_is_found_in_conditions_and_paths_but_not_in_tests() {
+    let text = "use std::{fs, os::fd::AsFd};\n#[cfg(not(unix))]\nfn f() { a.windows(2); cfg!(windows); libc::fork(); }\n\n\
+                #[cfg(all(test, unix))]\nmod tests {\n    use rustix::fs;\n}\n";
+    assert_eq!(names_of_systems(text), ["std::os::fd::AsFd", "libc::fork", "unix", "windows"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use precast::{Files, Model, Source};
 
 use crate::args::values::amount;
 use crate::args::{Compiling, Job, Running, lend};
-use crate::{os, terminal};
+use crate::terminal;
 
 const MOST_PROFILED_RUNS: usize = 15;
 
@@ -52,7 +52,7 @@ pub fn bench(Args { file, seconds, profile, trace, html, json, running, compilin
     let model = Model::load_with(&file, &load)?;
     terminal::end_progress();
     if !load.is_artifact(&file) {
-        os::forget_peak_memory();
+        precast_os::memory::forget_peak();
     }
     let tensors = match inputs {
         Some(inputs) => model.match_inputs(&inputs, &compile)?,

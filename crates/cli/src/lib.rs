@@ -16,7 +16,6 @@ mod inspect;
 mod keys;
 #[cfg(feature = "compiler")]
 mod on_models;
-mod os;
 #[cfg(feature = "compiler")]
 mod run;
 mod serve;
@@ -28,6 +27,7 @@ use std::ffi::OsString;
 use std::panic;
 
 use clap::Parser;
+use precast_os::process;
 pub use terminal::progress_after;
 
 /// Compiles a trained model ahead of time into one file, and runs it.
@@ -50,12 +50,12 @@ enum Command {
 /// `serve` forks, so for that command no other thread may be at work, and no device may have been opened.
 #[allow(unsafe_code)]
 pub unsafe fn main(arguments: Vec<OsString>) -> u8 {
-    os::survive_file_size_limit();
+    process::survive_file_size_limit();
     // A panic is reported below as any other failure is; a backtrace is for those who ask for one.
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         panic::set_hook(Box::new(|panic| terminal::note(&panic.to_string().replace("panicked", "stopped"))));
     }
-    let outcome = panic::catch_unwind(|| match Command::parse_from(arguments) {
+    let run = || match Command::parse_from(arguments) {
         #[cfg(feature = "compiler")]
         Command::OnModel(command) => command.run(),
         Command::Devices(args) => devices::devices(args),
@@ -63,7 +63,8 @@ pub unsafe fn main(arguments: Vec<OsString>) -> u8 {
         // SAFETY: the caller's promise.
         Command::Serve(args) => unsafe { serve::serve(args) },
         Command::Completions(args) => completions::completions(args),
-    });
+    };
+    let outcome = panic::catch_unwind(|| process::on_main_stack(run)?);
     match outcome {
         Ok(Ok(())) => return 0,
         Ok(Err(error)) => terminal::error(&format!("{error:#}")),

@@ -13,7 +13,7 @@ use precast_device::{
 use crate::list::List;
 use crate::pool::{Client, Pool};
 use crate::stream::EagerStream;
-use crate::{library, memory, os};
+use crate::{library, memory};
 
 const NAME: &str = "cpu";
 
@@ -51,12 +51,13 @@ impl CpuDevice {
         let target = Target::host();
         let attributes = Attributes {
             name: NAME.to_owned(),
-            description: os::processor_name().unwrap_or_else(|| format!("{} processor", target.arch)),
+            description: precast_os::cpus::processor_name()
+                .unwrap_or_else(|| format!("{} processor", target.arch)),
             target,
             code_formats: vec![CodeFormat::Elf],
             os: std::env::consts::OS.to_owned(),
             compute_units: threads,
-            memory_bytes: os::memory_bytes(),
+            memory_bytes: precast_os::memory::limit_bytes(),
             shares_host_memory: true,
         };
         Self { attributes, width: threads.min(pool.max_width()), pool, background: Background::default() }

@@ -6,7 +6,6 @@ mod device;
 mod library;
 mod list;
 mod memory;
-mod os;
 mod pool;
 mod replay;
 mod stream;

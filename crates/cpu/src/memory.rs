@@ -8,8 +8,7 @@ use bytes::Bytes;
 use memmap2::MmapMut;
 use precast_artifact::ALIGNMENT;
 use precast_device::{Buffer, DeviceError, Location, Result};
-
-use crate::os::{self, HUGE_PAGE_BYTES};
+use precast_os::huge_pages::{HUGE_PAGE_BYTES, HugePages};
 
 /// From this size on memory is mapped, so that pages which are never used cost nothing.
 const LEAST_MAPPED_BYTES: usize = 64 << 10;
@@ -54,7 +53,7 @@ fn from_mapping(layout: Layout) -> Result<Buffer, String> {
     let mut map = MmapMut::map_anon(layout.size() + alignment).map_err(|error| error.to_string())?;
     let skipped = map.as_ptr().addr().wrapping_neg() % alignment;
     if huge > 0 {
-        os::prefer_huge_pages(&map, skipped, huge);
+        HugePages::of(&map[skipped..][..huge]);
     }
     let address = NonNull::from(&mut map[skipped..]).cast();
     // SAFETY: the mapping owns these bytes, which are zero and do not move with it.

@@ -20,11 +20,13 @@ mod tests;
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use precast_os::cpus::{self, Affinity};
+use precast_os::fork::{self, PerProcess};
+
 pub use client::{Client, Signature, is_cancelled};
 pub use job::{Job, MAX_PARTS, Work};
 pub use scheduler::Leader;
 
-use crate::os::{self, Affinity, PerProcess};
 use scheduler::Scheduler;
 use sync::Processors;
 
@@ -60,7 +62,7 @@ impl Pool {
 
     fn new(affinity: Affinity, cores: usize, max_width: usize) -> Arc<Self> {
         let scheduler = Scheduler::new(Processors::new(affinity.clone()), cores, max_width);
-        Arc::new(Self { scheduler, affinity, cores, max_width, generation: os::generation() })
+        Arc::new(Self { scheduler, affinity, cores, max_width, generation: fork::generation() })
     }
 
     /// How many threads it keeps busy, unless a run asks for more.
@@ -75,12 +77,11 @@ impl Pool {
 
     /// Whether the workers, and perhaps the holder of the lock, were left behind in the parent of a `fork`.
     fn is_lost(&self) -> bool {
-        self.generation != os::generation()
+        self.generation != fork::generation()
     }
 
     fn serves_this_thread(&self) -> bool {
-        !self.is_lost()
-            && os::current_cpu().is_none_or(|cpu| self.affinity.cpus().binary_search(&cpu).is_ok())
+        !self.is_lost() && cpus::current().is_none_or(|cpu| self.affinity.cpus().binary_search(&cpu).is_ok())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use precast_artifact::Feature;
-use precast_gpu::bindings::{one, text};
+use precast_gpu::bindings::{Interface, one, text};
 use precast_gpu::{ApiError, Properties};
 
 use crate::sys::*;
@@ -30,7 +30,7 @@ pub struct Adapter {
 
 /// The cards are in the driver's order, so their numbers are those that other libraries give them.
 pub fn discover() -> Result<Vec<(Properties, Adapter)>, String> {
-    static LOADER: LazyLock<Result<Loader, String>> = LazyLock::new(|| Loader::open("libcuda.so.1"));
+    static LOADER: LazyLock<Result<Loader, String>> = LazyLock::new(|| Loader::open(Interface::Cuda));
     let cu = LOADER
         .as_ref()
         .map_err(|why| format!("CUDA_ERROR_NO_DEVICE, as there is no CUDA driver ({why}); {DRIVER}"))?;

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use precast_artifact::{Feature, Target};
+use precast_os::programs::{INSTALLATION, TEMPORARY_FOLDER_VARIABLE};
 
 /// Why a library could not be built. Each message says what to do about it.
 #[derive(Debug, thiserror::Error)]
@@ -12,22 +13,30 @@ use precast_artifact::{Feature, Target};
 pub enum Error {
     /// The PATH has no C compiler.
     #[error(
-        "compiling needs a C compiler, and there is no `gcc`, `cc` or `clang` on the PATH\n\
-         help: install one (`apt install gcc`, `dnf install gcc`, or with the Python package \
-         `pip install ziglang`), or name one with --cc or PRECAST_CC; \
-         Hexagon targets need clang and lld (`apt install clang-22 lld-22`)"
+        "compiling needs a C compiler, and there is no `gcc`, `cc`, `clang` or `zig` on the PATH\n\
+         help: install one ({}, or with the Python package `pip install ziglang`), \
+         or name one with --cc or PRECAST_CC; Hexagon targets need clang and lld ({})",
+        INSTALLATION.compiler, INSTALLATION.clang_and_lld
     )]
     NoCompiler,
+    /// The compiler builds only for macOS or Windows.
+    #[error(
+        "cannot use {} as the C compiler: kernels are ELF on every system, and {reason}\n\
+         help: install one that builds ELF ({}, or with the Python package `pip install ziglang`), \
+         or name zig, or a clang that has lld, with --cc or PRECAST_CC",
+        program.display(), INSTALLATION.compiler
+    )]
+    NoElf { program: PathBuf, reason: &'static str },
     /// No compiler at hand builds for Hexagon.
     #[error(
         "{} does not compile for Hexagon, which takes clang {least} or later\n\
-         help: install clang and lld (`apt install clang-22 lld-22`); --cc or PRECAST_CC names the one to use",
-        program.display()
+         help: install clang and lld ({}); --cc or PRECAST_CC names the one to use",
+        program.display(), INSTALLATION.clang_and_lld
     )]
     NoHexagonCompiler { program: PathBuf, least: u32 },
     /// The linker that a flag or a variable asks for cannot be run.
     #[error("there is no linker for Hexagon: {setting}, and {reason}\nhelp: {help}")]
-    NoLinker { setting: String, reason: String, help: &'static str },
+    NoLinker { setting: String, reason: String, help: String },
     /// The linker for Hexagon gave up, or made no library.
     #[error(
         "{linker} could not link the code for Hexagon: {problem}\n\
@@ -37,15 +46,15 @@ pub enum Error {
     /// No compiler at hand builds for the target's architecture.
     #[error(
         "{} does not compile for {arch}\n\
-         help: install {arch}-linux-gnu-gcc (`apt install gcc-{}-linux-gnu`) or clang and lld; \
+         help: install {arch}-linux-gnu-gcc (on Debian, `apt install gcc-{}-linux-gnu`), or clang and lld ({}); \
          --cc or PRECAST_CC names the one to use",
-        program.display(), arch.replace('_', "-")
+        program.display(), arch.replace('_', "-"), INSTALLATION.clang_and_lld
     )]
     NoCrossCompiler { program: PathBuf, arch: &'static str },
     /// The program is missing, too old, or not a C compiler.
     #[error(
         "cannot use {} as the C compiler: {reason}\n\
-         help: name gcc 11 or later, or clang 12 or later, with --cc or PRECAST_CC",
+         help: name gcc 11 or later, clang 12 or later, or zig, with --cc or PRECAST_CC",
         program.display()
     )]
     Unusable { program: PathBuf, reason: String },
@@ -59,13 +68,13 @@ pub enum Error {
     UnknownFeature { program: PathBuf, feature: Feature, lesser: Target },
     /// There is no room for the compiler's files.
     #[error(
-        "the disk that holds {} is full\nhelp: free some space, or set TMPDIR to a folder on another disk",
+        "the disk that holds {} is full\nhelp: free some space, or set {TEMPORARY_FOLDER_VARIABLE} to a folder on another disk",
         folder.display()
     )]
     DiskFull { folder: PathBuf },
     /// The temporary folder cannot be used.
     #[error(
-        "cannot keep temporary files in {}: {cause}\nhelp: set TMPDIR to a folder that can be written",
+        "cannot keep temporary files in {}: {cause}\nhelp: set {TEMPORARY_FOLDER_VARIABLE} to a folder that can be written",
         folder.display()
     )]
     TemporaryFolder { folder: PathBuf, cause: io::Error },

@@ -1,13 +1,14 @@
 //! Chooses what links code for Hexagon: the user's program or function, the SDK's linker, or lld.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, fs, io};
 
+use precast_os::programs::{self, INSTALLATION, on_path};
+
 use crate::Error;
-use crate::toolchain::{Compiler, newest, on_path};
+use crate::toolchain::{Compiler, newest};
 
 /// Links objects, its second argument, into the file that its first names, as a linker would with
 /// the flags in its third.
@@ -51,7 +52,7 @@ impl Linker {
             return checked.map(|program| Self::Program(program, Vec::new())).map_err(|reason| Error::NoLinker {
                 setting: format!("--linker is {:?}", named.display().to_string()),
                 reason,
-                help: "give --linker a program that takes the arguments of ld, or leave it out to link with lld",
+                help: "give --linker a program that takes the arguments of ld, or leave it out to link with lld".to_owned(),
             });
         }
         if let Some((name, link)) = registered() {
@@ -62,7 +63,8 @@ impl Linker {
                 setting: format!("HEXAGON_TOOLCHAIN is {:?}", folder.display().to_string()),
                 reason,
                 help: "set HEXAGON_TOOLCHAIN to the SDK's Tools folder, which holds bin/hexagon-link, \
-                       or unset it to link with lld",
+                       or unset it to link with lld"
+                    .to_owned(),
             })?;
             let libraries = folder.join(format!("target/hexagon/lib/{version}/G0/pic"));
             let libgcc = ["libgcc.a", "libgcc.so"]
@@ -76,14 +78,14 @@ impl Linker {
         }
         let compiler = compiler.clone();
         match newest("ld.lld").next() {
-            Some(program) => Ok(Self::Lld(Box::new(move || Command::new(&program)))),
+            Some(program) => Ok(Self::Lld(Box::new(move || programs::command(&program)))),
             None if compiler.own_lld().is_some() => {
                 Ok(Self::Lld(Box::new(move || compiler.own_lld().expect("it has one"))))
             }
             None => Err(Error::NoLinker {
                 setting: "neither --linker nor HEXAGON_TOOLCHAIN is set".to_owned(),
                 reason: "there is no `ld.lld` on the PATH".to_owned(),
-                help: "install lld (`apt install lld-22`), or name another linker with one of those",
+                help: format!("install lld ({}), or name another linker with one of those", INSTALLATION.lld),
             }),
         }
     }
@@ -91,8 +93,9 @@ impl Linker {
 
 /// `program` as a path that means the same in any folder, or why it cannot be run.
 fn executable(program: PathBuf) -> Result<PathBuf, String> {
+    let program = programs::at(&program).unwrap_or(program);
     match fs::metadata(&program) {
-        Ok(file) if file.is_file() && file.permissions().mode() & 0o111 != 0 => {
+        Ok(file) if programs::is_executable(&file) => {
             std::path::absolute(&program).map_err(|error| error.to_string())
         }
         Ok(_) => Err(format!("{} is not executable", program.display())),

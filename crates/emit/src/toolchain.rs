@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
-use std::{env, fs};
+use std::{env, fs, iter};
 
 use precast_artifact::Arch;
+use precast_os::code::LOADS_ELF;
+use precast_os::programs::{self, on_path};
 
 use crate::Error;
 use crate::c::Family;
@@ -46,8 +48,9 @@ impl std::fmt::Debug for Listener {
 pub(crate) struct Compiler {
     pub program: PathBuf,
     pub family: Family,
-    /// What makes it build for another architecture than its own.
+    /// What makes it build for another architecture or system than its own.
     pub cross_flags: Vec<String>,
+    /// The architecture that it builds ELF for, with no flag.
     arch: Option<Arch>,
     version: String,
     /// All that it predefines, which shows its release and many of its defaults.
@@ -69,8 +72,13 @@ impl Toolchain {
             });
         }
         let mut first_error = None;
-        let usual = ["gcc", "cc", "clang", "zig"].into_iter().filter_map(on_path);
-        for program in usual.chain(newest("clang")).chain(RESERVE.get().cloned()) {
+        let own = ["gcc", "cc"].into_iter().filter_map(on_path);
+        // Elsewhere the system's own compiler seldom builds ELF, and on macOS it may only offer to install one.
+        let programs: Box<dyn Iterator<Item = PathBuf>> = match LOADS_ELF {
+            true => Box::new(own.chain(cross_compilers())),
+            false => Box::new(cross_compilers().chain(own)),
+        };
+        for program in programs {
             match Compiler::probe(&program) {
                 Ok(compiler) => return Ok(Self { compiler, named: false, linker: None, listener: None }),
                 Err(error) => first_error = first_error.or(Some(error)),
@@ -104,8 +112,7 @@ impl Toolchain {
             return self.compiler_for_hexagon();
         }
         let name = arch_name(arch);
-        let others = [format!("{name}-linux-gnu-gcc"), "clang".to_owned()];
-        let others = others.iter().filter_map(on_path).chain(RESERVE.get().cloned());
+        let others = iter::once(format!("{name}-linux-gnu-gcc")).filter_map(on_path).chain(cross_compilers());
         let others = others.filter(|_| !self.named).filter_map(|program| Compiler::probe(&program).ok());
         [self.compiler.clone()]
             .into_iter()
@@ -116,11 +123,13 @@ impl Toolchain {
 
     /// The newest clang, unless the user has named one.
     fn compiler_for_hexagon(&self) -> Result<Compiler, Error> {
-        let others = newest("clang").chain(RESERVE.get().cloned()).filter(|_| !self.named);
+        let others = newest("clang").chain(zigs()).filter(|_| !self.named);
         let mut all =
             others.filter_map(|program| Compiler::probe(&program).ok()).chain([self.compiler.clone()]);
-        let clang =
-            all.find(|compiler| compiler.family == Family::Clang && compiler.major >= LEAST_HEXAGON_CLANG);
+        let clang = all.find(|compiler| {
+            let is_apples = compiler.macros.contains("__apple_build_version__");
+            compiler.family == Family::Clang && compiler.major >= LEAST_HEXAGON_CLANG && !is_apples
+        });
         let clang = clang.ok_or_else(|| Error::NoHexagonCompiler {
             program: self.compiler.program.clone(),
             least: LEAST_HEXAGON_CLANG,
@@ -136,7 +145,8 @@ impl Compiler {
         // Builds run in another folder, where a relative path would mean something else.
         let program = match program.components().count() {
             1 => on_path(program).ok_or_else(|| unusable("it is not on the PATH".into()))?,
-            _ => std::path::absolute(program).map_err(|error| unusable(error.to_string()))?,
+            _ => std::path::absolute(programs::at(program).as_deref().unwrap_or(program))
+                .map_err(|error| unusable(error.to_string()))?,
         };
         let output = c_command(&program)
             .args(["-dM", "-E", "-x", "c", "-"])
@@ -157,8 +167,16 @@ impl Compiler {
             (None, Some(old)) => return Err(unusable(format!("gcc {old} is too old"))),
             (None, None) => return Err(unusable("it does not answer as gcc or clang does".into())),
         };
+        let builds_elf = defined("__ELF__").is_some();
+        if !builds_elf && family != Family::Clang {
+            return Err(Error::NoElf { program, reason: "this gcc builds only for its own system" });
+        } else if !builds_elf && !has_lld(&program) {
+            return Err(Error::NoElf { program, reason: "this clang has no `ld.lld` to link that" });
+        }
+        // Zig is always told its target, so that it gives the same bytes on every system.
         let arch = [Arch::X86_64, Arch::Aarch64]
             .into_iter()
+            .filter(|_| builds_elf && !is_zig(&program))
             .find(|&arch| defined(&format!("__{}__", arch_name(arch))).is_some());
         let version = format!("{name} {}", defined("__VERSION__").unwrap_or_default().trim_matches('"'));
         Ok(Self {
@@ -181,7 +199,7 @@ impl Compiler {
 
     /// The start of a command that links a shared library and no other, with the linker's own `flags`.
     pub fn linking<'a>(&self, flags: impl Iterator<Item = &'a str>) -> Command {
-        let mut command = Command::new(&self.program);
+        let mut command = programs::command(&self.program);
         match is_zig(&self.program) {
             true => command.arg("ld.lld").args(flags),
             false => command.args(&self.cross_flags).args(flags.map(|flag| format!("-Wl,{flag}"))),
@@ -192,7 +210,7 @@ impl Compiler {
 
     /// The start of a command that runs the lld inside it, if it has one.
     pub fn own_lld(&self) -> Option<Command> {
-        let mut command = Command::new(&self.program);
+        let mut command = programs::command(&self.program);
         command.arg("ld.lld");
         is_zig(&self.program).then_some(command)
     }
@@ -202,25 +220,48 @@ impl Compiler {
         if self.arch == Some(arch) {
             return Some(self);
         }
+        (self.family == Family::Clang).then_some(())?;
         let triple = format!("{}-linux-gnu", arch_name(arch));
         self.cross_flags.push(format!("--target={triple}"));
         if !is_zig(&self.program) && on_path(format!("{triple}-ld")).is_none() {
+            has_lld(&self.program).then_some(())?;
             self.cross_flags.push("-fuse-ld=lld".into());
         }
-        (self.family == Family::Clang).then_some(self)
+        Some(self)
     }
 }
 
+/// The compilers at hand that may build for any architecture, in the order in which to try them.
+fn cross_compilers() -> impl Iterator<Item = PathBuf> {
+    let clangs = iter::once("clang").filter_map(on_path).chain(newest("clang"));
+    let (first, last) = if LOADS_ELF { (None, Some(zigs())) } else { (Some(zigs()), None) };
+    first.into_iter().flatten().chain(clangs).chain(last.into_iter().flatten())
+}
+
+/// Zig from the PATH, and then the compiler in reserve, which in the Python package is Zig too.
+fn zigs() -> impl Iterator<Item = PathBuf> {
+    iter::once("zig").filter_map(on_path).chain(RESERVE.get().cloned())
+}
+
 fn is_zig(program: &Path) -> bool {
-    program.file_name().is_some_and(|name| name == "zig")
+    program
+        .file_name()
+        .is_some_and(|name| name.eq_ignore_ascii_case(format!("zig{}", env::consts::EXE_SUFFIX)))
+}
+
+/// Whether a clang can link with lld. It gives the path of a program that it finds, and else only its name.
+fn has_lld(clang: &Path) -> bool {
+    let ask = || programs::command(clang).arg("-print-prog-name=ld.lld").stdin(Stdio::null()).output();
+    is_zig(clang)
+        || ask().is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_absolute())
 }
 
 /// `zig cc` has its own names for CPUs, adds flags, and must write a cache. The clang inside Zig
 /// does none of that, and needs only to be told where its headers are.
 fn c_command(program: &Path) -> Command {
-    let mut command = Command::new(program);
+    let mut command = programs::command(program);
     if is_zig(program) {
-        let program = program.canonicalize().unwrap_or_else(|_| program.into());
+        let program = precast_os::files::canonicalize(program).unwrap_or_else(|_| program.into());
         command.args(["clang", "-nostdinc"]);
         for headers in ["lib/include", "../lib/zig/include"] {
             command.arg("-isystem").arg(program.with_file_name(headers));
@@ -243,10 +284,4 @@ fn arch_name(arch: Arch) -> &'static str {
 pub fn newest(name: &str) -> impl Iterator<Item = PathBuf> {
     let numbered = (LEAST_HEXAGON_CLANG..=40).rev().map(move |major| format!("{name}-{major}"));
     numbered.chain([name.to_owned()]).filter_map(on_path)
-}
-
-pub fn on_path(name: impl AsRef<Path>) -> Option<PathBuf> {
-    let found =
-        env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(&name)).find(|path| path.is_file());
-    std::path::absolute(found?).ok()
 }

@@ -3,9 +3,8 @@
 use std::ffi::{c_char, c_void};
 use std::fmt;
 
-#[doc(hidden)]
-pub use libloading::Library;
 use precast_device::DeviceError;
+pub use precast_os::drivers::Interface;
 
 /// A driver's name for one of its objects, or an address that only a driver follows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -113,10 +112,8 @@ macro_rules! bindings {
 
         impl Loader {
             /// Opens it for the rest of the process, since drivers do not survive being unloaded.
-            pub fn open(file: &str) -> Result<Self, String> {
-                // SAFETY: the system's loader for this API is trusted as the system is.
-                let library = unsafe { $crate::bindings::Library::new(file) };
-                let library = std::mem::ManuallyDrop::new(library.map_err(|error| error.to_string())?);
+            pub fn open(interface: $crate::bindings::Interface) -> Result<Self, String> {
+                let library = std::mem::ManuallyDrop::new(interface.open()?);
                 // SAFETY: each is given its true type before it is called.
                 let find = |name: &str| unsafe { library.get(name.as_bytes()).ok().map(|symbol| *symbol) };
                 Ok(Self { $($function: find(stringify!($function)),)* })

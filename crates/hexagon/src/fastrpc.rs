@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use precast_artifact::Target;
 use precast_device::{DeviceError, Result};
+use precast_os::drivers::Interface;
 
 use crate::driver::{Route, target};
 use crate::heap::Heap;
@@ -74,9 +75,14 @@ impl FastRpc {
     }
 
     fn start_session(&self) -> Result<(Target, FastRpcLink), String> {
-        // SAFETY: the name is that library's, or has been promised to be.
-        let load = |name: &str| unsafe { Functions::load(self.library.as_deref().unwrap_or(name.as_ref())) };
-        let functions = load("libcdsprpc.so").or_else(|error| load("libcdsprpc.so.1").map_err(|_| error));
+        let library = match &self.library {
+            // SAFETY: it has been promised to be `libcdsprpc`.
+            Some(path) => unsafe { libloading::Library::new(path) }.map_err(|error| error.to_string()),
+            None => Interface::FastRpc.open(),
+        };
+        // SAFETY: as above, or it is the system's.
+        let functions =
+            library.and_then(|library| unsafe { Functions::of(library) }.map_err(|error| error.to_string()));
         let functions = functions.map_err(|error| {
             format!(
                 "it needs a Snapdragon with Qualcomm's FastRPC library ({error}); \

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::num::ParseIntError;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::ptr::NonNull;
 use std::str::FromStr;
@@ -14,9 +13,10 @@ use std::{env, io};
 use memmap2::MmapRaw;
 use precast_artifact::Target;
 use precast_device::{DeviceError, Result};
+use precast_os::emulation::{self, memory_file};
 
 use crate::driver::{Route, target};
-use crate::emulator::{Emulator, memory_file};
+use crate::emulator::Emulator;
 use crate::heap::{Heap, MEMORY_BYTES, span};
 use crate::library::Library;
 use crate::link::{Clock, Handle, Link, Region, Span};
@@ -51,6 +51,11 @@ fn number<T: FromStr<Err = ParseIntError>>(variable: &str) -> Result<Option<T>, 
 
 impl Simulator {
     fn emulator(&self) -> Result<PathBuf, String> {
+        if !emulation::IS_SUPPORTED {
+            return Err("it needs `qemu-hexagon`, which exists only for Linux; \
+                        use a Linux machine's, through `precast serve`"
+                .to_owned());
+        }
         let variable = env::var_os("PRECAST_HEXAGON_EMULATOR").filter(|path| !path.is_empty());
         if let Some(path) = self.emulator.clone().or(variable.map(PathBuf::from)) {
             let missing = format!("PRECAST_HEXAGON_EMULATOR names {}, which is not a file", path.display());
@@ -88,6 +93,8 @@ impl Route for Simulator {
 
 struct Memory {
     file: File,
+    /// The number that the file has in each emulator.
+    descriptor: u32,
     map: MmapRaw,
 }
 
@@ -95,7 +102,7 @@ impl Memory {
     fn new() -> io::Result<Self> {
         let file = memory_file()?;
         file.set_len(FILE_BYTES as u64)?;
-        Ok(Self { map: MmapRaw::map_raw(&file)?, file })
+        Ok(Self { map: MmapRaw::map_raw(&file)?, descriptor: emulation::descriptor(&file)?, file })
     }
 
     fn offset(&self, span: Span) -> Result<u32> {
@@ -157,12 +164,7 @@ impl Link for SimulatorLink {
                 self.emulator.display()
             ))
         })?;
-        let start = [
-            memory.file.as_raw_fd() as u32,
-            FILE_BYTES as u32,
-            memory.offset(span(&image))?,
-            self.vtcm_bytes,
-        ];
+        let start = [memory.descriptor, FILE_BYTES as u32, memory.offset(span(&image))?, self.vtcm_bytes];
         match emulator.exchange(&start).map_err(DeviceError::Failed)? {
             0 => {
                 // A program of release 0.1.0 refuses this, and has no threads.

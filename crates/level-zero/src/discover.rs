@@ -4,14 +4,14 @@ use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use precast_artifact::Feature;
-use precast_gpu::bindings::{one, text};
+use precast_gpu::bindings::{Interface, one, text};
 use precast_gpu::{ApiError, Handle, Properties, lock};
 
 use crate::object::Object;
 use crate::sys::*;
 
 const DRIVERS: &str = "an Intel GPU needs its Level Zero driver (on Debian 12: intel-opencl-icd; later, and on \
-                       Ubuntu: libze-intel-gpu1), and the user must be able to open /dev/dri/renderD*";
+                       Ubuntu: libze-intel-gpu1), and on Linux the user must be able to open /dev/dri/renderD*";
 
 /// The version of SPIR-V that precast writes, packed as Level Zero packs all versions.
 const SPIRV_VERSION: u32 = ZE_API_VERSION_1_2;
@@ -56,7 +56,7 @@ pub fn is_lost(context: &Object) -> bool {
 }
 
 pub fn discover() -> Result<Vec<(Properties, Adapter)>, String> {
-    static LOADER: LazyLock<Result<Loader, String>> = LazyLock::new(|| Loader::open("libze_loader.so.1"));
+    static LOADER: LazyLock<Result<Loader, String>> = LazyLock::new(|| Loader::open(Interface::LevelZero));
     let ze = LOADER.as_ref().map_err(|why| {
         format!(
             "ZE_RESULT_ERROR_UNINITIALIZED, as there is no Level Zero loader ({why}); \

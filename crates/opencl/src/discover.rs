@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::LazyLock;
 
 use precast_artifact::{Feature, Target};
+use precast_gpu::bindings::Interface;
 use precast_gpu::{ApiError, Handle, Properties};
 
 use crate::object::{text, value};
@@ -34,7 +35,7 @@ pub struct Adapter {
 
 /// GPUs come first, and then devices that take SPIR-V.
 pub fn discover() -> Result<Vec<(Properties, Adapter)>, String> {
-    static LOADER: LazyLock<Result<Loader, String>> = LazyLock::new(|| Loader::open("libOpenCL.so.1"));
+    static LOADER: LazyLock<Result<Loader, String>> = LazyLock::new(|| Loader::open(Interface::OpenCl));
     let cl = LOADER.as_ref().map_err(|why| {
         format!(
             "CL_PLATFORM_NOT_FOUND_KHR, as there is no OpenCL loader ({why}); \

@@ -71,6 +71,8 @@ pub struct Server(server::Server);
 
 impl Server {
     /// Reads the keys and takes the port. From now on SIGTERM and SIGINT make [`run`](Self::run) return.
+    ///
+    /// On Windows, which cannot fork, this is an error.
     pub fn bind(options: ServerOptions) -> Result<Self> {
         if options.0.connections == 0 || options.0.timeout.is_zero() {
             return Err(Error::new(

@@ -4,7 +4,6 @@
 
 mod handshakes;
 mod log;
-mod os;
 mod queue;
 mod resources;
 mod service;
@@ -14,7 +13,6 @@ mod workers;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +20,8 @@ use std::time::Duration;
 use handshakes::Handshakes;
 use log::Log;
 use precast_device::Registry;
+use precast_os::sockets::{self, Socket};
+use precast_os::{fork, process};
 use worker::Accepted;
 use workers::Workers;
 
@@ -56,6 +56,12 @@ pub enum ServeError {
     /// Its address cannot be used.
     #[error("cannot listen on {0}: {1}; give --listen a free HOST:PORT of this machine")]
     Listen(String, io::Error),
+    /// This system cannot give each client a process.
+    #[error(
+        "a server forks a process for each client, and this system has no fork\n\
+         help: serve from Linux (WSL will do) or macOS; a client can be on any system"
+    )]
+    NoFork,
 }
 
 /// A server that has its port.
@@ -70,6 +76,9 @@ pub struct Server {
 impl Server {
     /// Reads the keys and takes the port. From now on SIGTERM and SIGINT make [`run`](Self::run) return.
     pub fn bind(options: Options) -> Result<Self, ServeError> {
+        if !fork::IS_SUPPORTED {
+            return Err(ServeError::NoFork);
+        }
         let (admitted, config) = Admitted::with_config(&options.keys)?;
         let listen = || {
             let listener = TcpListener::bind(&options.listen)?;
@@ -78,7 +87,7 @@ impl Server {
         };
         let (address, listener) =
             listen().map_err(|cause| ServeError::Listen(options.listen.clone(), cause))?;
-        os::catch_requests_to_stop();
+        process::catch_requests_to_stop();
         let handshakes = Handshakes::new(config, options.timeout, Log(options.log));
         Ok(Self { options, address, listener, handshakes, admitted })
     }
@@ -108,9 +117,9 @@ impl Server {
     unsafe fn listen(mut self) -> Option<Accepted> {
         let log = Log(self.options.log);
         let mut workers = Workers::new(self.options.connections, self.admitted, log);
-        while !os::is_asked_to_stop() {
-            let watched = [self.listener.as_fd()].into_iter().chain(self.handshakes.sockets());
-            let ready = os::readable(watched.chain(workers.control_sockets()), TICK);
+        while !process::is_asked_to_stop() {
+            let watched = [Socket::of(&self.listener)].into_iter().chain(self.handshakes.sockets());
+            let ready = sockets::readable(watched.chain(workers.control_sockets()), TICK);
             workers.supervise(&ready);
             for client in self.handshakes.advance(&ready) {
                 // SAFETY: the caller's promise.

@@ -36,12 +36,9 @@ impl Target {
     /// This machine, with every feature that both its CPU and its operating system support.
     #[cfg(target_arch = "aarch64")]
     pub fn detected() -> Self {
-        use std::arch::is_aarch64_feature_detected;
-        let found = [
-            (Feature::DotProd, is_aarch64_feature_detected!("dotprod")),
-            (Feature::I8mm, is_aarch64_feature_detected!("i8mm")),
-            (Feature::Bf16, is_aarch64_feature_detected!("bf16")),
-        ];
+        let [i8mm, bf16] = precast_os::cpus::matrix_extensions();
+        let dotprod = std::arch::is_aarch64_feature_detected!("dotprod");
+        let found = [(Feature::DotProd, dotprod), (Feature::I8mm, i8mm), (Feature::Bf16, bf16)];
         Self::with_found(Arch::Aarch64, &found)
     }
 

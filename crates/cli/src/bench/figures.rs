@@ -8,7 +8,7 @@ use precast::{Input, Model};
 use serde_json::{Value, json};
 
 use super::counters::Counters;
-use crate::{os, terminal};
+use crate::terminal;
 
 /// So that the times of a model that takes a microsecond do not show in the peak memory.
 const KEPT_TIMES: usize = 1 << 16;
@@ -58,7 +58,7 @@ impl Figures {
         if model.specialisations() > 0 {
             // That run compiled the model, which is no part of these figures.
             drop(session);
-            os::forget_peak_memory();
+            precast_os::memory::forget_peak();
             (session, first) = first_run()?;
         }
 
@@ -76,7 +76,7 @@ impl Figures {
         let network = times[times.len() / 2].network.zip(uploaded);
         times.sort_by_key(|time| time.device);
         let [least, median, ninetieth] = [0, 50, 90].map(|percent| times[times.len() * percent / 100].device);
-        let (peak_bytes, arena_bytes) = (os::peak_memory_bytes(), session.arena_bytes());
+        let (peak_bytes, arena_bytes) = (precast_os::memory::peak_bytes(), session.arena_bytes());
         Ok(Self { first, runs, least, median, ninetieth, network, counts, peak_bytes, arena_bytes })
     }
 

@@ -12,8 +12,6 @@ use libloading::Library;
 use precast_device::Code;
 use tempfile::NamedTempFile;
 
-use crate::os;
-
 /// The address that `offsets`, those of the entry points, count from. There is none if the code has
 /// no sources, or the system cannot load it.
 ///
@@ -35,7 +33,8 @@ pub unsafe fn load(code: Code<'_>, offsets: &[usize]) -> Option<(*const u8, Libr
 fn write(code: Code<'_>) -> io::Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     code.image.hash(&mut hasher);
-    let folder = os::private_folder("precast-debug")?.join(format!("{:016x}", hasher.finish()));
+    let folder =
+        precast_access::lasting_private_folder("precast-debug")?.join(format!("{:016x}", hasher.finish()));
     fs::create_dir_all(&folder)?;
     let write = |name: &Path, contents: &[u8]| {
         let path = folder.join(name.file_name().ok_or(io::ErrorKind::InvalidFilename)?);

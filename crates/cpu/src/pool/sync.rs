@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-use crate::os::{self, Affinity};
+use precast_os::cpus::{self, Affinity};
 
 /// Kernels may use 256 KiB, and sanitizers multiply that.
 const STACK_BYTES: usize = 2 << 20;
@@ -43,7 +43,7 @@ impl Processors {
         let builder = thread::Builder::new().name(format!("precast-{number}")).stack_size(STACK_BYTES);
         let affinity = self.affinity.clone();
         let start = move || {
-            affinity.apply();
+            affinity.apply(number);
             work()
         };
         builder.spawn(start).ok()
@@ -102,11 +102,11 @@ impl<'a> Spinner<'a> {
     fn is_crowded(&mut self) -> bool {
         let occupancy = &self.processors.occupancy;
         let is_free = |cpu: usize| occupancy.get(cpu).is_some_and(|threads| threads.load(Relaxed) == 0);
-        self.has_company() && !(self.may_move && os::move_to(is_free) && !self.has_company())
+        self.has_company() && !(self.may_move && cpus::move_to(is_free) && !self.has_company())
     }
 
     fn has_company(&mut self) -> bool {
-        self.count_in(os::current_cpu().and_then(|cpu| self.processors.occupancy.get(cpu)));
+        self.count_in(cpus::current().and_then(|cpu| self.processors.occupancy.get(cpu)));
         self.cpu.is_some_and(|threads| threads.load(Relaxed) > 1)
     }
 

@@ -300,6 +300,7 @@ fn the_condition_of_a_cancellation_may_start_a_run_or_panic() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn threads_with_the_same_cpus_share_a_pool_and_others_find_their_own() {
     let (pool, all) = (Pool::shared(), Affinity::of_this_thread());
     assert!(Arc::ptr_eq(&pool, &thread::spawn(Pool::shared).join().unwrap()));
@@ -322,6 +323,7 @@ fn threads_with_the_same_cpus_share_a_pool_and_others_find_their_own() {
 }
 
 #[test]
+#[cfg(unix)]
 fn the_child_of_a_fork_has_workers_of_its_own() {
     let pool = Pool::with_cores(2);
     every_thread_joins_in(&pool, 2);

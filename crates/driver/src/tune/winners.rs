@@ -17,23 +17,28 @@ pub struct Winners {
     cache: Option<Cache>,
     /// The target and the device.
     scope: String,
+    /// The same for a processor that has no name, as Arm's under Linux had none in release 0.1.0.
+    unnamed_scope: String,
 }
 
 impl Winners {
     pub fn of(target: &Target, options: &Options) -> Self {
         let device =
             options.tuned_device().map(|device| device.attributes().description.clone()).unwrap_or_default();
-        Self { cache: Cache::from_environment(), scope: format!("{target} on {device}") }
+        let (scope, unnamed_scope) =
+            (format!("{target} on {device}"), format!("{target} on {} processor", target.arch));
+        Self { cache: Cache::from_environment(), scope, unnamed_scope }
     }
 
-    fn key(&self) -> Key {
-        Key::from_digest(XxHash3_128::oneshot(format!("tuning {VERSION} for {}", self.scope).as_bytes()))
+    fn key(scope: &str) -> Key {
+        Key::from_digest(XxHash3_128::oneshot(format!("tuning {VERSION} for {scope}").as_bytes()))
     }
 
     /// The table, which is empty if it is missing or damaged. It only chooses among schedules that are
     /// all right, so it does not matter who wrote it.
     pub fn load(&self) -> Choices {
-        self.cache.as_ref().and_then(|cache| parse(&cache.get_untrusted(&self.key())?)).unwrap_or_default()
+        let table = |scope: &str| parse(&self.cache.as_ref()?.get_untrusted(&Self::key(scope))?);
+        table(&self.scope).or_else(|| table(&self.unnamed_scope)).unwrap_or_default()
     }
 
     /// Adds to the table as it is now, since another process may be tuning too. Says whether it could.
@@ -42,7 +47,9 @@ impl Winners {
         choices.extend(sites);
         let table = json!({ "version": VERSION, "scope": self.scope, "choices": choices });
         let put = |cache: &Cache| {
-            cache.put(&self.key(), &Readers::EVERYONE, |file| Ok(serde_json::to_writer_pretty(file, &table)?))
+            cache.put(&Self::key(&self.scope), &Readers::EVERYONE, |file| {
+                Ok(serde_json::to_writer_pretty(file, &table)?)
+            })
         };
         self.cache.as_ref().and_then(put).is_some()
     }
@@ -60,8 +67,10 @@ mod tests {
 
     #[test]
     fn a_table_of_version_1_is_still_found_and_read() {
-        let winners = Winners { cache: None, scope: "x86-64-v3 on Some CPU".into() };
-        assert_eq!(winners.key(), Key::from_digest(0xea00b1c545c0aa7a5d4bfbeac299b3f3));
+        assert_eq!(
+            Winners::key("x86-64-v3 on Some CPU"),
+            Key::from_digest(0xea00b1c545c0aa7a5d4bfbeac299b3f3)
+        );
         let choices = parse(include_bytes!("../../tests/tuning-v1.json")).unwrap();
         assert_eq!(choices.values().map(|knobs| knobs["unroll"]).collect::<Vec<_>>(), [1]);
         assert_eq!([&b"[]"[..], b"{\"version\": 2, \"choices\": {}}", b"{"].map(parse), [None, None, None]);

@@ -23,6 +23,10 @@ const LANGUAGE_FLAGS: &str = "-std=gnu11 -ffreestanding -ffp-contract=off -fno-m
 /// How much of a failed compiler's output an error shows.
 const LOG_LINES: usize = 20;
 
+/// What compilers say when there is no room for their files.
+const DISK_FULL: [&str; 4] =
+    ["No space left on device", "no space on device", "not enough space on the disk", "Disk quota exceeded"];
+
 /// One build, in its temporary folder.
 pub struct Build<'a> {
     pub compiler: Compiler,
@@ -96,7 +100,10 @@ impl Build<'_> {
         // Code and data must not share a page, and Arm's have up to 64 KiB.
         let flags = flags.chain((self.arch == Arch::Aarch64).then_some("-zmax-page-size=65536"));
         let mut command = self.compiler.linking(flags);
-        self.log_link(command.args(["-o", "kernels.so"]).args(units.iter().map(object_name)));
+        // Windows limits the length of a command line.
+        let objects: Vec<_> = units.iter().map(object_name).collect();
+        fs::write(self.folder.join("objects"), objects.join("\n")).map_err(folder_error)?;
+        self.log_link(command.args(["-o", "kernels.so", "@objects"]));
         self.run(&mut command)?;
         fs::read(self.folder.join("kernels.so")).map_err(folder_error)
     }
@@ -112,7 +119,7 @@ impl Build<'_> {
     /// Runs the compiler, with all of its own files in the folder and its messages in English.
     pub fn run(&self, command: &mut Command) -> Result<(), Error> {
         command.current_dir(self.folder).stdin(Stdio::null());
-        command.env("PWD", self.folder).env("TMPDIR", self.folder).env("LC_ALL", "C");
+        command.envs(["PWD", "TMPDIR", "TMP", "TEMP"].map(|name| (name, self.folder))).env("LC_ALL", "C");
         let program = self.compiler.program.clone();
         let output = match command.output() {
             Ok(output) if output.status.success() => return Ok(()),
@@ -120,7 +127,7 @@ impl Build<'_> {
             Err(error) => return Err(Error::Unusable { program, reason: error.to_string() }),
         };
         let log = String::from_utf8_lossy(&output.stderr);
-        if log.contains("No space left on device") || log.contains("Disk quota exceeded") {
+        if DISK_FULL.iter().any(|phrase| log.contains(phrase)) {
             return Err(Error::DiskFull { folder: Scratch::parent() });
         }
         let log = log.lines().take(LOG_LINES).collect::<Vec<_>>().join("\n");

@@ -133,7 +133,7 @@ impl Build<'_> {
         };
         let (linker, problem) = match linker {
             Linker::Lld(command) => run(command(), &[])?,
-            Linker::Program(program, libraries) => run(Command::new(program), libraries)?,
+            Linker::Program(program, libraries) => run(precast_os::programs::command(program), libraries)?,
             Linker::Function(name, link) => {
                 self.log_link(Command::new(name).args(flags).arg("-o").arg(&output).args(objects));
                 (name.clone(), link(&output, objects, flags).err().map(|error| error.to_string()))

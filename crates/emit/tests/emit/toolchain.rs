@@ -18,10 +18,14 @@ fn build(cc: Option<&Path>, options: BuildOptions) -> Result<Library, Error> {
 
 /// A program that answers a probe as gcc of this version would, and otherwise runs `script`.
 fn fake_compiler(folder: &Path, version: u32, script: &str) -> PathBuf {
-    let macros = format!("#define __GNUC__ {version}\n#define __{}__ 1", std::env::consts::ARCH);
+    let macros =
+        format!("#define __GNUC__ {version}\n#define __ELF__ 1\n#define __{}__ 1", std::env::consts::ARCH);
+    fake_program(folder, &format!("if [ $1 = -dM ]; then echo '{macros}'; exit; fi\n{script}"))
+}
+
+fn fake_program(folder: &Path, script: &str) -> PathBuf {
     let (draft, path) = (folder.join("draft"), folder.join("fake-cc"));
-    fs::write(&draft, format!("#!/bin/sh\nif [ $1 = -dM ]; then echo '{macros}'; exit; fi\n{script}\n"))
-        .unwrap();
+    fs::write(&draft, format!("#!/bin/sh\n{script}\n")).unwrap();
     fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
     // A file that this process has had open may be inherited by another test's child, and so be busy.
     assert!(std::process::Command::new("cp").arg(&draft).arg(&path).status().unwrap().success());
@@ -70,6 +74,26 @@ fn a_bad_compiler_is_explained() {
     ] {
         assert!(message.contains(cause) && message.contains("\nhelp: "), "{message}");
     }
+}
+
+#[test]
+fn a_compiler_for_macos_or_windows_serves_only_if_it_can_build_elf() {
+    let (folder, options) = (tempfile::tempdir().unwrap(), BuildOptions::default());
+    let arch = std::env::consts::ARCH;
+    // The last `--target` holds, as it does over the one that such a clang is built with.
+    let clang = |triple: &str, first: &str| {
+        fake_program(folder.path(), &format!("{first}\nexec clang-22 --target={arch}-{triple} \"$@\""))
+    };
+    let usual = build(Some("clang-22".as_ref()), options).unwrap();
+    for triple in ["apple-macos", "pc-windows-msvc"] {
+        assert!(build(Some(&clang(triple, "")), options).unwrap() == usual, "{triple} gives other bytes");
+    }
+    let refusal = |cc: PathBuf| build(Some(&cc), options).unwrap_err().to_string();
+    let message = refusal(clang("apple-macos", "case $1 in -print-prog-name=*) echo ld.lld; exit; esac"));
+    assert!(message.contains("has no `ld.lld`") && message.contains("ziglang"), "{message}");
+    let mingw = format!("echo '#define __GNUC__ 12\n#define _WIN32 1\n#define __{arch}__ 1'");
+    let message = refusal(fake_program(folder.path(), &mingw));
+    assert!(message.contains("only for its own system") && message.contains("ziglang"), "{message}");
 }
 
 #[test]

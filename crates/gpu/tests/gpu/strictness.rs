@@ -25,7 +25,7 @@ fn made(create: impl FnOnce(*mut Handle) -> Outcome) -> Handle {
 impl Raw {
     /// The first device and a queue of its first group.
     unsafe fn new() -> Self {
-        let ze = Loader::open("libze_loader.so.1").unwrap();
+        let ze = Loader::open(precast_gpu::bindings::Interface::LevelZero).unwrap();
         // SAFETY: each is given room for one handle.
         unsafe {
             ze.zeInit(0).unwrap();

@@ -2,7 +2,6 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::mem;
-use std::path::Path;
 
 use crate::link::Span;
 
@@ -62,11 +61,11 @@ pub struct Mapping {
 
 impl Functions {
     /// # Safety
-    /// A library of this name must be `libcdsprpc`.
-    pub unsafe fn load(name: &Path) -> Result<Self, libloading::Error> {
+    /// The library must be `libcdsprpc`.
+    pub unsafe fn of(library: libloading::Library) -> Result<Self, libloading::Error> {
         // SAFETY: the caller's promise.
         unsafe {
-            let library = mem::ManuallyDrop::new(libloading::Library::new(name)?);
+            let library = mem::ManuallyDrop::new(library);
             let mapping = || {
                 Some(Mapping {
                     descriptor: *library.get(b"rpcmem_to_fd").ok()?,

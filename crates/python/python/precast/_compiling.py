@@ -259,6 +259,6 @@ def compile(model: Source, output: Path, **options: Unpack[CompileOptions]) -> N
     _native.compile(as_file(model), os.fsdecode(output), Settings.of(options))
 
 
-# The extra `toolchain` installs this package, whose compiler is on nobody's PATH.
+# The extra `toolchain` installs this package, whose compiler is on nobody's PATH. Windows adds `.exe`.
 if (_ziglang := find_spec("ziglang")) and _ziglang.origin:
     _native.register_compiler(os.path.join(os.path.dirname(_ziglang.origin), "zig"))

@@ -60,9 +60,10 @@ pub(super) fn explain(broken: Broken) -> String {
         (_, io::ErrorKind::ConnectionRefused) => {
             "nothing listens there; start `precast serve`, with --listen if it is another machine".to_owned()
         }
-        (_, io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
-            "the server closed the connection; its log says why".to_owned()
-        }
+        (
+            _,
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::ConnectionAborted,
+        ) => "the server closed the connection; its log says why".to_owned(),
         _ if is_timeout(&error) => format!("the server did not answer within {CONNECT_TIMEOUT:?}"),
         _ => error.to_string(),
     }

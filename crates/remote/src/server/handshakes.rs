@@ -4,14 +4,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use precast_os::sockets::{Ready, Socket};
 use rustls::{AlertDescription, CertificateError, Error, ServerConfig, ServerConnection};
 
 use super::log::Log;
-use super::os::Ready;
 
 const MOST_HANDSHAKES: usize = 128;
 
@@ -44,8 +43,8 @@ impl Handshakes {
         Self { config: Arc::new(config), timeout, waiting: Vec::new(), log, refused: (Instant::now(), 0) }
     }
 
-    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.waiting.iter().map(|peer| peer.socket.as_fd())
+    pub fn sockets(&self) -> impl Iterator<Item = Socket<'_>> {
+        self.waiting.iter().map(|peer| Socket::of(&peer.socket))
     }
 
     /// Accepts some of the waiting connections.

@@ -2,20 +2,21 @@
 //! for the client or the server to go, since a kernel may keep the first busy for ever.
 
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{process, thread};
 
 use precast_device::Registry;
+use precast_os::fork;
+use precast_os::process::is_asked_to_stop;
+use precast_os::sockets::{self, LocalStream, Socket};
 
+use super::Options;
 use super::handshakes::Peer;
 use super::log::Log;
 use super::resources::Violation;
 use super::service::Service;
-use super::{Options, os};
 use crate::frame::{self, Broken};
 use crate::link::{BEATS, Link, Receiver};
 use crate::message::{Reply, Request};
@@ -31,7 +32,7 @@ pub struct Accepted {
     pub peer: Peer,
     /// The client's address and name.
     pub who: String,
-    pub control: UnixStream,
+    pub control: LocalStream,
 }
 
 /// The client, as both threads know it.
@@ -72,13 +73,13 @@ pub fn run(Accepted { peer, who, control }: Accepted, registry: &Registry, optio
         let Err(ending) = serve(&client, receiver, control, &mut service);
         client.end(ending);
     }));
-    os::exit(served.is_err().into())
+    fork::exit(served.is_err().into())
 }
 
 fn serve(
     client: &Arc<Client>,
     mut receiver: Receiver,
-    control: UnixStream,
+    control: LocalStream,
     service: &mut Service,
 ) -> Result<std::convert::Infallible, Ending> {
     let link = &client.link;
@@ -130,21 +131,21 @@ impl Client {
     }
 
     /// Sends heartbeats until there is a reason to end the process, and then does.
-    fn watch(&self, mut control: &UnixStream) -> ! {
+    fn watch(&self, mut control: &LocalStream) -> ! {
         // Silence is counted in beats and not by the clock, so that a machine that slept blames nobody.
         let (socket, mut heard, mut silent_beats) = (self.link.socket(), 0, 0);
         let broken = loop {
-            let gone = os::hung_up([control.as_fd(), socket.as_fd()], self.timeout / BEATS);
+            let gone = sockets::hung_up(&[Socket::of(control), Socket::of(socket)], self.timeout / BEATS);
             if gone.has(control) {
                 let mut reason = String::new();
                 control.read_to_string(&mut reason).ok();
                 self.quit(if reason.is_empty() { "the server was killed" } else { &reason });
-            } else if os::is_asked_to_stop() {
+            } else if is_asked_to_stop() {
                 self.quit("the server is stopping this connection's process");
             } else if gone.has(socket) {
                 break io::Error::from(io::ErrorKind::ConnectionReset).into();
             }
-            let unread = os::unread_bytes(socket);
+            let unread = sockets::unread_bytes(socket);
             let before = std::mem::replace(&mut heard, self.link.traffic().1 + unread);
             silent_beats = if heard == before && unread < MOST_UNREAD_BYTES { silent_beats + 1 } else { 0 };
             if silent_beats >= BEATS {
@@ -155,11 +156,11 @@ impl Client {
         };
         thread::sleep(CLOSE_TIMEOUT);
         self.end(Ending::Broken(broken));
-        os::exit(0)
+        fork::exit(0)
     }
 
     fn quit(&self, reason: &str) -> ! {
         self.disconnect(reason);
-        os::exit(0)
+        fork::exit(0)
     }
 }

@@ -5,17 +5,16 @@
 
 use std::io::{self, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use precast_os::fork::{Child, fork};
+use precast_os::sockets::{self, LocalStream, Ready, Socket};
 use rustls::pki_types::{CertificateDer, UnixTime};
 
 use super::handshakes::{Peer, explain};
 use super::log::Log;
-use super::os::{self, Child, Ready};
 use super::worker::Accepted;
 use crate::frame;
 use crate::keys::Admitted;
@@ -29,7 +28,7 @@ const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
 struct Worker {
     process: Child,
-    control: UnixStream,
+    control: LocalStream,
     /// The client's address and name.
     who: String,
     certificate: CertificateDer<'static>,
@@ -50,8 +49,8 @@ impl Workers {
         Self { running: Vec::new(), most, admitted, rechecked: Instant::now(), log }
     }
 
-    pub fn control_sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.active().map(|worker| worker.control.as_fd())
+    pub fn control_sockets(&self) -> impl Iterator<Item = Socket<'_>> {
+        self.active().map(|worker| Socket::of(&worker.control))
     }
 
     fn active(&self) -> impl Iterator<Item = &Worker> {
@@ -61,7 +60,7 @@ impl Workers {
     /// Forks a worker for a client, or refuses it. Only the worker is given the client.
     ///
     /// # Safety
-    /// As for [`os::fork`].
+    /// As for [`fork`].
     pub unsafe fn start(&mut self, mut peer: Peer) -> Option<Accepted> {
         let certificate = peer.tls.peer_certificates()?.first()?.clone();
         let name = self.admitted.name_of(&certificate, UnixTime::now());
@@ -72,9 +71,9 @@ impl Workers {
                 let reason = format!("it has {} already, the most that its --connections allows", self.most);
                 return Err(io::Error::other(reason));
             }
-            let control = UnixStream::pair()?;
+            let control = sockets::pair()?;
             // SAFETY: the caller's promise.
-            Ok((unsafe { os::fork() }?, control))
+            Ok((unsafe { fork() }?, control))
         };
         match forked() {
             Ok((None, (_, control))) => return Some(Accepted { peer, who, control }),

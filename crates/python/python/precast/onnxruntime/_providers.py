@@ -18,6 +18,9 @@ from ._errors import InvalidArgument
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
+_CUDA, _NVML = ("nvcuda.dll", "nvml.dll") if os.name == "nt" else ("libcuda.so.1", "libnvidia-ml.so.1")
+_SYSTEM32_ONLY = 0x800
+
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 
 
@@ -25,11 +28,11 @@ Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 def _card_count() -> int | None:
     """How many cards NVIDIA's driver has, or None if it lacks NVML, its library that would say."""
     try:
-        ctypes.CDLL("libcuda.so.1")
+        ctypes.CDLL(_CUDA, winmode=_SYSTEM32_ONLY)
     except OSError:
         return 0
     try:
-        nvml, count = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_uint(0)
+        nvml, count = ctypes.CDLL(_NVML, winmode=_SYSTEM32_ONLY), ctypes.c_uint(0)
     except OSError:
         return None
     if nvml.nvmlInit_v2() == 0:
