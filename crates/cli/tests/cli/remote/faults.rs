@@ -13,10 +13,21 @@ use super::relay::Relay;
 use super::server::{Process, Server, echo, signal};
 use crate::sandbox::{assert_mentions, eventually};
 
-const ENDLESS: &str = "extern int pause(void); for (;;) pause();";
+/// A kernel can call no library, so it asks Linux itself for `nanosleep`.
+const SLEEP: &str = r#"static void sleep_for(long seconds) {
+    long time[2] = {seconds, 0};
+#ifdef __x86_64__
+    long call = 35;
+    __asm__ volatile("syscall" : "+a"(call) : "D"(time), "S"(0L) : "rcx", "r11", "memory");
+#else
+    __asm__ volatile("mov x0, %0; mov x1, 0; mov x8, 101; svc 0" : : "r"(time) : "x0", "x1", "x8", "memory");
+#endif
+}"#;
+
+const ENDLESS: &str = "for (;;) sleep_for(1000);";
 
 fn kernel(body: &str) -> Vec<u8> {
-    cc::build(&format!("KERNEL(kernel) {{ {body} }}"))
+    cc::build(&format!("{SLEEP}\nKERNEL(kernel) {{ {body} }}"))
 }
 
 /// Sets a kernel going, and gives the event of its end.
@@ -76,7 +87,7 @@ fn a_model_that_has_lost_its_connection_can_be_loaded_again() {
 fn a_run_or_a_pause_may_outlast_the_timeout() {
     let server = Server::start("--timeout 2");
     let (idle, busy) = (server.cpu(), server.cpu());
-    launch(&busy, "extern unsigned sleep(unsigned); sleep(4);").wait(None).unwrap();
+    launch(&busy, "sleep_for(4);").wait(None).unwrap();
     assert_eq!(echo(&*idle, b"awake").unwrap(), b"awake");
 }
 
