@@ -8,6 +8,12 @@ use crate::{Arch, Feature, Target};
 /// `precast_gpu_kernel.ptx` define. Devices also run code for every earlier one.
 pub const KERNEL_ABI_VERSION: u32 = 1;
 
+/// The newest version of the table that a static library defines. The runtime also reads every earlier one.
+pub const STATIC_LIBRARY_VERSION: u64 = 1;
+
+/// The length of the identifier that stands for [linked](CodeFormat::Linked) code.
+pub const LINKED_CODE_BYTES: usize = 8;
+
 /// Says why code for this version of the kernel ABI cannot be run, if it cannot.
 pub fn check_kernel_abi(version: u32) -> Result<(), String> {
     match (1..=KERNEL_ABI_VERSION).contains(&version) {
@@ -29,6 +35,8 @@ pub enum CodeFormat {
     OpenClC,
     /// PTX text, for NVIDIA's driver.
     Ptx,
+    /// Only an identifier of a CPU's kernels, which a static library has put into the program.
+    Linked,
 }
 
 impl CodeFormat {
@@ -39,12 +47,15 @@ impl CodeFormat {
             Self::Spirv => "spirv",
             Self::OpenClC => "opencl-c",
             Self::Ptx => "ptx",
+            Self::Linked => "linked",
         }
     }
 
     /// The format of this [key](Self::key), unless only a later precast knows it.
     pub fn from_key(key: &str) -> Option<Self> {
-        [Self::Elf, Self::Spirv, Self::OpenClC, Self::Ptx].into_iter().find(|format| format.key() == key)
+        [Self::Elf, Self::Spirv, Self::OpenClC, Self::Ptx, Self::Linked]
+            .into_iter()
+            .find(|format| format.key() == key)
     }
 }
 
@@ -55,6 +66,7 @@ impl fmt::Display for CodeFormat {
             Self::Spirv => "SPIR-V",
             Self::OpenClC => "OpenCL C",
             Self::Ptx => "PTX",
+            Self::Linked => "part of a static library",
         })
     }
 }

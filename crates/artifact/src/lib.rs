@@ -11,7 +11,7 @@ mod validate;
 pub mod version1;
 mod walk;
 
-pub use code::{CodeFormat, KERNEL_ABI_VERSION, check_kernel_abi};
+pub use code::{CodeFormat, KERNEL_ABI_VERSION, LINKED_CODE_BYTES, STATIC_LIBRARY_VERSION, check_kernel_abi};
 pub use contents::{Artifact, Declaration, Extent, Fallback, FixedInput, Interface, NO_OS, Source, Variant};
 pub use file::{ArtifactFile, FORMAT_VERSION, FormatError, VariantSummary, is_artifact, is_artifact_name};
 pub use marshal::{Marshaller, Misfit};

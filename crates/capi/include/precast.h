@@ -187,6 +187,20 @@ precast_status precast_model_set_seed(precast_model *model, uint64_t seed);
 precast_status precast_model_run(const precast_model *model, const precast_tensor *const inputs[],
                                  size_t input_count, precast_result *outputs[], size_t output_count);
 
+/* ---- Models that are linked into the program ---- */
+
+/* The NAME_library in a folder that `precast compile --static-library` has written. */
+typedef struct precast_static_library precast_static_library;
+
+/* Loads such a model on the CPU. It needs no file and no executable memory, and its weights are used in place. */
+precast_status precast_model_load_static(const precast_static_library *library, const precast_device *device,
+                                         precast_model **model);
+
+/* The same for a library that was built with NAME_WITHOUT_DATA, given the bytes of its NAME.c.precast. They
+ * are trusted and used as those of precast_model_load_artifact_bytes are. */
+precast_status precast_model_load_static_bytes(const precast_static_library *library, const void *bytes, size_t size,
+                                               const precast_device *device, precast_model **model);
+
 /* ---- Sharing a card's memory ---- */
 
 /* Names the CUstream or cudaStream_t on which this thread uses its PRECAST_ON_CUDA tensors. Until it does,
@@ -229,6 +243,10 @@ precast_status precast_model_load_with(const char *path, const precast_device *d
                                        const precast_options *options, precast_model **model);
 precast_status precast_model_load_bytes_with(const void *bytes, size_t size, const precast_device *device,
                                              const precast_options *options, precast_model **model);
+
+/* Compiles a model into a folder, as `precast compile --static-library FOLDER --name NAME` does. */
+precast_status precast_compile_static_library(const char *path, const char *folder, const char *name,
+                                              const precast_options *options);
 
 /* ---- Sessions: memory and state that are kept from run to run ---- */
 

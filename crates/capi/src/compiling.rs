@@ -124,6 +124,19 @@ fn compile(path: Text, out: Text, options: &CompileOptions) -> Result {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn precast_compile_static_library(
+    path: Text,
+    folder: Text,
+    name: Text,
+    options: Option<&CompileOptions>,
+) -> Status {
+    guarded(|| {
+        let (path, folder) = (needed(path.path(), "path")?, needed(folder.path(), "folder")?);
+        Ok(precast::compile_static_library(path, folder, name.needed("name")?, needed(options, "options")?)?)
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn precast_model_load_with(
     path: Text,
     device: Option<&Device>,

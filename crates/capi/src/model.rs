@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char};
 use std::ptr;
 use std::sync::Arc;
 
-use precast::LoadOptions;
+use precast::{LoadOptions, StaticLibrary};
 
 use crate::boundary::{Out, Result, Status, Text, array, c_string, free, guarded, make, needed};
 use crate::device::Device;
@@ -81,6 +81,33 @@ unsafe extern "C" fn precast_model_load_artifact_bytes(
 ) -> Status {
     // SAFETY: the caller's promise.
     make(model, || unsafe { load_bytes(bytes, size, device, true) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn precast_model_load_static(
+    library: Option<&'static StaticLibrary>,
+    device: Option<&Device>,
+    model: Out<Model>,
+) -> Status {
+    make(model, || {
+        let library = needed(library, "library")?;
+        Model::new(device, |options| precast::Model::load_static(library, &options))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn precast_model_load_static_bytes(
+    library: Option<&'static StaticLibrary>,
+    bytes: *const u8,
+    size: usize,
+    device: Option<&Device>,
+    model: Out<Model>,
+) -> Status {
+    make(model, || {
+        // SAFETY: the caller's promise.
+        let (library, bytes) = (needed(library, "library")?, unsafe { array(bytes, size, "bytes") }?);
+        Model::new(device, |options| precast::Model::load_static_bytes(library, bytes, &options))
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -27,6 +27,7 @@ macro_rules! refusing {
 refusing! {
     precast_compile(Unused, Unused, Unused);
     precast_compile_with(Unused, Unused, Unused);
+    precast_compile_static_library(Unused, Unused, Unused, Unused);
     precast_options_new() -> options;
     precast_options_set(Unused, Unused, Unused);
     precast_options_dim(Unused, Unused, usize);

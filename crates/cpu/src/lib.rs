@@ -4,6 +4,7 @@
 mod abi;
 mod device;
 mod library;
+mod linked;
 mod list;
 mod memory;
 mod pool;
@@ -12,3 +13,4 @@ mod stream;
 mod transfer;
 
 pub use device::{CpuDevice, CpuDriver};
+pub use linked::StaticTable;

@@ -62,10 +62,10 @@ fn append<T: Copy>(all: &mut Vec<T>, more: &[T]) -> Range<usize> {
 
 impl Commands {
     fn push_call(&mut self, launch: Launch<'_>) -> Result<()> {
-        let kernel =
-            launch.kernel.downcast_ref::<EntryPoint>().ok_or_else(|| DeviceError::foreign("kernel"))?;
+        let loaded = launch.kernel.downcast_ref::<EntryPoint>().map(|kernel| kernel.function);
+        let linked = || launch.kernel.downcast_ref::<abi::Function>().copied();
         let call = Call {
-            function: kernel.function,
+            function: loaded.or_else(linked).ok_or_else(|| DeviceError::foreign("kernel"))?,
             bindings: append(&mut self.bindings, launch.bindings),
             scalars: append(&mut self.scalars, launch.scalars),
             grid: launch.grid,

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use precast_access::Readers;
 use precast_artifact::{Arch, Artifact, Target, Variant};
 use precast_compiler::Choices;
 use precast_emit::Error::UnknownFeature;
@@ -20,6 +21,14 @@ pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result
     if out.is_dir() || !out.exists() {
         Replacement::of(out).map_err(Error::writing(out))?;
     }
+    let (artifact, readers) = build_for_writing(source, options)?;
+    let mut file = Replacement::for_readers(out, &readers).map_err(Error::writing(out))?;
+    artifact.write(&mut file).and_then(|()| file.commit()).map_err(Error::writing(out))?;
+    Ok(artifact.variants.into_iter().map(|variant| variant.target).collect())
+}
+
+/// A model's artifact, and who may read it.
+pub(crate) fn build_for_writing(source: &Source, options: &Options) -> Result<(Artifact, Readers), Error> {
     let (artifact, readers) = source.checked(isolated(|| {
         let imported = source.import(options, &[])?;
         Ok((build(&imported, options)?, imported.readers))
@@ -29,9 +38,7 @@ pub fn compile_to_file(source: &Source, options: &Options, out: &Path) -> Result
         options.note_other_signatures(&artifact.interface.metadata);
     }
     options.progress.report("writing", 0, 0);
-    let mut file = Replacement::for_readers(out, &readers).map_err(Error::writing(out))?;
-    artifact.write(&mut file).and_then(|()| file.commit()).map_err(Error::writing(out))?;
-    Ok(artifact.variants.into_iter().map(|variant| variant.target).collect())
+    Ok((artifact, readers))
 }
 
 /// Compiles a model.

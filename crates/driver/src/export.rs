@@ -4,8 +4,9 @@ mod budget;
 
 use std::path::Path;
 
+use precast_access::Readers;
 use precast_artifact::{Arch, Declaration, Interface, Target};
-use precast_export::{Answer, Export};
+use precast_export::{Answer, Export, Folder};
 use precast_graph::{Model, interpret_briefly, tensor_of};
 use precast_quantise::has_floats;
 use precast_tensor::{DType, Tensor, listed};
@@ -64,11 +65,7 @@ pub fn export_c(
         options.progress.report("working out the self-test's answer", 0, 0);
         let answer = known_answer(&fitted.compiled.model, &interface);
         options.progress.report("writing", 0, 0);
-        let removed = export.folder(answer.as_ref().ok())?.write(folder, &imported.readers)?;
-        if !removed.is_empty() {
-            options
-                .note(&format!("removed these files of the earlier export: {}", listed(removed, 12, ", ")));
-        }
+        write_folder(&export.folder(answer.as_ref().ok())?, folder, &imported.readers, options)?;
         if let Err(cause) = answer {
             options.note(&format!(
                 "there is no self-test, since the model does not run on made-up inputs: {cause}"
@@ -77,6 +74,20 @@ pub fn export_c(
         let (ram_bytes, constant_bytes) = (export.ram_bytes(), export.constant_bytes());
         Ok(Footprint { ram_bytes, constant_bytes, reduction: fitted.reduction })
     })
+}
+
+/// Writes `files` into `root`, and tells which of the last export's are gone.
+pub(crate) fn write_folder(
+    files: &Folder,
+    root: &Path,
+    readers: &Readers,
+    options: &Options,
+) -> Result<(), Error> {
+    let removed = files.write(root, readers)?;
+    if !removed.is_empty() {
+        options.note(&format!("removed these files of the earlier export: {}", listed(removed, 12, ", ")));
+    }
+    Ok(())
 }
 
 /// Tells of the quantiser, if a float model is too large for its pools.

@@ -28,6 +28,15 @@ pub enum Error {
          help: a layer's weights cannot be split between pools, and those of {layer} take {largest} bytes"
     )]
     Constants { needed: usize, pools: String, layer: String, largest: usize },
+    /// The C compiler has built kernels that need a dynamic loader.
+    #[error(
+        "the kernels for {target} cannot go into a static library: {reason}\n\
+         help: use a C compiler that adds no instrumentation to them"
+    )]
+    Unlinkable { target: String, reason: String },
+    /// The compiled program is not valid.
+    #[error(transparent)]
+    Invalid(io::Error),
     /// A file that would be replaced is not from an export.
     #[error("{} is in the way, and no export wrote it; move it, or name another folder", path.display())]
     InTheWay { path: PathBuf },

@@ -4,7 +4,9 @@ use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
+use bytes::Bytes;
 use precast_access::{Readers, private_folder_in};
+use precast_artifact::Artifact;
 use precast_os::files::is_ordinary_name;
 
 use crate::Error;
@@ -16,9 +18,30 @@ const HEADING: &str = "# precast export 1: the next export here replaces or remo
 /// A path inside the folder, and the file's text.
 pub(crate) type File = (String, String);
 
+/// What a file holds. An artifact is written a section at a time, so that its weights are not copied.
+pub(crate) enum Contents {
+    Bytes(Bytes),
+    Artifact(Artifact),
+}
+
+impl From<String> for Contents {
+    fn from(text: String) -> Self {
+        Self::Bytes(text.into())
+    }
+}
+
+impl Contents {
+    fn write(&self, mut file: impl Write) -> io::Result<()> {
+        match self {
+            Self::Bytes(bytes) => file.write_all(bytes),
+            Self::Artifact(artifact) => artifact.write(io::BufWriter::new(file)),
+        }
+    }
+}
+
 /// The files of an export.
 pub struct Folder {
-    pub(crate) files: Vec<File>,
+    pub(crate) files: Vec<(String, Contents)>,
 }
 
 impl Folder {
@@ -50,15 +73,16 @@ impl Folder {
             .map(String::as_str)
             .filter(|name| !names.contains(name) && root.join(name).is_file())
             .collect();
-        let list = |names: &[&str]| (MANIFEST.to_owned(), format!("{HEADING}\n{}\n", names.join("\n")));
+        let list =
+            |names: &[&str]| (MANIFEST.to_owned(), format!("{HEADING}\n{}\n", names.join("\n")).into());
         // Until the end the list has both exports' files, so one that is cut short is still cleared up.
         let (both, last) = (list(&[&names[..], &stale].concat()), list(&names));
-        let files: Vec<&File> = [&both].into_iter().chain(&self.files).chain([&last]).collect();
+        let files: Vec<&(String, Contents)> = [&both].into_iter().chain(&self.files).chain([&last]).collect();
         let staged = |number: usize| aside.path().join(number.to_string());
-        for (number, (_, text)) in files.iter().enumerate() {
-            let mut file = fs::File::create(staged(number))?;
+        for (number, (_, contents)) in files.iter().enumerate() {
+            let file = fs::File::create(staged(number))?;
             readers.grant(&file, root, None);
-            file.write_all(text.as_bytes())?;
+            contents.write(file)?;
         }
 
         for (number, (name, _)) in files.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Writes a compiled model as a folder of C for microcontrollers.
+//! Writes a compiled model as a folder of C for microcontrollers, or as a [`StaticLibrary`].
 //!
 //! [`Export::plan`] gives every buffer its place in the pools, [`Export::folder`] prints the files,
 //! and [`Folder::write`] puts them on the disk. Only that last step does I/O.
@@ -9,6 +9,7 @@ mod names;
 mod options;
 mod plan;
 mod sources;
+mod static_library;
 
 use bytes::Bytes;
 use precast_artifact::{Interface, Program, Target};
@@ -19,6 +20,7 @@ pub use error::Error;
 pub use folder::{Folder, exported_files};
 pub use options::{Options, Pool};
 use plan::Plan;
+pub use static_library::StaticLibrary;
 
 /// A model that has been compiled for a microcontroller, with its sizes fixed.
 #[derive(Clone, Copy)]
@@ -81,6 +83,6 @@ impl<'a> Export<'a> {
         }
         files.extend(answer.map(|answer| sources::example(self, answer)).unwrap_or_default());
         files.extend(sources::guide(self, &files));
-        Ok(Folder { files })
+        Ok(Folder { files: files.into_iter().map(|(path, text)| (path, text.into())).collect() })
     }
 }

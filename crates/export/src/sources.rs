@@ -33,21 +33,8 @@ struct Tensor<'a> {
 }
 
 impl Export<'_> {
-    /// `template` with each `@key@` replaced. `name` and `NAME` are the model's.
     fn fill(&self, template: &str, values: &[(&str, &dyn Display)]) -> String {
-        let name = self.options.name();
-        let piece = |(number, piece): (usize, &str)| match piece {
-            _ if number % 2 == 0 => piece.to_owned(),
-            "name" => name.to_owned(),
-            "NAME" => name.to_uppercase(),
-            _ => values
-                .iter()
-                .find(|(key, _)| *key == piece)
-                .expect("a template's keys are all given")
-                .1
-                .to_string(),
-        };
-        template.split('@').enumerate().map(piece).collect()
+        fill(template, self.options.name(), values)
     }
 
     /// `template`, filled, if the model draws random numbers. `seed` is where its seed lies.
@@ -81,8 +68,24 @@ impl Export<'_> {
     }
 }
 
+/// `template` with each `@key@` replaced. `name` and `NAME` are the model's.
+pub fn fill(template: &str, name: &str, values: &[(&str, &dyn Display)]) -> String {
+    let piece = |(number, piece): (usize, &str)| match piece {
+        _ if number % 2 == 0 => piece.to_owned(),
+        "name" => name.to_owned(),
+        "NAME" => name.to_uppercase(),
+        _ => values
+            .iter()
+            .find(|(key, _)| *key == piece)
+            .expect("a template's keys are all given")
+            .1
+            .to_string(),
+    };
+    template.split('@').enumerate().map(piece).collect()
+}
+
 /// One line for each item.
-fn lines<T>(items: impl IntoIterator<Item = T>, line: impl FnMut(T) -> String) -> String {
+pub fn lines<T>(items: impl IntoIterator<Item = T>, line: impl FnMut(T) -> String) -> String {
     items.into_iter().map(line).map(|line| line + "\n").collect()
 }
 

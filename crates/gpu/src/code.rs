@@ -34,7 +34,7 @@ impl<A: Api> Hardware<A> {
             CodeFormat::Spirv => Image::Spirv(code.image),
             CodeFormat::OpenClC => Image::Source(code.image),
             CodeFormat::Ptx => Image::Ptx { text: code.image, starts_early: code.starts_early },
-            CodeFormat::Elf => unreachable!("no GPU declares it"),
+            CodeFormat::Elf | CodeFormat::Linked => unreachable!("no GPU declares it"),
         };
         let stored = Cache::from_environment().map(|cache| StoredBinary::new(cache, self, code.image));
         let restored = stored.as_ref().and_then(|stored| stored.read());

@@ -28,7 +28,7 @@ pub fn unfused(format: CodeFormat, image: &[u8]) -> Option<Vec<u8>> {
             let words: Vec<_> = words.iter().copied().map(u32::from_le_bytes).collect();
             Some(unfused_module(&words)?.into_iter().flat_map(u32::to_le_bytes).collect())
         }
-        CodeFormat::Ptx | CodeFormat::Elf => None,
+        CodeFormat::Ptx | CodeFormat::Elf | CodeFormat::Linked => None,
     }
 }
 

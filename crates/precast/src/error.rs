@@ -111,9 +111,9 @@ impl Error {
             Driver::NotAModel { .. } | Driver::Import { .. } | Driver::Export(Export::Unbounded { .. }) => {
                 ErrorKind::Model
             }
-            Driver::Toolchain(_) => ErrorKind::Toolchain,
+            Driver::Toolchain(_) | Driver::Export(Export::Unlinkable { .. }) => ErrorKind::Toolchain,
+            Driver::Internal(_) | Driver::Export(Export::Invalid(_)) => ErrorKind::Internal,
             Driver::Input(_) | Driver::Export(_) => ErrorKind::Input,
-            Driver::Internal(_) => ErrorKind::Internal,
         };
         Self { needs: error.needs().into(), ..Self::new(kind, error) }
     }

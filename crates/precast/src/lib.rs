@@ -64,6 +64,7 @@ mod set;
 mod source;
 #[cfg(feature = "compiler")]
 mod specialiser;
+mod static_library;
 mod stream;
 #[cfg(feature = "compiler")]
 mod switching;
@@ -99,6 +100,9 @@ pub use session::{ProfileEntry, Session};
 pub use set::TensorSet;
 #[cfg(feature = "compiler")]
 pub use source::{Source, compile};
+pub use static_library::StaticLibrary;
+#[cfg(feature = "compiler")]
+pub use static_library::compile_static_library;
 pub use stream::{Event, Stream};
 pub use target::Target;
 pub use tensor::{DType, Element, Tensor};

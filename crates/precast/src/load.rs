@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use precast_device::OpenOptions;
-use precast_runtime::RandomSequence;
+use precast_runtime::{RandomSequence, StaticTable};
 
 #[cfg(feature = "compiler")]
 use crate::CompileOptions;
@@ -23,6 +23,8 @@ pub struct LoadOptions {
     pub(crate) seed: Option<u64>,
     /// Counts the model's runs together with those of other compiles of it.
     pub(crate) sequence: Option<Arc<RandomSequence>>,
+    /// The kernels, if what is loaded is the data of a static library.
+    pub(crate) table: Option<&'static StaticTable>,
     #[cfg(feature = "compiler")]
     pub(crate) compile: CompileOptions,
 }

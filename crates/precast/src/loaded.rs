@@ -28,7 +28,8 @@ impl Loaded {
         let (start, threads) = (Instant::now(), options.threads);
         let file = ArtifactFile::open(artifact.length(), move |range| artifact.part(range, threads))?;
         let variant = options.variant.clone().map(|variant| variant.0);
-        let how = precast_runtime::LoadOptions { variant, threads, sequence: options.sequence.clone() };
+        let (sequence, table) = (options.sequence.clone(), options.table);
+        let how = precast_runtime::LoadOptions { variant, threads, sequence, table };
         let model = precast_runtime::Model::load_file(&file, device.clone(), &how)?;
         if let Some(seed) = options.seed {
             model.set_seed(seed);

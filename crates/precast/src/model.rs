@@ -158,7 +158,11 @@ impl Model {
         Ok(model)
     }
 
-    fn from_artifact(artifact: Contents, path: Option<&Path>, options: &LoadOptions) -> Result<Self> {
+    pub(crate) fn from_artifact(
+        artifact: Contents,
+        path: Option<&Path>,
+        options: &LoadOptions,
+    ) -> Result<Self> {
         let (start, device) = (Instant::now(), options.open_device()?);
         let loaded = Loaded::new(artifact, &device, options, start.elapsed());
         Ok(Self {

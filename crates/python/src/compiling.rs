@@ -17,6 +17,19 @@ pub fn compile(py: Python<'_>, model: File, out: PathBuf, settings: Settings) ->
     })
 }
 
+#[pyfunction]
+pub fn compile_static_library(
+    py: Python<'_>,
+    model: File,
+    folder: PathBuf,
+    name: String,
+    settings: Settings,
+) -> PyResult<()> {
+    waiting::compile(py, settings.into_options(py)?, move |options| {
+        model.read()?.compile_static_library(folder, &name, &options).map(drop)
+    })
+}
+
 /// The bytes that loading would run, for another process to run.
 #[pyfunction]
 pub fn compile_cached(py: Python<'_>, model: File, settings: Settings) -> PyResult<Bound<'_, PyBytes>> {

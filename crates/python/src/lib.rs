@@ -35,7 +35,7 @@ mod _native {
     #[pymodule_export]
     use crate::buffers::Memory;
     #[pymodule_export]
-    use crate::compiling::{compile, compile_cached, export_c};
+    use crate::compiling::{compile, compile_cached, compile_static_library, export_c};
     #[pymodule_export]
     use crate::dlpack::{cuda_capsule, describe_capsule, relabel_as_unsigned};
     #[pymodule_export]

@@ -46,6 +46,15 @@ def test_a_profile_names_the_models_nodes() -> None:
     assert "GFLOP/s" in str(profile)
 
 
+def test_a_model_is_written_as_a_static_library(tmp_path: Path) -> None:
+    precast.compile_static_library(COMMANDS / "add.onnx", tmp_path, name="sum", targets="x86-64")
+    assert "sum_library" in (tmp_path / "sum.h").read_text()
+    [variant] = precast.inspect(tmp_path / "sum.c.precast")["variants"]
+    assert (variant["target"], variant["format"]) == ("x86-64", "linked")
+    with pytest.raises(precast.InputError, match="not for spirv"):
+        precast.compile_static_library(COMMANDS / "add.onnx", tmp_path, targets="spirv")
+
+
 def test_a_model_is_exported_as_c(tmp_path: Path) -> None:
     needs = precast.export_c(DIGITS, tmp_path, name="digits", pools={"sram": 1 << 16}, dims={"batch": 1})
     assert 0 < needs.ram_bytes <= 1 << 16 and needs.constant_bytes > 0

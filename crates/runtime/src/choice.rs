@@ -1,6 +1,6 @@
 //! Chooses the variant of an artifact that a device will run.
 
-use precast_artifact::{Feature, Target, VariantSummary, check_kernel_abi};
+use precast_artifact::{CodeFormat, Feature, Target, VariantSummary, check_kernel_abi};
 use precast_device::Attributes;
 
 use crate::LoadError;
@@ -62,6 +62,13 @@ pub(crate) fn ranked_variants(
 /// What each of the variants lacks, and what to do.
 fn refusal(variants: &[&VariantSummary], device: &Attributes) -> String {
     let Attributes { name, target: own, .. } = device;
+    let is_linked = variants.iter().any(|variant| variant.format == Some(CodeFormat::Linked));
+    if is_linked && !device.code_formats.contains(&CodeFormat::Linked) {
+        return "this is the data of a static library, and has no kernels\n\
+                help: link the library into a program and call `precast_model_load_static`, \
+                or compile the model with `-o` for an artifact that runs by itself"
+            .to_owned();
+    }
     let explain = |variant: &&VariantSummary| {
         Some(format!("\n  its variant {} {}", variant.name.escape_debug(), obstacle(variant, device)?))
     };

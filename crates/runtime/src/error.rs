@@ -13,6 +13,12 @@ pub enum LoadError {
     /// The device can run none of its variants, or not the one asked for.
     #[error("{0}")]
     NoVariant(String),
+    /// The files of a static library are not all from one compile.
+    #[error(
+        "the static library's kernels and data are not from the same compile; \
+         write its folder again, and rebuild the program with all of the new files"
+    )]
+    Mismatched,
     /// The device refused its code or its constants.
     #[error(transparent)]
     Device(#[from] DeviceError),

@@ -49,20 +49,26 @@ pub(crate) struct Executable {
     pub fallbacks: Vec<(Fallback, OnceLock<Arc<Executable>>)>,
 }
 
+/// Loads the code of a variant that `device` can run.
+pub(crate) fn load_kernels(device: &dyn Device, variant: &Variant) -> Result<Vec<Kernel>, DeviceError> {
+    let &Variant { ref target, ref code, format, abi, ref sources, ref program, .. } = variant;
+    let (entry_points, starts_early) = (&program.entry_points, target.kernels_start_early());
+    let code = Code { image: code, format, abi, starts_early, entry_points, sources };
+    #[allow(unsafe_code)]
+    // SAFETY: an artifact is trusted as code is. Its checksums show that this is what the compiler wrote.
+    Ok(unsafe { device.load(code) }?.kernels)
+}
+
 impl Executable {
-    /// Loads a variant that `device` can run.
+    /// Readies a variant that `device` can run, whose `kernels` it has.
     pub fn new(
         device: Arc<dyn Device>,
         interface: Interface,
         variant: Variant,
+        kernels: Vec<Kernel>,
         plan: Option<Plan>,
     ) -> Result<Self, DeviceError> {
-        let Variant { target, code, format, abi, sources, program, fallbacks, constants, .. } = variant;
-        let (entry_points, starts_early) = (&program.entry_points, target.kernels_start_early());
-        let code = Code { image: &code, format, abi, starts_early, entry_points, sources: &sources };
-        #[allow(unsafe_code)]
-        // SAFETY: an artifact is trusted as code is. Its checksums show that this is what the compiler wrote.
-        let kernels = unsafe { device.load(code) }?.kernels;
+        let Variant { program, fallbacks, constants, .. } = variant;
         let constants = device.constants(constants)?;
         let fallbacks = fallbacks.into_iter().map(|fallback| (fallback, OnceLock::new())).collect();
         Ok(Self { plan, fallbacks, ..Self::of(device, interface, program, kernels, constants) })

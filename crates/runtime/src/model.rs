@@ -8,9 +8,12 @@ use precast_artifact::{ArtifactFile, Interface, Program, Target, VariantSummary}
 use precast_device::{Cancellation, Device, DeviceError};
 use precast_tensor::Tensor;
 
-use crate::executable::Executable;
+use crate::executable::{Executable, load_kernels};
 use crate::idle::IdleSessions;
-use crate::{DeviceTensor, Input, LoadError, RandomSequence, RunError, Session, WritableTensor, choice};
+use crate::{
+    DeviceTensor, Input, LoadError, RandomSequence, RunError, Session, StaticTable, WritableTensor, choice,
+    linked,
+};
 
 /// How to load a model.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +24,8 @@ pub struct LoadOptions {
     pub threads: Option<NonZeroUsize>,
     /// A sequence to share with other models, in place of one of its own.
     pub sequence: Option<Arc<RandomSequence>>,
+    /// The kernels, if the artifact is the data of a static library.
+    pub table: Option<&'static StaticTable>,
 }
 
 /// A model on a device.
@@ -60,8 +65,11 @@ impl Model {
         options: &LoadOptions,
         interface: impl Fn(&Program) -> Interface,
     ) -> Result<Self, LoadError> {
-        let ranked =
-            choice::ranked_variants(&file.variants(), device.attributes(), options.variant.as_ref())?;
+        let attributes = match options.table {
+            Some(table) => &linked::attributes(table, file, device.attributes())?,
+            None => device.attributes(),
+        };
+        let ranked = choice::ranked_variants(&file.variants(), attributes, options.variant.as_ref())?;
         let load = |chosen| Self::load_variant(file, chosen, device.clone(), options, &interface);
         // Only its driver can tell whether a device has room for each kernel.
         ranked[1..].iter().fold(load(ranked[0]), |outcome, &next| match outcome {
@@ -81,8 +89,18 @@ impl Model {
         let variant = file.variant(chosen, threads.map_or(1, NonZeroUsize::get))?;
         let plan = file.plan(chosen, &variant.program)?;
         let idle = IdleSessions::new(device.attributes().memory_bytes);
+        let kernels = match options.table {
+            Some(table) => linked::kernels(table, &variant)?,
+            None => load_kernels(&*device, &variant)?,
+        };
         Ok(Self {
-            executable: Arc::new(Executable::new(device, interface(&variant.program), variant, plan)?),
+            executable: Arc::new(Executable::new(
+                device,
+                interface(&variant.program),
+                variant,
+                kernels,
+                plan,
+            )?),
             variant: file.variants().swap_remove(chosen),
             sequence: options.sequence.clone().unwrap_or_default(),
             idle,

@@ -61,6 +61,7 @@ impl fmt::Debug for Reader {
 pub struct ArtifactFile {
     reader: Reader,
     version: u32,
+    checksum: u64,
     sections: Vec<Section>,
     manifest: Manifest,
 }
@@ -73,8 +74,8 @@ fn mismatch(what: &str) -> FormatError {
     damaged(format!("the checksum of its {what} is wrong"))
 }
 
-/// The format's version and the table of sections, each of which lies inside the file.
-fn read_front(file: &Reader, length: usize) -> Result<(u32, Vec<Section>), FormatError> {
+/// The format's version, the table's checksum, and its sections, each of which lies inside the file.
+fn read_front(file: &Reader, length: usize) -> Result<(u32, u64, Vec<Section>), FormatError> {
     let start = file.read(0..length.min(HEADER_BYTES))?;
     if start.is_empty() || !start.iter().zip(MAGIC).all(|(&byte, magic)| byte == magic) {
         return Err(FormatError::NotAnArtifact);
@@ -105,7 +106,7 @@ fn read_front(file: &Reader, length: usize) -> Result<(u32, Vec<Section>), Forma
             false => Err(damaged("a section lies outside the file")),
         }
     };
-    Ok((version, table.chunks(ENTRY_BYTES).map(entry).collect::<Result<_, _>>()?))
+    Ok((version, expected, table.chunks(ENTRY_BYTES).map(entry).collect::<Result<_, _>>()?))
 }
 
 impl Section {
@@ -174,7 +175,7 @@ impl ArtifactFile {
         read: impl Fn(Range<usize>) -> io::Result<Bytes> + Send + Sync + 'static,
     ) -> Result<Self, FormatError> {
         let reader = Reader(Box::new(read));
-        let (version, sections) = read_front(&reader, length)?;
+        let (version, checksum, sections) = read_front(&reader, length)?;
         let last = sections.last().ok_or_else(|| damaged("it has no sections"))?;
         let mut manifest: Manifest = last.json(&reader, "manifest")?;
         if manifest.variants.iter().flat_map(VariantEntry::sections).any(|n| n >= sections.len()) {
@@ -184,12 +185,17 @@ impl ArtifactFile {
             let format = entry.target.parse().map_or("", |target: Target| target.code_format().key());
             (entry.format, entry.abi) = (format.to_owned(), version1::KERNEL_ABI);
         }
-        Ok(Self { reader, version, sections, manifest })
+        Ok(Self { reader, version, checksum, sections, manifest })
     }
 
     /// The version of the format that the file is in.
     pub fn version(&self) -> u32 {
         self.version
+    }
+
+    /// The checksum of its table of sections, which has the checksums of all else.
+    pub fn checksum(&self) -> u64 {
+        self.checksum
     }
 
     /// The model's metadata, inputs and outputs.

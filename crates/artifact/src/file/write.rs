@@ -82,13 +82,17 @@ impl Sections {
         (placed, end)
     }
 
-    /// The header and the table of sections.
-    fn front(&self, placed: &[(usize, usize)], length: usize) -> Vec<u8> {
+    fn table(&self, placed: &[(usize, usize)]) -> Vec<u8> {
         let mut table = vec![[0; 3]; self.all.len()];
         for &(n, offset) in placed {
             table[n] = [offset as u64, self.all[n].data.len() as u64, self.all[n].checksum];
         }
-        let table: Vec<_> = table.into_iter().flatten().flat_map(u64::to_le_bytes).collect();
+        table.into_iter().flatten().flat_map(u64::to_le_bytes).collect()
+    }
+
+    /// The header and the table of sections.
+    fn front(&self, placed: &[(usize, usize)], length: usize) -> Vec<u8> {
+        let table = self.table(placed);
         let (version, count) = (FORMAT_VERSION.to_le_bytes(), (self.all.len() as u32).to_le_bytes());
         let (length, checksum) = ((length as u64).to_le_bytes(), checksum(&table).to_le_bytes());
         [&MAGIC[..], &version, &count, &length, &checksum, &table].concat()
@@ -100,14 +104,7 @@ impl Artifact {
     ///
     /// A program that is not valid gives [`io::ErrorKind::InvalidInput`] before anything is written.
     pub fn write(&self, mut to: impl Write) -> io::Result<()> {
-        let mut sections = Sections::default();
-        let variants = self.variants.iter().map(|variant| sections.add_variant(variant));
-        let manifest =
-            Manifest { interface: self.interface.clone(), variants: variants.collect::<io::Result<_>>()? };
-        // The manifest must come last, even if some other section had the same bytes.
-        sections.by_checksum.clear();
-        sections.add_json(&manifest)?;
-
+        let sections = self.sections()?;
         let (placed, length) = sections.lay_out();
         let front = sections.front(&placed, length);
         to.write_all(&front)?;
@@ -118,5 +115,23 @@ impl Artifact {
             end = offset + sections.all[n].data.len();
         }
         to.flush()
+    }
+
+    /// The length that the file would have, and its [checksum](crate::ArtifactFile::checksum).
+    pub fn length_and_checksum(&self) -> io::Result<(usize, u64)> {
+        let sections = self.sections()?;
+        let (placed, length) = sections.lay_out();
+        Ok((length, checksum(&sections.table(&placed))))
+    }
+
+    fn sections(&self) -> io::Result<Sections> {
+        let mut sections = Sections::default();
+        let variants = self.variants.iter().map(|variant| sections.add_variant(variant));
+        let manifest =
+            Manifest { interface: self.interface.clone(), variants: variants.collect::<io::Result<_>>()? };
+        // The manifest must come last, even if some other section had the same bytes.
+        sections.by_checksum.clear();
+        sections.add_json(&manifest)?;
+        Ok(sections)
     }
 }

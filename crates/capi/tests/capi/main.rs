@@ -2,3 +2,4 @@
 
 mod names;
 mod programs;
+mod static_library;

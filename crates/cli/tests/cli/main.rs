@@ -26,6 +26,7 @@ mod remote;
 mod rewritten;
 mod sandbox;
 mod specialising;
+mod static_library;
 mod streaming;
 mod tflite;
 mod toolchains;

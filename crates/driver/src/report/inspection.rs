@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use precast_artifact::{ArtifactFile, Declaration, Extent, Interface, VariantSummary};
+use precast_artifact::{ArtifactFile, CodeFormat, Declaration, Extent, Interface, VariantSummary};
 use precast_onnx::{Declared, Dimension, OperatorUse, Summary};
 use precast_quantise::Report;
 use precast_runtime::{LoadError, choose_variant, devices};
@@ -151,6 +151,7 @@ impl Inspection {
         let variant = |Variant { summary, kernels, arena_bytes, is_chosen }: &Variant| {
             json!({
                 "target": summary.name, "os": summary.os, "chosen": is_chosen, "debug": summary.debug, "kernels": kernels,
+                "format": summary.format.map(CodeFormat::key),
                 "code_bytes": summary.code_bytes, "weight_bytes": summary.constant_bytes, "arena_bytes": arena_bytes,
             })
         };
@@ -209,6 +210,8 @@ impl Inspection {
         let variant = |Variant { summary, kernels, arena_bytes, is_chosen }: &Variant| {
             let [code, weights] =
                 [summary.code_bytes, summary.constant_bytes].map(|count| bytes(count as u64));
+            let code =
+                if summary.format == Some(CodeFormat::Linked) { "a static library".into() } else { code };
             let arena = arena_bytes.map_or("sized by the inputs".into(), |count| bytes(count as u64));
             let kernels = count(*kernels, "kernel");
             let debug = if summary.debug { " with debug information" } else { "" };

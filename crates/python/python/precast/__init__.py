@@ -13,7 +13,7 @@ import typing
 
 from . import _native
 from ._buffers import DeviceBuffer
-from ._compiling import CompileOptions, compile
+from ._compiling import CompileOptions, compile, compile_static_library
 from ._devices import Device, devices
 from ._errors import (
     ArtifactError,
@@ -55,6 +55,7 @@ __all__ = [
     "Session",
     "ToolchainError",
     "compile",
+    "compile_static_library",
     "devices",
     "export_c",
     "inspect",

@@ -259,6 +259,20 @@ def compile(model: Source, output: Path, **options: Unpack[CompileOptions]) -> N
     _native.compile(as_file(model), os.fsdecode(output), Settings.of(options))
 
 
+def compile_static_library(
+    model: Source, folder: Path, *, name: str = "model", **options: Unpack[CompileOptions]
+) -> None:
+    """Compiles a model into a folder for a program to link, as `precast compile --static-library` does.
+
+    What was last written there is replaced, other files stay, and a failure changes nothing.
+
+    Args:
+        name: The C identifier that its files and symbols begin with.
+        options: Those of `compile`. The targets must be CPUs.
+    """
+    _native.compile_static_library(as_file(model), os.fsdecode(folder), name, Settings.of(options))
+
+
 # The extra `toolchain` installs this package, whose compiler is on nobody's PATH. Windows adds `.exe`.
 if (_ziglang := find_spec("ziglang")) and _ziglang.origin:
     _native.register_compiler(os.path.join(os.path.dirname(_ziglang.origin), "zig"))
