@@ -70,6 +70,8 @@ impl Build<'_> {
             command.args(machine_flags(target));
         }
         command.args(convention_flags(self.arch));
+        // A static library may go into a program that allows indirect jumps only to marked instructions.
+        command.args(target.is_cpu().then_some("-fno-jump-tables"));
         command.arg(match family {
             // Short copy loops would become calls.
             Family::Gcc(_) => "-fno-tree-loop-distribute-patterns",
