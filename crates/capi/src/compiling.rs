@@ -131,7 +131,7 @@ extern "C" fn precast_compile_static_library(
     options: Option<&CompileOptions>,
 ) -> Status {
     guarded(|| {
-        let (path, folder) = (needed(path.path(), "path")?, needed(folder.path(), "folder")?);
+        let (path, folder) = (path.needed_path("path")?, folder.needed_path("folder")?);
         Ok(precast::compile_static_library(path, folder, name.needed("name")?, needed(options, "options")?)?)
     })
 }
