@@ -55,8 +55,8 @@ pub fn install_without_building(sh: &Shell) -> Result<Variables> {
 
     let (libraries, vendors) =
         (sh.create_dir(prefix.join("precast/lib"))?, sh.create_dir(prefix.join("precast/vendors"))?);
-    link_all(&libraries, LIBRARIES.map(|name| prefix.join("lib").join(name)))?;
-    link_all(&vendors, [sh.read_dir("/etc/OpenCL/vendors")?, sh.read_dir(own_vendors)?].concat())?;
+    link_all(sh, &libraries, LIBRARIES.map(|name| prefix.join("lib").join(name)))?;
+    link_all(sh, &vendors, [sh.read_dir("/etc/OpenCL/vendors")?, sh.read_dir(own_vendors)?].concat())?;
     let (cuda_driver, toolkit) = (cuda_driver(sh)?, cuda_toolkit(sh)?);
     let earlier = sh.var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
     let mut variables = vec![
@@ -78,10 +78,7 @@ pub fn install_without_building(sh: &Shell) -> Result<Variables> {
 /// A folder in which the CUDA test driver has the real one's name.
 fn cuda_driver(sh: &Shell) -> Result<PathBuf> {
     let folder = sh.create_dir(build::folder("debug")?.join("cuda-test-driver"))?;
-    let link = folder.join("libcuda.so.1");
-    if !link.is_symlink() {
-        std::os::unix::fs::symlink("../libcuda_test_driver.so", link)?;
-    }
+    link(sh, Path::new("../libcuda_test_driver.so"), &folder.join("libcuda.so.1"))?;
     Ok(folder)
 }
 
@@ -99,12 +96,16 @@ pub fn print(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-fn link_all(folder: &Path, files: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+fn link_all(sh: &Shell, folder: &Path, files: impl IntoIterator<Item = PathBuf>) -> Result<()> {
     for file in files {
-        let link = folder.join(file.file_name().context("a driver's file has no name")?);
-        if !link.is_symlink() {
-            std::os::unix::fs::symlink(file, link)?;
-        }
+        link(sh, &file, &folder.join(file.file_name().context("a driver's file has no name")?))?;
+    }
+    Ok(())
+}
+
+fn link(sh: &Shell, file: &Path, name: &Path) -> Result<()> {
+    if !name.is_symlink() {
+        cmd!(sh, "ln -s {file} {name}").quiet().run()?;
     }
     Ok(())
 }

@@ -43,8 +43,8 @@ enum Chore {
     Graphs(graphs::Args),
     /// Test the Python package with Ray, PyTorch, packages built on ONNX Runtime, and large models
     Ecosystem(Script),
-    /// Install the last commit with cargo and with pip, as users do, and package its crates
-    Installs(Script),
+    /// Build the packages of a release for this system, and install and try each one
+    Dist(Script),
     /// Install CPU drivers for the GPU devices, and print the `export` lines that bring them into use
     GpuEnv,
 }
@@ -70,7 +70,7 @@ fn main() -> anyhow::Result<()> {
         Chore::Card(Script { words }) => scripts::card(sh, &words),
         Chore::Graphs(args) => graphs::check(sh, args),
         Chore::Ecosystem(Script { words }) => scripts::ecosystem(sh, &words),
-        Chore::Installs(Script { words }) => scripts::installs(sh, &words),
+        Chore::Dist(Script { words }) => scripts::dist(sh, &words),
         Chore::GpuEnv => gpu_env::print(sh),
     }
 }

@@ -84,7 +84,8 @@ pub fn ecosystem(sh: &Shell, words: &[String]) -> Result<()> {
     pytest(sh, &setup::ECOSYSTEM.python(sh)?, &build::release(sh, &["precast-python"])?, "ecosystem", words)
 }
 
-pub fn installs(sh: &Shell, words: &[String]) -> Result<()> {
-    let python = setup::TESTS.python(sh)?;
-    Ok(cmd!(sh, "{python} tools/installs.py {words...}").run()?)
+pub fn dist(sh: &Shell, words: &[String]) -> Result<()> {
+    setup::debian(sh, if cfg!(windows) { &[setup::CMAKE] } else { &[setup::CMAKE, setup::PKG_CONFIG] })?;
+    let python = setup::DIST.python(sh)?;
+    Ok(cmd!(sh, "{python} -m packages {words...}").env("PYTHONPATH", sh.current_dir().join("tools")).run()?)
 }

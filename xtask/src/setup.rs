@@ -38,6 +38,9 @@ pub fn consent(action: &str) -> Result<()> {
 /// A program or an absolute path, and the Debian packages that bring it.
 pub type Need = (&'static str, &'static str);
 
+pub const CMAKE: Need = ("cmake", "cmake make");
+pub const PKG_CONFIG: Need = ("pkg-config", "pkgconf");
+
 /// What generated code is built with for other machines, run with there and read with, and what the C
 /// library is used with.
 pub const TOOLCHAINS: &[Need] = &[
@@ -50,8 +53,8 @@ pub const TOOLCHAINS: &[Need] = &[
     ("objdump", "binutils"),
     ("qemu-aarch64", "qemu-user"),
     ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"),
-    ("cmake", "cmake make"),
-    ("pkg-config", "pkgconf"),
+    CMAKE,
+    PKG_CONFIG,
     ("arm-none-eabi-gcc", "gcc-arm-none-eabi libnewlib-arm-none-eabi"),
     ("qemu-system-arm", "qemu-system-arm"),
     ("qemu-system-riscv32", "qemu-system-misc"),
@@ -106,6 +109,10 @@ pub const TESTS: Environment =
 pub const CUDA: Environment =
     Environment { name: "cuda-venv", requirements: "tools/requirements-cuda.txt", size: "300 MB" };
 
+/// What builds and checks the packages of a release.
+pub const DIST: Environment =
+    Environment { name: "dist-venv", requirements: "tools/requirements-dist.txt", size: "500 MB" };
+
 /// The peers, and the libraries that export the benchmark's models.
 pub const ZOO: Environment = Environment {
     name: "zoo-venv",
@@ -124,13 +131,16 @@ impl Environment {
     /// Its interpreter, once every package is installed.
     pub fn python(self, sh: &Shell) -> Result<PathBuf> {
         let (Self { requirements, size, .. }, folder) = (&self, cached(self.name)?);
-        let python = folder.join("bin/python");
-        let installed = cmd!(sh, "{python} -m pip freeze").read().unwrap_or_default();
+        let (system_python, python) = match cfg!(windows) {
+            true => ("python", folder.join("Scripts/python.exe")),
+            false => ("python3", folder.join("bin/python")),
+        };
+        let installed = cmd!(sh, "{python} -m pip freeze --all").read().unwrap_or_default();
         // A local version, as in `2.16.0+cpu`, meets a pin.
         let is_met = |pin| installed.lines().any(|line| line.split('+').next() == Some(pin));
         if !sh.read_file(requirements)?.lines().filter(|line| line.contains("==")).all(is_met) {
             consent(&format!("install {requirements} (about {size}) into {}", folder.display()))?;
-            let made = cmd!(sh, "python3 -m venv {folder}").run();
+            let made = cmd!(sh, "{system_python} -m venv {folder}").run();
             made.context("Python 3.11 or later is needed, with its venv module (Debian: python3-venv)")?;
             cmd!(sh, "{python} -m pip install --quiet --disable-pip-version-check -r {requirements}")
                 .run()?;

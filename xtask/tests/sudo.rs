@@ -1,5 +1,7 @@
 //! When a chore may install Debian packages. Every program that it could call is a script that logs the call.
 
+#![cfg(unix)]
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
