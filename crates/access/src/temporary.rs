@@ -54,3 +54,33 @@ pub fn lasting_private_folder(name: &str) -> io::Result<PathBuf> {
         false => Err(io::Error::other(format!("{} is not private", path.display()))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check_path;
+
+    #[test]
+    fn a_private_folder_is_trusted_and_goes_with_its_files() {
+        let folder = private_folder_in(&temporary_folders().next().unwrap(), "precast-test-").unwrap();
+        let path = folder.path().to_owned();
+        assert!(Permissions::of_path(&path, &fs::metadata(&path).unwrap()).unwrap().is_private);
+        assert_eq!(check_path(&path).unwrap(), Ok(()));
+        assert_eq!(check_path(&path.canonicalize().unwrap()).unwrap(), Ok(()));
+        fs::write(path.join("file"), "").unwrap();
+        drop(folder);
+        assert!(!path.exists());
+    }
+
+    #[test]
+    fn a_lasting_folder_is_found_again_unless_others_can_enter_it() {
+        let name = format!("precast-test-{}", std::process::id());
+        let folder = PrivateFolder(lasting_private_folder(&name).unwrap());
+        assert_eq!(lasting_private_folder(&name).unwrap(), folder.path());
+        #[cfg(unix)]
+        {
+            fs::set_permissions(folder.path(), std::os::unix::fs::PermissionsExt::from_mode(0o750)).unwrap();
+            assert!(lasting_private_folder(&name).unwrap_err().to_string().contains("is not private"));
+        }
+    }
+}

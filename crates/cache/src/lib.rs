@@ -91,10 +91,6 @@ impl Cache {
         let mut draft = self.start(key, readers)?;
         write(&mut draft).and_then(|()| draft.file.sync()).ok()?;
         let stored = draft.publish().ok()?;
-        // One file that is over the limit by itself should not push out all the rest.
-        if stored.metadata().ok()?.len() > self.limit_bytes {
-            fs::remove_file(self.path(key)).ok();
-        }
         self.evict().ok();
         Some(stored)
     }
@@ -126,7 +122,9 @@ impl Cache {
     pub fn evict(&self) -> io::Result<()> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(&self.folder)?.flatten() {
-            let (path, Ok(metadata)) = (entry.path(), entry.metadata()) else { continue };
+            // On Windows a folder's listing can lag behind the length and the time of a file that is open.
+            let path = entry.path();
+            let Ok(metadata) = path.symlink_metadata() else { continue };
             let used = metadata.modified()?;
             if is_entry(&path) {
                 entries.push((used, metadata.len(), path));
@@ -138,9 +136,10 @@ impl Cache {
         }
         entries.sort();
         let mut total = 0;
-        for (_, bytes, path) in entries.iter().rev() {
-            total += bytes;
-            if total > self.limit_bytes {
+        for (_, bytes, path) in entries.into_iter().rev() {
+            // One file that is over the limit by itself should not push out all the rest.
+            total += if bytes > self.limit_bytes { 0 } else { bytes };
+            if total.max(bytes) > self.limit_bytes {
                 fs::remove_file(path).ok();
             }
         }

@@ -155,3 +155,42 @@ pub fn fold_case(path: &Path) -> PathBuf {
         _ => path.into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::time::{Duration, SystemTime};
+
+    use super::*;
+
+    #[test]
+    fn a_file_has_one_identity_under_all_its_names() {
+        let folder = tempfile::tempdir().unwrap();
+        let [first, link, other] = ["first", "link", "other"].map(|name| folder.path().join(name));
+        [&first, &other].into_iter().for_each(|path| fs::write(path, "same").unwrap());
+        fs::hard_link(&first, &link).unwrap();
+        let identity = Identity::of_file(&File::open(&first).unwrap(), &first).unwrap();
+        assert_eq!([link, other].map(|path| Identity::of_path(&path).unwrap() == identity), [true, false]);
+    }
+
+    #[test]
+    fn a_file_that_is_open_for_reading_can_be_touched() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let before = SystemTime::now() - Duration::from_secs(3600);
+        file.as_file().set_modified(before - Duration::from_secs(3600)).unwrap();
+        touch(&File::open(file.path()).unwrap()).unwrap();
+        assert!(fs::metadata(file.path()).unwrap().modified().unwrap() > before);
+    }
+
+    #[test]
+    fn devices_are_told_from_files() {
+        let device = Path::new(if cfg!(windows) { "NUL" } else { "/dev/null" });
+        assert!(matches!(Kind::of(&File::open(device).unwrap()).unwrap(), Kind::Device));
+        assert!(Kind::of(&tempfile::tempfile().unwrap()).unwrap().regular().is_some());
+        // These are only parsed.
+        for name in ["NUL", "parts/con", "C:data", "data:stream", r"\data", "/data", r"\\server\share\data"] {
+            assert_eq!(is_ordinary_name(name), cfg!(unix), "{name}");
+        }
+        assert!(["null", "parts/0", r"..\data"].into_iter().all(is_ordinary_name));
+    }
+}

@@ -114,3 +114,37 @@ impl Write for Replacement {
         self.file.flush()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_private(path: &Path) -> bool {
+        Permissions::of_path(path, &fs::metadata(path).unwrap()).unwrap().is_private
+    }
+
+    #[test]
+    fn a_private_file_stays_so_and_nothing_is_left_beside_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("modèle");
+        let starts: [&dyn Fn() -> io::Result<Replacement>; 3] = [
+            &|| Replacement::for_readers(&path, &Readers::default()),
+            &|| Replacement::for_readers(&path, &Readers::EVERYONE),
+            &|| Replacement::of(&path),
+        ];
+        for (number, start) in (0..).zip(starts) {
+            let mut file = start().unwrap();
+            file.reserve(1).and_then(|()| file.write_all(&[number])).and_then(|()| file.commit()).unwrap();
+            start().unwrap().write_all(b"dropped").unwrap();
+            assert!(fs::read(&path).unwrap() == [number] && is_private(&path));
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        }
+    }
+
+    #[test]
+    fn a_device_is_written_directly() {
+        let mut file = Replacement::of(Path::new(if cfg!(windows) { "NUL" } else { "/dev/null" })).unwrap();
+        assert!(file.rename.is_none());
+        file.write_all(b"nothing").and_then(|()| file.commit()).unwrap();
+    }
+}

@@ -108,3 +108,28 @@ fn what_is_made_in_an_open_folder_is_closed_to_writers() {
     assert!(of_file(&create_file(&deep.join("key"), Access::Private).unwrap()).unwrap().is_private);
     assert!(create_file(&root.path().join("NUL"), Access::Private).is_err());
 }
+
+#[test]
+fn a_file_is_shared_as_far_as_its_folder_or_the_old_file_allows() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = open(root.path(), READ_CONTROL | WRITE_DAC, 0).unwrap();
+    set(&folder, &compile("D:P(A;OICI;FA;;;WD)").unwrap()).unwrap();
+    let path = root.path().join("file");
+    drop(create_file(&path, Access::Private).unwrap());
+    // As with an entry of the cache, it is open only for reading.
+    let file = File::open(&path).unwrap();
+    let shared = |readers: &Audience, old: Option<&Permissions>| {
+        share(&file, readers, root.path(), old).unwrap();
+        of_file(&file).unwrap()
+    };
+    let public = shared(&Audience::Everyone, None);
+    assert_eq!((public.writers, &public.readers), (System, &Audience::Everyone));
+    let private = shared(&Audience::NOBODY, Some(&public));
+    assert!(private.is_private && shared(&Audience::Everyone, Some(&private)).is_private);
+    public.copy_to(&file).unwrap();
+    assert_eq!(of_file(&file).unwrap().readers, Audience::Everyone);
+
+    drop(folder);
+    make_private(root.path()).unwrap();
+    assert!(shared(&Audience::Everyone, None).is_private);
+}
