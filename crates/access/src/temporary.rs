@@ -49,7 +49,7 @@ pub fn lasting_private_folder(name: &str) -> io::Result<PathBuf> {
     create_folders(&path, Access::Private)?;
     let metadata = fs::symlink_metadata(&path)?;
     let found = Permissions::of_path(&path, &metadata)?;
-    match metadata.is_dir() && found.owner == Party::ThisUser && found.is_private {
+    match metadata.is_dir() && found.owner <= Party::System && found.is_private {
         true => Ok(path),
         false => Err(io::Error::other(format!("{} is not private", path.display()))),
     }

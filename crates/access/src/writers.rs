@@ -41,6 +41,9 @@ fn judge(
     let Ok(Permissions { owner, writers, replacers, .. }) = permissions else {
         return untrusted("has permissions that cannot be read");
     };
+    if owner == Party::Everyone {
+        return untrusted("belongs to every user, as on a disk that has no permissions");
+    }
     if owner > if role == Role::Ancestor { Party::Host } else { Party::System } {
         return untrusted("belongs to another user");
     }

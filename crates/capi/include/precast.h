@@ -4,7 +4,7 @@
  * A null pointer where one is needed is such a failure. Every `free` function takes null.
  * Handles may be freed in any order. Devices, models, buffers and events may be used by many threads
  * at once; a session or a stream by one at a time. A thread that runs a model needs 256 KiB of stack
- * (320 KiB on Windows).
+ * (320 KiB on Windows). On Windows, paths are UTF-8.
  */
 #ifndef PRECAST_H
 #define PRECAST_H

@@ -152,11 +152,12 @@ impl Identity {
             return None;
         }
         let resolved = resolve(path);
-        match [path, &resolved].into_iter().find(|path| path.exists()) {
-            Some(path) if path.is_file() => files::Identity::of_path(path).ok().map(Self::Present),
-            Some(_) => None,
-            None => Some(Self::Absent(fold_case(&resolved))),
+        let found = [path, &resolved].into_iter().find(|path| path.exists());
+        if found.is_some_and(|path| !path.is_file()) {
+            return None;
         }
+        let identity = found.and_then(|path| files::Identity::of_path(path).ok());
+        Some(identity.map_or_else(|| Self::Absent(fold_case(&resolved)), Self::Present))
     }
 }
 

@@ -40,6 +40,11 @@ pub fn reopen(file: &File, rights: u32) -> io::Result<File> {
     unsafe { own(ReOpenFile(file.as_raw_handle(), rights, SHARE_ALL, 0)) }
 }
 
+/// The drive, share or device that `path` starts with.
+pub fn prefix(path: &Path) -> Option<Prefix<'_>> {
+    if let Component::Prefix(prefix) = path.components().next()? { Some(prefix.kind()) } else { None }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Identity {
     Numbered {
@@ -110,9 +115,11 @@ pub fn reserve(file: &File, bytes: u64) -> io::Result<()> {
 }
 
 pub fn link_target(path: &Path, metadata: &Metadata) -> io::Result<Option<PathBuf>> {
-    // `subst` makes a drive of a folder. The drivers of some disks cannot say where a path leads.
     if path.parent().is_none() {
-        return Ok(canonicalize(path).ok().filter(|target| target.parent().is_some()));
+        // `subst` makes a drive of a folder. A volume with no letter must not lead back to the folder that it
+        // is mounted in, and the drivers of some disks cannot say where a path leads.
+        let has_letter = matches!(prefix(path), Some(Prefix::Disk(_) | Prefix::VerbatimDisk(_)));
+        return Ok(canonicalize(path).ok().filter(|target| has_letter && target.parent().is_some()));
     }
     match metadata.is_symlink().then(|| fs::read_link(path)) {
         None => Ok(None),
@@ -128,10 +135,6 @@ pub fn path_from_bytes(bytes: &[u8]) -> Option<&Path> {
 
 /// Which names are reserved depends on the version of Windows, which spells them all as `\\.\NAME`.
 pub fn is_device_name(path: &Path) -> bool {
-    path::absolute(path).is_ok_and(|path| match path.components().next() {
-        Some(Component::Prefix(prefix)) => {
-            matches!(prefix.kind(), Prefix::DeviceNS(name) if !name.as_encoded_bytes().ends_with(b":"))
-        }
-        _ => false,
-    })
+    let path = path::absolute(path).unwrap_or_default();
+    matches!(prefix(&path), Some(Prefix::DeviceNS(name)) if !name.as_encoded_bytes().ends_with(b":"))
 }

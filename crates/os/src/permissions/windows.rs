@@ -10,10 +10,10 @@ use std::fs::{File, Metadata};
 use std::os::windows::ffi::OsStrExt;
 use std::os::windows::fs::{MetadataExt, OpenOptionsExt};
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
-use std::path::{self, Component, Path, Prefix};
+use std::path::{self, Path, Prefix};
 use std::{io, ptr, slice};
 
-use descriptor::{Descriptor, Sid};
+use descriptor::{Descriptor, OWNER_RIGHTS, Sid};
 use windows_sys::Win32::Foundation::{GENERIC_READ, GENERIC_WRITE, LocalFree};
 use windows_sys::Win32::Security::Authorization::{
     ConvertStringSecurityDescriptorToSecurityDescriptorW, SDDL_REVISION_1,
@@ -31,7 +31,7 @@ use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken}
 
 use super::{Access, Audience, Permissions};
 use crate::files::is_device_name;
-use crate::files::windows::{SHARE_ALL, check, own, reopen};
+use crate::files::windows::{SHARE_ALL, check, own, prefix, reopen};
 
 pub type Account = Sid;
 
@@ -120,6 +120,8 @@ fn compile(text: &str) -> io::Result<Native> {
 }
 
 /// One that gives all rights to this user and the system, and lets `readers` read.
+///
+/// A file server may know this user by another SID. So the owner is left to the file system, and has all rights too.
 fn protected(readers: &Audience, is_folder: bool) -> io::Result<Native> {
     let (user, inheritance) = (user()?, if is_folder { "OICI" } else { "" });
     let readers = match readers {
@@ -127,10 +129,10 @@ fn protected(readers: &Audience, is_folder: bool) -> io::Result<Native> {
         Audience::Only(accounts) => accounts.iter().map(|account| account.0.to_string()).collect(),
     };
     let allow = |rights: &str, sid: &str| format!("(A;{inheritance};{rights};;;{sid})");
-    let owners = [&user.to_string(), "SY", "BA"].map(|sid| allow("FA", sid)).concat();
+    let owners = [&user.to_string(), OWNER_RIGHTS, "SY", "BA"].map(|sid| allow("FA", sid)).concat();
     let readers: String =
         readers.iter().map(|sid| allow(if is_folder { "FRFX" } else { "FR" }, sid)).collect();
-    compile(&format!("O:{user}D:P{owners}{readers}"))
+    compile(&format!("D:P{owners}{readers}"))
 }
 
 fn describe(native: Native, is_root: bool) -> io::Result<Permissions> {
@@ -162,10 +164,6 @@ pub fn of_path(path: &Path, _: &Metadata) -> io::Result<Permissions> {
         permissions.readers = Audience::NOBODY;
     }
     Ok(permissions)
-}
-
-fn prefix(path: &Path) -> Option<Prefix<'_>> {
-    if let Component::Prefix(prefix) = path.components().next()? { Some(prefix.kind()) } else { None }
 }
 
 pub fn copy_to(native: &Native, file: &File) -> io::Result<()> {

@@ -159,9 +159,13 @@ pub fn apply_acl(subject: Subject, permissions: &mut Permissions) -> io::Result<
         Subject::File(file) => rustix::fs::fstatfs(file),
         Subject::Path(path) => rustix::fs::statfs(path),
     };
-    // On such a volume, as most external disks are, each user is the owner of every file.
-    if volume.is_ok_and(|volume| volume.f_flags & libc::MNT_IGNORE_OWNERSHIP as u32 != 0) {
-        (permissions.writers, permissions.replacers) = (Party::Everyone, Party::Everyone);
+    // On such a volume, as most external disks are, each user seems to be the owner of every file.
+    if let Ok(volume) = volume
+        && volume.f_flags & libc::MNT_IGNORE_OWNERSHIP as u32 != 0
+    {
+        // What is in a read-only disk image was chosen by the user who mounted it.
+        let is_read_only = volume.f_flags & libc::MNT_RDONLY as u32 != 0;
+        permissions.owner = if is_read_only { users::party_of_user(volume.f_owner) } else { Party::Everyone };
         permissions.is_private = false;
     }
     Ok(())

@@ -21,6 +21,7 @@ const REPLACES: u32 = DELETE | FILE_DELETE_CHILD | WRITE_DAC | WRITE_OWNER | GEN
 /// The right to write attributes is enough to turn an empty folder into a link.
 const WRITES: u32 = REPLACES | FILE_WRITE_DATA | FILE_APPEND_DATA | FILE_WRITE_ATTRIBUTES | GENERIC_WRITE;
 
+pub const OWNER_RIGHTS: &str = "S-1-3-4";
 const WORLD: &str = "S-1-1-0";
 const TRUSTED_INSTALLER: &str = "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478464";
 
@@ -50,7 +51,7 @@ impl Sid {
     /// Whether rights for it let in no further user. Creator Owner and Owner Rights stand for the owner. An app
     /// container or a capability gets only what the user who runs the app has too.
     fn adds_nobody(&self) -> bool {
-        matches!(&*self.0, "S-1-3-0" | "S-1-3-4") || self.0.starts_with("S-1-15-")
+        matches!(&*self.0, "S-1-3-0" | OWNER_RIGHTS) || self.0.starts_with("S-1-15-")
     }
 }
 

@@ -85,7 +85,7 @@ fn readers_are_those_who_are_allowed_unless_anyone_is_denied() {
     let made = protected(&both, false).unwrap();
     assert_ne!(made[0] >> 16 & u32::from(windows_sys::Win32::Security::SE_DACL_PROTECTED), 0);
     let made = describe(made, false).unwrap();
-    assert_eq!((made.owner, made.writers, made.readers), (ThisUser, System, both));
+    assert_eq!((made.writers, made.readers), (System, both));
 }
 
 #[test]
