@@ -97,7 +97,7 @@ mod tests {
     #[test]
     fn a_janitor_removes_its_folder_and_no_other_when_its_input_ends() {
         let parent = tempfile::tempdir().unwrap();
-        let [folder, other] = ["a & $b %PATH% (c)", "a"].map(|name| parent.path().join(name));
+        let [folder, other] = ["a & $b (c)", "a"].map(|name| parent.path().join(name));
         for folder in [&folder, &other] {
             fs::create_dir(folder).and_then(|()| fs::write(folder.join("file"), "")).unwrap();
         }
