@@ -5,10 +5,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use memmap2::MmapMut;
 use precast_artifact::ALIGNMENT;
 use precast_device::{Buffer, DeviceError, Location, Result};
 use precast_os::huge_pages::{HUGE_PAGE_BYTES, HugePages};
+use precast_os::memory::Pages;
 
 /// From this size on memory is mapped, so that pages which are never used cost nothing.
 const LEAST_MAPPED_BYTES: usize = 64 << 10;
@@ -50,7 +50,7 @@ fn from_mapping(layout: Layout) -> Result<Buffer, String> {
     // Only whole huge pages are asked for, so that rounding adds nothing to the resident size.
     let huge = layout.size() / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
     let alignment = if huge > 0 { layout.align().max(HUGE_PAGE_BYTES) } else { layout.align() };
-    let mut map = MmapMut::map_anon(layout.size() + alignment).map_err(|error| error.to_string())?;
+    let mut map = Pages::new(layout.size() + alignment).map_err(|error| error.to_string())?;
     let skipped = map.as_ptr().addr().wrapping_neg() % alignment;
     if huge > 0 {
         HugePages::of(&map[skipped..][..huge]);

@@ -8,7 +8,7 @@ mod kernel;
 mod kernel;
 #[cfg_attr(unix, path = "code/unix.rs")]
 #[cfg_attr(windows, path = "code/windows.rs")]
-mod system;
+pub(crate) mod system;
 
 use std::ops::Range;
 use std::ptr::NonNull;

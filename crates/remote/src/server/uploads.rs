@@ -7,8 +7,8 @@
 use std::io::Write;
 
 use bytes::Bytes;
-use memmap2::MmapMut;
 use precast_cache::{Cache, Draft, Key};
+use precast_os::memory::Pages;
 
 use super::resources::{Checked, Violation, require};
 use crate::message::{Digest, digest, shorten};
@@ -29,7 +29,7 @@ pub struct Upload {
 }
 
 struct Partial {
-    memory: MmapMut,
+    memory: Pages,
     /// None where the cache cannot be written, or is full.
     draft: Option<Draft>,
     hasher: blake3::Hasher,
@@ -64,7 +64,7 @@ impl Store {
         let mut partial = match upload.partial.take() {
             Some(partial) => partial,
             None => Box::new(Partial {
-                memory: MmapMut::map_anon(upload.bytes).map_err(unkept)?,
+                memory: Pages::new(upload.bytes).map_err(unkept)?,
                 draft: self.cache.as_ref().and_then(|cache| cache.draft(&key(upload.digest), upload.bytes)),
                 hasher: blake3::Hasher::new(),
             }),

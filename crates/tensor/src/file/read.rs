@@ -12,9 +12,9 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use bytes::Bytes;
-use memmap2::MmapMut;
 use precast_os::files::{Kind, read_exact_at};
 use precast_os::huge_pages::{HUGE_PAGE_BYTES, HugePages};
+use precast_os::memory::Pages;
 
 /// From this size on a copy starts on a page of its own.
 const LEAST_PAGED_BYTES: usize = 64 << 10;
@@ -99,7 +99,7 @@ fn copy(file: &File, range: Range<usize>, threads: Option<NonZeroUsize>) -> io::
         let mut bytes = vec![0; range.len()];
         return read_exact_at(file, &mut bytes, range.start as u64).map(|()| bytes.into());
     }
-    let mut memory = MmapMut::map_anon(range.len().saturating_add(HUGE_PAGE_BYTES))?;
+    let mut memory = Pages::new(range.len().saturating_add(HUGE_PAGE_BYTES))?;
     let start = memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
     let place = start..start + range.len();
     let pages = HugePages::of(&memory[place.clone()]);
