@@ -37,6 +37,26 @@ fn every_stored_choice_is_still_one_that_its_site_can_make() {
     }
 }
 
+/// The release knew no name for an Arm processor under Linux, and kept its results under the architecture's.
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn a_result_for_an_unnamed_cpu_is_found_once_the_cpu_has_a_name() {
+    let (sandbox, model) = (sandbox(), "layers/model.onnx --const shape=layers/shape.npy");
+    let name = format!("cache/{}", sandbox.list("cache")[0]);
+    let compile = |emit: &str| {
+        sandbox.ok(
+            "mkdir -p root/proc && printf 'CPU implementer : 0x41\\nCPU part : 0xd0c\\n' > root/proc/cpuinfo",
+        );
+        let arguments = format!("compile {model} --target {TARGET} -o a.precast --emit {emit}");
+        sandbox.ok(&format!("qemu-x86_64 -cpu Haswell -L \"$PWD/root\" precast {arguments}"));
+        sandbox.read(&format!("{emit}/kernels.ir"))
+    };
+    let untuned = compile("untuned");
+    // The hash of "tuning 1 for x86-64-v3 on x86-64 processor".
+    sandbox.ok(&format!("mv {name} cache/71ceba4cb613b514316c02cd037bba29.cached"));
+    assert!(compile("tuned") != untuned);
+}
+
 /// Results are kept by the CPU's name. QEMU reads a file from its `-L` folder where that has it, so
 /// there the CPU has the name of the one that was tuned, and AVX2.
 #[test]
