@@ -49,7 +49,8 @@ impl Toolchain {
         sources.extend(units.iter().map(|unit| unit.source.clone()));
 
         let folder = Scratch::new().map_err(folder_error)?;
-        let folder = &precast_os::files::canonicalize(folder.path()).map_err(folder_error)?;
+        // Some RAM disks for Windows cannot say what a path's canonical form is.
+        let folder = &precast_os::files::canonicalize(folder.path()).unwrap_or_else(|_| folder.path().into());
         let build = Build { compiler, arch, dialect, folder, listener: self.listener.clone() };
         for source in &sources {
             fs::write(build.folder.join(&source.name), &source.text).map_err(folder_error)?;

@@ -23,7 +23,7 @@ impl Scratch {
         let parent = precast_access::temporary_folders().next();
         let parent = parent.ok_or_else(|| io::Error::other("other users could replace files in it"))?;
         let folder = precast_access::private_folder_in(&parent, "precast-")?;
-        Ok(Self { _janitor: Janitor::start(&std::path::absolute(folder.path())?).ok(), folder })
+        Ok(Self { _janitor: Janitor::start(folder.path()).ok(), folder })
     }
 
     pub fn path(&self) -> &Path {

@@ -1,5 +1,8 @@
 //! Finds C compilers, and learns which kind each is.
 
+mod zig;
+
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -9,6 +12,7 @@ use precast_artifact::Arch;
 use precast_os::code::LOADS_ELF;
 use precast_os::programs::{self, on_path};
 
+use self::zig::is_zig;
 use crate::Error;
 use crate::c::Family;
 
@@ -48,6 +52,8 @@ impl std::fmt::Debug for Listener {
 pub(crate) struct Compiler {
     pub program: PathBuf,
     pub family: Family,
+    /// What makes the program compile C, if it does more than that.
+    subcommand: Vec<OsString>,
     /// What makes it build for another architecture or system than its own.
     pub cross_flags: Vec<String>,
     /// The architecture that it builds ELF for, with no flag.
@@ -148,7 +154,13 @@ impl Compiler {
             _ => std::path::absolute(programs::at(program).as_deref().unwrap_or(program))
                 .map_err(|error| unusable(error.to_string()))?,
         };
-        let output = c_command(&program)
+        let subcommand = match is_zig(&program) {
+            true => zig::clang_arguments(&program)
+                .ok_or_else(|| unusable("`zig env` does not say where its headers are".into()))?,
+            false => Vec::new(),
+        };
+        let output = programs::command(&program)
+            .args(&subcommand)
             .args(["-dM", "-E", "-x", "c", "-"])
             .stdin(Stdio::null())
             .output()
@@ -182,6 +194,7 @@ impl Compiler {
         Ok(Self {
             program,
             family,
+            subcommand,
             cross_flags: Vec::new(),
             arch,
             version,
@@ -192,8 +205,8 @@ impl Compiler {
 
     /// The start of a command that compiles C.
     pub fn compiling(&self) -> Command {
-        let mut command = c_command(&self.program);
-        command.args(&self.cross_flags);
+        let mut command = programs::command(&self.program);
+        command.args(&self.subcommand).args(&self.cross_flags);
         command
     }
 
@@ -243,31 +256,11 @@ fn zigs() -> impl Iterator<Item = PathBuf> {
     iter::once("zig").filter_map(on_path).chain(RESERVE.get().cloned())
 }
 
-fn is_zig(program: &Path) -> bool {
-    program
-        .file_name()
-        .is_some_and(|name| name.eq_ignore_ascii_case(format!("zig{}", env::consts::EXE_SUFFIX)))
-}
-
 /// Whether a clang can link with lld. It gives the path of a program that it finds, and else only its name.
 fn has_lld(clang: &Path) -> bool {
     let ask = || programs::command(clang).arg("-print-prog-name=ld.lld").stdin(Stdio::null()).output();
     is_zig(clang)
         || ask().is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_absolute())
-}
-
-/// `zig cc` has its own names for CPUs, adds flags, and must write a cache. The clang inside Zig
-/// does none of that, and needs only to be told where its headers are.
-fn c_command(program: &Path) -> Command {
-    let mut command = programs::command(program);
-    if is_zig(program) {
-        let program = precast_os::files::canonicalize(program).unwrap_or_else(|_| program.into());
-        command.args(["clang", "-nostdinc"]);
-        for headers in ["lib/include", "../lib/zig/include"] {
-            command.arg("-isystem").arg(program.with_file_name(headers));
-        }
-    }
-    command
 }
 
 fn arch_name(arch: Arch) -> &'static str {

@@ -102,11 +102,12 @@ impl Build<'_> {
         // Code and data must not share a page, and Arm's have up to 64 KiB.
         let flags = flags.chain((self.arch == Arch::Aarch64).then_some("-zmax-page-size=65536"));
         let mut command = self.compiler.linking(flags);
-        // Windows limits the length of a command line.
+        command.args(["-o", "kernels.so"]);
         let objects: Vec<_> = units.iter().map(object_name).collect();
+        self.log_link(Command::new(command.get_program()).args(command.get_args()).args(&objects));
+        // Windows limits the length of a command line.
         fs::write(self.folder.join("objects"), objects.join("\n")).map_err(folder_error)?;
-        self.log_link(command.args(["-o", "kernels.so", "@objects"]));
-        self.run(&mut command)?;
+        self.run(command.arg("@objects"))?;
         fs::read(self.folder.join("kernels.so")).map_err(folder_error)
     }
 
