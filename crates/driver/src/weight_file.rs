@@ -159,6 +159,8 @@ mod tests {
         assert_eq!(weights.key(), WeightFile::held(data.clone().into()).key());
 
         change(&file, &path);
+        // On Windows a deleted file can keep its name for as long as it is open.
+        drop(file);
         let ranges = [7..7, 5..100, PIECE_BYTES - 1..6 * PIECE_BYTES + 1, LENGTH - 3..LENGTH, LENGTH..LENGTH];
         let is_right = ranges.map(|range| weights.part(range.clone()) == data[range]) == [true; 5];
         assert_eq!(weights.key().is_some(), weights.check().is_ok());
