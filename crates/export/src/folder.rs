@@ -8,6 +8,7 @@ use bytes::Bytes;
 use precast_access::{Readers, private_folder_in};
 use precast_artifact::Artifact;
 use precast_os::files::is_ordinary_name;
+use precast_os::permissions::{Access, Permissions, create_file};
 
 use crate::Error;
 
@@ -78,10 +79,16 @@ impl Folder {
         // Until the end the list has both exports' files, so one that is cut short is still cleared up.
         let (both, last) = (list(&[&names[..], &stale].concat()), list(&names));
         let files: Vec<&(String, Contents)> = [&both].into_iter().chain(&self.files).chain([&last]).collect();
-        let staged = |number: usize| aside.path().join(number.to_string());
-        for (number, (_, contents)) in files.iter().enumerate() {
-            let file = fs::File::create(staged(number))?;
-            readers.grant(&file, root, None);
+        // Each has its own name already, in case the file system refuses that.
+        let staged = |number: usize| aside.path().join(number.to_string()).join(&files[number].0);
+        for (number, (name, contents)) in files.iter().enumerate() {
+            let (path, old) = (staged(number), root.join(name));
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let file = create_file(&path, Access::Private)?;
+            let old = fs::metadata(&old).ok().map(|metadata| Permissions::of_path(&old, &metadata));
+            if let Ok(old) = old.transpose() {
+                readers.grant(&file, root, old.as_ref());
+            }
             contents.write(file)?;
         }
 
