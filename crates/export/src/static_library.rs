@@ -113,7 +113,7 @@ impl Kernels<'_> {
         let functions = lines(&self.image.functions, |(name, bytes)| {
             format!("FUNCTION({symbol}, {name}, {}, {});", bytes.start, bytes.end - bytes.start)
         });
-        format!("EMBED({symbol}, \".text\\n\", {PAGE_BYTES}, \".{target}.bin\");\n{functions}")
+        format!("EMBED({symbol}, CODE, {PAGE_BYTES}, \".{target}.bin\");\n{functions}")
     }
 
     /// The array ends in a null, since a model may have no kernel and C has no empty array.

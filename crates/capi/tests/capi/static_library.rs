@@ -53,6 +53,21 @@ fn the_users_flags_change_nothing() {
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
+fn a_cpp_compiler_builds_the_folder() {
+    let program = r#"#include <precast.h>
+        #include "digits/digits.h"
+        int main() { precast_model *model; return precast_model_load_static(&digits_library, nullptr, &model); }"#;
+    shell(&format!(
+        r#"cd "{}"
+        echo '{program}' > "$OUT/main.cpp"
+        c++ -Wall -Wextra -pedantic -Werror -I. -xc++ "$OUT/main.cpp" digits/digits.c -lprecast -o "$OUT/main"
+        "$OUT/main""#,
+        MODELS.display()
+    ));
+}
+
+#[test]
 #[ignore = "needs CMake"]
 fn the_folders_are_built_with_cmake() {
     shell(&format!(

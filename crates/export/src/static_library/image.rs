@@ -37,9 +37,6 @@ impl Image {
 
     fn read(variant: &Variant) -> Result<Self, String> {
         let file = ElfFile64::<LittleEndian>::parse(&*variant.code).map_err(|error| error.to_string())?;
-        if file.dynamic_relocations().into_iter().flatten().next().is_some() {
-            return Err("they have relocations".into());
-        }
         let mut bytes = vec![0; size_of::<FileHeader64<LittleEndian>>()];
         bytes[..LINKED_CODE_BYTES].copy_from_slice(&XxHash3_64::oneshot(&variant.code).to_le_bytes());
         for section in file.sections() {
@@ -48,7 +45,12 @@ impl Image {
             let is_contents = matches!(header.sh_type(LittleEndian), elf::SHT_PROGBITS | elf::SHT_NOBITS);
             // Linkers add these for a dynamic loader, even where no code refers to them.
             let is_for_loader = [".got", ".got.plt", ".relro_padding"].contains(&name);
-            if !has(elf::SHF_ALLOC) || !is_contents || is_for_loader || section.size() == 0 {
+            if !has(elf::SHF_ALLOC) || is_for_loader || section.size() == 0 {
+                continue;
+            } else if name.starts_with(".rel") {
+                // Each form has a type of its own, as in `.rela.dyn` and the packed `.relr.dyn`.
+                return Err("they have relocations".into());
+            } else if !is_contents {
                 continue;
             } else if has(elf::SHF_WRITE) {
                 return Err(format!("they have writable data, in {name}"));

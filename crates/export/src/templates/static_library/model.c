@@ -11,6 +11,11 @@
 #error "this model has kernels only for @targets@; compile it again with a --target for this architecture"
 #else
 
+/* A C++ compiler's driver takes this file for C++. */
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* The other files are found by this one's path. Define it where -ffile-prefix-map has changed __FILE__. */
 #ifndef @NAME@_LIBRARY_SOURCE
 #define @NAME@_LIBRARY_SOURCE __FILE__
@@ -21,17 +26,21 @@
 
 /* Symbols are global so that link-time optimisation can find them, and hidden from other libraries. */
 #if defined __APPLE__
+#define CODE ".text\n"
 #define READ_ONLY ".const\n"
 #define SYMBOL(name) "_" #name
 #define DECLARE(name) ".globl " SYMBOL(name) "\n.private_extern " SYMBOL(name) "\n"
 /* Without this, the linker could move each function away from the rest of its image. */
 #define DESCRIBE(name, size) ".alt_entry " SYMBOL(name) "\n"
 #elif defined __ELF__
+/* In .text, this file's debug information would cover the kernels, and gdb would ignore their own. */
+#define CODE ".section .text.precast, \"ax\"\n"
 #define READ_ONLY ".section .rodata\n"
 #define SYMBOL(name) #name
 #define DECLARE(name) ".globl " #name "\n.hidden " #name "\n"
 #define DESCRIBE(name, size) ".type " #name ", STT_FUNC\n.size " #name ", " #size "\n"
 #else
+#define CODE ".text\n"
 #define READ_ONLY ".section .rdata, \"dr\"\n"
 #define SYMBOL(name) #name
 #define DECLARE(name) ".globl " #name "\n"
@@ -96,5 +105,9 @@ static const struct precast_static_variant variants[] = {
 const struct precast_static_library @name@_library = {
     @version@, UINT64_C(@checksum@), DATA, @data_size@, variants, sizeof variants / sizeof *variants,
 };
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif
