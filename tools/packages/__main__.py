@@ -118,7 +118,8 @@ PARTS: dict[str, Part] = {**RELEASE, "cargo-git": cargo_git, "pip-git": pip_git,
 
 
 def make(name: str, output: Path) -> str:
-    with tempfile.TemporaryDirectory() as scratch:
+    # MSBuild leaves processes behind that hold their folders open.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         stage = Path(scratch, "stage")
         stage.mkdir()
         if not (built := PARTS[name](stage, Trial(Path(scratch, "user")))):

@@ -48,8 +48,8 @@ def environment() -> dict[str, str]:
         flags = ["-g0", *(f"-ffile-prefix-map={pair}" for pair in maps)]
         variables |= {"CFLAGS": shlex.join(flags), "CC_SHELL_ESCAPED_FLAGS": "1"}
     if IS_LINUX:
-        # zig brings an unwinder of its own. Python ends a daemon thread through the system's, and a
-        # process in which one unwinder meets the other's frames crashes.
+        # zig brings an unwinder of its own. Python ends a daemon thread through the system's, and the
+        # two cannot work on one stack, so the system's is linked instead.
         unwinder = [run("cc", "-print-file-name=libgcc_s.so.1").strip(), "-Wl,--allow-shlib-undefined"]
         variables[f"CARGO_TARGET_{TARGET.upper().replace('-', '_')}_LINKER"] = zig_cc("link", *unwinder)
         variables[f"CC_{TARGET.replace('-', '_')}"] = zig_cc("cc", "-fno-sanitize=all")

@@ -31,7 +31,9 @@ class Failure(Exception):
 def run(*command: str | Path, folder: Path = ROOT, environment: Mapping[str, str] | None = None) -> str:
     """Gives a program's standard output. Its standard error is shown as it comes."""
     variables = os.environ | dict(environment or {})
-    done = subprocess.run(command, cwd=folder, env=variables, stdout=subprocess.PIPE, encoding="utf-8")
+    done = subprocess.run(
+        command, cwd=folder, env=variables, stdout=subprocess.PIPE, encoding="utf-8", errors="replace"
+    )
     if done.returncode:
         raise Failure(f"`{' '.join(map(str, command))}` ended with status {done.returncode}\n{done.stdout}")
     return done.stdout
