@@ -113,7 +113,7 @@ impl Files {
             }
         }
         // Finding the weights takes a pass over the model, which a new file cannot need.
-        let replaces = outputs.keys().any(|identity| matches!(identity, Identity::Present(_)));
+        let replaces = outputs.values().any(|path| path.exists() || resolve(path).exists());
         let weights = self.model.filter(|_| replaces).map(|model| weights_of(&model, self.source));
         let weights = weights.into_iter().flatten().map(|path| (path, WEIGHTS));
         for (input, what) in self.inputs.into_iter().chain(weights).filter(|(input, _)| input.is_file()) {
