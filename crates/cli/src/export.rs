@@ -19,7 +19,7 @@ pub struct Args {
     /// The folder to write. An earlier export in it is replaced, and other files stay
     #[arg(short, value_name = "DIR", required_unless_present = "outputs")]
     output: Option<PathBuf>,
-    /// The C identifier that files and functions begin with [default: model, or with --microtvm default]
+    /// The C identifier that files and functions begin with [default: "model", or "default" with --microtvm]
     #[arg(long)]
     name: Option<String>,
     /// A pool of RAM and its size, as in dtcm=64K. Repeat it for several, fastest first. If the model does not

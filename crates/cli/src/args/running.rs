@@ -53,7 +53,7 @@ pub struct Running {
     /// Use the variant for this target, and not the best one that the device can run
     #[arg(long, value_name = "T")]
     variant: Option<Target>,
-    /// Seed the model's random operators [default: a new seed every time]
+    /// Seed the model's random operators [default: a new seed every time, or 0 for verify]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Run the file as an artifact, even if it is not named NAME.precast or another user could have
