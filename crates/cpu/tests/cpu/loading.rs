@@ -25,8 +25,7 @@ fn two_answers(image: &[u8]) -> Result<[i32; 2], String> {
 
 #[test]
 fn a_library_is_relocated_however_it_was_linked_and_wherever_its_bytes_lie() {
-    for flags in [&[][..], &["-s", "-Wl,-znow"], &["-Wl,-zpack-relative-relocs", "-Wl,-zmax-page-size=65536"]]
-    {
+    for flags in [&[][..], &["-s", "-znow"], &["-zpack-relative-relocs", "-zmax-page-size=65536"]] {
         let unaligned = [&[0], &cc::build_with(RELOCATED, flags)[..]].concat();
         assert_eq!(two_answers(&unaligned[1..]), Ok([1111, 1112]), "{flags:?}");
     }
