@@ -6,16 +6,18 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::setup::{self, PUBLIC_MODELS};
-use crate::{build, device, gpu_env, scripts};
+use crate::{build, device, gpu_env, hosts, scripts};
 
 /// Tests that need Python or ONNX's cases are marked `#[ignore]`, so that a plain `cargo test` needs
 /// neither. `PRECAST_TEST_HARNESS` tells the compiler's tests to run their kernels again under the
 /// sanitisers and on aarch64.
 pub fn test(sh: &Shell) -> Result<()> {
     let install = || {
-        let needs = [setup::TOOLCHAINS, gpu_env::DEBIAN, &[device::OCLGRIND, scripts::NAMESPACES]];
+        let needs =
+            [setup::TOOLCHAINS, gpu_env::DEBIAN, hosts::DEBIAN, &[device::OCLGRIND, scripts::NAMESPACES]];
         setup::debian(sh, &needs.concat())?;
-        Ok((setup::tests(sh)?, gpu_env::install_without_building(sh)?))
+        let installed = (setup::tests(sh)?, gpu_env::install_without_building(sh)?);
+        hosts::install_for_test(sh).map(|()| installed)
     };
     // Beside the tests, the test drivers and the extension module have the same features, and share every crate.
     let build = |sh: &Shell| Ok(cmd!(sh, "cargo build --workspace --lib --tests").run()?);
@@ -33,15 +35,21 @@ pub fn test(sh: &Shell) -> Result<()> {
     let devices = |sh: &Shell| device::check_gpu_races(sh).and(device::check_quickly(sh, &drivers));
     // Each of those keeps about one core busy.
     let (package, devices) = side_by_side(sh, package, devices);
+    let (aarch64, windows) = side_by_side(sh, || hosts::test_aarch64(sh), hosts::test_windows);
     if !setup::has_public_models(sh) {
         eprintln!("PRECAST_TEST_TFLITE_MODELS is not set, so these tests were skipped:");
         cmd!(sh, "cargo test --workspace --test cli --test tflite {PUBLIC_MODELS}").run()?;
     }
-    package.and(rust.map_err(Into::into)).and(devices)
+    package.and(rust.map_err(Into::into)).and(devices).and(aarch64).and(windows)
 }
 
 pub fn lint(sh: &Shell) -> Result<()> {
-    let python = install_and(sh, || setup::TESTS.python(sh), lint_rust)?;
+    let install = || hosts::install_for_lint(sh).and_then(|()| setup::TESTS.python(sh));
+    let python = install_and(sh, install, lint_rust)?;
+    hosts::lint(sh)?;
+    let actionlint =
+        setup::conda(sh, "cross-rust", &["actionlint=1.7.12"], &["--no-deps"])?.join("bin/actionlint");
+    cmd!(sh, "{actionlint} .github/workflows/release.yml").run()?;
     cmd!(sh, "{python} -m ruff format --check --quiet").run()?;
     cmd!(sh, "{python} -m ruff check --quiet").run()?;
     Ok(cmd!(sh, "{python} -m mypy").run()?)

@@ -21,7 +21,7 @@ pub const DEBIAN: &[Need] = &[
 ];
 
 /// Intel's CPU driver, which takes SPIR-V, and a Level Zero loader whose validation finds leaks.
-const CONDA: &str = "intel-opencl-rt=2026.2 level-zero=1.33";
+const CONDA: [&str; 2] = ["intel-opencl-rt=2026.2", "level-zero=1.33"];
 
 /// The libraries that go before the system's. Both of those packages need the newer C++ library.
 const LIBRARIES: [&str; 4] =
@@ -44,14 +44,8 @@ pub fn install(sh: &Shell) -> Result<Variables> {
 /// The same, for a caller that builds the whole workspace.
 pub fn install_without_building(sh: &Shell) -> Result<Variables> {
     setup::debian(sh, DEBIAN)?;
-    let prefix = setup::cached("gpu-drivers")?;
+    let prefix = setup::conda(sh, "gpu-drivers", &CONDA, &[])?;
     let own_vendors = prefix.join("etc/OpenCL/vendors");
-    if !own_vendors.exists() || !prefix.join("lib/libze_loader.so.1").exists() {
-        setup::consent(&format!("install {CONDA} (about 600 MB) into {}", prefix.display()))?;
-        let create = cmd!(sh, "micromamba create --yes --quiet --channel conda-forge --prefix {prefix}");
-        let created = create.args(CONDA.split(' ')).ignore_stdout().run();
-        created.context("the GPU drivers come from conda-forge, through micromamba")?;
-    }
 
     let (libraries, vendors) =
         (sh.create_dir(prefix.join("precast/lib"))?, sh.create_dir(prefix.join("precast/vendors"))?);

@@ -5,6 +5,7 @@ mod checks;
 mod device;
 mod gpu_env;
 mod graphs;
+mod hosts;
 mod scripts;
 mod setup;
 
@@ -41,6 +42,8 @@ enum Chore {
     Card(Script),
     /// Check many seeded graphs, spread over every target
     Graphs(graphs::Args),
+    /// Run on aarch64 Linux under QEMU and on Windows under Wine, and type-check for macOS and phones
+    Hosts(hosts::Args),
     /// Test the Python package with Ray, PyTorch, packages built on ONNX Runtime, and large models
     Ecosystem(Script),
     /// Build the packages of a release for this system, and install and try each one
@@ -69,6 +72,7 @@ fn main() -> anyhow::Result<()> {
         Chore::Device(args) => device::check(sh, args),
         Chore::Card(Script { words }) => scripts::card(sh, &words),
         Chore::Graphs(args) => graphs::check(sh, args),
+        Chore::Hosts(args) => hosts::check(sh, args),
         Chore::Ecosystem(Script { words }) => scripts::ecosystem(sh, &words),
         Chore::Dist(Script { words }) => scripts::dist(sh, &words),
         Chore::GpuEnv => gpu_env::print(sh),

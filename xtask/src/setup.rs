@@ -51,8 +51,8 @@ pub const TOOLCHAINS: &[Need] = &[
     ("qemu-hexagon", "qemu-user"),
     ("gdb", "gdb"),
     ("objdump", "binutils"),
-    ("qemu-aarch64", "qemu-user"),
-    ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"),
+    QEMU_AARCH64,
+    GCC_AARCH64,
     CMAKE,
     PKG_CONFIG,
     ("arm-none-eabi-gcc", "gcc-arm-none-eabi libnewlib-arm-none-eabi"),
@@ -63,6 +63,10 @@ pub const TOOLCHAINS: &[Need] = &[
     ("g++", "g++"),
     ("/usr/include/dlpack/dlpack.h", "libdlpack-dev"),
 ];
+
+pub const QEMU_AARCH64: Need = ("qemu-aarch64", "qemu-user");
+pub const GCC_AARCH64: Need = ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross");
+pub const MINGW: Need = ("x86_64-w64-mingw32-gcc", "gcc-mingw-w64-x86-64-win32");
 
 fn exists(sh: &Shell, name: &str) -> bool {
     match Path::new(name).is_absolute() {
@@ -92,6 +96,26 @@ pub fn debian(sh: &Shell, needs: &[Need]) -> Result<()> {
     let apt = || cmd!(sh, "{as_root} DEBIAN_FRONTEND=noninteractive apt-get -qq").ignore_stdout();
     apt().arg("update").run()?;
     Ok(apt().args(["install", "--yes", "--no-install-recommends"]).args(packages).run()?)
+}
+
+/// Installs what the prefix called `name` lacks of conda-forge's `packages`, each `NAME=VERSION`, and gives it.
+pub fn conda(sh: &Shell, name: &str, packages: &[impl AsRef<str>], flags: &[&str]) -> Result<PathBuf> {
+    let prefix = cached(name)?;
+    let records = sh.read_dir(prefix.join("conda-meta")).unwrap_or_default();
+    let is_installed = |package: &str| {
+        let start = package.replace('=', "-");
+        records.iter().filter_map(|record| record.file_name()?.to_str()).any(|name| name.starts_with(&start))
+    };
+    let missing: Vec<_> =
+        packages.iter().map(AsRef::as_ref).filter(|package| !is_installed(package)).collect();
+    if !missing.is_empty() {
+        consent(&format!("install {} from conda-forge into {}", missing.join(" "), prefix.display()))?;
+        let verb = if records.is_empty() { "create" } else { "install" };
+        let install = cmd!(sh, "micromamba {verb} --yes --quiet --channel conda-forge --prefix {prefix}");
+        let installed = install.args(flags).args(missing).ignore_stdout().run();
+        installed.context("conda-forge's packages are installed with micromamba")?;
+    }
+    Ok(prefix)
 }
 
 /// A Python virtual environment with pinned packages.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::sync::{Barrier, Mutex, mpsc};
 use std::thread::{self, Scope};
 use std::time::Duration;
 
@@ -303,7 +303,7 @@ fn the_condition_of_a_cancellation_may_start_a_run_or_panic() {
 #[cfg(target_os = "linux")]
 fn threads_with_the_same_cpus_share_a_pool_and_others_find_their_own() {
     let (pool, all) = (Pool::shared(), Affinity::of_this_thread());
-    assert!(Arc::ptr_eq(&pool, &thread::spawn(Pool::shared).join().unwrap()));
+    assert!(std::sync::Arc::ptr_eq(&pool, &thread::spawn(Pool::shared).join().unwrap()));
     let pin = |cpu| {
         let mut set = rustix::thread::CpuSet::new();
         set.set(cpu);

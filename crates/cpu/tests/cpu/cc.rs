@@ -1,7 +1,7 @@
 //! Builds a few lines of C into a kernel library.
 //!
 //! That is ELF on every system. Where `cc` and `ld` make something else, `PRECAST_TEST_CC` and
-//! `PRECAST_TEST_LD` name other commands, such as `zig clang --target=x86_64-linux` and `zig ld.lld`.
+//! `PRECAST_TEST_LD` name other commands, such as `clang --target=x86_64-linux` and `ld.lld`.
 
 use std::process::Command;
 use std::{env, fs};

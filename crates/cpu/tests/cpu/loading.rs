@@ -36,7 +36,10 @@ fn what_only_a_system_could_give_a_library_is_refused() {
     for (source, phrase) in [
         ("int rand(void); KERNEL(answer) { I32(0)[0] = rand(); }", "\"rand\" from another library"),
         ("_Thread_local int n; KERNEL(answer) { I32(0)[0] = n++; }", "thread-local"),
-        ("int n; __attribute__((constructor)) void f(void) { n = 1; } KERNEL(answer) {}", "initialisers"),
+        (
+            "volatile int n; __attribute__((constructor)) void f(void) { n = 1; } KERNEL(answer) {}",
+            "initialisers",
+        ),
         ("int answer;", "no entry point \"answer\""),
         ("char vast[1500 << 20]; KERNEL(answer) {}", "more than 1024 MiB"),
     ] {

@@ -72,7 +72,7 @@ fn the_cpu_conforms() {
 fn concurrent_launches_have_no_barrier_between_them() {
     let device = cpu(3);
     // The first launch cannot end until the second has run.
-    let body = "volatile int32_t *words = I32(0); if (SCALAR(0)) words[2] = 7; else { while (!words[2]); words[x] = 1; }";
+    let body = "volatile int32_t *words = I32(0); if (SCALAR(0)) words[2] = 7; else { while (!words[2]) {} words[x] = 1; }";
     let (kernel, mut stream) = (load(&*device, body, &[]), device.stream(StreamMode::Eager).unwrap());
     let launches = [launch(&kernel, &[0], 2), Launch { concurrent: true, ..launch(&kernel, &[1], 1) }];
     assert_eq!(run(&*device, &mut *stream, &launches), Ok([1, 1, 7]));
@@ -107,6 +107,7 @@ fn concurrent_launches_are_timed_alone_and_the_first_to_fault_is_blamed() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn more_threads_than_cpus_make_a_finer_grid_and_no_more_threads() {
     let pinned = || {
         let mut here = rustix::thread::CpuSet::new();
@@ -144,6 +145,7 @@ fn a_kernel_may_use_256_kib_of_stack() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn code_with_sources_is_left_where_a_profiler_can_read_it() {
     let (device, text) = (cpu(1), format!("/* process {} */", std::process::id()));
     let sources = [Source { name: "../answer.c".to_owned(), text: text.clone().into() }];

@@ -1,0 +1,1 @@
+"""Tests of the command, the C library and the Python package on an emulated system."""
