@@ -58,7 +58,7 @@ pub fn compile(Args { model, output, static_library, name, device, mut compiling
     terminal::status(&format!("wrote {} ({size}) for {} in {elapsed}", output.display(), names.join(", ")));
     let is_baseline = matches!(&*names[0], "x86-64" | "aarch64");
     if targets == [Target::host()] && !device.is_given() && !is_baseline {
-        terminal::note("it needs a CPU with this one's instructions; `--target portable` serves any");
+        terminal::note("it needs a CPU like this one; for other CPUs too, add `--target portable`");
     }
     if output.is_file() && !load.is_artifact(&output) {
         terminal::note("its name does not end in .precast, so running it will need --artifact");

@@ -59,7 +59,7 @@ pub(crate) fn check_is_no_artifact(bytes: &[u8], path: Option<&Path>) -> Result<
         None => ("what was given as bytes".to_owned(), ""),
     };
     let message = format!(
-        "{subject} is no model but an artifact, which holds native code, so it was not run\n\
+        "{subject} is not a model but an artifact, which holds native code, so it was not run\n\
          help: if you trust it as you would a program, {rename}say that it is an artifact: {HOW_TO_SAY}"
     );
     Err(Error::new(ErrorKind::Model, message))
