@@ -46,6 +46,8 @@ pub struct Emulator {
     gcc: &'static str,
     /// Installs what is its own, and sets its variables in the shell.
     prepare: fn(&Shell) -> Result<()>,
+    /// Starts what must stay up while its programs run.
+    start: fn(&Shell) -> Result<Option<WineServer<'_>>>,
     /// Its name on conda-forge and on PyPI.
     platform: (&'static str, &'static str),
     /// Tests that the emulator itself cannot run.
@@ -62,6 +64,7 @@ pub const QEMU: Emulator = Emulator {
     runner: setup::QEMU_AARCH64.0,
     gcc: setup::GCC_AARCH64.0,
     prepare: prepare_qemu,
+    start: |_| Ok(None),
     platform: ("linux-aarch64", "manylinux2014_aarch64"),
     // QEMU 7.2 aborts when the child of a fork starts a thread.
     unsupported: &["the_child_of_a_fork_has_workers_of_its_own"],
@@ -83,6 +86,7 @@ pub const WINE: Emulator = Emulator {
     runner: "wine",
     gcc: setup::MINGW.0,
     prepare: prepare_wine,
+    start: |sh| WineServer::start(sh).map(Some),
     platform: ("win-64", "win_amd64"),
     // loom unwinds stacks of its own making, which fails under Wine.
     unsupported: &["interleavings"],
@@ -104,6 +108,11 @@ impl Emulator {
     pub fn check(&self, sh: &Shell, extent: Extent) -> Result<()> {
         let sh = &sh.clone();
         let rust = &self.install(sh)?;
+        let _server = (self.start)(sh)?;
+        self.run(sh, rust, extent)
+    }
+
+    fn run(&self, sh: &Shell, rust: &Rust, extent: Extent) -> Result<()> {
         match extent {
             Extent::Runtime => {
                 let _setting = self.stricter.map(|(name, value)| sh.push_env(name, value));
@@ -111,8 +120,8 @@ impl Emulator {
                 self.pytest(sh, rust, "example_in_c")
             }
             Extent::Everything => {
-                let stricter = self.stricter.map_or(Ok(()), |_| self.check(sh, Extent::Runtime));
-                stricter.and(self.test_runtime(sh, rust, &[])).and(self.check(sh, Extent::Matching("")))
+                let stricter = self.stricter.map_or(Ok(()), |_| self.run(sh, rust, Extent::Runtime));
+                stricter.and(self.test_runtime(sh, rust, &[])).and(self.run(sh, rust, Extent::Matching("")))
             }
             Extent::Matching(keywords) => {
                 let zoo_python = setup::ZOO.python(sh)?;
@@ -193,6 +202,29 @@ fn prepare_wine(sh: &Shell) -> Result<()> {
     sh.set_var("PRECAST_TEST_CC", r"zig clang --target=x86_64-linux -isystem C:\zig\ziglang\lib\include");
     sh.set_var("PRECAST_TEST_LD", "zig ld.lld");
     Ok(())
+}
+
+/// Left to itself, Wine's server stops after each program, and one that starts just then fails.
+struct WineServer<'a>(&'a Shell);
+
+impl<'a> WineServer<'a> {
+    fn start(sh: &'a Shell) -> Result<Self> {
+        drop(Self(sh));
+        // Wine's services outlive the program that starts them, and would hold a test's pipes open.
+        // If this process is killed, the server stops after half an hour.
+        for command in [cmd!(sh, "wineserver --persistent=1800"), cmd!(sh, "wine wineboot")] {
+            command.ignore_stdout().ignore_stderr().run()?;
+        }
+        Ok(Self(sh))
+    }
+}
+
+impl Drop for WineServer<'_> {
+    fn drop(&mut self) {
+        for action in ["--kill", "--wait"] {
+            cmd!(self.0, "wineserver {action}").quiet().run().ok();
+        }
+    }
 }
 
 /// Puts another platform's wheels from PyPI into a folder, unless it has them.

@@ -15,13 +15,14 @@ pub fn limit_bytes() -> Option<usize> {
     let mut job = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
     let (class, bytes) = (JobObjectExtendedLimitInformation, size_of_val(&job) as u32);
     // SAFETY: each is given space for its answer. Outside a job, no flag is set.
-    let is_known = unsafe {
+    unsafe {
         QueryInformationJobObject(null_mut(), class, (&raw mut job).cast(), bytes, null_mut());
-        GlobalMemoryStatusEx(&mut machine) != 0
-    };
+        GlobalMemoryStatusEx(&mut machine);
+    }
     let has = |flag| job.BasicLimitInformation.LimitFlags & flag != 0;
     let limits = [
-        (is_known, machine.ullTotalPhys as usize),
+        // Wine reports success and zeros to a thread that asks while another is asking.
+        (machine.ullTotalPhys > 0, machine.ullTotalPhys as usize),
         (has(JOB_OBJECT_LIMIT_JOB_MEMORY), job.JobMemoryLimit),
         (has(JOB_OBJECT_LIMIT_PROCESS_MEMORY), job.ProcessMemoryLimit),
     ];
